@@ -1,0 +1,44 @@
+from msgspec import Struct
+
+from vmtop.sample.core import Source
+
+
+class DiskCounters(Struct, frozen=True):
+    """A line of /proc/diskstats, in its order. Old kernels lack discards and flushes."""
+
+    reads: int
+    reads_merged: int
+    read_sectors: int
+    read_ms: int
+    writes: int
+    writes_merged: int
+    write_sectors: int
+    write_ms: int
+    in_flight: int
+    busy_ms: int
+    weighted_ms: int
+    discards: int | None = None
+    discards_merged: int | None = None
+    discard_sectors: int | None = None
+    discard_ms: int | None = None
+    flushes: int | None = None
+    flush_ms: int | None = None
+
+
+class DiskLayout(Struct, frozen=True):
+    kind: str  # disk, partition, dm, md, loop or multipath
+    label: str | None = None  # The mapper name, or a loop device's file.
+    below: tuple[str, ...] = ()  # The devices that count its I/O a second time.
+
+
+class Disk(Struct, frozen=True):
+    number: str  # major:minor
+    counters: DiskCounters
+    layout: DiskLayout
+
+
+class Disks(Struct, frozen=True):
+    devices: dict[str, Disk]
+
+
+DISKSTATS = Source("diskstats", Disks)

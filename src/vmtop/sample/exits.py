@@ -1,0 +1,27 @@
+from msgspec import Struct
+
+from vmtop.sample.core import Source
+
+# KVM's counters that each count one kind of exit, with the reason shown for them.
+REASON_COUNTERS = {
+    "halt_exits": "halt",
+    "io_exits": "io",
+    "mmio_exits": "mmio",
+    "irq_exits": "irq",
+    "irq_window_exits": "irq_window",
+    "nmi_window_exits": "nmi_window",
+    "hypercalls": "hypercall",
+    "wfi_exit_stat": "wfi",
+    "wfe_exit_stat": "wfe",
+    "hvc_exit_stat": "hvc",
+    "mmio_exit_user": "mmio",
+    "mmio_exit_kernel": "mmio_kernel",
+}
+EXIT_COUNTERS = ("exits", *REASON_COUNTERS)
+
+
+class KvmCounters(Struct, frozen=True):
+    vms: dict[str, dict[str, int]]  # By VM, then by KVM's name, summed over vCPUs.
+
+
+DEBUGFS = Source("debugfs", KvmCounters)

@@ -1,0 +1,68 @@
+from msgspec import Struct
+
+from vmtop.sample.core import Source
+
+
+class LinkCounters(Struct, frozen=True):
+    """As the host sees them: what a tap sends, its guest receives."""
+
+    index: int | None  # Unknown in other network namespaces.
+    rx_bytes: int
+    rx_packets: int
+    rx_errors: int
+    rx_drops: int
+    tx_bytes: int
+    tx_packets: int
+    tx_errors: int
+    tx_drops: int
+
+
+class Traffic(Struct, frozen=True):
+    namespaces: dict[str, dict[str, LinkCounters]]  # "" is the host's.
+
+
+class Vxlan(Struct, frozen=True):
+    vni: int | None = None
+    group: str | None = None  # A multicast group, or the default remote.
+    local: str | None = None
+    port: int | None = None
+
+
+class Link(Struct, frozen=True):
+    name: str
+    kind: str | None = None
+    state: str | None = None
+    mtu: int | None = None
+    master: int | None = None
+    lower: int | None = None  # The underlay of a VXLAN, or the parent of a VLAN or macvtap.
+    vxlan: Vxlan | None = None
+
+
+class Links(Struct, frozen=True):
+    links: dict[int, Link]
+
+
+class FdbEntry(Struct, frozen=True):
+    """A row of `bridge fdb show`. `state` and `flags` are the kernel's NUD_ and NTF_ bits."""
+
+    mac: str
+    link: int
+    state: int
+    flags: int
+    master: int | None = None
+    vlan: int | None = None
+    remote: str | None = None
+    port: int | None = None
+    vni: int | None = None
+    source_vni: int | None = None
+    via: int | None = None
+    nexthop: int | None = None
+
+
+class Fdb(Struct, frozen=True):
+    entries: dict[int, FdbEntry]  # A key means nothing, and lasts as long as its entry.
+
+
+NETDEV = Source("netdev", Traffic)
+LINKS = Source("links", Links)
+FDB = Source("fdb", Fdb)
