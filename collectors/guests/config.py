@@ -1,0 +1,126 @@
+"""What a VM's command line says of it. Only these facts leave the agent, never the line itself,
+which may hold passwords."""
+
+import math
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from vmtop.collectors.guests.drives import ConfiguredDrive, configured_drives
+from vmtop.collectors.guests.options import CommandLine, is_on, parse_memory
+from vmtop.collectors.hostfs import as_text
+
+_MAC = re.compile(r"(?:[0-9a-f]{2}:){5}[0-9a-f]{2}")
+
+
+@dataclass(frozen=True)
+class QmpSocket:
+    path: str  # As QEMU was given it, so perhaps relative.
+    waits: bool  # QEMU does not start until someone connects.
+
+
+@dataclass(frozen=True)
+class Config:
+    name: str | None
+    uuid: str | None
+    accelerator: str | None
+    vcpus: int | None
+    memory_bytes: int | None
+    drives: tuple[ConfiguredDrive, ...]
+    macs: tuple[str, ...]
+    tap_macs: dict[str, str | None]  # By interface name or fd number, whichever QEMU was given.
+    qmp_sockets: tuple[QmpSocket, ...]
+    waits_for_client: bool
+    libvirt: bool
+    probe: bool  # A QEMU with no machine, started to ask what it can do.
+
+
+def parse_config(argv: Sequence[str]) -> Config:
+    line = CommandLine(argv)
+    machine = line.merged("machine", "M", implied="type")
+    name = line.merged("name", implied="guest").get("guest") or _last(line.values("id"))
+    nics = line.each("device", "nic", "net", implied="driver")
+    macs = [nic.get("mac", nic.get("macaddr", "")).lower() for nic in nics]
+    sockets = _listening_sockets(line)
+    libvirt = "charmonitor" in sockets
+    return Config(
+        name=as_text(name) if name else None,
+        uuid=_last(line.values("uuid")),
+        accelerator=_accelerator(line, machine),
+        vcpus=_vcpus(line),
+        memory_bytes=parse_memory(line.merged("m", implied="size").get("size", "")),
+        drives=configured_drives(line),
+        macs=tuple(mac for mac in macs if _MAC.fullmatch(mac)),
+        tap_macs=_tap_macs(line),
+        qmp_sockets=_qmp_sockets(line, sockets),
+        waits_for_client=any(socket.waits for socket in sockets.values()),
+        libvirt=libvirt,
+        probe=machine.get("type") == "none",
+    )
+
+
+def _last(values: list[str]) -> str | None:
+    return values[-1] if values else None
+
+
+def _accelerator(line: CommandLine, machine: dict[str, str]) -> str | None:
+    """None where there is a choice, which only the process's fds can settle."""
+    named = [option.get("accel", "") for option in line.each("accel", implied="accel")]
+    named += machine["accel"].split(":") if "accel" in machine else []
+    named += ["kvm"] if line.has("enable-kvm") else []
+    return as_text(named[0]) if len(set(named)) == 1 else None
+
+
+def _vcpus(line: CommandLine) -> int | None:
+    smp = line.merged("smp", implied="cpus")
+    if not smp:
+        return None if line.has("readconfig") else 1
+    parts = ("sockets", "dies", "clusters", "cores", "threads")
+    try:
+        given = smp.get("cpus") or smp.get("maxcpus")
+        count = int(given) if given else math.prod(int(smp.get(part, 1)) for part in parts)
+    except ValueError:
+        return None
+    return count if 0 < count < 2**16 else None
+
+
+def _tap_macs(line: CommandLine) -> dict[str, str | None]:
+    by_netdev = {d["netdev"]: d.get("mac") for d in line.each("device") if "netdev" in d}
+    macs: dict[str, str | None] = {}
+    for netdev in line.each("netdev", "nic", "net", implied="type"):
+        mac = (netdev.get("mac") or by_netdev.get(netdev.get("id", "")) or "").lower()
+        handle = netdev.get("ifname") or netdev.get("fd") or netdev.get("fds", "").split(":")[0]
+        if netdev.get("type") == "tap" and handle:
+            macs[as_text(handle)] = mac if _MAC.fullmatch(mac) else None
+    return macs
+
+
+def _listening_sockets(line: CommandLine) -> dict[str, QmpSocket]:
+    """By chardev id, or by the text of an option such as -qmp. TCP and fds have no path."""
+    options = {option.get("id", ""): option for option in line.each("chardev", implied="backend")}
+    flags = ("qmp", "qmp-pretty", "monitor", "serial")
+    for text, option in zip(line.values(*flags), line.each(*flags, implied="at"), strict=True):
+        kind, _, path = option.get("at", "").partition(":")
+        options[text] = {"path": path if kind == "unix" else option.get("unix:path", ""), **option}
+    return {
+        name: QmpSocket(
+            path=option.get("path", ""),
+            waits="nowait" not in option and is_on(option.get("wait", "on")),
+        )
+        for name, option in options.items()
+        if is_on(option.get("server"))
+    }
+
+
+def _qmp_sockets(line: CommandLine, listening: dict[str, QmpSocket]) -> tuple[QmpSocket, ...]:
+    names = [text.removeprefix("chardev:") for text in line.values("qmp", "qmp-pretty")]
+    monitors = line.each("mon", implied="chardev")
+    names += [each.get("chardev", "") for each in monitors if each.get("mode") == "control"]
+    sockets = [listening[name] for name in names if name in listening and name != "charmonitor"]
+    return tuple(each for each in sockets if each.path and not _has_owner(each.path))
+
+
+def _has_owner(path: str) -> bool:
+    """Ganeti's and Incus's daemons need their monitors free at any moment."""
+    return path.endswith(".kvmd") or os.path.basename(path) == "qemu.monitor"

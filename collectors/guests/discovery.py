@@ -1,0 +1,151 @@
+"""Tells VMs from other processes, and describes them."""
+
+import os
+import re
+import time
+
+import psutil
+
+from vmtop.collectors.base import RUN_AS_ROOT, BlockingCollector, Result
+from vmtop.collectors.guests import fds as open_files
+from vmtop.collectors.guests.config import Config, parse_config
+from vmtop.collectors.guests.guest import Guest, Guests
+from vmtop.collectors.guests.stat import Stat, parse_stat
+from vmtop.collectors.hostfs import HostFs, as_text, read_bytes, read_link
+from vmtop.sample.core import PARTIAL
+from vmtop.sample.names import name_some
+from vmtop.sample.vms import VMS, Nic, Vm, Vms
+
+# Reading every process in every tick is what makes top expensive. A process is watched closely
+# while it is new, as it may be about to exec QEMU, and after that once in ROUND_S.
+NEW_S = 4
+ROUND_S = 10
+
+_QEMU = re.compile(r"qemu-system-.*|qemu-kvm|kvm")
+_OTHER_MONITORS = re.compile(r"firecracker.*|cloud-hyperviso.*|crosvm")
+_QEMU_FLAGS = frozenset(("-accel", "-enable-kvm", "-machine", "-nodefaults", "-qmp", "-smp"))
+
+
+class DiscoveryCollector(BlockingCollector[Vms]):
+    source = VMS
+
+    def __init__(self, fs: HostFs, guests: Guests) -> None:
+        self._fs, self._guests = fs, guests
+        self._found: dict[int, Guest] = {}
+        self._due_s: dict[int, float] = {}
+        self._new_until_s: dict[int, float] = {}
+        self._shapes: dict[int, tuple[object, ...]] = {}
+        self._vms = Vms({})
+
+    def read(self) -> Result[Vms]:
+        now_s, first = time.monotonic(), not self._due_s
+        pids = psutil.pids()
+        for pid in self._due_s.keys() - pids:
+            for table in (self._found, self._due_s, self._new_until_s, self._shapes):
+                table.pop(pid, None)
+        for pid in pids:
+            if pid not in self._due_s:
+                self._new_until_s[pid] = 0 if first else now_s + NEW_S
+            elif now_s < self._due_s[pid] and not self._ended(pid):
+                continue
+            self._look_at(pid)
+            # Spread over the round, so that no one tick pays for all.
+            later_s = now_s + ROUND_S - (now_s + pid * 0.618) % ROUND_S
+            self._due_s[pid] = now_s if now_s < self._new_until_s[pid] else later_s
+        self._guests.all = tuple(self._found.values())
+        if (vms := Vms({guest.key: guest.vm for guest in self._guests.all})) != self._vms:
+            self._vms = vms
+        return self._report()
+
+    def _ended(self, pid: int) -> bool:
+        """The thread collector has lost this VM, or has yet to read it."""
+        return pid in self._found and self._found[pid].process is None
+
+    def _report(self) -> Result[Vms]:
+        if closed := [guest.vm.name for guest in self._guests.all if guest.fds is None]:
+            detail = f"may not see the taps and images of {name_some(closed)}"
+            return Result(self._vms, PARTIAL, detail, RUN_AS_ROOT)
+        if os.geteuid() and not os.path.exists(f"{self._fs.proc}/1"):
+            return Result(self._vms, PARTIAL, "/proc hides other users' processes", RUN_AS_ROOT)
+        return Result(self._vms, detail=f"VMs: {len(self._vms.vms)}")
+
+    def _look_at(self, pid: int) -> None:
+        directory = f"{self._fs.proc}/{pid}"
+        known = self._found.pop(pid, None)
+        try:
+            stat = parse_stat(read_bytes(f"{directory}/stat"))
+            # A process cannot become a VM without changing one of these.
+            shape = (stat.comm, stat.start_ticks, stat.threads, stat.virtual_bytes)
+            unchanged = self._shapes.get(pid) == shape
+            self._shapes[pid] = shape
+            if stat.kernel_thread or (unchanged and not known):
+                return
+            if guest := self._examine(pid, directory, stat, known):
+                self._found[pid] = guest
+        except (OSError, ValueError):  # It has ended.
+            self._shapes.pop(pid, None)
+
+    def _examine(self, pid: int, directory: str, stat: Stat, known: Guest | None) -> Guest | None:
+        fds = open_files.read_fds(directory)
+        if known and known.start_ticks != stat.start_ticks:
+            known = None
+        if known and fds and fds == known.fds:
+            return known
+        argv = os.fsdecode(read_bytes(f"{directory}/cmdline")).rstrip("\0").split("\0")
+        holds_kvm = fds is not None and open_files.KVM_VM in fds.values()
+        programs = [
+            os.path.basename(each) for each in (argv[0], read_link(f"{directory}/exe") or "")
+        ]
+        qemu = any(map(_QEMU.fullmatch, programs)) or _has_qemu_flags(argv, stat)
+        if not (holds_kvm or qemu or (fds is None and _OTHER_MONITORS.fullmatch(programs[0]))):
+            return None
+        config = parse_config(argv)
+        if config.probe or stat.state == "Z":
+            return None
+        vm = self._describe(pid, directory, stat, config, fds, qemu)
+        if known:
+            known.config, known.vm, known.fds = config, vm, fds
+            return known
+        return Guest(f"{pid}@{stat.start_ticks}", directory, stat.start_ticks, config, vm, fds)
+
+    def _describe(
+        self,
+        pid: int,
+        directory: str,
+        stat: Stat,
+        config: Config,
+        fds: open_files.Fds | None,
+        qemu: bool,
+    ) -> Vm:
+        accelerator, vcpus = config.accelerator, config.vcpus if qemu else None
+        nics = {name: Nic(mac) for name, mac in config.tap_macs.items() if not name.isdigit()}
+        if fds is not None:
+            if open_files.KVM_VM in fds.values():
+                accelerator, vcpus = "kvm", open_files.count_vcpus(fds) or vcpus
+            elif accelerator is None and stat.threads > 2:  # It has started, and without KVM.
+                accelerator = "tcg"
+            nics = {}
+            for tap in open_files.find_taps(self._fs, directory, fds):  # One for each queue.
+                mac = config.tap_macs.get(tap.name) or config.tap_macs.get(tap.fd)
+                if mac or tap.name not in nics:
+                    nics[tap.name] = Nic(mac, tap.macvtap)
+        netns = read_link(f"{directory}/ns/net")
+        return Vm(
+            pid=pid,
+            name=config.name or f"{as_text(stat.comm)}-{pid}",
+            accelerator=accelerator,
+            vcpus=vcpus,
+            memory_bytes=config.memory_bytes,
+            netns=netns if netns and self._fs.netns not in (None, netns) else "",
+            nics=nics if nics or fds is not None else None,
+            macs=config.macs,
+            drives={each.name: each.drive for each in config.drives},
+            devices=open_files.find_devices(self._fs, directory, fds or {}),
+        )
+
+
+def _has_qemu_flags(argv: list[str], stat: Stat) -> bool:
+    """A QEMU under another name. Wrappers such as sudo carry its flags too, but not its threads."""
+    return (
+        stat.threads > 2 and len(argv) > 1 and argv[1][:1] == "-" and bool(_QEMU_FLAGS & set(argv))
+    )

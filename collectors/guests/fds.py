@@ -1,0 +1,86 @@
+"""What a process's open files say of it."""
+
+import os
+import re
+import stat
+from dataclasses import dataclass
+
+from vmtop.collectors import mounts
+from vmtop.collectors.hostfs import HostFs, as_text, list_dir, read_link, read_text
+
+KVM_VM = "anon_inode:kvm-vm"
+_MACVTAP = re.compile(r"/dev/tap(\d+)")
+
+Fds = dict[str, str]
+
+
+@dataclass(frozen=True)
+class Tap:
+    name: str
+    fd: str
+    macvtap: bool = False
+
+
+def read_fds(process_dir: str) -> Fds | None:
+    """Where each fd points, or None if we may not know."""
+    try:
+        numbers = os.listdir(f"{process_dir}/fd")
+    except OSError:
+        return None
+    fds = {fd: target for fd in numbers if (target := read_link(f"{process_dir}/fd/{fd}"))}
+    return fds if fds or not numbers else None
+
+
+def socket_inodes(fds: Fds | None) -> frozenset[int]:
+    return frozenset(int(to[8:-1]) for to in (fds or {}).values() if to.startswith("socket:["))
+
+
+def count_vcpus(fds: Fds) -> int:
+    return sum(re.fullmatch(r"anon_inode:kvm-vcpu(:\d+)?", to) is not None for to in fds.values())
+
+
+def find_taps(fs: HostFs, process_dir: str, fds: Fds) -> list[Tap]:
+    taps = []
+    for fd, target in fds.items():
+        if target.endswith("/net/tun"):
+            if name := _fdinfo(process_dir, fd).get("iff"):
+                taps.append(Tap(name, fd))
+        elif (match := _MACVTAP.fullmatch(target)) and (name := _link_name(fs, match[1])):
+            taps.append(Tap(name, fd, macvtap=True))
+    return taps
+
+
+def _link_name(fs: HostFs, index: str) -> str | None:
+    links = f"{fs.sys}/class/net"
+    found = (name for name in list_dir(links) if read_text(f"{links}/{name}/ifindex") == index)
+    return next(map(as_text, found), None)
+
+
+def find_devices(fs: HostFs, process_dir: str, fds: Fds) -> tuple[str, ...]:
+    """major:minor of the devices under its images. No image is ever stat()ed: that may hang."""
+    devices, table = set(), None
+    for fd, target in fds.items():
+        if int(fd) <= 2 or not target.startswith("/") or target.startswith("/memfd:"):
+            continue
+        if target.startswith("/dev/"):
+            devices.add(_block_device(fs, f"{process_dir}/fd/{fd}", target))
+            continue
+        info = _fdinfo(process_dir, fd)
+        if int(info.get("flags", "0"), 8) & os.O_ACCMODE != os.O_WRONLY:  # Else a log or pid file.
+            table = table or mounts.read_mounts(process_dir)
+            devices.add(mounts.device_of(table.get(info.get("mnt_id", "")), fs))
+    return tuple(sorted(device for device in devices if device))
+
+
+def _block_device(fs: HostFs, fd_path: str, target: str) -> str | None:
+    try:
+        node = os.stat(fd_path)
+    except OSError:
+        return mounts.device_node(target, fs)
+    is_block = stat.S_ISBLK(node.st_mode)
+    return f"{os.major(node.st_rdev)}:{os.minor(node.st_rdev)}" if is_block else None
+
+
+def _fdinfo(process_dir: str, fd: str) -> dict[str, str]:
+    lines = (read_text(f"{process_dir}/fdinfo/{fd}") or "").split("\n")
+    return {key: value.strip() for key, _, value in (line.partition(":") for line in lines)}

@@ -1,0 +1,50 @@
+"""What the collectors know of a VM among themselves."""
+
+from dataclasses import dataclass, field
+
+from vmtop.collectors.guests.config import Config
+from vmtop.collectors.guests.fds import Fds, count_vcpus
+from vmtop.sample.vms import Process, Vm
+
+
+@dataclass(frozen=True)
+class Roles:
+    """Which thread does what."""
+
+    vcpus: dict[int, int] = field(default_factory=dict)  # Thread id by vCPU index.
+    iothreads: tuple[int, ...] = ()
+
+
+@dataclass
+class Guest:
+    key: str
+    directory: str  # In /proc.
+    start_ticks: int
+    config: Config
+    vm: Vm
+    fds: Fds | None
+    # From the thread collector:
+    tids: frozenset[int] = frozenset()
+    roles: Roles = Roles()
+    process: Process | None = None
+    emulator_ns: int | None = None  # Run time of the main thread and the iothreads.
+    # From QMP or libvirt, for threads that have no telling names:
+    told_roles: Roles = Roles()
+    # From debugfs or ftrace. While it is set, no vCPU is interrupted to ask for its exits.
+    exits_counted: bool = False
+
+    def has_started(self) -> bool:
+        """QEMU makes its vCPUs only after every socket that waits for a client has had one."""
+        return bool(self.roles.vcpus) or count_vcpus(self.fds or {}) > 0
+
+    def vcpu_ns(self) -> int | None:
+        if self.process is None or not self.process.vcpus:
+            return None
+        return sum(thread.run_ns for thread in self.process.vcpus.values())
+
+
+class Guests:
+    """The discovery collector replaces `all` whole, so any thread may read it."""
+
+    def __init__(self) -> None:
+        self.all: tuple[Guest, ...] = ()

@@ -1,0 +1,76 @@
+"""QEMU's option syntax."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+Option = dict[str, str]
+
+_PART = re.compile(r"(?:[^,]|,,)+")
+_SIZE = re.compile(r"(\d{1,20}(?:\.\d+)?)([bkmgt]?)", re.IGNORECASE)
+
+
+class CommandLine:
+    def __init__(self, argv: Sequence[str]) -> None:
+        self._places: dict[str, list[int]] = {}
+        self._argv = argv
+        for place, word in enumerate(argv):
+            if place and word.startswith("-"):
+                self._places.setdefault(word.lstrip("-"), []).append(place)
+
+    def has(self, *flags: str) -> bool:
+        return any(flag in self._places for flag in flags)
+
+    def values(self, *flags: str) -> list[str]:
+        places = sorted(place for flag in flags for place in self._places.get(flag, ()))
+        return [self._argv[place + 1] for place in places if place + 1 < len(self._argv)]
+
+    def each(self, *flags: str, implied: str = "") -> list[Option]:
+        return [parse_option(value, implied) for value in self.values(*flags)]
+
+    def merged(self, *flags: str, implied: str = "") -> Option:
+        """For options that may be given more than once: the last value of a key wins."""
+        return {k: v for option in self.each(*flags, implied=implied) for k, v in option.items()}
+
+
+def parse_option(text: str, implied: str = "") -> Option:
+    """`implied` is the key of a leading value that has none. JSON is flattened to dotted keys."""
+    if text.startswith("{"):
+        try:
+            return dict(_flatten("", json.loads(text)))
+        except (ValueError, RecursionError):
+            pass
+    option = {}
+    for place, part in enumerate(_PART.findall(text)):
+        key, equals, value = part.replace(",,", ",").partition("=")
+        if equals:
+            option[key] = value
+        elif place == 0 and implied:
+            option[implied] = key
+        else:
+            option[key] = "on"
+    return option
+
+
+def _flatten(prefix: str, value: Any) -> Iterator[tuple[str, str]]:
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            yield from _flatten(f"{prefix}.{key}" if prefix else key, inner)
+    elif isinstance(value, bool):
+        yield prefix, "on" if value else "off"
+    else:
+        yield prefix, str(value).encode(errors="backslashreplace").decode()
+
+
+def is_on(value: str | None) -> bool:
+    return value in ("on", "yes", "true", "y")
+
+
+def parse_memory(text: str) -> int | None:
+    """In bytes. A bare number is MiB."""
+    match = _SIZE.fullmatch(text)
+    if match is None:
+        return None
+    size = int(float(match[1]) * (1 << 10 * "bkmgt".index(match[2].lower() or "m")))
+    return size if size < 2**63 else None

@@ -1,0 +1,38 @@
+"""The line in /proc/PID/stat and /proc/PID/task/TID/stat."""
+
+import os
+from typing import NamedTuple
+
+_TICK_NS = 10**9 // os.sysconf("SC_CLK_TCK")
+_PF_KTHREAD = 0x200000
+
+
+class Stat(NamedTuple):
+    comm: bytes
+    state: str
+    kernel_thread: bool
+    cpu_ns: int
+    threads: int
+    start_ticks: int
+    virtual_bytes: int
+    rss_pages: int
+    guest_ns: int
+
+
+def parse_stat(line: bytes) -> Stat:
+    """A comm may hold anything, so the line is cut at its last bracket. Raises ValueError."""
+    head, _, tail = line.rpartition(b")")
+    fields = tail.split()
+    if len(fields) < 22:
+        raise ValueError("short stat line")
+    return Stat(
+        comm=head.partition(b"(")[2],
+        state=fields[0].decode(),
+        kernel_thread=bool(int(fields[6]) & _PF_KTHREAD),
+        cpu_ns=(int(fields[11]) + int(fields[12])) * _TICK_NS,  # User time includes guest time.
+        threads=int(fields[17]),
+        start_ticks=int(fields[19]),
+        virtual_bytes=int(fields[20]),
+        rss_pages=int(fields[21]),
+        guest_ns=int(fields[40]) * _TICK_NS if len(fields) > 40 else 0,
+    )

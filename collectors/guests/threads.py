@@ -1,0 +1,146 @@
+"""CPU time, steal and memory of each VM."""
+
+import contextlib
+import os
+import re
+import time
+
+from msgspec.structs import replace
+
+from vmtop.collectors.base import BlockingCollector, Result
+from vmtop.collectors.guests.guest import Guest, Guests, Roles
+from vmtop.collectors.guests.roles import find_roles, is_halted, read_threads
+from vmtop.collectors.guests.stat import Stat, parse_stat
+from vmtop.collectors.hostfs import HostFs, read_bytes
+from vmtop.sample.core import PARTIAL
+from vmtop.sample.names import name_some
+from vmtop.sample.vms import THREADS, VMS, Process, Processes, ThreadTimes
+
+MEMORY_LIFE_S = 10  # Swap can change while RSS does not.
+_MEMORY = re.compile(rb"^(VmRSS|VmSwap):\s*(\d+)", re.MULTILINE)
+
+
+class ThreadCollector(BlockingCollector[Processes]):
+    source = THREADS
+    after = (VMS,)
+
+    def __init__(self, fs: HostFs, guests: Guests) -> None:
+        self._fs, self._guests = fs, guests
+        self._readers: dict[str, _Reader] = {}
+
+    def read(self) -> Result[Processes]:
+        time_ns, guests = time.monotonic_ns(), self._guests.all
+        processes = {}
+        for guest in guests:
+            if guest.key not in self._readers:
+                self._readers[guest.key] = _Reader(guest, self._fs.shares_pids)
+            try:
+                guest.process = processes[guest.key] = self._readers[guest.key].read()
+            except (OSError, ValueError):  # It has ended.
+                guest.process = None
+        for key in self._readers.keys() - processes.keys():
+            self._readers.pop(key).close()
+        data = Processes(processes)
+        if vague := [g.vm.name for g in guests if g.process and not g.process.vcpus]:
+            detail = f"no steal for {name_some(vague)}: cannot tell which threads are vCPUs"
+            return Result(data, PARTIAL, detail, "qemu -name NAME,debug-threads=on", time_ns)
+        return Result(data, detail="CPU time, steal and memory of each VM", time_ns=time_ns)
+
+
+class _Reader:
+    """Keeps one VM's files open: a pread costs a tenth of open, read and close."""
+
+    def __init__(self, guest: Guest, has_cpu_clock: bool) -> None:
+        self._guest, self._has_cpu_clock = guest, has_cpu_clock
+        self._fds: dict[str, int] = {}
+        self._last = Process("", -1)
+        self._roles_basis: tuple[int, Roles] | None = None
+        self._rss_pages, self._memory_due_s = -1, 0.0
+        self._settled = False
+
+    def read(self) -> Process:
+        guest, last = self._guest, self._last
+        stat = parse_stat(self._pread("stat"))
+        if stat.start_ticks != guest.start_ticks or stat.state == "Z":
+            raise ProcessLookupError
+        # clock_getcpuclockid(3): nanoseconds, where stat counts in ticks.
+        clock = ~guest.vm.pid << 3 | 2
+        cpu_ns = time.clock_gettime_ns(clock) if self._has_cpu_clock else stat.cpu_ns
+        ran = cpu_ns != last.cpu_ns or not self._has_cpu_clock
+        process = replace(last, state=stat.state, cpu_ns=cpu_ns)
+        if self._update_roles(stat, ran) or ran or not self._settled:
+            process = self._with_threads(process)
+        self._last = self._with_memory(process, stat)
+        return self._last
+
+    def _update_roles(self, stat: Stat, ran: bool) -> bool:
+        guest = self._guest
+        basis = (stat.threads, guest.told_roles)
+        if basis == self._roles_basis and (guest.roles.vcpus or not ran):
+            return False
+        threads = read_threads(guest)
+        roles = find_roles(guest, threads)
+        if roles.vcpus or not threads.keys() >= set(guest.roles.vcpus.values()):
+            if roles != guest.roles:
+                self.close()
+            guest.roles = roles
+        else:  # What their behaviour showed once still holds.
+            guest.roles = Roles(guest.roles.vcpus, roles.iothreads)
+        guest.tids, self._roles_basis = frozenset(threads), basis
+        return True
+
+    def _with_threads(self, process: Process) -> Process:
+        guest, known = self._guest, process.vcpus
+        try:
+            vcpus = {i: self._vcpu(tid, known.get(i)) for i, tid in guest.roles.vcpus.items()}
+            iothreads = {tid: self._times(tid) for tid in guest.roles.iothreads}
+            emulator = (self._times(guest.vm.pid), *iothreads.values())
+            guest.emulator_ns = sum(thread.run_ns for thread in emulator)
+        except (OSError, ValueError):  # A thread has ended, or the kernel keeps no schedstat.
+            self._roles_basis, guest.emulator_ns, vcpus, iothreads = None, None, {}, {}
+        halted = process.halted
+        if vcpus != known or not self._settled:
+            first = next(iter(vcpus.values()), None)
+            # A vCPU that runs needs no other proof of life; look once it has come to rest.
+            self._settled = vcpus == known
+            halted = (
+                first is not None and (self._settled or not known) and is_halted(guest, first.tid)
+            )
+        return replace(process, vcpus=vcpus, iothreads=iothreads, halted=halted)
+
+    def _times(self, tid: int) -> ThreadTimes:
+        run_ns, wait_ns, slices = map(int, self._pread(f"task/{tid}/schedstat").split())
+        if not (run_ns or slices):
+            raise ValueError("schedstat is switched off")
+        return ThreadTimes(tid, run_ns, wait_ns)
+
+    def _vcpu(self, tid: int, last: ThreadTimes | None) -> ThreadTimes:
+        times = self._times(tid)
+        if self._guest.vm.accelerator != "kvm":
+            return times
+        if last and (last.tid, last.run_ns) == (tid, times.run_ns):
+            return replace(times, guest_ns=last.guest_ns)
+        return replace(times, guest_ns=parse_stat(self._pread(f"task/{tid}/stat")).guest_ns)
+
+    def _with_memory(self, process: Process, stat: Stat) -> Process:
+        now_s = time.monotonic()
+        if stat.rss_pages == self._rss_pages and now_s < self._memory_due_s:
+            return process
+        self._rss_pages, self._memory_due_s = stat.rss_pages, now_s + MEMORY_LIFE_S
+        sizes = {}
+        with contextlib.suppress(FileNotFoundError):
+            status = read_bytes(f"{self._guest.directory}/status")
+            sizes = {name: int(kib) * 1024 for name, kib in _MEMORY.findall(status)}
+        return replace(process, rss_bytes=sizes.get(b"VmRSS"), swap_bytes=sizes.get(b"VmSwap"))
+
+    def _pread(self, name: str) -> bytes:
+        path = f"{self._guest.directory}/{name}"
+        if not self._has_cpu_clock:  # Not our /proc: its files may be replaced under us.
+            return read_bytes(path)
+        if name not in self._fds:
+            self._fds[name] = os.open(path, os.O_RDONLY | os.O_CLOEXEC)
+        return os.pread(self._fds[name], 2048, 0)
+
+    def close(self) -> None:
+        while self._fds:
+            os.close(self._fds.popitem()[1])

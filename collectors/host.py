@@ -1,0 +1,66 @@
+"""CPU, memory and pressure of the whole host."""
+
+import os
+import re
+import warnings
+
+import psutil
+
+from vmtop.collectors.base import BlockingCollector, Result
+from vmtop.collectors.hostfs import HostFs, read_text
+from vmtop.sample.core import PARTIAL
+from vmtop.sample.host import HOST, CpuTimes, Host
+
+# psutil warns of every line of meminfo that it misses, none of which we use.
+warnings.filterwarnings("ignore", ".*couldn't be determined", RuntimeWarning)
+
+
+class HostCollector(BlockingCollector[Host]):
+    source = HOST
+
+    def __init__(self, fs: HostFs) -> None:
+        self._fs = fs
+
+    def read(self) -> Result[Host]:
+        memory, swap = psutil.virtual_memory(), psutil.swap_memory()
+        load = read_text(f"{self._fs.proc}/loadavg")
+        cpus = psutil.cpu_times(percpu=True)
+        host = Host(
+            cpus=len(cpus),
+            cpu=_total_cpu_times(),
+            memory_bytes=memory.total,
+            available_bytes=memory.available,
+            swap_bytes=swap.total,
+            swap_used_bytes=swap.used,
+            stalled_us=self._pressure(),
+            load=float(load.split()[0]) if load else None,
+            has_kvm=os.path.exists(f"{self._fs.sys}/class/misc/kvm"),
+        )
+        if not host.stalled_us:
+            return Result(host, PARTIAL, "the kernel keeps no pressure figures", "boot with psi=1")
+        return Result(host, detail="CPU, memory and pressure")
+
+    def _pressure(self) -> dict[str, int]:
+        totals = {}
+        for resource in ("cpu", "memory", "io"):
+            text = read_text(f"{self._fs.proc}/pressure/{resource}") or ""
+            if match := re.match(r"some .*total=(\d+)", text):
+                totals[resource] = int(match[1])
+        return totals
+
+
+def _total_cpu_times() -> CpuTimes:
+    times = psutil.cpu_times()
+
+    def ms(*names: str) -> int:
+        return sum(round(getattr(times, name, 0) * 1000) for name in names)
+
+    guest_ms = ms("guest", "guest_nice")
+    return CpuTimes(
+        user_ms=ms("user", "nice") - guest_ms,
+        system_ms=ms("system", "irq", "softirq"),
+        guest_ms=guest_ms,
+        iowait_ms=ms("iowait"),
+        steal_ms=ms("steal"),
+        idle_ms=ms("idle"),
+    )

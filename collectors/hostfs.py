@@ -1,0 +1,55 @@
+"""The host's files, under / or under the directory given with --root."""
+
+import os
+
+
+class HostFs:
+    def __init__(self, root: str = "/") -> None:
+        self.root = os.path.realpath(root).rstrip("/")
+        self.proc = f"{self.root}/proc"
+        self.sys = f"{self.root}/sys"
+        self.run = f"{self.root}/run"
+        # Under another root, "self" would be our container rather than the host.
+        own = self.proc + ("/1" if self.root else "/self")
+        self.own = own if os.path.exists(f"{own}/net") else self.proc
+        self.netns = read_link(f"{own}/ns/net")
+        # Only then may system calls stand in for files.
+        self.shares_pids = read_link(f"{self.proc}/self") == str(os.getpid())
+        self.shares_network = not self.root or self.netns == read_link("/proc/self/ns/net")
+
+
+def read_bytes(path: str) -> bytes:
+    fd = os.open(path, os.O_RDONLY | os.O_CLOEXEC)
+    try:
+        chunks = []
+        while chunk := os.read(fd, 1 << 16):
+            chunks.append(chunk)
+        return b"".join(chunks)
+    finally:
+        os.close(fd)
+
+
+def as_text(raw: bytes | str) -> str:
+    """Names are bytes to Linux. Spell out those that are not UTF-8."""
+    return os.fsencode(raw).decode(errors="backslashreplace")
+
+
+def read_text(path: str) -> str | None:
+    try:
+        return as_text(read_bytes(path)).strip()
+    except OSError:
+        return None
+
+
+def read_link(path: str) -> str | None:
+    try:
+        return os.readlink(path)
+    except OSError:
+        return None
+
+
+def list_dir(path: str) -> list[str]:
+    try:
+        return os.listdir(path)
+    except OSError:
+        return []

@@ -1,0 +1,49 @@
+"""Reach tracefs and debugfs without changing the host's mount table."""
+
+import ctypes
+import functools
+import os
+
+from vmtop.collectors.base import RUN_AS_ROOT, Unavailable
+from vmtop.collectors.hostfs import HostFs
+from vmtop.sample.core import DENIED, MISSING
+
+# The same on every architecture that runs KVM, bar MIPS.
+_FSOPEN, _FSCONFIG, _FSMOUNT = 430, 431, 432
+_CLOEXEC, _CMD_CREATE = 1, 6
+
+
+def locate(fs: HostFs, kind: str, usual_place: str) -> str:
+    """Return a path to the filesystem's top directory."""
+    path = fs.sys + usual_place
+    mount_it = f"mount -t {kind} {kind} /sys{usual_place}"
+    try:
+        if os.path.isdir(path) and os.listdir(path):
+            return path
+        if fs.root:
+            raise Unavailable(MISSING, f"{kind} is not mounted at {path}", mount_it)
+        return f"/proc/self/fd/{_detached_mount(kind)}"
+    except PermissionError as error:
+        if os.geteuid():
+            raise Unavailable(DENIED, f"{kind} needs root", RUN_AS_ROOT) from error
+        raise Unavailable(DENIED, f"the kernel refuses {kind} to this process", mount_it) from error
+    except OSError as error:
+        raise Unavailable(MISSING, f"cannot mount {kind}: {error.strerror}", mount_it) from error
+
+
+@functools.cache
+def _detached_mount(kind: str) -> int:
+    """A mount that no other process sees, and that ends with this one. Needs Linux 5.2."""
+    context = _syscall(_FSOPEN, kind.encode(), _CLOEXEC)
+    try:
+        _syscall(_FSCONFIG, context, _CMD_CREATE, None, None, 0)
+        return _syscall(_FSMOUNT, context, _CLOEXEC, 0)
+    finally:
+        os.close(context)
+
+
+def _syscall(*arguments: int | bytes | None) -> int:
+    result: int = ctypes.CDLL(None, use_errno=True).syscall(*arguments)
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result

@@ -1,0 +1,182 @@
+"""When to ask a VM's QEMU, and what to say when it does not answer. Shared by QMP and libvirt."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from vmtop.collectors.base import (
+    STALE_AFTER_NS,
+    Collector,
+    Result,
+    Unavailable,
+)
+from vmtop.collectors.guests.guest import Guest, Roles
+from vmtop.collectors.hostfs import read_bytes
+from vmtop.sample.core import ERROR, OK, PARTIAL, STALE, STARTING
+from vmtop.sample.monitor import DriveCounters, Monitor, Monitors
+from vmtop.sample.names import name_some
+from vmtop.sample.vms import THREADS, Drive
+
+WAIT_S = 0.25
+REFRESH_NS = 30 * 10**9
+# Asking for exits interrupts every vCPU, and waits for it.
+EXITS_EVERY_NS = 2_900_000_000
+EAGER_ASKS = 3  # The preview, the baseline and the first frame.
+# Threads still run this long after an answer, to go back to sleep.
+AFTERMATH_NS = 200_000
+
+
+@dataclass(frozen=True)
+class Answer:
+    state: str | None
+    drives: dict[str, Drive]
+    io: dict[str, DriveCounters]
+    io_ns: int
+    exits: dict[str, int] | None = None
+    exits_ns: int = 0
+    roles: Roles | None = None
+
+
+class _Stillness:
+    """Counters cannot move while the threads that move them sleep, so there is no need to ask."""
+
+    def __init__(self) -> None:
+        self.true_at_ns = self.asked_ns = 0
+        self._run_ns: int | None = None
+
+    def answered(self, time_ns: int, run_ns: int | None) -> None:
+        self.true_at_ns = self.asked_ns = time_ns
+        self._run_ns = run_ns
+
+    def holds(self, now_ns: int, run_ns: int | None) -> bool:
+        if run_ns is None or self._run_ns is None or run_ns - self._run_ns > AFTERMATH_NS:
+            return False
+        self.true_at_ns = now_ns
+        return True
+
+    def stamp(self, now_ns: int) -> int | None:
+        return None if self.true_at_ns == now_ns else self.true_at_ns
+
+
+def _run_ns(guest: Guest, tids: Iterable[int]) -> int | None:
+    with contextlib.suppress(OSError, ValueError, IndexError):
+        times = (read_bytes(f"{guest.directory}/task/{tid}/schedstat").split()[0] for tid in tids)
+        return sum(map(int, times)) or None
+    return None
+
+
+class _Watch:
+    """One VM: its last answer, and the one call that may be in flight."""
+
+    def __init__(self, guest: Guest) -> None:
+        self.guest = guest
+        self.monitor = Monitor(STARTING)
+        self.fix = ""
+        self.call: asyncio.Task[None] | None = None
+        self.called_ns = self.asks = 0
+        self.io, self.exits = _Stillness(), _Stillness()
+
+    def busy(self) -> bool:
+        return self.call is not None and not self.call.done()
+
+    def needs(self, now_ns: int) -> tuple[bool, bool]:
+        """Whether to ask at all, and whether to ask for exits too."""
+        guest = self.guest
+        exits = guest.vm.accelerator == "kvm" and not guest.exits_counted
+        if self.monitor.status != OK:
+            return True, exits
+        if exits:
+            was_still = self.exits.true_at_ns > self.exits.asked_ns
+            late = now_ns - self.exits.asked_ns > EXITS_EVERY_NS
+            due = was_still or late or self.asks < EAGER_ASKS
+            exits = not self.exits.holds(now_ns, guest.vcpu_ns()) and due
+        still = self.io.holds(now_ns, guest.emulator_ns)
+        # The pid spreads the refreshes of VMs that were found together.
+        old = now_ns - self.io.asked_ns > REFRESH_NS + guest.vm.pid % 16 * 10**9
+        return exits or old or not still, exits
+
+    def take(self, answer: Answer) -> None:
+        guest, old = self.guest, self.monitor
+        guest.told_roles = answer.roles or guest.told_roles
+        roles = guest.roles if guest.roles.vcpus else guest.told_roles
+        iothreads = {*guest.roles.iothreads, *guest.told_roles.iothreads}
+        self.io.answered(answer.io_ns, _run_ns(guest, (guest.vm.pid, *iothreads)))
+        if answer.exits is not None:
+            self.exits.answered(answer.exits_ns, _run_ns(guest, roles.vcpus.values()))
+        exits = None if guest.exits_counted else answer.exits or old.exits
+        self.monitor = Monitor(OK, "", answer.state, answer.drives, answer.io, exits=exits)
+        self.asks, self.fix = self.asks + 1, ""
+
+    def fail(self, status: str, detail: str, fix: str = "") -> None:
+        self.monitor, self.fix = Monitor(status, detail, drives=self.monitor.drives), fix
+
+    def report(self, now_ns: int) -> Monitor:
+        if self.busy() and now_ns - self.called_ns > STALE_AFTER_NS:
+            self.fail(STALE, "no answer")
+        if self.monitor.status != OK:
+            return self.monitor
+        exits_ns = self.exits.stamp(now_ns) if self.monitor.exits else None
+        return replace(self.monitor, io_ns=self.io.stamp(now_ns), exits_ns=exits_ns)
+
+
+class MonitorCollector(Collector[Monitors]):
+    after = (THREADS,)
+
+    def __init__(self, at_once: int) -> None:
+        self._watches: dict[str, _Watch] = {}
+        self._slots = asyncio.Semaphore(at_once)
+
+    async def ask(self, guest: Guest, with_exits: bool) -> Answer:
+        """Raises Unavailable to say why there is no answer."""
+        raise NotImplementedError
+
+    async def poll(self, guests: list[Guest]) -> Result[Monitors]:
+        now_ns = time.monotonic_ns()
+        self._watches = {g.key: self._watches.get(g.key) or _Watch(g) for g in guests if g.process}
+        calls = [call for watch in self._watches.values() if (call := self._call(watch, now_ns))]
+        if calls:
+            await asyncio.wait(calls, timeout=WAIT_S)
+        monitors = Monitors(now_ns, {k: watch.report(now_ns) for k, watch in self._watches.items()})
+        failed = [w for w in self._watches.values() if w.monitor.status not in (OK, STARTING)]
+        if not failed:
+            return Result(monitors, detail=f"VMs: {len(self._watches)}")
+        by_reason: dict[str, list[str]] = {}
+        for watch in failed:
+            by_reason.setdefault(watch.monitor.detail, []).append(watch.guest.vm.name)
+        detail = "; ".join(f"{name_some(names)}: {reason}" for reason, names in by_reason.items())
+        statuses = {watch.monitor.status for watch in failed}
+        status = failed[0].monitor.status if len(failed) == len(self._watches) else PARTIAL
+        fix = next((watch.fix for watch in failed if watch.fix), "")
+        return Result(monitors, STALE if STALE in statuses else status, detail, fix)
+
+    def _call(self, watch: _Watch, now_ns: int) -> asyncio.Task[None] | None:
+        if watch.busy():
+            return None
+        process = watch.guest.process
+        if process and process.state in "Tt":
+            watch.fail(STALE, "QEMU is stopped", f"kill -CONT {watch.guest.vm.pid}")
+            return None
+        wanted, with_exits = watch.needs(now_ns)
+        if not wanted:
+            return None
+        watch.called_ns = now_ns
+        watch.call = asyncio.create_task(self._ask(watch, with_exits))
+        return watch.call
+
+    async def _ask(self, watch: _Watch, with_exits: bool) -> None:
+        try:
+            async with self._slots:
+                watch.take(await self.ask(watch.guest, with_exits))
+        except Unavailable as error:
+            watch.fail(error.status, error.detail, error.fix)
+        except Exception as error:  # One VM's nonsense must not cost the others their figures.
+            watch.fail(ERROR, f"{type(error).__name__}: {error}")
+
+    def close(self) -> None:
+        for watch in self._watches.values():
+            if watch.call:
+                watch.call.cancel()

@@ -1,0 +1,1 @@
+"""Links and the forwarding database: dumped once, then kept current by events."""

@@ -1,0 +1,90 @@
+"""An rtnetlink socket that yields raw messages.
+
+pyroute2's own socket decodes every message, which is too slow for a large fdb, and it cannot be
+read again after an overflow.
+"""
+
+import errno
+import os
+import socket
+import struct
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from vmtop.collectors.base import Unavailable
+from vmtop.collectors.hostfs import HostFs
+from vmtop.sample.core import MISSING
+
+BUFFER_BYTES = 32 << 20  # The default lost two thirds of a burst of 50,000 fdb entries.
+LINK_GROUP, NEIGHBOUR_GROUP = 1, 4
+NEWLINK, DELLINK, GETLINK, NEWNEIGH, DELNEIGH, GETNEIGH = 16, 17, 18, 28, 29, 30
+HEADER = struct.Struct("=IHHII")
+
+_SO_RCVBUFFORCE = 33
+_ERROR, _DONE = 2, 3
+_DUMP_REQUEST, _DUMP_INTERRUPTED = 0x301, 0x10
+
+
+class Message(NamedTuple):
+    type: int
+    flags: int
+    data: bytes  # With its header.
+
+
+class Batch(NamedTuple):
+    messages: list[Message]
+    complete: bool
+
+
+def _split(datagram: bytes) -> Iterator[Message]:
+    offset = 0
+    while offset < len(datagram):
+        size, kind, flags, _, _ = HEADER.unpack_from(datagram, offset)
+        yield Message(kind, flags, datagram[offset : offset + size])
+        offset += size + 3 & ~3
+
+
+def _open() -> socket.socket:
+    return socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE)
+
+
+def dump(kind: int, request: bytes) -> Batch:
+    messages: list[Message] = []
+    complete = True
+    with _open() as channel:
+        channel.send(HEADER.pack(HEADER.size + len(request), kind, _DUMP_REQUEST, 1, 0) + request)
+        while True:
+            for message in _split(channel.recv(1 << 17)):
+                complete = complete and not message.flags & _DUMP_INTERRUPTED
+                if message.type in (_ERROR, _DONE):
+                    if code := -struct.unpack_from("=i", message.data, HEADER.size)[0]:
+                        raise OSError(code, os.strerror(code))
+                    return Batch(messages, complete)
+                messages.append(message)
+
+
+class Subscription:
+    def __init__(self, fs: HostFs, groups: int) -> None:
+        if not fs.shares_network:
+            detail = f"vmtop is not in the network namespace of {fs.root}"
+            raise Unavailable(MISSING, detail, "run its container with the host's network")
+        self._socket = _open()
+        try:
+            self._socket.setsockopt(socket.SOL_SOCKET, _SO_RCVBUFFORCE, BUFFER_BYTES)
+        except PermissionError:  # Then net.core.rmem_max caps it.
+            self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, BUFFER_BYTES)
+        self._socket.bind((0, groups))
+        self._socket.setblocking(False)
+
+    def drain(self) -> Batch:
+        messages: list[Message] = []
+        complete = True
+        while True:
+            try:
+                messages += _split(self._socket.recv(1 << 16))
+            except BlockingIOError:
+                return Batch(messages, complete)
+            except OSError as error:
+                if error.errno != errno.ENOBUFS:
+                    raise
+                complete = False

@@ -1,0 +1,154 @@
+"""The forwarding database of bridges and VXLAN devices."""
+
+import itertools
+import socket
+import struct
+import sys
+import time
+from collections.abc import Hashable
+
+from vmtop.collectors.base import BlockingCollector, Result
+from vmtop.collectors.hostfs import HostFs, read_text
+from vmtop.collectors.netlink import channel
+from vmtop.sample.core import STALE
+from vmtop.sample.net import FDB, Fdb, FdbEntry
+from vmtop.sample.vms import THREADS
+
+# The kernel's dump is quadratic, so one that no lost event calls for may take only this share of
+# the time.
+DUMP_SHARE = 0.01
+MULTICAST_EVERY_S = 5
+
+_AF_BRIDGE = 7
+_NDMSG = struct.Struct("=BxxxiHBB")
+_ATTRIBUTE = struct.Struct("=HH")
+_DST, _LLADDR, _VLAN, _PORT, _VNI, _IFINDEX, _MASTER, _SRC_VNI, _NH_ID = 1, 2, 5, 6, 7, 8, 9, 11, 13
+_NUMBERS = {_VLAN, _VNI, _IFINDEX, _MASTER, _SRC_VNI, _NH_ID}
+_FAMILIES = {4: socket.AF_INET, 16: socket.AF_INET6}
+_FLOOD = "00:00:00:00:00:00"
+
+
+def parse_entry(data: bytes) -> FdbEntry | None:
+    """pyroute2's ndmsg is too slow for a large table."""
+    family, link, state, flags, _ = _NDMSG.unpack_from(data, channel.HEADER.size)
+    if family != _AF_BRIDGE:
+        return None
+    found, offset, end = {}, channel.HEADER.size + _NDMSG.size, len(data)
+    while offset < end:
+        size, kind = _ATTRIBUTE.unpack_from(data, offset)
+        found[kind] = data[offset + 4 : offset + size]
+        offset += size + 3 & ~3
+    if _LLADDR not in found:
+        return None
+    numbers = {kind: int.from_bytes(found[kind], sys.byteorder) for kind in found.keys() & _NUMBERS}
+    remote, port = found.get(_DST), found.get(_PORT)
+    return FdbEntry(
+        mac=found[_LLADDR].hex(":"),
+        link=link,
+        state=state,
+        flags=flags,
+        master=numbers.get(_MASTER),
+        vlan=numbers.get(_VLAN),
+        remote=socket.inet_ntop(_FAMILIES[len(remote)], remote) if remote else None,
+        port=int.from_bytes(port, "big") if port else None,
+        vni=numbers.get(_VNI),
+        source_vni=numbers.get(_SRC_VNI),
+        via=numbers.get(_IFINDEX),
+        nexthop=numbers.get(_NH_ID),
+    )
+
+
+def identity(entry: FdbEntry) -> Hashable:
+    """An event replaces the row with the same identity: a move sends no removal."""
+    if entry.master is not None:
+        return entry.master, entry.mac, entry.vlan
+    key = entry.link, entry.mac, entry.vlan, entry.source_vni
+    if entry.mac == _FLOOD or int(entry.mac[:2], 16) & 1:  # Only these may have several remotes.
+        return *key, entry.remote, entry.port, entry.vni, entry.via
+    return key
+
+
+class FdbTable:
+    def __init__(self) -> None:
+        self.entries: dict[int, FdbEntry] = {}
+        self._keys: dict[Hashable, int] = {}
+        self._unused_keys = itertools.count()
+
+    def apply(self, messages: list[channel.Message]) -> set[int]:
+        """Return the keys of the entries that were added or renewed."""
+        touched = set()
+        for message in messages:
+            if message.type in (channel.NEWNEIGH, channel.DELNEIGH):
+                if (entry := parse_entry(message.data)) is None:
+                    continue
+                name = identity(entry)
+                if message.type == channel.DELNEIGH:
+                    self.entries.pop(self._keys.pop(name, -1), None)
+                    continue
+                if (key := self._keys.get(name)) is None:
+                    key = self._keys[name] = next(self._unused_keys)
+                self.entries[key] = entry
+                touched.add(key)
+        return touched
+
+    def keep_only(self, keys: set[int]) -> None:
+        for key in self.entries.keys() - keys:
+            del self._keys[identity(self.entries.pop(key))]
+
+
+class FdbCollector(BlockingCollector[Fdb]):
+    source = FDB
+    after = (THREADS,)
+
+    def __init__(self, fs: HostFs) -> None:
+        self._fs = fs
+        self._events: channel.Subscription | None = None
+        self._table, self._fdb = FdbTable(), Fdb({})
+        self._lost = True  # Events were lost.
+        self._doubtful = False  # Rows may have changed that send no events.
+        self._next_dump_s = self._next_multicast_s = 0.0
+        self._multicast: str | None = None
+
+    def read(self) -> Result[Fdb]:
+        groups = channel.NEIGHBOUR_GROUP | channel.LINK_GROUP
+        self._events = self._events or channel.Subscription(self._fs, groups)
+        changed = bool(self._take(self._events.drain()))
+        self._watch_multicast()
+        if self._lost or (self._doubtful and time.monotonic() >= self._next_dump_s):
+            self._dump(self._events)
+            changed = True
+        if changed and self._table.entries != self._fdb.entries:
+            self._fdb = Fdb(self._table.entries.copy())
+        if self._lost:
+            return Result(self._fdb, STALE, "it changes faster than it can be read")
+        return Result(self._fdb, detail=f"entries: {len(self._fdb.entries)}, by netlink events")
+
+    def _take(self, events: channel.Batch) -> list[channel.Message]:
+        self._lost |= not events.complete
+        self._doubtful |= any(m.type in (channel.NEWLINK, channel.DELLINK) for m in events.messages)
+        self._table.apply(events.messages)
+        return events.messages
+
+    def _watch_multicast(self) -> None:
+        """`bridge fdb` also lists the addresses that each link listens to, which send no events."""
+        if self._doubtful or time.monotonic() >= self._next_multicast_s:
+            groups = read_text(f"{self._fs.own}/net/dev_mcast")
+            self._doubtful |= groups != self._multicast
+            self._multicast, self._next_multicast_s = groups, time.monotonic() + MULTICAST_EVERY_S
+
+    def _dump(self, events: channel.Subscription) -> None:
+        began_s = time.thread_time()
+        rows = channel.dump(channel.GETNEIGH, _NDMSG.pack(_AF_BRIDGE, 0, 0, 0, 0))
+        listed = self._table.apply(rows.messages)
+        meanwhile = events.drain()
+        self._lost = self._doubtful = False
+        # A dump skips rows when others are removed under it. Then what it lacks proves nothing.
+        removals = any(
+            m.type == channel.DELNEIGH and parse_entry(m.data) for m in meanwhile.messages
+        )
+        if rows.complete and meanwhile.complete and not removals:
+            self._table.keep_only(listed)
+        else:
+            self._doubtful = True
+        self._take(meanwhile)
+        self._next_dump_s = time.monotonic() + (time.thread_time() - began_s) / DUMP_SHARE

@@ -1,0 +1,83 @@
+"""Every link, with its bridge, its underlay and its VXLAN settings."""
+
+import socket
+import struct
+from typing import Any
+
+from vmtop.collectors.base import BlockingCollector, Result
+from vmtop.collectors.hostfs import HostFs, as_text
+from vmtop.collectors.netlink import channel
+from vmtop.sample.net import LINKS, Link, Links, Vxlan
+from vmtop.sample.vms import THREADS
+
+_IFINFO = struct.Struct("=BxHiII")
+_IFF_UP, _IFF_RUNNING = 0x1, 0x40
+
+
+def parse_link(data: bytes) -> Link:
+    # Here, so that the quarter second that pyroute2 takes to load comes after the first paint.
+    from pyroute2.netlink.rtnl.ifinfmsg import ifinfmsg
+
+    message = ifinfmsg(data)
+    message.decode()
+    info = message.get_attr("IFLA_LINKINFO")
+    kind = info.get_attr("IFLA_INFO_KIND") if info else None
+    vxlan = info.get_attr("IFLA_INFO_DATA") if kind == "vxlan" else None
+    lower = vxlan.get_attr("IFLA_VXLAN_LINK") if vxlan else message.get_attr("IFLA_LINK")
+    elsewhere = message.get_attr("IFLA_LINK_NETNSID") is not None
+    flags = message["flags"]
+    return Link(
+        name=as_text(message.get_attr("IFLA_IFNAME")),
+        kind=kind,
+        state="up" if flags & _IFF_RUNNING else "no-carrier" if flags & _IFF_UP else "down",
+        mtu=message.get_attr("IFLA_MTU"),
+        master=message.get_attr("IFLA_MASTER"),
+        lower=None if elsewhere or kind == "veth" else lower or None,
+        vxlan=_parse_vxlan(vxlan) if vxlan else None,
+    )
+
+
+def _parse_vxlan(data: Any) -> Vxlan:
+    def get(name: str) -> Any:
+        return data.get_attr(f"IFLA_VXLAN_{name}")
+
+    return Vxlan(
+        vni=None if get("COLLECT_METADATA") else get("ID"),
+        group=get("GROUP") or get("GROUP6"),
+        local=get("LOCAL") or get("LOCAL6"),
+        port=get("PORT"),
+    )
+
+
+class LinksCollector(BlockingCollector[Links]):
+    source = LINKS
+    after = (THREADS,)
+
+    def __init__(self, fs: HostFs) -> None:
+        self._fs = fs
+        self._events: channel.Subscription | None = None
+        self._links = Links({})
+        self._current = False
+
+    def read(self) -> Result[Links]:
+        self._events = self._events or channel.Subscription(self._fs, channel.LINK_GROUP)
+        messages, complete = self._events.drain()
+        known = self._links.links
+        if not (self._current and complete):
+            self._current = False
+            messages, self._current = channel.dump(channel.GETLINK, bytes(_IFINFO.size))
+            if self._current:  # An interrupted dump may lack links that still exist.
+                known = {}
+        if messages:
+            self._links = Links(_applied(known, messages))
+        return Result(self._links, detail="bridges and VXLAN devices, by netlink events")
+
+
+def _applied(known: dict[int, Link], messages: list[channel.Message]) -> dict[int, Link]:
+    latest = {}
+    for message in messages:
+        family, _, index, _, _ = _IFINFO.unpack_from(message.data, channel.HEADER.size)
+        if family == socket.AF_UNSPEC:  # AF_BRIDGE's DELLINK only means that a port has left.
+            latest[index] = message
+    links = {index: link for index, link in known.items() if index not in latest}
+    return links | {i: parse_link(m.data) for i, m in latest.items() if m.type == channel.NEWLINK}

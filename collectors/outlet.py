@@ -1,0 +1,47 @@
+"""Writes samples to a viewer that may stop reading."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable
+
+from vmtop.sample import wire
+from vmtop.sample.tree import Tree
+
+BACKLOG = 4
+
+
+class Outlet:
+    """While the viewer lags, the oldest samples are dropped. Counters add up, so the rates of the
+    next sample that it does get are still true."""
+
+    def __init__(self, fd: int, on_closed: Callable[[], None]) -> None:
+        self._fd, self._on_closed = fd, on_closed
+        self._waiting: deque[Tree] = deque(maxlen=BACKLOG)
+        self._news = threading.Condition()
+        threading.Thread(target=self._run, daemon=True).start()
+
+    def offer(self, tree: Tree) -> None:
+        with self._news:
+            self._waiting.append(tree)
+            self._news.notify()
+
+    def _run(self) -> None:
+        sent = None
+        try:
+            self._write(wire.GREETING)
+            while True:
+                with self._news:
+                    self._news.wait_for(lambda: self._waiting)
+                    tree = self._waiting.popleft()
+                self._write(wire.encode(sent, tree))
+                sent = tree
+        except OSError:
+            pass
+        finally:
+            self._on_closed()
+
+    def _write(self, data: bytes) -> None:
+        rest = memoryview(data)
+        while rest:
+            rest = rest[os.write(self._fd, rest) :]

@@ -1,0 +1,1 @@
+"""QEMU's machine protocol: connect, ask, close."""

@@ -1,0 +1,165 @@
+"""Run state, disk counters and exits of VMs that have a QMP socket to spare."""
+
+import asyncio
+import contextlib
+import dataclasses
+import time
+from collections.abc import Sequence
+
+from vmtop.collectors.base import RUN_AS_ROOT, Result, Unavailable, in_thread
+from vmtop.collectors.guests.guest import Guest, Guests, Roles
+from vmtop.collectors.hostfs import HostFs
+from vmtop.collectors.monitors import Answer, MonitorCollector
+from vmtop.collectors.qmp import client, replies, sockets
+from vmtop.sample.core import DENIED, ERROR, MISSING, OK, PARTIAL, STALE, UNUSED
+from vmtop.sample.exits import EXIT_COUNTERS
+from vmtop.sample.monitor import QMP, Monitors
+from vmtop.sample.names import name_some
+from vmtop.sample.vms import Drive
+
+DEADLINE_S = 2.0
+EXITS_DEADLINE_S = 0.5
+TABLE_LIFE_NS = 50_000_000
+ADD_SOCKET = "start QEMU with -qmp unix:/run/NAME.qmp,server,nowait, or name one with --qmp"
+
+
+@dataclasses.dataclass
+class _Known:
+    """What is asked for once, and again only when the VM changes."""
+
+    nodes: list[tuple[str, str]] | None = None
+    drives: dict[str, Drive] = dataclasses.field(default_factory=dict)
+    vcpus: int | None = -1
+    foreign: set[str] = dataclasses.field(default_factory=set)
+
+
+class QmpCollector(MonitorCollector):
+    source = QMP
+
+    def __init__(self, fs: HostFs, guests: Guests, named_sockets: Sequence[str]) -> None:
+        super().__init__(at_once=8)
+        self._fs, self._guests = fs, guests
+        self._named: dict[str, tuple[str, str] | None] = dict.fromkeys(named_sockets)
+        self._known: dict[str, _Known] = {}
+        self._tables: dict[str, tuple[int, sockets.SocketTable]] = {}
+
+    async def collect(self) -> Result[Monitors]:
+        guests = self._guests.all
+        self._tables = {}
+        if self._named:
+            await in_thread(lambda: self._match_named(guests))
+        reachable = [guest for guest in guests if self._sockets_of(guest)]
+        self._known = {guest.key: self._known.get(guest.key) or _Known() for guest in reachable}
+        result = await self.poll(reachable)
+        gaps = [f"no VM listens on {path}" for path, owner in self._named.items() if not owner]
+        if mute := [g.vm.name for g in guests if g.key not in self._known and not g.config.libvirt]:
+            gaps.append(f"{name_some(mute)}: no QMP socket")
+        if not reachable and not gaps:
+            raise Unavailable(UNUSED, "no VM needs it")
+        if not reachable:
+            raise Unavailable(MISSING, "; ".join(gaps), ADD_SOCKET)
+        if not gaps:
+            return result
+        if result.status == OK:
+            return Result(result.data, PARTIAL, "; ".join(gaps), ADD_SOCKET)
+        return dataclasses.replace(result, detail="; ".join([result.detail, *gaps]))
+
+    def _match_named(self, guests: Sequence[Guest]) -> None:
+        keys = {guest.key for guest in guests}
+        for path, owner in self._named.items():
+            if owner is None or owner[0] not in keys:
+                owners = (
+                    (guest.key, name)
+                    for guest in guests
+                    if not guest.config.libvirt
+                    for name in self._table(guest).names_of(guest)
+                    if sockets.is_named(guest, name, path)
+                )
+                self._named[path] = next(owners, None)
+
+    def _sockets_of(self, guest: Guest) -> list[str]:
+        named = [owner[1] for owner in self._named.values() if owner and owner[0] == guest.key]
+        if named or guest.config.libvirt:
+            return named
+        return [socket.path for socket in guest.config.qmp_sockets]
+
+    def _table(self, guest: Guest) -> sockets.SocketTable:
+        now_ns, cached = time.monotonic_ns(), self._tables.get(guest.vm.netns)
+        if cached is None or now_ns - cached[0] > TABLE_LIFE_NS:
+            cached = self._tables[guest.vm.netns] = now_ns, sockets.read_table(guest.directory)
+        return cached[1]
+
+    def _free_socket(self, guest: Guest) -> str:
+        if guest.fds is None:
+            raise Unavailable(DENIED, "another user's socket", RUN_AS_ROOT)
+        if guest.config.waits_for_client and not guest.has_started():
+            raise Unavailable(MISSING, "QEMU may still wait for its first client")
+        table = self._table(guest)
+        listening = table.names_of(guest) - self._known[guest.key].foreign
+        names = [name for name in self._sockets_of(guest) if name in listening]
+        if not names:
+            raise Unavailable(MISSING, "its QMP socket is gone", ADD_SOCKET)
+        for name in names:
+            if not table.is_busy(guest, name):
+                return name
+        if all(0 in table.clients[name] for name in names):
+            raise Unavailable(STALE, "QEMU accepts no client")
+        raise Unavailable(STALE, "another client holds the socket", ADD_SOCKET)
+
+    async def ask(self, guest: Guest, with_exits: bool) -> Answer:
+        name = self._free_socket(guest)
+        try:
+            with sockets.reach(guest, name, self._fs.root) as path:
+                async with client.connect(path) as session:
+                    if self._is_foreign(guest, session.peer_pid()):
+                        self._known[guest.key].foreign.add(name)
+                        raise Unavailable(MISSING, "its QMP socket is gone", ADD_SOCKET)
+                    return await self._converse(session, guest, with_exits)
+        except (TimeoutError, BlockingIOError) as error:
+            raise Unavailable(STALE, "no answer") from error
+        except PermissionError as error:
+            raise Unavailable(DENIED, "may not open the socket", RUN_AS_ROOT) from error
+        except (FileNotFoundError, ConnectionRefusedError) as error:
+            raise Unavailable(MISSING, "its QMP socket is gone", ADD_SOCKET) from error
+        except (client.ProtocolError, client.Refused) as error:
+            raise Unavailable(ERROR, str(error)) from error
+
+    def _is_foreign(self, guest: Guest, peer_pid: int) -> bool:
+        """Another process has bound the same path since. A socket that QEMU was handed as an fd
+        carries the pid of its maker, so one that the user named is taken on trust."""
+        named = any(owner and owner[0] == guest.key for owner in self._named.values())
+        return self._fs.shares_pids and not named and peer_pid != guest.vm.pid
+
+    async def _converse(self, session: client.Session, guest: Guest, with_exits: bool) -> Answer:
+        async with asyncio.timeout(DEADLINE_S):
+            await session.greet()
+            answer = await self._ask_basics(session, guest)
+        with contextlib.suppress(TimeoutError, client.Refused):  # query-stats came with QEMU 7.1.
+            async with asyncio.timeout(EXITS_DEADLINE_S):
+                if with_exits:
+                    providers = [{"provider": "kvm", "names": EXIT_COUNTERS}]
+                    vcpus = await session.ask(
+                        "query-stats", list[replies.VcpuStats], target="vcpu", providers=providers
+                    )
+                    exits, now_ns = replies.exits_of(vcpus), time.monotonic_ns()
+                    answer = dataclasses.replace(answer, exits=exits, exits_ns=now_ns)
+                await session.leave()
+        return answer
+
+    async def _ask_basics(self, session: client.Session, guest: Guest) -> Answer:
+        known, roles = self._known[guest.key], None
+        status = await session.ask("query-status", replies.Status)
+        disks = replies.disks_of(await session.ask("query-blockstats", list[replies.BlockStats]))
+        io_ns = time.monotonic_ns()
+        # query-block stat()s every image, which would hang QEMU's main loop on hung storage.
+        if (nodes := [(disk.name(), disk.node_name) for disk in disks]) != known.nodes:
+            blocks = await session.ask("query-block", list[replies.Block]) if disks else []
+            known.nodes, known.drives = nodes, replies.drives_of(disks, blocks, guest.config.drives)
+        if known.vcpus != guest.vm.vcpus:
+            cpus = await session.ask("query-cpus-fast", list[replies.Cpu])
+            iothreads = await session.ask("query-iothreads", list[replies.Iothread])
+            vcpus = {cpu.cpu_index: cpu.thread_id for cpu in cpus}
+            roles = Roles(vcpus, tuple(each.thread_id for each in iothreads))
+            known.vcpus = guest.vm.vcpus
+        io = {disk.name(): replies.counters_of(disk) for disk in disks}
+        return Answer(status.status, known.drives, io, io_ns, roles=roles)

@@ -1,0 +1,110 @@
+"""The parts of QEMU's replies that vmtop reads."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from vmtop.collectors.guests.drives import ConfiguredDrive, image_name
+from vmtop.sample.monitor import DriveCounters
+from vmtop.sample.vms import Drive
+
+
+class Status(Struct):
+    status: str
+
+
+class Cpu(Struct, rename="kebab"):
+    cpu_index: int
+    thread_id: int
+
+
+class Iothread(Struct, rename="kebab"):
+    thread_id: int
+
+
+class Stat(Struct):
+    name: str
+    value: object
+
+
+class VcpuStats(Struct):
+    stats: list[Stat]
+
+
+class Accounting(Struct):
+    rd_operations: int
+    rd_bytes: int
+    rd_total_time_ns: int
+    wr_operations: int
+    wr_bytes: int
+    wr_total_time_ns: int
+    flush_operations: int
+    flush_total_time_ns: int
+
+
+class Backend(Struct, rename="kebab", kw_only=True):
+    device: str = ""  # Empty with -blockdev.
+    qdev: str = ""
+
+    def name(self) -> str:
+        """The drive's id, or else the id or number of the device that it is plugged into."""
+        path = self.qdev.removesuffix("/virtio-backend")
+        return self.device or path.rpartition("/")[2]
+
+
+class BlockStats(Backend):
+    stats: Accounting
+    node_name: str = ""  # Empty in a drive with no medium.
+
+
+class Medium(Struct):
+    file: str
+
+
+class Block(Backend):
+    inserted: Medium | None = None
+
+
+def disks_of(backends: list[BlockStats]) -> list[BlockStats]:
+    return [b for b in backends if b.node_name and b.name() and not b.device.startswith("pflash")]
+
+
+def counters_of(backend: BlockStats) -> DriveCounters:
+    stats = backend.stats
+    return DriveCounters(
+        reads=stats.rd_operations,
+        read_bytes=stats.rd_bytes,
+        read_ns=stats.rd_total_time_ns,
+        writes=stats.wr_operations,
+        write_bytes=stats.wr_bytes,
+        write_ns=stats.wr_total_time_ns,
+        flushes=stats.flush_operations,
+        flush_ns=stats.flush_total_time_ns,
+    )
+
+
+def drives_of(
+    disks: list[BlockStats], blocks: list[Block], configured: Sequence[ConfiguredDrive]
+) -> dict[str, Drive]:
+    """QEMU's cache flags follow the guest's switch, so the mode comes from the command line."""
+    files = {block.name(): image_name(block.inserted.file) for block in blocks if block.inserted}
+    drives = {}
+    for disk in disks:
+        file = files.get(disk.name())
+        known = (
+            each.drive
+            for alias in (disk.name(), disk.node_name, file)
+            for each in configured
+            if alias in each.aliases
+        )
+        drives[disk.name()] = Drive(file, next(known, Drive()).cache_mode)
+    return drives
+
+
+def exits_of(vcpus: list[VcpuStats]) -> dict[str, int] | None:
+    totals: dict[str, int] = {}
+    for vcpu in vcpus:
+        for stat in vcpu.stats:
+            if type(stat.value) is int:
+                totals[stat.name] = totals.get(stat.name, 0) + stat.value
+    return totals if "exits" in totals else None

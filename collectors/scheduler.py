@@ -1,0 +1,131 @@
+"""Runs the collectors side by side, and makes a sample of whatever has answered in time."""
+
+import asyncio
+import socket
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from vmtop.collectors.base import RUN_AS_ROOT, STALE_AFTER_NS, Collector, Unavailable
+from vmtop.collectors.hostfs import HostFs, as_text, read_text
+from vmtop.sample.core import DENIED, ERROR, MISSING, STALE, Reading, Sample
+from vmtop.sample.host import HOST
+from vmtop.sample.vms import THREADS, VMS
+
+GRACE_S = 0.4  # The longest that a sample waits for a source.
+HEAD_START_S = 0.15
+WARM_UP_S = 1.0
+_PREVIEWED = {HOST.name, VMS.name, THREADS.name}
+
+
+class _Slot:
+    """One collector, its latest reading, and the call that is in flight."""
+
+    def __init__(self, collector: Collector[Any]) -> None:
+        self.collector = collector
+        self.reading: Reading[Any] = Reading()
+        self.call: asyncio.Task[None] | None = None
+        self._started_ns = 0
+
+    def start(self, after: list["_Slot"], head_start_s: float) -> None:
+        if self.call is None or self.call.done():
+            self._started_ns = time.monotonic_ns()
+            self.call = asyncio.create_task(self._run(after, head_start_s))
+
+    async def _run(self, after: list["_Slot"], head_start_s: float) -> None:
+        await _finish(after, head_start_s)
+        began_ns = time.monotonic_ns()
+        reading: Reading[Any]
+        try:
+            result = await self.collector.collect()
+            reading = Reading(
+                0, result.time_ns, 0, result.status, result.detail, result.fix, result.data
+            )
+        except Exception as error:
+            reading = _failure(error)
+        self.reading = replace(
+            reading,
+            seq=self.reading.seq + 1,
+            cost_ns=time.monotonic_ns() - began_ns,
+            detail=as_text(reading.detail),
+            fix=as_text(reading.fix),
+        )
+
+    def busy(self) -> bool:
+        return self.call is not None and not self.call.done()
+
+    def overdue(self) -> bool:
+        return self.busy() and time.monotonic_ns() - self._started_ns > STALE_AFTER_NS
+
+    def report(self) -> Reading[Any]:
+        if not self.overdue():
+            return self.reading
+        waited_s = (time.monotonic_ns() - self._started_ns) / 1e9
+        return replace(self.reading, status=STALE, detail=f"no answer for {waited_s:.0f} s", fix="")
+
+
+def _failure(error: Exception) -> Reading[Any]:
+    if isinstance(error, Unavailable):
+        return Reading(status=error.status, detail=error.detail, fix=error.fix)
+    if isinstance(error, PermissionError):
+        return Reading(status=DENIED, detail=f"may not read {error.filename}", fix=RUN_AS_ROOT)
+    if isinstance(error, FileNotFoundError):
+        return Reading(status=MISSING, detail=f"there is no {error.filename}")
+    return Reading(status=ERROR, detail=f"{type(error).__name__}: {error}")
+
+
+async def _finish(slots: Sequence[_Slot], limit_s: float) -> None:
+    calls = [slot.call for slot in slots if slot.call and slot.busy() and not slot.overdue()]
+    if calls:
+        await asyncio.wait(calls, timeout=limit_s)
+
+
+class Scheduler:
+    def __init__(self, fs: HostFs, collectors: Sequence[Collector[Any]]) -> None:
+        self._slots = {collector.source.name: _Slot(collector) for collector in collectors}
+        self._host = read_text(f"{fs.proc}/sys/kernel/hostname") or as_text(socket.gethostname())
+        self._boot_id = read_text(f"{fs.proc}/sys/kernel/random/boot_id") or ""
+        self._seq = 0
+
+    async def preview(self, interval_s: float) -> Sample:
+        """Start every source, and return as soon as the VMs are known."""
+        self._start(WARM_UP_S)
+        await _finish([self._slots[name] for name in self._slots.keys() & _PREVIEWED], WARM_UP_S)
+        return self._sample(time.monotonic_ns(), time.time_ns(), interval_s)
+
+    async def warm_up(self) -> None:
+        """Let the first, slow readings end, so that the next tick is a baseline for them all."""
+        await _finish(list(self._slots.values()), WARM_UP_S)
+
+    async def tick(self, interval_s: float) -> Sample:
+        time_ns, wall_ns = time.monotonic_ns(), time.time_ns()
+        self._start(HEAD_START_S)
+        await _finish(list(self._slots.values()), min(GRACE_S, interval_s * 0.8))
+        self._seq += 1
+        return self._sample(time_ns, wall_ns, interval_s)
+
+    def _start(self, head_start_s: float) -> None:
+        for slot in self._slots.values():
+            slot.start([self._slots[source.name] for source in slot.collector.after], head_start_s)
+
+    def _sample(self, time_ns: int, wall_ns: int, interval_s: float) -> Sample:
+        local = time.localtime(wall_ns // 10**9)
+        return Sample(
+            seq=self._seq,
+            time_ns=time_ns,
+            wall_ns=wall_ns,
+            interval_s=interval_s,
+            host=self._host,
+            boot_id=self._boot_id,
+            zone=local.tm_zone,
+            utc_offset_s=local.tm_gmtoff,
+            sources={name: slot.report() for name, slot in self._slots.items()},
+        )
+
+    def close(self) -> None:
+        for slot in self._slots.values():
+            if slot.call:
+                slot.call.cancel()
+            slot.collector.close()
