@@ -1,0 +1,1 @@
+"""One table of fields for each entity. It drives columns, sorting, help, dump and the manual."""

@@ -1,0 +1,67 @@
+import os
+
+from vmtop.fields import limits
+from vmtop.fields.field import Field, Table
+from vmtop.fields.units import (
+    BYTE_RATE,
+    BYTES,
+    FLAG,
+    INTEGER,
+    MILLISECONDS,
+    NUMBER,
+    PERCENT,
+    RATE,
+    TEXT,
+)
+from vmtop.model.disks import DiskRow
+
+
+def _write_name(row: DiskRow) -> str:
+    return TEXT.show(row.label if row.kind == "dm" and row.label else row.name)
+
+
+def _write_p99(row: DiskRow) -> str:
+    return ("~" if row.sampled and row.p99_ms else "") + MILLISECONDS.show(row.p99_ms)
+
+
+def _write_label(row: DiskRow) -> str:
+    return TEXT.show(row.label and os.path.basename(row.label))
+
+
+# fmt: off
+def _direction(one: str, many: str, done: str, priority: int) -> tuple[Field, ...]:
+    """iostat's six columns for reads, writes or discards."""
+    c, title = one[0], many.capitalize()
+    return (
+        Field(f"{many}_per_s", f"{c}/s", RATE, priority, f"{title} completed.", f"Δ{many} / Δt"),
+        Field(f"{one}_bytes_per_s", f"{c}B/s", BYTE_RATE, priority + 1, f"Bytes {done} (iostat's {c}kB/s).", "Δsectors × 512 / Δt"),
+        Field(f"{many}_merged_per_s", f"{c}rqm/s", RATE, priority + 7, f"{title} merged into others before they were issued.", "Δmerged / Δt"),
+        Field(f"{many}_merged_pct", f"%{c}rqm", PERCENT, priority + 8, f"The share of {many} that were merged.", f"Δmerged / (Δmerged + Δ{many})"),
+        Field(f"{one}_await_ms", f"{c}_await", MILLISECONDS, priority, f"Mean time of a {one}, queue included. Unknown if none completed.", f"Δms / Δ{many}", judge=None if one == "discard" else limits.LATENCY),
+        Field(f"{one}_size_bytes", f"{c}areq-sz", BYTES, priority + 6, f"Mean size of a {one}.", f"Δsectors × 512 / Δ{many}"),
+    )
+
+
+DISKS = Table("disks", "Disks", "One row for each block device of the host, with the columns of `iostat -x`. Loop, ram, nbd and zram devices appear once they are used.", sort="util_pct", fields=(
+    Field("name", "DEVICE", TEXT, 0, "The kernel's name. On screen a dm device goes by its mapper name.", width=16, write=_write_name),
+    Field("kind", "KIND", TEXT, 12, "`disk`, `partition`, `dm`, `md`, `loop` or `multipath`.", width=9),
+    Field("ios_per_s", "IOPS", RATE, 13, "Reads and writes.", "reads + writes"),
+    Field("await_ms", "AWAIT", MILLISECONDS, 13, "Mean time of a read or write.", "Δ(read + write ms) / Δ(reads + writes)", judge=limits.LATENCY),
+    *_direction("read", "reads", "read", 0),
+    *_direction("write", "writes", "written", 0),
+    *_direction("discard", "discards", "discarded", 9),
+    Field("flushes_per_s", "f/s", RATE, 6, "Flushes completed.", "Δflushes / Δt"),
+    Field("flush_await_ms", "f_await", MILLISECONDS, 6, "Mean time of a flush.", "Δms / Δflushes"),
+    Field("queue_depth", "aqu-sz", NUMBER, 2, "Mean number of requests queued or in service.", "Δweighted ms / Δt"),
+    Field("in_flight", "INFL", INTEGER, 4, "Requests in flight now. With none completing, the device hangs.", width=4),
+    Field("util_pct", "%util", PERCENT, 0, "Time with a request in flight. A device that works in parallel may have room at 100.", "Δbusy ms / Δt, at most 100", judge=limits.UTILISATION),
+    Field("p50_ms", "p50", MILLISECONDS, 5, "Median time from issue to completion, without the queue. Unknown for partitions, md and most dm devices, which have no requests of their own.", "block_rq_complete - block_rq_issue, ±4.5%"),
+    Field("p99_ms", "p99", MILLISECONDS, 2, "The 99th percentile of that time. On screen `~` marks a sample.", "as p50", width=6, judge=limits.TAIL_LATENCY, write=_write_p99),
+    Field("max_ms", "max", MILLISECONDS, 5, "The slowest request that was traced.", "as p50, exact"),
+    Field("sampled", "SAMPLED", FLAG, 14, "Whether only some requests were traced, to keep to the budget."),
+    Field("vms", "VMS", TEXT, 4, "The VMs whose images are on it, or on a device above it.", width=20),
+    Field("below", "ON", TEXT, 11, "The devices that it is built on.", width=14),
+    Field("in_total", "IN TOTAL", FLAG, 14, "Whether the host's totals count it: only devices with none below them."),
+    Field("label", "LABEL", TEXT, 12, "The mapper name, or a loop device's file.", width=18, write=_write_label),
+))
+# fmt: on

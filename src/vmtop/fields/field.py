@@ -1,0 +1,97 @@
+"""What a field and a table are."""
+
+import enum
+import functools
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from vmtop.fields.units import Unit
+
+Row = Any
+
+
+class Level(enum.IntEnum):
+    NORMAL = 0
+    WARNING = 1
+    CRITICAL = 2
+
+
+@dataclass(frozen=True)
+class Limits:
+    warning: float
+    critical: float = float("inf")
+
+    def __call__(self, value: float) -> Level:
+        if value < self.warning:
+            return Level.NORMAL
+        return Level.CRITICAL if value >= self.critical else Level.WARNING
+
+
+@dataclass(frozen=True)
+class Field:
+    id: str  # The row's attribute, and the name in JSON and CSV.
+    title: str
+    unit: Unit
+    priority: int  # As the screen narrows, the highest numbers go first.
+    help: str
+    formula: str = ""
+    width: int = 5  # The most that its text may take while other columns want room.
+    judge: Callable[[Any], Level] | None = None
+    write: Callable[[Row], str] | None = None  # For text that depends on the rest of the row.
+
+    def show(self, row: Row) -> str:
+        return self.write(row) if self.write else self.unit.show(getattr(row, self.id))
+
+    def level(self, row: Row) -> Level:
+        value = getattr(row, self.id)
+        return self.judge(value) if self.judge and value is not None else Level.NORMAL
+
+
+@dataclass(frozen=True)
+class Table:
+    id: str  # The frame's attribute, and the name in `vmtop dump`.
+    title: str
+    help: str
+    fields: tuple[Field, ...]
+    sort: str
+
+    @functools.cached_property
+    def _by_id(self) -> dict[str, Field]:
+        return {field.id: field for field in self.fields}
+
+    @functools.cached_property
+    def _judged(self) -> list[Field]:
+        return [field for field in self.fields if field.judge]
+
+    def __getitem__(self, field_id: str) -> Field:
+        return self._by_id[field_id]
+
+    def __contains__(self, field_id: str) -> bool:
+        return field_id in self._by_id
+
+    def level(self, row: Row) -> Level:
+        return max([field.level(row) for field in self._judged], default=Level.NORMAL)
+
+    def sorted(self, rows: Sequence[Row], by: str = "", reverse: bool = False) -> list[Row]:
+        """Numbers fall and text rises, unless reversed. Unknown is always last."""
+        field, first = self[by or self.sort], self.fields[0].id
+        rows = sorted(rows, key=lambda row: natural(getattr(row, first)))
+        known = [row for row in rows if getattr(row, field.id) is not None]
+        if field.unit.numeric:
+            known.sort(key=lambda row: getattr(row, field.id), reverse=not reverse)
+        else:
+            known.sort(key=lambda row: natural(getattr(row, field.id)), reverse=reverse)
+        return known + [row for row in rows if getattr(row, field.id) is None]
+
+
+_DIGITS = re.compile(r"[0-9]+")
+_HEX_PAIRS = re.compile(r"[0-9a-f]{2}(:[0-9a-f]{2})+")
+
+
+@functools.lru_cache(maxsize=8192)
+def natural(value: object) -> str:
+    """Sorts vm-2 before vm-10."""
+    text = str(value).casefold()
+    return text if _HEX_PAIRS.fullmatch(text) else _DIGITS.sub(lambda m: m[0].zfill(12), text)

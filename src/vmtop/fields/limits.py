@@ -1,0 +1,25 @@
+"""The values at which a figure is marked. They draw the eye; they are no diagnosis."""
+
+from vmtop.fields.field import Level, Limits
+from vmtop.sample.core import ERROR, STALE
+
+STEAL = Limits(10, 30)  # Guests feel a tenth of their time going missing.
+LATENCY = Limits(20, 100)  # Slower than one seek of a spinning disk.
+TAIL_LATENCY = Limits(100, 1000)
+UTILISATION = Limits(90)  # Never critical: a device that works in parallel may have room at 100.
+PRESSURE = Limits(10, 40)
+EXITS = Limits(20_000, 200_000)  # An idle guest makes hundreds a second.
+LOSS = Limits(1, 100)
+SWAPPED = Limits(1 << 20)
+
+_DEAD_STATES = ("stopped", "io-error", "internal-error", "guest-panicked", "watchdog")
+
+
+def judge_state(state: str) -> Level:
+    if state == "running":
+        return Level.NORMAL
+    return Level.CRITICAL if state in _DEAD_STATES else Level.WARNING
+
+
+def judge_status(status: str) -> Level:
+    return Level.WARNING if status in (STALE, ERROR) else Level.NORMAL

@@ -1,0 +1,89 @@
+from vmtop.fields import limits
+from vmtop.fields.field import Field, Table
+from vmtop.fields.units import (
+    BYTE_RATE,
+    BYTES,
+    INTEGER,
+    MILLISECONDS,
+    PERCENT,
+    RATE,
+    TEXT,
+)
+from vmtop.model.exits import SAMPLED
+from vmtop.model.vms import VmRow
+from vmtop.sample.core import STALE
+
+VM = Field("vm", "VM", TEXT, 0, "The VM's name.", width=18)
+
+
+def _write_exits(row: VmRow) -> str:
+    if row.exits_per_s is None and row.user_exits_per_s:
+        return ">" + RATE.show(row.user_exits_per_s)
+    return ("~" if row.exits_source == SAMPLED and row.exits_per_s else "") + RATE.show(
+        row.exits_per_s
+    )
+
+
+def _write_iops(row: VmRow) -> str:
+    return STALE if row.monitor_status == STALE else RATE.show(row.ios_per_s)
+
+
+# fmt: off
+VMS = Table("vms", "VMs", "One row for each VM.", sort="cpu_pct", fields=(
+    Field("name", "NAME", TEXT, 0, "QEMU's -name, or else the program and its pid.", width=18),
+    Field("pid", "PID", INTEGER, 7, "The process id.", width=7),
+    Field("state", "STATE", TEXT, 1, "QEMU's run state, or `stopped` if a signal has stopped the process. Without a monitor: `running` if a vCPU ran or is halted inside KVM, else unknown.", width=9, judge=limits.judge_state),
+    Field("accelerator", "ACCEL", TEXT, 9, "`kvm`, or `tcg` for emulation in software."),
+    Field("vcpus", "VCPU", INTEGER, 4, "vCPUs present.", width=4),
+    Field("cpu_pct", "CPU%", PERCENT, 0, "CPU time of all its threads; 100 is one core.", "Δprocess CPU clock / Δt"),
+    Field("guest_pct", "GUEST%", PERCENT, 5, "The part of CPU% spent in guest code.", "sum over vCPUs"),
+    Field("vcpu_host_pct", "HOST%", PERCENT, 5, "The part that vCPUs spent in KVM and QEMU, mostly on exits.", "sum over vCPUs"),
+    Field("emulator_pct", "EMU%", PERCENT, 5, "The part spent in QEMU's main loop and workers.", "cpu - vCPUs - iothreads"),
+    Field("iothread_pct", "IOTH%", PERCENT, 7, "The part spent in iothreads.", "Δrun / Δt, in schedstat"),
+    Field("steal_pct", "STEAL%", PERCENT, 1, "Time in which a vCPU wanted a CPU and had none, as top in the guest shows it.", "mean over vCPUs", judge=limits.STEAL),
+    Field("memory_bytes", "MEM", BYTES, 8, "Memory that it was started with.", "-m"),
+    Field("rss_bytes", "RSS", BYTES, 3, "Memory resident on the host, without hugetlb pages.", "VmRSS"),
+    Field("swap_bytes", "SWAP", BYTES, 6, "Memory that the host has swapped out.", "VmSwap", judge=limits.SWAPPED),
+    Field("ios_per_s", "IOPS", RATE, 1, "Reads and writes of its disks; `stale` while QEMU does not answer.", "sum over vm_disks", write=_write_iops),
+    Field("io_bytes_per_s", "IO/s", BYTE_RATE, 3, "Bytes read and written.", "sum over vm_disks"),
+    Field("await_ms", "AWAIT", MILLISECONDS, 1, "Mean time of a read or write in QEMU, throttling included.", "Δtime / Δrequests, over all its disks", judge=limits.LATENCY),
+    Field("net_bytes_per_s", "NET/s", BYTE_RATE, 2, "Bytes through its taps, both ways.", "rx + tx"),
+    Field("rx_bytes_per_s", "RX/s", BYTE_RATE, 9, "Bytes that the guest received.", "sum over vm_nics"),
+    Field("tx_bytes_per_s", "TX/s", BYTE_RATE, 9, "Bytes that the guest sent.", "sum over vm_nics"),
+    Field("drops_per_s", "DROP/s", RATE, 6, "Packets that its taps dropped.", "sum over vm_nics", judge=limits.LOSS),
+    Field("exits_per_s", "EXIT/s", RATE, 2, "Exits from guest code to KVM. On screen `~` marks an estimate from sampling, and `>` a lower bound: only the exits that reached QEMU are known.", "Δexits / Δt", judge=limits.EXITS, write=_write_exits),
+    Field("user_exits_per_s", "UEXIT/s", RATE, 10, "Exits that KVM passed on to QEMU.", "kvm_userspace_exit events / Δt", judge=limits.EXITS),
+    Field("exits_source", "EXITS FROM", TEXT, 8, "`debugfs`, `ftrace`, `ftrace-sampled`, `qmp` or `libvirt`; `threads` if no vCPU ran, so that there were none; `userspace` if there is no total.", width=14),
+    Field("monitor", "MONITOR", TEXT, 10, "Where its state and disk figures come from: `qmp` or `libvirt`.", width=7),
+    Field("monitor_status", "ANSWER", TEXT, 10, "That source's status for this VM.", width=7, judge=limits.judge_status),
+    Field("monitor_detail", "WHY", TEXT, 11, "Why that source does not answer.", width=32),
+))
+
+VCPUS = Table("vcpus", "vCPUs", "One row for each vCPU whose thread is known.", sort="vm", fields=(
+    VM,
+    Field("index", "VCPU", INTEGER, 0, "The vCPU's number."),
+    Field("tid", "TID", INTEGER, 4, "Its thread id on the host.", width=7),
+    Field("cpu_pct", "CPU%", PERCENT, 0, "Time on a host CPU.", "Δrun / Δt, in schedstat"),
+    Field("guest_pct", "GUEST%", PERCENT, 2, "The part spent in guest code. Unknown under TCG.", "Δguest_time / Δt, in stat"),
+    Field("host_pct", "HOST%", PERCENT, 2, "The part spent in KVM and QEMU.", "cpu - guest"),
+    Field("steal_pct", "STEAL%", PERCENT, 0, "Time spent waiting for a host CPU.", "Δrun_delay / Δt, in schedstat", judge=limits.STEAL),
+))
+
+VM_DISKS = Table("vm_disks", "VM disks", "One row for each disk of a VM, from QMP or libvirt.", sort="ios_per_s", fields=(
+    VM,
+    Field("name", "DISK", TEXT, 0, "The drive's id, or libvirt's target.", width=14),
+    Field("ios_per_s", "IOPS", RATE, 6, "Reads and writes.", "reads + writes"),
+    Field("reads_per_s", "r/s", RATE, 0, "Reads completed.", "Δrd_operations / Δt"),
+    Field("writes_per_s", "w/s", RATE, 0, "Writes completed.", "Δwr_operations / Δt"),
+    Field("flushes_per_s", "f/s", RATE, 4, "Flushes completed.", "Δflush_operations / Δt"),
+    Field("bytes_per_s", "IO/s", BYTE_RATE, 7, "Bytes read and written.", "read + written"),
+    Field("read_bytes_per_s", "rB/s", BYTE_RATE, 1, "Bytes read.", "Δrd_bytes / Δt"),
+    Field("write_bytes_per_s", "wB/s", BYTE_RATE, 1, "Bytes written.", "Δwr_bytes / Δt"),
+    Field("await_ms", "AWAIT", MILLISECONDS, 0, "Mean time of a read or write in QEMU, throttling included.", "Δ(rd + wr total_time) / Δ(rd + wr operations)", judge=limits.LATENCY),
+    Field("read_await_ms", "r_await", MILLISECONDS, 5, "Mean time of a read.", "Δrd_total_time / Δrd_operations", judge=limits.LATENCY),
+    Field("write_await_ms", "w_await", MILLISECONDS, 5, "Mean time of a write.", "Δwr_total_time / Δwr_operations", judge=limits.LATENCY),
+    Field("flush_await_ms", "f_await", MILLISECONDS, 5, "Mean time of a flush.", "Δflush_total_time / Δflush_operations"),
+    Field("cache_mode", "CACHE", TEXT, 3, "The cache mode as configured. Unknown for a disk plugged in over QMP.", width=12),
+    Field("file", "IMAGE", TEXT, 4, "The image, without any credentials.", width=30),
+))
+# fmt: on

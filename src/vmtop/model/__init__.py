@@ -1,0 +1,1 @@
+"""Turns samples into frames: tables of rates, in which unknown is None."""

@@ -1,0 +1,71 @@
+"""A VM's CPU time, by thread."""
+
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from vmtop.model.counters import at_most, growth, per, total
+from vmtop.sample.vms import Process, ThreadTimes
+
+NS_TO_PCT = 1e-7
+
+
+class VcpuRow(Struct, gc=False):
+    key: tuple[str, int]
+    vm: str
+    index: int
+    tid: int
+    cpu_pct: float | None = None
+    guest_pct: float | None = None
+    host_pct: float | None = None
+    steal_pct: float | None = None
+
+
+class CpuSplit(NamedTuple):
+    cpu_pct: float | None = None
+    guest_pct: float | None = None
+    vcpu_host_pct: float | None = None
+    emulator_pct: float | None = None
+    iothread_pct: float | None = None
+    steal_pct: float | None = None
+
+
+def _run_pct(old: ThreadTimes | None, new: ThreadTimes, seconds: float | None) -> float | None:
+    if old is None or old.tid != new.tid:
+        return None
+    return at_most(100, per(growth(old.run_ns, new.run_ns), seconds, NS_TO_PCT))
+
+
+def derive_vcpus(
+    key: str, name: str, old: Process | None, new: Process, seconds: float | None
+) -> list[VcpuRow]:
+    rows = []
+    for index, now in new.vcpus.items():
+        was = old.vcpus.get(index) if old else None
+        row = VcpuRow((key, index), name, index, now.tid, _run_pct(was, now, seconds))
+        if was and row.cpu_pct is not None:
+            # Guest time is counted in ticks, so it can be a little ahead of the run time.
+            guest_pct = per(growth(was.guest_ns, now.guest_ns), seconds, NS_TO_PCT)
+            row.guest_pct = at_most(row.cpu_pct, guest_pct)
+            row.host_pct = None if row.guest_pct is None else row.cpu_pct - row.guest_pct
+            row.steal_pct = at_most(100, per(growth(was.wait_ns, now.wait_ns), seconds, NS_TO_PCT))
+        rows.append(row)
+    return rows
+
+
+def derive_split(
+    old: Process | None, new: Process, vcpus: list[VcpuRow], seconds: float | None
+) -> CpuSplit:
+    cpu_pct = per(growth(old.cpu_ns, new.cpu_ns), seconds, NS_TO_PCT) if old else None
+    vcpu_pct = total(row.cpu_pct for row in vcpus) if vcpus else None
+    if old is None or cpu_pct is None or vcpu_pct is None:
+        return CpuSplit(cpu_pct)
+    io_pct = total(_run_pct(old.iothreads.get(t), now, seconds) for t, now in new.iothreads.items())
+    return CpuSplit(
+        cpu_pct=cpu_pct,
+        guest_pct=total(row.guest_pct for row in vcpus),
+        vcpu_host_pct=total(row.host_pct for row in vcpus),
+        emulator_pct=None if io_pct is None else max(0.0, cpu_pct - vcpu_pct - io_pct),
+        iothread_pct=io_pct,
+        steal_pct=per(total(row.steal_pct for row in vcpus), len(vcpus)),
+    )

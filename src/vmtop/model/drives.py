@@ -1,0 +1,55 @@
+"""A VM's disks, as QEMU counts them."""
+
+from msgspec import Struct
+from msgspec.structs import astuple
+
+from vmtop.model.counters import per
+from vmtop.model.spans import MonitorSpans
+from vmtop.sample.monitor import DriveCounters
+from vmtop.sample.vms import Vm
+
+
+class DriveRow(Struct, gc=False):
+    key: tuple[str, str]
+    vm: str
+    name: str
+    file: str | None
+    cache_mode: str | None
+    ios_per_s: float | None = None
+    reads_per_s: float | None = None
+    writes_per_s: float | None = None
+    flushes_per_s: float | None = None
+    bytes_per_s: float | None = None
+    read_bytes_per_s: float | None = None
+    write_bytes_per_s: float | None = None
+    await_ms: float | None = None
+    read_await_ms: float | None = None
+    write_await_ms: float | None = None
+    flush_await_ms: float | None = None
+
+
+def derive_drives(key: str, vm: Vm, spans: MonitorSpans | None) -> list[DriveRow]:
+    io = spans.io if spans else None
+    drives = spans.monitor.drives if spans and (io or spans.monitor.drives) else vm.drives
+    rows = []
+    for name, drive in drives.items():
+        row = DriveRow((key, name), vm.name, name, drive.file, drive.cache_mode)
+        if io and io.before and io.seconds and name in io.before and name in io.after:
+            _add_rates(row, io.before[name], io.after[name], io.seconds)
+        rows.append(row)
+    return rows
+
+
+def _add_rates(row: DriveRow, old: DriveCounters, new: DriveCounters, seconds: float) -> None:
+    changes = [after - before for before, after in zip(astuple(old), astuple(new), strict=True)]
+    if min(changes) < 0:  # Another disk has taken its name.
+        return
+    d = DriveCounters(*changes)
+    row.reads_per_s, row.writes_per_s = d.reads / seconds, d.writes / seconds
+    row.ios_per_s, row.flushes_per_s = (d.reads + d.writes) / seconds, d.flushes / seconds
+    row.read_bytes_per_s, row.write_bytes_per_s = d.read_bytes / seconds, d.write_bytes / seconds
+    row.bytes_per_s = (d.read_bytes + d.write_bytes) / seconds
+    row.await_ms = per(d.read_ns + d.write_ns, d.reads + d.writes, 1e-6)
+    row.read_await_ms = per(d.read_ns, d.reads, 1e-6)
+    row.write_await_ms = per(d.write_ns, d.writes, 1e-6)
+    row.flush_await_ms = per(d.flush_ns, d.flushes, 1e-6)

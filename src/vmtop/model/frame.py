@@ -1,0 +1,143 @@
+"""A frame is everything that is shown for one tick. Its tables are derived when first read."""
+
+import fnmatch
+from collections import Counter
+from collections.abc import Callable, Sequence
+from datetime import datetime, timedelta, timezone
+from functools import cached_property
+from typing import Any, Generic, TypeVar
+
+from vmtop.model.cpu import VcpuRow
+from vmtop.model.disks import DiskRow, derive_disks
+from vmtop.model.drives import DriveRow
+from vmtop.model.exits import ExitRow
+from vmtop.model.fdb import FdbRow, count_entries, derive_fdb
+from vmtop.model.host import HostRow, derive_host
+from vmtop.model.net import LinkIndex, LinkRow, NicRow, derive_links
+from vmtop.model.sources import SourceRow, derive_sources
+from vmtop.model.spans import Spans
+from vmtop.model.vms import VmRow, VmTables, derive_vms
+from vmtop.sample.core import Sample
+from vmtop.sample.disks import DISKSTATS
+from vmtop.sample.host import HOST
+from vmtop.sample.net import FDB, LINKS, NETDEV, Links
+from vmtop.sample.trace import FTRACE
+from vmtop.sample.vms import VMS, Vm, Vms
+
+T = TypeVar("T")
+
+_NO_VMS, _NO_LINKS = Vms({}), Links({})
+
+
+class _Memo(Generic[T]):
+    """Topology that has not changed is the very same object, so identity is a free cache key."""
+
+    def __init__(self, function: Callable[..., T]) -> None:
+        self._function = function
+        self._last: tuple[tuple[Any, ...], T] | None = None
+
+    def __call__(self, *arguments: Any) -> T:
+        last = self._last
+        if last is None or any(a is not b for a, b in zip(arguments, last[0], strict=True)):
+            last = self._last = arguments, self._function(*arguments)
+        return last[1]
+
+
+class Model:
+    """Makes a frame of each sample in turn."""
+
+    def __init__(self, vm_patterns: Sequence[str] = ()) -> None:
+        self.vm_patterns = tuple(vm_patterns)
+        self.link_index = _Memo(LinkIndex)
+        self.fdb_rows = _Memo(derive_fdb)
+        self.fdb_counts = _Memo(count_entries)
+        self.chosen_vms = _Memo(self._choose)
+        self._spans = Spans()
+        self._last: Sample | None = None
+
+    def advance(self, sample: Sample) -> "Frame":
+        last = self._last
+        if last and not _continues(last, sample):
+            last, self._spans = None, Spans()
+        self._last, self._spans = sample, self._spans.advanced(sample)
+        seconds = (sample.time_ns - last.time_ns) / 1e9 if last else None
+        return Frame(self, sample, self._spans, seconds)
+
+    def _choose(self, vms: dict[str, Vm]) -> dict[str, Vm]:
+        if not self.vm_patterns:
+            return vms
+        return {
+            key: vm
+            for key, vm in vms.items()
+            if any(vm.name == p or fnmatch.fnmatchcase(vm.name, p) for p in self.vm_patterns)
+        }
+
+
+def _continues(last: Sample, sample: Sample) -> bool:
+    """The agent's own totals start again with it, and the kernel's with a reboot."""
+    return last.boot_id == sample.boot_id and 0 < last.seq < sample.seq
+
+
+class Frame:
+    def __init__(self, model: Model, sample: Sample, spans: Spans, seconds: float | None) -> None:
+        self.sample, self.interval_s = sample, seconds
+        self.vm_patterns = model.vm_patterns
+        self._model, self._spans = model, spans
+        self._all_vms = (sample.reading(VMS).data or _NO_VMS).vms
+
+    @cached_property
+    def time(self) -> datetime:
+        """In the host's own zone."""
+        zone = timezone(timedelta(seconds=self.sample.utc_offset_s), self.sample.zone)
+        return datetime.fromtimestamp(self.sample.wall_ns // 10**6 / 1000, zone)
+
+    @cached_property
+    def _links(self) -> LinkIndex:
+        return self._model.link_index((self.sample.reading(LINKS).data or _NO_LINKS).links)
+
+    @cached_property
+    def _vm_tables(self) -> VmTables:
+        return derive_vms(self._model.chosen_vms(self._all_vms), self._spans, self._links)
+
+    @property
+    def vms(self) -> list[VmRow]:
+        return self._vm_tables.vms
+
+    @property
+    def vcpus(self) -> list[VcpuRow]:
+        return self._vm_tables.vcpus
+
+    @property
+    def vm_disks(self) -> list[DriveRow]:
+        return self._vm_tables.drives
+
+    @property
+    def vm_nics(self) -> list[NicRow]:
+        return self._vm_tables.nics
+
+    @property
+    def exits(self) -> list[ExitRow]:
+        return self._vm_tables.exits
+
+    @cached_property
+    def disks(self) -> list[DiskRow]:
+        return derive_disks(self._spans.of(DISKSTATS), self._spans.of(FTRACE), self._all_vms)
+
+    @cached_property
+    def system(self) -> list[HostRow]:
+        return [derive_host(self._spans.of(HOST), self.disks)]
+
+    @cached_property
+    def links(self) -> list[LinkRow]:
+        fdb = self._spans.of(FDB)
+        counts: Counter[int] | None = self._model.fdb_counts(fdb.after) if fdb else None
+        return derive_links(self._spans.of(NETDEV), self._links, self._all_vms, counts)
+
+    @property
+    def fdb(self) -> list[FdbRow]:
+        fdb = self._spans.of(FDB)
+        return self._model.fdb_rows(fdb.after, self._links, self._all_vms) if fdb else []
+
+    @cached_property
+    def sources(self) -> list[SourceRow]:
+        return derive_sources(self.sample, self.vms)

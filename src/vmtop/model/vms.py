@@ -1,0 +1,131 @@
+"""One row for each VM, which sums up its vCPUs, disks, NICs and exits."""
+
+from dataclasses import dataclass, field
+
+from msgspec import Struct
+
+from vmtop.model.counters import per, total
+from vmtop.model.cpu import VcpuRow, derive_split, derive_vcpus
+from vmtop.model.drives import DriveRow, derive_drives
+from vmtop.model.exits import ExitRow, derive_exits
+from vmtop.model.net import LinkIndex, NicRow, derive_nics
+from vmtop.model.spans import MonitorSpans, Spans
+from vmtop.sample.core import OK, STARTING
+from vmtop.sample.net import NETDEV
+from vmtop.sample.vms import THREADS, Process, Vm
+
+
+class VmRow(Struct, gc=False):
+    key: str
+    name: str
+    pid: int
+    accelerator: str | None
+    vcpus: int | None
+    memory_bytes: int | None
+    state: str | None = None
+    monitor: str | None = None
+    monitor_status: str | None = None
+    monitor_detail: str | None = None
+    cpu_pct: float | None = None
+    guest_pct: float | None = None
+    vcpu_host_pct: float | None = None
+    emulator_pct: float | None = None
+    iothread_pct: float | None = None
+    steal_pct: float | None = None
+    rss_bytes: int | None = None
+    swap_bytes: int | None = None
+    ios_per_s: float | None = None
+    io_bytes_per_s: float | None = None
+    await_ms: float | None = None
+    net_bytes_per_s: float | None = None
+    rx_bytes_per_s: float | None = None
+    tx_bytes_per_s: float | None = None
+    drops_per_s: float | None = None
+    exits_per_s: float | None = None
+    user_exits_per_s: float | None = None
+    exits_source: str | None = None
+
+
+@dataclass
+class VmTables:
+    vms: list[VmRow] = field(default_factory=list)
+    vcpus: list[VcpuRow] = field(default_factory=list)
+    drives: list[DriveRow] = field(default_factory=list)
+    nics: list[NicRow] = field(default_factory=list)
+    exits: list[ExitRow] = field(default_factory=list)
+
+
+def derive_vms(vms: dict[str, Vm], spans: Spans, links: LinkIndex) -> VmTables:
+    tables, threads = VmTables(), spans.of(THREADS)
+    seconds = threads.seconds if threads else None
+    for key, vm in vms.items():
+        row = VmRow(key, vm.name, vm.pid, vm.accelerator, vm.vcpus, vm.memory_bytes)
+        new = threads.after.vms.get(key) if threads else None
+        old = threads.before.vms.get(key) if threads and threads.before else None
+        if old and not new:  # It ended after the list of VMs was made.
+            continue
+        monitor = spans.monitors.get(key)
+        vcpus = derive_vcpus(key, vm.name, old, new, seconds) if new else []
+        if new:
+            _add_process(row, old, new, vcpus, seconds)
+        vcpu_pct = total(vcpu.cpu_pct for vcpu in vcpus) if vcpus else None
+        _add_state(row, new, monitor, vcpus_ran=bool(vcpu_pct))
+        drives = derive_drives(key, vm, monitor)
+        if monitor and monitor.io and monitor.io.seconds:
+            _add_io(row, drives)
+        nics = derive_nics(key, vm, spans.of(NETDEV), links)
+        if nics:
+            _add_net(row, nics)
+        if vm.accelerator == "kvm":
+            exits = derive_exits(key, vm.name, spans, vcpus_slept=0 in (vcpu_pct, row.cpu_pct))
+            row.exits_per_s, row.user_exits_per_s, row.exits_source, rows = exits
+            tables.exits += rows
+        tables.vms.append(row)
+        tables.vcpus += vcpus
+        tables.drives += drives
+        tables.nics += nics
+    return tables
+
+
+def _add_process(
+    row: VmRow, old: Process | None, new: Process, vcpus: list[VcpuRow], seconds: float | None
+) -> None:
+    row.rss_bytes, row.swap_bytes = new.rss_bytes, new.swap_bytes
+    row.vcpus = len(vcpus) or row.vcpus
+    (
+        row.cpu_pct,
+        row.guest_pct,
+        row.vcpu_host_pct,
+        row.emulator_pct,
+        row.iothread_pct,
+        row.steal_pct,
+    ) = derive_split(old, new, vcpus, seconds)
+
+
+def _add_state(
+    row: VmRow, process: Process | None, spans: MonitorSpans | None, vcpus_ran: bool
+) -> None:
+    """Without a monitor, a paused guest cannot be told from one that /proc shows asleep."""
+    if spans and spans.monitor.status != STARTING:
+        row.monitor, row.monitor_status = spans.source, spans.monitor.status
+        row.monitor_detail = spans.monitor.detail or None
+    if process and process.state in ("T", "t"):
+        row.state = "stopped"
+    elif spans and spans.monitor.status == OK:
+        row.state = spans.monitor.state
+    elif process and (vcpus_ran or process.halted):
+        row.state = "running"
+
+
+def _add_io(row: VmRow, drives: list[DriveRow]) -> None:
+    row.ios_per_s = total(drive.ios_per_s for drive in drives)
+    row.io_bytes_per_s = total(drive.bytes_per_s for drive in drives)
+    waited_ms = sum((drive.await_ms or 0) * (drive.ios_per_s or 0) for drive in drives)
+    row.await_ms = per(waited_ms, row.ios_per_s)
+
+
+def _add_net(row: VmRow, nics: list[NicRow]) -> None:
+    row.net_bytes_per_s = total(nic.bytes_per_s for nic in nics)
+    row.rx_bytes_per_s = total(nic.rx_bytes_per_s for nic in nics)
+    row.tx_bytes_per_s = total(nic.tx_bytes_per_s for nic in nics)
+    row.drops_per_s = total(nic.drops_per_s for nic in nics)
