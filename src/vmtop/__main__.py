@@ -1,0 +1,3 @@
+from vmtop.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""Colours by role, and the characters that the screen is drawn with."""

@@ -1,0 +1,1 @@
+THEME_NAMES = ("dark", "light", "high-contrast", "colour-blind")

@@ -1,0 +1,1 @@
+"""Each screen lays out panes for one frame. None of them keeps state."""

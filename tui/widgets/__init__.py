@@ -1,0 +1,1 @@
+"""Functions that draw tables, charts and frames as lines of text."""
