@@ -57,11 +57,15 @@ def _dashboard(arguments: Namespace) -> int:
     if not os.isatty(0):
         raise VmtopError("the dashboard reads keys from a terminal; try `vmtop dump`")
     with _start_agent(arguments) as link:  # It gets going while Textual loads.
+        from vmtop.sources.feed import Feed
         from vmtop.themes.look import choose_look
+        from vmtop.tui.dashboard import Dashboard
         from vmtop.tui.terminal import run_dashboard
 
         link.wait_until_up()
-        return run_dashboard(link, choose_look(arguments.theme, arguments.ascii), arguments.vm)
+        feed = Feed(link.set_interval, arguments.vm)
+        look = choose_look(arguments.theme, arguments.ascii)
+        return run_dashboard(Dashboard(feed, look), link.samples())
 
 
 def _dump(arguments: Namespace) -> int:

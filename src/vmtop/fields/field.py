@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from vmtop.fields.units import Unit
+from vmtop.fields.units import TEXT, Unit
 
 Row = Any
 
@@ -65,14 +65,20 @@ class Table:
     def _judged(self) -> list[Field]:
         return [field for field in self.fields if field.judge]
 
+    @functools.cached_property
+    def _searched(self) -> list[str]:
+        return [f.id for f in self.fields if f.unit is TEXT or f.id in ("pid", "vni", "vlan")]
+
     def __getitem__(self, field_id: str) -> Field:
         return self._by_id[field_id]
 
-    def __contains__(self, field_id: str) -> bool:
-        return field_id in self._by_id
-
     def level(self, row: Row) -> Level:
         return max([field.level(row) for field in self._judged], default=Level.NORMAL)
+
+    def matches(self, row: Row, folded_text: str) -> bool:
+        """Whether any name or identifying number of the row contains the text."""
+        values = (getattr(row, name) for name in self._searched)
+        return any(v is not None and folded_text in str(v).casefold() for v in values)
 
     def sorted(self, rows: Sequence[Row], by: str = "", reverse: bool = False) -> list[Row]:
         """Numbers fall and text rises, unless reversed. Unknown is always last."""

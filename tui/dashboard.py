@@ -1,0 +1,168 @@
+"""What each key does. Knows nothing of Textual or of a terminal."""
+
+from collections.abc import Callable
+
+from vmtop.fields.vms import VMS
+from vmtop.sample.wire import MAX_INTERVAL_S, MIN_INTERVAL_S
+from vmtop.sources.feed import Feed
+from vmtop.themes.look import Look
+from vmtop.themes.names import THEME_NAMES
+from vmtop.tui import navigation
+from vmtop.tui.keys import ACTIONS
+from vmtop.tui.screens.page import TABS, draw_page
+from vmtop.tui.screens.scene import Scene
+from vmtop.tui.state import Prompt, ViewState
+from vmtop.tui.widgets.lines import Block, Line, fill
+from vmtop.tui.widgets.table import Drawn
+
+INTERVALS_S = (0.1, 0.2, 0.5, 1, 2, 5, 10, 30, 60)
+_VM_SORTS = {"P": "cpu_pct", "M": "rss_bytes", "D": "ios_per_s"}
+_FAR = 10**9
+
+
+class Dashboard:
+    def __init__(self, feed: Feed, look: Look) -> None:
+        self.feed, self.look = feed, look
+        self.state = ViewState()
+        self.wants_to_quit = False
+        self._drawn: list[Drawn] = []
+        self._height = 0
+
+    def draw(self, width: int, height: int) -> Block:
+        feed, self._height = self.feed, height
+        if feed.frame is None:
+            return fill([[(f" {feed.alarm or 'Looking for VMs…'}", "dim")]], width, height)
+        scene = Scene(feed.frame, feed.history, self.state)
+        page = draw_page(scene, self._status(), feed.alarm, width, height)
+        self._drawn = scene.drawn
+        return page
+
+    def _status(self) -> Line:
+        if self.feed.alarm:
+            return [("STALE", "critical bold")]
+        if self.feed.paused:
+            return [("PAUSED", "warning bold")]
+        return [("● LIVE", "ok bold"), (f" {self.feed.interval_s:g}s", "dim")]
+
+    def press(self, key: str) -> None:
+        self.state.message = ""
+        if self.state.prompt and key != "ctrl+c":
+            self._type(self.state.prompt, key)
+        elif action := ACTIONS.get(key):
+            handler: Callable[[str], None] = getattr(self, f"_on_{action}")
+            handler(key)
+
+    def _type(self, prompt: Prompt, key: str) -> None:
+        if key in ("enter", "escape"):
+            self.state.prompt = None
+            prompt.accepted(prompt.text) if key == "enter" else prompt.changed("")
+            return
+        edits = {"backspace": prompt.text[:-1], "ctrl+u": ""}
+        prompt.text = prompt.text + key if len(key) == 1 else edits.get(key, prompt.text)
+        prompt.changed(prompt.text)
+
+    def _focused(self) -> Drawn | None:
+        wanted = self.state.focus.get(self.state.screen)
+        return next((drawn for drawn in self._drawn if drawn.pane.id == wanted), None)
+
+    def _on_quit(self, _: str) -> None:
+        self.wants_to_quit = True
+
+    def _on_help(self, _: str) -> None:
+        self.state.help_top = 0 if self.state.help_top is None else None
+
+    def _on_back(self, _: str) -> None:
+        state = self.state
+        if state.help_top is not None:
+            state.help_top = None
+        elif state.vm:
+            state.vm = None
+        elif state.filter:
+            state.filter = ""
+        else:
+            state.tab = next(iter(TABS))
+
+    def _on_tab(self, key: str) -> None:
+        self.state.tab, self.state.vm, self.state.help_top = list(TABS)[int(key) - 1], None, None
+
+    def _on_pane(self, key: str) -> None:
+        if focused := self._focused():
+            place = self._drawn.index(focused) + (1 if key == "tab" else -1)
+            self.state.focus[self.state.screen] = self._drawn[place % len(self._drawn)].pane.id
+
+    def _on_open(self, _: str) -> None:
+        focused, frame = self._focused(), self.feed.frame
+        if focused and frame and not self.state.vm and self.state.help_top is None:
+            navigation.open_selected(self.state, focused, frame)
+
+    def _scroll(self, rows: int) -> None:
+        if self.state.help_top is not None:
+            self.state.help_top += rows
+        elif focused := self._focused():
+            navigation.move(self.state, focused, rows)
+
+    def _on_move(self, key: str) -> None:
+        self._scroll(-1 if key in ("up", "k") else 1)
+
+    def _on_page(self, key: str) -> None:
+        focused = self._focused() if self.state.help_top is None else None
+        rows = focused.page_rows if focused else max(self._height - 8, 1)
+        self._scroll(-rows if key == "pageup" else rows)
+
+    def _on_edge(self, key: str) -> None:
+        self._scroll(-_FAR if key in ("home", "g") else _FAR)
+
+    def _on_columns(self, key: str) -> None:
+        if focused := self._focused():
+            pane = self.state.panes[focused.pane.id]
+            pane.column_page = max(0, pane.column_page + (1 if key == "right" else -1))
+
+    def _on_sort_step(self, key: str) -> None:
+        if focused := self._focused():
+            navigation.step_sort(self.state, focused, 1 if key == ">" else -1)
+
+    def _on_sort_by(self, key: str) -> None:
+        for drawn in self._drawn:
+            if drawn.pane.table is VMS:
+                pane = self.state.panes[drawn.pane.id]
+                pane.sort, pane.reverse, pane.column_page = _VM_SORTS[key], False, 0
+
+    def _on_sort_reverse(self, _: str) -> None:
+        if focused := self._focused():
+            self.state.panes[focused.pane.id].reverse ^= True
+
+    def _on_filter(self, _: str) -> None:
+        def changed(text: str) -> None:
+            self.state.filter = text.strip()
+
+        self.state.vm = self.state.help_top = None
+        self.state.prompt = Prompt("Filter:", self.state.filter, changed)
+
+    def _on_pause(self, _: str) -> None:
+        self.feed.toggle_pause()
+
+    def _on_interval(self, key: str) -> None:
+        now_s = self.feed.interval_s
+        if key == "-":
+            self.feed.set_interval(max((s for s in INTERVALS_S if s < now_s), default=now_s))
+        else:
+            self.feed.set_interval(min((s for s in INTERVALS_S if s > now_s), default=now_s))
+
+    def _on_ask_interval(self, _: str) -> None:
+        def accepted(text: str) -> None:
+            try:
+                seconds = float(text.strip().removesuffix("s"))
+            except ValueError:
+                seconds = 0
+            if MIN_INTERVAL_S <= seconds <= MAX_INTERVAL_S:
+                self.feed.set_interval(seconds)
+            elif text:
+                limits = f"{MIN_INTERVAL_S:g} to {MAX_INTERVAL_S:g}"
+                self.state.message = f'"{text}" is not a number of seconds from {limits}'
+
+        self.state.prompt = Prompt("Interval in seconds:", "", accepted=accepted)
+
+    def _on_theme(self, _: str) -> None:
+        theme = THEME_NAMES[(THEME_NAMES.index(self.look.theme) + 1) % len(THEME_NAMES)]
+        self.look = self.look.with_theme(theme)
+        self.state.message = f"Theme: {theme}"

@@ -1,0 +1,114 @@
+"""The lines above and below every screen."""
+
+from collections.abc import Sequence
+
+from vmtop.fields.host import SYSTEM
+from vmtop.fields.text import printable
+from vmtop.model.frame import Frame
+from vmtop.model.sources import SourceRow
+from vmtop.sample import core
+from vmtop.sample.exits import DEBUGFS
+from vmtop.tui.keys import KEYS
+from vmtop.tui.state import ViewState
+from vmtop.tui.widgets.charts import LEVEL_ROLES, meter
+from vmtop.tui.widgets.lines import Line, fit, joined, shorten, spread, width_of
+
+_TROUBLE = (core.ERROR, core.STALE, core.DENIED, core.MISSING, core.PARTIAL)  # Worst first.
+
+
+def _needed(frame: Frame) -> list[SourceRow]:
+    """Whether exits are known is in a row of its own; debugfs is only one way to them."""
+    return [row for row in frame.sources if row.status != core.UNUSED and row.name != DEBUGFS.name]
+
+
+def title_line(frame: Frame, status: Line, width: int) -> Line:
+    sources, count = _needed(frame), len(frame.vms)
+    working = sum(row.status == core.OK for row in sources)
+    host = shorten(printable(frame.sample.host), max(width // 4, 8))
+    left = [(" vmtop ", "accent inverse bold"), (f" {host}  ", "bold"), *status]
+    parts = [
+        [(f"{frame.time:%H:%M:%S}", "bold"), (f" {printable(frame.sample.zone)} ", "dim")],
+        [(str(count), "bold"), (" VM  " if count == 1 else " VMs  ", "dim")],
+        [("sources ", "dim"), (f"{working}/{len(sources)}  ", "bold")],
+    ]
+    right: Line = []
+    for part in parts:
+        if width_of(left) + width_of(part + right) < width:
+            right = part + right
+    return spread(left, right, width)
+
+
+def host_line(frame: Frame, width: int) -> Line:
+    host = frame.system[0]
+
+    def figure(label: str, name: str, size: int = 4) -> Line:
+        field = SYSTEM[name]
+        role = f"{LEVEL_ROLES[field.level(host)]} bold"
+        return [(label, "dim"), (field.show(host).ljust(size), role)]
+
+    used, size = host.memory_used_bytes, host.memory_bytes
+    bar = max(4, min((width - 60) // 2, 40))
+    cpu_pct = "-" if host.cpu_pct is None else f"{host.cpu_pct:.0f}%"
+    parts = [
+        [(" CPU ", "cpu bold"), *meter((host.cpu_pct or 0) / 100, bar), (f" {cpu_pct:>4}", "bold")],
+        [
+            ("MEM ", "memory bold"),
+            *meter(used / size if used and size else 0, bar),
+            *figure(" ", "memory_used_bytes", 0),
+            (f"/{SYSTEM['memory_bytes'].show(host)}", "dim"),
+        ],
+        [
+            ("PSI", "accent bold"),
+            *figure(" cpu ", "cpu_pressure_pct"),
+            *figure(" mem ", "memory_pressure_pct", 3),
+            *figure(" io ", "io_pressure_pct", 0),
+        ],
+    ]
+    return fit(joined(parts, width), width)
+
+
+def notice_line(frame: Frame, alarm: str, width: int) -> Line:
+    if alarm:
+        return fit([(f" ! {printable(alarm)}", "critical bold")], width)
+    sources = _needed(frame)
+    troubled = sorted(
+        (row for row in sources if row.status in _TROUBLE),
+        key=lambda row: _TROUBLE.index(row.status),
+    )
+    if not troubled:
+        starting = any(row.status == core.STARTING for row in sources)
+        return fit([(" Measuring…" if starting else " Every source answers.", "dim")], width)
+    worst = troubled[0]
+    role = "warning" if worst.status in (core.ERROR, core.STALE) else "dim"
+    more = f" +{len(troubled) - 1} more in view 7 " if len(troubled) > 1 else " see view 7 "
+    text = [(printable(f" ~ {worst.name} {worst.status}: {worst.detail}"), role)]
+    if worst.fix and width_of(text) + len(worst.fix) + 7 < width - len(more):
+        text.append((printable(f"  fix: {worst.fix}"), "accent"))
+    return [*fit(text, width - len(more)), (more, "dim")] if width > 60 else fit(text, width)
+
+
+def tab_line(tabs: Sequence[tuple[str, str]], state: ViewState, width: int) -> Line:
+    """`tabs` has the id and the title of each."""
+    roomy = sum(len(title) + 4 for _, title in tabs) < width
+    line = []
+    for number, (tab, title) in enumerate(tabs, 1):
+        if tab == state.tab:
+            line.append((f" {number} {title} ", "accent bold selected"))
+        else:
+            line += [(f" {number} ", "accent"), (f"{title} " if roomy else "", "dim")]
+    text = [("/", "accent"), (printable(state.filter) + " ", "warning")] if state.filter else []
+    return spread(line, text, width)
+
+
+def footer_line(state: ViewState, width: int) -> Line:
+    if state.prompt:
+        room = max(width - len(state.prompt.label) - 4, 1)
+        text = printable(state.prompt.text)[-room:]
+        return fit(
+            [(f" {state.prompt.label} ", "accent bold"), (text, ""), (" ", "inverse")], width
+        )
+    if state.message:
+        return fit([(f" {printable(state.message)}", "warning")], width)
+    hints = (key.hint.split(" ", 1) for key in KEYS if key.hint)
+    parts = ([(name, "accent bold"), (f" {what}", "dim")] for name, what in hints)
+    return fit([(" ", ""), *joined(parts, width - 1)], width)

@@ -1,0 +1,83 @@
+"""The host's own history, and how each source is doing."""
+
+from vmtop.fields.host import SYSTEM
+from vmtop.fields.sources import SOURCES
+from vmtop.fields.text import printable
+from vmtop.tui.screens.scene import Scene
+from vmtop.tui.widgets.box import box
+from vmtop.tui.widgets.charts import LEVEL_ROLES, meter
+from vmtop.tui.widgets.lines import Block, Line, beside, paragraph, share
+from vmtop.tui.widgets.table import CHROME, Pane
+
+STRIP_HEIGHT = 7
+PANE = Pane("sources", "Sources", "accent", SOURCES, without=("fix",))
+_CPU = ("Host CPU%", "cpu_pct", "cpu")
+_PRESSURE = (
+    ("CPU pressure", "cpu_pressure_pct", "cpu"),
+    ("I/O pressure", "io_pressure_pct", "disk"),
+    ("Memory pressure", "memory_pressure_pct", "memory"),
+)
+_METERS_WIDTH = 34
+_DETAIL_HEIGHT = 4
+
+
+def draw(scene: Scene, width: int, height: int) -> Block:
+    rows, host = scene.rows(PANE), scene.frame.system[0]
+    selected = scene.selected(PANE, rows)
+    table, detail, top, pressure = share(
+        height,
+        [CHROME + 3, _DETAIL_HEIGHT, STRIP_HEIGHT, 12],
+        [CHROME + len(rows), _DETAIL_HEIGHT, 12, 12],
+    )
+    block = [
+        *strip(scene, width, top),
+        *scene.charts(SYSTEM, host, _PRESSURE, width, pressure),
+        *scene.table(PANE, rows, width, table, ()),
+    ]
+    if selected and detail:
+        lines = paragraph(printable(selected.detail or ""), width - 2, "")
+        if selected.fix:
+            lines = lines[:1] + paragraph(printable(f"Fix: {selected.fix}"), width - 2, "accent")
+        block += box(lines, width, detail, [(printable(selected.name), "bold")])
+    return block
+
+
+def strip(scene: Scene, width: int, height: int) -> Block:
+    if not height:
+        return []
+    host = scene.frame.system[0]
+    blocks = []
+    if width >= 3 * _METERS_WIDTH + 20:
+        part = (width - _METERS_WIDTH) // 3
+        blocks.append(
+            scene.chart(SYSTEM, host, ("Host IOPS", "disk_ios_per_s", "disk"), part, height)
+        )
+        width -= part
+    if width < 2 * _METERS_WIDTH:
+        return scene.chart(SYSTEM, host, _CPU, width, height)
+    cpu = scene.chart(SYSTEM, host, _CPU, width - _METERS_WIDTH, height)
+    return beside(cpu, _meters(scene, height), *blocks)
+
+
+def _meters(scene: Scene, height: int) -> Block:
+    host = scene.frame.system[0]
+
+    def row(label: str, name: str, whole: float | None, role: str) -> Line:
+        field, value = SYSTEM[name], getattr(host, name)
+        return [
+            (f" {label:<7}", "dim"),
+            *meter(value / whole if value and whole else 0, _METERS_WIDTH - 17, role),
+            (f"{field.show(host):>6}", LEVEL_ROLES[field.level(host)]),
+        ]
+
+    lines = [
+        row("guest", "guest_pct", 100, "cpu"),
+        row("user", "user_pct", 100, "cpu"),
+        row("system", "system_pct", 100, "cpu"),
+        row("iowait", "iowait_pct", 100, "disk"),
+        row("swap", "swap_used_bytes", host.swap_bytes, "memory"),
+        row("memory", "memory_used_bytes", host.memory_bytes, "memory"),
+        row("stolen", "steal_pct", 100, "cpu"),
+    ]
+    title = [(f"{SYSTEM['cpus'].show(host)} CPUs", "cpu bold")]
+    return box(lines, _METERS_WIDTH, height, title, f"load {SYSTEM['load'].show(host)}")

@@ -1,0 +1,60 @@
+"""Exits by VM, and by VM and reason."""
+
+from vmtop.fields.exits import EXITS
+from vmtop.fields.text import printable
+from vmtop.fields.vms import VMS
+from vmtop.model import sources
+from vmtop.model.exits import SAMPLED
+from vmtop.tui.screens.scene import Scene
+from vmtop.tui.widgets.lines import Block, share
+from vmtop.tui.widgets.table import CHROME, Pane
+
+VMS_PANE = Pane(
+    "kvm-vms",
+    "Exits by VM",
+    "kvm",
+    VMS,
+    fields=(
+        "name",
+        "exits_per_s",
+        "exits_source",
+        "user_exits_per_s",
+        "guest_pct",
+        "vcpu_host_pct",
+        "steal_pct",
+    ),
+    sparks=("exits_per_s",),
+    sort="exits_per_s",
+)
+REASONS_PANE = Pane("kvm-reasons", "Exits by reason", "kvm", EXITS, sparks=("per_s",))
+
+
+def draw(scene: Scene, width: int, height: int) -> Block:
+    vms = scene.rows(VMS_PANE, [vm for vm in scene.frame.vms if vm.accelerator == "kvm"])
+    least = CHROME + 1
+    below, above = share(height, [least, least], [height // 2, CHROME + len(vms)])
+    trace = next((row.detail for row in scene.frame.sources if row.name == "ftrace"), None)
+    return [
+        *scene.table(VMS_PANE, vms, width, above, why_none(scene), origin(scene)),
+        *scene.table(
+            REASONS_PANE,
+            scene.rows(REASONS_PANE),
+            width,
+            below,
+            why_none(scene),
+            printable(f"ftrace: {trace}") if trace else "",
+        ),
+    ]
+
+
+def why_none(scene: Scene) -> list[str]:
+    if not any(vm.accelerator == "kvm" for vm in scene.frame.vms):
+        return ["No KVM guest runs."]
+    return scene.why_empty(sources.EXITS, "No exits in this interval.")
+
+
+def origin(scene: Scene) -> str:
+    names = {vm.exits_source for vm in scene.frame.vms if vm.exits_source} - {"threads"}
+    if SAMPLED in names:
+        names.discard("ftrace")
+    return "from " + ", ".join(sorted(names)) if names else ""

@@ -1,0 +1,108 @@
+"""Everything at a glance."""
+
+from collections.abc import Sequence
+
+from vmtop.fields.disks import DISKS
+from vmtop.fields.exits import EXITS
+from vmtop.fields.field import Row
+from vmtop.fields.net import LINKS
+from vmtop.fields.vms import VMS
+from vmtop.tui.screens import disks, host, kvm, vms
+from vmtop.tui.screens.scene import Scene
+from vmtop.tui.widgets.lines import Block, beside, share
+from vmtop.tui.widgets.table import CHROME, Pane
+
+VMS_PANE = Pane(
+    "overview-vms",
+    "VMs",
+    "cpu",
+    VMS,
+    without=("monitor", "monitor_status", "monitor_detail", "user_exits_per_s"),
+    sparks=("await_ms", "cpu_pct"),
+)
+DISKS_PANE = Pane("overview-disks", "Disks", "disk", DISKS, sparks=("p99_ms",))
+LATENCY_PANE = Pane(
+    "overview-latency",
+    "Latency",
+    "disk",
+    DISKS,
+    fields=("name", "p50_ms", "p99_ms", "max_ms"),
+    sparks=("p99_ms",),
+    sort="p99_ms",
+)
+EXITS_PANE = Pane(
+    "overview-exits",
+    "Top exits",
+    "kvm",
+    EXITS,
+    fields=("vm", "reason", "per_s", "port"),
+    sparks=("per_s",),
+)
+LINKS_PANE = Pane(
+    "overview-links",
+    "Network",
+    "net",
+    LINKS,
+    fields=("name", "rx_bytes_per_s", "tx_bytes_per_s", "drops_per_s", "vni", "fdb_entries"),
+    sparks=("bytes_per_s",),
+)
+_LEAST = CHROME + 1
+_MOST_BELOW = 10
+
+
+def draw(scene: Scene, width: int, height: int) -> Block:
+    frame = scene.frame
+    vm_rows = scene.rows(VMS_PANE)
+    whole = [disk for disk in frame.disks if disk.kind != "partition"]
+    disk_rows, exit_rows = scene.rows(DISKS_PANE, whole), scene.rows(EXITS_PANE)
+    link_rows = scene.rows(
+        LINKS_PANE,
+        [
+            link
+            for link in frame.links
+            if not link.vm and link.name != "lo" and link.state != "down"
+        ],
+    )
+    # Exits come and go, so their number must not move the other panes.
+    below = min(max(len(link_rows), height // 7, 2), _MOST_BELOW)
+    wanted = [
+        CHROME + (len(vm_rows) or 6),
+        CHROME + min(len(disk_rows), height // 5),
+        CHROME + below,
+    ]
+    spare = height - sum(wanted)
+    strip = (
+        min(max(spare, host.STRIP_HEIGHT), 16) if height >= 34 or spare >= host.STRIP_HEIGHT else 0
+    )
+    heights = share(height - strip, [_LEAST, _LEAST, _LEAST if width >= 56 else height], wanted)
+    return [
+        *host.strip(scene, width, strip),
+        *scene.table(VMS_PANE, vm_rows, width, heights[0], vms.why_no_vms(scene)),
+        *scene.table(
+            DISKS_PANE, disk_rows, width, heights[1], disks.why_none(scene), disks.totals(scene)
+        ),
+        *_bottom(scene, whole, exit_rows, link_rows, width, heights[2]),
+    ]
+
+
+def _bottom(
+    scene: Scene,
+    disk_rows: Sequence[Row],
+    exit_rows: Sequence[Row],
+    link_rows: Sequence[Row],
+    width: int,
+    height: int,
+) -> Block:
+    blocks = []
+    if width >= 150:
+        part = width * 3 // 10
+        rows = scene.rows(LATENCY_PANE, disk_rows)
+        blocks.append(scene.table(LATENCY_PANE, rows, part, height, disks.why_none(scene)))
+        width -= part
+    left = width * 9 // 20
+    no_links = scene.why_empty("netdev", "No link is up.")
+    return beside(
+        *blocks,
+        scene.table(EXITS_PANE, exit_rows, left, height, kvm.why_none(scene), kvm.origin(scene)),
+        scene.table(LINKS_PANE, link_rows, width - left, height, no_links),
+    )

@@ -1,0 +1,101 @@
+"""One VM: its facts, and the history of each vCPU, disk and NIC."""
+
+from vmtop.fields.exits import EXITS
+from vmtop.fields.net import VM_NICS
+from vmtop.fields.text import printable
+from vmtop.fields.vms import VCPUS, VM_DISKS, VMS
+from vmtop.model.vms import VmRow
+from vmtop.sample.core import OK
+from vmtop.tui.screens import vms
+from vmtop.tui.screens.scene import Scene, of_vm
+from vmtop.tui.widgets.box import box
+from vmtop.tui.widgets.charts import LEVEL_ROLES
+from vmtop.tui.widgets.lines import Block, Line, beside, joined, paragraph, share
+from vmtop.tui.widgets.table import CHROME, Pane
+
+_OWN = ("vm",)
+VCPUS_PANE = Pane("vm-vcpus", "vCPUs", "cpu", VCPUS, without=_OWN, sparks=("cpu_pct", "steal_pct"))
+EXITS_PANE = Pane("vm-exits", "Exits", "kvm", EXITS, without=_OWN, sparks=("per_s",))
+DISKS_PANE = Pane(
+    "vm-disks",
+    "Disks",
+    "disk",
+    VM_DISKS,
+    without=_OWN,
+    sparks=("await_ms", "ios_per_s"),
+    sort="name",
+)
+NICS_PANE = Pane(
+    "vm-nics",
+    "NICs",
+    "net",
+    VM_NICS,
+    without=_OWN,
+    sparks=("rx_bytes_per_s", "tx_bytes_per_s"),
+    sort="name",
+)
+
+
+def draw(scene: Scene, width: int, height: int) -> Block:
+    key, name = scene.state.vm or ("", "")
+    frame = scene.frame
+    vm = next((row for row in frame.vms if row.key == key), None)
+    if vm is None:
+        gone = paragraph("This VM does not run now. Esc goes back.", width - 2)
+        return box(gone, width, height, [(printable(name), "bold")])
+    vcpus, exits, disks, nics = (
+        scene.rows(pane, of_vm(getattr(frame, pane.table.id), key))
+        for pane in (VCPUS_PANE, EXITS_PANE, DISKS_PANE, NICS_PANE)
+    )
+    facts = _facts(vm, width - 4)
+    least, cpu_rows = CHROME + 1, max(len(vcpus), height // 8, 2)
+    wanted = [CHROME + cpu_rows, len(facts) + 2, CHROME + len(disks), CHROME + len(nics)]
+    charts = height - sum(max(each, least) for each in wanted)
+    charts = min(charts, 24) if charts >= 5 else 0
+    heights = share(height - charts, [least, len(facts) + 2, least, least], wanted)
+    half = width * 11 // 20 if width >= 60 else width
+    no_exits = "It does not use KVM." if vm.accelerator == "tcg" else "Unknown."
+    no_vcpus = scene.why_empty("threads", "Measuring…")
+    row = [scene.table(VCPUS_PANE, vcpus, half, heights[0], no_vcpus)]
+    if half < width:
+        note = f"from {vm.exits_source}" if vm.exits_source else ""
+        empty = ["None in this interval." if vm.exits_per_s == 0 else no_exits]
+        row.append(scene.table(EXITS_PANE, exits, width - half, heights[0], empty, note))
+    hosts = ", ".join(printable(disk.name) for disk in frame.disks if key in disk.vm_keys)
+    return [
+        *box([[(" ", ""), *line] for line in facts], width, heights[1], _title(vm), "Esc back"),
+        *scene.chart_grid(VMS, vm, vms.CHARTS, width, charts),
+        *beside(*row),
+        *scene.table(
+            DISKS_PANE, disks, width, heights[2], ["None known."], hosts and f"on {hosts}"
+        ),
+        *scene.table(NICS_PANE, nics, width, heights[3], ["No tap is known."]),
+    ]
+
+
+def _title(vm: VmRow) -> Line:
+    state = VMS["state"]
+    role = LEVEL_ROLES[state.level(vm)] or "ok"
+    return [(printable(vm.name), "accent bold"), (f" {state.show(vm)}" if vm.state else "", role)]
+
+
+def _facts(vm: VmRow, width: int) -> Block:
+    def fact(label: str, name: str) -> Line:
+        field = VMS[name]
+        return [(f"{label} ", "dim"), (field.show(vm), f"{LEVEL_ROLES[field.level(vm)]} bold")]
+
+    cpu = [fact("CPU%", "cpu_pct"), fact("guest", "guest_pct"), fact("host", "vcpu_host_pct")]
+    cpu += [fact("emulator", "emulator_pct"), fact("iothreads", "iothread_pct")]
+    cpu += [fact("steal", "steal_pct")]
+    rest = [fact("pid", "pid"), fact("accel", "accelerator"), fact("memory", "memory_bytes")]
+    rest += [fact("RSS", "rss_bytes"), fact("swap", "swap_bytes"), fact("exits/s", "exits_per_s")]
+    lines = (
+        [joined(cpu + rest, width)] if width >= 150 else [joined(cpu, width), joined(rest, width)]
+    )
+    if vm.monitor_status not in (OK, None):
+        lines.append(
+            [(printable(f"{vm.monitor} {vm.monitor_status}: {vm.monitor_detail}"), "warning")]
+        )
+    elif vm.monitor is None:
+        lines.append([("No QMP socket or libvirt, so no disk figures. See view 7.", "dim")])
+    return lines

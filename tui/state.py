@@ -1,0 +1,43 @@
+"""What the user has chosen to look at."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+
+from vmtop.fields.field import Row
+
+
+@dataclass
+class PaneState:
+    sort: str = ""  # Empty for the table's own order.
+    reverse: bool = False
+    selected: Hashable | None = None  # Until the user moves, the cursor stays on the top row.
+    index: int = 0
+    top: int = 0
+    column_page: int = 0
+    # The rows that were last sorted, how, and the result: an unchanged fdb is not sorted again.
+    ordered: tuple[object, object, list[Row]] | None = None
+
+
+@dataclass
+class Prompt:
+    label: str
+    text: str
+    changed: Callable[[str], None] = lambda _: None
+    accepted: Callable[[str], None] = lambda _: None
+
+
+@dataclass
+class ViewState:
+    tab: str = "overview"
+    vm: tuple[str, str] | None = None  # The key and name of the VM that is open.
+    help_top: int | None = None  # None while help is closed.
+    filter: str = ""
+    prompt: Prompt | None = None
+    message: str = ""
+    focus: dict[str, str] = field(default_factory=dict)  # A pane, by screen.
+    panes: defaultdict[str, PaneState] = field(default_factory=lambda: defaultdict(PaneState))
+
+    @property
+    def screen(self) -> str:
+        return "vm" if self.vm else self.tab

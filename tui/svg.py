@@ -1,0 +1,90 @@
+"""A page as an SVG picture that needs no particular font: blocks and frames are shapes."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from xml.sax.saxutils import escape
+
+from rich.cells import cell_len
+from rich.color import Color, blend_rgb
+from rich.color_triplet import ColorTriplet
+from rich.segment import Segment
+from rich.style import Style
+
+from vmtop.themes.glyphs import BARS, FILLED
+from vmtop.themes.palettes import Palette
+
+CELL_WIDTH, CELL_HEIGHT, MARGIN = 9, 18, 10
+_FONT = "'DejaVu Sans Mono',Menlo,Consolas,monospace"
+_STROKES = {
+    "│": "m4.5 0v18",
+    "╭": "m4.5 18v-4.5q0-4 4.5-4",
+    "╮": "m4.5 18v-4.5q0-4-4.5-4",
+    "╰": "m4.5 0v5.5q0 4 4.5 4",
+    "╯": "m4.5 0v5.5q0 4-4.5 4",
+}
+_SHAPES = frozenset((*BARS, *_STROKES, FILLED, "─", "━", " "))
+
+
+def _colours(style: Style, palette: Palette) -> tuple[str, str]:
+    def rgb(colour: Color | None, default: str) -> ColorTriplet:
+        return (Color.parse(default) if not colour or colour.is_default else colour).get_truecolor()
+
+    ink, paper = rgb(style.color, palette.text), rgb(style.bgcolor, palette.background)
+    if style.dim:
+        ink = blend_rgb(ink, paper, 0.45)
+    return (paper.hex, ink.hex) if style.reverse else (ink.hex, paper.hex)
+
+
+def _rectangle(x: float, y: float, width: float, height: float, colour: str) -> str:
+    return f'<rect x="{x:g}" y="{y:g}" width="{width:g}" height="{height:g}" fill="{colour}"/>'
+
+
+def _shape(glyph: str, count: int, x: int, y: int, ink: str) -> str:
+    width = count * CELL_WIDTH
+    if glyph in BARS:
+        height = round(CELL_HEIGHT * (BARS.index(glyph) + 1) / len(BARS))
+        return _rectangle(x, y + CELL_HEIGHT - height, width, height, ink)
+    if glyph in "─━":
+        thickness = 1 if glyph == "─" else 3
+        return _rectangle(x, y + 9.5 - thickness / 2, width, thickness, ink)
+    lefts = range(x, x + width, CELL_WIDTH)
+    if glyph == FILLED:
+        return (
+            f'<path d="{"".join(f"M{left + 1} {y + 5}h7v9h-7z" for left in lefts)}" fill="{ink}"/>'
+        )
+    path = "".join(f"M{left} {y}{_STROKES[glyph]}" for left in lefts)
+    return f'<path d="{path}" fill="none" stroke="{ink}"/>'
+
+
+def draw_line(segments: Iterable[Segment], y: int, palette: Palette) -> Iterator[str]:
+    x = 0
+    for text, style, _ in segments:
+        ink, paper = _colours(style or Style(), palette)
+        if paper != palette.background:
+            yield _rectangle(x, y, cell_len(text) * CELL_WIDTH, CELL_HEIGHT, paper)
+        for glyph, run in itertools.groupby(text, lambda c: c if c in _SHAPES else ""):
+            word = "".join(run)
+            width = cell_len(word) * CELL_WIDTH
+            if not glyph:
+                weight = ' font-weight="bold"' if style and style.bold else ""
+                place = f'x="{x}" y="{y + 14}" textLength="{width}"'
+                yield f'<text {place} fill="{ink}"{weight}>{escape(word)}</text>'
+            elif glyph != " ":
+                yield _shape(glyph, len(word), x, y, ink)
+            x += width
+
+
+def frame_svg(body: str, columns: int, rows: int, palette: Palette) -> str:
+    width, height = columns * CELL_WIDTH + 2 * MARGIN, rows * CELL_HEIGHT + 2 * MARGIN
+    return (
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '
+        f'viewBox="0 0 {width} {height}" font-family="{_FONT}" font-size="15">\n'
+        f'<rect width="{width}" height="{height}" rx="8" fill="{palette.background}"/>\n'
+        f'<g transform="translate({MARGIN} {MARGIN})">\n{body}\n</g>\n</svg>\n'
+    )
+
+
+def draw_svg(lines: Sequence[Sequence[Segment]], palette: Palette) -> str:
+    columns = max(map(Segment.get_line_length, map(list, lines)), default=0)
+    body = ("".join(draw_line(line, y * CELL_HEIGHT, palette)) for y, line in enumerate(lines))
+    return frame_svg("\n".join(body), columns, len(lines), palette)

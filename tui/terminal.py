@@ -1,0 +1,82 @@
+"""Runs the app on a real terminal, with the workarounds that Textual needs there."""
+
+import asyncio
+import codecs
+import contextlib
+import functools
+import gc
+import os
+import select
+import signal
+import termios
+import threading
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from textual import constants
+from textual.drivers import linux_driver
+
+from vmtop.sample.core import Sample
+from vmtop.tui.app import VmtopApp
+from vmtop.tui.dashboard import Dashboard
+
+_RESTORE = b"\x1b[0m\x1b[?2004l\x1b[?2048l\x1b[?1004l\x1b[?7h\x1b[?1049l\x1b[?25h"
+_GRACE_S = 2.0
+
+
+class _Driver(linux_driver.LinuxDriver):
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        # Textual draws on stderr, which the user may have sent to a file.
+        self._file = open(1, "w", encoding="utf-8", closefd=False)  # noqa: SIM115
+
+
+def _forgiving_decoder(encoding: str) -> Callable[[], codecs.IncrementalDecoder]:
+    """One byte of input that is not UTF-8 would crash Textual."""
+    return functools.partial(codecs.getincrementaldecoder(encoding), errors="ignore")
+
+
+def _leave_on_hang_up() -> None:
+    """After a hang-up Textual can spin for ever, and SIGHUP does not always come. The agent
+    cleans up by itself when our end of its pipe closes."""
+
+    def watch() -> None:
+        terminal = select.poll()
+        terminal.register(0, select.POLLHUP)
+        terminal.poll()
+        os._exit(128 + signal.SIGHUP)
+
+    signal.signal(signal.SIGHUP, lambda number, _: os._exit(128 + number))
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def _leave_on_signals(app: VmtopApp) -> None:
+    """Textual leaves echo off on SIGTERM, and cannot end at all while its output is stalled."""
+    modes = termios.tcgetattr(0)
+
+    def force(code: int) -> None:
+        with contextlib.suppress(OSError, termios.error):
+            termios.tcsetattr(0, termios.TCSANOW, modes)
+            os.write(os.open(os.ttyname(1), os.O_WRONLY | os.O_NONBLOCK | os.O_NOCTTY), _RESTORE)
+        os._exit(code)
+
+    def leave(number: int, _: object) -> None:
+        last_resort = threading.Timer(_GRACE_S, force, [128 + number])
+        last_resort.daemon = True
+        last_resort.start()
+        with contextlib.suppress(RuntimeError):  # It is not running yet.
+            asyncio.get_running_loop().call_soon_threadsafe(app.exit, None, 128 + number)
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, leave)
+
+
+def run_dashboard(dashboard: Dashboard, samples: Iterable[Sample]) -> int:
+    vars(linux_driver)["getincrementaldecoder"] = _forgiving_decoder
+    vars(constants)["DISABLE_KITTY_KEY"] = True  # Plain keys are enough, and need no undoing.
+    app = VmtopApp(dashboard, samples, _Driver)
+    _leave_on_hang_up()
+    _leave_on_signals(app)
+    gc.freeze()  # What the imports made need not be searched for cycles again and again.
+    app.run(mouse=False)  # The mouse stays with the terminal, for selecting text.
+    return app.return_code or 0

@@ -1,0 +1,69 @@
+"""Meters, sparklines and area charts. Unknown is a dot, never an empty bar."""
+
+import itertools
+import math
+from collections.abc import Iterable
+
+from vmtop.fields.field import Field, Level
+from vmtop.fields.units import BYTE_RATE, MILLISECONDS, PERCENT, RATE
+from vmtop.model.history import Series
+from vmtop.themes.glyphs import BARS, EMPTY, FILLED, GAP
+from vmtop.themes.look import SHADES
+from vmtop.tui.widgets.lines import Block, Line, Span
+
+LEVEL_ROLES = {Level.NORMAL: "", Level.WARNING: "warning", Level.CRITICAL: "critical"}
+# A chart's scale is at least this, so that noise does not look like a storm.
+_FLOORS = {PERCENT: 100.0, MILLISECONDS: 1.0, RATE: 10.0, BYTE_RATE: 10240.0}
+
+
+def _runs(glyphs: Iterable[Span]) -> Line:
+    grouped = itertools.groupby(glyphs, key=lambda glyph: glyph[1])
+    return [("".join([text for text, _ in run]), role) for role, run in grouped]
+
+
+def meter(share: float | None, width: int, role: str = "heat") -> Line:
+    filled = min(width, round((share or 0) * width))
+    lit = ((FILLED, f"{role}:{index * SHADES // width}") for index in range(filled))
+    return [*_runs(lit), (EMPTY * (width - filled), "faint")]
+
+
+def ceiling_of(series: Series, field: Field) -> float:
+    return max([_FLOORS.get(field.unit, 1.0), *filter(None, series)])
+
+
+def _role(value: float, field: Field, role: str) -> str:
+    return (LEVEL_ROLES[field.judge(value)] if field.judge else "") or role
+
+
+def sparkline(series: Series, width: int, field: Field, role: str) -> Line:
+    padding = (" " * (width - len(series)), "")
+    if not any(series):
+        flat = "".join([GAP if value is None else BARS[0] for value in series])
+        return [padding, (flat, "faint")]
+    step = ceiling_of(series, field) / len(BARS)
+
+    def glyph(value: float | None) -> Span:
+        if not value:
+            return GAP if value is None else BARS[0], "faint"
+        return BARS[min(int(value / step), len(BARS) - 1)], _role(value, field, role)
+
+    return [padding, *_runs(map(glyph, series))]
+
+
+def area(series: Series, width: int, height: int, field: Field, role: str, top: float) -> Block:
+    steps = len(BARS)
+    heights = [None if v is None else math.ceil(min(v / top, 1) * height * steps) for v in series]
+    roles = [_role(value or 0, field, role) for value in series]
+    block = []
+    for row in reversed(range(height)):
+        shade = row * (SHADES - 1) // (height - 1) if height > 1 else SHADES - 1
+        glyphs = []
+        for eighths, own_role in zip(heights, roles, strict=True):
+            if eighths and eighths > row * steps:
+                glyphs.append((BARS[min(eighths - row * steps, steps) - 1], f"{own_role}:{shade}"))
+            elif row == 0:
+                glyphs.append((GAP if eighths is None else BARS[0], "faint"))
+            else:
+                glyphs.append((" ", ""))
+        block.append([(" " * (width - len(series)), ""), *_runs(glyphs)])
+    return block

@@ -1,0 +1,66 @@
+"""Chooses the columns that fit."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from vmtop.fields.field import Field, Row
+from vmtop.fields.units import INTEGER
+from vmtop.tui.widgets.lines import cells
+
+MIN_SPARK, MAX_SPARK = 8, 120
+SPARK_PRIORITY = 3
+
+
+@dataclass
+class Column:
+    field: Field
+    width: int
+    full_width: int  # What it would take to cut nothing.
+    priority: int
+    spark: bool = False
+
+
+def measure(field: Field, rows: Sequence[Row], is_sorted: bool) -> Column | None:
+    """None for a column of names or numbers, such as VLAN, that no row has a value for."""
+    title = len(field.title) + is_sorted
+    priority = 0 if is_sorted else field.priority
+    if field.unit.numeric and field.unit is not INTEGER:  # Fixed, so that nothing jumps about.
+        width = max(title, field.width)
+        return Column(field, width, width, priority)
+    if field.priority > 1 and not is_sorted and all(getattr(r, field.id) is None for r in rows):
+        return None
+    full = max([title, *[cells(field.show(row)) for row in rows]])
+    width = full if field.unit.numeric else min(full, max(field.width, title))
+    return Column(field, width, full, priority)
+
+
+def spark_column(field: Field, rank: int) -> Column:
+    width = max(MIN_SPARK, len(field.title))
+    return Column(field, width, MAX_SPARK, SPARK_PRIORITY + 3 * rank - 1, spark=True)
+
+
+def paginate(columns: list[Column], width: int, gap: int) -> list[list[Column]]:
+    """The first page has the columns that matter most. The first column is on every page."""
+    first, rest = columns[0], sorted(columns[1:], key=lambda column: column.priority)
+    if not first.field.unit.numeric:
+        first.width = min(first.width, max(width // 3, 6))
+    pages: list[list[Column]] = []
+    while not pages or rest:
+        page, room = [first], width - first.width
+        while rest and (rest[0].width + gap <= room or len(page) == 1):
+            page.append(rest.pop(0))
+            room -= page[-1].width + gap
+        rest = [column for column in rest if not column.spark]
+        pages.append([column for column in columns if any(column is each for each in page)])
+    return pages
+
+
+def stretch(page: list[Column], width: int, gap: int) -> None:
+    """Give spare room to text that was cut, and then to sparklines."""
+    spare = width - sum(column.width + gap for column in page) + gap
+    for group in ([c for c in page if not c.spark], [c for c in page if c.spark]):
+        growing = [column for column in group if column.width < column.full_width]
+        for index, column in enumerate(growing):
+            extra = min(column.full_width - column.width, max(spare, 0) // (len(growing) - index))
+            column.width += extra
+            spare -= extra

@@ -1,0 +1,98 @@
+"""Text with roles, and how pieces of it are put together. Text is never parsed as markup."""
+
+import textwrap
+from collections.abc import Iterable, Sequence
+
+from rich.cells import cell_len, set_cell_size
+
+from vmtop.themes.glyphs import ELLIPSIS
+
+Span = tuple[str, str]  # Text and role.
+Line = list[Span]
+Block = list[Line]
+
+
+def cells(text: str) -> int:
+    return len(text) if text.isascii() else cell_len(text)
+
+
+def width_of(line: Line) -> int:
+    return sum([cells(text) for text, _ in line])
+
+
+def shorten(text: str, width: int) -> str:
+    if cells(text) <= width:
+        return text
+    return set_cell_size(text, width - 1) + ELLIPSIS if width > 0 else ""
+
+
+def shorten_middle(text: str, width: int) -> str:
+    """Names often differ only at their end."""
+    if cells(text) <= width or width < 6 or cells(text) != len(text):
+        return shorten(text, width)
+    tail = width // 2
+    return text[: width - tail - 1] + ELLIPSIS + text[-tail:]
+
+
+def fit(line: Line, width: int, role: str = "") -> Line:
+    """Cut or pad to exactly `width` cells."""
+    spare = width - width_of(line)
+    if spare >= 0:
+        return [*line, (" " * spare, role)] if spare else line
+    fitted: Line = []
+    for text, own_role in line:
+        if cells(text) >= width:
+            return [*fitted, (shorten(text + " ", width), own_role)]
+        fitted.append((text, own_role))
+        width -= cells(text)
+    return fitted
+
+
+def spread(left: Line, right: Line, width: int) -> Line:
+    """The right part is dropped if both do not fit."""
+    room = width - width_of(right)
+    return fit(left, room) + right if room > width_of(left) else fit(left, width)
+
+
+def joined(parts: Iterable[Line], width: int, gap: str = "  ") -> Line:
+    """As many of the parts as fit."""
+    line: Line = []
+    for part in filter(None, parts):
+        longer = [*line, (gap, "dim"), *part] if line else part
+        if width_of(longer) > width and line:
+            break
+        line = longer
+    return line
+
+
+def fill(block: Block, width: int, height: int) -> Block:
+    rows = [fit(line, width) for line in block[: max(height, 0)]]
+    return rows + [[(" " * width, "")]] * (height - len(rows))
+
+
+def beside(*blocks: Block) -> Block:
+    return [[span for line in row for span in line] for row in zip(*blocks, strict=True)]
+
+
+def paragraph(text: str, width: int, role: str = "dim", indent: int = 1) -> Block:
+    wrapped = textwrap.wrap(text, max(width - indent - 1, 8), break_on_hyphens=False)
+    return [[(" " * indent + line, role)] for line in wrapped]
+
+
+def split(size: int, parts: int) -> list[int]:
+    return [(size + index) // parts for index in range(parts)]
+
+
+def share(size: int, least: Sequence[int], wanted: Sequence[int]) -> list[int]:
+    """Give each part its least, or nothing if that no longer fits. Then let them grow in turn up
+    to what they want. The first gets what is left."""
+    sizes = []
+    for need in least:
+        sizes.append(need if need <= size else 0)
+        size -= sizes[-1]
+    while size > 0 and (growing := [i for i, s in enumerate(sizes) if 0 < s < wanted[i]]):
+        for index in growing[:size]:
+            sizes[index] += 1
+            size -= 1
+    sizes[0] += size
+    return sizes

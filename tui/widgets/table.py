@@ -1,0 +1,161 @@
+"""A table in a box. Only the rows on screen are formatted."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from vmtop.fields.field import Field, Level, Row, Table
+from vmtop.fields.units import UNKNOWN
+from vmtop.model.history import History
+from vmtop.themes.glyphs import CURSOR, FALLING, RISING
+from vmtop.tui.state import PaneState
+from vmtop.tui.widgets import columns
+from vmtop.tui.widgets.box import box
+from vmtop.tui.widgets.charts import LEVEL_ROLES, sparkline
+from vmtop.tui.widgets.columns import Column
+from vmtop.tui.widgets.lines import Block, Line, cells, fit, paragraph, shorten_middle
+
+CHROME = 3  # Two borders and the column titles.
+_MARKS = {Level.NORMAL: " ", Level.WARNING: "~", Level.CRITICAL: "!"}
+_QUIET = frozenset((UNKNOWN, "0", "0.0", "0.00"))
+_MEASURED_ROWS = 100
+
+
+@dataclass(frozen=True)
+class Pane:
+    id: str
+    title: str
+    role: str
+    table: Table
+    fields: Sequence[str] = ()  # Empty for all, by the table's own priorities.
+    without: Sequence[str] = ()
+    sparks: Sequence[str] = ()
+    sort: str = ""
+
+    def sort_id(self, state: PaneState) -> str:
+        return state.sort or self.sort or self.table.sort
+
+
+@dataclass(frozen=True)
+class Drawn:
+    """What a pane showed, which is what the keys act on."""
+
+    pane: Pane
+    rows: Sequence[Row]
+    fields: list[Field]
+    page_rows: int
+    column_pages: int
+
+
+def order_rows(pane: Pane, rows: Sequence[Row], state: PaneState, text: str) -> list[Row]:
+    how = (pane.sort_id(state), state.reverse, text.casefold())
+    if state.ordered is None or state.ordered[0] is not rows or state.ordered[1] != how:
+        kept = [row for row in rows if pane.table.matches(row, how[2])] if text else rows
+        state.ordered = rows, how, pane.table.sorted(kept, how[0], how[1])
+    ordered = state.ordered[2]
+    if state.selected is not None and not (
+        state.index < len(ordered) and ordered[state.index].key == state.selected
+    ):
+        places = (place for place, row in enumerate(ordered) if row.key == state.selected)
+        state.index = next(places, state.index)
+    state.index = max(0, min(state.index, len(ordered) - 1))
+    return ordered
+
+
+def draw_table(
+    pane: Pane,
+    rows: Sequence[Row],
+    state: PaneState,
+    history: History,
+    size: tuple[int, int],
+    focused: bool,
+    note: str,
+    empty: Sequence[str],
+) -> tuple[Block, Drawn]:
+    width, height = size
+    boxed = height > CHROME and width >= 8
+    inner, page_rows = (width - 2, height - CHROME) if boxed else (width, max(height - 1, 1))
+    state.top = min(max(state.top, state.index - page_rows + 1), state.index)
+    state.top = max(0, min(state.top, len(rows) - page_rows))
+    visible = rows[state.top : state.top + page_rows]
+    gap, room = (2 if inner >= 110 else 1), inner - 3
+    pages = columns.paginate(_columns(pane, [*rows[:_MEASURED_ROWS], *visible], state), room, gap)
+    state.column_page = min(state.column_page, len(pages) - 1)
+    page = pages[state.column_page]
+    columns.stretch(page, room, gap)
+    content = [_heading(pane, page, state, gap)]
+    for index, row in enumerate(visible, state.top):
+        content.append(_row(pane, page, row, history, gap, inner, focused and index == state.index))
+    if not rows:
+        content = [line for text in empty for line in paragraph(text, inner) or [[]]]
+    drawn = Drawn(pane, rows, [c.field for c in page if not c.spark], page_rows, len(pages))
+    if not boxed:
+        return [fit(line, width) for line in [*content, *[[]] * height][:height]], drawn
+    notes = [note, _position(state, len(visible), len(rows))]
+    if focused and rows and len(pages) > 1:
+        notes.append(f"columns {state.column_page + 1}/{len(pages)} →")
+    title = [(pane.title, f"{pane.role} bold")]
+    border = f"{pane.role}:1" if focused else "faint"
+    return box(content, width, height, title, "  ".join(filter(None, notes)), border), drawn
+
+
+def _position(state: PaneState, shown: int, count: int) -> str:
+    return f"{state.top + 1}-{state.top + shown} of {count:,}" if shown < count else ""
+
+
+def _columns(pane: Pane, rows: Sequence[Row], state: PaneState) -> list[Column]:
+    fields = [pane.table[name] for name in pane.fields] or pane.table.fields
+    found = []
+    for rank, field in enumerate(field for field in fields if field.id not in pane.without):
+        if column := columns.measure(field, rows, field.id == pane.sort_id(state)):
+            if pane.fields and column.priority:  # Those that a pane lists matter from the left.
+                column.priority = rank // 2
+            found.append(column)
+    return found + [columns.spark_column(pane.table[n], rank) for rank, n in enumerate(pane.sparks)]
+
+
+def _aligned(text: str, column: Column) -> str:
+    if column.field.unit.numeric and not column.spark:
+        return text.rjust(column.width)
+    text = shorten_middle(text, column.width)
+    return text + " " * (column.width - cells(text))
+
+
+def _heading(pane: Pane, page: list[Column], state: PaneState, gap: int) -> Line:
+    line = [("  ", "")]
+    for column in page:
+        title, role = column.field.title, "dim bold"
+        if column.spark:
+            title, role = f"{title} history" if column.width >= len(title) + 8 else title, "dim"
+            title = title.rjust(column.width)
+        elif column.field.id == pane.sort_id(state):
+            arrow = FALLING if column.field.unit.numeric != state.reverse else RISING
+            title = arrow + title if column.field.unit.numeric else title + arrow
+            role = f"{pane.role} bold"
+        line.append((_aligned(title, column) + " " * (gap if column is not page[-1] else 0), role))
+    return line
+
+
+def _row(
+    pane: Pane,
+    page: list[Column],
+    row: Row,
+    history: History,
+    gap: int,
+    width: int,
+    selected: bool,
+) -> Line:
+    level = pane.table.level(row)
+    line = [(CURSOR if selected else " ", pane.role), (_MARKS[level], LEVEL_ROLES[level])]
+    for place, column in enumerate(page):
+        field, lead = column.field, " " * gap if place else ""
+        if column.spark:
+            series = history.series(pane.table.id, row.key, field.id, column.width)
+            line += [(lead, ""), *sparkline(series, column.width, field, pane.role)]
+            continue
+        text = field.show(row)
+        if place == 0:
+            role = f"{LEVEL_ROLES[level]} bold"
+        else:
+            role = "dim" if text in _QUIET else LEVEL_ROLES[field.level(row)]
+        line.append((lead + _aligned(text, column), "warning" if text == "stale" else role))
+    return [(text, f"{role} selected") for text, role in fit(line, width)] if selected else line
