@@ -69,5 +69,5 @@ class DebugfsCollector(BlockingCollector[KvmCounters]):
                 continue
         if "exits" not in counters:
             return None
-        guest.exits_counted = True
+        guest.exits_in_debugfs = True
         return vcpu_ns, counters

@@ -23,7 +23,6 @@ from vmtop.sample.vms import THREADS, Drive
 
 WAIT_S = 0.25
 REFRESH_NS = 30 * 10**9
-# Asking for exits interrupts every vCPU, and waits for it.
 EXITS_EVERY_NS = 2_900_000_000
 EAGER_ASKS = 3  # The preview, the baseline and the first frame.
 # Threads still run this long after an answer, to go back to sleep.
@@ -86,7 +85,7 @@ class _Watch:
     def needs(self, now_ns: int) -> tuple[bool, bool]:
         """Whether to ask at all, and whether to ask for exits too."""
         guest = self.guest
-        exits = guest.vm.accelerator == "kvm" and not guest.exits_counted
+        exits = guest.needs_exits()
         if self.monitor.status != OK:
             return True, exits
         if exits:
@@ -107,7 +106,7 @@ class _Watch:
         self.io.answered(answer.io_ns, _run_ns(guest, (guest.vm.pid, *iothreads)))
         if answer.exits is not None:
             self.exits.answered(answer.exits_ns, _run_ns(guest, roles.vcpus.values()))
-        exits = None if guest.exits_counted else answer.exits or old.exits
+        exits = answer.exits or old.exits
         self.monitor = Monitor(OK, "", answer.state, answer.drives, answer.io, exits=exits)
         self.asks, self.fix = self.asks + 1, ""
 
@@ -119,6 +118,8 @@ class _Watch:
             self.fail(STALE, "no answer")
         if self.monitor.status != OK:
             return self.monitor
+        if self.monitor.exits and not self.guest.needs_exits():
+            self.monitor, self.exits = replace(self.monitor, exits=None), _Stillness()
         exits_ns = self.exits.stamp(now_ns) if self.monitor.exits else None
         return replace(self.monitor, io_ns=self.io.stamp(now_ns), exits_ns=exits_ns)
 

@@ -12,6 +12,7 @@ from vmtop.sample.trace import ExitTrace, VmExits
 EVENTS = ("kvm/kvm_exit", "kvm/kvm_userspace_exit", "kvm/kvm_pio")
 SLOT_S = 0.1  # Ten windows a second, each at a random offset, find bursts that one would miss.
 MIN_WINDOW_S = 0.002
+SETTLED_NS = 10 * 10**9
 MAX_NAMES = 256  # A guest chooses its ports, so it could fill our memory with them.
 
 
@@ -20,6 +21,7 @@ class ExitTracer:
         self._instance, self._guests, self._budget = instance, guests, budget
         self._load = 0.0  # The share of a core that reading every event would take.
         self._covered_ns = self._open_ns = self._seen = self._lost = 0
+        self._sampled_ns = -SETTLED_NS  # When, in covered time, events were last left out.
         self._counts: dict[str, dict[str, dict[str, float]]] = {}
         self._rounded: dict[str, VmExits] = {}
         self._owners: dict[int, Guest] = {}
@@ -72,8 +74,9 @@ class ExitTracer:
                 if event.name in table or len(table) < MAX_NAMES:
                     scaled = count * loss * covered_ns / open_ns
                     table[event.name] = table.get(event.name, 0) + scaled
-                guest.exits_counted |= event.table == "reasons"
                 self._rounded.pop(guest.key, None)
+        if seen and (chunk.lost or open_ns < covered_ns):
+            self._sampled_ns = self._covered_ns + covered_ns
         self._seen, self._lost = self._seen + seen, self._lost + chunk.lost
         self._open_ns, self._covered_ns = self._open_ns + open_ns, self._covered_ns + covered_ns
         load = (time.thread_time() - chunk.began_s) * loss / (open_ns / 1e9) if seen else 0.0
@@ -87,6 +90,9 @@ class ExitTracer:
             key: self._rounded.get(key) or _rounded(tables) for key, tables in self._counts.items()
         }
         vms = self._rounded.copy()
+        whole = self._covered_ns - self._sampled_ns >= SETTLED_NS
+        for guest in self._guests.all:
+            guest.exits_in_trace = whole and guest.key in vms and bool(vms[guest.key].reasons)
         return ExitTrace(self._covered_ns, self._open_ns, self._seen, self._lost, vms)
 
 

@@ -30,8 +30,13 @@ class Guest:
     emulator_ns: int | None = None  # Run time of the main thread and the iothreads.
     # From QMP or libvirt, for threads that have no telling names:
     told_roles: Roles = Roles()
-    # From debugfs or ftrace. While it is set, no vCPU is interrupted to ask for its exits.
-    exits_counted: bool = False
+    # From debugfs, and from ftrace while it reads every event:
+    exits_in_debugfs: bool = False
+    exits_in_trace: bool = False
+
+    def needs_exits(self) -> bool:
+        """Asking QEMU for exits interrupts every vCPU, so it is the last of the exact ways."""
+        return self.vm.accelerator == "kvm" and not (self.exits_in_debugfs or self.exits_in_trace)
 
     def has_started(self) -> bool:
         """QEMU makes its vCPUs only after every socket that waits for a client has had one."""

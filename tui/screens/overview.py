@@ -47,7 +47,7 @@ LINKS_PANE = Pane(
     sparks=("bytes_per_s",),
 )
 _LEAST = CHROME + 1
-_MOST_BELOW = 10
+_MOST_ABOVE, _MOST_BELOW = 11, 12
 
 
 def draw(scene: Scene, width: int, height: int) -> Block:
@@ -71,9 +71,9 @@ def draw(scene: Scene, width: int, height: int) -> Block:
         CHROME + below,
     ]
     spare = height - sum(wanted)
-    strip = (
-        min(max(spare, host.STRIP_HEIGHT), 16) if height >= 34 or spare >= host.STRIP_HEIGHT else 0
-    )
+    roomy = height >= 34 or spare >= host.STRIP_HEIGHT
+    strip = min(max(spare, host.STRIP_HEIGHT), _MOST_ABOVE) if roomy else 0
+    wanted[2] += max(0, min(spare - strip, _MOST_BELOW - below) // 2)
     heights = share(height - strip, [_LEAST, _LEAST, _LEAST if width >= 56 else height], wanted)
     return [
         *host.strip(scene, width, strip),

@@ -12,6 +12,7 @@ from vmtop.themes.look import SHADES
 from vmtop.tui.widgets.lines import Block, Line, Span
 
 LEVEL_ROLES = {Level.NORMAL: "", Level.WARNING: "warning", Level.CRITICAL: "critical"}
+SPARK_LEVELS = 6  # Short of the row above, into which a full bar would melt.
 # A chart's scale is at least this, so that noise does not look like a storm.
 _FLOORS = {PERCENT: 100.0, MILLISECONDS: 1.0, RATE: 10.0, BYTE_RATE: 10240.0}
 
@@ -28,7 +29,11 @@ def meter(share: float | None, width: int, role: str = "heat") -> Line:
 
 
 def ceiling_of(series: Series, field: Field) -> float:
-    return max([_FLOORS.get(field.unit, 1.0), *filter(None, series)])
+    """A round figure above the peak, so that the scale seldom moves."""
+    peak = max([_FLOORS.get(field.unit, 1.0), *filter(None, series)])
+    unit = 1024 ** int(math.log(peak, 1024)) if field.unit is BYTE_RATE else 1
+    decade = unit * math.pow(10, math.floor(math.log10(peak / unit)))
+    return next((step * decade for step in (1, 2, 4, 6) if step * decade >= peak), 10 * decade)
 
 
 def _role(value: float, field: Field, role: str) -> str:
@@ -40,12 +45,13 @@ def sparkline(series: Series, width: int, field: Field, role: str) -> Line:
     if not any(series):
         flat = "".join([GAP if value is None else BARS[0] for value in series])
         return [padding, (flat, "faint")]
-    step = ceiling_of(series, field) / len(BARS)
+    step = ceiling_of(series, field) / SPARK_LEVELS
 
     def glyph(value: float | None) -> Span:
         if not value:
             return GAP if value is None else BARS[0], "faint"
-        return BARS[min(int(value / step), len(BARS) - 1)], _role(value, field, role)
+        level = min(int(value / step), SPARK_LEVELS - 1)
+        return BARS[level], _role(value, field, f"{role}:{SHADES - 1 if level > 2 else 3}")
 
     return [padding, *_runs(map(glyph, series))]
 

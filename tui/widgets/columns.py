@@ -7,8 +7,7 @@ from vmtop.fields.field import Field, Row
 from vmtop.fields.units import INTEGER
 from vmtop.tui.widgets.lines import cells
 
-MIN_SPARK, MAX_SPARK = 8, 120
-SPARK_PRIORITY = 3
+MAX_SPARK = 120
 
 
 @dataclass
@@ -34,9 +33,8 @@ def measure(field: Field, rows: Sequence[Row], is_sorted: bool) -> Column | None
     return Column(field, width, full, priority)
 
 
-def spark_column(field: Field, rank: int) -> Column:
-    width = max(MIN_SPARK, len(field.title))
-    return Column(field, width, MAX_SPARK, SPARK_PRIORITY + 3 * rank - 1, spark=True)
+def spark_column(field: Field, rank: int, room: int) -> Column:
+    return Column(field, max(room // 9, len(field.title), 6), MAX_SPARK, 1 + 3 * rank, spark=True)
 
 
 def paginate(columns: list[Column], width: int, gap: int) -> list[list[Column]]:

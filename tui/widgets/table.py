@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from vmtop.fields.field import Field, Level, Row, Table
-from vmtop.fields.units import UNKNOWN
+from vmtop.fields.units import MILLISECONDS, UNKNOWN
 from vmtop.model.history import History
 from vmtop.themes.glyphs import CURSOR, FALLING, RISING
 from vmtop.tui.state import PaneState
@@ -77,8 +77,9 @@ def draw_table(
     state.top = min(max(state.top, state.index - page_rows + 1), state.index)
     state.top = max(0, min(state.top, len(rows) - page_rows))
     visible = rows[state.top : state.top + page_rows]
-    gap, room = (2 if inner >= 110 else 1), inner - 3
-    pages = columns.paginate(_columns(pane, [*rows[:_MEASURED_ROWS], *visible], state), room, gap)
+    gap, room = (2 if inner >= 110 or (pane.fields and inner >= 56) else 1), inner - 3
+    measured = [*rows[:_MEASURED_ROWS], *visible]
+    pages = columns.paginate(_columns(pane, measured, state, room), room, gap)
     state.column_page = min(state.column_page, len(pages) - 1)
     page = pages[state.column_page]
     columns.stretch(page, room, gap)
@@ -102,7 +103,7 @@ def _position(state: PaneState, shown: int, count: int) -> str:
     return f"{state.top + 1}-{state.top + shown} of {count:,}" if shown < count else ""
 
 
-def _columns(pane: Pane, rows: Sequence[Row], state: PaneState) -> list[Column]:
+def _columns(pane: Pane, rows: Sequence[Row], state: PaneState, room: int) -> list[Column]:
     fields = [pane.table[name] for name in pane.fields] or pane.table.fields
     found = []
     for rank, field in enumerate(field for field in fields if field.id not in pane.without):
@@ -110,7 +111,8 @@ def _columns(pane: Pane, rows: Sequence[Row], state: PaneState) -> list[Column]:
             if pane.fields and column.priority:  # Those that a pane lists matter from the left.
                 column.priority = rank // 2
             found.append(column)
-    return found + [columns.spark_column(pane.table[n], rank) for rank, n in enumerate(pane.sparks)]
+    sparks = enumerate(pane.sparks)
+    return found + [columns.spark_column(pane.table[name], rank, room) for rank, name in sparks]
 
 
 def _aligned(text: str, column: Column) -> str:
@@ -150,7 +152,8 @@ def _row(
         field, lead = column.field, " " * gap if place else ""
         if column.spark:
             series = history.series(pane.table.id, row.key, field.id, column.width)
-            line += [(lead, ""), *sparkline(series, column.width, field, pane.role)]
+            role = "disk" if field.unit is MILLISECONDS else pane.role
+            line += [(lead, ""), *sparkline(series, column.width, field, role)]
             continue
         text = field.show(row)
         if place == 0:

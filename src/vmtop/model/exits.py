@@ -12,7 +12,7 @@ from vmtop.sample.trace import VmExits
 REMAINDER = "other"
 USERSPACE = "userspace"
 SAMPLED = "ftrace-sampled"
-_PORT_REASONS = ("io", "IO_INSTRUCTION")
+SAMPLING_ERROR = 0.5  # A remainder within this share of an estimate may be only its error.
 
 Rates = dict[str, float]
 
@@ -36,9 +36,9 @@ class Exits(NamedTuple):
 
 class _Traced(NamedTuple):
     source: str = ""
-    reasons: Rates = {}  # noqa: RUF012
-    user_reasons: Rates = {}  # noqa: RUF012
-    ports: Rates = {}  # noqa: RUF012
+    reasons: Rates = {}
+    user_reasons: Rates = {}
+    ports: Rates = {}
 
 
 class _Counted(NamedTuple):
@@ -49,39 +49,53 @@ class _Counted(NamedTuple):
 
 def derive_exits(key: str, name: str, spans: Spans, vcpus_slept: bool) -> Exits:
     """No event from a vCPU that ran proves nothing: the tracepoint may be silent, or sampled."""
-    traced, counted = _traced(key, spans), _from_debugfs(key, spans)
-    if counted is None and traced.reasons:
-        counted = _Counted(traced.source, sum(traced.reasons.values()), {})
-    counted = counted or _from_monitor(key, spans)
+    traced = _traced(key, spans)
+    by_trace = _Counted(traced.source, sum(traced.reasons.values()), {}) if traced.reasons else None
+    counted = (
+        _from_debugfs(key, spans)
+        or (by_trace if traced.source != SAMPLED else None)
+        or _from_monitor(key, spans)
+        or by_trace
+    )
     if vcpus_slept:
         return Exits(0.0, 0.0, counted.source if counted else "threads")
-    per_s, source = (counted.per_s, counted.source) if counted else (None, USERSPACE)
-    if per_s is not None and traced.reasons:
-        scale = per_s / sum(traced.reasons.values())
+    if counted and by_trace:
+        scale = counted.per_s / by_trace.per_s
         reasons = [(why, rate * scale, traced.source) for why, rate in traced.reasons.items()]
     else:
-        reasons = _pieced_together(counted, traced.user_reasons)
+        reasons = _pieced_together(counted, traced)
+    per_s = counted.per_s if counted else None
     port = max(traced.ports, key=traced.ports.__getitem__, default=None)
     rows = tuple(
-        ExitRow((key, why), name, why, rate, per(rate, per_s, 100), by, port if is_io else None)
-        for why, rate, by in sorted(reasons, key=lambda reason: -reason[1])
-        for is_io in [why in _PORT_REASONS]
+        ExitRow((key, why), name, why, rate, per(rate, per_s, 100), source, _port(why, port))
+        for why, rate, source in reasons
         if rate > 0
     )
     user_per_s = sum(traced.user_reasons.values()) or None
-    return Exits(per_s, user_per_s, source if counted or user_per_s else None, rows)
+    if counted:
+        return Exits(per_s, user_per_s, counted.source, rows)
+    return Exits(None, user_per_s, USERSPACE if user_per_s else None, rows)
 
 
-def _pieced_together(counted: _Counted | None, user: Rates) -> list[tuple[str, float, str]]:
+def _port(reason: str, port: str | None) -> str | None:
+    return port if reason in ("io", "IO_INSTRUCTION") else None
+
+
+def _pieced_together(counted: _Counted | None, traced: _Traced) -> list[tuple[str, float, str]]:
     """KVM counts only some reasons, and some back ends not even those."""
+    sampled = traced.source == SAMPLED
+    source = f"{USERSPACE}-sampled" if sampled else USERSPACE
+    user = {why: (rate, source) for why, rate in traced.user_reasons.items()}
     if counted is None:
-        return [(why, rate, USERSPACE) for why, rate in user.items()]
-    found = {why: (rate, counted.source) for why, rate in counted.reasons.items() if rate}
-    found = {why: (user[why], USERSPACE) for why in ("io", "mmio") if why in user} | found
-    explained = sum(rate for rate, _ in found.values())
+        return [(why, *found) for why, found in user.items()]
+    own = {why: (rate, counted.source) for why, rate in counted.reasons.items()}
+    borrowed = {why: user[why] for why in ("io", "mmio") if why in user and why not in own}
+    explained = sum(rate for rate, _ in (own | borrowed).values())
     scale = min(1.0, counted.per_s / explained) if explained else 1.0
-    reasons = [(why, rate * scale, source) for why, (rate, source) in found.items()]
-    return [*reasons, (REMAINDER, counted.per_s - explained, counted.source)]
+    reasons = [(why, rate * scale, by) for why, (rate, by) in (own | borrowed).items()]
+    doubt = SAMPLING_ERROR * sum(rate for rate, _ in borrowed.values()) if sampled else 0.0
+    remainder = counted.per_s - explained
+    return [*reasons, (REMAINDER, remainder if remainder > doubt else 0.0, counted.source)]
 
 
 def _rates(before: dict[str, int], after: dict[str, int], seconds: float) -> Rates:

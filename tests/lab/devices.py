@@ -1,0 +1,70 @@
+"""Real block devices with a set latency or limit. diskstats and the tracepoints see them."""
+
+import os
+import signal
+import subprocess
+from dataclasses import dataclass
+
+from tests.lab.core import run, wait_for
+from tests.lab.needs import need
+
+SIZE_BYTES = 1 << 30
+
+
+@dataclass
+class Device:
+    path: str
+    daemon: subprocess.Popen | None = None
+
+    @property
+    def name(self):
+        return os.path.basename(self.path)
+
+
+def loop_device(lab, file, *options):
+    need("root", "losetup")
+    path = run("losetup", "--find", "--show", *options, file).strip()
+    lab.callback(subprocess.run, ["losetup", "--detach", path], stderr=subprocess.DEVNULL)
+    return Device(path)
+
+
+def _exported(lab, *layers):
+    need("root", "qemu-storage-daemon", "/dev/fuse")
+    file, pid_file = lab.path(".disk"), lab.path(".pid")
+    file.touch()
+    lab.callback(subprocess.run, ["umount", "--quiet", "--lazy", file], stderr=subprocess.DEVNULL)
+    export = f"fuse,id=export,node-name=top,mountpoint={file},writable=on,allow-other=off"
+    daemon = lab.spawn("qemu-storage-daemon", *layers, "--export", export, "--pidfile", pid_file)
+    wait_for(pid_file.exists, "the export")
+    device = loop_device(lab, file, "--direct-io=on")
+    lab.callback(daemon.send_signal, signal.SIGCONT)  # A test may have stopped it.
+    return Device(device.path, daemon)
+
+
+def slow_device(lab, latency_ms):
+    """Keeps no data. Every request takes that long, however many there are."""
+    null = f"null-co,size={SIZE_BYTES},read-zeroes=on,latency-ns={round(latency_ms * 1e6)}"
+    return _exported(lab, "--blockdev", f"{null},node-name=top")
+
+
+def limited_device(lab, iops):
+    """Keeps its data, and saturates."""
+    image = lab.path(".img")
+    with open(image, "wb") as file:
+        file.truncate(SIZE_BYTES)
+    return _exported(
+        lab,
+        *("--object", f"throttle-group,id=group,x-iops-total={iops}"),
+        *("--blockdev", f"file,node-name=file,filename={image}"),
+        *("--blockdev", "throttle,node-name=top,throttle-group=group,file=file"),
+    )
+
+
+def start_fio(lab, device, *options, **popen):
+    need("fio")
+    return lab.spawn(
+        *("fio", "--name=load", f"--filename={device.path}", "--direct=1", "--thread"),
+        *("--ioengine=libaio", "--rw=randread", "--bs=4k", "--time_based", "--runtime=300"),
+        *options,
+        **{"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL} | popen,
+    )

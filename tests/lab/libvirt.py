@@ -1,0 +1,72 @@
+"""A libvirtd of our own, in its own namespaces and with no systemd."""
+
+import contextlib
+import os
+import select
+import signal
+import subprocess
+from pathlib import Path
+
+from tests.lab.core import Namespace, wait_for
+from tests.lab.needs import QEMU, need
+
+_PRIVATE = ("/run", "/etc/libvirt", "/var/lib/libvirt", "/var/log/libvirt", "/var/cache/libvirt")
+_QEMU_CONF = 'user="root"\ngroup="root"\ncgroup_controllers=[]\nnamespaces=[]\nremember_owner=0\n'
+_DOMAIN = """
+<domain type='{accel}'>
+  <name>{name}</name><memory unit='MiB'>32</memory><vcpu>1</vcpu>
+  <os><type arch='x86_64' machine='pc'>hvm</type>{loader}</os>
+  <devices>
+    <disk type='file' device='disk'>
+      <driver name='qemu' type='raw' cache='none'/>
+      <source file='{image}'/><target dev='vda' bus='virtio'/>
+    </disk>
+    <interface type='ethernet'><model type='virtio'/><rom enabled='no'/></interface>
+    <controller type='usb' model='none'/><memballoon model='none'/>
+  </devices>
+</domain>
+"""
+
+
+class Libvirt(Namespace):
+    def __init__(self, lab):
+        need("root", "libvirtd", "virsh", *QEMU)
+        super().__init__(lab, "mount", "net")
+        self._lab, self._root = lab, Path(f"/proc/{self.pid}/root")
+        for target in _PRIVATE:
+            self.run("mount", "-t", "tmpfs", "tmpfs", target)
+        (self._root / "etc/libvirt/qemu.conf").write_text(_QEMU_CONF + 'stdio_handler="file"\n')
+        (self._root / "etc/libvirt/libvirtd.conf").write_text(
+            'auth_unix_ro="none"\nauth_unix_rw="none"\n'
+        )
+        self.start_daemon()
+
+    def start_daemon(self):
+        self.daemon = self._lab.spawn(*self.prefix, "libvirtd", stderr=subprocess.DEVNULL)
+        ask = [*self.prefix, "virsh", "-r", "-c", "qemu:///system", "list"]
+        wait_for(lambda: subprocess.run(ask, capture_output=True).returncode == 0, "libvirtd")
+
+    def virsh(self, *arguments):
+        return self.run("virsh", "-c", "qemu:///system", *arguments)
+
+    def create(self, name, image, rom=None):
+        """With a ROM it runs under KVM; without, it boots from the image under TCG."""
+        if rom:
+            need("/dev/kvm")
+        loader = f"<loader type='rom'>{rom}</loader>" if rom else ""
+        accel, xml = "kvm" if rom else "qemu", self._lab.path(".xml")
+        xml.write_text(_DOMAIN.format(name=name, image=image, accel=accel, loader=loader))
+        self.virsh("create", xml)
+        pid = int((self._root / f"run/libvirt/qemu/{name}.pid").read_text())
+        self._lab.callback(_kill, os.pidfd_open(pid))
+        return pid
+
+    def status_xml(self, name):
+        return (self._root / f"run/libvirt/qemu/{name}.xml").read_text()
+
+
+def _kill(pidfd):
+    with contextlib.suppress(ProcessLookupError):
+        signal.pidfd_send_signal(pidfd, signal.SIGKILL)
+    select.select([pidfd], [], [], 10)
+    os.close(pidfd)

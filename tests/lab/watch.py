@@ -1,0 +1,68 @@
+"""Runs `vmtop dump`, and waits for the frame that a test is after."""
+
+import contextlib
+import json
+import queue
+import subprocess
+import threading
+import time
+
+from tests.lab.core import PATIENCE_S, VMTOP
+
+
+class Frame(dict):
+    def rows(self, table, **wanted):
+        return [row for row in self[table] if wanted.items() <= row.items()]
+
+    def row(self, table, **wanted):
+        """Raises LookupError if there is none."""
+        return self.rows(table, **wanted)[0]
+
+    def vm(self, name):
+        return self.row("vms", name=name)
+
+    def disk(self, name):
+        return self.row("disks", name=name)
+
+    def source(self, name):
+        return self.row("sources", name=name)
+
+
+class Watch:
+    def __init__(self, lab, *arguments, interval_s=0.5, prefix=(), vmtop=VMTOP, **popen):
+        command = (*prefix, *vmtop, "dump", "--format", "json", "-d", interval_s, *arguments)
+        self.process = lab.spawn(*command, stdout=subprocess.PIPE, **popen)
+        self._lines = queue.Queue()
+        threading.Thread(target=self._read, daemon=True).start()
+
+    def _read(self):
+        with contextlib.suppress(ValueError):  # The lab has closed the pipe.
+            for line in self.process.stdout:
+                self._lines.put(line)
+        self._lines.put(None)
+
+    def next(self):
+        line = self._lines.get(timeout=PATIENCE_S)
+        assert line, "vmtop has ended"
+        return Frame(json.loads(line))
+
+    def fresh(self):
+        """A frame whose whole interval lies after this call."""
+        for _ in range(self._lines.qsize() + 2):
+            self.next()
+        return self.next()
+
+    def until(self, check):
+        """Return the first frame for which `check` is true.
+
+        A missing row, and arithmetic on an unknown figure, both mean "not yet".
+        """
+        deadline = time.monotonic() + PATIENCE_S
+        while True:
+            frame = self.next()
+            try:
+                assert check(frame), f"never true; last frame: {frame}"
+                return frame
+            except (AssertionError, LookupError, TypeError):
+                if time.monotonic() > deadline:
+                    raise
