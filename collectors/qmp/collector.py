@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import dataclasses
+import random
 import time
 from collections.abc import Sequence
 
@@ -19,7 +20,8 @@ from vmtop.sample.vms import Drive
 
 DEADLINE_S = 2.0
 EXITS_DEADLINE_S = 0.5
-TABLE_LIFE_NS = 50_000_000
+TABLE_LIFE_NS = 30_000_000
+BUSY_TRIES = 4
 ADD_SOCKET = "start QEMU with -qmp unix:/run/NAME.qmp,server,nowait, or name one with --qmp"
 
 
@@ -89,25 +91,29 @@ class QmpCollector(MonitorCollector):
             cached = self._tables[guest.vm.netns] = now_ns, sockets.read_table(guest.directory)
         return cached[1]
 
-    def _free_socket(self, guest: Guest) -> str:
+    async def _free_socket(self, guest: Guest) -> str:
         if guest.fds is None:
             raise Unavailable(DENIED, "another user's socket", RUN_AS_ROOT)
         if guest.config.waits_for_client and not guest.has_started():
             raise Unavailable(MISSING, "QEMU may still wait for its first client")
-        table = self._table(guest)
-        listening = table.names_of(guest) - self._known[guest.key].foreign
+        listening = self._table(guest).names_of(guest) - self._known[guest.key].foreign
         names = [name for name in self._sockets_of(guest) if name in listening]
         if not names:
             raise Unavailable(MISSING, "its QMP socket is gone", ADD_SOCKET)
-        for name in names:
-            if not table.is_busy(guest, name):
-                return name
+        # Other clients, such as a second vmtop, mostly stay for a few milliseconds.
+        for tries_left in reversed(range(BUSY_TRIES)):
+            table = self._table(guest)
+            for name in names:
+                if not table.is_busy(guest, name):
+                    return name
+            if tries_left:
+                await asyncio.sleep(TABLE_LIFE_NS / 1e9 * random.uniform(1, 2))
         if all(0 in table.clients[name] for name in names):
             raise Unavailable(STALE, "QEMU accepts no client")
         raise Unavailable(STALE, "another client holds the socket", ADD_SOCKET)
 
     async def ask(self, guest: Guest, with_exits: bool) -> Answer:
-        name = self._free_socket(guest)
+        name = await self._free_socket(guest)
         try:
             with sockets.reach(guest, name, self._fs.root) as path:
                 async with client.connect(path) as session:

@@ -26,9 +26,11 @@ def draw(scene: Scene, width: int, height: int) -> Block:
     selected = scene.selected(PANE, rows)
     table, detail, top, pressure = share(
         height,
-        [CHROME + 3, _DETAIL_HEIGHT, STRIP_HEIGHT, 12],
+        [CHROME + min(len(rows), max(height - 7, 1)), _DETAIL_HEIGHT, STRIP_HEIGHT, 6],
         [CHROME + len(rows), _DETAIL_HEIGHT, 12, 12],
     )
+    if not top and height >= 19:  # Half of the sources at a time, for the sake of one chart.
+        table, top = table - STRIP_HEIGHT, STRIP_HEIGHT
     block = [
         *strip(scene, width, top),
         *scene.charts(SYSTEM, host, _PRESSURE, width, pressure),

@@ -48,7 +48,7 @@ def draw(scene: Scene, width: int, height: int) -> Block:
         for pane in (VCPUS_PANE, EXITS_PANE, DISKS_PANE, NICS_PANE)
     )
     facts = _facts(vm, width - 4)
-    least, cpu_rows = CHROME + 1, max(len(vcpus), height // 8, 2)
+    least, cpu_rows = CHROME + 1, max(len(vcpus), height // 10, 2)
     wanted = [CHROME + cpu_rows, len(facts) + 2, CHROME + len(disks), CHROME + len(nics)]
     charts = height - sum(max(each, least) for each in wanted)
     charts = min(charts, 24) if charts >= 5 else 0

@@ -1,5 +1,6 @@
 """Chooses the columns that fit."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -17,6 +18,7 @@ class Column:
     full_width: int  # What it would take to cut nothing.
     priority: int
     spark: bool = False
+    lead: int = 0  # The space before it.
 
 
 def measure(field: Field, rows: Sequence[Row], is_sorted: bool) -> Column | None:
@@ -56,6 +58,13 @@ def paginate(columns: list[Column], width: int, gap: int) -> list[list[Column]]:
 def stretch(page: list[Column], width: int, gap: int) -> None:
     """Give spare room to text that was cut, and then to sparklines."""
     spare = width - sum(column.width + gap for column in page) + gap
+    for left, column in itertools.pairwise(page):
+        # A number ends at its column's right edge, and text begins at the left.
+        cramped = (
+            gap == 1 and spare > 0 and left.field.unit.numeric and not column.field.unit.numeric
+        )
+        column.lead = gap + cramped
+        spare -= cramped
     for group in ([c for c in page if not c.spark], [c for c in page if c.spark]):
         growing = [column for column in group if column.width < column.full_width]
         for index, column in enumerate(growing):

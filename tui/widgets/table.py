@@ -83,9 +83,9 @@ def draw_table(
     state.column_page = min(state.column_page, len(pages) - 1)
     page = pages[state.column_page]
     columns.stretch(page, room, gap)
-    content = [_heading(pane, page, state, gap)]
+    content = [_heading(pane, page, state)]
     for index, row in enumerate(visible, state.top):
-        content.append(_row(pane, page, row, history, gap, inner, focused and index == state.index))
+        content.append(_row(pane, page, row, history, inner, focused and index == state.index))
     if not rows:
         content = [line for text in empty for line in paragraph(text, inner) or [[]]]
     drawn = Drawn(pane, rows, [c.field for c in page if not c.spark], page_rows, len(pages))
@@ -122,7 +122,7 @@ def _aligned(text: str, column: Column) -> str:
     return text + " " * (column.width - cells(text))
 
 
-def _heading(pane: Pane, page: list[Column], state: PaneState, gap: int) -> Line:
+def _heading(pane: Pane, page: list[Column], state: PaneState) -> Line:
     line = [("  ", "")]
     for column in page:
         title, role = column.field.title, "dim bold"
@@ -133,7 +133,7 @@ def _heading(pane: Pane, page: list[Column], state: PaneState, gap: int) -> Line
             arrow = FALLING if column.field.unit.numeric != state.reverse else RISING
             title = arrow + title if column.field.unit.numeric else title + arrow
             role = f"{pane.role} bold"
-        line.append((_aligned(title, column) + " " * (gap if column is not page[-1] else 0), role))
+        line.append((" " * column.lead + _aligned(title, column), role))
     return line
 
 
@@ -142,14 +142,13 @@ def _row(
     page: list[Column],
     row: Row,
     history: History,
-    gap: int,
     width: int,
     selected: bool,
 ) -> Line:
     level = pane.table.level(row)
     line = [(CURSOR if selected else " ", pane.role), (_MARKS[level], LEVEL_ROLES[level])]
     for place, column in enumerate(page):
-        field, lead = column.field, " " * gap if place else ""
+        field, lead = column.field, " " * column.lead
         if column.spark:
             series = history.series(pane.table.id, row.key, field.id, column.width)
             role = "disk" if field.unit is MILLISECONDS else pane.role

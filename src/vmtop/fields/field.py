@@ -56,6 +56,7 @@ class Table:
     help: str
     fields: tuple[Field, ...]
     sort: str
+    is_routine: Callable[[Row], bool] | None = None  # Among equals, such rows come last.
 
     @functools.cached_property
     def _by_id(self) -> dict[str, Field]:
@@ -84,6 +85,8 @@ class Table:
         """Numbers fall and text rises, unless reversed. Unknown is always last."""
         field, first = self[by or self.sort], self.fields[0].id
         rows = sorted(rows, key=lambda row: natural(getattr(row, first)))
+        if self.is_routine:
+            rows.sort(key=self.is_routine)
         known = [row for row in rows if getattr(row, field.id) is not None]
         if field.unit.numeric:
             known.sort(key=lambda row: getattr(row, field.id), reverse=not reverse)

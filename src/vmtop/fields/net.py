@@ -2,6 +2,11 @@ from vmtop.fields import limits
 from vmtop.fields.field import Field, Table
 from vmtop.fields.units import BYTE_RATE, INTEGER, RATE, TEXT
 from vmtop.fields.vms import VM
+from vmtop.model.fdb import FdbRow
+
+
+def _is_own_address(row: FdbRow) -> bool:
+    return row.state == "permanent" and not row.remote
 
 
 # fmt: off
@@ -41,7 +46,7 @@ LINKS = Table("links", "Links", "One row for each link in the host's network nam
     Field("fdb_entries", "FDB", INTEGER, 2, "Its rows in the fdb, without the host's own addresses.", width=6),
 ))
 
-FDB = Table("fdb", "Forwarding database", "The rows of `bridge fdb show`. A MAC with several remotes has a row for each.", sort="vm", fields=(
+FDB = Table("fdb", "Forwarding database", "The rows of `bridge fdb show`. A MAC with several remotes has a row for each.", sort="vm", is_routine=_is_own_address, fields=(
     Field("mac", "MAC", TEXT, 0, "The address. All zeros is where a VXLAN floods to.", width=17),
     Field("device", "DEVICE", TEXT, 0, "The link that it is behind.", width=15),
     Field("bridge", "BRIDGE", TEXT, 3, "The bridge whose table holds the row. A link's own rows have none.", width=15),

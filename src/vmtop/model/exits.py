@@ -35,10 +35,10 @@ class Exits(NamedTuple):
 
 
 class _Traced(NamedTuple):
-    source: str = ""
-    reasons: Rates = {}
-    user_reasons: Rates = {}
-    ports: Rates = {}
+    source: str
+    reasons: Rates
+    user_reasons: Rates
+    ports: Rates
 
 
 class _Counted(NamedTuple):
@@ -106,7 +106,7 @@ def _rates(before: dict[str, int], after: dict[str, int], seconds: float) -> Rat
 def _traced(key: str, spans: Spans) -> _Traced:
     span = spans.exit_trace
     if not (span and span.before and span.seconds and key in span.after.vms):
-        return _Traced()
+        return _Traced("", {}, {}, {})
     a, b = span.before, span.after
     old, new = a.vms.get(key, VmExits()), b.vms[key]
     whole = b.open_ns - a.open_ns == b.covered_ns - a.covered_ns and b.lost == a.lost
