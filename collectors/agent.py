@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import os
 import resource
 import signal
@@ -91,6 +92,8 @@ class Agent:
         flatten = Flattener()
         outlet.offer(flatten(await self._scheduler.preview(self._interval_s)))
         await self._scheduler.warm_up()
+        gc.freeze()  # What the imports made need not be searched for cycles again and again.
+        gc.set_threshold(20_000)
         tick_s = time.monotonic()
         while True:
             outlet.offer(flatten(await self._scheduler.tick(self._interval_s)))

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -27,6 +28,10 @@ EXITS_EVERY_NS = 2_900_000_000
 EAGER_ASKS = 3  # The preview, the baseline and the first frame.
 # Threads still run this long after an answer, to go back to sleep.
 AFTERMATH_NS = 200_000
+# Timers and stray packets wake an idle QEMU too. One that did no I/O between its last two answers
+# is asked again once it has run for as long as a few requests take, or after a few seconds.
+STIRRING_NS = 2_000_000
+STIRRING_REFRESH_NS = 4 * 10**9
 
 
 @dataclass(frozen=True)
@@ -51,8 +56,12 @@ class _Stillness:
         self.true_at_ns = self.asked_ns = time_ns
         self._run_ns = run_ns
 
+    def ran_ns(self, run_ns: int | None) -> float:
+        """Since the last answer."""
+        return math.inf if run_ns is None or self._run_ns is None else run_ns - self._run_ns
+
     def holds(self, now_ns: int, run_ns: int | None) -> bool:
-        if run_ns is None or self._run_ns is None or run_ns - self._run_ns > AFTERMATH_NS:
+        if self.ran_ns(run_ns) > AFTERMATH_NS:
             return False
         self.true_at_ns = now_ns
         return True
@@ -77,6 +86,7 @@ class _Watch:
         self.fix = ""
         self.call: asyncio.Task[None] | None = None
         self.called_ns = self.asks = 0
+        self._calm = False
         self.io, self.exits = _Stillness(), _Stillness()
 
     def busy(self) -> bool:
@@ -93,10 +103,14 @@ class _Watch:
             late = now_ns - self.exits.asked_ns > EXITS_EVERY_NS
             due = was_still or late or self.asks < EAGER_ASKS
             exits = not self.exits.holds(now_ns, guest.vcpu_ns()) and due
-        still = self.io.holds(now_ns, guest.emulator_ns)
-        # The pid spreads the refreshes of VMs that were found together.
-        old = now_ns - self.io.asked_ns > REFRESH_NS + guest.vm.pid % 16 * 10**9
-        return exits or old or not still, exits
+        spread = 1 + guest.vm.pid % 16 / 32  # VMs that were found together are not due together.
+        if self.io.holds(now_ns, guest.emulator_ns):
+            patience_ns = REFRESH_NS
+        elif self._calm and self.io.ran_ns(guest.emulator_ns) < STIRRING_NS:
+            patience_ns = STIRRING_REFRESH_NS
+        else:
+            patience_ns = 0
+        return exits or now_ns - self.io.asked_ns > patience_ns * spread, exits
 
     def take(self, answer: Answer) -> None:
         guest, old = self.guest, self.monitor
@@ -106,7 +120,7 @@ class _Watch:
         self.io.answered(answer.io_ns, _run_ns(guest, (guest.vm.pid, *iothreads)))
         if answer.exits is not None:
             self.exits.answered(answer.exits_ns, _run_ns(guest, roles.vcpus.values()))
-        exits = answer.exits or old.exits
+        exits, self._calm = answer.exits or old.exits, answer.io == old.io
         self.monitor = Monitor(OK, "", answer.state, answer.drives, answer.io, exits=exits)
         self.asks, self.fix = self.asks + 1, ""
 

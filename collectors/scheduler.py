@@ -47,6 +47,8 @@ class _Slot:
             reading = _failure(error)
         self.reading = replace(
             reading,
+            # Data that is the same object as before costs nothing to send.
+            data=self.reading.data if reading.data == self.reading.data else reading.data,
             seq=self.reading.seq + 1,
             cost_ns=time.monotonic_ns() - began_ns,
             detail=as_text(reading.detail),

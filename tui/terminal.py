@@ -78,5 +78,6 @@ def run_dashboard(dashboard: Dashboard, samples: Iterable[Sample]) -> int:
     _leave_on_hang_up()
     _leave_on_signals(app)
     gc.freeze()  # What the imports made need not be searched for cycles again and again.
+    gc.set_threshold(20_000)
     app.run(mouse=False)  # The mouse stays with the terminal, for selecting text.
     return app.return_code or 0

@@ -15,7 +15,7 @@ from vmtop.collectors.ftrace.lines import block_events
 from vmtop.sample.trace import BlockTrace, Latencies, bucket_of
 
 EVENTS = ("block/block_rq_issue", "block/block_rq_complete")
-POLL_S = 0.1
+POLL_S, QUIET_POLL_S = 0.1, 0.5
 REVIEW_S = 1.0
 MAX_DEBT_S = 0.05  # CPU time over the budget at which tracing pauses.
 MAX_PENDING = 50_000
@@ -75,8 +75,9 @@ class BlockTracer:
         self._instance.switch(on=True)
         since_s, lost = time.monotonic(), 0
         while True:
-            await asyncio.sleep(POLL_S)
-            self._debt_s = max(0, self._debt_s - POLL_S * self._budget)
+            wait_s = QUIET_POLL_S if self._debt_s < POLL_S * self._budget / 2 else POLL_S
+            await asyncio.sleep(wait_s)
+            self._debt_s = max(0, self._debt_s - wait_s * self._budget)
             self.account(self._instance.read())
             over, open_s = self._debt_s > MAX_DEBT_S, time.monotonic() - since_s
             if over or open_s >= REVIEW_S:

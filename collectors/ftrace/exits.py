@@ -11,6 +11,7 @@ from vmtop.sample.trace import ExitTrace, VmExits
 
 EVENTS = ("kvm/kvm_exit", "kvm/kvm_userspace_exit", "kvm/kvm_pio")
 SLOT_S = 0.1  # Ten windows a second, each at a random offset, find bursts that one would miss.
+QUIET_SLOT_S = 0.33
 MIN_WINDOW_S = 0.002
 SETTLED_NS = 10 * 10**9
 MAX_NAMES = 256  # A guest chooses its ports, so it could fill our memory with them.
@@ -39,7 +40,7 @@ class ExitTracer:
                 on = not on
                 self._instance.switch(on=on)
             if on:
-                await asyncio.sleep(SLOT_S)
+                await asyncio.sleep(SLOT_S if self._load else QUIET_SLOT_S)
                 ended_ns = time.monotonic_ns()
                 open_ns = ended_ns - began_ns
             else:

@@ -9,6 +9,8 @@ from vmtop.model.spans import Span
 from vmtop.sample.net import Link, Traffic, Vxlan
 from vmtop.sample.vms import Vm
 
+_IDLE = [0.0] * 8
+
 
 class Flow(Struct, gc=False, kw_only=True):
     bytes_per_s: float | None = None
@@ -53,11 +55,12 @@ def _add_flow(row: Flow, span: Span[Traffic] | None, netns: str, name: str, mirr
     new = span.after.namespaces.get(netns, {}).get(name)
     if not (old and new) or old.index != new.index:
         return
-    rates = [
-        (b - a) / span.seconds for a, b in zip(astuple(old)[1:], astuple(new)[1:], strict=True)
-    ]
-    if min(rates) < 0:
-        return
+    rates = _IDLE
+    if old != new:
+        pairs = zip(astuple(old)[1:], astuple(new)[1:], strict=True)
+        rates = [(after - before) / span.seconds for before, after in pairs]
+        if min(rates) < 0:
+            return
     rx, tx = (rates[4:], rates[:4]) if mirror else (rates[:4], rates[4:])
     row.rx_bytes_per_s, row.rx_packets_per_s = rx[:2]
     row.tx_bytes_per_s, row.tx_packets_per_s = tx[:2]
