@@ -58,9 +58,8 @@ def main() -> int:
     for name, runs in costs.items():
         cost = medians[name] = Cost(*map(statistics.median, zip(*map(astuple, runs), strict=True)))
         figures = f"{cost.first_paint_s:.2f} | {cost.cpu_pct:.2f} | {cost.rss_mib:.0f}"
-        print(
-            f"| {name} | {figures} | {cost.bytes_per_s:.0f} | {statistics.median(induced[name]):.2f} |"
-        )
+        guests_pct = statistics.median(induced[name])
+        print(f"| {name} | {figures} | {cost.bytes_per_s:.0f} | {guests_pct:.2f} |")
     ratio = medians["vmtop"].cpu_pct / medians["htop"].cpu_pct
     print(f"\nvmtop takes {ratio:.2f} of htop's CPU.")
     return 0 if ratio <= 1 and medians["vmtop"].first_paint_s <= 1 else 1

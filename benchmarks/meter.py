@@ -1,4 +1,4 @@
-"""What a terminal program costs: first paint, CPU, memory and output, for its whole process tree."""
+"""What a terminal program and its children cost: first paint, CPU, memory and output."""
 
 import contextlib
 import os

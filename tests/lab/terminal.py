@@ -13,7 +13,7 @@ UTF8 = {"TERM": "xterm-256color", "LANG": "C.UTF-8"}
 
 
 class Terminal:
-    def __init__(self, lab, *command, size=(80, 24), env=UTF8, **popen):
+    def __init__(self, lab, *command, size=(80, 24), env=UTF8, controlling=True, **popen):
         self._master, self._slave = os.openpty()
         lab.callback(self._close)
         self.screen = pyte.Screen(*size)
@@ -22,7 +22,7 @@ class Terminal:
         termios.tcsetwinsize(self._slave, size[::-1])
         self.modes_before = self.modes()
         self.process = lab.spawn(
-            *("setsid", "--ctty", *command),
+            *("setsid", *(["--ctty"] if controlling else []), *command),
             **{"stdin": self._slave, "stdout": self._slave, "stderr": self._slave} | popen,
             env={"PATH": os.environ["PATH"], "HOME": str(lab.directory)} | env,
         )
@@ -60,6 +60,9 @@ class Terminal:
         self.until(lambda _: self.process.poll() is not None)
         self.pump(0)
         return self.process.returncode
+
+    def stop_output(self):
+        termios.tcflow(self._slave, termios.TCOOFF)
 
     def hang_up(self):
         os.close(self._master)

@@ -7,6 +7,8 @@ import subprocess
 import threading
 import time
 
+import pytest
+
 from tests.lab.core import PATIENCE_S, VMTOP
 
 
@@ -66,3 +68,20 @@ class Watch:
             except (AssertionError, LookupError, TypeError):
                 if time.monotonic() > deadline:
                     raise
+
+
+def agree(watch, count, figure):
+    """Wait until `figure(frame)` is within a tenth of the rate at which `count()` grows."""
+
+    def close_enough(_):
+        before, began_s = count(), time.monotonic()
+        frame = watch.fresh()
+        truth = (count() - before) / (time.monotonic() - began_s)
+        assert figure(frame) == pytest.approx(truth, rel=0.1)
+        return truth > 0
+
+    watch.until(close_enough)
+
+
+def reads(name):
+    return lambda frame: frame.vm(name)["ios_per_s"] > 0

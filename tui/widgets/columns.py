@@ -36,7 +36,7 @@ def measure(field: Field, rows: Sequence[Row], is_sorted: bool) -> Column | None
 
 
 def spark_column(field: Field, rank: int, room: int) -> Column:
-    return Column(field, max(room // 9, len(field.title), 6), MAX_SPARK, 1 + 3 * rank, spark=True)
+    return Column(field, max(room // 11, len(field.title), 6), MAX_SPARK, 1 + 3 * rank, spark=True)
 
 
 def paginate(columns: list[Column], width: int, gap: int) -> list[list[Column]]:

@@ -149,4 +149,13 @@ _DEFAULTS = {
 
 
 def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
-    return argparse.Namespace(**_DEFAULTS | vars(make_parser().parse_args(argv)))
+    parser = make_parser()
+    parsed, rest = parser.parse_known_args(argv)
+    arguments = argparse.Namespace(**_DEFAULTS | vars(parsed))
+    if rest and (arguments.command != "dump" or any(word.startswith("-") for word in rest)):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    try:  # argparse takes only the tables that stand together.
+        arguments.tables = [*arguments.tables, *map(_table, rest)]
+    except argparse.ArgumentTypeError as error:
+        parser.error(str(error))
+    return arguments

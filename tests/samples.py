@@ -1,0 +1,108 @@
+"""Made-up samples, for the model and the screen."""
+
+from vmtop.model.frame import Model
+from vmtop.sample.core import OK, Reading, Sample
+from vmtop.sample.disks import Disk, DiskCounters, DiskLayout, Disks
+from vmtop.sample.host import CpuTimes, Host
+from vmtop.sample.monitor import DriveCounters, Monitor, Monitors
+from vmtop.sample.net import Fdb, FdbEntry, Link, LinkCounters, Links, Traffic, Vxlan
+from vmtop.sample.trace import BlockTrace, ExitTrace, Latencies, Trace, VmExits, bucket_of
+from vmtop.sample.vms import Drive, Nic, Process, Processes, ThreadTimes, Vm, Vms
+
+SECOND = 10**9
+WALL_S = 1_800_000_000  # 2027-01-15 08:00:00 UTC
+
+
+def sample(tick, boot_id="boot", **sources):
+    """Each source is its data, or else a whole reading."""
+    time_ns = (1000 + tick) * SECOND
+    readings = {
+        name: data if isinstance(data, Reading) else Reading(tick, time_ns, 1000, OK, data=data)
+        for name, data in sources.items()
+    }
+    return Sample(tick, time_ns, (WALL_S + tick) * SECOND, 1.0, "hv-9", boot_id, "UTC", 0, readings)
+
+
+def last_frame(*samples):
+    model = Model()
+    return [model.advance(each) for each in samples][-1]
+
+
+def counters(**values):
+    return DiskCounters(**dict.fromkeys(DiskCounters.__struct_fields__, 0) | values)
+
+
+def disk(number="8:0", kind="disk", below=(), label=None, **values):
+    return Disk(number, counters(**values), DiskLayout(kind, label, below))
+
+
+def process(run_s=0.0, wait_s=0.0, guest_s=0.0, emulator_s=0.0, **others):
+    vcpu = ThreadTimes(2, round(run_s * SECOND), round(wait_s * SECOND), round(guest_s * SECOND))
+    fields = {"state": "S", "rss_bytes": 1 << 30, "swap_bytes": 0, "vcpus": {0: vcpu}} | others
+    return Process(cpu_ns=round((run_s + emulator_s) * SECOND), **fields)
+
+
+def drive_counters(reads=0, read_ms=0):
+    return DriveCounters(reads, reads * 4096, read_ms * 10**6, 0, 0, 0, 0, 0)
+
+
+def monitors(tick, **vms):
+    return Monitors((1000 + tick) * SECOND, vms)
+
+
+def busy_host(tick, cpu_s):
+    """A host with something in every table. `cpu_s` is each VM's total CPU time, by name."""
+    numbered = list(enumerate(cpu_s.items()))
+    macs = {name: f"52:54:00:00:{n >> 8:02x}:{n & 255:02x}" for n, (name, _) in numbered}
+    drives = {"vda": Drive("/srv/a.qcow2", "none")}
+    vms = {
+        name: Vm(
+            100 + n, name, "kvm", 1, 1 << 30, "", {f"tap{n}": Nic(macs[name])}, (), drives, ("8:0",)
+        )
+        for n, (name, _) in numbered
+    }
+    links = {1: Link("br0", "bridge", "up", 1500), 2: Link("eth0", None, "up", 1550)}
+    links[3] = Link("vxlan7", "vxlan", "up", 1500, 1, 2, Vxlan(7, "239.1.1.7", None, 4789))
+    links |= {10 + n: Link(f"tap{n}", "tun", "up", 1500, 1) for n, _ in numbered}
+    flows = {
+        link.name: LinkCounters(index, tick * 9000, tick * 9, 0, 0, tick * 4000, tick * 4, 0, 0)
+        for index, link in links.items()
+    }
+    fdb = {n: FdbEntry(macs[name], 10 + n, 2, 0, master=1) for n, (name, _) in numbered}
+    fdb[9999] = FdbEntry("52:54:00:ff:00:01", 3, 2, 2, remote="10.0.0.2")
+    io = {"vda": drive_counters(tick * 100, tick * 300)}
+    exits = {
+        name: VmExits({"HLT": tick * 700, "io": tick * 90}, {}, {"0x80": tick}) for name in vms
+    }
+    latencies = Latencies({bucket_of(2000): tick * 200}, 2000, False)
+    reads = {"reads": tick * 200, "read_sectors": tick * 1600, "read_ms": tick * 500}
+    return sample(
+        tick,
+        host=Host(
+            8,
+            CpuTimes(tick * 500, tick * 500, tick * 3000, 0, 0, tick * 4000),
+            64 << 30,
+            24 << 30,
+            0,
+            0,
+            {"cpu": tick * 40_000, "memory": 0, "io": tick * 310_000},
+            2.5,
+            True,
+        ),
+        vms=Vms(vms),
+        threads=Processes({name: process(s, s / 50, s * 0.9) for name, s in cpu_s.items()}),
+        diskstats=Disks({"sda": disk(**reads, busy_ms=tick * 400, weighted_ms=tick * 500)}),
+        ftrace=Trace(
+            ExitTrace(tick * SECOND, tick * SECOND, tick, 0, exits),
+            BlockTrace(0, {"8:0": latencies}),
+        ),
+        qmp=monitors(tick, **{name: Monitor(OK, "", "running", drives, io) for name in vms}),
+        netdev=Traffic({"": flows}),
+        links=Links(links),
+        fdb=Fdb(fdb),
+    )
+
+
+def steady_host(tick, names=("db-1", "web-1", "web-2")):
+    """The first VM is the busiest."""
+    return busy_host(tick, {name: tick * 0.9 / place for place, name in enumerate(names, 1)})

@@ -1,0 +1,111 @@
+import itertools
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from rich.color import Color
+
+from tests.samples import sample, steady_host
+from vmtop.sources.feed import Feed
+from vmtop.themes.glyphs import to_ascii
+from vmtop.themes.look import Look, choose_look
+from vmtop.themes.names import THEME_NAMES
+from vmtop.themes.palettes import THEMES
+from vmtop.tui.dashboard import Dashboard
+from vmtop.tui.keys import ACTIONS
+from vmtop.tui.surface import changed_cells
+from vmtop.tui.widgets.lines import width_of
+
+NAMES = ["db-1", "数据库-服务器-很长的名字-一二三", "x" * 300, "e\u0301\x1b[1m"]
+VIEWS = [*"1234567", "1 enter", "?", "? G"]
+
+
+def dashboard(*samples):
+    feed = Feed(lambda _: None, ())
+    for each in samples:
+        feed.receive(each)
+    return Dashboard(feed, Look("dark"))
+
+
+def page_of(board, keys, size):
+    for key in keys:
+        board.draw(*size)
+        board.press(key)
+    return board.draw(*size)
+
+
+@settings(max_examples=300)
+@given(
+    st.integers(1, 220),
+    st.integers(1, 70),
+    st.lists(st.sampled_from(sorted(ACTIONS)), max_size=6),
+    st.sampled_from([[], [sample(1)], [steady_host(tick, NAMES) for tick in (1, 2, 3)]]),
+)
+def test_any_keys_at_any_size_fill_the_screen_exactly(width, height, keys, samples):
+    page = page_of(dashboard(*samples), keys, (width, height))
+    assert [width_of(line) for line in page] == [width] * height
+    assert all(text.isprintable() for line in page for text, _ in line)
+
+
+@pytest.mark.parametrize("keys", VIEWS)
+def test_every_glyph_has_an_ascii_stand_in(keys):
+    page = page_of(dashboard(*map(steady_host, (1, 2, 3))), keys.split(), (160, 48))
+    text = "".join(text for line in page for text, _ in line)
+    assert to_ascii(text).count("?") == text.count("?")
+    assert to_ascii(text).isascii()
+
+
+def test_wide_characters_keep_their_width_in_ascii():
+    assert to_ascii("a数b") == "a??b"
+
+
+spans = st.lists(st.tuples(st.sampled_from("ab"), st.sampled_from("xy")), min_size=6, max_size=6)
+
+
+def merged(cells):
+    runs = itertools.groupby(cells, key=lambda cell: cell[1])
+    return [("".join(text for text, _ in run), role) for role, run in runs]
+
+
+@given(spans, spans)
+def test_a_repaint_covers_every_cell_that_changed(old, new):
+    start, end = changed_cells(merged(old), merged(new))
+    assert (old[:start], old[end:]) == (new[:start], new[end:])
+
+
+def contrast(*colours):
+    def luminance(colour):
+        channels = Color.parse(colour).get_truecolor().normalized
+        linear = [c / 12.92 if c <= 0.04045 else ((c + 0.055) / 1.055) ** 2.4 for c in channels]
+        return sum(w * c for w, c in zip((0.2126, 0.7152, 0.0722), linear, strict=True))
+
+    dark, light = sorted(map(luminance, colours))
+    return (light + 0.05) / (dark + 0.05)
+
+
+@pytest.mark.parametrize("name", THEME_NAMES)
+def test_text_meets_wcag_contrast(name):
+    colours = dict(vars(THEMES[name].rgb))
+    background, selected, _ = (colours.pop(role) for role in ("background", "selected", "faint"))
+    least = 7 if name == "high-contrast" else 4.5
+    assert min(contrast(colour, background) for colour in colours.values()) >= least
+    assert min(contrast(colour, selected) for colour in colours.values()) >= least - 0.5
+
+
+@pytest.mark.parametrize(
+    ("env", "colours", "ascii_only"),
+    [
+        ({"TERM": "xterm-256color", "LANG": "en_GB.UTF-8"}, "rgb", False),
+        ({"TERM": "xterm", "LANG": "de_DE.utf8"}, "ansi", False),
+        ({"TERM": "xterm", "COLORTERM": "truecolor", "LANG": "de_DE.ISO-8859-1"}, "rgb", True),
+        (
+            {"TERM": "xterm-256color", "NO_COLOR": "1", "LC_ALL": "C", "LANG": "C.UTF-8"},
+            "none",
+            True,
+        ),
+        ({"TERM": "xterm-256color", "NO_COLOR": ""}, "rgb", True),
+    ],
+)
+def test_the_look_follows_the_terminal(env, colours, ascii_only):
+    look = choose_look("dark", False, env)
+    assert (look.colours, look.ascii_only) == (colours, ascii_only)
