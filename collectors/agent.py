@@ -27,6 +27,7 @@ from vmtop.collectors.netdev import NetdevCollector
 from vmtop.collectors.netlink.fdb import FdbCollector
 from vmtop.collectors.netlink.links import LinksCollector
 from vmtop.collectors.outlet import Outlet
+from vmtop.collectors.perf import PerfCollector
 from vmtop.collectors.qmp.collector import QmpCollector
 from vmtop.collectors.scheduler import Scheduler
 from vmtop.sample import wire
@@ -43,6 +44,7 @@ def make_scheduler(settings: wire.Settings) -> Scheduler:
         DiskstatsCollector(fs),
         DebugfsCollector(fs, guests),
         FtraceCollector(fs, guests, settings.trace_budget_pct / 100),
+        PerfCollector(fs, guests),
         QmpCollector(fs, guests, settings.qmp_sockets),
         LibvirtCollector(fs, guests),
         NetdevCollector(fs, guests),

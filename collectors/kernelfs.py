@@ -1,9 +1,9 @@
 """Reach tracefs and debugfs without changing the host's mount table."""
 
-import ctypes
 import functools
 import os
 
+from vmtop.collectors import syscalls
 from vmtop.collectors.base import RUN_AS_ROOT, Unavailable
 from vmtop.collectors.hostfs import HostFs
 from vmtop.sample.core import DENIED, MISSING
@@ -34,16 +34,9 @@ def locate(fs: HostFs, kind: str, usual_place: str) -> str:
 @functools.cache
 def _detached_mount(kind: str) -> int:
     """A mount that no other process sees, and that ends with this one. Needs Linux 5.2."""
-    context = _syscall(_FSOPEN, kind.encode(), _CLOEXEC)
+    context = syscalls.call(_FSOPEN, kind.encode(), _CLOEXEC)
     try:
-        _syscall(_FSCONFIG, context, _CMD_CREATE, None, None, 0)
-        return _syscall(_FSMOUNT, context, _CLOEXEC, 0)
+        syscalls.call(_FSCONFIG, context, _CMD_CREATE, None, None, 0)
+        return syscalls.call(_FSMOUNT, context, _CLOEXEC, 0)
     finally:
         os.close(context)
-
-
-def _syscall(*arguments: int | bytes | None) -> int:
-    result: int = ctypes.CDLL(None, use_errno=True).syscall(*arguments)
-    if result < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return result

@@ -130,6 +130,7 @@ class _Watch:
     def report(self, now_ns: int) -> Monitor:
         if self.busy() and now_ns - self.called_ns > STALE_AFTER_NS:
             self.fail(STALE, "no answer")
+        self.guest.exits_in_monitor = self.monitor.exits is not None
         if self.monitor.status != OK:
             return self.monitor
         if self.monitor.exits and not self.guest.needs_exits():

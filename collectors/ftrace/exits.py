@@ -93,7 +93,8 @@ class ExitTracer:
         vms = self._rounded.copy()
         whole = self._covered_ns - self._sampled_ns >= SETTLED_NS
         for guest in self._guests.all:
-            guest.exits_in_trace = whole and guest.key in vms and bool(vms[guest.key].reasons)
+            fires = guest.key in vms and bool(vms[guest.key].reasons)
+            guest.exits_in_trace, guest.exits_sampled = fires and whole, fires and not whole
         return ExitTrace(self._covered_ns, self._open_ns, self._seen, self._lost, vms)
 
 

@@ -33,10 +33,15 @@ class Guest:
     # From debugfs, and from ftrace while it reads every event:
     exits_in_debugfs: bool = False
     exits_in_trace: bool = False
+    exits_in_monitor: bool = False
+    exits_sampled: bool = False  # kvm_exit fires for it, too often to read every event.
 
     def needs_exits(self) -> bool:
-        """Asking QEMU for exits interrupts every vCPU, so it is the last of the exact ways."""
+        """Asking QEMU for exits interrupts every vCPU, so the kernel's sources go first."""
         return self.vm.accelerator == "kvm" and not (self.exits_in_debugfs or self.exits_in_trace)
+
+    def needs_perf(self) -> bool:
+        return self.exits_sampled and not (self.exits_in_debugfs or self.exits_in_monitor)
 
     def has_started(self) -> bool:
         """QEMU makes its vCPUs only after every socket that waits for a client has had one."""

@@ -87,9 +87,8 @@ def user(lab, wheel):
         "Defaults use_pty, !lecture, !fqdn, timestamp_timeout=0\nnobody ALL=(ALL) ALL\n"
     )
     sudoers.chmod(0o440)
-    shadow.write_text(
-        f"nobody:{run('openssl', 'passwd', '-6', 'sesame').strip()}:19000:0:99999:7:::\nroot:*:19000:0:99999:7:::\n"
-    )
+    hashed = run("openssl", "passwd", "-6", "sesame").strip()
+    shadow.write_text(f"nobody:{hashed}:19000:0:99999:7:::\nroot:*:19000:0:99999:7:::\n")
     mounts.run("mount", "--bind", sudoers, "/etc/sudoers")
     mounts.run("mount", "--bind", shadow, "/etc/shadow")
     mounts.run("mount", "-t", "tmpfs", "none", "/run")
@@ -118,7 +117,7 @@ def test_sudo_raises_only_the_agent(lab, user):
     (agent,) = [
         process
         for process in psutil.process_iter(["cmdline"])
-        if "agent" in process.info["cmdline"]
+        if "agent" in (process.info["cmdline"] or ())
         and str(lab.directory) in " ".join(process.info["cmdline"])
         and process.name() != "sudo"
     ]

@@ -155,7 +155,7 @@ def test_the_screen_ticks_on_beside_a_stopped_qemu(lab):
     guests.rom_guest(lab, "well", "spin")
     terminal = start(lab)
     text = terminal.until(
-        lambda text: re.search(r"(?s)well +running +\d\d.*!sick +stopped.*stale", text)
+        lambda text: re.search(r"(?s)well +running +(1 +)?\d\d.*!sick +stopped.*stale", text)
     )
     assert "qmp stale: sick: QEMU is stopped" in text
     clock = re.search(r"\d\d:\d\d:\d\d", text)[0]

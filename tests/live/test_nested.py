@@ -36,7 +36,8 @@ def watch_nested(lab, setup, *kernel_arguments):
         {setup}
         qemu-system-x86_64 -name storm -accel kvm -m 16 -nodefaults -display none -daemonize \\
             -bios {guests.rom(lab, "pio")} -qmp unix:/dev/shm/oracle,server,nowait
-        {sys.executable} -m vmtop dump --format json -d 2 -n 10 | {sys.executable} oracle.py > frames
+        {sys.executable} -m vmtop dump --format json -d 2 -n 10 |
+            {sys.executable} oracle.py > frames
         mount -t tracefs none /sys/kernel/tracing
         ls /sys/kernel/tracing/instances > instances
     """
@@ -60,7 +61,7 @@ def test_debugfs_counters_exit_reasons_and_a_stack_of_devices(lab):
         addpart /dev/vda 1 0 1000000; addpart /dev/vda 2 1000000 1000000
         mount -t tmpfs none /run
         mdadm --build /dev/md0 --level=0 --raid-devices=2 /dev/vda1 /dev/vda2
-        dmsetup create vg-data --noudevsync --table '0 2000000 linear /dev/md0 0'
+        dmsetup create vg-data --noudevsync --table '0 1900000 linear /dev/md0 0'
         dd if=/dev/dm-0 of=/dev/null bs=4k iflag=direct &
     """
     frames, truth = watch_nested(lab, setup)
@@ -75,10 +76,10 @@ def test_debugfs_counters_exit_reasons_and_a_stack_of_devices(lab):
     assert frame["system"][0]["disk_ios_per_s"] == bottom["ios_per_s"] > 0
 
 
-def test_a_locked_down_kernel_gives_exits_through_ftrace(lab):
+def test_a_locked_down_kernel_gives_exits_through_tracepoints(lab):
     frames, truth = watch_nested(lab, "", "lockdown=integrity")
     assert frames[-1].source("debugfs")["status"] == "denied"
-    assert frames[-1].vm("storm")["exits_source"].startswith("ftrace")
+    assert frames[-1].vm("storm")["exits_source"] == "perf"
+    assert frames[-1].row("exits", vm="storm")["source"] == "ftrace-sampled"
     assert frames[-1].row("exits", vm="storm")["reason"] == "io"
-    print(mean_exits(frames), truth, [f.source("ftrace")["detail"] for f in frames])
-    assert mean_exits(frames) == pytest.approx(truth, rel=0.35)
+    assert mean_exits(frames) == pytest.approx(truth, rel=0.15)

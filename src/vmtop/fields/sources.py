@@ -3,7 +3,7 @@ from vmtop.fields.field import Field, Table
 from vmtop.fields.units import MILLISECONDS, TEXT
 
 # fmt: off
-SOURCES = Table("sources", "Sources", "One row for each source, and one for the outcome of the four that count exits.", sort="name", fields=(
+SOURCES = Table("sources", "Sources", "One row for each source, and one for the outcome of those that count exits.", sort="name", fields=(
     Field("name", "SOURCE", TEXT, 0, "The source's name.", width=9),
     Field("status", "STATUS", TEXT, 0, "`ok`, `partial`, `stale`, `denied`, `missing`, `unused`, `error` or `starting`.", width=8, judge=limits.judge_status),
     Field("cost_ms", "TOOK", MILLISECONDS, 2, "How long its last reading took, waiting included."),

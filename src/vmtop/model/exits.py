@@ -6,7 +6,8 @@ from msgspec import Struct
 
 from vmtop.model.counters import growth, per
 from vmtop.model.spans import Spans
-from vmtop.sample.exits import DEBUGFS, REASON_COUNTERS
+from vmtop.sample.core import Source
+from vmtop.sample.exits import DEBUGFS, PERF, REASON_COUNTERS, KvmCounters
 from vmtop.sample.trace import VmExits
 
 REMAINDER = "other"
@@ -52,9 +53,10 @@ def derive_exits(key: str, name: str, spans: Spans, vcpus_slept: bool) -> Exits:
     traced = _traced(key, spans)
     by_trace = _Counted(traced.source, sum(traced.reasons.values()), {}) if traced.reasons else None
     counted = (
-        _from_debugfs(key, spans)
+        _from_kernel(DEBUGFS, key, spans)
         or (by_trace if traced.source != SAMPLED else None)
         or _from_monitor(key, spans)
+        or _from_kernel(PERF, key, spans)
         or by_trace
     )
     if vcpus_slept:
@@ -131,12 +133,12 @@ def _from_counters(
     return _Counted(source, exits / seconds, reasons)
 
 
-def _from_debugfs(key: str, spans: Spans) -> _Counted | None:
-    span = spans.of(DEBUGFS)
+def _from_kernel(source: Source[KvmCounters], key: str, spans: Spans) -> _Counted | None:
+    span = spans.of(source)
     if not (span and span.before):
         return None
     return _from_counters(
-        DEBUGFS.name, span.before.vms.get(key), span.after.vms.get(key), span.seconds
+        source.name, span.before.vms.get(key), span.after.vms.get(key), span.seconds
     )
 
 

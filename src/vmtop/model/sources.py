@@ -35,7 +35,7 @@ def derive_sources(sample: Sample, vms: list[VmRow]) -> list[SourceRow]:
 
 
 def _exits(vms: list[VmRow]) -> SourceRow:
-    """Exits have four sources, any of which will do. This row gives the outcome."""
+    """Exits have several sources, any of which will do. This row gives the outcome."""
     if not vms:
         return SourceRow(EXITS, EXITS, UNUSED, "no KVM guest runs")
     measured = [vm for vm in vms if vm.cpu_pct is not None]

@@ -25,3 +25,4 @@ class KvmCounters(Struct, frozen=True):
 
 
 DEBUGFS = Source("debugfs", KvmCounters)
+PERF = Source("perf", KvmCounters)

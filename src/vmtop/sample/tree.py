@@ -16,6 +16,7 @@ SOURCES: tuple[Source[Any], ...] = (
     vms.THREADS,
     disks.DISKSTATS,
     exits.DEBUGFS,
+    exits.PERF,
     trace.FTRACE,
     monitor.QMP,
     monitor.LIBVIRT,
