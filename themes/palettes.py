@@ -53,7 +53,7 @@ THEMES = {
             net="#b79cff",
             kvm="#5fd7d0",
         ),
-        _ansi("green", "bright_yellow", "bright_red", "cyan", "bright_blue", "magenta"),
+        _ansi("green", "bright_yellow", "bright_red", "cyan", "bright_cyan", "bright_magenta"),
     ),
     "light": Theme(
         Palette(

@@ -75,7 +75,7 @@ async def test_the_overview_is_complete_at_80_by_24():
             "%util",
         ):
             assert part in ui.text
-        assert re.search(r"db-1 +running +90\.0 +1\.8 .* 100 .* 3\.0ms +13K +790", ui.text)
+        assert re.search(r"db-1 +running +1 +90\.0 +1\.8 .* 100 .* 3\.0ms +13K +790", ui.text)
         assert re.search(r"sda +200 +800K +2\.5ms .* 40\.0 +2\.0ms +[▁-█]+", ui.text)
         assert re.search(r"db-1 +HLT +700 .* br0 +8\.8K +3\.9K", ui.text)
 
@@ -124,7 +124,7 @@ async def test_enter_opens_a_vm_with_history_for_each_part():
 async def test_sorting():
     names = ["vm-10", "vm-2", "vm-1"]
     async with running(steady_host(1, names), steady_host(2, names)) as ui:
-        await ui.press("<", "<")
+        await ui.press("<", "<", "<")
         assert "NAME▲" in ui.text
         assert ui.order() == ["vm-1", "vm-2", "vm-10"]
         await ui.press("P", "r")
