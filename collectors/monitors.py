@@ -26,8 +26,11 @@ WAIT_S = 0.25
 REFRESH_NS = 30 * 10**9
 EXITS_EVERY_NS = 2_900_000_000
 EAGER_ASKS = 3  # The preview, the baseline and the first frame.
-# Threads still run this long after an answer, to go back to sleep.
-AFTERMATH_NS = 200_000
+# Threads run on after an answer, and the kernel counts their time only once they sleep. Unless that
+# is set aside, each question would be the reason for the next.
+SETTLE_S = 0.05
+AFTERMATH_NS = 2_000_000
+STILL_NS = 200_000  # A timer or a stray packet.
 # Timers and stray packets wake an idle QEMU too. One that did no I/O between its last two answers
 # is asked again once it has run for as long as a few requests take, or after a few seconds.
 STIRRING_NS = 2_000_000
@@ -56,12 +59,16 @@ class _Stillness:
         self.true_at_ns = self.asked_ns = time_ns
         self._run_ns = run_ns
 
+    def settle(self, run_ns: int | None) -> None:
+        if self.ran_ns(run_ns) < AFTERMATH_NS:
+            self._run_ns = run_ns
+
     def ran_ns(self, run_ns: int | None) -> float:
         """Since the last answer."""
         return math.inf if run_ns is None or self._run_ns is None else run_ns - self._run_ns
 
     def holds(self, now_ns: int, run_ns: int | None) -> bool:
-        if self.ran_ns(run_ns) > AFTERMATH_NS:
+        if self.ran_ns(run_ns) > STILL_NS:
             return False
         self.true_at_ns = now_ns
         return True
@@ -115,14 +122,27 @@ class _Watch:
     def take(self, answer: Answer) -> None:
         guest, old = self.guest, self.monitor
         guest.told_roles = answer.roles or guest.told_roles
-        roles = guest.roles if guest.roles.vcpus else guest.told_roles
-        iothreads = {*guest.roles.iothreads, *guest.told_roles.iothreads}
-        self.io.answered(answer.io_ns, _run_ns(guest, (guest.vm.pid, *iothreads)))
+        self.io.answered(answer.io_ns, self._emulator_ns())
         if answer.exits is not None:
-            self.exits.answered(answer.exits_ns, _run_ns(guest, roles.vcpus.values()))
+            self.exits.answered(answer.exits_ns, self._vcpu_ns())
         exits, self._calm = answer.exits or old.exits, answer.io == old.io
         self.monitor = Monitor(OK, "", answer.state, answer.drives, answer.io, exits=exits)
         self.asks, self.fix = self.asks + 1, ""
+        asyncio.get_running_loop().call_later(SETTLE_S, self._settle, answer.exits is not None)
+
+    def _settle(self, with_exits: bool) -> None:
+        if self._calm:
+            self.io.settle(self._emulator_ns())
+        if with_exits:
+            self.exits.settle(self._vcpu_ns())
+
+    def _emulator_ns(self) -> int | None:
+        guest = self.guest
+        return _run_ns(guest, {guest.vm.pid, *guest.roles.iothreads, *guest.told_roles.iothreads})
+
+    def _vcpu_ns(self) -> int | None:
+        guest = self.guest
+        return _run_ns(guest, (guest.roles.vcpus or guest.told_roles.vcpus).values())
 
     def fail(self, status: str, detail: str, fix: str = "") -> None:
         self.monitor, self.fix = Monitor(status, detail, drives=self.monitor.drives), fix
