@@ -20,6 +20,7 @@ benchmark: .venv/installed-dev
 
 docs: .venv/installed
 	$(BIN)/python -m scripts.reference
+	$(BIN)/python -m scripts.animation
 
 $(BIN)/pip:
 	$(PYTHON) scripts/make_venv.py .venv

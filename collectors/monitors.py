@@ -19,7 +19,7 @@ from vmtop.collectors.guests.guest import Guest, Roles
 from vmtop.collectors.hostfs import read_bytes
 from vmtop.sample.core import ERROR, OK, PARTIAL, STALE, STARTING
 from vmtop.sample.monitor import DriveCounters, Monitor, Monitors
-from vmtop.sample.names import name_some
+from vmtop.sample.spell import name_some
 from vmtop.sample.vms import THREADS, Drive
 
 WAIT_S = 0.25

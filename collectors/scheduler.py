@@ -89,7 +89,7 @@ class Scheduler:
         self._slots = {collector.source.name: _Slot(collector) for collector in collectors}
         self._host = read_text(f"{fs.proc}/sys/kernel/hostname") or as_text(socket.gethostname())
         self._boot_id = read_text(f"{fs.proc}/sys/kernel/random/boot_id") or ""
-        self._seq = 0
+        self._seq, self._run = 0, time.monotonic_ns()
 
     async def preview(self, interval_s: float) -> Sample:
         """Start every source, and return as soon as the VMs are known."""
@@ -124,6 +124,7 @@ class Scheduler:
             zone=local.tm_zone,
             utc_offset_s=local.tm_gmtoff,
             sources={name: slot.report() for name, slot in self._slots.items()},
+            run=self._run,
         )
 
     def close(self) -> None:

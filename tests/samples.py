@@ -1,13 +1,23 @@
 """Made-up samples, for the model and the screen."""
 
+import io
+
+from vmtop.export.dump import json_writer
+from vmtop.fields.tables import TABLES
 from vmtop.model.frame import Model
+from vmtop.recording.format import FILE_HEAD, Record
+from vmtop.sample import wire
 from vmtop.sample.core import OK, Reading, Sample
 from vmtop.sample.disks import Disk, DiskCounters, DiskLayout, Disks
 from vmtop.sample.host import CpuTimes, Host
 from vmtop.sample.monitor import DriveCounters, Monitor, Monitors
 from vmtop.sample.net import Fdb, FdbEntry, Link, LinkCounters, Links, Traffic, Vxlan
 from vmtop.sample.trace import BlockTrace, ExitTrace, Latencies, Trace, VmExits, bucket_of
+from vmtop.sample.tree import Flattener, Inflater
 from vmtop.sample.vms import Drive, Nic, Process, Processes, ThreadTimes, Vm, Vms
+from vmtop.sources.feed import Feed
+from vmtop.sources.journal import Journal
+from vmtop.sources.live import Live
 
 SECOND = 10**9
 WALL_S = 1_800_000_000  # 2027-01-15 08:00:00 UTC
@@ -106,3 +116,46 @@ def busy_host(tick, cpu_s):
 def steady_host(tick, names=("db-1", "web-1", "web-2")):
     """The first VM is the busiest."""
     return busy_host(tick, {name: tick * 0.9 / place for place, name in enumerate(names, 1)})
+
+
+def record(path, samples):
+    """Write a recording, and return the frames that were seen meanwhile."""
+    flatten, journal, model, frames = Flattener(), Journal(), Model(), []
+    with open(path, "wb") as file:
+        file.write(FILE_HEAD)
+        for each in samples:
+            frames.append(model.advance(each))
+            file.writelines(map(Record.pack, journal.write(flatten(each), frames[-1])))
+    return frames
+
+
+def live_feed(samples, set_interval=lambda _: None):
+    live, flatten = Live(set_interval), Flattener()
+    for each in samples:
+        live.take(flatten(each))
+    return Feed(live)
+
+
+def as_json(frame):
+    return json_writer(list(TABLES.values()))(frame)
+
+
+def text_of(page):
+    return "\n".join("".join(text for text, _ in line) for line in page)
+
+
+def incident(ticks):
+    """web-2 ends at tick 20, and batch starts at tick 45."""
+    return [
+        steady_host(t, ["db-1", "web-1", *["web-2"] * (t < 20), *["batch"] * (t >= 45)])
+        for t in ticks
+    ]
+
+
+def stream_of(trees):
+    pairs = zip([None, *trees], trees, strict=False)
+    return b"".join(wire.encode(before, tree) for before, tree in pairs)
+
+
+def received(data):
+    return list(map(Inflater(), wire.decode(io.BytesIO(data))))

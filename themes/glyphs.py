@@ -8,6 +8,7 @@ FILLED, EMPTY = "■", "·"
 ELLIPSIS = "…"
 FALLING, RISING = "▼", "▲"
 CURSOR = "▸"
+PLAYED, TO_PLAY, PLAYHEAD, EVENT, NOTE, BREAK = "━", "─", "●", "◆", "▼", "×"
 
 _ASCII = str.maketrans("▁▂▃▄▅▆▇█·■…▼▲▸●─│╭╮╰╯━←→↑↓±×Δ◆", "_-~=+*%#.#~v^>*-|++++=<>^v~xd*")
 

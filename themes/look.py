@@ -3,10 +3,11 @@
 import os
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Literal
 
 from rich.color import Color, blend_rgb
+from rich.segment import Segment
 from rich.style import Style
 
 from vmtop.themes.glyphs import to_ascii
@@ -31,6 +32,9 @@ class Look:
 
     def text(self, text: str) -> str:
         return to_ascii(text) if self.ascii_only else text
+
+    def segments(self, line: Iterable[tuple[str, str]]) -> list[Segment]:
+        return [Segment(self.text(text), self.style(role)) for text, role in line if text]
 
     def style(self, role: str) -> Style:
         if role not in self._styles:

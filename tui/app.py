@@ -1,18 +1,18 @@
 """The Textual application: samples and keys in, pages out."""
 
+import asyncio
 import contextlib
-import threading
 from collections.abc import Iterable
-from concurrent.futures import CancelledError
 
 from textual import events
 from textual.app import App, ComposeResult
 from textual.driver import Driver
 
-from vmtop.errors import VmtopError
-from vmtop.sample.core import Sample
+from vmtop.sample.tree import Tree
 from vmtop.tui.dashboard import Dashboard
 from vmtop.tui.surface import Surface
+
+BREATH_S = 0.005  # Between slices of work, for Textual to read keys and paint.
 
 
 class VmtopApp(App[None], inherit_bindings=False):
@@ -20,45 +20,41 @@ class VmtopApp(App[None], inherit_bindings=False):
     CSS = "Screen { background: ansi_default; color: ansi_default; overflow: hidden; }"
 
     def __init__(
-        self, dashboard: Dashboard, samples: Iterable[Sample], driver: type[Driver] | None = None
+        self, dashboard: Dashboard, trees: Iterable[Tree] = (), driver: type[Driver] | None = None
     ) -> None:
         super().__init__(driver_class=driver, ansi_color=True)
-        self.dashboard, self._samples = dashboard, samples
-        self.surface = Surface(dashboard.look)
-        self._alarm = ""
+        self.dashboard, self.surface = dashboard, Surface(dashboard.look)
+        self._trees, self._news = trees, asyncio.Event()
 
     def compose(self) -> ComposeResult:
         yield self.surface
 
     def on_mount(self) -> None:
-        threading.Thread(target=self._listen, daemon=True).start()
-        self.set_interval(1, self._check_alarm)
+        loop = asyncio.get_running_loop()
 
-    def _listen(self) -> None:
-        """Waits for each sample to be shown, so that a stalled terminal stalls the pipe."""
-        feed = self.dashboard.feed
-        with contextlib.suppress(RuntimeError, CancelledError):  # The app has ended.
-            try:
-                for sample in self._samples:
-                    self.call_from_thread(self._receive, sample)
-            except VmtopError as error:
-                self.call_from_thread(feed.fail, str(error))
-                self.call_from_thread(self.redraw)
+        def wake() -> None:
+            with contextlib.suppress(RuntimeError):  # The app has ended.
+                loop.call_soon_threadsafe(self._news.set)
 
-    def _receive(self, sample: Sample) -> None:
-        try:
-            self.dashboard.feed.receive(sample)
-            self.redraw()
-        except Exception as error:  # Raised here, it would only end the listening thread.
-            self._handle_exception(error)
+        if live := self.dashboard.feed.live:
+            live.listen(self._trees, wake)
+        self.run_worker(self._keep_current())
 
-    def _check_alarm(self) -> None:
-        if self.dashboard.feed.alarm != self._alarm:
-            self.redraw()
+    async def _keep_current(self) -> None:
+        live = self.dashboard.feed.live
+        while True:
+            self._news.clear()
+            if live and live.crash:
+                raise live.crash
+            wait_s = self.dashboard.work()
+            if self.dashboard.is_outdated:
+                self.redraw()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(max(wait_s, BREATH_S)):
+                    await self._news.wait()
 
     def redraw(self) -> None:
         width, height = self.size
-        self._alarm = self.dashboard.feed.alarm
         if width and height:
             self.surface.show(self.dashboard.draw(width, height), self.dashboard.look, width)
 
@@ -81,3 +77,4 @@ class VmtopApp(App[None], inherit_bindings=False):
             self.exit()
         else:
             self.redraw()
+            self._news.set()

@@ -1,56 +1,86 @@
 """What each key does. Knows nothing of Textual or of a terminal."""
 
+import time
 from collections.abc import Callable
 
+from vmtop.errors import VmtopError
+from vmtop.fields.text import printable
 from vmtop.fields.vms import VMS
+from vmtop.recording.index import Pin
 from vmtop.sample.wire import MAX_INTERVAL_S, MIN_INTERVAL_S
 from vmtop.sources.feed import Feed
+from vmtop.sources.moment import Moment
 from vmtop.themes.look import Look
 from vmtop.themes.names import THEME_NAMES
 from vmtop.tui import navigation
 from vmtop.tui.keys import ACTIONS
+from vmtop.tui.screens import events
 from vmtop.tui.screens.page import TABS, draw_page
 from vmtop.tui.screens.scene import Scene
-from vmtop.tui.state import Prompt, ViewState
-from vmtop.tui.widgets.lines import Block, Line, fill
+from vmtop.tui.state import Prompt
+from vmtop.tui.status import Status, read_status
+from vmtop.tui.time_keys import TimeKeys
+from vmtop.tui.widgets.lines import Block, fill
 from vmtop.tui.widgets.table import Drawn
 
 INTERVALS_S = (0.1, 0.2, 0.5, 1, 2, 5, 10, 30, 60)
 _VM_SORTS = {"P": "cpu_pct", "M": "rss_bytes", "D": "ios_per_s"}
 _FAR = 10**9
+KEYS_SHOWN_S = 2.0
+_KEY_NAMES = {" ": "Space", "escape": "Esc", "up": "↑", "down": "↓", "left": "←", "right": "→"}
+_NO_INTERVAL = "a recording has its own interval; [ and ] change the speed"
 
 
-class Dashboard:
+class Dashboard(TimeKeys):
     def __init__(self, feed: Feed, look: Look) -> None:
-        self.feed, self.look = feed, look
-        self.state = ViewState()
+        super().__init__(feed, look)
         self.wants_to_quit = False
         self._drawn: list[Drawn] = []
-        self._height = 0
+        self._pressed: list[str] = []
+        self._pressed_s = 0.0
+        self._shown: tuple[object, ...] = ()
+
+    def _inputs(self) -> tuple[Moment | None, Status, list[Pin], str]:
+        status = read_status(self.feed, self.capture.cast is not None, " ".join(self._pressed))
+        return self.feed.moment, status, self.feed.pins(), self.state.message
 
     def draw(self, width: int, height: int) -> Block:
-        feed, self._height = self.feed, height
-        if feed.frame is None:
-            return fill([[(f" {feed.alarm or 'Looking for VMs…'}", "dim")]], width, height)
-        scene = Scene(feed.frame, feed.history, self.state)
-        page = draw_page(scene, self._status(), feed.alarm, width, height)
-        self._drawn = scene.drawn
-        return page
+        moment, status, pins, _ = self._shown = self._inputs()
+        if moment is None:
+            return fill(
+                [[(f" {printable(status.alarm) or 'Looking for VMs…'}", "dim")]], width, height
+            )
+        scene = Scene(moment, self.state, pins)
+        self.page, self._drawn = draw_page(scene, status, width, height), scene.drawn
+        if self.capture.cast:
+            self.capture.cast.add(self.page, self.look)
+        return self.page
 
-    def _status(self) -> Line:
-        if self.feed.alarm:
-            return [("STALE", "critical bold")]
-        if self.feed.paused:
-            return [("PAUSED", "warning bold")]
-        return [("● LIVE", "ok bold"), (f" {self.feed.interval_s:g}s", "dim")]
+    @property
+    def is_outdated(self) -> bool:
+        return self._inputs() != self._shown
+
+    def work(self) -> float:
+        """All that happens without a key. Returns the seconds until the next call."""
+        wait_s = self.feed.work()
+        self.state.message = _sentence(self.capture.news()) or self.state.message
+        if time.monotonic() - self._pressed_s > KEYS_SHOWN_S:
+            self._pressed = []
+        return min(wait_s, 0.1) if self.capture.busy or self._pressed else wait_s
 
     def press(self, key: str) -> None:
         self.state.message = ""
-        if self.state.prompt and key != "ctrl+c":
-            self._type(self.state.prompt, key)
-        elif action := ACTIONS.get(key):
-            handler: Callable[[str], None] = getattr(self, f"_on_{action}")
-            handler(key)
+        if self.state.show_keys and (not self.state.prompt or key in ("enter", "escape")):
+            name = _KEY_NAMES.get(key) or (key if len(key) == 1 else key.title())
+            self._pressed, self._pressed_s = [*self._pressed[-5:], name], time.monotonic()
+        try:
+            if self.state.prompt and key != "ctrl+c":
+                self._type(self.state.prompt, key)
+            elif action := ACTIONS.get(key):
+                handler: Callable[[str], None] = getattr(self, f"_on_{action}")
+                handler(key)
+        except VmtopError as error:
+            self.state.message = _sentence(str(error))
 
     def _type(self, prompt: Prompt, key: str) -> None:
         if key in ("enter", "escape"):
@@ -91,9 +121,14 @@ class Dashboard:
             self.state.focus[self.state.screen] = self._drawn[place % len(self._drawn)].pane.id
 
     def _on_open(self, _: str) -> None:
-        focused, frame = self._focused(), self.feed.frame
-        if focused and frame and not self.state.vm and self.state.help_top is None:
-            navigation.open_selected(self.state, focused, frame)
+        focused, state = self._focused(), self.state
+        if not (focused and focused.rows) or state.vm or state.help_top is not None:
+            return
+        if focused.pane is events.PANE:
+            self.feed.seek(focused.rows[state.panes[focused.pane.id].index].key.time_us)
+            state.tab = next(iter(TABS))
+        else:
+            navigation.open_selected(state, focused, self._moment().frame)
 
     def _scroll(self, rows: int) -> None:
         if self.state.help_top is not None:
@@ -106,7 +141,7 @@ class Dashboard:
 
     def _on_page(self, key: str) -> None:
         focused = self._focused() if self.state.help_top is None else None
-        rows = focused.page_rows if focused else max(self._height - 8, 1)
+        rows = focused.page_rows if focused else max(len(self.page) - 8, 1)
         self._scroll(-rows if key == "pageup" else rows)
 
     def _on_edge(self, key: str) -> None:
@@ -138,24 +173,24 @@ class Dashboard:
         self.state.vm = self.state.help_top = None
         self.state.prompt = Prompt("Filter:", self.state.filter, changed)
 
-    def _on_pause(self, _: str) -> None:
-        self.feed.toggle_pause()
-
     def _on_interval(self, key: str) -> None:
-        now_s = self.feed.interval_s
+        live = self._live(_NO_INTERVAL)
+        now_s = live.interval_s
         if key == "-":
-            self.feed.set_interval(max((s for s in INTERVALS_S if s < now_s), default=now_s))
+            live.set_interval(max((s for s in INTERVALS_S if s < now_s), default=now_s))
         else:
-            self.feed.set_interval(min((s for s in INTERVALS_S if s > now_s), default=now_s))
+            live.set_interval(min((s for s in INTERVALS_S if s > now_s), default=now_s))
 
     def _on_ask_interval(self, _: str) -> None:
+        live = self._live(_NO_INTERVAL)
+
         def accepted(text: str) -> None:
             try:
                 seconds = float(text.strip().removesuffix("s"))
             except ValueError:
                 seconds = 0
             if MIN_INTERVAL_S <= seconds <= MAX_INTERVAL_S:
-                self.feed.set_interval(seconds)
+                live.set_interval(seconds)
             elif text:
                 limits = f"{MIN_INTERVAL_S:g} to {MAX_INTERVAL_S:g}"
                 self.state.message = f'"{text}" is not a number of seconds from {limits}'
@@ -166,3 +201,7 @@ class Dashboard:
         theme = THEME_NAMES[(THEME_NAMES.index(self.look.theme) + 1) % len(THEME_NAMES)]
         self.look = self.look.with_theme(theme)
         self.state.message = f"Theme: {theme}"
+
+
+def _sentence(text: str) -> str:
+    return text if text.startswith("vmtop") else text[:1].upper() + text[1:]

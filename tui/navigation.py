@@ -28,8 +28,6 @@ def step_sort(state: ViewState, drawn: Drawn, step: int) -> None:
 
 
 def open_selected(state: ViewState, drawn: Drawn, frame: Frame) -> None:
-    if not drawn.rows:
-        return
     move(state, drawn, 0)
     row, table = drawn.rows[state.panes[drawn.pane.id].index], drawn.pane.table
     if table is VMS:

@@ -35,6 +35,7 @@ class ViewState:
     filter: str = ""
     prompt: Prompt | None = None
     message: str = ""
+    show_keys: bool = False
     focus: dict[str, str] = field(default_factory=dict)  # A pane, by screen.
     panes: defaultdict[str, PaneState] = field(default_factory=lambda: defaultdict(PaneState))
 

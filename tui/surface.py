@@ -1,16 +1,11 @@
 """The one Textual widget: it shows a page, and repaints only what has changed."""
 
-from rich.segment import Segment
 from textual.geometry import Region
 from textual.strip import Strip
 from textual.widget import Widget
 
 from vmtop.themes.look import Look
 from vmtop.tui.widgets.lines import Block, Line, width_of
-
-
-def segments_of(line: Line, look: Look) -> list[Segment]:
-    return [Segment(look.text(text), look.style(role)) for text, role in line if text]
 
 
 def changed_cells(old: Line, new: Line) -> tuple[int, int]:
@@ -48,4 +43,4 @@ class Surface(Widget):
     def render_line(self, y: int) -> Strip:
         if y >= len(self.page):
             return Strip.blank(self.size.width, self._look.style(""))
-        return Strip(segments_of(self.page[y], self._look), self._width)
+        return Strip(self._look.segments(self.page[y]), self._width)

@@ -11,7 +11,9 @@ from rich.segment import Segment
 from rich.style import Style
 
 from vmtop.themes.glyphs import BARS, FILLED
+from vmtop.themes.look import Look
 from vmtop.themes.palettes import Palette
+from vmtop.tui.widgets.lines import Block
 
 CELL_WIDTH, CELL_HEIGHT, MARGIN = 9, 18, 10
 _FONT = "'DejaVu Sans Mono',Menlo,Consolas,monospace"
@@ -88,3 +90,9 @@ def draw_svg(lines: Sequence[Sequence[Segment]], palette: Palette) -> str:
     columns = max(map(Segment.get_line_length, map(list, lines)), default=0)
     body = ("".join(draw_line(line, y * CELL_HEIGHT, palette)) for y, line in enumerate(lines))
     return frame_svg("\n".join(body), columns, len(lines), palette)
+
+
+def draw_page(page: Block, look: Look) -> str:
+    """In full colour, whatever the terminal can show."""
+    look = Look(look.theme, "rgb", look.ascii_only)
+    return draw_svg([look.segments(line) for line in page], look.palette)

@@ -8,6 +8,7 @@ import gc
 import os
 import select
 import signal
+import sys
 import termios
 import threading
 from collections.abc import Callable, Iterable
@@ -16,7 +17,7 @@ from typing import Any
 from textual import constants
 from textual.drivers import linux_driver
 
-from vmtop.sample.core import Sample
+from vmtop.sample.tree import Tree
 from vmtop.tui.app import VmtopApp
 from vmtop.tui.dashboard import Dashboard
 
@@ -47,7 +48,8 @@ def _leave_on_hang_up() -> None:
         os._exit(128 + signal.SIGHUP)
 
     signal.signal(signal.SIGHUP, lambda number, _: os._exit(128 + number))
-    threading.Thread(target=watch, daemon=True).start()
+    if sys.platform == "linux":  # macOS cannot poll a terminal.
+        threading.Thread(target=watch, daemon=True).start()
 
 
 def _leave_on_signals(app: VmtopApp) -> None:
@@ -71,10 +73,10 @@ def _leave_on_signals(app: VmtopApp) -> None:
         signal.signal(number, leave)
 
 
-def run_dashboard(dashboard: Dashboard, samples: Iterable[Sample]) -> int:
+def run_dashboard(dashboard: Dashboard, trees: Iterable[Tree] = ()) -> int:
     vars(linux_driver)["getincrementaldecoder"] = _forgiving_decoder
     vars(constants)["DISABLE_KITTY_KEY"] = True  # Plain keys are enough, and need no undoing.
-    app = VmtopApp(dashboard, samples, _Driver)
+    app = VmtopApp(dashboard, trees, _Driver)
     _leave_on_hang_up()
     _leave_on_signals(app)
     gc.freeze()  # What the imports made need not be searched for cycles again and again.

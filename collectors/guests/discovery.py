@@ -13,7 +13,7 @@ from vmtop.collectors.guests.guest import Guest, Guests
 from vmtop.collectors.guests.stat import Stat, parse_stat
 from vmtop.collectors.hostfs import HostFs, as_text, read_bytes, read_link
 from vmtop.sample.core import PARTIAL
-from vmtop.sample.names import name_some
+from vmtop.sample.spell import name_some
 from vmtop.sample.vms import VMS, Nic, Vm, Vms
 
 # Reading every process in every tick is what makes top expensive. A process is watched closely

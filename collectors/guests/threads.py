@@ -13,7 +13,7 @@ from vmtop.collectors.guests.roles import find_roles, is_halted, read_threads
 from vmtop.collectors.guests.stat import Stat, parse_stat
 from vmtop.collectors.hostfs import HostFs, read_bytes
 from vmtop.sample.core import PARTIAL
-from vmtop.sample.names import name_some
+from vmtop.sample.spell import name_some
 from vmtop.sample.vms import THREADS, VMS, Process, Processes, ThreadTimes
 
 MEMORY_LIFE_S = 10  # Swap can change while RSS does not.

@@ -15,7 +15,7 @@ from vmtop.collectors.qmp import client, replies, sockets
 from vmtop.sample.core import DENIED, ERROR, MISSING, OK, PARTIAL, STALE, UNUSED
 from vmtop.sample.exits import EXIT_COUNTERS
 from vmtop.sample.monitor import QMP, Monitors
-from vmtop.sample.names import name_some
+from vmtop.sample.spell import name_some
 from vmtop.sample.vms import Drive
 
 DEADLINE_S = 2.0

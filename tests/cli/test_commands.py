@@ -3,15 +3,10 @@ import subprocess
 
 import pytest
 
-from tests.lab.core import VMTOP
+from tests.lab.core import VMTOP, vmtop
 from tests.lab.watch import Watch
 from vmtop.cli.parser import make_parser, parse_arguments
 from vmtop.fields.tables import TABLES
-
-
-def vmtop(*arguments, **options):
-    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
-    return subprocess.run([*VMTOP, *map(str, arguments)], text=True, timeout=60, **options)
 
 
 @pytest.mark.parametrize(

@@ -29,6 +29,11 @@ def run(*command, **options):
     return done.stdout
 
 
+def vmtop(*arguments, **options):
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
+    return subprocess.run([*VMTOP, *map(str, arguments)], text=True, timeout=PATIENCE_S, **options)
+
+
 def _die_with_parent():
     ctypes.CDLL(None).prctl(1, signal.SIGKILL)
 

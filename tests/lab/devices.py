@@ -1,5 +1,6 @@
 """Real block devices with a set latency or limit. diskstats and the tracepoints see them."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -68,3 +69,23 @@ def start_fio(lab, device, *options, **popen):
         *options,
         **{"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL} | popen,
     )
+
+
+def filesystem(lab, size_bytes=64 << 20):
+    """The mount point of a small ext4 of its own, to fill or freeze."""
+    need("mkfs.ext4", "fsfreeze")
+    image, point = lab.path(".ext4"), lab.path("-mount")
+    point.mkdir()
+    run("mkfs.ext4", "-q", "-m", "0", image, f"{size_bytes >> 10}k")
+    run("mount", loop_device(lab, image).path, point)
+    lab.callback(subprocess.run, ["umount", "--lazy", point])
+    return point
+
+
+@contextlib.contextmanager
+def frozen(point):
+    run("fsfreeze", "--freeze", point)
+    try:
+        yield
+    finally:
+        run("fsfreeze", "--unfreeze", point)

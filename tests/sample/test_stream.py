@@ -1,15 +1,14 @@
 import copy
-import io
 
 import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.samples import steady_host
+from tests.samples import received, steady_host, stream_of
 from vmtop.errors import VmtopError
 from vmtop.sample import patch, wire
-from vmtop.sample.tree import Flattener, Inflater
+from vmtop.sample.tree import Flattener
 
 leaves = st.none() | st.integers(0, 2**64 - 1) | st.text(max_size=3) | st.lists(st.text(max_size=2))
 trees = st.recursive(leaves, lambda inner: st.dictionaries(st.sampled_from(["a", "b", 1]), inner))
@@ -21,15 +20,6 @@ def test_a_patch_turns_one_tree_into_the_other(old, new):
     sent = msgspec.msgpack.decode(msgspec.msgpack.encode(patch.diff(old, new)))
     assert patch.apply(old, sent) == new
     assert old == kept
-
-
-def stream_of(trees):
-    pairs = zip([None, *trees], trees, strict=False)
-    return b"".join(wire.encode(before, tree) for before, tree in pairs)
-
-
-def received(data):
-    return list(map(Inflater(), wire.decode(io.BytesIO(data))))
 
 
 def test_samples_arrive_as_they_were_sent():

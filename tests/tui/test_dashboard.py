@@ -7,12 +7,12 @@ import re
 
 import pytest
 
-from tests.samples import busy_host, sample, steady_host
+from tests.samples import busy_host, live_feed, sample, steady_host
 from vmtop.errors import VmtopError
 from vmtop.fields.tables import TABLES
 from vmtop.sample.core import Reading
+from vmtop.sample.tree import Flattener
 from vmtop.sample.vms import Vms
-from vmtop.sources.feed import Feed
 from vmtop.themes.look import Look
 from vmtop.tui.app import VmtopApp
 from vmtop.tui.dashboard import Dashboard
@@ -21,7 +21,8 @@ from vmtop.tui.dashboard import Dashboard
 class Session:
     def __init__(self):
         self.intervals, self._samples = [], queue.Queue()
-        self.app = VmtopApp(Dashboard(Feed(self.intervals.append, ()), Look("dark")), self._feed())
+        feed = live_feed([], self.intervals.append)
+        self.app = VmtopApp(Dashboard(feed, Look("dark")), map(Flattener(), self._feed()))
 
     def _feed(self):
         for item in iter(self._samples.get, None):
@@ -34,6 +35,9 @@ class Session:
         for each in samples:
             self._samples.put(each)
         await asyncio.wait_for(asyncio.to_thread(self._samples.join), 60)
+        async with asyncio.timeout(60):
+            while self.app.dashboard.is_outdated:
+                await self.pilot.pause()
         await self.pilot.pause()
 
     async def press(self, *keys):
@@ -146,10 +150,10 @@ async def test_the_filter_takes_keys_as_text():
 async def test_pause_freezes_the_screen_and_loses_no_history():
     async with running() as ui:
         await ui.press("space")
-        frozen = ui.text
+        frozen = ui.text.splitlines()
         await ui.send(steady_host(4), steady_host(5))
-        assert "PAUSED" in frozen
-        assert ui.text == frozen
+        assert re.search("PAUSED 2s ago .* 08:00:03", ui.text)
+        assert ui.text.splitlines()[1:-2] == frozen[1:-2]
         await ui.press("space")
         assert "08:00:05" in ui.text
         assert re.search(r"db-1 .* [▁-█]{4} ", ui.text)

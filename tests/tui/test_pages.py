@@ -5,8 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from rich.color import Color
 
-from tests.samples import sample, steady_host
-from vmtop.sources.feed import Feed
+from tests.samples import live_feed, sample, steady_host
 from vmtop.themes.glyphs import to_ascii
 from vmtop.themes.look import Look, choose_look
 from vmtop.themes.names import THEME_NAMES
@@ -17,14 +16,11 @@ from vmtop.tui.surface import changed_cells
 from vmtop.tui.widgets.lines import width_of
 
 NAMES = ["db-1", "数据库-服务器-很长的名字-一二三", "x" * 300, "e\u0301\x1b[1m"]
-VIEWS = [*"1234567", "1 enter", "?", "? G"]
+VIEWS = [*"12345678", "T", "1 enter", "?", "? G"]
 
 
 def dashboard(*samples):
-    feed = Feed(lambda _: None, ())
-    for each in samples:
-        feed.receive(each)
-    return Dashboard(feed, Look("dark"))
+    return Dashboard(live_feed(samples), Look("dark"))
 
 
 def page_of(board, keys, size):
@@ -38,7 +34,7 @@ def page_of(board, keys, size):
 @given(
     st.integers(1, 220),
     st.integers(1, 70),
-    st.lists(st.sampled_from(sorted(ACTIONS)), max_size=6),
+    st.lists(st.sampled_from(sorted(ACTIONS.keys() - set("wsc"))), max_size=6),
     st.sampled_from([[], [sample(1)], [steady_host(tick, NAMES) for tick in (1, 2, 3)]]),
 )
 def test_any_keys_at_any_size_fill_the_screen_exactly(width, height, keys, samples):

@@ -1,5 +1,6 @@
 """The lines above and below every screen."""
 
+import bisect
 from collections.abc import Sequence
 
 from vmtop.fields.host import SYSTEM
@@ -8,12 +9,16 @@ from vmtop.model.frame import Frame
 from vmtop.model.sources import SourceRow
 from vmtop.sample import core
 from vmtop.sample.exits import DEBUGFS
-from vmtop.tui.keys import KEYS
+from vmtop.tui.keys import LIVE_HINTS, TAPE_HINTS
+from vmtop.tui.screens import timeline
+from vmtop.tui.screens.scene import Scene
 from vmtop.tui.state import ViewState
+from vmtop.tui.status import Status
 from vmtop.tui.widgets.charts import LEVEL_ROLES, meter
 from vmtop.tui.widgets.lines import Line, fit, joined, shorten, spread, width_of
 
 _TROUBLE = (core.ERROR, core.STALE, core.DENIED, core.MISSING, core.PARTIAL)  # Worst first.
+_NEWS_US = 4_500_000
 
 
 def _needed(frame: Frame) -> list[SourceRow]:
@@ -100,7 +105,14 @@ def tab_line(tabs: Sequence[tuple[str, str]], state: ViewState, width: int) -> L
     return spread(line, text, width)
 
 
-def footer_line(state: ViewState, width: int) -> Line:
+def footer_line(scene: Scene, status: Status, width: int) -> Line:
+    keys = [(f" {printable(status.pressed)} ", "warning inverse bold"), (" ", "")]
+    keys = keys if status.pressed and width > 2 * width_of(keys) else []
+    return [*_footer(scene, status, width - width_of(keys)), *keys]
+
+
+def _footer(scene: Scene, status: Status, width: int) -> Line:
+    state = scene.state
     if state.prompt:
         room = max(width - len(state.prompt.label) - 4, 1)
         text = printable(state.prompt.text)[-room:]
@@ -109,6 +121,23 @@ def footer_line(state: ViewState, width: int) -> Line:
         )
     if state.message:
         return fit([(f" {printable(state.message)}", "warning")], width)
-    hints = (key.hint.split(" ", 1) for key in KEYS if key.hint)
+    if news := _news(scene):
+        return spread(news, [("? ", "accent bold"), ("help ", "dim")], width)
+    hints = (hint.split(" ", 1) for hint in (TAPE_HINTS if status.timeline else LIVE_HINTS))
     parts = ([(name, "accent bold"), (f" {what}", "dim")] for name, what in hints)
     return fit([(" ", ""), *joined(parts, width - 1)], width)
+
+
+def _news(scene: Scene) -> Line:
+    """The weightiest mark of the last few seconds."""
+    start, end = (
+        bisect.bisect_right(scene.pins, time_us, key=lambda pin: pin.time_us)
+        for time_us in (scene.time_us - _NEWS_US, scene.time_us)
+    )
+    if start == end:
+        return []
+    pin = max(reversed(scene.pins[start:end]), key=lambda pin: pin.rank)
+    sign, role = timeline.sign_of(pin)
+    more = f"  +{end - start - 1} more in view 8" if end - start > 1 else ""
+    time = f"{scene.frame.local_time(pin.time_us):%H:%M:%S} "
+    return [(f" {sign} ", role), (time, "dim"), (printable(pin.mark.text), "bold"), (more, "dim")]

@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from vmtop.tui.screens import chrome, disks, host, kvm, net, overview, vm, vms
+from vmtop.tui.screens import chrome, disks, events, host, kvm, net, overview, timeline, vm, vms
 from vmtop.tui.screens import help as help_screen
 from vmtop.tui.screens.scene import Scene
-from vmtop.tui.widgets.lines import Block, Line, fill
+from vmtop.tui.status import Status
+from vmtop.tui.widgets.lines import Block, fill
 
 
 class Tab(NamedTuple):
@@ -22,21 +23,24 @@ TABS = {
     "kvm": Tab("KVM", kvm.draw),
     "latency": Tab("Latency", disks.draw_latency),
     "host": Tab("Host", host.draw),
+    "events": Tab("Events", events.draw),
 }
 
 
-def draw_page(scene: Scene, status: Line, alarm: str, width: int, height: int) -> Block:
+def draw_page(scene: Scene, status: Status, width: int, height: int) -> Block:
     """Exactly `width` by `height`. As the terminal shrinks, the lines around the body go first."""
     frame, state = scene.frame, scene.state
     tabs = [(name, tab.title) for name, tab in TABS.items()]
-    top = [chrome.title_line(frame, status, width)]
+    top = [chrome.title_line(frame, status.mode, width)]
     if height >= 12:
         top.append(chrome.host_line(frame, width))
-    if height >= 16 or alarm:
-        top.append(chrome.notice_line(frame, alarm, width))
+    if height >= 16 or status.alarm:
+        top.append(chrome.notice_line(frame, status.alarm, width))
     if height >= 14:
         top.append(chrome.tab_line(tabs, state, width))
-    bottom = [chrome.footer_line(state, width)] if height >= 8 or state.prompt else []
+    bottom = [chrome.footer_line(scene, status, width)] if height >= 8 or state.prompt else []
+    if status.timeline and height >= 10:
+        bottom.insert(0, timeline.draw(status.timeline, frame, width))
     room = max(height - len(top) - len(bottom), 0)
     body = _body(scene, width, room)
     if state.help_top is not None:

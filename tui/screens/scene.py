@@ -4,9 +4,9 @@ from collections.abc import Hashable, Sequence
 
 from vmtop.fields.field import Row, Table
 from vmtop.fields.text import printable
-from vmtop.model.frame import Frame
-from vmtop.model.history import History
+from vmtop.recording.index import Pin
 from vmtop.sample.core import OK, STARTING
+from vmtop.sources.moment import Moment
 from vmtop.tui.state import ViewState
 from vmtop.tui.widgets import charts
 from vmtop.tui.widgets.box import box
@@ -19,8 +19,9 @@ MIN_CHART_WIDTH = 32
 
 
 class Scene:
-    def __init__(self, frame: Frame, history: History, state: ViewState) -> None:
-        self.frame, self.history, self.state = frame, history, state
+    def __init__(self, moment: Moment, state: ViewState, pins: Sequence[Pin]) -> None:
+        self.time_us, self.frame, self.history = moment
+        self.state, self.pins = state, pins
         self.drawn: list[Drawn] = []
 
     def rows(self, pane: Pane, rows: Sequence[Row] | None = None) -> list[Row]:

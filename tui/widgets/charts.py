@@ -17,15 +17,15 @@ SPARK_LEVELS = 6  # Short of the row above, into which a full bar would melt.
 _FLOORS = {PERCENT: 100.0, MILLISECONDS: 1.0, RATE: 10.0, BYTE_RATE: 10240.0}
 
 
-def _runs(glyphs: Iterable[Span]) -> Line:
+def runs(glyphs: Iterable[Span]) -> Line:
     grouped = itertools.groupby(glyphs, key=lambda glyph: glyph[1])
     return [("".join([text for text, _ in run]), role) for role, run in grouped]
 
 
 def meter(share: float | None, width: int, role: str = "heat") -> Line:
-    filled = min(width, round((share or 0) * width))
+    filled = round(max(0, min(share or 0, 1)) * width)
     lit = ((FILLED, f"{role}:{index * SHADES // width}") for index in range(filled))
-    return [*_runs(lit), (EMPTY * (width - filled), "faint")]
+    return [*runs(lit), (EMPTY * (width - filled), "faint")]
 
 
 def ceiling_of(series: Series, field: Field) -> float:
@@ -53,7 +53,7 @@ def sparkline(series: Series, width: int, field: Field, role: str) -> Line:
         level = min(int(value / step), SPARK_LEVELS - 1)
         return BARS[level], _role(value, field, f"{role}:{SHADES - 1 if level > 2 else 3}")
 
-    return [padding, *_runs(map(glyph, series))]
+    return [padding, *runs(map(glyph, series))]
 
 
 def area(series: Series, width: int, height: int, field: Field, role: str, top: float) -> Block:
@@ -71,5 +71,5 @@ def area(series: Series, width: int, height: int, field: Field, role: str, top: 
                 glyphs.append((GAP if eighths is None else BARS[0], "faint"))
             else:
                 glyphs.append((" ", ""))
-        block.append([(" " * (width - len(series)), ""), *_runs(glyphs)])
+        block.append([(" " * (width - len(series)), ""), *runs(glyphs)])
     return block

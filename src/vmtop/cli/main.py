@@ -1,24 +1,32 @@
 """The entry point: runs a command, and turns what goes wrong into one line."""
 
+import importlib
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from argparse import Namespace
+from collections.abc import Callable, Sequence
 
-from vmtop.cli import commands
+from vmtop.cli.output import say
 from vmtop.cli.parser import parse_arguments
 from vmtop.errors import VmtopError
+
+
+def _run(arguments: Namespace) -> int:
+    """A command is the function of its name."""
+    reads = arguments.recording is not None or arguments.command == "demo"
+    module = importlib.import_module("vmtop.cli.replaying" if reads else "vmtop.cli.watching")
+    command: Callable[[Namespace], int] = getattr(module, arguments.command or "dashboard")
+    return command(arguments)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parse_arguments(argv)
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        return commands.run(arguments)
+        return _run(arguments)
     except VmtopError as error:
-        from vmtop.fields.text import printable
-
-        print(f"vmtop: {printable(str(error))}", file=sys.stderr)
+        say(str(error))
         return 1
     except KeyboardInterrupt:
         return 128 + signal.SIGINT

@@ -1,48 +1,16 @@
 """Commands and their options."""
 
 import argparse
-import math
 import os
 import re
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Sequence
 
 from vmtop import __version__
+from vmtop.cli import values
 from vmtop.sample.wire import MAX_INTERVAL_S, MIN_INTERVAL_S, Settings
 from vmtop.themes.names import THEME_NAMES
-
-
-def _number(low: float, high: float) -> Callable[[str], float]:
-    def parse(text: str) -> float:
-        try:
-            value = float(text)
-        except ValueError:
-            value = math.nan
-        if not low <= value <= high:
-            raise argparse.ArgumentTypeError(f"{text!r} is not a number from {low:g} to {high:g}")
-        return value
-
-    return parse
-
-
-def _count(text: str) -> int:
-    if not re.fullmatch(r"[0-9]{1,18}", text) or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of 1 or more")
-    return int(text)
-
-
-def _root(text: str) -> str:
-    if not os.path.isdir(os.path.join(text, "proc")):
-        raise argparse.ArgumentTypeError(f"{text!r} has no proc directory")
-    return os.path.abspath(text)
-
-
-def _table(text: str) -> str:
-    from vmtop.fields.tables import TABLES
-
-    name = text.lower().replace("-", "_")
-    if name not in TABLES:
-        raise argparse.ArgumentTypeError(f"no table {text!r}; choose from {', '.join(TABLES)}")
-    return name
+from vmtop.tui.views import VIEW_NAMES
 
 
 def _add_collecting(parser: argparse.ArgumentParser) -> None:
@@ -51,7 +19,7 @@ def _add_collecting(parser: argparse.ArgumentParser) -> None:
         "-d",
         "--delay",
         dest="interval_s",
-        type=_number(MIN_INTERVAL_S, MAX_INTERVAL_S),
+        type=values.number(MIN_INTERVAL_S, MAX_INTERVAL_S),
         metavar="SECONDS",
         help="time between samples (default: 1)",
     )
@@ -66,11 +34,11 @@ def _add_collecting(parser: argparse.ArgumentParser) -> None:
     add(
         "--trace-budget",
         dest="trace_budget_pct",
-        type=_number(0, 100),
+        type=values.number(0, 100),
         metavar="PERCENT",
         help="share of one core for reading traces; 0 for no tracing (default: 3)",
     )
-    add("--root", type=_root, metavar="DIR", help="read DIR/proc, DIR/sys and DIR/run")
+    add("--root", type=values.root, metavar="DIR", help="read DIR/proc, DIR/sys and DIR/run")
 
 
 def _add_choosing(parser: argparse.ArgumentParser) -> None:
@@ -83,6 +51,64 @@ def _add_drawing(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("drawing").add_argument
     add("--theme", type=str.lower, choices=THEME_NAMES, help="colours (default: dark)")
     add("--ascii", action="store_true", help="draw with ASCII only, whatever the locale")
+    add(
+        "--view",
+        type=str.lower,
+        choices=VIEW_NAMES,
+        metavar="VIEW",
+        help=f"{', '.join(VIEW_NAMES)} (default: overview)",
+    )
+
+
+def _add_dashboard(parser: argparse.ArgumentParser) -> None:
+    _add_choosing(parser)
+    _add_drawing(parser)
+    parser.add_argument("--show-keys", action="store_true", help="show the keys that are pressed")
+
+
+def _add_range(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--begin", type=values.when, metavar="TIME", help="03:12, ISO 8601, -10m or +10m")
+    add("--end", type=values.when, metavar="TIME", help="likewise; +10m counts from --begin")
+
+
+def _add_force(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--force", action="store_true", help="replace a file that exists")
+
+
+def _add_conversion(parser: argparse.ArgumentParser, output: str) -> None:
+    parser.add_argument("recording", metavar="FILE", help="a recording, or a directory of them")
+    parser.add_argument("-o", "--output", required=True, metavar="OUT", help=output)
+    _add_range(parser)
+    _add_force(parser)
+
+
+def _add_speed(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--speed", type=values.number(0.01, 10_000), metavar="FACTOR", help="(default: 1)"
+    )
+
+
+def _add_record(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("record", metavar="FILE", help="with --rotate or --keep, a directory")
+    add("-n", "--count", type=values.count, help="stop after this many intervals")
+    limit = {"type": values.limits, "action": "extend", "metavar": "LIMITS"}
+    add("--rotate", **limit, help="begin a new file after a size or a time: 50M, 1h or 50M,1h")  # type: ignore[arg-type]
+    add("--keep", **limit, help="delete the oldest files beyond a size, age or number: 1G,7d")  # type: ignore[arg-type]
+    _add_force(parser)
+    _add_collecting(parser)
+
+
+def _add_cast(parser: argparse.ArgumentParser) -> None:
+    _add_conversion(parser, "OUT.cast for asciinema, or OUT.svg for a still")
+    add = parser.add_argument
+    add("--at", type=values.when, metavar="TIME", help="the moment of a still (default: the last)")
+    add("--size", type=values.screen_size, metavar="COLSxROWS", help="(default: 120x36)")
+    add("--open", dest="open_vm", metavar="VM", help="show this VM's own view")
+    _add_speed(parser)
+    _add_choosing(parser)
+    _add_drawing(parser)
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -94,16 +120,17 @@ def make_parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=f"vmtop {__version__}")
-    _add_choosing(parser)
+    parser.add_argument("--record", metavar="FILE", help="record while the dashboard runs")
+    _add_force(parser)
+    _add_dashboard(parser)
     _add_collecting(parser)
-    _add_drawing(parser)
     commands = parser.add_subparsers(dest="command", title="commands", metavar="[COMMAND]")
 
     def add_command(name: str, summary: str) -> argparse.ArgumentParser:
         return commands.add_parser(
             name,
             help=summary,
-            description=summary.capitalize() + ".",
+            description=summary[0].upper() + summary[1:] + ".",
             argument_default=argparse.SUPPRESS,
             allow_abbrev=False,
         )
@@ -112,20 +139,39 @@ def make_parser() -> argparse.ArgumentParser:
     dump.add_argument(
         "tables",
         nargs="*",
-        type=_table,
+        type=values.table,
         default=[],
         metavar="TABLE",
-        help="system, vms, vcpus, vm_disks, vm_nics, disks, exits, links, fdb or sources "
+        help="system, vms, vcpus, vm_disks, vm_nics, disks, exits, links, fdb, events or sources "
         "(default: all)",
     )
-    dump.add_argument("-n", "--count", type=_count, help="stop after this many intervals")
+    dump.add_argument("-n", "--count", type=values.count, help="stop after this many intervals")
     dump.add_argument(
         "--format", type=str.lower, choices=("text", "json", "csv"), help="(default: text)"
     )
+    dump.add_argument("--from", dest="recording", metavar="FILE", help="read a recording")
+    _add_range(dump)
     _add_choosing(dump)
     _add_collecting(dump)
 
     _add_collecting(add_command("doctor", "say which sources work, and how to get the others"))
+
+    _add_record(add_command("record", "record with no screen, or be a flight recorder"))
+
+    replay = add_command("replay", "open the dashboard on a recording")
+    replay.add_argument("recording", metavar="FILE", help="a recording, or a directory of them")
+    for each in (replay, add_command("demo", "replay the recording that comes with vmtop")):
+        each.add_argument("--begin", type=values.when, metavar="TIME", help="start here")
+        _add_speed(each)
+        _add_dashboard(each)
+
+    cut = add_command("cut", "save a part of a recording, with or without its names")
+    _add_conversion(cut, "the new recording")
+    cut.add_argument(
+        "--anonymize", "--anonymise", action="store_true", help="replace names and addresses"
+    )
+
+    _add_cast(add_command("cast", "draw a recording as a screencast or a still"))
 
     agent = add_command("agent", "collect for a viewer, which starts it")
     agent.add_argument("--settings", default="{}", metavar="JSON")
@@ -145,17 +191,58 @@ _DEFAULTS = {
     "tables": (),
     "count": None,
     "format": "text",
-}
+    "view": VIEW_NAMES[0],
+    "show_keys": False,
+    "force": False,
+    "anonymize": False,
+    "speed": 1.0,
+    "size": (120, 36),
+    "rotate": (),
+    "keep": (),
+} | dict.fromkeys(("record", "recording", "begin", "end", "at", "open_vm"))
+
+
+def _joined_times(argv: Sequence[str]) -> list[str]:
+    """argparse would take the -10m of `--begin -10m` for an option."""
+    words: list[str] = []
+    for word in argv:
+        if words and words[-1] in ("--begin", "--end", "--at") and re.match(r"-[\d.]", word):
+            words[-1] += f"={word}"
+        else:
+            words.append(word)
+    return words
+
+
+def _find_conflict(arguments: argparse.Namespace) -> str:
+    command = arguments.command
+    if command == "dump" and not arguments.recording and (arguments.begin or arguments.end):
+        return "--begin and --end need --from FILE"
+    if arguments.record and command not in (None, "record"):
+        return f"--record does not go with {command}"
+    if command == "cast" and not arguments.output.lower().endswith((".cast", ".svg")):
+        return f"{arguments.output!r} ends in neither .cast nor .svg"
+    if arguments.at and not arguments.output.lower().endswith(".svg"):
+        return "--at is for a still; a cast has --begin and --end"
+    rotate, keep = dict(arguments.rotate), dict(arguments.keep)
+    if "files" in rotate:
+        return "--rotate needs a unit, as in 50M or 1h"
+    if "files" in keep and not rotate:
+        return "--keep with a number of files needs --rotate"
+    if any(keep[unit] < 2 * rotate[unit] for unit in rotate.keys() & keep.keys()):
+        return "--keep must be at least twice --rotate, or each new file would evict all the rest"
+    return ""
 
 
 def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = make_parser()
-    parsed, rest = parser.parse_known_args(argv)
+    parsed, rest = parser.parse_known_args(_joined_times(sys.argv[1:] if argv is None else argv))
     arguments = argparse.Namespace(**_DEFAULTS | vars(parsed))
     if rest and (arguments.command != "dump" or any(word.startswith("-") for word in rest)):
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     try:  # argparse takes only the tables that stand together.
-        arguments.tables = [*arguments.tables, *map(_table, rest)]
+        arguments.tables = [*arguments.tables, *map(values.table, rest)]
     except argparse.ArgumentTypeError as error:
         parser.error(str(error))
+    if conflict := _find_conflict(arguments):
+        parser.error(conflict)
     return arguments

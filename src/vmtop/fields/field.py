@@ -55,7 +55,7 @@ class Table:
     title: str
     help: str
     fields: tuple[Field, ...]
-    sort: str
+    sort: str  # Empty for rows that come in their order.
     is_routine: Callable[[Row], bool] | None = None  # Among equals, such rows come last.
 
     @functools.cached_property
@@ -83,6 +83,8 @@ class Table:
 
     def sorted(self, rows: Sequence[Row], by: str = "", reverse: bool = False) -> list[Row]:
         """Numbers fall and text rises, unless reversed. Unknown is always last."""
+        if not (by or self.sort):
+            return list(rows)
         field, first = self[by or self.sort], self.fields[0].id
         rows = sorted(rows, key=lambda row: natural(getattr(row, first)))
         if self.is_routine:

@@ -1,6 +1,7 @@
 """The values at which a figure is marked. They draw the eye; they are no diagnosis."""
 
 from vmtop.fields.field import Level, Limits
+from vmtop.model.events import CRITICAL, DEAD_STATES, WARNING
 from vmtop.sample.core import ERROR, STALE
 
 STEAL = Limits(10, 30)  # Guests feel a tenth of their time going missing.
@@ -12,14 +13,16 @@ EXITS = Limits(20_000, 200_000)  # An idle guest makes hundreds a second.
 LOSS = Limits(1, 100)
 SWAPPED = Limits(1 << 20)
 
-_DEAD_STATES = ("stopped", "io-error", "internal-error", "guest-panicked", "watchdog")
-
 
 def judge_state(state: str) -> Level:
     if state == "running":
         return Level.NORMAL
-    return Level.CRITICAL if state in _DEAD_STATES else Level.WARNING
+    return Level.CRITICAL if state in DEAD_STATES else Level.WARNING
 
 
 def judge_status(status: str) -> Level:
     return Level.WARNING if status in (STALE, ERROR) else Level.NORMAL
+
+
+def judge_severity(severity: str) -> Level:
+    return {CRITICAL: Level.CRITICAL, WARNING: Level.WARNING}.get(severity, Level.NORMAL)

@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar
 from vmtop.model.cpu import VcpuRow
 from vmtop.model.disks import DiskRow, derive_disks
 from vmtop.model.drives import DriveRow
+from vmtop.model.events import EventRow, derive_events
 from vmtop.model.exits import ExitRow
 from vmtop.model.fdb import FdbRow, count_entries, derive_fdb
 from vmtop.model.host import HostRow, derive_host
@@ -25,6 +26,8 @@ from vmtop.sample.trace import FTRACE
 from vmtop.sample.vms import VMS, Vm, Vms
 
 T = TypeVar("T")
+
+MAX_MISSING_SAMPLES = 2  # More is a gap, and a mean over it would hide that.
 
 _NO_VMS, _NO_LINKS = Vms({}), Links({})
 
@@ -60,27 +63,29 @@ class Model:
         if last and not _continues(last, sample):
             last, self._spans = None, Spans()
         self._last, self._spans = sample, self._spans.advanced(sample)
-        seconds = (sample.time_ns - last.time_ns) / 1e9 if last else None
-        return Frame(self, sample, self._spans, seconds)
+        return Frame(self, last, sample, self._spans)
 
     def _choose(self, vms: dict[str, Vm]) -> dict[str, Vm]:
         if not self.vm_patterns:
             return vms
-        return {
-            key: vm
-            for key, vm in vms.items()
-            if any(vm.name == p or fnmatch.fnmatchcase(vm.name, p) for p in self.vm_patterns)
-        }
+        return {key: vm for key, vm in vms.items() if self.matches(vm.name)}
+
+    def matches(self, name: str) -> bool:
+        patterns = self.vm_patterns
+        return not patterns or any(name == p or fnmatch.fnmatchcase(name, p) for p in patterns)
 
 
 def _continues(last: Sample, sample: Sample) -> bool:
     """The agent's own totals start again with it, and the kernel's with a reboot."""
-    return last.boot_id == sample.boot_id and 0 < last.seq < sample.seq
+    same_run = (last.boot_id, last.run) == (sample.boot_id, sample.run)
+    follows = 0 < last.seq < sample.seq <= last.seq + 1 + MAX_MISSING_SAMPLES
+    return same_run and follows and last.time_ns < sample.time_ns
 
 
 class Frame:
-    def __init__(self, model: Model, sample: Sample, spans: Spans, seconds: float | None) -> None:
-        self.sample, self.interval_s = sample, seconds
+    def __init__(self, model: Model, last: Sample | None, sample: Sample, spans: Spans) -> None:
+        self.sample, self._last = sample, last
+        self.interval_s = (sample.time_ns - last.time_ns) / 1e9 if last else None
         self.vm_patterns = model.vm_patterns
         self._model, self._spans = model, spans
         self._all_vms = (sample.reading(VMS).data or _NO_VMS).vms
@@ -88,8 +93,14 @@ class Frame:
     @cached_property
     def time(self) -> datetime:
         """In the host's own zone."""
+        return self.local_time(self.sample.wall_ns // 1000)
+
+    def local_time(self, time_us: int) -> datetime:
         zone = timezone(timedelta(seconds=self.sample.utc_offset_s), self.sample.zone)
-        return datetime.fromtimestamp(self.sample.wall_ns // 10**6 / 1000, zone)
+        return datetime.fromtimestamp(time_us // 1000 / 1000, zone)
+
+    def shows_vm(self, name: str | None) -> bool:
+        return name is None or self._model.matches(name)
 
     @cached_property
     def _links(self) -> LinkIndex:
@@ -141,3 +152,12 @@ class Frame:
     @cached_property
     def sources(self) -> list[SourceRow]:
         return derive_sources(self.sample, self.vms)
+
+    @cached_property
+    def all_events(self) -> list[EventRow]:
+        """Of every VM, as a recording marks them."""
+        return derive_events(self._last, self.sample) if self._last else []
+
+    @property
+    def events(self) -> list[EventRow]:
+        return [event for event in self.all_events if self.shows_vm(event.vm)]

@@ -1,5 +1,6 @@
 """The recent past of the figures that are charted, at four bytes each."""
 
+import itertools
 import math
 from array import array
 from collections.abc import Hashable, Sequence
@@ -34,41 +35,48 @@ class _Columns(NamedTuple):
     values: dict[str, "array[float]"]
 
 
-Point = dict[str, _Columns]
+class Point(NamedTuple):
+    time_us: int
+    tables: dict[str, _Columns] | None = None  # None while a replay has yet to derive them.
+    has_rates: bool = True
+
+
 Series = list[float | None]
 
 
-def make_point(frame: Frame, before: Point | None = None) -> Point:
-    point = {}
+def make_point(time_us: int, frame: Frame, neighbour: Point | None = None) -> Point:
+    tables, known = {}, neighbour.tables if neighbour else None
     for table, names in CHARTED.items():
         rows = getattr(frame, table)
         places = {row.key: place for place, row in enumerate(rows)}
-        if before and before[table].places == places:
-            places = before[table].places
+        if known and known[table].places == places:
+            places = known[table].places
         values = {
             name: array("f", [math.nan if v is None else v for v in map(attrgetter(name), rows)])
             for name in names
         }
-        point[table] = _Columns(places, values)
-    return point
+        tables[table] = _Columns(places, values)
+    return Point(time_us, tables, frame.interval_s is not None)
 
 
 class History:
     """Immutable, so that a paused screen keeps its own."""
 
     def __init__(self, points: Sequence[Point] = ()) -> None:
-        self.points = tuple(points[-LENGTH:])
+        self.all_points = tuple(points[-LENGTH:])
+        self.points = tuple(itertools.dropwhile(lambda p: not p.has_rates, self.all_points))
 
-    def extended(self, frame: Frame) -> "History":
-        if frame.interval_s is None and not self.points:
-            return self
-        return History((*self.points, make_point(frame, self.points[-1] if self.points else None)))
+    def extended(self, time_us: int, frame: Frame) -> "History":
+        point = make_point(time_us, frame, self.points[-1] if self.points else None)
+        return History((*self.all_points, point))
 
     def series(self, table: str, key: Hashable, name: str, count: int) -> Series:
         """Up to `count` values, oldest first."""
         series: Series = []
-        for point in self.points[-count:] if count > 0 else ():
-            places, values = point[table]
-            value = values[name][places[key]] if key in places else math.nan
-            series.append(value if value == value else None)
+        for _, tables, _ in self.points[-count:] if count > 0 else ():
+            if tables and (place := tables[table].places.get(key)) is not None:
+                value = tables[table].values[name][place]
+                series.append(value if 0 <= value < math.inf else None)
+            else:
+                series.append(None)
         return series

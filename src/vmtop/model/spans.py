@@ -10,6 +10,9 @@ from vmtop.sample.trace import FTRACE, ExitTrace
 T = TypeVar("T")
 
 _CURRENT_FOR_NS = 10**9
+# A rate stands for this long without a new reading. So a frame depends on no earlier sample, and
+# seeking to a time gives what playing to it does.
+HOLD_MS = 10_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,15 +21,18 @@ class Span(Generic[T]):
     time_ns: int
     before: T | None = None
     seconds: float | None = None
+    held_ms: int = 0
 
 
-def _advanced(span: Span[T] | None, value: T | None, time_ns: int) -> Span[T] | None:
+def _advanced(span: Span[T] | None, value: T | None, time_ns: int, step_ms: int) -> Span[T] | None:
     if value is None:
         return None
     if span is None or time_ns < span.time_ns:
         return Span(value, time_ns)
     if time_ns == span.time_ns:
-        return span
+        if span.held_ms + step_ms >= HOLD_MS:
+            return Span(value, time_ns)
+        return Span(value, time_ns, span.before, span.seconds, span.held_ms + step_ms)
     return Span(value, time_ns, span.after, (time_ns - span.time_ns) / 1e9)
 
 
@@ -48,16 +54,17 @@ class Spans:
         return self.sources.get(source.name)
 
     def advanced(self, sample: Sample) -> "Spans":
+        step_ms = round(sample.interval_s * 1000)
         sources = {
-            name: _advanced(self.sources.get(name), _current(sample, reading), reading.time_ns)
-            for name, reading in sample.sources.items()
+            name: _advanced(self.sources.get(name), _current(sample, r), r.time_ns, step_ms)
+            for name, r in sample.sources.items()
         }
         trace = _current(sample, sample.reading(FTRACE))
         exits = trace.exits if trace else None
-        exit_trace = _advanced(self.exit_trace, exits, exits.covered_ns) if exits else None
-        return Spans(sources, self._monitors(sample), exit_trace)
+        exit_trace = _advanced(self.exit_trace, exits, exits.covered_ns, step_ms) if exits else None
+        return Spans(sources, self._monitors(sample, step_ms), exit_trace)
 
-    def _monitors(self, sample: Sample) -> dict[str, MonitorSpans]:
+    def _monitors(self, sample: Sample, step_ms: int) -> dict[str, MonitorSpans]:
         spans = {}
         for source in (QMP, LIBVIRT):
             reading = sample.reading(source)
@@ -68,13 +75,12 @@ class Spans:
                 if current is None:
                     monitor = Monitor(STALE, reading.detail, drives=monitor.drives)
                 old = self.monitors.get(key) if monitor.status == OK else None
+                io, exits = (old.io, old.exits) if old else (None, None)
                 spans[key] = MonitorSpans(
                     source.name,
                     monitor,
-                    _advanced(old.io if old else None, monitor.io, monitor.io_ns or checked_ns),
-                    _advanced(
-                        old.exits if old else None, monitor.exits, monitor.exits_ns or checked_ns
-                    ),
+                    _advanced(io, monitor.io, monitor.io_ns or checked_ns, step_ms),
+                    _advanced(exits, monitor.exits, monitor.exits_ns or checked_ns, step_ms),
                 )
         return spans
 

@@ -1,9 +1,16 @@
 """The envelope: one sample holds the latest reading of every source."""
 
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Annotated, Any, Generic, TypeVar
 
-from msgspec import Struct
+from msgspec import Meta, Struct
+
+from vmtop.sample.names import (
+    HostName,
+    Identifier,
+    Plain,
+    Text,
+)
 
 T = TypeVar("T")
 
@@ -32,9 +39,9 @@ class Reading(Struct, Generic[T], frozen=True):
     seq: int = 0
     time_ns: int = 0
     cost_ns: int = 0
-    status: str = STARTING
-    detail: str = ""
-    fix: str = ""
+    status: Plain = STARTING
+    detail: Text = ""
+    fix: Text = ""
     data: T | None = None
 
 
@@ -46,13 +53,14 @@ class Sample(Struct, frozen=True):
 
     seq: int
     time_ns: int
-    wall_ns: int
-    interval_s: float
-    host: str
-    boot_id: str
-    zone: str
-    utc_offset_s: int
-    sources: dict[str, Reading[Any]]
+    wall_ns: Annotated[int, Meta(ge=0, le=2**32 * 10**9)]
+    interval_s: Annotated[float, Meta(ge=0.001, le=86400)]
+    host: HostName
+    boot_id: Identifier
+    zone: Plain
+    utc_offset_s: Annotated[int, Meta(gt=-86400, lt=86400)]
+    sources: dict[Plain, Reading[Any]]
+    run: int = 0  # Tells one run of the agent from another.
 
     def reading(self, source: Source[T]) -> Reading[T]:
         return self.sources.get(source.name) or Reading(status=MISSING)

@@ -1,6 +1,12 @@
 from msgspec import Struct
 
 from vmtop.sample.core import Source
+from vmtop.sample.names import (
+    DeviceName,
+    DeviceNumber,
+    Path,
+    Plain,
+)
 
 
 class DiskCounters(Struct, frozen=True):
@@ -26,19 +32,19 @@ class DiskCounters(Struct, frozen=True):
 
 
 class DiskLayout(Struct, frozen=True):
-    kind: str  # disk, partition, dm, md, loop or multipath
-    label: str | None = None  # The mapper name, or a loop device's file.
-    below: tuple[str, ...] = ()  # The devices that count its I/O a second time.
+    kind: Plain  # disk, partition, dm, md, loop or multipath
+    label: Path | None = None  # The mapper name, or a loop device's file.
+    below: tuple[DeviceName, ...] = ()  # The devices that count its I/O a second time.
 
 
 class Disk(Struct, frozen=True):
-    number: str  # major:minor
+    number: DeviceNumber
     counters: DiskCounters
     layout: DiskLayout
 
 
 class Disks(Struct, frozen=True):
-    devices: dict[str, Disk]
+    devices: dict[DeviceName, Disk]
 
 
 DISKSTATS = Source("diskstats", Disks)

@@ -1,6 +1,10 @@
 from msgspec import Struct
 
 from vmtop.sample.core import Source
+from vmtop.sample.names import (
+    Plain,
+    VmKey,
+)
 
 # KVM's counters that each count one kind of exit, with the reason shown for them.
 REASON_COUNTERS = {
@@ -21,7 +25,7 @@ EXIT_COUNTERS = ("exits", *REASON_COUNTERS)
 
 
 class KvmCounters(Struct, frozen=True):
-    vms: dict[str, dict[str, int]]  # By VM, then by KVM's name, summed over vCPUs.
+    vms: dict[VmKey, dict[Plain, int]]  # By VM, then by KVM's name, summed over vCPUs.
 
 
 DEBUGFS = Source("debugfs", KvmCounters)

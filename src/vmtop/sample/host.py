@@ -1,6 +1,11 @@
-from msgspec import Struct
+from typing import Annotated
+
+from msgspec import Meta, Struct
 
 from vmtop.sample.core import Source
+from vmtop.sample.names import (
+    Plain,
+)
 
 
 class CpuTimes(Struct, frozen=True):
@@ -21,8 +26,8 @@ class Host(Struct, frozen=True):
     available_bytes: int
     swap_bytes: int
     swap_used_bytes: int
-    stalled_us: dict[str, int]  # PSI's "some" total, by resource; empty without PSI.
-    load: float | None
+    stalled_us: dict[Plain, int]  # PSI's "some" total, by resource; empty without PSI.
+    load: Annotated[float, Meta(ge=0, le=1e9)] | None
     has_kvm: bool
 
 

@@ -3,6 +3,12 @@
 from msgspec import Struct
 
 from vmtop.sample.core import Source
+from vmtop.sample.names import (
+    DriveName,
+    Plain,
+    Text,
+    VmKey,
+)
 from vmtop.sample.vms import Drive
 
 
@@ -21,19 +27,19 @@ class Monitor(Struct, frozen=True):
     """A time of None means that the threads that move those counters have not run since they
     were read, so they still hold at `Monitors.checked_ns`."""
 
-    status: str
-    detail: str = ""
-    state: str | None = None
-    drives: dict[str, Drive] = {}
-    io: dict[str, DriveCounters] | None = None
+    status: Plain
+    detail: Text = ""
+    state: Plain | None = None
+    drives: dict[DriveName, Drive] = {}
+    io: dict[DriveName, DriveCounters] | None = None
     io_ns: int | None = None
-    exits: dict[str, int] | None = None
+    exits: dict[Plain, int] | None = None
     exits_ns: int | None = None
 
 
 class Monitors(Struct, frozen=True):
     checked_ns: int
-    vms: dict[str, Monitor]
+    vms: dict[VmKey, Monitor]
 
 
 QMP = Source("qmp", Monitors)

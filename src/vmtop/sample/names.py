@@ -1,4 +1,26 @@
-def name_some(names: list[str], limit: int = 3) -> str:
-    """For a status line, which must stay short on a host with a thousand VMs."""
-    rest = f" and {len(names) - limit} more" if len(names) > limit else ""
-    return ", ".join(sorted(names)[:limit]) + rest
+"""What each string in a sample names, so that `vmtop cut --anonymize` can replace it.
+
+A bare `str` in the schema is an error.
+"""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+KIND = "names"
+PLAIN, TEXT, HOST, VM, PATH, MAC, IP = "plain", "text", "host", "vm", "path", "mac", "ip"
+LINK, DEVICE, DRIVE, ID = "link", "dev", "disk", "id"
+
+Plain = Annotated[str, Meta(extra={KIND: PLAIN})]  # A word of the kernel, of QEMU or of ours.
+Text = Annotated[str, Meta(extra={KIND: TEXT})]  # A sentence, which may hold any name.
+HostName = Annotated[str, Meta(extra={KIND: HOST})]
+VmName = Annotated[str, Meta(extra={KIND: VM})]
+Path = Annotated[str, Meta(extra={KIND: PATH})]
+Mac = Annotated[str, Meta(extra={KIND: MAC})]
+Address = Annotated[str, Meta(extra={KIND: IP})]
+LinkName = Annotated[str, Meta(extra={KIND: LINK})]
+DeviceName = Annotated[str, Meta(extra={KIND: DEVICE})]
+DriveName = Annotated[str, Meta(extra={KIND: DRIVE})]
+Identifier = Annotated[str, Meta(extra={KIND: ID})]
+VmKey = Plain  # PID@START_TIME
+DeviceNumber = Plain  # major:minor

@@ -1,6 +1,12 @@
 from msgspec import Struct
 
 from vmtop.sample.core import Source
+from vmtop.sample.names import (
+    Address,
+    LinkName,
+    Mac,
+    Plain,
+)
 
 
 class LinkCounters(Struct, frozen=True):
@@ -18,20 +24,20 @@ class LinkCounters(Struct, frozen=True):
 
 
 class Traffic(Struct, frozen=True):
-    namespaces: dict[str, dict[str, LinkCounters]]  # "" is the host's.
+    namespaces: dict[Plain, dict[LinkName, LinkCounters]]  # "" is the host's.
 
 
 class Vxlan(Struct, frozen=True):
     vni: int | None = None
-    group: str | None = None  # A multicast group, or the default remote.
-    local: str | None = None
+    group: Address | None = None  # A multicast group, or the default remote.
+    local: Address | None = None
     port: int | None = None
 
 
 class Link(Struct, frozen=True):
-    name: str
-    kind: str | None = None
-    state: str | None = None
+    name: LinkName
+    kind: Plain | None = None
+    state: Plain | None = None
     mtu: int | None = None
     master: int | None = None
     lower: int | None = None  # The underlay of a VXLAN, or the parent of a VLAN or macvtap.
@@ -42,16 +48,16 @@ class Links(Struct, frozen=True):
     links: dict[int, Link]
 
 
-class FdbEntry(Struct, frozen=True):
+class FdbEntry(Struct, frozen=True, omit_defaults=True):
     """A row of `bridge fdb show`. `state` and `flags` are the kernel's NUD_ and NTF_ bits."""
 
-    mac: str
+    mac: Mac
     link: int
     state: int
     flags: int
     master: int | None = None
     vlan: int | None = None
-    remote: str | None = None
+    remote: Address | None = None
     port: int | None = None
     vni: int | None = None
     source_vni: int | None = None

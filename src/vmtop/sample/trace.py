@@ -1,12 +1,20 @@
 """Running totals of what came through trace_pipe."""
 
 import math
+from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from vmtop.sample.core import Source
+from vmtop.sample.names import (
+    DeviceNumber,
+    Plain,
+    VmKey,
+)
 
 BUCKETS_PER_OCTAVE = 8
+
+Bucket = Annotated[int, Meta(ge=0, le=64 * BUCKETS_PER_OCTAVE)]
 
 
 def bucket_of(latency_us: int) -> int:
@@ -19,15 +27,15 @@ def bucket_middle_us(bucket: int) -> float:
 
 
 class Latencies(Struct, frozen=True):
-    buckets: dict[int, int]
+    buckets: dict[Bucket, int]
     max_us: int | None  # Since the reading before.
     sampled: bool  # Some requests since the reading before were left out.
 
 
 class VmExits(Struct, frozen=True):
-    reasons: dict[str, int] = {}  # kvm_exit
-    user_reasons: dict[str, int] = {}  # kvm_userspace_exit
-    ports: dict[str, int] = {}  # kvm_pio
+    reasons: dict[Plain, int] = {}  # kvm_exit
+    user_reasons: dict[Plain, int] = {}  # kvm_userspace_exit
+    ports: dict[Plain, int] = {}  # kvm_pio
 
 
 class ExitTrace(Struct, frozen=True):
@@ -37,12 +45,12 @@ class ExitTrace(Struct, frozen=True):
     open_ns: int  # The part of it in which tracing was on.
     seen: int
     lost: int
-    vms: dict[str, VmExits]
+    vms: dict[VmKey, VmExits]
 
 
 class BlockTrace(Struct, frozen=True):
     lost: int
-    devices: dict[str, Latencies]  # By major:minor.
+    devices: dict[DeviceNumber, Latencies]
 
 
 class Trace(Struct, frozen=True):

@@ -3,33 +3,43 @@
 from msgspec import Struct
 
 from vmtop.sample.core import Source
+from vmtop.sample.names import (
+    DeviceNumber,
+    DriveName,
+    LinkName,
+    Mac,
+    Path,
+    Plain,
+    VmKey,
+    VmName,
+)
 
 
 class Drive(Struct, frozen=True):
-    file: str | None = None
-    cache_mode: str | None = None  # As configured; the guest may have switched its write cache.
+    file: Path | None = None
+    cache_mode: Plain | None = None  # As configured; the guest may have switched its write cache.
 
 
 class Nic(Struct, frozen=True):
-    mac: str | None = None
+    mac: Mac | None = None
     macvtap: bool = False
 
 
 class Vm(Struct, frozen=True):
     pid: int
-    name: str
-    accelerator: str | None = None
+    name: VmName
+    accelerator: Plain | None = None
     vcpus: int | None = None
     memory_bytes: int | None = None
-    netns: str = ""  # Empty for the host's own network namespace.
-    nics: dict[str, Nic] | None = None  # By host interface; None where fds are unreadable.
-    macs: tuple[str, ...] = ()
-    drives: dict[str, Drive] = {}
-    devices: tuple[str, ...] = ()  # major:minor of the block devices under its open images.
+    netns: Plain = ""  # Empty for the host's own network namespace.
+    nics: dict[LinkName, Nic] | None = None  # By host interface; None where fds are unreadable.
+    macs: tuple[Mac, ...] = ()
+    drives: dict[DriveName, Drive] = {}
+    devices: tuple[DeviceNumber, ...] = ()  # The block devices under its open images.
 
 
 class Vms(Struct, frozen=True):
-    vms: dict[str, Vm]
+    vms: dict[VmKey, Vm]
 
 
 class ThreadTimes(Struct, frozen=True):
@@ -40,7 +50,7 @@ class ThreadTimes(Struct, frozen=True):
 
 
 class Process(Struct, frozen=True):
-    state: str  # The letter in /proc/PID/stat.
+    state: Plain  # The letter in /proc/PID/stat.
     cpu_ns: int  # All threads, ended ones too.
     rss_bytes: int | None = None
     swap_bytes: int | None = None
@@ -50,7 +60,7 @@ class Process(Struct, frozen=True):
 
 
 class Processes(Struct, frozen=True):
-    vms: dict[str, Process]
+    vms: dict[VmKey, Process]
 
 
 VMS = Source("vms", Vms)

@@ -15,8 +15,7 @@ import msgspec
 
 from vmtop.errors import VmtopError
 from vmtop.sample import wire
-from vmtop.sample.core import Sample
-from vmtop.sample.tree import Inflater
+from vmtop.sample.tree import Tree
 
 EXIT_WAIT_S = 5.0
 
@@ -79,8 +78,8 @@ class AgentLink:
         if self._stream.readline(len(wire.GREETING)) != wire.GREETING:
             raise VmtopError(self._last_words("the agent did not start"))
 
-    def samples(self) -> Iterator[Sample]:
-        yield from map(Inflater(), wire.decode(self._stream))
+    def trees(self) -> Iterator[Tree]:
+        yield from wire.decode(self._stream)
         if not self._closed:
             raise VmtopError(self._last_words("the agent has ended"))
 

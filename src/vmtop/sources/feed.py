@@ -1,57 +1,178 @@
-"""The frame and the history that the dashboard shows."""
+"""Which moment the dashboard shows: now, or one on the tape, held or playing."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-from vmtop.model.frame import Frame, Model
-from vmtop.model.history import History
-from vmtop.sample.core import Sample
+from vmtop.errors import VmtopError
+from vmtop.recording.index import Index, Pin
+from vmtop.recording.marks import NOTE, encode_marks, make_mark
+from vmtop.recording.tape import Tape
+from vmtop.recording.times import When
+from vmtop.sources.live import Live
+from vmtop.sources.moment import Moment
+from vmtop.sources.player import Player
+from vmtop.sources.replay import resolve
 
-SILENCE_S = 3.0  # Beyond the interval.
+SPEEDS = (0.25, 0.5, 1, 2, 4, 8, 16, 32, 64)
+SLICE_S = 0.03  # Of work at a time, so that keys are answered.
+FOLLOW_S = 0.25
+IDLE_S = 1.0
+MAX_WAIT_S = 5.0  # Of the recording's time between two samples.
 
 
 class Feed:
-    def __init__(self, set_interval: Callable[[float], None], vm_patterns: Sequence[str]) -> None:
-        self._set_interval = set_interval
-        self._model = Model(vm_patterns)
-        self._now: tuple[Frame | None, History] = None, History()
-        self._frozen: tuple[Frame | None, History] | None = None
-        self._heard_s = time.monotonic()
-        self._failure = ""
-        self.interval_s = 0.0
+    def __init__(self, source: Live | Tape, vm_patterns: Sequence[str] = ()) -> None:
+        self.live = source if isinstance(source, Live) else None
+        self.tape = source.ring if isinstance(source, Live) else source
+        self.index = Index(self.tape)
+        self.player = None if self.live else Player(self.tape, vm_patterns)
+        self.playing, self.speed = True, 1.0
+        self.is_demo = False
+        self._vm_patterns = vm_patterns
+        self._travelled = False  # Since the pause.
+        self._stepped_s = self._refreshed_s = time.monotonic()
 
     @property
-    def frame(self) -> Frame | None:
-        return (self._frozen or self._now)[0]
+    def moment(self) -> Moment | None:
+        return self.player.moment if self.player else self.live.now if self.live else None
 
     @property
-    def history(self) -> History:
-        return (self._frozen or self._now)[1]
+    def end_us(self) -> int:
+        newest = self.live.now if self.live else self.moment
+        return max(self.index.end_us, newest.time_us if newest else 0)
 
     @property
-    def paused(self) -> bool:
-        return self._frozen is not None
+    def at_end(self) -> bool:
+        return self.player is None or self.player.peek() is None
 
-    @property
-    def alarm(self) -> str:
-        """Why the figures on screen are not those of now."""
-        silent_s = time.monotonic() - self._heard_s
-        if not self._failure and silent_s > self.interval_s + SILENCE_S:
-            return f"No word from the agent for {silent_s:.0f} s. These figures are old."
-        return self._failure
+    def work(self) -> float:
+        """Play on, and do some of what is left to do. Returns the seconds until the next call."""
+        now_s = time.monotonic()
+        if now_s - self._refreshed_s >= IDLE_S:
+            self._refreshed_s = now_s
+            self.tape.refresh()
+        wait_s = self._play(now_s) if self.playing else IDLE_S
+        deadline_s = time.monotonic() + SLICE_S
+        while self.player and self.player.work():
+            if time.monotonic() > deadline_s:
+                return 0
+        self.index.scan()
+        return wait_s if self.index.complete else 0
 
-    def receive(self, sample: Sample) -> None:
-        frame = self._model.advance(sample)
-        self._now = frame, self._now[1].extended(frame)
-        self._heard_s, self.interval_s = time.monotonic(), self.interval_s or sample.interval_s
+    def settle(self) -> None:
+        """Do all that is left to do, for one who will not wait for it on screen."""
+        while self.player and self.player.work():
+            pass
+        self.index.scan()
+        while not self.index.complete:
+            self.index.scan()
 
-    def fail(self, reason: str) -> None:
-        self._failure = f"{reason[:1].upper()}{reason[1:]}. These figures are old."
+    def _play(self, now_s: float) -> float:
+        while player := self.player:
+            if (ahead := player.peek()) is None:
+                if self.live:
+                    self.go_to_now()
+                self._stepped_s = now_s - MAX_WAIT_S / self.speed  # What comes next is news.
+                return FOLLOW_S
+            due_s = self._stepped_s + wait_before(ahead[1].interval_s) / self.speed
+            if due_s > now_s:
+                return due_s - now_s
+            player.step()
+            self._stepped_s = due_s if now_s - due_s < FOLLOW_S else now_s
+            if time.monotonic() > now_s + SLICE_S:
+                return 0
+        return IDLE_S
+
+    def _hold(self) -> Player:
+        if self.player is None:
+            now = self.moment
+            if now is None or not now.time_us:
+                raise VmtopError("there is no history yet")
+            self.player = Player(self.tape, self._vm_patterns, now)
+        self.playing, self._travelled = False, True
+        return self.player
 
     def toggle_pause(self) -> None:
-        self._frozen = None if self._frozen else self._now
+        """After a mere pause, live goes on from now; after a rewind, from there."""
+        if self.playing:
+            was_now = self.player is None
+            self._hold()
+            self._travelled = not was_now
+        elif self._travelled:
+            self.playing, self._stepped_s = True, time.monotonic()
+        else:
+            self.go_to_now()
 
-    def set_interval(self, interval_s: float) -> None:
-        self._heard_s = time.monotonic()
-        self.interval_s = interval_s
-        self._set_interval(interval_s)
+    def go_to_now(self) -> None:
+        if self.live:
+            self.player = None
+        elif self.player:
+            self.tape.refresh()
+            self.player.seek(next((s.time_us for s in self.tape.backwards()), self.end_us))
+        self.playing = True
+
+    def step(self, forward: bool) -> None:
+        if forward and self.player is None:
+            raise VmtopError("this is now; T steps back")
+        player = self._hold()
+        if forward and not player.step():
+            if not self.live:
+                raise VmtopError("this is the last sample")
+            self.go_to_now()
+        elif not forward:
+            if player.moment.time_us <= player.first_us:
+                raise VmtopError("this is the first sample")
+            player.seek(player.moment.time_us - 1)
+
+    def seek(self, time_us: int) -> None:
+        self._hold().seek(time_us)
+
+    def go_to(self, when: When) -> None:
+        """A time beyond either end leads to that end, and raises to say so."""
+        player = self._hold()
+        first_us, last_us = player.first_us, self.end_us
+        time_us = resolve(self.tape, when, player.moment.time_us, first_us, last_us)
+        player.seek(min(time_us + when.spread_us, last_us))
+        if time_us + when.spread_us < first_us:
+            raise VmtopError(f"{when.text} is before the first sample")
+        if time_us > last_us:
+            raise VmtopError(f"{when.text} is after the last sample")
+
+    def change_speed(self, faster: bool) -> None:
+        speeds = [s for s in SPEEDS if (s > self.speed if faster else s < self.speed)]
+        self.speed = (min if faster else max)(speeds, default=self.speed)
+
+    def pins(self) -> list[Pin]:
+        """Without the marks of VMs that --vm hides."""
+        moment, pins = self.moment, self.index.pins
+        if moment is None or not self._vm_patterns:
+            return pins
+        return [pin for pin in pins if moment.frame.shows_vm(pin.mark.vm)]
+
+    def go_to_pin(self, forward: bool) -> None:
+        moment = self.moment
+        here_us = moment.time_us if moment else 0
+        first_us = self.tape.segments[0].first_us if self.tape.segments else 0
+        times = [pin.time_us for pin in self.pins() if pin.time_us >= first_us]
+        beyond = [t for t in times if (t > here_us if forward else t < here_us)]
+        if not beyond:
+            reading = "" if self.index.complete else " so far"
+            raise VmtopError(f"no {'later' if forward else 'earlier'} event{reading}")
+        self.seek(min(beyond) if forward else max(beyond))
+
+    def add_note(self, time_us: int, text: str) -> None:
+        """Raises if it could not be saved, in which case it still shows until vmtop ends."""
+        mark = make_mark(NOTE, text)
+        self.index.add([Pin(time_us, mark, time_us)])
+        try:
+            if self.live:
+                self.live.add_marks(encode_marks(time_us, [mark]))
+            elif not self.is_demo:
+                self.tape.append(encode_marks(time_us, [mark]))
+        except OSError as error:
+            raise VmtopError(f"the note is not saved: {error.strerror}") from error
+
+
+def wait_before(interval_s: float | None) -> float:
+    """The seconds that playing takes to reach a frame. A gap takes one."""
+    return min(interval_s or 1.0, MAX_WAIT_S)

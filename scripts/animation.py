@@ -1,0 +1,58 @@
+"""Draw the README's animation from the demo: `python -m scripts.animation`."""
+
+from collections.abc import Iterator
+
+from scripts.reference import DOCS
+from vmtop.cli.replaying import DEMO
+from vmtop.recording.files import FileTape
+from vmtop.sources.feed import Feed
+from vmtop.themes.look import Look
+from vmtop.tui import svg
+from vmtop.tui.dashboard import Dashboard
+from vmtop.tui.widgets.lines import Block
+
+COLUMNS, ROWS = 112, 32
+FRAME_S = 0.9
+START_S, STEP_S = 56, 2
+TOUR = (("", 5), ("3", 3), ("2 / d b enter enter", 4), ("escape escape 1", 6), ("5", 3), ("4", 3))
+
+
+def pages(look: Look) -> Iterator[Block]:
+    feed = Feed(FileTape(str(DEMO)))
+    feed.is_demo = True
+    board = Dashboard(feed, look)
+    time_us = feed.tape.segments[0].first_us + START_S * 10**6
+    for keys, frames in TOUR:
+        for key in keys.split():
+            board.draw(COLUMNS, ROWS)
+            board.press(key)
+        for _ in range(frames):
+            feed.seek(time_us)
+            feed.settle()
+            feed.playing, feed.speed = True, STEP_S
+            yield board.draw(COLUMNS, ROWS)
+            time_us += STEP_S * 10**6
+
+
+def animation() -> str:
+    """A strip of frames that slides by. A viewer that does not animate shows the first."""
+    look, width = Look("dark"), COLUMNS * svg.CELL_WIDTH + 2 * svg.MARGIN
+    lines: dict[str, int] = {}
+    frames = []
+    for number, page in enumerate(pages(look)):
+        drawn = ("".join(svg.draw_line(look.segments(line), 0, look.palette)) for line in page)
+        uses = "".join(
+            f'<use href="#l{lines.setdefault(line, len(lines))}" y="{y * svg.CELL_HEIGHT}"/>'
+            for y, line in enumerate(drawn)
+        )
+        frames.append(f'<g transform="translate({number * width})">{uses}</g>')
+    slide = f"@keyframes slide{{to{{transform:translateX(-{len(frames) * width}px)}}}}"
+    timing = f"#film{{animation:slide {len(frames) * FRAME_S:g}s steps({len(frames)}) infinite}}"
+    body = [f"<style>{slide}{timing}</style><defs>"]
+    body += [f'<g id="l{number}">{line}</g>' for line, number in lines.items()]
+    body += ['</defs><g id="film">', *frames, "</g>"]
+    return svg.frame_svg("\n".join(body), COLUMNS, ROWS, look.palette)
+
+
+if __name__ == "__main__":
+    (DOCS / "images/demo.svg").write_text(animation())

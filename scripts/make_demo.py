@@ -1,0 +1,45 @@
+"""Record the demo from the lab's real guests: `python -m scripts.make_demo`, as root."""
+
+import signal
+import time
+
+from tests.lab.core import VMTOP, Lab, run
+from tests.lab.scenario import start_scenario
+from vmtop.cli.replaying import DEMO
+from vmtop.recording.files import FileTape
+from vmtop.recording.marks import NOTE, encode_marks, make_mark
+
+
+def main() -> None:
+    notes = []
+
+    def scene(seconds: float, note: str = "") -> None:
+        if note:
+            notes.append(encode_marks(time.time_ns() // 1000, [make_mark(NOTE, note)]))
+        time.sleep(seconds)
+
+    with Lab() as lab:
+        scenario, draft = start_scenario(lab), lab.path(".vmtop")
+        recorder = lab.spawn(*scenario.host.prefix, *VMTOP, "record", draft)
+        scene(40)
+        backup = scenario.start_backup()
+        scene(8)
+        scene(22, "db-1 is slow. Who else uses its store? See view 3")
+        backup.process.terminate()
+        scene(12)
+        scenario.vms["legacy"].qmp("cont")
+        scene(5)
+        scene(15, "legacy hammers one I/O port. See view 5")
+        scenario.vms["legacy"].qmp("stop")
+        scene(10)
+        recorder.send_signal(signal.SIGTERM)
+        recorder.wait()
+        tape = FileTape(str(draft))
+        for note in notes:
+            tape.append(note)
+        run(*VMTOP, "cut", draft, "-o", DEMO, "--force")
+    DEMO.chmod(0o644)
+
+
+if __name__ == "__main__":
+    main()

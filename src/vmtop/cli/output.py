@@ -1,0 +1,44 @@
+"""What commands print."""
+
+import itertools
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from vmtop.errors import VmtopError
+from vmtop.fields.text import printable
+
+if TYPE_CHECKING:
+    from vmtop.model.frame import Frame
+
+
+def say(text: str) -> None:
+    print(f"vmtop: {printable(text)}", file=sys.stderr)
+
+
+def write(text: str) -> None:
+    try:
+        sys.stdout.buffer.write(text.encode(sys.stdout.encoding, "backslashreplace"))
+        sys.stdout.buffer.flush()
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise VmtopError(f"cannot write the output: {error.strerror}") from error
+
+
+def dump_frames(frames: Iterable["Frame"], arguments: Namespace) -> None:
+    """Only those that cover an interval."""
+    from vmtop.export import dump
+    from vmtop.fields.tables import TABLES
+
+    tables = [TABLES[name] for name in dict.fromkeys(arguments.tables or TABLES)]
+    if arguments.format == "text":
+        writer = dump.text_writer(tables, every_column=bool(arguments.tables))
+    else:
+        writer = (dump.json_writer if arguments.format == "json" else dump.csv_writer)(tables)
+    covering = (frame for frame in frames if frame.interval_s is not None)
+    for frame in itertools.islice(covering, arguments.count):
+        write(writer(frame))

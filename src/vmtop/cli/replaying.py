@@ -1,0 +1,98 @@
+"""The commands that read a recording. They need neither root nor Linux."""
+
+import os
+from argparse import Namespace
+from pathlib import Path
+
+from vmtop.cli.output import dump_frames, say
+from vmtop.errors import VmtopError
+from vmtop.recording.files import FileTape
+from vmtop.recording.newfile import whole_file
+from vmtop.sources.feed import Feed
+from vmtop.sources.replay import Excerpt
+
+DEMO = Path(__file__).parents[1] / "demo.vmtop"
+_DEMO_NOTICE = "This is a recording of real guests on a test host, not of this machine."
+
+
+def _open(arguments: Namespace) -> Excerpt:
+    tape = FileTape(arguments.recording)
+    for reason in tape.skipped.values():
+        say(f"skipped: {reason}")
+    return Excerpt(tape, arguments.begin, arguments.end)
+
+
+def _report_losses(excerpt: Excerpt) -> None:
+    for line in excerpt.describe_losses():
+        say(f"lost: {line}")
+
+
+def dump(arguments: Namespace) -> int:
+    excerpt = _open(arguments)
+    dump_frames(excerpt.frames(arguments.vm), arguments)
+    _report_losses(excerpt)
+    return 0
+
+
+def replay(arguments: Namespace) -> int:
+    if not os.isatty(1):
+        return dump(arguments)
+    from vmtop.cli.screen import show
+
+    excerpt = _open(arguments)
+    feed = _feed(excerpt, arguments)
+    if arguments.begin and feed.player:
+        feed.player.seek(excerpt.begin_us + arguments.begin.spread_us)
+    return show(feed, arguments, message=_DEMO_NOTICE if feed.is_demo else "")
+
+
+def _feed(excerpt: Excerpt, arguments: Namespace) -> Feed:
+    feed = Feed(excerpt.tape, arguments.vm)
+    feed.speed, feed.is_demo = (
+        arguments.speed,
+        Path(arguments.recording).resolve() == DEMO.resolve(),
+    )
+    return feed
+
+
+def demo(arguments: Namespace) -> int:
+    arguments.recording = str(DEMO)
+    if not os.isatty(1):
+        say(_DEMO_NOTICE)
+    return replay(arguments)
+
+
+def cut(arguments: Namespace) -> int:
+    from vmtop.export.cut import write_cut
+
+    excerpt = _open(arguments)
+    with whole_file(arguments.output, arguments.force) as output:
+        write_cut(excerpt, output, arguments.anonymize)
+        _report_losses(excerpt)
+    return 0
+
+
+def cast(arguments: Namespace) -> int:
+    from vmtop.themes.look import Look
+    from vmtop.tui import render
+    from vmtop.tui.dashboard import Dashboard
+
+    is_still = arguments.output.lower().endswith(".svg")
+    if is_still:
+        if arguments.at and (arguments.begin or arguments.end):
+            raise VmtopError("a still has one moment: give --at without --begin and --end")
+        arguments.begin = arguments.begin or arguments.at
+    excerpt = _open(arguments)
+    dashboard = Dashboard(_feed(excerpt, arguments), Look(arguments.theme, "rgb", arguments.ascii))
+    dashboard.state.tab = arguments.view
+    with whole_file(arguments.output, arguments.force) as output:
+        if is_still:
+            begin = None if arguments.end else arguments.begin
+            time_us = excerpt.begin_us + begin.spread_us if begin else excerpt.end_us
+            render.write_still(dashboard, time_us, arguments.size, arguments.open_vm, output)
+        else:
+            render.write_cast(dashboard, excerpt, arguments.size, arguments.open_vm, output)
+    for pin in dashboard.feed.pins():
+        if pin.mark.kind == "lost":
+            say(f"{pin.mark.text}, after {excerpt.spell(pin.time_us)}")
+    return 0

@@ -1,0 +1,141 @@
+"""The commands that watch this host."""
+
+import itertools
+import os
+import shutil
+import sys
+from argparse import Namespace
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from vmtop.cli.output import dump_frames, say, write
+from vmtop.errors import VmtopError
+from vmtop.sample.wire import Settings
+from vmtop.sources.agent import AgentLink
+
+if TYPE_CHECKING:
+    from vmtop.model.frame import Frame
+    from vmtop.recording.recorder import Recorder
+
+
+def _start_agent(arguments: Namespace) -> AgentLink:
+    if sys.platform != "linux":
+        raise VmtopError("only a Linux host can be watched live; try `vmtop demo`")
+    settings = Settings(
+        arguments.interval_s, arguments.root, tuple(arguments.qmp), arguments.trace_budget_pct
+    )
+    return AgentLink(settings, arguments.sudo)
+
+
+def _start_recorder(link: AgentLink, arguments: Namespace) -> "Recorder | None":
+    """Only once the agent is up, so that a wrong password leaves no empty file."""
+    link.wait_until_up()
+    if arguments.record is None:
+        return None
+    from vmtop.recording.recorder import Recorder
+    from vmtop.recording.scribe import Target
+    from vmtop.recording.shelf import Keep, Rotate, fit_rotation
+
+    keep = rotate = None
+    if arguments.rotate or arguments.keep:
+        keep = Keep(**dict(arguments.keep))
+        rotate = fit_rotation(Rotate(**dict(arguments.rotate)), keep)
+    recorder = Recorder(Target(arguments.record, arguments.force, keep), rotate)
+    recorder.spool.check_opened()
+    return recorder
+
+
+def _frames(
+    link: AgentLink, arguments: Namespace, recorder: "Recorder | None"
+) -> Iterator["Frame"]:
+    from vmtop.sources.live import Intake
+
+    return map(Intake(arguments.vm, recorder).take, link.trees())
+
+
+def dashboard(arguments: Namespace) -> int:
+    if not os.isatty(1):
+        return dump(arguments)
+    with _start_agent(arguments) as link:  # It gets going while Textual loads.
+        from vmtop.cli.screen import show
+        from vmtop.sources.feed import Feed
+        from vmtop.sources.live import Live
+
+        live = Live(link.set_interval, arguments.vm, _start_recorder(link, arguments))
+        return show(Feed(live, arguments.vm), arguments, link.trees())
+
+
+def dump(arguments: Namespace) -> int:
+    with _start_agent(arguments) as link:
+        recorder = _start_recorder(link, arguments)
+        frames = _frames(link, arguments, recorder)
+        if recorder is None:
+            dump_frames(frames, arguments)
+            return 0
+        from vmtop.sources.ahead import read_ahead
+
+        try:
+            dump_frames(read_ahead(_reporting(frames, recorder)), arguments)
+        finally:
+            if not recorder.spool.error:
+                recorder.spool.finish()
+    return 0
+
+
+def _reporting(frames: Iterator["Frame"], recorder: "Recorder") -> Iterator["Frame"]:
+    """Says on stderr what the dashboard would say on screen."""
+    spool, said = recorder.spool, ""
+    for frame in frames:
+        news = f"the disk of {spool.path} does not answer" if spool.stalled_s else ""
+        news = f"recording has stopped: {spool.error}" if spool.error else news
+        if news != said:
+            say(news or f"the disk of {spool.path} answers again")
+        said = news
+        yield frame
+
+
+def record(arguments: Namespace) -> int:
+    with _start_agent(arguments) as link:
+        recorder = _start_recorder(link, arguments)
+        assert recorder
+        frames = itertools.takewhile(
+            lambda _: not recorder.spool.error, _frames(link, arguments, recorder)
+        )
+        covering = (f for f in _reporting(frames, recorder) if f.interval_s is not None)
+        try:
+            for _ in itertools.islice(covering, arguments.count):
+                pass
+        except (KeyboardInterrupt, SystemExit):  # Being stopped is how it is meant to end.
+            pass
+        finally:
+            recorder.spool.finish()
+    return 0
+
+
+def doctor(arguments: Namespace) -> int:
+    from vmtop.export.doctor import write_report
+    from vmtop.sample.core import STARTING
+
+    with _start_agent(arguments) as link:
+        link.wait_until_up()
+        frames = (f for f in _frames(link, arguments, None) if f.interval_s is not None)
+        for frame in itertools.islice(frames, 5):
+            if all(source.status != STARTING for source in frame.sources):
+                break
+        write(write_report(frame, shutil.get_terminal_size((100, 24)).columns))
+    return 0
+
+
+def agent(arguments: Namespace) -> int:
+    from vmtop.collectors.agent import run_agent
+
+    if os.isatty(1):
+        raise VmtopError("the agent writes binary samples for a viewer; run `vmtop` instead")
+    try:
+        settings = msgspec.json.decode(arguments.settings, type=Settings)
+    except msgspec.DecodeError as error:
+        raise VmtopError(f"bad --settings: {error}") from error
+    run_agent(settings)
+    os._exit(0)  # Threads may still hang in the kernel or in libvirt.

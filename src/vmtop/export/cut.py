@@ -1,0 +1,48 @@
+"""`vmtop cut`: a part of a recording as a new file, with or without its names."""
+
+from typing import IO
+
+from vmtop.errors import VmtopError
+from vmtop.model.frame import Model
+from vmtop.recording.anonymize import Anonymizer
+from vmtop.recording.format import FILE_HEAD, MARKS, Record
+from vmtop.recording.marks import NOTE, decode_marks, encode_marks, make_mark
+from vmtop.recording.tape import Cursor
+from vmtop.sample.tree import Inflater
+from vmtop.sources.journal import Journal
+from vmtop.sources.replay import Excerpt
+
+
+def write_cut(excerpt: Excerpt, output: IO[bytes], anonymize: bool) -> int:
+    """Returns the number of samples. Events are derived again, so they have the new names."""
+    anonymizer = Anonymizer() if anonymize else None
+    journal, inflate, model = Journal(), Inflater(), Model()
+    count = 0
+    output.write(FILE_HEAD)
+    for entry, frame in excerpt.read():
+        tree = entry.tree
+        if anonymizer:
+            tree = anonymizer.tree(entry.sample)
+            frame = model.advance(inflate(tree))
+        try:
+            records = journal.write(tree, frame, lead_in=entry.lead_in)
+        except (OverflowError, RecursionError) as error:
+            when = excerpt.spell(entry.time_us)
+            raise VmtopError(f"the sample of {when} cannot be written again: {error}") from error
+        output.writelines(map(Record.pack, records))
+        count += not entry.lead_in
+    if not count:
+        raise VmtopError("no sample lies in that range")
+    _copy_notes(excerpt, output, anonymizer)
+    return count
+
+
+def _copy_notes(excerpt: Excerpt, output: IO[bytes], anonymizer: Anonymizer | None) -> None:
+    """Last, when every name is known. A note may stand anywhere after the sample that it is on."""
+    for record in Cursor(excerpt.tape, excerpt.begin_us).read():
+        if not (isinstance(record, Record) and record.kind == MARKS):
+            continue
+        if excerpt.begin_us <= record.time_us <= excerpt.end_us:
+            for text in (mark.text for mark in decode_marks(record) if mark.kind == NOTE):
+                note = make_mark(NOTE, anonymizer.text(text) if anonymizer else text)
+                output.write(encode_marks(record.time_us, [note]).pack())

@@ -1,0 +1,137 @@
+"""Samples to records and back.
+
+A key holds a whole sample. A delta holds a patch against the sample before it, and is compressed
+with that record's content as its dictionary, so it pays only for the numbers that are new.
+"""
+
+import zlib
+from typing import Any
+
+import msgspec
+import zstandard
+
+from vmtop.recording.format import DELTA, KEY, MAX_RECORD_BYTES, MAX_TIME_US, Record
+from vmtop.sample import patch
+from vmtop.sample.core import ERROR
+from vmtop.sample.tree import Tree
+
+KEY_EVERY = 30  # A seek decodes this many samples at most, and damage costs as many.
+KEY_SHARE_BYTES = 4096  # A huge key, as with a large fdb, waits until it adds this to a sample.
+
+# A chunk is a key and its deltas. These limits bound what a stranger's file expands to.
+MAX_CHUNK_SAMPLES = 600
+MAX_CHUNK_BYTES = MAX_RECORD_BYTES
+MAX_CHUNK_CONTAINERS = 2_000_000  # One byte of MessagePack can make a dict of 64.
+
+_NO_CONTAINER = bytes(b for b in range(256) if not (0x80 <= b <= 0x9F or 0xDC <= b <= 0xDF))
+
+
+class Unreadable(Exception):
+    pass
+
+
+class _Budget:
+    def __init__(self) -> None:
+        self.samples = self._bytes = self._containers = 0
+
+    def spend(self, raw: bytes) -> bool:
+        self.samples += 1
+        self._bytes += len(raw)
+        self._containers += len(raw.translate(None, _NO_CONTAINER))
+        return (
+            self.samples <= MAX_CHUNK_SAMPLES
+            and self._bytes <= MAX_CHUNK_BYTES
+            and self._containers <= MAX_CHUNK_CONTAINERS
+        )
+
+
+def _dictionary(raw: bytes) -> zstandard.ZstdCompressionDict | None:
+    kind = zstandard.DICT_TYPE_RAWCONTENT
+    return zstandard.ZstdCompressionDict(raw, dict_type=kind) if raw else None
+
+
+def compress(raw: bytes, before: bytes = b"") -> bytes:
+    return zstandard.ZstdCompressor(level=3, dict_data=_dictionary(before)).compress(raw)
+
+
+def decompress(payload: bytes, before: bytes = b"", limit: int = MAX_RECORD_BYTES) -> bytes:
+    try:
+        if not 0 <= zstandard.frame_content_size(payload) <= limit:
+            raise Unreadable("a record expands beyond the limit")
+        return zstandard.ZstdDecompressor(dict_data=_dictionary(before)).decompress(payload)
+    except zstandard.ZstdError as error:
+        raise Unreadable("a record cannot be decompressed") from error
+
+
+class Encoder:
+    def __init__(self) -> None:
+        self._tree: Tree | None = None
+        self._raw = b""
+        self._budget = _Budget()
+        self._time_us = self._checksum = self._key_bytes = self._delta_bytes = 0
+        self._too_large: set[str] = set()
+
+    def encode(self, tree: Tree, *, key: bool = False, flags: int = 0) -> Record:
+        tree = self._without_too_large(tree)
+        kind, raw = DELTA, b""
+        if not (key or self._key_is_due()):
+            raw = msgspec.msgpack.encode(patch.diff(self._tree, tree))
+        if not (raw and self._budget.spend(raw)):
+            kind, self._budget, raw = KEY, _Budget(), msgspec.msgpack.encode(tree)
+            if not self._budget.spend(raw) and self._leave_out_largest(tree):
+                return self.encode(tree, key=True, flags=flags)
+        payload = compress(raw, self._raw if kind == DELTA else b"")
+        # While a clock that was set back catches up, time creeps.
+        self._time_us = min(max(tree["wall_ns"] // 1000, self._time_us + 1), MAX_TIME_US)
+        interval_ms, boot = round(tree["interval_s"] * 1000), zlib.crc32(tree["boot_id"].encode())
+        parent = self._checksum if kind == DELTA else 0
+        record = Record(kind, flags, self._time_us, interval_ms, boot, parent, payload)
+        self._tree, self._raw, self._checksum = tree, raw, record.checksum()
+        if kind == KEY:
+            self._key_bytes, self._delta_bytes = len(payload), 0
+        else:
+            self._delta_bytes += len(payload)
+        return record
+
+    def _key_is_due(self) -> bool:
+        samples = self._budget.samples
+        affordable = self._key_bytes <= max(samples * KEY_SHARE_BYTES, self._delta_bytes)
+        return self._tree is None or (samples >= KEY_EVERY and affordable)
+
+    def _leave_out_largest(self, tree: Tree) -> bool:
+        sources = {n: r for n, r in tree["sources"].items() if n not in self._too_large}
+        if sources:
+            self._too_large.add(max(sources, key=lambda n: len(msgspec.msgpack.encode(sources[n]))))
+        return bool(sources)
+
+    def _without_too_large(self, tree: Tree) -> Tree:
+        if not self._too_large:
+            return tree
+        refusal = {"status": ERROR, "detail": "too large to record"}
+        return tree | {"sources": tree["sources"] | dict.fromkeys(self._too_large, refusal)}
+
+
+class Decoder:
+    """Takes a key, and then its deltas in order."""
+
+    def __init__(self) -> None:
+        self._tree: Any = None
+        self._raw = b""
+        self._budget = _Budget()
+
+    def decode(self, record: Record) -> Tree:
+        before, self._tree = self._tree, None
+        if record.kind == KEY:
+            self._raw, self._budget = b"", _Budget()
+        elif before is None:
+            raise Unreadable("the sample before it is unreadable")
+        self._raw = decompress(record.payload, self._raw)
+        if not self._budget.spend(self._raw):
+            raise Unreadable("a chunk expands beyond the limits")
+        try:
+            content = msgspec.msgpack.decode(self._raw)
+            tree = content if record.kind == KEY else patch.apply(before, content)
+        except (ValueError, TypeError, OverflowError, RecursionError) as error:
+            raise Unreadable("a record does not hold a sample") from error
+        self._tree = tree
+        return tree  # type: ignore[no-any-return]  # Its reader checks it against the schema.

@@ -1,0 +1,83 @@
+"""The framing of a recording.
+
+A file is MAGIC, a version, and records. Each record is written in one call and checks itself, so a
+file that is cut or damaged anywhere gives up all its other records.
+"""
+
+import struct
+import zlib
+from typing import NamedTuple
+
+from vmtop.errors import VmtopError
+
+MAGIC = b"\x89vmtop\r\n"
+VERSION = 1
+FILE_HEAD = MAGIC + struct.pack("<I", VERSION)
+SUFFIX = ".vmtop"
+SYNC = b"\xf5vmr"
+
+KEY, DELTA, MARKS = 1, 2, 3
+LEAD_IN = 1  # A flag: the sample is there only to give those after it their rates.
+
+MAX_RECORD_BYTES = 32 << 20  # Packed or unpacked.
+MAX_TIME_US = 2**32 * 10**6  # The year 2106.
+
+_FIELDS = struct.Struct("<4sBBQIIIII")
+HEADER_BYTES = _FIELDS.size + 4
+
+
+class Record(NamedTuple):
+    kind: int
+    flags: int
+    time_us: int  # The wall clock, except that it rises with every sample.
+    interval_ms: int
+    boot: int  # A checksum of the boot id.
+    parent: int  # For a delta, the checksum of the record that it changes.
+    payload: bytes
+
+    @property
+    def is_sample(self) -> bool:
+        return self.kind in (KEY, DELTA)
+
+    def _header(self) -> bytes:
+        return _FIELDS.pack(SYNC, *self[:-1], len(self.payload), zlib.crc32(self.payload))
+
+    def checksum(self) -> int:
+        return zlib.crc32(self._header())
+
+    def pack(self) -> bytes:
+        fields = self._header()
+        return fields + struct.pack("<I", zlib.crc32(fields)) + self.payload
+
+
+class Header(NamedTuple):
+    record: Record  # Without its payload.
+    size: int
+    payload_crc: int
+    checksum: int
+
+
+def parse_header(data: bytes) -> Header | None:
+    if len(data) < HEADER_BYTES or not data.startswith(SYNC):
+        return None
+    _, kind, flags, time_us, interval_ms, boot, parent, size, crc = _FIELDS.unpack_from(data)
+    checksum = int.from_bytes(data[_FIELDS.size : HEADER_BYTES], "little")
+    if zlib.crc32(data[: _FIELDS.size]) != checksum:
+        return None
+    if size > MAX_RECORD_BYTES or time_us > MAX_TIME_US:
+        return None
+    record = Record(kind, flags, time_us, interval_ms, boot, parent, b"")
+    return Header(record, size, crc, checksum)
+
+
+def check_file_head(name: str, head: bytes) -> None:
+    """A head that is cut short passes: such a file has only just been made."""
+    if not MAGIC.startswith(head[: len(MAGIC)]):
+        raise VmtopError(f"{name} is not a vmtop recording")
+    if not FILE_HEAD.startswith(head):
+        version = int.from_bytes(head[len(MAGIC) :], "little")
+        if version < VERSION:
+            raise VmtopError(f"{name} is not a vmtop recording")
+        raise VmtopError(
+            f"{name} has format {version}, and this vmtop reads up to {VERSION}: upgrade vmtop"
+        )

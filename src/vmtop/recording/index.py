@@ -1,0 +1,100 @@
+"""The extent of a tape and its marks, gathered a little at a time."""
+
+import bisect
+import itertools
+from typing import NamedTuple
+
+from vmtop.recording.format import LEAD_IN, MARKS, Record
+from vmtop.recording.marks import GAP, LOST, NOTE, REBOOT, Mark, decode_marks, make_mark
+from vmtop.recording.tape import Cursor, Loss, Tape
+from vmtop.sample.spell import spell_duration
+
+MAX_MARKS = 10_000
+_BATCH = 500
+_RANKS = {"critical": 2, "warning": 1}
+
+
+class Pin(NamedTuple):
+    time_us: int
+    mark: Mark
+    since_us: int  # Earlier than `time_us` only for a gap.
+
+    @property
+    def rank(self) -> int:
+        return 3 if self.mark.kind in (NOTE, GAP, REBOOT) else _RANKS.get(self.mark.severity, 0)
+
+
+def _time_of(pin: Pin) -> int:
+    return pin.time_us
+
+
+class Index:
+    def __init__(self, tape: Tape) -> None:
+        self._tape, self._cursor = tape, Cursor(tape)
+        self._last: Record | None = None
+        self._tail: Loss | None = None
+        self.pins: list[Pin] = []  # In order of time. Replaced whole.
+        self.thinned = False
+        self.complete = False
+        self.end_us = next((stamp.time_us for stamp in tape.backwards()), 0)
+
+    def scan(self) -> None:
+        """Read one batch. `complete` tells whether that was all that there is by now."""
+        found: list[Pin] = []
+        count = 0
+        for item in itertools.islice(self._cursor.read(), _BATCH):
+            count += 1
+            if isinstance(item, Loss):
+                found.append(self._pin_loss(item))
+            elif item.kind == MARKS:
+                found += [Pin(item.time_us, mark, item.time_us) for mark in decode_marks(item)]
+                if len(found) > MAX_MARKS:
+                    count = _BATCH
+                    break
+            elif item.is_sample and not item.flags & LEAD_IN:
+                found += _between(self._last, item)
+                self._last, self.end_us = item, max(self.end_us, item.time_us)
+        self.complete = count < _BATCH
+        if self.complete:
+            # A record that is being written is not there for long.
+            before, self._tail = self._tail, self._cursor.unfinished()
+            found += [self._pin_loss(before)] if before and before == self._tail else []
+        self.add(found)
+
+    def _pin_loss(self, loss: Loss) -> Pin:
+        time_us = loss.after_us or self._tape.segments[0].first_us
+        return Pin(time_us, make_mark(LOST, f"Lost: {loss.what}", "warning"), time_us)
+
+    def add(self, pins: list[Pin]) -> None:
+        if new := [pin for pin in pins if pin not in self.between(pin.time_us, pin.time_us)]:
+            merged = sorted([*self.pins, *new], key=_time_of)
+            if len(merged) > MAX_MARKS:
+                merged, self.thinned = _thinned(merged), True
+            self.pins = merged
+
+    def between(self, first_us: int, last_us: int) -> list[Pin]:
+        start = bisect.bisect_left(self.pins, first_us, key=_time_of)
+        return self.pins[start : bisect.bisect_right(self.pins, last_us, key=_time_of)]
+
+
+def _between(before: Record | None, after: Record) -> list[Pin]:
+    if before is None:
+        return []
+    seconds = (after.time_us - before.time_us) / 1e6
+    if before.boot != after.boot:
+        mark = Mark(
+            REBOOT, f"The host rebooted; no samples for {spell_duration(seconds)}", "warning"
+        )
+    elif seconds > 2 + 3 * max(before.interval_ms, after.interval_ms) / 1000:
+        mark = Mark(GAP, f"No samples for {spell_duration(seconds)}", "warning")
+    else:
+        return []
+    return [Pin(after.time_us, mark, before.time_us)]
+
+
+def _thinned(pins: list[Pin]) -> list[Pin]:
+    """The weightiest mark of each stretch of time."""
+    first_us = pins[0].time_us
+    stretch_us = (pins[-1].time_us - first_us) // (MAX_MARKS // 2) + 1
+    stretches = itertools.groupby(pins, key=lambda pin: (pin.time_us - first_us) // stretch_us)
+    return [max(group, key=lambda pin: pin.rank) for _, group in stretches]

@@ -1,0 +1,40 @@
+"""What the timeline shows. Marks are an index: only notes cannot be derived from the samples."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+import msgspec
+
+from vmtop.recording import codec
+from vmtop.recording.format import MARKS, Record
+
+NOTE, GAP, REBOOT, LOST = "note", "gap", "reboot", "lost"
+MAX_TEXT = 500
+MAX_RECORD_BYTES = 1 << 20
+
+_Text = Annotated[str, msgspec.Meta(max_length=MAX_TEXT)]
+
+
+class Mark(msgspec.Struct, frozen=True, omit_defaults=True):
+    kind: _Text
+    text: _Text
+    severity: _Text = "info"
+    vm: _Text | None = None
+
+
+_DECODER = msgspec.msgpack.Decoder(list[Mark])
+
+
+def make_mark(kind: str, text: str, severity: str = "info", vm: str | None = None) -> Mark:
+    return Mark(kind, text[:MAX_TEXT], severity, vm and vm[:MAX_TEXT])
+
+
+def encode_marks(time_us: int, marks: Sequence[Mark]) -> Record:
+    return Record(MARKS, 0, time_us, 0, 0, 0, codec.compress(msgspec.msgpack.encode(marks)))
+
+
+def decode_marks(record: Record) -> list[Mark]:
+    try:
+        return _DECODER.decode(codec.decompress(record.payload, limit=MAX_RECORD_BYTES))
+    except (codec.Unreadable, ValueError, RecursionError):
+        return [Mark(LOST, "An unreadable mark", "warning")]

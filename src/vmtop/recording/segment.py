@@ -1,0 +1,95 @@
+"""One run of records, in a file or in memory. Records are found by their sync, with no index."""
+
+import zlib
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from vmtop.recording.format import FILE_HEAD, HEADER_BYTES, KEY, SYNC, Record, parse_header
+
+_WINDOW_BYTES = 1 << 16
+_PATIENCE = 8  # After so many false headers in a row, what they cover is skipped unread.
+
+
+class Placed(NamedTuple):
+    record: Record
+    offset: int
+    end: int
+    checksum: int
+
+
+class Segment:
+    start = len(FILE_HEAD)
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.first_us = 0  # Of its first sample.
+
+    def size(self) -> int:
+        raise NotImplementedError
+
+    def read(self, offset: int, count: int) -> bytes:
+        raise NotImplementedError
+
+    def walk(self, offset: int, limit: int) -> Iterator[Placed]:
+        """The intact records that begin in this range."""
+        false_headers = 0
+        while offset < limit:
+            step = 1
+            if header := parse_header(self.read(offset, HEADER_BYTES)):
+                payload = self.read(offset + HEADER_BYTES, header.size)
+                end = offset + HEADER_BYTES + header.size
+                if len(payload) == header.size and zlib.crc32(payload) == header.payload_crc:
+                    yield Placed(
+                        header.record._replace(payload=payload), offset, end, header.checksum
+                    )
+                    offset, false_headers = end, 0
+                    continue
+                # A note may have been appended behind a record that was cut short.
+                false_headers += 1
+                step = 1 if false_headers < _PATIENCE else end - offset
+            offset = self._find_sync(offset + step, limit)
+
+    def _find_sync(self, offset: int, limit: int) -> int:
+        count = 1024
+        while offset < limit:
+            if (place := self.read(offset, count + len(SYNC)).find(SYNC)) >= 0:
+                return offset + place
+            offset, count = offset + count, min(2 * count, _WINDOW_BYTES)
+        return limit
+
+    def first_key(self, offset: int, limit: int) -> Placed | None:
+        return next((each for each in self.walk(offset, limit) if each.record.kind == KEY), None)
+
+    def key_at(self, time_us: int) -> Placed | None:
+        """The last key that is no later."""
+        best, low, high = None, self.start, self.size()
+        while low < high:
+            middle = (low + high) // 2
+            key = self.first_key(middle, high)
+            if key and key.record.time_us <= time_us:
+                best, low = key, key.end
+            else:
+                high = middle
+        return best
+
+    def key_before(self, offset: int) -> Placed | None:
+        while offset > self.start:
+            low = max(self.start, offset - _WINDOW_BYTES)
+            if keys := [each for each in self.walk(low, offset) if each.record.kind == KEY]:
+                return keys[-1]
+            offset = low
+        return None
+
+
+class MemorySegment(Segment):
+    start = 0
+
+    def __init__(self, first_us: int) -> None:
+        super().__init__("the history")
+        self.first_us, self.data = first_us, bytearray()
+
+    def size(self) -> int:
+        return len(self.data)
+
+    def read(self, offset: int, count: int) -> bytes:
+        return bytes(self.data[offset : offset + count])

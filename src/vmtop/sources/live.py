@@ -1,0 +1,119 @@
+"""Takes in an agent's samples on a thread of its own, so that a stalled terminal costs none."""
+
+import threading
+import time
+from collections.abc import Callable, Iterable, Sequence
+
+from vmtop.errors import VmtopError
+from vmtop.model.frame import Frame, Model
+from vmtop.model.history import History
+from vmtop.recording.format import Record
+from vmtop.recording.recorder import Recorder
+from vmtop.recording.ring import Ring
+from vmtop.recording.scribe import Target
+from vmtop.sample.tree import Inflater, Tree
+from vmtop.sources.journal import Journal
+from vmtop.sources.moment import Moment
+
+SILENCE_S = 3.0  # Beyond the interval.
+
+
+class Intake:
+    """Makes a frame of each sample, and records it."""
+
+    def __init__(self, vm_patterns: Sequence[str], recorder: Recorder | None = None) -> None:
+        self.recorder = recorder
+        self._inflate, self._model, self._journal = Inflater(), Model(vm_patterns), Journal()
+
+    def take(self, tree: Tree) -> Frame:
+        frame = self._model.advance(self._inflate(tree))
+        if self.recorder and frame.sample.seq:
+            self._record(tree, frame)
+        return frame
+
+    def _record(self, tree: Tree, frame: Frame) -> list[Record]:
+        recorder = self.recorder
+        records = self._journal.write(
+            tree, frame, key=recorder is not None and recorder.wants_key()
+        )
+        if recorder:
+            recorder.add(records)
+        return records
+
+
+class Live(Intake):
+    """Also keeps the newest moment, and the past half hour."""
+
+    def __init__(
+        self,
+        set_interval: Callable[[float], None],
+        vm_patterns: Sequence[str] = (),
+        recorder: Recorder | None = None,
+    ) -> None:
+        super().__init__(vm_patterns, recorder)
+        self.now: Moment | None = None
+        self.ring = Ring()
+        self.interval_s = 0.0
+        self.crash: Exception | None = None
+        self._set_interval = set_interval
+        self._heard_s, self._failure = time.monotonic(), ""
+        self._writing = threading.Lock()
+
+    def listen(self, trees: Iterable[Tree], on_news: Callable[[], None]) -> None:
+        def run() -> None:
+            try:
+                for tree in trees:
+                    self.take(tree)
+                    on_news()
+            except VmtopError as error:
+                reason = str(error)
+                self._failure = f"{reason[:1].upper()}{reason[1:]}. These figures are old."
+            except Exception as error:  # Raised here, it would only end this thread.
+                self.crash = error
+            on_news()
+
+        threading.Thread(target=run, daemon=True).start()
+
+    def take(self, tree: Tree) -> Frame:
+        frame, time_us = self._model.advance(self._inflate(tree)), 0
+        history = self.now.history if self.now else History()
+        if frame.sample.seq:
+            with self._writing:
+                for record in self._record(tree, frame):
+                    self.ring.append(record)
+            time_us = record.time_us
+            history = history.extended(time_us, frame)
+        self._heard_s = time.monotonic()
+        self.interval_s = self.interval_s or frame.sample.interval_s
+        self.now = Moment(time_us, frame, history)
+        return frame
+
+    @property
+    def alarm(self) -> str:
+        """Why the newest figures are not those of now."""
+        silent_s = time.monotonic() - self._heard_s
+        if not self._failure and silent_s > self.interval_s + SILENCE_S:
+            return f"No word from the agent for {silent_s:.0f} s. These figures are old."
+        return self._failure
+
+    def set_interval(self, interval_s: float) -> None:
+        self._heard_s, self.interval_s = time.monotonic(), interval_s
+        self._set_interval(interval_s)
+
+    def add_marks(self, record: Record) -> None:
+        with self._writing:
+            self.ring.append(record)
+            if self.recorder:
+                self.recorder.add([record])
+
+    def start_recording(self, target: Target) -> None:
+        """The file begins with all the history."""
+        with self._writing:
+            self.recorder = Recorder(target, past=self.ring.contents())
+
+    def stop_recording(self) -> Recorder | None:
+        with self._writing:
+            recorder, self.recorder = self.recorder, None
+        if recorder:
+            recorder.spool.close()
+        return recorder

@@ -1,0 +1,112 @@
+"""A place on a tape that can move both ways. Charts are filled in afterwards, bit by bit."""
+
+import contextlib
+import itertools
+from collections.abc import Iterator, Sequence
+
+from vmtop.errors import VmtopError
+from vmtop.model.frame import Frame
+from vmtop.model.history import LENGTH, History, Point, make_point
+from vmtop.recording.reader import Entry
+from vmtop.recording.tape import Tape
+from vmtop.sources.moment import Moment
+from vmtop.sources.replay import Playback, first_frame
+
+_FILL_BATCH = 60
+
+
+class Player:
+    def __init__(
+        self, tape: Tape, vm_patterns: Sequence[str], moment: Moment | None = None
+    ) -> None:
+        self._tape, self._vm_patterns = tape, vm_patterns
+        self._playback: Playback | None = None
+        self._ahead: tuple[Entry, Frame] | None = None
+        self._filling: Iterator[None] | None = None
+        self._first = (-1, 0)  # When the tape began at the one time, it was shown from the other.
+        if moment:
+            self.moment = moment
+        else:
+            self.moment = Moment(*first_frame(tape), History())
+            self.seek(self.moment.time_us)
+
+    @property
+    def first_us(self) -> int:
+        segments = self._tape.segments
+        if segments and segments[0].first_us != self._first[0]:
+            with contextlib.suppress(VmtopError):  # Its files have been deleted.
+                self._first = segments[0].first_us, first_frame(self._tape)[0]
+        return self._first[1]
+
+    def seek(self, time_us: int) -> None:
+        """To the last sample that is no later, or else to the first."""
+        time_us = max(time_us, self.first_us)
+        if found := self._start_at(time_us):
+            entry, frame = found
+            known = self.moment.history.points
+            history = History([make_point(entry.time_us, frame)])
+            self.moment = Moment(entry.time_us, frame, history)
+            self._filling = self._fill({point.time_us: point for point in known if point.tables})
+            self.work()
+
+    def _start_at(self, time_us: int) -> tuple[Entry, Frame] | None:
+        self._playback, found = Playback(self._tape, time_us, self._vm_patterns), None
+        self._ahead = None
+        for entry, frame in self._playback.read():
+            if entry.time_us > time_us:
+                self._ahead = entry, frame
+                break
+            found = entry, frame
+        return found
+
+    def peek(self) -> tuple[Entry, Frame] | None:
+        if self._playback is None:
+            self._start_at(self.moment.time_us)
+        if self._ahead is None and self._playback:
+            self._ahead = next(self._playback.read(), None)
+        return self._ahead
+
+    def step(self) -> bool:
+        if (ahead := self.peek()) is None:
+            return False
+        (entry, frame), self._ahead = ahead, None
+        self.moment = Moment(
+            entry.time_us, frame, self.moment.history.extended(entry.time_us, frame)
+        )
+        return True
+
+    def work(self) -> bool:
+        """Do a little for the charts, and tell whether there is more to do."""
+        if self._filling and next(self._filling, True):
+            self._filling = None
+        return self._filling is not None
+
+    def _fill(self, known: dict[int, Point]) -> Iterator[None]:
+        """Newest first. The player may step on meanwhile."""
+        newest_us = self.moment.time_us
+        stamps = (s for s in self._tape.backwards(newest_us) if not s.lead_in)
+        times = []
+        for stamp in itertools.islice(stamps, LENGTH):
+            times.append(stamp.time_us)
+            # With nothing to reuse, the figures should not wait for the charts.
+            if len(times) == 1 and not known:
+                yield
+        known |= {point.time_us: point for point in self.moment.history.all_points}
+        self._show(times, known)
+        missing = [time_us for time_us in times if time_us not in known]
+        for start in range(0, len(missing), _FILL_BATCH):
+            yield
+            wanted, point = set(missing[start : start + _FILL_BATCH]), None
+            for entry, frame in Playback(self._tape, min(wanted), self._vm_patterns).read():
+                if entry.time_us in wanted:
+                    point = known[entry.time_us] = make_point(entry.time_us, frame, point)
+                if entry.time_us >= max(wanted):
+                    break
+                yield
+            self._show(times, known)
+
+    def _show(self, times: list[int], known: dict[int, Point]) -> None:
+        newest_us = times[0] if times else 0
+        later = [point for point in self.moment.history.all_points if point.time_us > newest_us]
+        earlier = [known.get(time_us) or Point(time_us) for time_us in reversed(times)]
+        self.moment = self.moment._replace(history=History(earlier + later))

@@ -1,0 +1,122 @@
+"""Frames from a tape, the same as they were live."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from vmtop.errors import VmtopError
+from vmtop.model.frame import Frame, Model
+from vmtop.model.spans import HOLD_MS
+from vmtop.recording.reader import Entry, Reader
+from vmtop.recording.tape import Loss, Tape
+from vmtop.recording.times import When
+
+MAX_WARM_UP_SAMPLES = 128  # More than HOLD_MS takes at the shortest interval.
+
+
+def warm_up_from(tape: Tape, time_us: int) -> int:
+    """The earliest sample that the frame at this time depends on."""
+    held_ms, first_us = 0, 0
+    for count, stamp in enumerate(tape.backwards(time_us)):
+        first_us = stamp.time_us
+        if held_ms >= HOLD_MS or count > MAX_WARM_UP_SAMPLES:
+            break
+        held_ms += stamp.interval_ms
+    return first_us
+
+
+class Playback:
+    """Starts early enough that the frames from `time_us` on are right."""
+
+    def __init__(
+        self,
+        tape: Tape,
+        time_us: int = 0,
+        vm_patterns: Sequence[str] = (),
+        on_loss: Callable[[Loss], None] = lambda _: None,
+    ) -> None:
+        self.reader = Reader(tape, warm_up_from(tape, time_us), on_loss)
+        self._model = Model(vm_patterns)
+
+    def read(self) -> Iterator[tuple[Entry, Frame]]:
+        for entry in self.reader.read():
+            yield entry, self._model.advance(entry.sample)
+
+
+def first_frame(tape: Tape) -> tuple[int, Frame]:
+    """The first that is shown, with its time: one with rates, if there is any near the start."""
+    found = None
+    for count, (entry, frame) in enumerate(
+        pair for pair in Playback(tape).read() if not pair[0].lead_in
+    ):
+        if frame.interval_s is not None:
+            return entry.time_us, frame
+        found = found or (entry.time_us, frame)
+        if count > MAX_WARM_UP_SAMPLES:
+            break
+    if found is None:
+        raise VmtopError("the recording holds no readable sample")
+    return found
+
+
+def resolve(tape: Tape, when: When, origin_us: int, first_us: int, last_us: int) -> int:
+    """In the zone that the host had then, which summer time may have changed."""
+    time_us = origin_us
+    for _ in range(2):
+        near_us = next((stamp.time_us for stamp in tape.backwards(max(time_us, first_us))), 0)
+        entry = next(Reader(tape, near_us).read(), None)
+        time_us = when.resolve(
+            origin_us, first_us, last_us, entry.sample.utc_offset_s if entry else 0
+        )
+    return time_us
+
+
+class Excerpt:
+    """The part of a tape between two times."""
+
+    def __init__(self, tape: Tape, begin: When | None = None, end: When | None = None) -> None:
+        self.tape = tape
+        self.losses: list[Loss] = []
+        first_us, self._first = first_frame(tape)
+        last_us = next((stamp.time_us for stamp in tape.backwards()), first_us)
+        self.begin_us, self.end_us, self._to_the_end = 0, last_us, end is None
+        if begin:
+            origin_us = first_us if begin.text.strip().startswith("+") else last_us
+            self.begin_us = resolve(tape, begin, origin_us, first_us, last_us)
+        if end:
+            from_us = max(self.begin_us, first_us)
+            origin_us = last_us if (end.shift_s or 0) < 0 else from_us
+            self.end_us = resolve(tape, end, origin_us, from_us, last_us) + end.spread_us
+        if begin and end and self.end_us < self.begin_us:
+            raise VmtopError(f"--end {end.text} comes before --begin {begin.text}")
+        if self.begin_us > last_us or self.end_us < first_us:
+            extent = f"{self.spell(first_us)} to {self.spell(last_us)}"
+            raise VmtopError(f"no sample lies in that range; the recording runs from {extent}")
+
+    def spell(self, time_us: int) -> str:
+        return f"{self._first.local_time(time_us):%Y-%m-%d %H:%M:%S} {self._first.sample.zone}"
+
+    def read(self, vm_patterns: Sequence[str] = ()) -> Iterator[tuple[Entry, Frame]]:
+        """What comes before the beginning is marked as a lead-in."""
+        playback = Playback(self.tape, self.begin_us, vm_patterns, self._lose)
+        for entry, frame in playback.read():
+            if entry.time_us > self.end_us:
+                return
+            yield entry._replace(lead_in=entry.lead_in or entry.time_us < self.begin_us), frame
+        if self._to_the_end and (loss := playback.reader.cursor.unfinished()):
+            self._lose(loss)
+
+    def frames(self, vm_patterns: Sequence[str] = ()) -> Iterator[Frame]:
+        return (frame for entry, frame in self.read(vm_patterns) if not entry.lead_in)
+
+    def _lose(self, loss: Loss) -> None:
+        if len(self.losses) < 100:
+            self.losses.append(loss)
+
+    def describe_losses(self) -> list[str]:
+        lines = []
+        for after_us, what in self.losses:
+            later = (e.time_us for e in Reader(self.tape, after_us + 1).read())
+            resumes_us = next(later, None)
+            since = f"after {self.spell(after_us)}" if after_us else "at the start"
+            until = f"it goes on at {self.spell(resumes_us)}" if resumes_us else "nothing follows"
+            lines.append(f"{what}, {since}; {until}")
+        return lines

@@ -1,0 +1,42 @@
+from datetime import datetime
+
+import pytest
+
+from vmtop.errors import VmtopError
+from vmtop.recording.times import parse_duration, parse_when
+
+
+def us(text):
+    return round(datetime.fromisoformat(f"2027-01-{text}+09:00").timestamp() * 1e6)
+
+
+@pytest.mark.parametrize(
+    ("text", "moment"),
+    [
+        ("03:12", "16T03:12"),
+        ("3:12:44", "16T03:12:44"),
+        ("23:50", "15T23:50"),
+        ("18:12 utc", "16T03:12"),
+        (" -10m ", "16T00:50"),
+        ("−1h30m", "15T23:30"),
+        ("+90 seconds", "16T01:01:30"),
+        ("2027-01-16 02:00", "16T02:00"),
+        ("2027-01-15t17:00:00.250z", "16T02:00:00.250"),
+        ("2027-01-15T18:00+01:00", "16T02:00"),
+    ],
+)
+def test_a_time_is_in_the_hosts_zone_and_on_a_day_of_the_recording(text, moment):
+    found = parse_when(text).resolve(us("16T01:00"), us("15T22:00"), us("16T04:00"), 9 * 3600)
+    assert found == us(moment)
+
+
+@pytest.mark.parametrize(
+    "text", ["", "soon", "25:00", "10m", "-10", "-5ms", "01/02/2027", "-999999999w"]
+)
+def test_anything_else_is_refused_with_examples(text):
+    with pytest.raises(VmtopError, match="is not a time; try 03:12"):
+        parse_when(text)
+
+
+def test_durations():
+    assert list(map(parse_duration, ("7d", "1.5h", "2 days 1min"))) == [604800, 5400, 172860]

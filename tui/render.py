@@ -1,0 +1,78 @@
+"""`vmtop cast`: draws a recording with no terminal, as fast as it can."""
+
+from collections.abc import Iterator
+from typing import IO
+
+from vmtop.errors import VmtopError
+from vmtop.fields.text import printable
+from vmtop.recording.index import Pin
+from vmtop.sources.feed import wait_before
+from vmtop.sources.moment import Moment
+from vmtop.sources.replay import Excerpt
+from vmtop.tui.asciicast import Asciicast
+from vmtop.tui.dashboard import Dashboard
+from vmtop.tui.svg import draw_page
+
+MIN_FRAME_S = 1 / 30  # At a higher speed, frames are left out.
+LAST_FRAME_S = 2.0
+
+
+def open_vm(dashboard: Dashboard, name: str) -> bool:
+    moment = dashboard.feed.moment
+    if vm := next((vm for vm in (moment.frame.vms if moment else ()) if vm.name == name), None):
+        dashboard.state.vm = vm.key, vm.name
+    return vm is not None
+
+
+def _play(dashboard: Dashboard, excerpt: Excerpt) -> Iterator[tuple[float, Moment, list[Pin]]]:
+    """Each moment, with its time in the cast and the marks since the moment before."""
+    feed, player = dashboard.feed, dashboard.feed.player
+    assert player
+    player.seek(excerpt.begin_us)
+    if player.moment.time_us < excerpt.begin_us:
+        player.step()
+    feed.settle()
+    time_s, since_us = 0.0, player.moment.time_us
+    if since_us > excerpt.end_us:
+        raise VmtopError("no sample lies in that range")
+    while (moment := player.moment).time_us <= excerpt.end_us:
+        pins = feed.index.between(since_us, moment.time_us)
+        yield time_s, moment, [pin for pin in pins if moment.frame.shows_vm(pin.mark.vm)]
+        if not player.step():
+            return
+        time_s += wait_before(player.moment.frame.interval_s) / feed.speed
+        since_us = moment.time_us + 1
+
+
+def write_cast(
+    dashboard: Dashboard, excerpt: Excerpt, size: tuple[int, int], vm: str | None, output: IO[bytes]
+) -> None:
+    cast, drawn_s, met = Asciicast(*size), None, vm is None
+    for time_s, moment, pins in _play(dashboard, excerpt):
+        if drawn_s is None:
+            title = f"vmtop on {printable(moment.frame.sample.host)}"
+            output.write(cast.header(title, moment.time_us // 10**6))
+        met = (vm is not None and open_vm(dashboard, vm)) or met
+        output.writelines(cast.marker(time_s, printable(pin.mark.text)) for pin in pins)
+        last = _is_last(dashboard, excerpt)
+        if drawn_s is None or pins or last or time_s - drawn_s >= MIN_FRAME_S:
+            output.write(cast.page(time_s, dashboard.draw(*size), dashboard.look))
+            drawn_s = time_s
+    if not met:
+        raise VmtopError(f"no VM is called {vm} in that range")
+    output.write(cast.end((drawn_s or 0) + LAST_FRAME_S))
+
+
+def _is_last(dashboard: Dashboard, excerpt: Excerpt) -> bool:
+    ahead = dashboard.feed.player.peek() if dashboard.feed.player else None
+    return ahead is None or ahead[0].time_us > excerpt.end_us
+
+
+def write_still(
+    dashboard: Dashboard, time_us: int, size: tuple[int, int], vm: str | None, output: IO[bytes]
+) -> None:
+    dashboard.feed.seek(time_us)
+    dashboard.feed.settle()
+    if vm is not None and not open_vm(dashboard, vm):
+        raise VmtopError(f"no VM is called {vm} at that time")
+    output.write(draw_page(dashboard.draw(*size), dashboard.look).encode())

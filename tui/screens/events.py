@@ -1,0 +1,41 @@
+"""Everything that is marked on the timeline, newest first."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from vmtop.fields.events import EVENTS
+from vmtop.fields.field import Field, Table
+from vmtop.fields.units import TEXT
+from vmtop.model.frame import Frame
+from vmtop.recording.index import Pin
+from vmtop.tui.screens.scene import Scene
+from vmtop.tui.widgets.lines import Block
+from vmtop.tui.widgets.table import Pane
+
+_TIME = Field("time", "TIME", TEXT, 0, "When it was seen, in the host's zone.", width=14)
+LOG = Table(EVENTS.id, EVENTS.title, EVENTS.help, (_TIME, *EVENTS.fields), sort="")
+PANE = Pane("events", "Events", "accent", LOG, without=("severity",))
+
+
+class LogRow(NamedTuple):
+    key: Pin
+    time: str
+    kind: str
+    severity: str
+    vm: str | None
+    text: str
+
+
+def _rows(pins: Sequence[Pin], frame: Frame) -> list[LogRow]:
+    times = [frame.local_time(pin.time_us) for pin in pins]
+    shape = "%H:%M:%S" if len({time.date() for time in times}) == 1 else "%m-%d %H:%M:%S"
+    return [
+        LogRow(pin, f"{time:{shape}}", pin.mark.kind, pin.mark.severity, pin.mark.vm, pin.mark.text)
+        for pin, time in zip(reversed(pins), reversed(times), strict=True)
+    ]
+
+
+def draw(scene: Scene, width: int, height: int) -> Block:
+    rows = scene.rows(PANE, _rows(scene.pins, scene.frame))
+    empty = ["Nothing has happened yet. VMs, disks and links that change appear here, as do notes."]
+    return scene.table(PANE, rows, width, height, empty, "Enter goes there" if rows else "")

@@ -1,0 +1,61 @@
+"""The bar that shows where on the tape the screen is, and what happened when."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from vmtop.fields.limits import judge_severity
+from vmtop.fields.text import printable
+from vmtop.model.frame import Frame
+from vmtop.recording import marks
+from vmtop.recording.index import Pin
+from vmtop.themes import glyphs
+from vmtop.tui.widgets.charts import LEVEL_ROLES, runs
+from vmtop.tui.widgets.lines import Line, Span, fit, width_of
+
+
+@dataclass(frozen=True)
+class Timeline:
+    first_us: int
+    now_us: int
+    last_us: int
+    pins: Sequence[Pin]
+
+
+def sign_of(pin: Pin) -> Span:
+    if pin.mark.kind == marks.NOTE:
+        return glyphs.NOTE, "memory"
+    role = LEVEL_ROLES[judge_severity(pin.mark.severity)] or "dim"
+    broken = pin.mark.kind in (marks.GAP, marks.REBOOT, marks.LOST)
+    return glyphs.BREAK if broken else glyphs.EVENT, role
+
+
+def draw(timeline: Timeline, frame: Frame, width: int) -> Line:
+    first, last = frame.local_time(timeline.first_us), frame.local_time(timeline.last_us)
+    day, other_day = f"{first:%Y-%m-%d} ", f"{last:%m-%d} " if last.date() != first.date() else ""
+    left = [(f" {day if width >= 70 else ''}{first:%H:%M:%S} ", "dim")]
+    right = [(printable(f" {other_day}{last:%H:%M:%S} {frame.sample.zone} "), "dim")]
+    room = width - width_of(left + right)
+    if room < 12:
+        return _bar(timeline, width)
+    return fit([*left, *_bar(timeline, room), *right], width)
+
+
+def _bar(timeline: Timeline, width: int) -> Line:
+    length_us = max(timeline.last_us - timeline.first_us, 1)
+
+    def cell(time_us: int) -> int:
+        return max(
+            0, min(round((time_us - timeline.first_us) * (width - 1) / length_us), width - 1)
+        )
+
+    now = cell(timeline.now_us)
+    cells = [(glyphs.PLAYED, "accent:2")] * now + [(glyphs.TO_PLAY, "faint")] * (width - now)
+    pins = [pin for pin in timeline.pins if pin.time_us >= timeline.first_us]
+    for pin in pins:
+        if pin.since_us < pin.time_us:
+            start, end = cell(pin.since_us) + 1, cell(pin.time_us)
+            cells[start:end] = [(glyphs.GAP, "warning:1")] * (end - start)
+    for pin in sorted(pins, key=lambda pin: pin.rank):
+        cells[cell(pin.time_us)] = sign_of(pin)
+    cells[now] = glyphs.PLAYHEAD, "accent bold"
+    return runs(cells)

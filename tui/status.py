@@ -1,0 +1,47 @@
+"""What the edges of the screen say of the feed."""
+
+from dataclasses import dataclass
+
+from vmtop.sample.spell import spell_duration
+from vmtop.sources.feed import Feed
+from vmtop.tui.screens.timeline import Timeline
+from vmtop.tui.widgets.lines import Line
+
+
+@dataclass(frozen=True)
+class Status:
+    mode: Line
+    alarm: str
+    timeline: Timeline | None  # None while the screen shows now.
+    pressed: str
+
+
+def read_status(feed: Feed, casting: bool, pressed: str) -> Status:
+    live, player, timeline = feed.live, feed.player, None
+    mode, alarm = _mode(feed), live.alarm if live and not player else ""
+    if live and live.recorder:
+        spool = live.recorder.spool
+        if spool.error:
+            alarm = alarm or f"Recording has stopped: {spool.error}"
+        elif stalled_s := spool.stalled_s:
+            alarm = alarm or f"The recording's disk has not answered for {stalled_s:.0f} s"
+        mode += [] if spool.error else [("  ● rec", "critical")]
+    mode += [("  ● cast", "critical")] if casting else []
+    if player:
+        timeline = Timeline(player.first_us, player.moment.time_us, feed.end_us, feed.pins())
+    return Status(mode, alarm, timeline, pressed)
+
+
+def _mode(feed: Feed) -> Line:
+    live, player = feed.live, feed.player
+    if live and not player:
+        if live.alarm:
+            return [("STALE", "critical bold")]
+        return [("● LIVE", "ok bold"), (f" {live.interval_s:g}s", "dim")]
+    pace = [(f"▸ {feed.speed:g}x", "ok bold")] if feed.playing else [("PAUSED", "warning bold")]
+    if live and player:
+        behind = spell_duration((feed.end_us - player.moment.time_us) / 1e6)
+        return [*pace, (f" {behind} ago", "dim")]
+    if feed.playing and feed.at_end:
+        pace = [("at its end", "dim")]
+    return [("DEMO RECORDING " if feed.is_demo else "REPLAY ", "memory bold"), *pace]

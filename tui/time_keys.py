@@ -1,0 +1,89 @@
+"""The keys that move through time, and those that make files."""
+
+from vmtop.errors import VmtopError
+from vmtop.recording.format import SUFFIX
+from vmtop.recording.times import parse_when
+from vmtop.sources.feed import Feed
+from vmtop.sources.live import Live
+from vmtop.sources.moment import Moment
+from vmtop.themes.look import Look
+from vmtop.tui.capture import Capture
+from vmtop.tui.state import Prompt, ViewState
+from vmtop.tui.widgets.lines import Block
+
+
+class TimeKeys:
+    """A VmtopError becomes a message on screen."""
+
+    def __init__(self, feed: Feed, look: Look) -> None:
+        self.feed, self.look = feed, look
+        self.state, self.capture = ViewState(), Capture()
+        self.page: Block = []
+
+    def _moment(self) -> Moment:
+        if self.feed.moment is None or not self.page:
+            raise VmtopError("there is no sample yet")
+        return self.feed.moment
+
+    def _live(self, otherwise: str) -> Live:
+        if self.feed.live is None:
+            raise VmtopError(otherwise)
+        return self.feed.live
+
+    def _on_pause(self, _: str) -> None:
+        self.feed.toggle_pause()
+
+    def _on_step(self, key: str) -> None:
+        self.feed.step(forward=key == "t")
+
+    def _on_go_to(self, _: str) -> None:
+        def accepted(text: str) -> None:
+            if text.strip():
+                self.feed.go_to(parse_when(text))
+
+        self.state.prompt = Prompt("Go to (03:12, -10m, ISO 8601):", "", accepted=accepted)
+
+    def _on_event(self, key: str) -> None:
+        self.feed.go_to_pin(forward=key == "n")
+
+    def _on_speed(self, key: str) -> None:
+        self.feed.change_speed(faster=key == "]")
+        if not (self.feed.player and self.feed.playing):
+            self.state.message = f"Will play at {self.feed.speed:g}x"
+
+    def _on_now(self, _: str) -> None:
+        self.feed.go_to_now()
+
+    def _on_note(self, _: str) -> None:
+        moment = self._moment()  # The one on screen now, however long the typing takes.
+        if not moment.time_us:
+            raise VmtopError("there is no history yet")
+
+        def accepted(text: str) -> None:
+            if text.strip():
+                self.feed.add_note(moment.time_us, text.strip())
+
+        self.state.prompt = Prompt(f"Note at {moment.frame.time:%H:%M:%S}:", "", accepted=accepted)
+
+    def _on_save(self, _: str) -> None:
+        live = self._live("this is a recording already; `vmtop cut` saves a part of it")
+        if live.recorder and not live.recorder.spool.error:
+            raise VmtopError(f"already recording to {live.recorder.spool.path}; W stops")
+        target = self.capture.target(self._moment().frame, SUFFIX)
+        live.start_recording(target)
+        self.state.message = f"Saving the history, and recording on, to {target.path}"
+
+    def _on_stop_saving(self, _: str) -> None:
+        recorder = self.feed.live.stop_recording() if self.feed.live else None
+        if recorder is None:
+            raise VmtopError("nothing is being recorded")
+        self.capture.close_later(recorder.spool)
+
+    def _on_screenshot(self, _: str) -> None:
+        self.capture.screenshot(self._moment().frame, self.page, self.look)
+
+    def _on_cast(self, _: str) -> None:
+        self.capture.toggle_cast(self._moment().frame, self.page)
+
+    def _on_show_keys(self, _: str) -> None:
+        self.state.show_keys ^= True

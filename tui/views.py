@@ -1,0 +1,1 @@
+VIEW_NAMES = ("overview", "vms", "disks", "net", "kvm", "latency", "host", "events")
