@@ -48,14 +48,15 @@ def slow_device(lab, latency_ms):
     return _exported(lab, "--blockdev", f"{null},node-name=top")
 
 
-def limited_device(lab, iops):
+def limited_device(lab, iops=0, bytes_per_s=0):
     """Keeps its data, and saturates."""
     image = lab.path(".img")
     with open(image, "wb") as file:
         file.truncate(SIZE_BYTES)
+    limits = f"x-iops-total={iops},x-bps-total={bytes_per_s}"
     return _exported(
         lab,
-        *("--object", f"throttle-group,id=group,x-iops-total={iops}"),
+        *("--object", f"throttle-group,id=group,{limits}"),
         *("--blockdev", f"file,node-name=file,filename={image}"),
         *("--blockdev", "throttle,node-name=top,throttle-group=group,file=file"),
     )

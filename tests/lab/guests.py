@@ -28,7 +28,7 @@ def rom(lab, mode):
     return assemble(lab, "rom.asm", mode.upper())
 
 
-def boot_disk(lab, io=None, sectors=8, hz=None, mac=None, onto=None):
+def boot_disk(lab, io=None, sectors=8, hz=None, mac=None, onto=None, offset=0):
     """A raw image, or the device `onto`, that boots into worker.asm. `io` is read or write."""
     defines = [io.upper(), f"SECTORS={sectors}"] if io else []
     defines += [f"HZ={hz}"] if hz else []
@@ -36,6 +36,7 @@ def boot_disk(lab, io=None, sectors=8, hz=None, mac=None, onto=None):
     code = assemble(lab, "worker.asm", *defines).read_bytes()
     image = Path(onto or lab.path(".img"))
     with open(image, "r+b" if onto else "wb") as file:
+        file.seek(offset)
         file.write(code if onto else code.ljust(DISK_BYTES, b"\0"))
         file.flush()
         os.fsync(file.fileno())

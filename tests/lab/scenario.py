@@ -12,12 +12,20 @@ class Scenario:
     host: overlay.Host
     vms: dict[str, guests.Guest]
     store: devices.Device
+    lab: Lab
+
+    def start_backup(self):
+        """A guest that reads db-1's store as fast as it can."""
+        offset = 2 * guests.DISK_BYTES
+        image = guests.boot_disk(self.lab, "read", 127, onto=self.store.path, offset=offset)
+        drive = f"cache=none,offset={offset},file.locking=off"
+        return guests.disk_guest(self.lab, "backup", image, drive=drive, prefix=self.host.prefix)
 
 
 def start_scenario(lab):
     """db-1 lives on a store that is easy to saturate. legacy storms once it is told `cont`."""
     network = overlay.start_overlay(lab)
-    host, store = network.near, devices.limited_device(lab, iops=250)
+    host, store = network.near, devices.limited_device(lab, bytes_per_s=1500_000)
     vms = {}
 
     def worker(name, number, *arguments, drive="cache=none", onto=None, **work):
@@ -41,14 +49,14 @@ def start_scenario(lab):
         network.far.talker(f"far-{number}", f"tap{number}", f"52:54:00:0b:00:{number:02x}", hz=19)
     for name in vms.keys() - {"legacy"}:
         vms[name].wait_until_running()
-    return Scenario(host, vms, store)
+    return Scenario(host, vms, store, lab)
 
 
 if __name__ == "__main__":
     with Lab() as lab:
         scenario = start_scenario(lab)
         scenario.vms["legacy"].qmp("cont")
-        devices.start_fio(lab, scenario.store, "--iodepth=8", "--offset=128m", "--bs=64k")
+        scenario.start_backup()
         print("The guests run until Ctrl-C. Watch them with:")
         print(*scenario.host.prefix, "vmtop", flush=True)
         signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
