@@ -25,7 +25,7 @@ class Scenario:
 def start_scenario(lab):
     """db-1 lives on a store that is easy to saturate. legacy storms once it is told `cont`."""
     network = overlay.start_overlay(lab)
-    host, store = network.near, devices.limited_device(lab, bytes_per_s=1500_000)
+    host, store = network.near, devices.limited_device(lab, bytes_per_s=600_000)
     vms = {}
 
     def worker(name, number, *arguments, drive="cache=none", onto=None, **work):
