@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import gc
+import math
 import os
 import resource
 import signal
@@ -14,9 +15,13 @@ import msgspec
 import psutil
 
 from vmtop.collectors.base import Collector
+from vmtop.collectors.bpf.collector import BpfCollector
+from vmtop.collectors.bpf.layers import LayersCollector
+from vmtop.collectors.bpf.profile import ProfileCollector
 from vmtop.collectors.debugfs import DebugfsCollector
 from vmtop.collectors.diskstats import DiskstatsCollector
 from vmtop.collectors.ftrace.collector import FtraceCollector
+from vmtop.collectors.ftrace.timeline import TimelineCollector
 from vmtop.collectors.guests.discovery import DiscoveryCollector
 from vmtop.collectors.guests.guest import Guests
 from vmtop.collectors.guests.threads import ThreadCollector
@@ -37,13 +42,21 @@ from vmtop.sample.tree import Flattener
 def make_scheduler(settings: wire.Settings) -> Scheduler:
     fs, guests = HostFs(settings.root), Guests()
     psutil.PROCFS_PATH = fs.proc
+    budget = math.inf if settings.trace_budget_pct == 100 else settings.trace_budget_pct / 100
+    no_tracing = "" if budget else "switched off with --trace-budget 0"
+    no_bpf = no_tracing or ("" if settings.bpf else "switched off with --no-bpf")
+    covered = set[str]()
     collectors: list[Collector[Any]] = [
-        HostCollector(fs),
+        HostCollector(fs, settings.viewer_pid),
         DiscoveryCollector(fs, guests),
         ThreadCollector(fs, guests),
         DiskstatsCollector(fs),
         DebugfsCollector(fs, guests),
-        FtraceCollector(fs, guests, settings.trace_budget_pct / 100),
+        FtraceCollector(fs, guests, budget, covered),
+        BpfCollector(fs, guests, budget, no_bpf, covered),
+        LayersCollector(fs, guests, no_bpf),
+        ProfileCollector(fs, guests, no_bpf),
+        TimelineCollector(fs, guests, no_tracing),
         PerfCollector(fs, guests),
         QmpCollector(fs, guests, settings.qmp_sockets),
         LibvirtCollector(fs, guests),
@@ -86,6 +99,7 @@ class Agent:
     def _obey(self, line: bytes) -> None:
         with contextlib.suppress(msgspec.DecodeError):  # Perhaps from a later viewer.
             request = msgspec.json.decode(line, type=wire.Request)
+            self._scheduler.obey(request)
             if request.interval_s is not None:
                 self._interval_s = request.interval_s
                 self._interval_changed.set()

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 from vmtop.sample.core import OK, Source
+from vmtop.sample.wire import Request
 
 T = TypeVar("T")
 
@@ -40,6 +41,9 @@ class Collector(Generic[T]):
     async def collect(self) -> Result[T]:
         """Read the source once. Never called again before it returns."""
         raise NotImplementedError
+
+    def obey(self, request: Request) -> None:
+        """Every collector is shown every request of the viewer."""
 
     def close(self) -> None:
         """Undo whatever would outlive the process."""

@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 import warnings
 
 import psutil
@@ -18,8 +19,8 @@ warnings.filterwarnings("ignore", ".*couldn't be determined", RuntimeWarning)
 class HostCollector(BlockingCollector[Host]):
     source = HOST
 
-    def __init__(self, fs: HostFs) -> None:
-        self._fs = fs
+    def __init__(self, fs: HostFs, viewer_pid: int | None = None) -> None:
+        self._fs, self._viewer_pid = fs, viewer_pid
 
     def read(self) -> Result[Host]:
         memory, swap = psutil.virtual_memory(), psutil.swap_memory()
@@ -35,10 +36,21 @@ class HostCollector(BlockingCollector[Host]):
             stalled_us=self._pressure(),
             load=float(load.split()[0]) if load else None,
             has_kvm=os.path.exists(f"{self._fs.sys}/class/misc/kvm"),
+            own_ns=self._own_ns(),
         )
         if not host.stalled_us:
             return Result(host, PARTIAL, "the kernel keeps no pressure figures", "boot with psi=1")
         return Result(host, detail="CPU, memory and pressure")
+
+    def _own_ns(self) -> int | None:
+        times = os.times()
+        own_ns = time.process_time_ns() + round((times.children_user + times.children_system) * 1e9)
+        try:  # clock_getcpuclockid(3)
+            return own_ns + (
+                time.clock_gettime_ns(~pid << 3 | 2) if (pid := self._viewer_pid) else 0
+            )
+        except OSError:
+            return None
 
     def _pressure(self) -> dict[str, int]:
         totals = {}

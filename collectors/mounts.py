@@ -11,6 +11,7 @@ class Mount(NamedTuple):
     point: str
     number: str
     source: str
+    kind: str
 
 
 def read_mounts(process_dir: str) -> dict[str, Mount]:
@@ -21,7 +22,7 @@ def read_mounts(process_dir: str) -> dict[str, Mount]:
         head, tail = left.split(" "), right.split(" ")
         if len(head) >= 5 and len(tail) >= 2:
             point = re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), head[4])
-            mounts[head[0]] = Mount(point, head[2], tail[1])
+            mounts[head[0]] = Mount(point, head[2], tail[1], tail[0])
     return mounts
 
 

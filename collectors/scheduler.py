@@ -13,6 +13,7 @@ from vmtop.collectors.hostfs import HostFs, as_text, read_text
 from vmtop.sample.core import DENIED, ERROR, MISSING, STALE, Reading, Sample
 from vmtop.sample.host import HOST
 from vmtop.sample.vms import THREADS, VMS
+from vmtop.sample.wire import Request
 
 GRACE_S = 0.4  # The longest that a sample waits for a source.
 HEAD_START_S = 0.15
@@ -126,6 +127,10 @@ class Scheduler:
             sources={name: slot.report() for name, slot in self._slots.items()},
             run=self._run,
         )
+
+    def obey(self, request: Request) -> None:
+        for slot in self._slots.values():
+            slot.collector.obey(request)
 
     def close(self) -> None:
         for slot in self._slots.values():

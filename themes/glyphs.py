@@ -3,6 +3,7 @@
 from rich.cells import cell_len
 
 BARS = "▁▂▃▄▅▆▇█"
+DENSITIES = "░▒▓█"  # With enough colours, all are drawn solid.
 GAP = "·"  # In a chart: unknown.
 FILLED, EMPTY = "■", "·"
 ELLIPSIS = "…"
@@ -10,7 +11,9 @@ FALLING, RISING = "▼", "▲"
 CURSOR = "▸"
 PLAYED, TO_PLAY, PLAYHEAD, EVENT, NOTE, BREAK = "━", "─", "●", "◆", "▼", "×"
 
-_ASCII = str.maketrans("▁▂▃▄▅▆▇█·■…▼▲▸●─│╭╮╰╯━←→↑↓±×Δ◆", "_-~=+*%#.#~v^>*-|++++=<>^v~xd*")
+_ASCII = str.maketrans(
+    "▁▂▃▄▅▆▇█·■…▼▲▸●─│╭╮╰╯━←→↑↓±×Δ◆░▒▓▏┤µ", "_-~=+*%#.#~v^>*-|++++=<>^v~xd*:+%|+u"
+)
 
 
 def to_ascii(text: str) -> str:

@@ -10,17 +10,19 @@ from rich.color import Color, blend_rgb
 from rich.segment import Segment
 from rich.style import Style
 
-from vmtop.themes.glyphs import to_ascii
+from vmtop.themes.glyphs import DENSITIES, to_ascii
 from vmtop.themes.palettes import THEMES
 
 Colours = Literal["rgb", "ansi", "none"]
 
 SHADES = 8
+_SOLID = str.maketrans(DENSITIES, DENSITIES[-1] * len(DENSITIES))
 
 
 class Look:
     """A role is one or more words: a colour of the palette, `bold`, `inverse`, `selected`,
-    `heat:N` on the scale from ok to critical, or a shade such as `cpu:N`."""
+    `heat:N` on the scale from ok to critical, a shade such as `cpu:N`, or a density,
+    `cpu/N`, which begins nearer to the background."""
 
     def __init__(self, theme: str, colours: Colours = "rgb", ascii_only: bool = False) -> None:
         self.theme, self.colours, self.ascii_only = theme, colours, ascii_only
@@ -31,7 +33,9 @@ class Look:
         return Look(theme, self.colours, self.ascii_only)
 
     def text(self, text: str) -> str:
-        return to_ascii(text) if self.ascii_only else text
+        if self.ascii_only:
+            return to_ascii(text)
+        return text.translate(_SOLID) if self.colours == "rgb" and text[:1] in DENSITIES else text
 
     def segments(self, line: Iterable[tuple[str, str]]) -> list[Segment]:
         return [Segment(self.text(text), self.style(role)) for text, role in line if text]
@@ -49,7 +53,10 @@ class Look:
     def _word(self, word: str) -> Style:
         if word in ("bold", "inverse"):
             return Style(bold=True) if word == "bold" else Style(reverse=True)
-        name, _, shade = word.partition(":")
+        name, _, shade = word.replace("/", ":").partition(":")
+        if self.colours == "rgb" and "/" in word:
+            share = 0.2 + 0.8 * int(shade) / (SHADES - 1)
+            return _blend(self.palette.background, getattr(self.palette, name), share)
         if self.colours == "rgb":
             return self._rgb(name, int(shade) / (SHADES - 1) if shade else None)
         if name == "heat":

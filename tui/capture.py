@@ -49,8 +49,11 @@ class Capture:
         return Target(name)
 
     def screenshot(self, frame: Frame, page: Block, look: Look) -> None:
-        spool = Spool(self.target(frame, ".svg"))
-        spool.offer(draw_page(page, look).encode())
+        self.save(frame, ".svg", draw_page(page, look))
+
+    def save(self, frame: Frame, suffix: str, text: str) -> None:
+        spool = Spool(self.target(frame, suffix))
+        spool.offer(text.encode())
         self.close_later(spool)
 
     def toggle_cast(self, frame: Frame, page: Block) -> None:

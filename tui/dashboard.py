@@ -13,15 +13,15 @@ from vmtop.sources.moment import Moment
 from vmtop.themes.look import Look
 from vmtop.themes.names import THEME_NAMES
 from vmtop.tui import navigation
-from vmtop.tui.keys import ACTIONS
+from vmtop.tui.keys import ACTIONS, TAB_KEYS
+from vmtop.tui.probe_keys import ProbeKeys
 from vmtop.tui.screens import events
-from vmtop.tui.screens.page import TABS, draw_page
+from vmtop.tui.screens.page import draw_page
 from vmtop.tui.screens.scene import Scene
 from vmtop.tui.state import Prompt
 from vmtop.tui.status import Status, read_status
-from vmtop.tui.time_keys import TimeKeys
+from vmtop.tui.views import HOME, TABS, siblings
 from vmtop.tui.widgets.lines import Block, fill
-from vmtop.tui.widgets.table import Drawn
 
 INTERVALS_S = (0.1, 0.2, 0.5, 1, 2, 5, 10, 30, 60)
 _VM_SORTS = {"P": "cpu_pct", "M": "rss_bytes", "D": "ios_per_s"}
@@ -31,11 +31,10 @@ _KEY_NAMES = {" ": "Space", "escape": "Esc", "up": "↑", "down": "↓", "left":
 _NO_INTERVAL = "a recording has its own interval; [ and ] change the speed"
 
 
-class Dashboard(TimeKeys):
+class Dashboard(ProbeKeys):
     def __init__(self, feed: Feed, look: Look) -> None:
         super().__init__(feed, look)
         self.wants_to_quit = False
-        self._drawn: list[Drawn] = []
         self._pressed: list[str] = []
         self._pressed_s = 0.0
         self._shown: tuple[object, ...] = ()
@@ -62,6 +61,7 @@ class Dashboard(TimeKeys):
 
     def work(self) -> float:
         """All that happens without a key. Returns the seconds until the next call."""
+        self._keep_trace()
         wait_s = self.feed.work()
         self.state.message = _sentence(self.capture.news()) or self.state.message
         if time.monotonic() - self._pressed_s > KEYS_SHOWN_S:
@@ -76,7 +76,7 @@ class Dashboard(TimeKeys):
         try:
             if self.state.prompt and key != "ctrl+c":
                 self._type(self.state.prompt, key)
-            elif action := ACTIONS.get(key):
+            elif (action := ACTIONS.get(key)) and not self._walk_flame(key):
                 handler: Callable[[str], None] = getattr(self, f"_on_{action}")
                 handler(key)
         except VmtopError as error:
@@ -90,10 +90,6 @@ class Dashboard(TimeKeys):
         edits = {"backspace": prompt.text[:-1], "ctrl+u": ""}
         prompt.text = prompt.text + key if len(key) == 1 else edits.get(key, prompt.text)
         prompt.changed(prompt.text)
-
-    def _focused(self) -> Drawn | None:
-        wanted = self.state.focus.get(self.state.screen)
-        return next((drawn for drawn in self._drawn if drawn.pane.id == wanted), None)
 
     def _on_quit(self, _: str) -> None:
         self.wants_to_quit = True
@@ -110,10 +106,20 @@ class Dashboard(TimeKeys):
         elif state.filter:
             state.filter = ""
         else:
-            state.tab = next(iter(TABS))
+            state.view = HOME
 
     def _on_tab(self, key: str) -> None:
-        self.state.tab, self.state.vm, self.state.help_top = list(TABS)[int(key) - 1], None, None
+        state, views = self.state, list(TABS.values())[TAB_KEYS.index(key)]
+        if state.screen in views and state.help_top is None:
+            self._on_view("v")
+        elif state.view not in views:
+            state.view = next(iter(views))
+        state.vm = state.help_top = None
+
+    def _on_view(self, key: str) -> None:
+        state, names = self.state, list(siblings(self.state.screen))
+        name = names[(names.index(state.screen) + (1 if key == "v" else -1)) % len(names)]
+        state.vm_view, state.view = (name, state.view) if state.vm else (state.vm_view, name)
 
     def _on_pane(self, key: str) -> None:
         if focused := self._focused():
@@ -126,7 +132,7 @@ class Dashboard(TimeKeys):
             return
         if focused.pane is events.PANE:
             self.feed.seek(focused.rows[state.panes[focused.pane.id].index].key.time_us)
-            state.tab = next(iter(TABS))
+            state.view = HOME
         else:
             navigation.open_selected(state, focused, self._moment().frame)
 

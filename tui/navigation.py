@@ -1,10 +1,9 @@
 """Moving about in the pane that has the focus."""
 
 from vmtop.fields.disks import DISKS
-from vmtop.fields.exits import EXITS
 from vmtop.fields.net import LINKS
-from vmtop.fields.vms import VMS
 from vmtop.model.frame import Frame
+from vmtop.model.vms import VmRow
 from vmtop.tui.screens import disks, net
 from vmtop.tui.state import ViewState
 from vmtop.tui.widgets.table import Drawn
@@ -16,7 +15,8 @@ def move(state: ViewState, drawn: Drawn, rows: int) -> None:
     if drawn.rows:
         pane = state.panes[drawn.pane.id]
         pane.index = max(0, min(pane.index + rows, len(drawn.rows) - 1))
-        pane.selected = drawn.rows[pane.index].key
+        at_the_end = drawn.pane.follows and pane.index == len(drawn.rows) - 1
+        pane.selected = None if at_the_end else drawn.rows[pane.index].key
 
 
 def step_sort(state: ViewState, drawn: Drawn, step: int) -> None:
@@ -27,15 +27,22 @@ def step_sort(state: ViewState, drawn: Drawn, step: int) -> None:
     pane.column_page = 0  # Where the sorted column always is.
 
 
+def selected_vm(state: ViewState, drawn: Drawn, frame: Frame) -> VmRow | None:
+    """The VM that the selected row is, or belongs to."""
+    if not drawn.rows:
+        return None
+    row = drawn.rows[min(state.panes[drawn.pane.id].index, len(drawn.rows) - 1)]
+    key = row.key[0] if isinstance(row.key, tuple) else row.key
+    by_key = (vm for vm in frame.vms if vm.key == key)
+    by_name = (vm for vm in frame.vms if vm.name == getattr(row, "vm", None))
+    return next(by_key, None) or next(by_name, None)
+
+
 def open_selected(state: ViewState, drawn: Drawn, frame: Frame) -> None:
     move(state, drawn, 0)
     row, table = drawn.rows[state.panes[drawn.pane.id].index], drawn.pane.table
-    if table is VMS:
-        state.vm = row.key, row.name
-    elif table is EXITS:
-        state.vm = row.key[0], row.vm
-    elif vm := next((vm for vm in frame.vms if vm.name == getattr(row, "vm", None)), None):
-        state.vm = vm.key, vm.name
+    if vm := selected_vm(state, drawn, frame):
+        state.vm, state.vm_view = (vm.key, vm.name), "vm"
     elif table.id in _FULL_VIEWS:
-        state.tab, pane = _FULL_VIEWS[table.id]
-        state.focus[state.tab], state.panes[pane.id].selected = pane.id, row.key
+        state.view, pane = _FULL_VIEWS[table.id]
+        state.focus[state.view], state.panes[pane.id].selected = pane.id, row.key

@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 
 from vmtop.fields.field import Row
+from vmtop.tui.views import HOME
 
 
 @dataclass
@@ -29,16 +30,21 @@ class Prompt:
 
 @dataclass
 class ViewState:
-    tab: str = "overview"
+    view: str = HOME
+    vm_view: str = "vm"
     vm: tuple[str, str] | None = None  # The key and name of the VM that is open.
     help_top: int | None = None  # None while help is closed.
     filter: str = ""
     prompt: Prompt | None = None
     message: str = ""
     show_keys: bool = False
+    measure: str = ""  # Of the latency view.
+    sought: str = ""  # In the trace.
+    flame_path: tuple[str, ...] = ()  # To the selected frame.
+    flame_zoom: int = 0  # How much of that path fills the width.
     focus: dict[str, str] = field(default_factory=dict)  # A pane, by screen.
     panes: defaultdict[str, PaneState] = field(default_factory=lambda: defaultdict(PaneState))
 
     @property
     def screen(self) -> str:
-        return "vm" if self.vm else self.tab
+        return self.vm_view if self.vm else self.view

@@ -19,6 +19,8 @@ CELL_WIDTH, CELL_HEIGHT, MARGIN = 9, 18, 10
 _FONT = "'DejaVu Sans Mono',Menlo,Consolas,monospace"
 _STROKES = {
     "│": "m4.5 0v18",
+    "▏": "m1 0v18",
+    "┤": "m4.5 0v18m0-8.5h-4.5",
     "╭": "m4.5 18v-4.5q0-4 4.5-4",
     "╮": "m4.5 18v-4.5q0-4-4.5-4",
     "╰": "m4.5 0v5.5q0 4 4.5 4",

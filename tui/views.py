@@ -1,1 +1,26 @@
-VIEW_NAMES = ("overview", "vms", "disks", "net", "kvm", "latency", "host", "events")
+"""The names of the views. A tab has one or more, with a title each."""
+
+TABS = {
+    "Overview": {"overview": ""},
+    "VMs": {"vms": ""},
+    "Disks": {"disks": "iostat -x", "blockmap": "Block map"},
+    "Net": {"net": ""},
+    "KVM": {"kvm": "Exits", "vcpus": "By vCPU", "runq": "Run queue"},
+    "Latency": {"latency": "Heatmap", "waterfall": "Waterfall"},
+    "Host": {"host": ""},
+    "Events": {"events": ""},
+    "Trace": {"trace": ""},
+    "Profile": {
+        "profile": "Flame graph",
+        "symbols": "Symbols",
+        "locks": "Locks",
+        "syscalls": "System calls",
+    },
+}
+VM_VIEWS = {"vm": "Activity", "vm-latency": "Latency"}
+VIEW_NAMES = tuple(name for views in TABS.values() for name in views)
+HOME = VIEW_NAMES[0]
+
+
+def siblings(view: str) -> dict[str, str]:
+    return next(views for views in (*TABS.values(), VM_VIEWS) if view in views)

@@ -6,15 +6,15 @@ Windows in time would miss exactly the slow requests, whose completion falls out
 import asyncio
 import math
 import time
-from collections import Counter
-from dataclasses import dataclass, field
+from collections import deque
 
 from vmtop.collectors.base import in_thread
 from vmtop.collectors.ftrace.instance import Chunk, Instance
-from vmtop.collectors.ftrace.lines import block_events
-from vmtop.sample.trace import BlockTrace, Latencies, bucket_of
+from vmtop.collectors.ftrace.lines import BlockEvent, block_events
+from vmtop.collectors.ledgers.block import SPOTS, BlockLedger, fair_share
+from vmtop.collectors.ledgers.owners import Owner, Owners
+from vmtop.sample.trace import BlockTrace, Share
 
-EVENTS = ("block/block_rq_issue", "block/block_rq_complete")
 POLL_S, QUIET_POLL_S = 0.1, 0.5
 REVIEW_S = 1.0
 MAX_DEBT_S = 0.05  # CPU time over the budget at which tracing pauses.
@@ -25,28 +25,65 @@ MAX_FILTERED_DEVICES = 16  # A filter has to fit in a page.
 SECTOR_BITS = (11, 12, 13, 14, 15, 16, 10, 9, 8, 7, 6, 5, 4, 3)
 
 
-@dataclass
 class _Device:
-    buckets: Counter[int] = field(default_factory=Counter)
-    max_us: int | None = None
-    sampled: bool = False
-    # By sector: when it was issued, or None if two requests share it; and how many are in flight.
-    pending: dict[int, tuple[int | None, int]] = field(default_factory=dict)
-    events: int = 0  # Since the last review.
-    bits: int = 0
-    sector: int = 0  # A recent one, so that a filter is sure to match something.
+    def __init__(self, number: str, ledger: BlockLedger) -> None:
+        self._number, self._ledger, self.totals = number, ledger, ledger.devices[number]
+        self._origins: dict[int, tuple[int, Owner]] = {}
+        # By sector: its issue, or None if two requests share it; and how many are in flight.
+        self._flights: dict[int, tuple[BlockEvent | None, int]] = {}
+        self._ends: deque[int] = deque(maxlen=4)  # Of the streams that a request may continue.
+        self.events = 0  # Since the last review.
+        self.bits = 0
+        self.sector = 0  # A recent one, so that a filter is sure to match something.
 
-    def issue(self, sector: int, time_us: int) -> None:
-        self.sector, rival = sector, self.pending.get(sector)
-        self.pending[sector] = (None, rival[1] + 1) if rival else (time_us, 1)
+    def forget_pending(self) -> None:
+        self._origins.clear()
+        self._flights.clear()
 
-    def complete(self, sector: int, time_us: int) -> None:
-        issued_us, count = self.pending.pop(sector, (None, 1))
+    def take(self, event: BlockEvent) -> None:
+        self.events += 1
+        if event.kind == b"getrq":
+            owner = self._ledger.owners.of_thread(event.tid, event.comm)
+            if event.sectors:
+                self._origins[event.sector] = event.time_us, owner
+            else:
+                self.totals.shares.add(owner, Share(flushes=1))
+        elif event.sectors and b"D" not in event.flags:  # A flush has no sectors, so no identity.
+            (self._issue if event.kind == b"issue" else self._complete)(event)
+        if len(self._origins) + len(self._flights) > MAX_PENDING:
+            self.forget_pending()
+
+    def _issue(self, event: BlockEvent) -> None:
+        self.sector, rival = event.sector, self._flights.get(event.sector)
+        self._flights[event.sector] = (None, rival[1] + 1) if rival else (event, 1)
+        totals = self.totals
+        if len(totals.spots) < 64 * SPOTS:
+            writes = b"W" in event.flags
+            totals.spots.append(event.sector << 17 | min(event.sectors, 0xFFFF) << 1 | writes)
+        if not self.bits:
+            totals.judged += 1
+            if event.sector in self._ends:
+                totals.sequential += 1
+                self._ends.remove(event.sector)
+            self._ends.append(event.sector + event.sectors)
+
+    def _complete(self, event: BlockEvent) -> None:
+        issue, count = self._flights.pop(event.sector, (None, 1))
+        born_us, owner = self._origins.pop(event.sector, (0, None))
         if count > 1:
-            self.pending[sector] = (None, count - 1)
-        elif issued_us is not None:
-            self.buckets[bucket_of(time_us - issued_us)] += 1
-            self.max_us = max(self.max_us or 0, time_us - issued_us)
+            self._flights[event.sector] = (None, count - 1)
+        if issue is None:
+            return
+        weight, owner = 2**self.bits, owner if born_us <= issue.time_us else None
+        queue_ns, host_ns = (issue.time_us - born_us) * 1000, (event.time_us - born_us) * 1000
+        for times in self._ledger.times_of(self._number, owner):
+            times.device.add_one(host_ns - queue_ns, weight)
+            if owner:
+                times.queue.add_one(queue_ns, weight)
+                times.host.add_one(host_ns, weight)
+        if owner:
+            amounts = (1, issue.sectors * 512, queue_ns, host_ns)
+            self.totals.shares.add(owner, Share(*(amount * weight for amount in amounts)))
 
 
 def sector_filter(device: bytes, sector: int, bits: int) -> str:
@@ -55,23 +92,18 @@ def sector_filter(device: bytes, sector: int, bits: int) -> str:
     return f"(dev != {major << 20 | minor} || ({' && '.join(tests)}))"
 
 
-def fair_share(demands: list[float], supply: float) -> float:
-    """The cap at which all demands fit, with the small ones left whole."""
-    for served, demand in enumerate(sorted(demands)):
-        if demand > supply / (len(demands) - served):
-            return supply / (len(demands) - served)
-        supply -= demand
-    return math.inf
-
-
 class BlockTracer:
-    def __init__(self, instance: Instance, budget: float) -> None:
+    events = ("block/block_rq_issue", "block/block_rq_complete", "block/block_getrq")
+
+    def __init__(self, instance: Instance, budget: float, owners: Owners) -> None:
         self._instance, self._budget = instance, budget
         self._devices: dict[bytes, _Device] = {}
+        self._ledger = BlockLedger(owners)
         self._lost = 0
         self._cost_s = self._debt_s = 0.0
 
     async def run(self) -> None:
+        await self._refilter()  # An earlier tracer may have left a filter.
         self._instance.switch(on=True)
         since_s, lost = time.monotonic(), 0
         while True:
@@ -92,10 +124,11 @@ class BlockTracer:
         if chunk.lost:  # A completion could meet the wrong issue.
             self._lost += chunk.lost
             self._forget_pending()
-        for time_us, issued, name, sector in block_events(chunk.text):
-            device = self._devices.get(name) or self._devices.setdefault(name, _Device())
-            device.events += 1
-            (device.issue if issued else device.complete)(sector, time_us)
+        for event in block_events(chunk.text):
+            if event.device not in self._devices:
+                number = event.device.decode().replace(",", ":")
+                self._devices[event.device] = _Device(number, self._ledger)
+            self._devices[event.device].take(event)
         if chunk.lost:
             self._forget_pending()
         if chunk.text:
@@ -104,8 +137,8 @@ class BlockTracer:
 
     def _forget_pending(self) -> None:
         for device in self._devices.values():
-            device.sampled |= device.events > 0
-            device.pending.clear()
+            device.totals.sampled |= device.events > 0
+            device.forget_pending()
 
     async def _pause(self) -> None:
         """The last resort, for a load that no filter thins out."""
@@ -113,8 +146,8 @@ class BlockTracer:
         await asyncio.sleep(min(1.0, (self._debt_s - MAX_DEBT_S / 2) / self._budget))
         self._debt_s = min(self._debt_s, MAX_DEBT_S / 2)
         for device in self._devices.values():
-            device.sampled = True
-            device.pending.clear()
+            device.totals.sampled = True
+            device.forget_pending()
         self._instance.switch(on=True)
 
     async def _review(self, open_s: float, lost: int) -> None:
@@ -131,8 +164,6 @@ class BlockTracer:
             if bits > device.bits or bits < device.bits - 1 or (device.bits and not bits):
                 device.bits, changed = bits, True
             device.events = 0
-            if len(device.pending) > MAX_PENDING:
-                device.pending.clear()
         self._cost_s = 0.0
         if changed:
             await self._refilter()
@@ -142,23 +173,22 @@ class BlockTracer:
         text = " && ".join(sector_filter(n, d.sector, d.bits) for n, d in filtered.items()) or "0"
 
         def write() -> None:
-            for event in EVENTS:
+            for event in self.events:
                 self._instance.write(f"events/{event}/filter", text)
 
         await in_thread(write)  # It waits for an RCU grace period.
         self.account(self._instance.read())
         self._cost_s = 0.0
         for device in self._devices.values():
-            if device.bits or device.sampled:  # Their completions may never be shown to us.
-                device.pending.clear()
-            device.sampled |= device.bits > 0
+            if device.bits or device.totals.sampled:  # We may never see their completions.
+                device.forget_pending()
+            device.totals.sampled |= device.bits > 0
             device.events = 0
 
     def snapshot(self) -> BlockTrace:
         self.account(self._instance.read())
-        devices = {}
-        for name, device in self._devices.items():
-            number = name.decode().replace(",", ":")
-            devices[number] = Latencies(dict(device.buckets), device.max_us, device.sampled)
-            device.max_us, device.sampled = None, device.bits > 0
-        return BlockTrace(self._lost, devices)
+        self._ledger.lost = self._lost
+        trace = self._ledger.snapshot()
+        for device in self._devices.values():
+            device.totals.sampled = device.bits > 0
+        return trace

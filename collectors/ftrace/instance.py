@@ -3,11 +3,15 @@
 import contextlib
 import os
 import re
+import threading
 import time
 from typing import NamedTuple
 
+from vmtop.collectors import kernelfs
+from vmtop.collectors.base import RUN_AS_ROOT, Unavailable, in_thread
 from vmtop.collectors.guests.stat import parse_stat
-from vmtop.collectors.hostfs import list_dir, read_bytes
+from vmtop.collectors.hostfs import HostFs, list_dir, read_bytes
+from vmtop.sample.core import DENIED, UNUSED
 
 TOTAL_BUFFER_KIB = 4096
 MIN_CPU_BUFFER_KIB, MAX_CPU_BUFFER_KIB = 64, 512
@@ -85,11 +89,11 @@ class Instance:
         finally:
             os.close(fd)
 
-    def enable(self, *events: str) -> bool:
-        """Enable those that the kernel has, and tell whether there were any."""
+    def enable(self, *events: str, on: bool = True) -> bool:
+        """Those that the kernel has. Tells whether there were any."""
         known = [event for event in events if os.path.isdir(f"{self._path}/events/{event}")]
         for event in known:
-            self.write(f"events/{event}/enable", "1")
+            self.write(f"events/{event}/enable", "1" if on else "0")
         return bool(known)
 
     def switch(self, *, on: bool) -> None:
@@ -119,3 +123,43 @@ class Instance:
             os.close(self._fds.pop())
         with contextlib.suppress(OSError):
             os.rmdir(self._path)
+
+
+class Instances:
+    """Makes each when it is first wanted, and removes them all, even one that is being made."""
+
+    def __init__(self, fs: HostFs) -> None:
+        self._fs = fs
+        self._made: dict[str, Instance] = {}
+        self._making = threading.Lock()
+        self._refusal: tuple[str, str, str] | None = None
+
+    async def get(self, purpose: str) -> Instance:
+        if self._refusal:
+            raise Unavailable(*self._refusal)
+        try:
+            return self._made.get(purpose) or await in_thread(lambda: self._make(purpose))
+        except PermissionError as error:  # Every refusal is logged, so ask once.
+            self._refusal = (DENIED, "tracing needs root", RUN_AS_ROOT)
+            if os.geteuid() == 0:
+                self._refusal = (DENIED, "the kernel refuses tracing, even to root", "")
+            raise Unavailable(*self._refusal) from error
+
+    def tracefs(self) -> str:
+        return kernelfs.locate(self._fs, "tracefs", "/kernel/tracing")
+
+    def _make(self, purpose: str) -> Instance:
+        tracefs = self.tracefs()
+        with self._making:
+            if self._refusal:
+                raise Unavailable(*self._refusal)
+            sweep(tracefs)
+            if purpose not in self._made:
+                self._made[purpose] = Instance(tracefs, purpose)
+            return self._made[purpose]
+
+    def close(self) -> None:
+        with self._making:
+            self._refusal = (UNUSED, "vmtop is ending", "")
+            for instance in self._made.values():
+                instance.close()

@@ -1,47 +1,75 @@
-"""Trace lines, known by their shape and not by the kernel's version."""
+"""The lines of our own instances, matched in bulk by their shape, not by the kernel's version."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
 # A comm may hold anything, but it is padded to 16 bytes.
 _KVM = re.compile(
-    rb"^.{16}-(\d+) [^:]*: kvm_(?:"
+    rb"^.{16}-(\d+) [^:]* (\d+)\.(\d{6}): kvm_(?:"
     rb"exit: (?:(?:vcpu \d+ )?reason (.+?) rip |TRAP: HSR_EC: \w+ \((\w+)\)|(\w+): HSR_EC)"
     rb"|userspace_exit: reason (?:KVM_EXIT_)?(\w+)"
-    rb"|pio: pio_\w+ at (\w+))",
+    rb"|pio: pio_\w+ at (\w+)"
+    rb"|(entry):|fpu: load)",
     re.MULTILINE,
 )
 _BLOCK = re.compile(
-    rb"^.{16}[^:]* (\d+)\.(\d{6}): block_rq_(i|c)(?:ssue|omplete): (\d+,\d+) \w+ "
-    rb"(?:\d+ )?\([^)]*\) (\d+) \+ [1-9]",  # A flush has no sectors, and so no identity.
+    rb"^(.{16})-(\d+) [^:]* (\d+)\.(\d{6}): block_(?:rq_)?(getrq|issue|complete): (\d+,\d+) (\w+) "
+    rb"(?:\d+ (?=\())?(?:\([^)]*\) )?(\d+) \+ (\d+)",
     re.MULTILINE,
 )
+_SCHED = re.compile(
+    rb"^(.{16})-(\d+) [^:\[]*\[(\d+)\][^:]* (\d+)\.(\d{6}): sched_(?:"
+    rb"switch: .* next_pid=(\d+) next_prio=\S+|wakeup: .* pid=(\d+) prio=\S+ .*)$",
+    re.MULTILINE,
+)
+
+EXIT, ENTRY, USER_EXIT, USER_ENTRY, PORT = "exit", "entry", "user exit", "user entry", "port"
 
 
 class KvmEvent(NamedTuple):
     tid: int
-    table: str  # The field of VmExits that counts it.
-    name: str
+    time_us: int
+    kind: str
+    name: bytes
 
 
 class BlockEvent(NamedTuple):
+    comm: bytes
+    tid: int
     time_us: int
-    issued: bool  # Or else completed.
+    kind: bytes  # getrq, issue or complete
     device: bytes  # major,minor
+    flags: bytes
     sector: int
+    sectors: int
 
 
-def count_kvm_events(text: bytes) -> Counter[KvmEvent]:
-    counts: Counter[KvmEvent] = Counter()
-    for (tid, x86, trap, other, user, port), count in Counter(_KVM.findall(text)).items():
-        table = "ports" if port else "user_reasons" if user else "reasons"
-        name = (x86 or trap or other or user.lower() or port).decode(errors="replace")
-        counts[KvmEvent(int(tid), table, name)] += count
-    return counts
+class SchedEvent(NamedTuple):
+    comm: bytes
+    tid: int  # The thread that was running.
+    cpu: int
+    time_us: int
+    switches: bool  # To the other thread; or else it wakes it.
+    other: int
+
+
+def kvm_events(text: bytes) -> Iterator[KvmEvent]:
+    for tid, seconds, micros, x86, trap, other, user, port, entry in _KVM.findall(text):
+        name = x86 or trap or other
+        kind = EXIT if name else USER_EXIT if user else PORT if port else USER_ENTRY
+        yield KvmEvent(
+            int(tid), int(seconds + micros), ENTRY if entry else kind, name or user.lower() or port
+        )
 
 
 def block_events(text: bytes) -> Iterator[BlockEvent]:
-    for seconds, micros, kind, device, sector in _BLOCK.findall(text):
-        yield BlockEvent(int(seconds + micros), kind == b"i", device, int(sector))
+    for comm, tid, seconds, micros, kind, device, flags, sector, size in _BLOCK.findall(text):
+        time_us = int(seconds + micros)
+        yield BlockEvent(comm, int(tid), time_us, kind, device, flags, int(sector), int(size))
+
+
+def sched_events(text: bytes) -> Iterator[SchedEvent]:
+    for comm, tid, cpu, seconds, micros, coming, woken in _SCHED.findall(text):
+        time_us = int(seconds + micros)
+        yield SchedEvent(comm, int(tid), int(cpu), time_us, bool(coming), int(coming or woken))

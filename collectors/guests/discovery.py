@@ -6,6 +6,7 @@ import time
 
 import psutil
 
+from vmtop.collectors import mounts
 from vmtop.collectors.base import RUN_AS_ROOT, BlockingCollector, Result
 from vmtop.collectors.guests import fds as open_files
 from vmtop.collectors.guests.config import Config, parse_config
@@ -14,7 +15,7 @@ from vmtop.collectors.guests.stat import Stat, parse_stat
 from vmtop.collectors.hostfs import HostFs, as_text, read_bytes, read_link
 from vmtop.sample.core import PARTIAL
 from vmtop.sample.spell import name_some
-from vmtop.sample.vms import VMS, Nic, Vm, Vms
+from vmtop.sample.vms import VMS, Image, Nic, Vm, Vms
 
 # Reading every process in every tick is what makes top expensive. A process is watched closely
 # while it is new, as it may be about to exec QEMU, and after that once in ROUND_S.
@@ -129,6 +130,10 @@ class DiscoveryCollector(BlockingCollector[Vms]):
                 mac = config.tap_macs.get(tap.name) or config.tap_macs.get(tap.fd)
                 if mac or tap.name not in nics:
                     nics[tap.name] = Nic(mac, tap.macvtap)
+        images = open_files.find_images(self._fs, directory, fds or {})
+        for file in (each.drive.file or "" for each in config.drives):
+            if file.startswith("/dev/") and file not in images:  # As /dev/vg/lv is a link.
+                images[file] = Image(mounts.device_node(file, self._fs))
         netns = read_link(f"{directory}/ns/net")
         return Vm(
             pid=pid,
@@ -140,7 +145,8 @@ class DiscoveryCollector(BlockingCollector[Vms]):
             nics=nics if nics or fds is not None else None,
             macs=config.macs,
             drives={each.name: each.drive for each in config.drives},
-            devices=open_files.find_devices(self._fs, directory, fds or {}),
+            devices=tuple(sorted({image.device for image in images.values() if image.device})),
+            images=images,
         )
 
 

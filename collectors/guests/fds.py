@@ -7,8 +7,10 @@ from dataclasses import dataclass
 
 from vmtop.collectors import mounts
 from vmtop.collectors.hostfs import HostFs, as_text, list_dir, read_link, read_text
+from vmtop.sample.vms import Image
 
 KVM_VM = "anon_inode:kvm-vm"
+_NO_IMAGES = ("/memfd:", "/proc/", "/sys/")
 _MACVTAP = re.compile(r"/dev/tap(\d+)")
 
 Fds = dict[str, str]
@@ -56,20 +58,24 @@ def _link_name(fs: HostFs, index: str) -> str | None:
     return next(map(as_text, found), None)
 
 
-def find_devices(fs: HostFs, process_dir: str, fds: Fds) -> tuple[str, ...]:
-    """major:minor of the devices under its images. No image is ever stat()ed: that may hang."""
-    devices, table = set(), None
+def find_images(fs: HostFs, process_dir: str, fds: Fds) -> dict[str, Image]:
+    """The files that may be its images. None is ever stat()ed: that may hang."""
+    images, table = {}, None
     for fd, target in fds.items():
-        if int(fd) <= 2 or not target.startswith("/") or target.startswith("/memfd:"):
+        if int(fd) <= 2 or not target.startswith("/") or target.startswith(_NO_IMAGES):
             continue
-        if target.startswith("/dev/"):
-            devices.add(_block_device(fs, f"{process_dir}/fd/{fd}", target))
+        if target.startswith("/dev/") and not target.startswith("/dev/shm/"):
+            if device := _block_device(fs, f"{process_dir}/fd/{fd}", target):
+                images[as_text(target)] = Image(device)
             continue
         info = _fdinfo(process_dir, fd)
         if int(info.get("flags", "0"), 8) & os.O_ACCMODE != os.O_WRONLY:  # Else a log or pid file.
             table = table or mounts.read_mounts(process_dir)
-            devices.add(mounts.device_of(table.get(info.get("mnt_id", "")), fs))
-    return tuple(sorted(device for device in devices if device))
+            if mount := table.get(info.get("mnt_id", "")):
+                images[as_text(target)] = Image(
+                    mounts.device_of(mount, fs), mount.point, mount.kind
+                )
+    return images
 
 
 def _block_device(fs: HostFs, fd_path: str, target: str) -> str | None:

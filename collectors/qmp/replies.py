@@ -97,7 +97,9 @@ def drives_of(
             for each in configured
             if alias in each.aliases
         )
-        drives[disk.name()] = Drive(file, next(known, Drive()).cache_mode)
+        drive = next(known, Drive())
+        # QEMU names an image that has options by all of them.
+        drives[disk.name()] = Drive(drive.file if file == "json:" else file, drive.cache_mode)
     return drives
 
 

@@ -1,29 +1,36 @@
 """The lines above and below every screen."""
 
 import bisect
-from collections.abc import Sequence
 
 from vmtop.fields.host import SYSTEM
 from vmtop.fields.text import printable
+from vmtop.fields.units import RATE
 from vmtop.model.frame import Frame
 from vmtop.model.sources import SourceRow
 from vmtop.sample import core
 from vmtop.sample.exits import DEBUGFS
-from vmtop.tui.keys import LIVE_HINTS, TAPE_HINTS
+from vmtop.sample.layers import LAYERS
+from vmtop.sample.lines import LINES
+from vmtop.sample.profile import PROFILE
+from vmtop.tui.keys import LIVE_HINTS, TAB_KEYS, TAPE_HINTS, VIEW_HINTS
 from vmtop.tui.screens import timeline
 from vmtop.tui.screens.scene import Scene
 from vmtop.tui.state import ViewState
 from vmtop.tui.status import Status
+from vmtop.tui.views import TABS, siblings
 from vmtop.tui.widgets.charts import LEVEL_ROLES, meter
-from vmtop.tui.widgets.lines import Line, fit, joined, shorten, spread, width_of
+from vmtop.tui.widgets.lines import Block, Line, fit, joined, shorten, spread, width_of
 
 _TROUBLE = (core.ERROR, core.STALE, core.DENIED, core.MISSING, core.PARTIAL)  # Worst first.
 _NEWS_US = 4_500_000
+_CHOSEN = "accent bold selected"
+_OPTIONAL = (DEBUGFS.name, LAYERS.name, PROFILE.name, LINES.name)
 
 
 def _needed(frame: Frame) -> list[SourceRow]:
-    """Whether exits are known is in a row of its own; debugfs is only one way to them."""
-    return [row for row in frame.sources if row.status != core.UNUSED and row.name != DEBUGFS.name]
+    """Whether exits are known is in a row of its own; debugfs is only one way to them. Probes
+    on request report in their own views."""
+    return [row for row in frame.sources if row.status != core.UNUSED and row.name not in _OPTIONAL]
 
 
 def title_line(frame: Frame, status: Line, width: int) -> Line:
@@ -31,10 +38,18 @@ def title_line(frame: Frame, status: Line, width: int) -> Line:
     working = sum(row.status == core.OK for row in sources)
     host = shorten(printable(frame.sample.host), max(width // 4, 8))
     left = [(" vmtop ", "accent inverse bold"), (f" {host}  ", "bold"), *status]
+    system = frame.system[0]
+    lost, own_pct, probes_pct = (
+        system.lost_events_per_s,
+        system.own_cpu_pct,
+        system.probes_cpu_pct or 0,
+    )
     parts = [
         [(f"{frame.time:%H:%M:%S}", "bold"), (f" {printable(frame.sample.zone)} ", "dim")],
         [(str(count), "bold"), (" VM  " if count == 1 else " VMs  ", "dim")],
+        [("lost ", "dim"), (f"{RATE.show(lost)}/s  ", "warning bold")] if lost else [],
         [("sources ", "dim"), (f"{working}/{len(sources)}  ", "bold")],
+        [("own CPU ", "dim"), (f"{own_pct + probes_pct:.1f}%  ", "bold")] if own_pct else [],
     ]
     right: Line = []
     for part in parts:
@@ -92,17 +107,28 @@ def notice_line(frame: Frame, alarm: str, width: int) -> Line:
     return [*fit(text, width - len(more)), (more, "dim")] if width > 60 else fit(text, width)
 
 
-def tab_line(tabs: Sequence[tuple[str, str]], state: ViewState, width: int) -> Line:
-    """`tabs` has the id and the title of each."""
-    roomy = sum(len(title) + 4 for _, title in tabs) < width
-    line = []
-    for number, (tab, title) in enumerate(tabs, 1):
-        if tab == state.tab:
-            line.append((f" {number} {title} ", "accent bold selected"))
-        else:
-            line += [(f" {number} ", "accent"), (f"{title} " if roomy else "", "dim")]
+def tab_lines(state: ViewState, width: int) -> Block:
+    """The tabs, and the views of the chosen one: beside them if there is room."""
     text = [("/", "accent"), (printable(state.filter) + " ", "warning")] if state.filter else []
-    return spread(line, text, width)
+    room = width - width_of(text)
+    gap = " " if sum(len(title) + 4 for title in TABS) < room else ""
+    titled = sum(len(title) + 3 for title in TABS) < room
+    tabs: Line = []
+    views: Line = []
+    for key, (title, names) in zip(TAB_KEYS, TABS.items(), strict=True):
+        if state.view in names:
+            tabs += [(" " * (bool(tabs) and not gap), ""), (f"{gap}{key} {title}{gap}", _CHOSEN)]
+        else:
+            tabs += [(f" {key}", "accent"), (f" {title}{gap}" if titled else " ", "dim")]
+    if len(choices := siblings(state.screen)) > 1:
+        views = [
+            (f" {title} ", _CHOSEN if name == state.screen else "dim")
+            for name, title in choices.items()
+        ]
+        views = [(" v ", "accent"), *views]
+    if views and width_of(tabs + views) + 4 > room:
+        return [spread(tabs, text, width), fit(views, width)]
+    return [spread([*tabs, ("   ", ""), *views] if views else tabs, text, width)]
 
 
 def footer_line(scene: Scene, status: Status, width: int) -> Line:
@@ -123,7 +149,10 @@ def _footer(scene: Scene, status: Status, width: int) -> Line:
         return fit([(f" {printable(state.message)}", "warning")], width)
     if news := _news(scene):
         return spread(news, [("? ", "accent bold"), ("help ", "dim")], width)
-    hints = (hint.split(" ", 1) for hint in (TAPE_HINTS if status.timeline else LIVE_HINTS))
+    common = TAPE_HINTS if status.timeline else LIVE_HINTS
+    wanted = {h.split()[0]: h for h in (*common[:2], *VIEW_HINTS.get(state.screen, ()))}
+    wanted |= {hint.split()[0]: hint for hint in common if hint.split()[0] not in wanted}
+    hints = (hint.split(" ", 1) for hint in wanted.values())
     parts = ([(name, "accent bold"), (f" {what}", "dim")] for name, what in hints)
     return fit([(" ", ""), *joined(parts, width - 1)], width)
 

@@ -1,10 +1,11 @@
 """Exits by VM, and by VM and reason."""
 
-from vmtop.fields.exits import EXITS
+from vmtop.fields.exits import EXITS, VCPU_EXITS
 from vmtop.fields.text import printable
 from vmtop.fields.vms import VMS
 from vmtop.model import sources
-from vmtop.model.exits import SAMPLED
+from vmtop.model.spans import SAMPLED
+from vmtop.sample.trace import BPF, FTRACE
 from vmtop.tui.screens.scene import Scene
 from vmtop.tui.widgets.lines import Block, share
 from vmtop.tui.widgets.table import CHROME, Pane
@@ -27,13 +28,13 @@ VMS_PANE = Pane(
     sort="exits_per_s",
 )
 REASONS_PANE = Pane("kvm-reasons", "Exits by reason", "kvm", EXITS, sparks=("per_s",))
+VCPUS_PANE = Pane("kvm-vcpus", "Exits by vCPU", "kvm", VCPU_EXITS)
 
 
 def draw(scene: Scene, width: int, height: int) -> Block:
     vms = scene.rows(VMS_PANE, [vm for vm in scene.frame.vms if vm.accelerator == "kvm"])
     least = CHROME + 1
     below, above = share(height, [least, least], [height // 2, CHROME + len(vms)])
-    trace = next((row.detail for row in scene.frame.sources if row.name == "ftrace"), None)
     return [
         *scene.table(VMS_PANE, vms, width, above, why_none(scene), origin(scene)),
         *scene.table(
@@ -42,9 +43,21 @@ def draw(scene: Scene, width: int, height: int) -> Block:
             width,
             below,
             why_none(scene),
-            printable(f"ftrace: {trace}") if trace else "",
+            _tracing(scene),
         ),
     ]
+
+
+def draw_vcpus(scene: Scene, width: int, height: int) -> Block:
+    empty = scene.why_empty(FTRACE.name, "No exit was traced in this interval.")
+    return scene.table(VCPUS_PANE, scene.rows(VCPUS_PANE), width, height, empty, _tracing(scene))
+
+
+def _tracing(scene: Scene) -> str:
+    for source in (BPF, FTRACE):
+        if (reading := scene.frame.sample.reading(source)).data and reading.data.exits:
+            return printable(f"{source.name}: {reading.detail}")
+    return ""
 
 
 def why_none(scene: Scene) -> list[str]:
@@ -55,6 +68,5 @@ def why_none(scene: Scene) -> list[str]:
 
 def origin(scene: Scene) -> str:
     names = {vm.exits_source for vm in scene.frame.vms if vm.exits_source} - {"threads"}
-    if SAMPLED in names:
-        names.discard("ftrace")
+    names = {name for name in names if name + SAMPLED not in names}
     return "from " + ", ".join(sorted(names)) if names else ""

@@ -4,8 +4,10 @@ from collections.abc import Hashable, Sequence
 
 from vmtop.fields.field import Row, Table
 from vmtop.fields.text import printable
+from vmtop.model.history import Point
 from vmtop.recording.index import Pin
 from vmtop.sample.core import OK, STARTING
+from vmtop.sample.spell import spell_duration
 from vmtop.sources.moment import Moment
 from vmtop.tui.state import ViewState
 from vmtop.tui.widgets import charts
@@ -32,6 +34,16 @@ class Scene:
 
     def selected(self, pane: Pane, rows: Sequence[Row]) -> Row | None:
         return rows[self.state.panes[pane.id].index] if rows else None
+
+    def pinned(self, pane: Pane, rows: Sequence[Row]) -> Row | None:
+        """The selected row, which stays selected, so that a chart of it keeps its subject."""
+        if row := self.selected(pane, rows):
+            self.state.panes[pane.id].selected = row.key
+        return row
+
+    def length_of(self, points: Sequence[Point]) -> str:
+        first_us = points[0].time_us if points else self.time_us
+        return spell_duration((self.time_us - first_us) / 1e6 + self.frame.sample.interval_s)
 
     def table(
         self,

@@ -1,12 +1,14 @@
 """One VM: its facts, and the history of each vCPU, disk and NIC."""
 
+from collections.abc import Callable
+
 from vmtop.fields.exits import EXITS
 from vmtop.fields.net import VM_NICS
 from vmtop.fields.text import printable
 from vmtop.fields.vms import VCPUS, VM_DISKS, VMS
 from vmtop.model.vms import VmRow
 from vmtop.sample.core import OK
-from vmtop.tui.screens import vms
+from vmtop.tui.screens import latency, vms, waterfall
 from vmtop.tui.screens.scene import Scene, of_vm
 from vmtop.tui.widgets.box import box
 from vmtop.tui.widgets.charts import LEVEL_ROLES
@@ -36,13 +38,36 @@ NICS_PANE = Pane(
 )
 
 
-def draw(scene: Scene, width: int, height: int) -> Block:
-    key, name = scene.state.vm or ("", "")
-    frame = scene.frame
-    vm = next((row for row in frame.vms if row.key == key), None)
-    if vm is None:
+def of_open_vm(
+    draw: Callable[[Scene, VmRow, int, int], Block],
+) -> Callable[[Scene, int, int], Block]:
+    def draw_if_there(scene: Scene, width: int, height: int) -> Block:
+        key, name = scene.state.vm or ("", "")
+        if vm := next((row for row in scene.frame.vms if row.key == key), None):
+            return draw(scene, vm, width, height)
         gone = paragraph("This VM does not run now. Esc goes back.", width - 2)
         return box(gone, width, height, [(printable(name), "bold")])
+
+    return draw_if_there
+
+
+@of_open_vm
+def draw_latency(scene: Scene, vm: VmRow, width: int, height: int) -> Block:
+    """The waterfalls of its busiest disks, and its heatmap."""
+    frame = scene.frame
+    block: Block = []
+    for drive in VM_DISKS.sorted(of_vm(frame.vm_disks, vm.key))[: max(height // 20, 1)]:
+        block += waterfall.waterfall(scene, drive, width, min(waterfall.HEIGHT - 1, height))
+    subject = vm.key, latency.measure_of(scene.state, frame)
+    if row := next((row for row in frame.latencies if row.key == subject), None):
+        return block + latency.distribution(scene, row, width, height - len(block))
+    why = latency.why_untraced(scene, "None of its requests or waits has been traced yet.")
+    return block + box(paragraph(" ".join(why), width - 2), width, height - len(block), _title(vm))
+
+
+@of_open_vm
+def draw(scene: Scene, vm: VmRow, width: int, height: int) -> Block:
+    frame, key = scene.frame, vm.key
     vcpus, exits, disks, nics = (
         scene.rows(pane, of_vm(getattr(frame, pane.table.id), key))
         for pane in (VCPUS_PANE, EXITS_PANE, DISKS_PANE, NICS_PANE)

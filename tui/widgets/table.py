@@ -12,12 +12,13 @@ from vmtop.tui.widgets import columns
 from vmtop.tui.widgets.box import box
 from vmtop.tui.widgets.charts import LEVEL_ROLES, sparkline
 from vmtop.tui.widgets.columns import Column
-from vmtop.tui.widgets.lines import Block, Line, cells, fit, paragraph, shorten_middle
+from vmtop.tui.widgets.lines import Block, Line, cells, fit, paragraph, shorten, shorten_middle
 
 CHROME = 3  # Two borders and the column titles.
 _MARKS = {Level.NORMAL: " ", Level.WARNING: "~", Level.CRITICAL: "!"}
 _QUIET = frozenset((UNKNOWN, "0", "0.0", "0.00"))
 _MEASURED_ROWS = 100
+_SENTENCES = ("text", "detail")  # Cut at their end; names in their middle.
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Pane:
     without: Sequence[str] = ()
     sparks: Sequence[str] = ()
     sort: str = ""
+    follows: bool = False  # Until the user moves, the cursor stays on the last row.
 
     def sort_id(self, state: PaneState) -> str:
         return state.sort or self.sort or self.table.sort
@@ -57,6 +59,8 @@ def order_rows(pane: Pane, rows: Sequence[Row], state: PaneState, text: str) -> 
     ):
         places = (place for place, row in enumerate(ordered) if row.key == state.selected)
         state.index = next(places, state.index)
+    if pane.follows and state.selected is None:
+        state.index = len(ordered)
     state.index = max(0, min(state.index, len(ordered) - 1))
     return ordered
 
@@ -118,7 +122,7 @@ def _columns(pane: Pane, rows: Sequence[Row], state: PaneState, room: int) -> li
 def _aligned(text: str, column: Column) -> str:
     if column.field.unit.numeric and not column.spark:
         return text.rjust(column.width)
-    text = shorten_middle(text, column.width)
+    text = (shorten if column.field.id in _SENTENCES else shorten_middle)(text, column.width)
     return text + " " * (column.width - cells(text))
 
 

@@ -11,11 +11,14 @@ from vmtop.cli.output import say
 from vmtop.cli.parser import parse_arguments
 from vmtop.errors import VmtopError
 
+_MODULES = {"trace": "tracing"}
+
 
 def _run(arguments: Namespace) -> int:
     """A command is the function of its name."""
     reads = arguments.recording is not None or arguments.command == "demo"
-    module = importlib.import_module("vmtop.cli.replaying" if reads else "vmtop.cli.watching")
+    name = _MODULES.get(arguments.command, "replaying" if reads else "watching")
+    module = importlib.import_module(f"vmtop.cli.{name}")
     command: Callable[[Namespace], int] = getattr(module, arguments.command or "dashboard")
     return command(arguments)
 

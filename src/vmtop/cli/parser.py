@@ -8,7 +8,14 @@ from collections.abc import Sequence
 
 from vmtop import __version__
 from vmtop.cli import values
-from vmtop.sample.wire import MAX_INTERVAL_S, MIN_INTERVAL_S, Settings
+from vmtop.sample.wire import (
+    LAYERS_S,
+    MAX_INTERVAL_S,
+    MAX_PROBE_S,
+    MIN_INTERVAL_S,
+    PROFILE_S,
+    Settings,
+)
 from vmtop.themes.names import THEME_NAMES
 from vmtop.tui.views import VIEW_NAMES
 
@@ -36,9 +43,52 @@ def _add_collecting(parser: argparse.ArgumentParser) -> None:
         dest="trace_budget_pct",
         type=values.number(0, 100),
         metavar="PERCENT",
-        help="share of one core for reading traces; 0 for no tracing (default: 3)",
+        help="share of one core for tracing; 0 for none, 100 never to sample (default: 3)",
     )
+    add("--no-bpf", action="store_true", help="trace with ftrace, even where bcc is installed")
     add("--root", type=values.root, metavar="DIR", help="read DIR/proc, DIR/sys and DIR/run")
+
+
+def _add_seconds(parser: argparse.ArgumentParser, defaults: str) -> None:
+    length = values.number(0.1, MAX_PROBE_S)
+    parser.add_argument("--seconds", type=length, help=f"for how long (default: {defaults})")
+
+
+def _add_probing(parser: argparse.ArgumentParser) -> None:
+    """What keys do in the dashboard."""
+    add = parser.add_argument
+    add("--layers", metavar="VM", help="time the finer layers of this VM's disk requests")
+    add("--profile", nargs="?", const="", metavar="VM", help="profile the host, or this VM")
+    _add_seconds(parser, f"{LAYERS_S:g} for --layers, {PROFILE_S:g} for --profile")
+    add("--trace", action="store_true", help="collect single trace events")
+
+
+def _add_profile(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("target", nargs="?", default=None, metavar="VM", help="(default: the whole host)")
+    _add_seconds(parser, f"{PROFILE_S:g}")
+    add("--format", type=str.lower, choices=("text", "json", "folded"), help="(default: text)")
+    add("-o", "--output", metavar="OUT", help="also save the folded stacks")
+    _add_force(parser)
+    add("--from", dest="recording", metavar="FILE", help="the last profile in a recording")
+    _add_range(parser)
+    _add_collecting(parser)
+
+
+def _add_trace(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("file", metavar="FILE", help="text of ftrace, trace-cmd report or QEMU's log; - for stdin")
+    add(
+        "--format",
+        type=str.lower,
+        choices=("text", "json", "timeline", "chrome"),
+        help="a summary, every event in order, or JSON for Perfetto (default: text)",
+    )
+    add("--guest", metavar="FILE", help="a guest's trace to merge in; both need the x86-tsc clock")
+    add("--tsc-offset", type=values.tsc_offset, metavar="N", help="guest TSC minus host TSC")
+    add("--tsc-khz", type=values.number(1, 1e8), metavar="KHZ", help="turns ticks into time")
+    add("-o", "--output", metavar="OUT", help="(default: stdout)")
+    _add_force(parser)
 
 
 def _add_choosing(parser: argparse.ArgumentParser) -> None:
@@ -97,6 +147,7 @@ def _add_record(parser: argparse.ArgumentParser) -> None:
     add("--rotate", **limit, help="begin a new file after a size or a time: 50M, 1h or 50M,1h")  # type: ignore[arg-type]
     add("--keep", **limit, help="delete the oldest files beyond a size, age or number: 1G,7d")  # type: ignore[arg-type]
     _add_force(parser)
+    _add_probing(parser)
     _add_collecting(parser)
 
 
@@ -142,8 +193,7 @@ def make_parser() -> argparse.ArgumentParser:
         type=values.table,
         default=[],
         metavar="TABLE",
-        help="system, vms, vcpus, vm_disks, vm_nics, disks, exits, links, fdb, events or sources "
-        "(default: all)",
+        help="vms, disks, exits, layers, fdb and more; a wrong name lists them (default: all)",
     )
     dump.add_argument("-n", "--count", type=values.count, help="stop after this many intervals")
     dump.add_argument(
@@ -152,6 +202,7 @@ def make_parser() -> argparse.ArgumentParser:
     dump.add_argument("--from", dest="recording", metavar="FILE", help="read a recording")
     _add_range(dump)
     _add_choosing(dump)
+    _add_probing(dump)
     _add_collecting(dump)
 
     _add_collecting(add_command("doctor", "say which sources work, and how to get the others"))
@@ -173,6 +224,10 @@ def make_parser() -> argparse.ArgumentParser:
 
     _add_cast(add_command("cast", "draw a recording as a screencast or a still"))
 
+    _add_profile(add_command("profile", "sample stacks, lock waits and system calls"))
+
+    _add_trace(add_command("trace", "summarize, merge or convert a saved trace"))
+
     agent = add_command("agent", "collect for a viewer, which starts it")
     agent.add_argument("--settings", default="{}", metavar="JSON")
     return parser
@@ -182,6 +237,7 @@ _DEFAULTS = {
     "command": None,
     "interval_s": Settings().interval_s,
     "sudo": False,
+    "no_bpf": False,
     "qmp": (),
     "trace_budget_pct": Settings().trace_budget_pct,
     "root": "/",
@@ -199,14 +255,21 @@ _DEFAULTS = {
     "size": (120, 36),
     "rotate": (),
     "keep": (),
-} | dict.fromkeys(("record", "recording", "begin", "end", "at", "open_vm"))
+} | dict.fromkeys(("record", "recording", "begin", "end", "at", "open_vm", "output"))
+_DEFAULTS |= dict.fromkeys(
+    ("layers", "profile", "seconds", "trace", "guest", "tsc_offset", "tsc_khz")
+)
 
 
 def _joined_times(argv: Sequence[str]) -> list[str]:
     """argparse would take the -10m of `--begin -10m` for an option."""
     words: list[str] = []
     for word in argv:
-        if words and words[-1] in ("--begin", "--end", "--at") and re.match(r"-[\d.]", word):
+        if (
+            words
+            and words[-1] in ("--begin", "--end", "--at", "--tsc-offset")
+            and re.match(r"-[\d.]", word)
+        ):
             words[-1] += f"={word}"
         else:
             words.append(word)
@@ -215,8 +278,18 @@ def _joined_times(argv: Sequence[str]) -> list[str]:
 
 def _find_conflict(arguments: argparse.Namespace) -> str:
     command = arguments.command
-    if command == "dump" and not arguments.recording and (arguments.begin or arguments.end):
+    if (
+        command in ("dump", "profile")
+        and not arguments.recording
+        and (arguments.begin or arguments.end)
+    ):
         return "--begin and --end need --from FILE"
+    if arguments.recording and (
+        arguments.layers or arguments.trace or arguments.profile is not None
+    ):
+        return "--layers, --profile and --trace do not go with --from"
+    if (arguments.guest is None) != (arguments.tsc_offset is None):
+        return "--guest and --tsc-offset go together; see vcpu0/tsc-offset in KVM's debugfs"
     if arguments.record and command not in (None, "record"):
         return f"--record does not go with {command}"
     if command == "cast" and not arguments.output.lower().endswith((".cast", ".svg")):

@@ -62,6 +62,23 @@ def demo(arguments: Namespace) -> int:
     return replay(arguments)
 
 
+def profile(arguments: Namespace) -> int:
+    """The last one in the range."""
+    from vmtop.cli.profiling import print_profile, profile_file
+    from vmtop.sample.profile import PROFILE
+
+    found = None
+    for frame in _open(arguments).frames():
+        taken = frame.sample.reading(PROFILE).data
+        found = frame if taken and arguments.target in (None, taken.vm) else found
+    if found is None:
+        whose = f" of {arguments.target}" if arguments.target else ""
+        raise VmtopError(f"{arguments.recording} holds no profile{whose}")
+    with profile_file(arguments) as output:
+        print_profile(found, arguments, output)
+    return 0
+
+
 def cut(arguments: Namespace) -> int:
     from vmtop.export.cut import write_cut
 
@@ -84,7 +101,7 @@ def cast(arguments: Namespace) -> int:
         arguments.begin = arguments.begin or arguments.at
     excerpt = _open(arguments)
     dashboard = Dashboard(_feed(excerpt, arguments), Look(arguments.theme, "rgb", arguments.ascii))
-    dashboard.state.tab = arguments.view
+    dashboard.state.view = arguments.view
     with whole_file(arguments.output, arguments.force) as output:
         if is_still:
             begin = None if arguments.end else arguments.begin

@@ -18,7 +18,7 @@ def show(feed: Feed, arguments: Namespace, trees: Iterable[Tree] = (), message: 
         raise VmtopError("the dashboard reads keys from a terminal; try `vmtop dump`")
     dashboard = Dashboard(feed, choose_look(arguments.theme, arguments.ascii))
     state = dashboard.state
-    state.tab, state.show_keys, state.message = arguments.view, arguments.show_keys, message
+    state.view, state.show_keys, state.message = arguments.view, arguments.show_keys, message
     try:
         return run_dashboard(dashboard, trees)
     finally:

@@ -32,6 +32,16 @@ def count(text: str) -> int:
     return int(text)
 
 
+def tsc_offset(text: str) -> int:
+    try:
+        value = int(text, 16 if "x" in text.lower() else 10)
+    except ValueError:
+        value = 2**64
+    if not -(2**63) <= value < 2**64:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of 64 bits")
+    return value
+
+
 def root(text: str) -> str:
     if not os.path.isdir(os.path.join(text, "proc")):
         raise argparse.ArgumentTypeError(f"{text!r} has no proc directory")

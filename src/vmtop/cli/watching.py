@@ -12,7 +12,7 @@ import msgspec
 
 from vmtop.cli.output import dump_frames, say, write
 from vmtop.errors import VmtopError
-from vmtop.sample.wire import Settings
+from vmtop.sample.wire import Request, Settings
 from vmtop.sources.agent import AgentLink
 
 if TYPE_CHECKING:
@@ -24,9 +24,18 @@ def _start_agent(arguments: Namespace) -> AgentLink:
     if sys.platform != "linux":
         raise VmtopError("only a Linux host can be watched live; try `vmtop demo`")
     settings = Settings(
-        arguments.interval_s, arguments.root, tuple(arguments.qmp), arguments.trace_budget_pct
+        interval_s=arguments.interval_s,
+        root=arguments.root,
+        qmp_sockets=tuple(arguments.qmp),
+        trace_budget_pct=arguments.trace_budget_pct,
+        bpf=not arguments.no_bpf,
+        viewer_pid=os.getpid(),
     )
-    return AgentLink(settings, arguments.sudo)
+    link = AgentLink(settings, arguments.sudo)
+    link.send(
+        Request(None, arguments.layers, arguments.profile, arguments.seconds, arguments.trace)
+    )
+    return link
 
 
 def _start_recorder(link: AgentLink, arguments: Namespace) -> "Recorder | None":
@@ -63,7 +72,7 @@ def dashboard(arguments: Namespace) -> int:
         from vmtop.sources.feed import Feed
         from vmtop.sources.live import Live
 
-        live = Live(link.set_interval, arguments.vm, _start_recorder(link, arguments))
+        live = Live(link.send, arguments.vm, _start_recorder(link, arguments))
         return show(Feed(live, arguments.vm), arguments, link.trees())
 
 
@@ -114,6 +123,26 @@ def record(arguments: Namespace) -> int:
     return 0
 
 
+def profile(arguments: Namespace) -> int:
+    from vmtop.cli.profiling import print_profile, profile_file
+    from vmtop.sample.core import STARTING, UNUSED
+    from vmtop.sample.profile import PROFILE
+
+    arguments.profile = arguments.target or ""
+    with profile_file(arguments) as output, _start_agent(arguments) as link:
+        link.wait_until_up()
+        frames = _frames(link, arguments, None)
+        frame = next(
+            f for f in frames if f.sample.reading(PROFILE).status not in (STARTING, UNUSED)
+        )
+        if (reading := frame.sample.reading(PROFILE)).data is None:
+            raise VmtopError(
+                f"no profile: {reading.detail}{reading.fix and f'; try {reading.fix}'}"
+            )
+        print_profile(frame, arguments, output)
+    return 0
+
+
 def doctor(arguments: Namespace) -> int:
     from vmtop.export.doctor import write_report
     from vmtop.sample.core import STARTING
@@ -121,7 +150,7 @@ def doctor(arguments: Namespace) -> int:
     with _start_agent(arguments) as link:
         link.wait_until_up()
         frames = (f for f in _frames(link, arguments, None) if f.interval_s is not None)
-        for frame in itertools.islice(frames, 5):
+        for frame in itertools.islice(frames, 20):
             if all(source.status != STARTING for source in frame.sources):
                 break
         write(write_report(frame, shutil.get_terminal_size((100, 24)).columns))

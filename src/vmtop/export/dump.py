@@ -82,7 +82,7 @@ def text_writer(tables: Sequence[Table], every_column: bool) -> Writer:
             rows = table.sorted(getattr(frame, table.id))
             fields = [f for f in table.fields if every_column or f.priority <= TEXT_PRIORITY]
             if rows:
-                blocks.append(f"{table.title}\n{_aligned(fields, rows)}")
+                blocks.append(f"{table.title}\n{aligned(fields, rows)}")
             elif every_column:
                 blocks.append(f"{table.title}: none")
         return "\n\n".join(blocks) + "\n\n"
@@ -90,7 +90,7 @@ def text_writer(tables: Sequence[Table], every_column: bool) -> Writer:
     return write
 
 
-def _aligned(fields: Sequence[Field], rows: Sequence[object]) -> str:
+def aligned(fields: Sequence[Field], rows: Sequence[object]) -> str:
     columns = []
     for field in fields:
         cells = [field.title, *map(field.show, rows)]

@@ -58,6 +58,7 @@ DISKS = Table("disks", "Disks", "One row for each block device of the host, with
     Field("p50_ms", "p50", MILLISECONDS, 5, "Median time from issue to completion, without the queue. Unknown for partitions, md and most dm devices, which have no requests of their own.", "block_rq_complete - block_rq_issue, ±4.5%"),
     Field("p99_ms", "p99", MILLISECONDS, 2, "The 99th percentile of that time. On screen `~` marks a sample.", "as p50", width=6, judge=limits.TAIL_LATENCY, write=_write_p99),
     Field("max_ms", "max", MILLISECONDS, 5, "The slowest request that was traced.", "as p50, exact"),
+    Field("sequential_pct", "SEQ%", PERCENT, 6, "Requests that begin where one of four recent streams ended.", "Δsequential / Δrequests"),
     Field("sampled", "SAMPLED", FLAG, 14, "Whether only some requests were traced, to keep to the budget."),
     Field("vms", "VMS", TEXT, 4, "The VMs whose images are on it, or on a device above it.", width=20),
     Field("below", "ON", TEXT, 11, "The devices that it is built on.", width=14),

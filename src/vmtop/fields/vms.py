@@ -9,7 +9,7 @@ from vmtop.fields.units import (
     RATE,
     TEXT,
 )
-from vmtop.model.exits import SAMPLED
+from vmtop.model.spans import SAMPLED
 from vmtop.model.vms import VmRow
 from vmtop.sample.core import STALE
 
@@ -19,9 +19,9 @@ VM = Field("vm", "VM", TEXT, 0, "The VM's name.", width=18)
 def _write_exits(row: VmRow) -> str:
     if row.exits_per_s is None and row.user_exits_per_s:
         return ">" + RATE.show(row.user_exits_per_s)
-    return ("~" if row.exits_source == SAMPLED and row.exits_per_s else "") + RATE.show(
-        row.exits_per_s
-    )
+    return (
+        "~" if (row.exits_source or "").endswith(SAMPLED) and row.exits_per_s else ""
+    ) + RATE.show(row.exits_per_s)
 
 
 def _write_iops(row: VmRow) -> str:
@@ -53,7 +53,7 @@ VMS = Table("vms", "VMs", "One row for each VM.", sort="cpu_pct", fields=(
     Field("drops_per_s", "DROP/s", RATE, 6, "Packets that its taps dropped.", "sum over vm_nics", judge=limits.LOSS),
     Field("exits_per_s", "EXIT/s", RATE, 2, "Exits from guest code to KVM. On screen `~` marks an estimate from sampling, and `>` a lower bound: only the exits that reached QEMU are known.", "Δexits / Δt", judge=limits.EXITS, write=_write_exits),
     Field("user_exits_per_s", "UEXIT/s", RATE, 10, "Exits that KVM passed on to QEMU.", "kvm_userspace_exit events / Δt", judge=limits.EXITS),
-    Field("exits_source", "EXITS FROM", TEXT, 8, "`debugfs`, `ftrace`, `qmp`, `libvirt`, `perf` or `ftrace-sampled`; `threads` if no vCPU ran, so that there were none; `userspace` if there is no total.", width=14),
+    Field("exits_source", "EXITS FROM", TEXT, 8, "`debugfs`, `bpf`, `ftrace`, `qmp`, `libvirt`, `perf`, `bpf-sampled` or `ftrace-sampled`; `threads` if no vCPU ran, so that there were none; `userspace` if there is no total.", width=14),
     Field("monitor", "MONITOR", TEXT, 10, "Where its state and disk figures come from: `qmp` or `libvirt`.", width=7),
     Field("monitor_status", "ANSWER", TEXT, 10, "That source's status for this VM.", width=7, judge=limits.judge_status),
     Field("monitor_detail", "WHY", TEXT, 11, "Why that source does not answer.", width=32),

@@ -3,10 +3,10 @@ from collections.abc import Iterable, Iterator
 from msgspec import Struct
 
 from vmtop.model.counters import at_most, elapsed_ms, growth, per, total
-from vmtop.model.latency import derive_percentiles
-from vmtop.model.spans import Span
+from vmtop.model.latency import between
+from vmtop.model.spans import Span, Traced
 from vmtop.sample.disks import Disk, DiskCounters, Disks
-from vmtop.sample.trace import Trace
+from vmtop.sample.trace import BlockTrace
 from vmtop.sample.vms import Vm
 
 SECTOR_BYTES = 512  # In diskstats, whatever the device's own size.
@@ -50,10 +50,12 @@ class DiskRow(Struct, gc=False):
     p99_ms: float | None = None
     max_ms: float | None = None
     sampled: bool | None = None
+    sequential_pct: float | None = None
+    spots: tuple[int, ...] = ()
 
 
 def derive_disks(
-    span: Span[Disks] | None, trace: Span[Trace] | None, vms: dict[str, Vm]
+    span: Span[Disks] | None, trace: Traced[BlockTrace] | None, vms: dict[str, Vm]
 ) -> list[DiskRow]:
     if span is None:
         return []
@@ -155,13 +157,19 @@ def _add_rates(row: DiskRow, a: DiskCounters, b: DiskCounters, seconds: float) -
     row.util_pct = at_most(100, per(elapsed_ms(a.busy_ms, b.busy_ms), seconds, 0.1))
 
 
-def _add_latency(row: DiskRow, number: str, trace: Span[Trace] | None) -> None:
-    if not (trace and trace.before and trace.before.block and trace.after.block):
+def _add_latency(row: DiskRow, number: str, trace: Traced[BlockTrace] | None) -> None:
+    if trace is None:
         return
-    if latencies := trace.after.block.devices.get(number):
+    if latencies := trace.after.devices.get(number):
         row.sampled = latencies.sampled
-        if found := derive_percentiles(trace.before.block.devices.get(number), latencies):
-            row.p50_ms, row.p99_ms, row.max_ms = found
+        if found := between(trace.before.devices.get(number), latencies):
+            row.p50_ms, row.p99_ms = found.percentile_ms(0.5), found.percentile_ms(0.99)
+            row.max_ms = found.max_us / 1000
+    if new := trace.after.uses.get(number):
+        old = trace.before.uses.get(number)
+        sequential = growth(old.sequential if old else 0, new.sequential)
+        judged = growth(old.judged if old else 0, new.judged)
+        row.sequential_pct, row.spots = at_most(100, per(sequential, judged, 100)), new.spots
 
 
 def _users(devices: dict[str, Disk], vms: dict[str, Vm]) -> dict[str, list[str]]:
@@ -169,12 +177,12 @@ def _users(devices: dict[str, Disk], vms: dict[str, Vm]) -> dict[str, list[str]]
     names = {disk.number: name for name, disk in devices.items()}
     users: dict[str, list[str]] = {}
     for key, vm in vms.items():
-        for name in _with_all_below(devices, (names[n] for n in vm.devices if n in names)):
+        for name in with_all_below(devices, (names[n] for n in vm.devices if n in names)):
             users.setdefault(name, []).append(key)
     return users
 
 
-def _with_all_below(devices: dict[str, Disk], names: Iterable[str]) -> Iterator[str]:
+def with_all_below(devices: dict[str, Disk], names: Iterable[str]) -> Iterator[str]:
     pending, seen = list(names), set()
     while pending:
         if (name := pending.pop()) in devices and name not in seen:

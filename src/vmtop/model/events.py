@@ -8,8 +8,10 @@ from msgspec import Struct
 
 from vmtop.sample.core import ERROR, OK, STALE, Sample, Source
 from vmtop.sample.disks import DISKSTATS
+from vmtop.sample.layers import LAYERS
 from vmtop.sample.monitor import LIBVIRT, QMP
 from vmtop.sample.net import LINKS
+from vmtop.sample.profile import PROFILE
 from vmtop.sample.spell import spell_duration
 from vmtop.sample.vms import THREADS, VMS
 
@@ -30,7 +32,7 @@ class EventRow(Struct, gc=False):
 
 
 def derive_events(old: Sample, new: Sample) -> list[EventRow]:
-    parts = (_clock, _vms, _signals, _monitors, _disks, _links, _sources)
+    parts = (_clock, _vms, _signals, _monitors, _disks, _links, _sources, _probes)
     events = itertools.chain.from_iterable(part(old, new) for part in parts)
     rows = list(itertools.islice(events, MAX_EVENTS))
     if rest := sum(1 for _ in events):
@@ -131,3 +133,14 @@ def _sources(old: Sample, new: Sample) -> Iterator[EventRow]:
                 yield EventRow("source", f"{name} {now.status}: {now.detail}", WARNING)
             else:
                 yield EventRow("source", f"{name} has recovered")
+
+
+def _probes(old: Sample, new: Sample) -> Iterator[EventRow]:
+    before, profile = old.reading(PROFILE).data, new.reading(PROFILE).data
+    if profile and not (before and before.ended_ns == profile.ended_ns):
+        yield EventRow(
+            "profile", f"A profile of {profile.vm or 'the host'} is ready", INFO, profile.vm
+        )
+    was, layers = old.reading(LAYERS).data, new.reading(LAYERS).data
+    if layers and not (was and was.began_ns == layers.began_ns) and (name := _name(new, layers.vm)):
+        yield EventRow("layers", f"The finer layers of {name} are being timed", INFO, name)

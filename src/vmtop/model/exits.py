@@ -2,23 +2,21 @@
 
 from typing import NamedTuple
 
-from msgspec import Struct
-
 from vmtop.model.counters import growth, per
-from vmtop.model.spans import Spans
+from vmtop.model.exit_times import Cost, VmTimes, is_whole
+from vmtop.model.spans import SAMPLED, Spans
 from vmtop.sample.core import Source
 from vmtop.sample.exits import DEBUGFS, PERF, REASON_COUNTERS, KvmCounters
 from vmtop.sample.trace import VmExits
 
 REMAINDER = "other"
 USERSPACE = "userspace"
-SAMPLED = "ftrace-sampled"
 SAMPLING_ERROR = 0.5  # A remainder within this share of an estimate may be only its error.
 
 Rates = dict[str, float]
 
 
-class ExitRow(Struct, gc=False):
+class ExitRow(Cost):
     key: tuple[str, str]
     vm: str
     reason: str
@@ -54,7 +52,7 @@ def derive_exits(key: str, name: str, spans: Spans, vcpus_slept: bool) -> Exits:
     by_trace = _Counted(traced.source, sum(traced.reasons.values()), {}) if traced.reasons else None
     counted = (
         _from_kernel(DEBUGFS, key, spans)
-        or (by_trace if traced.source != SAMPLED else None)
+        or (by_trace if not traced.source.endswith(SAMPLED) else None)
         or _from_monitor(key, spans)
         or _from_kernel(PERF, key, spans)
         or by_trace
@@ -73,6 +71,10 @@ def derive_exits(key: str, name: str, spans: Spans, vcpus_slept: bool) -> Exits:
         for why, rate, source in reasons
         if rate > 0
     )
+    if rows and spans.exit_trace and key in spans.exit_trace.after.vms:
+        times = VmTimes(spans.exit_trace, key)
+        for row in rows:
+            times.fill(row, row.reason, row.per_s)
     user_per_s = sum(traced.user_reasons.values()) or None
     if counted:
         return Exits(per_s, user_per_s, counted.source, rows)
@@ -85,8 +87,8 @@ def _port(reason: str, port: str | None) -> str | None:
 
 def _pieced_together(counted: _Counted | None, traced: _Traced) -> list[tuple[str, float, str]]:
     """KVM counts only some reasons, and some back ends not even those."""
-    sampled = traced.source == SAMPLED
-    source = f"{USERSPACE}-sampled" if sampled else USERSPACE
+    sampled = traced.source.endswith(SAMPLED)
+    source = USERSPACE + SAMPLED if sampled else USERSPACE
     user = {why: (rate, source) for why, rate in traced.user_reasons.items()}
     if counted is None:
         return [(why, *found) for why, found in user.items()]
@@ -107,13 +109,11 @@ def _rates(before: dict[str, int], after: dict[str, int], seconds: float) -> Rat
 
 def _traced(key: str, spans: Spans) -> _Traced:
     span = spans.exit_trace
-    if not (span and span.before and span.seconds and key in span.after.vms):
+    if not (span and key in span.after.vms):
         return _Traced("", {}, {}, {})
-    a, b = span.before, span.after
-    old, new = a.vms.get(key, VmExits()), b.vms[key]
-    whole = b.open_ns - a.open_ns == b.covered_ns - a.covered_ns and b.lost == a.lost
+    old, new = span.before.vms.get(key, VmExits()), span.after.vms[key]
     return _Traced(
-        "ftrace" if whole else SAMPLED,
+        span.label(not is_whole(span)),
         _rates(old.reasons, new.reasons, span.seconds),
         _rates(old.user_reasons, new.user_reasons, span.seconds),
         _rates(old.ports, new.ports, span.seconds),

@@ -7,22 +7,38 @@ from datetime import datetime, timedelta, timezone
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
+from vmtop.model.cost import add_own_cost
 from vmtop.model.cpu import VcpuRow
 from vmtop.model.disks import DiskRow, derive_disks
 from vmtop.model.drives import DriveRow
 from vmtop.model.events import EventRow, derive_events
+from vmtop.model.exit_times import VcpuExitRow, derive_vcpu_exits
 from vmtop.model.exits import ExitRow
 from vmtop.model.fdb import FdbRow, count_entries, derive_fdb
 from vmtop.model.host import HostRow, derive_host
+from vmtop.model.latency import LatencyRow, Measured, Subject, derive_distributions, latency_row
+from vmtop.model.layers import LayerRow, derive_layers
+from vmtop.model.lines import LineRow, derive_lines
 from vmtop.model.net import LinkIndex, LinkRow, NicRow, derive_links
+from vmtop.model.profile import (
+    CallRow,
+    Flame,
+    LockRow,
+    ProfileTables,
+    StackRow,
+    SymbolRow,
+    derive_profile,
+)
+from vmtop.model.shares import CpuHolderRow, DiskUserRow, derive_cpu_holders, derive_disk_users
 from vmtop.model.sources import SourceRow, derive_sources
 from vmtop.model.spans import Spans
 from vmtop.model.vms import VmRow, VmTables, derive_vms
 from vmtop.sample.core import Sample
 from vmtop.sample.disks import DISKSTATS
 from vmtop.sample.host import HOST
+from vmtop.sample.lines import LINES
 from vmtop.sample.net import FDB, LINKS, NETDEV, Links
-from vmtop.sample.trace import FTRACE
+from vmtop.sample.profile import PROFILE
 from vmtop.sample.vms import VMS, Vm, Vms
 
 T = TypeVar("T")
@@ -54,6 +70,7 @@ class Model:
         self.link_index = _Memo(LinkIndex)
         self.fdb_rows = _Memo(derive_fdb)
         self.fdb_counts = _Memo(count_entries)
+        self.profile_tables = _Memo(derive_profile)
         self.chosen_vms = _Memo(self._choose)
         self._spans = Spans()
         self._last: Sample | None = None
@@ -106,9 +123,13 @@ class Frame:
     def _links(self) -> LinkIndex:
         return self._model.link_index((self.sample.reading(LINKS).data or _NO_LINKS).links)
 
+    @property
+    def _chosen_vms(self) -> dict[str, Vm]:
+        return self._model.chosen_vms(self._all_vms)
+
     @cached_property
     def _vm_tables(self) -> VmTables:
-        return derive_vms(self._model.chosen_vms(self._all_vms), self._spans, self._links)
+        return derive_vms(self._chosen_vms, self._spans, self._links)
 
     @property
     def vms(self) -> list[VmRow]:
@@ -132,11 +153,68 @@ class Frame:
 
     @cached_property
     def disks(self) -> list[DiskRow]:
-        return derive_disks(self._spans.of(DISKSTATS), self._spans.of(FTRACE), self._all_vms)
+        return derive_disks(self._spans.of(DISKSTATS), self._spans.block_trace, self._all_vms)
+
+    @cached_property
+    def vcpu_exits(self) -> list[VcpuExitRow]:
+        names = {vm.key: vm.name for vm in self.vms}
+        return list(derive_vcpu_exits(self._spans.exit_trace, names, self.vcpus))
+
+    @cached_property
+    def distributions(self) -> dict[Subject, Measured]:
+        return derive_distributions(self._spans, self._chosen_vms)
+
+    @cached_property
+    def latencies(self) -> list[LatencyRow]:
+        return [latency_row(*item) for item in self.distributions.items()]
+
+    @cached_property
+    def disk_users(self) -> list[DiskUserRow]:
+        disks = self._spans.of(DISKSTATS)
+        return derive_disk_users(
+            self._spans.block_trace, disks.after if disks else None, self._all_vms
+        )
+
+    @cached_property
+    def cpu_holders(self) -> list[CpuHolderRow]:
+        rows = derive_cpu_holders(self._spans.runq_trace, self._all_vms)
+        return [row for row in rows if self.shows_vm(row.vm)]
+
+    @cached_property
+    def layers(self) -> list[LayerRow]:
+        return derive_layers(self._all_vms, self.vm_disks, self.disks, self.disk_users, self._spans)
+
+    @cached_property
+    def trace(self) -> list[LineRow]:
+        return derive_lines(self._spans.of(LINES), self._all_vms, self.shows_vm)
+
+    @property
+    def _profile(self) -> ProfileTables:
+        return self._model.profile_tables(self.sample.reading(PROFILE).data)
+
+    @property
+    def symbols(self) -> list[SymbolRow]:
+        return self._profile.symbols
+
+    @property
+    def stacks(self) -> list[StackRow]:
+        return self._profile.stacks
+
+    @property
+    def locks(self) -> list[LockRow]:
+        return self._profile.locks
+
+    @property
+    def syscalls(self) -> list[CallRow]:
+        return self._profile.calls
+
+    @property
+    def flame(self) -> Flame:
+        return self._profile.flame
 
     @cached_property
     def system(self) -> list[HostRow]:
-        return [derive_host(self._spans.of(HOST), self.disks)]
+        return [add_own_cost(derive_host(self._spans.of(HOST), self.disks), self._spans)]
 
     @cached_property
     def links(self) -> list[LinkRow]:

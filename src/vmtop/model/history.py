@@ -3,11 +3,13 @@
 import itertools
 import math
 from array import array
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
 from vmtop.model.frame import Frame
+from vmtop.model.latency import Distribution, Subject
+from vmtop.model.lines import LineRow
 
 LENGTH = 240
 
@@ -39,6 +41,9 @@ class Point(NamedTuple):
     time_us: int
     tables: dict[str, _Columns] | None = None  # None while a replay has yet to derive them.
     has_rates: bool = True
+    distributions: Mapping[Subject, Distribution] = {}
+    spots: Mapping[str, "array[int]"] = {}  # By device.
+    lines: Sequence[LineRow] = ()
 
 
 Series = list[float | None]
@@ -56,7 +61,11 @@ def make_point(time_us: int, frame: Frame, neighbour: Point | None = None) -> Po
             for name in names
         }
         tables[table] = _Columns(places, values)
-    return Point(time_us, tables, frame.interval_s is not None)
+    distributions = {
+        key: m.distribution for key, m in frame.distributions.items() if m.distribution
+    }
+    spots = {d.name: array("Q", [s % 2**64 for s in d.spots]) for d in frame.disks if d.spots}
+    return Point(time_us, tables, frame.interval_s is not None, distributions, spots, frame.trace)
 
 
 class History:
@@ -73,7 +82,7 @@ class History:
     def series(self, table: str, key: Hashable, name: str, count: int) -> Series:
         """Up to `count` values, oldest first."""
         series: Series = []
-        for _, tables, _ in self.points[-count:] if count > 0 else ():
+        for _, tables, *_ in self.points[-count:] if count > 0 else ():
             if tables and (place := tables[table].places.get(key)) is not None:
                 value = tables[table].values[name][place]
                 series.append(value if 0 <= value < math.inf else None)

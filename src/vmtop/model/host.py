@@ -27,6 +27,9 @@ class HostRow(Struct, gc=False):
     disk_ios_per_s: float | None = None
     disk_read_bytes_per_s: float | None = None
     disk_write_bytes_per_s: float | None = None
+    own_cpu_pct: float | None = None
+    probes_cpu_pct: float | None = None
+    lost_events_per_s: float | None = None
 
 
 def derive_host(span: Span[Host] | None, disks: list[DiskRow]) -> HostRow:

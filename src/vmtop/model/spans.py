@@ -1,11 +1,12 @@
 """Pairs each reading with the distinct one before it. This is all the state that a frame needs."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 from vmtop.sample.core import OK, STALE, Reading, Sample, Source
 from vmtop.sample.monitor import LIBVIRT, QMP, DriveCounters, Monitor
-from vmtop.sample.trace import FTRACE, ExitTrace
+from vmtop.sample.trace import BPF, FTRACE, BlockTrace, ExitTrace, RunqTrace
 
 T = TypeVar("T")
 
@@ -13,6 +14,7 @@ _CURRENT_FOR_NS = 10**9
 # A rate stands for this long without a new reading. So a frame depends on no earlier sample, and
 # seeking to a time gives what playing to it does.
 HOLD_MS = 10_000
+SAMPLED = "-sampled"  # After the name of a source.
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +39,19 @@ def _advanced(span: Span[T] | None, value: T | None, time_ns: int, step_ms: int)
 
 
 @dataclass(frozen=True, slots=True)
+class Traced(Generic[T]):
+    """Two readings of one part of a trace, from the best source that has them."""
+
+    source: str
+    before: T
+    after: T
+    seconds: float
+
+    def label(self, sampled: bool) -> str:
+        return self.source + SAMPLED if sampled else self.source
+
+
+@dataclass(frozen=True, slots=True)
 class MonitorSpans:
     source: str
     monitor: Monitor
@@ -48,7 +63,7 @@ class MonitorSpans:
 class Spans:
     sources: dict[str, Span[Any] | None] = field(default_factory=dict)
     monitors: dict[str, MonitorSpans] = field(default_factory=dict)  # By VM.
-    exit_trace: Span[ExitTrace] | None = None
+    traces: dict[tuple[str, str], Span[Any] | None] = field(default_factory=dict)  # Source, part.
 
     def of(self, source: Source[T]) -> Span[T] | None:
         return self.sources.get(source.name)
@@ -59,10 +74,35 @@ class Spans:
             name: _advanced(self.sources.get(name), _current(sample, r), r.time_ns, step_ms)
             for name, r in sample.sources.items()
         }
-        trace = _current(sample, sample.reading(FTRACE))
-        exits = trace.exits if trace else None
-        exit_trace = _advanced(self.exit_trace, exits, exits.covered_ns, step_ms) if exits else None
-        return Spans(sources, self._monitors(sample, step_ms), exit_trace)
+        return Spans(sources, self._monitors(sample, step_ms), self._traces(sample, step_ms))
+
+    def _traces(self, sample: Sample, step_ms: int) -> dict[tuple[str, str], Span[Any] | None]:
+        spans = {}
+        for source in (BPF, FTRACE):
+            reading = sample.reading(source)
+            for name in ("exits", "block", "runq"):
+                if part := getattr(_current(sample, reading), name, None):
+                    key, time_ns = (source.name, name), getattr(part, "covered_ns", reading.time_ns)
+                    spans[key] = _advanced(self.traces.get(key), part, time_ns, step_ms)
+        return spans
+
+    def _best(self, part: str) -> Traced[Any] | None:
+        for source in (BPF, FTRACE):
+            if (span := self.traces.get((source.name, part))) and span.before and span.seconds:
+                return Traced(source.name, span.before, span.after, span.seconds)
+        return None
+
+    @cached_property
+    def exit_trace(self) -> Traced[ExitTrace] | None:
+        return self._best("exits")
+
+    @cached_property
+    def block_trace(self) -> Traced[BlockTrace] | None:
+        return self._best("block")
+
+    @cached_property
+    def runq_trace(self) -> Traced[RunqTrace] | None:
+        return self._best("runq")
 
     def _monitors(self, sample: Sample, step_ms: int) -> dict[str, MonitorSpans]:
         spans = {}

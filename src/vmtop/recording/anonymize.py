@@ -25,6 +25,10 @@ _GENERIC = {
         r"(sd|vd|xvd|hd|dasd)[a-z]{1,3}\d*|(nvme|dm-|md|loop|nbd|rbd|drbd|z?ram|sr|mmcblk|zd"
         r"|pmem|bcache)\d+([cnp]\d+)*"
     ),
+    names.PROGRAM: re.compile(
+        r"\(\w+\)|kworker|kswapd\d+|ksmd|khugepaged|kcompactd\d+|(ksoftirqd|migration)/\d+|worker"
+        r"|CPU \d+/(KVM|TCG)|qemu-(kvm|system-\w+)|call_rcu|vhost-\d+|main loop|vCPU \d+|iothread"
+    ),
     names.DRIVE: re.compile(
         r"(sd|vd|hd)[a-z]{1,2}|(drive-)?(virtio|ide|scsi|sata|floppy)(-disk)?\d+(-(hd|cd)?\d+)*"
     ),

@@ -13,15 +13,24 @@ class Ring(Tape):
 
     segments: tuple[MemorySegment, ...]
 
+    def __init__(self) -> None:
+        super().__init__()
+        # Its clock is the sum of the intervals, so a jump of the wall clock evicts nothing.
+        self._clock_us = 0
+        self._began_us: list[int] = []
+
     def append(self, record: Record) -> None:
+        self._clock_us += record.interval_ms * 1000
         if record.kind == KEY:
+            self._began_us.append(self._clock_us)
             chunks = [*self.segments, MemorySegment(record.time_us)]
             chunks[-1].data += record.pack()
             size = sum(chunk.size() for chunk in chunks)
             while len(chunks) > 1 and (
-                size > MAX_BYTES or chunks[1].first_us <= record.time_us - KEEP_US
+                size > MAX_BYTES or self._began_us[1] <= self._clock_us - KEEP_US
             ):
                 size -= chunks.pop(0).size()
+                del self._began_us[0]
             self.segments = tuple(chunks)
         elif self.segments:
             self.segments[-1].data += record.pack()

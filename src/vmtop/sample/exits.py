@@ -21,6 +21,8 @@ REASON_COUNTERS = {
     "mmio_exit_user": "mmio",
     "mmio_exit_kernel": "mmio_kernel",
 }
+# A vCPU that takes one of these has nothing to do, so their time is no cost.
+HALTS = frozenset(("HLT", "hlt", "idle-halt", "halt", "WFx", "wfi", "vmgexit_ap_hlt_loop"))
 EXIT_COUNTERS = ("exits", *REASON_COUNTERS)
 
 

@@ -9,7 +9,7 @@ from msgspec import Meta
 
 KIND = "names"
 PLAIN, TEXT, HOST, VM, PATH, MAC, IP = "plain", "text", "host", "vm", "path", "mac", "ip"
-LINK, DEVICE, DRIVE, ID = "link", "dev", "disk", "id"
+LINK, DEVICE, DRIVE, ID, PROGRAM = "link", "dev", "disk", "id", "program"
 
 Plain = Annotated[str, Meta(extra={KIND: PLAIN})]  # A word of the kernel, of QEMU or of ours.
 Text = Annotated[str, Meta(extra={KIND: TEXT})]  # A sentence, which may hold any name.
@@ -21,6 +21,7 @@ Address = Annotated[str, Meta(extra={KIND: IP})]
 LinkName = Annotated[str, Meta(extra={KIND: LINK})]
 DeviceName = Annotated[str, Meta(extra={KIND: DEVICE})]
 DriveName = Annotated[str, Meta(extra={KIND: DRIVE})]
+ProgramName = Annotated[str, Meta(extra={KIND: PROGRAM})]  # Of a process or a thread.
 Identifier = Annotated[str, Meta(extra={KIND: ID})]
 VmKey = Plain  # PID@START_TIME
 DeviceNumber = Plain  # major:minor

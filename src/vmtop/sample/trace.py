@@ -1,4 +1,4 @@
-"""Running totals of what came through trace_pipe."""
+"""Running totals of what tracepoints showed, through BPF or trace_pipe."""
 
 import math
 from typing import Annotated
@@ -9,10 +9,12 @@ from vmtop.sample.core import Source
 from vmtop.sample.names import (
     DeviceNumber,
     Plain,
+    ProgramName,
     VmKey,
 )
 
 BUCKETS_PER_OCTAVE = 8
+IDLE, OTHERS = "(idle)", "(others)"  # Among the names of programs.
 
 Bucket = Annotated[int, Meta(ge=0, le=64 * BUCKETS_PER_OCTAVE)]
 
@@ -27,15 +29,26 @@ def bucket_middle_us(bucket: int) -> float:
 
 
 class Latencies(Struct, frozen=True):
+    """Counts are scaled up for what was left out."""
+
     buckets: dict[Bucket, int]
     max_us: int | None  # Since the reading before.
     sampled: bool  # Some requests since the reading before were left out.
+    total_ns: int | None = None
+
+
+class ExitTimes(Struct, frozen=True):
+    count: int
+    timed: int  # Those whose end was seen too.
+    total_ns: int
 
 
 class VmExits(Struct, frozen=True):
     reasons: dict[Plain, int] = {}  # kvm_exit
     user_reasons: dict[Plain, int] = {}  # kvm_userspace_exit
     ports: dict[Plain, int] = {}  # kvm_pio
+    threads: dict[int, dict[Plain, ExitTimes]] = {}  # From kvm_exit to kvm_entry.
+    user_threads: dict[int, dict[Plain, ExitTimes]] = {}  # The part of that in QEMU.
 
 
 class ExitTrace(Struct, frozen=True):
@@ -48,14 +61,63 @@ class ExitTrace(Struct, frozen=True):
     vms: dict[VmKey, VmExits]
 
 
+class Share(Struct, frozen=True):
+    """The requests of one VM or program on one device."""
+
+    requests: int = 0
+    size_bytes: int = 0
+    queue_ns: int = 0
+    host_ns: int = 0  # Queue and device.
+    flushes: int = 0
+
+
+class RequestTimes(Struct, frozen=True):
+    host: Latencies  # From allocation to completion.
+    queue: Latencies  # From allocation to issue.
+    device: Latencies  # From issue to completion.
+
+
+class DeviceUse(Struct, frozen=True):
+    host: Latencies
+    queue: Latencies
+    vms: dict[VmKey, Share]
+    programs: dict[ProgramName, Share]
+    judged: int  # Requests of which it is known whether they continue a recent one,
+    sequential: int  # and those that do.
+    # Some requests since the reading before: sector << 17 | sectors << 1 | whether it writes.
+    spots: tuple[Annotated[int, Meta(ge=0)], ...]
+
+
 class BlockTrace(Struct, frozen=True):
     lost: int
-    devices: dict[DeviceNumber, Latencies]
+    devices: dict[DeviceNumber, Latencies]  # From issue to completion.
+    uses: dict[DeviceNumber, DeviceUse] = {}
+    vms: dict[VmKey, RequestTimes] = {}
+
+
+class VmWaits(Struct, frozen=True):
+    """Of its vCPUs, iothreads and main loop for a CPU, and who had that CPU for how many ns."""
+
+    waits: Latencies
+    vms: dict[VmKey, int]
+    programs: dict[ProgramName, int]
+
+
+class RunqTrace(Struct, frozen=True):
+    """Scaled up as ExitTrace is."""
+
+    covered_ns: int
+    open_ns: int
+    lost: int
+    vms: dict[VmKey, VmWaits]
 
 
 class Trace(Struct, frozen=True):
     exits: ExitTrace | None
     block: BlockTrace | None
+    runq: RunqTrace | None = None
+    probes_ns: int | None = None  # An estimate of the CPU time that BPF programs have taken.
 
 
 FTRACE = Source("ftrace", Trace)
+BPF = Source("bpf", Trace)

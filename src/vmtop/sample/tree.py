@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import asdict, replace
 
-from vmtop.sample import disks, exits, host, monitor, net, trace, vms
+from vmtop.sample import disks, exits, host, layers, lines, monitor, net, profile, trace, vms
 from vmtop.sample.core import ERROR, Reading, Sample, Source
 
 Tree = dict[str, Any]
@@ -18,6 +18,10 @@ SOURCES: tuple[Source[Any], ...] = (
     exits.DEBUGFS,
     exits.PERF,
     trace.FTRACE,
+    trace.BPF,
+    layers.LAYERS,
+    profile.PROFILE,
+    lines.LINES,
     monitor.QMP,
     monitor.LIBVIRT,
     net.NETDEV,

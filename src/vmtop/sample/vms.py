@@ -25,6 +25,14 @@ class Nic(Struct, frozen=True):
     macvtap: bool = False
 
 
+class Image(Struct, frozen=True):
+    """Where an open file is."""
+
+    device: DeviceNumber | None
+    mount: Path | None = None  # None if the file is itself a device.
+    filesystem: Plain | None = None
+
+
 class Vm(Struct, frozen=True):
     pid: int
     name: VmName
@@ -36,6 +44,7 @@ class Vm(Struct, frozen=True):
     macs: tuple[Mac, ...] = ()
     drives: dict[DriveName, Drive] = {}
     devices: tuple[DeviceNumber, ...] = ()  # The block devices under its open images.
+    images: dict[Path, Image] = {}
 
 
 class Vms(Struct, frozen=True):

@@ -18,6 +18,8 @@ GREETING = b"vmtop stream 1\n"
 MAX_MESSAGE_BYTES = 256 << 20
 MIN_INTERVAL_S = 0.1
 MAX_INTERVAL_S = 3600.0
+MAX_PROBE_S = 600.0
+LAYERS_S, PROFILE_S = 30.0, 10.0
 _LENGTH = struct.Struct(">I")
 
 
@@ -31,10 +33,18 @@ class Settings(msgspec.Struct, frozen=True):
     root: str = "/"
     qmp_sockets: tuple[str, ...] = ()
     trace_budget_pct: float = 3.0
+    bpf: bool = True
+    viewer_pid: int | None = None  # If it runs on the same host.
 
 
 class Request(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A VM is given by its key or its name."""
+
     interval_s: Interval | None = None
+    layers: str | None = None  # Time the finer layers of this VM; "" stops.
+    profile: str | None = None  # Profile this VM; "" is the host.
+    seconds: Annotated[float, msgspec.Meta(gt=0, le=MAX_PROBE_S)] | None = None  # For either.
+    trace: bool | None = None  # Whether single events are wanted.
 
 
 def encode(before: Tree | None, tree: Tree) -> bytes:

@@ -83,9 +83,9 @@ class AgentLink:
         if not self._closed:
             raise VmtopError(self._last_words("the agent has ended"))
 
-    def set_interval(self, interval_s: float) -> None:
+    def send(self, request: wire.Request) -> None:
         with contextlib.suppress(OSError, ValueError):
-            self._requests.write(msgspec.json.encode(wire.Request(interval_s)) + b"\n")
+            self._requests.write(msgspec.json.encode(request) + b"\n")
             self._requests.flush()
 
     def _last_words(self, what: str) -> str:

@@ -12,6 +12,7 @@ from vmtop.recording.recorder import Recorder
 from vmtop.recording.ring import Ring
 from vmtop.recording.scribe import Target
 from vmtop.sample.tree import Inflater, Tree
+from vmtop.sample.wire import Request
 from vmtop.sources.journal import Journal
 from vmtop.sources.moment import Moment
 
@@ -46,7 +47,7 @@ class Live(Intake):
 
     def __init__(
         self,
-        set_interval: Callable[[float], None],
+        send: Callable[[Request], None],
         vm_patterns: Sequence[str] = (),
         recorder: Recorder | None = None,
     ) -> None:
@@ -55,7 +56,7 @@ class Live(Intake):
         self.ring = Ring()
         self.interval_s = 0.0
         self.crash: Exception | None = None
-        self._set_interval = set_interval
+        self.send = send
         self._heard_s, self._failure = time.monotonic(), ""
         self._writing = threading.Lock()
 
@@ -98,7 +99,7 @@ class Live(Intake):
 
     def set_interval(self, interval_s: float) -> None:
         self._heard_s, self.interval_s = time.monotonic(), interval_s
-        self._set_interval(interval_s)
+        self.send(Request(interval_s))
 
     def add_marks(self, record: Record) -> None:
         with self._writing:

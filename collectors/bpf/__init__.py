@@ -1,0 +1,1 @@
+"""Probes that aggregate in the kernel, compiled by the distribution's bcc."""

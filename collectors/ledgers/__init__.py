@@ -1,0 +1,1 @@
+"""Running totals of trace events, kept the same way for BPF and for ftrace."""

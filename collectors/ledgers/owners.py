@@ -1,0 +1,61 @@
+"""Whose a thread or process is."""
+
+import re
+from typing import NamedTuple
+
+from vmtop.collectors.guests.guest import Guest, Guests
+from vmtop.collectors.hostfs import HostFs, as_text, read_text
+from vmtop.sample.trace import IDLE
+
+_TGID = re.compile(r"^Tgid:\s*(\d+)", re.MULTILINE)
+
+
+class Owner(NamedTuple):
+    vm: str | None  # A VM's key,
+    program: str = ""  # or else a program's name.
+
+
+def comm_text(comm: bytes) -> str:
+    return as_text(comm.partition(b"\0")[0].strip())
+
+
+class Owners:
+    """Ids are reused, so what it learns holds until `forget`."""
+
+    def __init__(self, fs: HostFs, guests: Guests) -> None:
+        self._fs, self.guests = fs, guests
+        self._owners: dict[int, Owner] = {}
+        self._threads: dict[int, Guest] | None = None
+
+    def forget(self) -> None:
+        self._owners, self._threads = {}, None
+
+    def living(self) -> set[str]:
+        return {guest.key for guest in self.guests.all}
+
+    def guest_of(self, tid: int) -> Guest | None:
+        if self._threads is None:
+            guests = [guest for guest in self.guests.all if guest.process]
+            self._threads = {tid: guest for guest in guests for tid in guest.tids}
+        return self._threads.get(tid)
+
+    def of_process(self, pid: int, comm: bytes) -> Owner:
+        """`comm`, of any of its threads, names a process that has ended."""
+        if pid not in self._owners:
+            if guest := self.guest_of(pid):
+                self._owners[pid] = Owner(guest.key)
+            else:
+                name = read_text(f"{self._fs.proc}/{pid}/comm") or comm_text(comm) if pid else IDLE
+                if not name:
+                    return Owner(None, f"pid {pid}")
+                self._owners[pid] = Owner(None, "kworker" if name.startswith("kworker/") else name)
+        return self._owners[pid]
+
+    def of_thread(self, tid: int, comm: bytes) -> Owner:
+        if tid not in self._owners:
+            pid = tid
+            if tid and not self.guest_of(tid):  # QEMU's workers come and go.
+                match = _TGID.search(read_text(f"{self._fs.proc}/{tid}/status") or "")
+                pid = int(match[1]) if match else tid
+            self._owners[tid] = self.of_process(pid, comm)
+        return self._owners[tid]

@@ -1,0 +1,17 @@
+"""Which of a VM's open files a drive is."""
+
+import os
+
+from vmtop.sample.vms import Image, Vm
+
+
+def find_image(vm: Vm, file: str | None) -> Image | None:
+    """QEMU may know it by a relative name, or by one that leads through a link."""
+    if file is None or (":" in file and "/" not in file.partition(":")[0]):  # On the network.
+        return None
+    if file in vm.images:
+        return vm.images[file]
+    name = os.path.basename(file)
+    namesakes = {image for path, image in vm.images.items() if os.path.basename(path) == name}
+    candidates = namesakes or set(vm.images.values())
+    return candidates.pop() if len(candidates) == 1 else None

@@ -1,0 +1,1 @@
+"""Trace text: of ftrace, of `trace-cmd report`, and of QEMU's log backend."""

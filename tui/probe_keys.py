@@ -1,0 +1,116 @@
+"""The keys that start probes, and those of the views that show them."""
+
+from vmtop.errors import VmtopError
+from vmtop.fields.lines import TRACE
+from vmtop.fields.profile import folded_stacks
+from vmtop.model.vms import VmRow
+from vmtop.sample.layers import LAYERS
+from vmtop.sample.wire import Request
+from vmtop.sources.feed import Feed
+from vmtop.themes.look import Look
+from vmtop.tui import navigation
+from vmtop.tui.screens import latency, trace
+from vmtop.tui.state import Prompt
+from vmtop.tui.time_keys import TimeKeys
+from vmtop.tui.views import siblings
+from vmtop.tui.widgets import flame
+from vmtop.tui.widgets.table import Drawn
+
+_NOT_LIVE = "a recording has only the probes that ran when it was made"
+
+
+class ProbeKeys(TimeKeys):
+    def __init__(self, feed: Feed, look: Look) -> None:
+        super().__init__(feed, look)
+        self._drawn: list[Drawn] = []
+        self._tracing = False
+
+    def _focused(self) -> Drawn | None:
+        wanted = self.state.focus.get(self.state.screen)
+        return next((drawn for drawn in self._drawn if drawn.pane.id == wanted), None)
+
+    def _selected_vm(self) -> VmRow | None:
+        frame, focused = self._moment().frame, self._focused()
+        if self.state.vm:
+            return next((vm for vm in frame.vms if vm.key == self.state.vm[0]), None)
+        return navigation.selected_vm(self.state, focused, frame) if focused else None
+
+    def _keep_trace(self) -> None:
+        """Single events are read only while they are on screen."""
+        wanted = self.state.screen == "trace"
+        if self.feed.live and wanted != self._tracing:
+            self._tracing = wanted
+            self.feed.live.send(Request(trace=wanted))
+
+    def _on_measure(self, _: str) -> None:
+        if self.state.screen not in ("latency", "vm-latency"):
+            raise VmtopError("m is for the heatmap, in view 6")
+        latency.next_measure(self.state, self._moment().frame)
+
+    def _on_layers(self, _: str) -> None:
+        live, vm = self._live(_NOT_LIVE), self._selected_vm()
+        running = live.now.frame.sample.reading(LAYERS).data if live.now else None
+        if running and (vm is None or vm.key == running.vm):
+            live.send(Request(layers=""))
+            self.state.message = "The finer layers are off"
+            return
+        if vm is None:
+            raise VmtopError("select a VM first")
+        live.send(Request(layers=vm.key))
+        self.feed.go_to_now()
+        if self.state.screen != "waterfall":
+            self.state.vm, self.state.vm_view = (vm.key, vm.name), "vm-latency"
+
+    def _on_profile(self, _: str) -> None:
+        live, state = self._live(_NOT_LIVE), self.state
+        vm = None if state.screen in siblings("profile") else self._selected_vm()
+        live.send(Request(profile=vm.key if vm else ""))
+        self.feed.go_to_now()
+        state.view = state.view if state.view in siblings("profile") else "profile"
+        state.vm, state.help_top, state.flame_path, state.flame_zoom = None, None, (), 0
+
+    def _on_export(self, _: str) -> None:
+        frame = self._moment().frame
+        if not frame.stacks:
+            raise VmtopError("there is no profile to save; p takes one")
+        self.capture.save(frame, ".folded", folded_stacks(frame.stacks))
+
+    def _on_find(self, key: str) -> None:
+        if self.state.screen != "trace":
+            raise VmtopError("f searches the trace, in view 9; here, / filters")
+
+        def accepted(text: str) -> None:
+            self.state.sought = text.strip() or self.state.sought
+            self._find_earlier()
+
+        if key == "F" and self.state.sought:
+            self._find_earlier()
+        else:
+            self.state.prompt = Prompt("Find, going back:", "", accepted=accepted)
+
+    def _find_earlier(self) -> None:
+        focused, pane, sought = self._focused(), self.state.panes[trace.PANE.id], self.state.sought
+        if not (focused and sought):
+            return
+        places = reversed(range(min(pane.index + (pane.selected is None), len(focused.rows))))
+        found = next((p for p in places if TRACE.matches(focused.rows[p], sought.casefold())), None)
+        if found is None:
+            raise VmtopError(f'no earlier event has "{sought}"')
+        pane.index, pane.selected = found, focused.rows[found].key
+        if self.feed.playing:
+            self.feed.toggle_pause()
+
+    def _walk_flame(self, key: str) -> bool:
+        """Whether the key was the flame graph's."""
+        state, moment = self.state, self.feed.moment
+        if state.screen != "profile" or state.help_top is not None or moment is None:
+            return False
+        path = flame.existing(moment.frame.flame, state.flame_path)
+        if key == "enter" or (key == "escape" and state.flame_zoom):
+            state.flame_zoom = len(path) if key == "enter" else 0
+        elif key in flame.MOVES:
+            state.flame_path = flame.walk(moment.frame.flame, path, key)
+            state.flame_zoom = min(state.flame_zoom, len(state.flame_path))
+        else:
+            return False
+        return True

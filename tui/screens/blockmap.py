@@ -1,0 +1,59 @@
+"""Where on a device its requests go, and who sends them."""
+
+from vmtop.fields.disks import DISKS
+from vmtop.fields.latency import DISK_USERS
+from vmtop.fields.text import printable
+from vmtop.model.disks import DiskRow
+from vmtop.tui.screens.latency import why_untraced
+from vmtop.tui.screens.scene import Scene
+from vmtop.tui.widgets import grids
+from vmtop.tui.widgets.box import box
+from vmtop.tui.widgets.lines import Block, Line, beside, split
+from vmtop.tui.widgets.table import CHROME, Pane
+
+PANE = Pane(
+    "blockmap",
+    "Disks",
+    "disk",
+    DISKS,
+    fields=(
+        *("name", "sequential_pct", "reads_per_s", "writes_per_s"),
+        *("read_size_bytes", "write_size_bytes", "util_pct"),
+    ),
+)
+USERS_PANE = Pane("disk-users", "Sent by", "disk", DISK_USERS, without=("device",))
+_SIZES = ((8, "4K"), (128, "64K"), (2048, "1M"))
+
+
+def draw(scene: Scene, width: int, height: int) -> Block:
+    rows = scene.rows(PANE, [disk for disk in scene.frame.disks if disk.sampled is not None])
+    disk, empty = scene.pinned(PANE, rows), why_untraced(scene, "No request has been traced yet.")
+    top = min(max(CHROME + len(rows), height // 4, CHROME + 2), max(height // 3, CHROME + 1))
+    if disk is None or height - top < 6 or width < 40:
+        return scene.table(PANE, rows, width, height, empty)
+    left, right = split(width, 2)
+    users = scene.rows(
+        USERS_PANE, [row for row in scene.frame.disk_users if row.device == disk.name]
+    )
+    return [
+        *beside(
+            scene.table(PANE, rows, left, top, empty),
+            scene.table(USERS_PANE, users, right, top, ["Nobody, in this interval."]),
+        ),
+        *beside(
+            _map(scene, disk, False, left, height - top),
+            _map(scene, disk, True, right, height - top),
+        ),
+    ]
+
+
+def _map(scene: Scene, disk: DiskRow, writes: bool, width: int, height: int) -> Block:
+    what, role = ("writes", "memory") if writes else ("reads", "disk")
+    points = scene.history.points[-(width - 2 - grids.AXIS) :]
+    spots = [point.spots.get(disk.name, ()) for point in points]
+    legend: Line = [(" " * grids.AXIS, "")]
+    for sectors, size in _SIZES:
+        legend += [grids.size_cell(sectors, role), (f" {size}  ", "dim")]
+    body = [*grids.block_map(spots, writes, width - 2, height - 3, role), legend]
+    title = [(printable(disk.name), f"{role} bold"), (f" {what}", "")]
+    return box(body, width, height, title, f"last {scene.length_of(points)}")

@@ -1,0 +1,75 @@
+"""The latest profile: its flame graph, symbols, lock waits and system calls."""
+
+from vmtop.fields.profile import LOCKS, SYMBOLS, SYSCALLS, describe
+from vmtop.fields.text import printable
+from vmtop.sample.core import STARTING, UNUSED
+from vmtop.sample.profile import PROFILE
+from vmtop.tui.screens.scene import Scene
+from vmtop.tui.widgets import flame
+from vmtop.tui.widgets.box import box
+from vmtop.tui.widgets.lines import Block, fill, paragraph, spread
+from vmtop.tui.widgets.table import Pane
+
+SYMBOLS_PANE = Pane("symbols", "Symbols", "cpu", SYMBOLS)
+LOCKS_PANE = Pane("locks", "Lock waits", "cpu", LOCKS)
+CALLS_PANE = Pane("syscalls", "System calls", "cpu", SYSCALLS)
+_HOW = (
+    "There is no profile at this moment.",
+    "Here, p profiles the whole host for 10 s. With a VM selected or open, it profiles that VM.",
+)
+
+
+def _note(scene: Scene) -> str:
+    profile = scene.frame.sample.reading(PROFILE).data
+    return printable(describe(profile)) if profile else ""
+
+
+def _why_none(scene: Scene, otherwise: str) -> list[str]:
+    reading = scene.frame.sample.reading(PROFILE)
+    if reading.status == UNUSED or not reading.detail:
+        return list(_HOW)
+    if reading.status == STARTING:
+        return [printable(f"{reading.detail[:1].upper()}{reading.detail[1:]}…")]
+    return scene.why_empty(PROFILE.name, otherwise)
+
+
+def draw_flame(scene: Scene, width: int, height: int) -> Block:
+    root, title = scene.frame.flame, [("Flame graph", "cpu bold")]
+    if not root.samples or width < 12 or height < 4:
+        why = _why_none(scene, "It never ran on a CPU.")
+        return box(
+            [line for text in why for line in paragraph(text, width - 2)], width, height, title
+        )
+    path = flame.existing(root, scene.state.flame_path)
+    node, zoom = flame.node_at(root, path), min(scene.state.flame_zoom, len(path))
+    own = node.samples - sum(child.samples for child in node.children.values())
+    figures = [
+        (f" {100 * node.samples / root.samples:.1f}%", "bold"),
+        (f" of all, {100 * own / root.samples:.1f}% itself, {node.samples:,} samples ", "dim"),
+    ]
+    name = [(f" {printable(node.name)}", "bold"), (" kernel" if node.kernel else "", "warning")]
+    graph = fill(flame.draw(root, path, zoom, width - 2, height - 3), width - 2, height - 3)
+    return box(
+        [*graph, spread(name, figures, width - 2)], width, height, title, _note(scene), "cpu:1"
+    )
+
+
+def _table(scene: Scene, pane: Pane, width: int, height: int, otherwise: str) -> Block:
+    return scene.table(
+        pane, scene.rows(pane), width, height, _why_none(scene, otherwise), _note(scene)
+    )
+
+
+def draw_symbols(scene: Scene, width: int, height: int) -> Block:
+    return _table(scene, SYMBOLS_PANE, width, height, "It never ran on a CPU.")
+
+
+def draw_locks(scene: Scene, width: int, height: int) -> Block:
+    profile = scene.frame.sample.reading(PROFILE).data
+    unknown = profile is not None and profile.locks is None
+    why = "Unknown: it needs Linux 5.19." if unknown else "Nothing waited for a kernel lock."
+    return _table(scene, LOCKS_PANE, width, height, why)
+
+
+def draw_calls(scene: Scene, width: int, height: int) -> Block:
+    return _table(scene, CALLS_PANE, width, height, "No VM finished a system call.")

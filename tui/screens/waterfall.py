@@ -1,0 +1,91 @@
+"""Where the requests of a VM's disk spend their time."""
+
+from vmtop.fields.latency import LAYERS
+from vmtop.fields.text import printable
+from vmtop.fields.units import MICROSECONDS
+from vmtop.fields.vms import VM_DISKS
+from vmtop.model import layers
+from vmtop.model.drives import DriveRow
+from vmtop.model.layers import LayerRow
+from vmtop.sample import layers as probe
+from vmtop.sample.core import STARTING, UNUSED
+from vmtop.tui.screens.scene import Scene
+from vmtop.tui.widgets.box import box
+from vmtop.tui.widgets.lines import Block, Line, fit, paragraph
+from vmtop.tui.widgets.table import CHROME, Pane
+
+PANE = Pane("waterfall", "VM disks", "disk", VM_DISKS, sparks=("await_ms",), sort="await_ms")
+HEIGHT = 10
+_LAYERS = {
+    layers.SWITCH: ("guest/host switch", "kvm"),
+    layers.WAKE: ("waking QEMU", "cpu"),
+    layers.QEMU: ("QEMU", "net"),
+    layers.QUEUE: ("host queue", "memory"),
+    layers.DEVICE: ("device", "disk"),
+    layers.UNATTRIBUTED: ("unattributed", "dim"),
+}
+_LEFT, _SOURCE = 34, 16
+
+
+def draw(scene: Scene, width: int, height: int) -> Block:
+    """On a tall screen, also of the disks below the selected one."""
+    rows = scene.rows(PANE)
+    scene.pinned(PANE, rows)
+    table = min(CHROME + max(len(rows), 1), max(height * 2 // 5, height % HEIGHT, CHROME + 1))
+    shown = rows[scene.state.panes[PANE.id].index :][: max((height - table) // HEIGHT, 1)]
+    each = min(HEIGHT, height - table)
+    falls = [line for row in shown for line in waterfall(scene, row, width, each) if each >= 4]
+    empty = scene.why_empty("qmp", "No VM has a disk that QMP or libvirt tells of.")
+    return scene.table(PANE, rows, width, height - len(falls), empty) + falls
+
+
+def waterfall(scene: Scene, drive: DriveRow, width: int, height: int) -> Block:
+    rows = [row for row in scene.frame.layers if row.key[:2] == drive.key]
+    title = [(printable(f"{drive.vm} {drive.name}"), "disk bold")]
+    if rows:
+        title += [
+            (f" {MICROSECONDS.show(sum(row.mean_us for row in rows))}", "bold"),
+            (" a request", "dim"),
+        ]
+    lines, before_pct = [], 0.0
+    for row in rows:
+        lines.append(_layer(row, before_pct, width - 2))
+        before_pct += row.share_pct
+    if not rows:
+        known = drive.ios_per_s is not None
+        lines = paragraph(
+            "No request in this interval." if known else "QEMU's figures are unknown.", width - 2
+        )
+    spare = height - 2 - len(lines)
+    lines += [[]] * (spare - 1) + [_probe_status(scene, drive.key[0])] * (spare > 0)
+    return box(lines, width, height, title)
+
+
+def _layer(row: LayerRow, before_pct: float, width: int) -> Line:
+    name, role = _LAYERS.get(row.layer, (row.layer, ""))
+    time, share = LAYERS["mean_us"].show(row), LAYERS["share_pct"].show(row)
+    weight = "bold" if row.share_pct >= 50 else ""
+    line = [(f" {name:<17}", f"{role} {weight}"), (f"{time:>7}{share:>7}% ", weight)]
+    room = width - _LEFT - (_SOURCE if width >= 70 else 1)
+    if room < 4:
+        return line
+    start = min(round(room * before_pct / 100), room - 1)
+    size = min(round(room * (before_pct + row.share_pct) / 100), room) - start
+    bar = [("·" * start, "faint"), ("▆" * size or "▏", role)]
+    return [*line, *fit(bar, room), (f" {row.source or ''}", "dim")]
+
+
+def _probe_status(scene: Scene, key: str) -> Line:
+    reading = scene.frame.sample.reading(probe.LAYERS)
+    if reading.data and reading.data.vm == key:
+        return [
+            (" ● ", "ok"),
+            (printable(f"The finer layers are {reading.detail}. l stops."), "dim"),
+        ]
+    if reading.data or reading.status == UNUSED or not reading.detail:
+        return [
+            (" l", "accent bold"),
+            (" also times the guest/host switch and waking QEMU.", "dim"),
+        ]
+    text = f" The finer layers: {reading.detail}{reading.fix and f'; try {reading.fix}'}"
+    return [(printable(text), "dim" if reading.status == STARTING else "warning")]
