@@ -5,6 +5,8 @@ pytest.register_assert_rewrite("tests.lab")
 
 from tests.fake_host import FakeHost  # noqa: E402
 from tests.lab.core import Lab  # noqa: E402
+from tests.lab.needs import need  # noqa: E402
+from tests.lab.watch import Tracer  # noqa: E402
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[*HealthCheck]
@@ -16,6 +18,13 @@ settings.load_profile("seeded")
 def lab():
     with Lab() as lab:
         yield lab
+
+
+@pytest.fixture(params=["bpf", "ftrace"])
+def tracer(request):
+    """Each way of tracing: its name, and the options that choose it."""
+    need("bcc" if request.param == "bpf" else "root")
+    return Tracer(request.param, () if request.param == "bpf" else ("--no-bpf",))
 
 
 @pytest.fixture

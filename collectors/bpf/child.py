@@ -76,10 +76,10 @@ def load(bcc: Any, job: Dict[str, Any], fds: List[int]) -> Dict[str, Any]:
 
 
 def name_all(bcc: Any, job: Dict[str, Any], _: List[int]) -> Dict[str, Any]:
-    """`addresses` is by pid, with -1 for the kernel."""
+    """`addresses` is by pid, with -1 for the kernel. A symbol has its offset after it."""
 
     def symbol(pid: int, address: int) -> str:
-        text: str = bcc.BPF.sym(address, pid, show_module=True).decode(errors="replace")
+        text: str = bcc.BPF.sym(address, pid, True, True).decode(errors="replace")
         name, _, module = text.rpartition(" [")
         return "[" + module if name == "[unknown]" else name or text
 

@@ -17,7 +17,7 @@ K = TypeVar("K", bound=Hashable)
 
 MAX_STACKS, MAX_ROWS = 2000, 200
 MAX_SYMBOL = 120
-UNKNOWN, RARE, LOST = "[unknown]", "[rare stacks]", "[lost stack]"
+UNKNOWN, RARE, LOST, GUEST = "[unknown]", "[rare stacks]", "[lost stack]", "[guest]"
 _DEPTH = 127
 _KERNEL = -1
 _NO_STACK = 2**32 - 14  # -EFAULT
@@ -58,6 +58,15 @@ def _role(guest: Guest, tid: int, comm: bytes) -> str:
     if index is not None:
         return f"vCPU {index}"
     return "iothread" if tid in guest.roles.iothreads else comm_text(comm)
+
+
+def _believable(symbols: list[str], pid: int) -> list[str]:
+    """Without frame pointers, a walk soon meets a stray word: one that is no code, or the very
+    start of a function, to which no call returns. What follows is noise."""
+    if pid != _KERNEL:
+        callers = itertools.takewhile(lambda s: s != UNKNOWN and s[-4:] != "+0x0", symbols[1:])
+        symbols = [*symbols[:1], *callers]
+    return [symbol.partition("+0x")[0][:MAX_SYMBOL] for symbol in symbols]
 
 
 def lock_site(symbols: list[str]) -> tuple[str, str]:
@@ -129,7 +138,7 @@ class Gathered:
             for pid, found in addresses.items()
         }
         symbols = {
-            (pid, number): [names[pid][address][:MAX_SYMBOL] for address in stack]
+            (pid, number): _believable([names[pid][address] for address in stack], pid)
             or ([] if number == _NO_STACK else [LOST])
             for (pid, number), stack in stacks.items()
         }
@@ -140,8 +149,8 @@ class Gathered:
         for (vm, program, pid, kernel_id, user_id), samples in self._samples.items():
             user, kernel = symbols[pid, user_id], symbols[_KERNEL, kernel_id]
             self.lost += samples if LOST in (*user, *kernel) else 0
-            # Without frame pointers, what follows the first stray address is noise.
-            user = user[:1] + list(itertools.takewhile(lambda name: name != UNKNOWN, user[1:]))
+            if not (user or kernel) and program.startswith("vCPU "):
+                user = [GUEST]
             named[vm, program, tuple(reversed(user)), tuple(reversed(kernel))] += samples
         kept = collections.Counter(dict(named.most_common(MAX_STACKS)))
         for (vm, program, *_), samples in (named - kept).items():

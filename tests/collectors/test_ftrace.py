@@ -2,10 +2,16 @@ import math
 
 import pytest
 
-from vmtop.collectors.ftrace.block import BlockTracer, fair_share
-from vmtop.collectors.ftrace.exits import MAX_NAMES, ExitTracer
+from vmtop.collectors.ftrace.block import BlockTracer
+from vmtop.collectors.ftrace.exits import ExitTracer
 from vmtop.collectors.ftrace.instance import Chunk, count_lost
-from vmtop.collectors.ftrace.lines import block_events, count_kvm_events
+from vmtop.collectors.ftrace.lines import block_events, kvm_events
+from vmtop.collectors.ftrace.runq import RunqTracer
+from vmtop.collectors.guests.guest import Guests
+from vmtop.collectors.hostfs import HostFs
+from vmtop.collectors.ledgers.block import fair_share
+from vmtop.collectors.ledgers.exits import MAX_NAMES
+from vmtop.collectors.ledgers.owners import Owners
 
 
 def line(event, comm="CPU 0/KVM", tid=12, columns="[002] d..1.", time="116142.685923"):
@@ -13,21 +19,21 @@ def line(event, comm="CPU 0/KVM", tid=12, columns="[002] d..1.", time="116142.68
 
 
 @pytest.mark.parametrize(
-    ("event", "table", "name"),
+    ("event", "kind", "name"),
     [
-        ("exit: reason IO_INSTRUCTION rip 0xc45b info 700040 0", "reasons", "IO_INSTRUCTION"),
-        ("exit: vcpu 3 reason HLT rip 0xff info1 0x0 info2 0x0 error_code 0x0", "reasons", "HLT"),
-        ("exit: vcpu 0 reason io rip 0xf info1 0x8 error_code 0x0 requests 0x0", "reasons", "io"),
-        ("exit: vcpu 0 reason PF excp rip 0xf006b info1 0x0", "reasons", "PF excp"),
-        ("exit: vcpu 0 reason 0x4b rip 0xf006b info1 0x0", "reasons", "0x4b"),
-        ("exit: TRAP: HSR_EC: 0x0001 (WFx), PC: 0xffff8000", "reasons", "WFx"),
-        ("exit: IRQ: HSR_EC: 0x0000 (UNKNOWN), PC: 0xffff8000", "reasons", "IRQ"),
-        ("userspace_exit: reason KVM_EXIT_MMIO (6)", "user_reasons", "mmio"),
-        ("pio: pio_write at 0x80 size 1 count 1 val 0x42 ", "ports", "0x80"),
+        ("exit: reason IO_INSTRUCTION rip 0xc45b info 700040 0", "exit", "IO_INSTRUCTION"),
+        ("exit: vcpu 3 reason HLT rip 0xff info1 0x0 info2 0x0 error_code 0x0", "exit", "HLT"),
+        ("exit: vcpu 0 reason io rip 0xf info1 0x8 error_code 0x0 requests 0x0", "exit", "io"),
+        ("exit: vcpu 0 reason PF excp rip 0xf006b info1 0x0", "exit", "PF excp"),
+        ("exit: vcpu 0 reason 0x4b rip 0xf006b info1 0x0", "exit", "0x4b"),
+        ("exit: TRAP: HSR_EC: 0x0001 (WFx), PC: 0xffff8000", "exit", "WFx"),
+        ("exit: IRQ: HSR_EC: 0x0000 (UNKNOWN), PC: 0xffff8000", "exit", "IRQ"),
+        ("userspace_exit: reason KVM_EXIT_MMIO (6)", "user exit", "mmio"),
+        ("pio: pio_write at 0x80 size 1 count 1 val 0x42 ", "port", "0x80"),
     ],
 )
-def test_exits_of_every_shape(event, table, name):
-    assert count_kvm_events(line(f"kvm_{event}") * 2) == {(12, table, name): 2}
+def test_exits_of_every_shape(event, kind, name):
+    assert list(kvm_events(line(f"kvm_{event}"))) == [(12, 116142685923, kind, name.encode())]
 
 
 @pytest.mark.parametrize("comm", ["CPU 0/KVM", "a-1 [0] b: c", "qemu-system-x86", "<...>"])
@@ -37,8 +43,10 @@ def test_exits_of_every_shape(event, table, name):
 def test_neither_comm_nor_columns_mislead(comm, columns):
     text = line("kvm_exit: reason HLT rip 0x1", comm, 4280, columns)
     text += line("block_rq_issue: 8,0 R 4096 () 64 + 8 [x]", comm, 4280, columns, "5.000007")
-    assert count_kvm_events(text) == {(4280, "reasons", "HLT"): 1}
-    assert list(block_events(text)) == [(5_000_007, True, b"8,0", 64)]
+    assert list(kvm_events(text)) == [(4280, 116142685923, "exit", b"HLT")]
+    assert [event[1:] for event in block_events(text)] == [
+        (4280, 5_000_007, b"issue", b"8,0", b"R", 64, 8)
+    ]
 
 
 def test_lost_events_are_counted():
@@ -62,7 +70,7 @@ def complete(sector, ms, extra="", size=8):
 
 
 def latencies(*chunks):
-    tracer = BlockTracer(Pipe(), 1)
+    tracer = BlockTracer(Pipe(), 1, Owners(HostFs(), Guests()))
     for text in chunks:
         tracer.account(Chunk(text, count_lost(text), 0))
     found = tracer.snapshot().devices.get("8:0")
@@ -91,7 +99,7 @@ def test_a_storm_on_one_device_leaves_the_others_whole():
 def exit_tracer(host, monkeypatch):
     host.qemu(10, "db")
     tick = host.finder(monkeypatch)
-    return ExitTracer(Pipe(), tick.guests, 0.01), tick()["db"]
+    return ExitTracer(Pipe(), 0.01, Owners(HostFs(), tick.guests)), tick()["db"]
 
 
 def test_counts_are_scaled_by_closed_time_and_lost_events(exit_tracer):
@@ -109,3 +117,33 @@ def test_a_guest_cannot_fill_memory_with_ports(exit_tracer):
     text = b"".join(line(f"kvm_pio: pio_read at {port:#x} size 1") for port in range(5000))
     tracer.account(Chunk(text, 0, 0), 1, 1)
     assert len(tracer.snapshot().vms[guest.key].ports) == MAX_NAMES
+
+
+def at(us, event, comm="CPU 0/KVM", tid=12):
+    return line(event, comm, tid, time=f"{5 + us / 1e6:.6f}")
+
+
+def test_an_exit_lasts_until_the_entry_but_never_across_a_closed_window(exit_tracer):
+    tracer, guest = exit_tracer
+    left, back = "kvm_exit: reason CPUID rip 0x1", "kvm_entry: vcpu 0"
+    tracer.account(Chunk(at(0, left) + at(7, back) + at(9, left), 0, 0), 1, 2)
+    tracer.account(Chunk(at(90_000, back), 0, 0), 1, 2)
+    times = tracer.snapshot().vms[guest.key].threads[12]["CPUID"]
+    assert (times.count, times.timed, times.total_ns) == (4, 1, 7000)
+
+
+def test_a_wait_is_shared_among_all_who_had_the_cpu(host, monkeypatch):
+    host.qemu(10, "db")
+    tick = host.finder(monkeypatch)
+    tracer, guest = RunqTracer(Pipe(), 1, Owners(HostFs(host.root), tick.guests)), tick()["db"]
+
+    def switch(us, comm, tid, to):
+        fields = f"prev_comm={comm} prev_pid={tid} ==> next_comm=x next_pid={to} next_prio=120"
+        return at(us, f"sched_switch: {fields}", comm, tid)
+
+    text = switch(0, "other", 900, 901)
+    text += at(1000, "sched_wakeup: comm=CPU 0/KVM pid=12 prio=120 target_cpu=002", "make", 901)
+    text += switch(4000, "make", 901, 902) + switch(11_000, "gcc", 902, 12)
+    tracer.account(Chunk(text, 0, 0), 1, 1)
+    waits = tracer.snapshot().vms[guest.key]
+    assert (waits.waits.max_us, waits.programs) == (10_000, {"make": 3_000_000, "gcc": 7_000_000})

@@ -2,9 +2,11 @@
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 from dataclasses import dataclass
+from pathlib import Path
 
 from tests.lab.core import run, wait_for
 from tests.lab.needs import need
@@ -60,6 +62,12 @@ def limited_device(lab, iops=0, bytes_per_s=0):
         *("--blockdev", f"file,node-name=file,filename={image}"),
         *("--blockdev", "throttle,node-name=top,throttle-group=group,file=file"),
     )
+
+
+def use_scheduler(lab, device, name):
+    setting = Path(f"/sys/block/{device.name}/queue/scheduler")
+    lab.callback(setting.write_text, re.search(r"\[(.*)\]", setting.read_text())[1])
+    setting.write_text(name)
 
 
 def start_fio(lab, device, *options, **popen):

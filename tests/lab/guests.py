@@ -28,10 +28,11 @@ def rom(lab, mode):
     return assemble(lab, "rom.asm", mode.upper())
 
 
-def boot_disk(lab, io=None, sectors=8, hz=None, mac=None, onto=None, offset=0):
+def boot_disk(lab, io=None, sectors=8, hz=None, mac=None, onto=None, offset=0, second_disk=False):
     """A raw image, or the device `onto`, that boots into worker.asm. `io` is read or write."""
     defines = [io.upper(), f"SECTORS={sectors}"] if io else []
     defines += [f"HZ={hz}"] if hz else []
+    defines += ["SECOND_DISK"] if second_disk else []
     defines += ["MAC=0x" + mac.replace(":", ",0x")] if mac else []
     code = assemble(lab, "worker.asm", *defines).read_bytes()
     image = Path(onto or lab.path(".img"))

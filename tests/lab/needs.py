@@ -1,7 +1,9 @@
 """What a test needs of the machine. A newcomer's run skips; CI may not."""
 
+import functools
 import os
 import shutil
+import subprocess
 
 import pytest
 
@@ -14,14 +16,19 @@ _PACKAGES = {
     "bridge": "iproute2",
     "busybox": "busybox-static",
     "modprobe": "kmod",
+    "perf": "linux-perf",
     "xz": "xz-utils",
 }
 QEMU = ("qemu-system-x86_64", "nasm")
 
 
+@functools.cache
 def _lack(thing):
     if thing == "root":
         return None if os.geteuid() == 0 else "needs root"
+    if thing == "bcc":
+        found = subprocess.run(["/usr/bin/python3", "-I", "-c", "import bcc"], capture_output=True)
+        return "needs bcc (package python3-bpfcc)" if found.returncode else _lack("root")
     if thing.startswith("/dev/"):
         return None if os.access(thing, os.R_OK | os.W_OK) else f"needs access to {thing}"
     return None if shutil.which(thing) else f"needs {thing} (package {_PACKAGES.get(thing, thing)})"
@@ -34,6 +41,6 @@ def give_up(reason):
 
 
 def need(*things):
-    """Each is "root", a device or a program."""
+    """Each is "root", "bcc", a device or a program."""
     for reason in filter(None, map(_lack, things)):
         give_up(reason)

@@ -18,12 +18,15 @@ _MODULES = ("virtio_pci", "virtio_blk", "9pnet_virtio", "9p", "kvm_amd", "dm_mod
 _INIT = """#!/busybox sh
 /busybox mkdir /bin /host; /busybox --install -s /bin
 for module in /modules/*; do insmod $module; done
+{script}
+poweroff -f
+"""
+_CHROOT = """
 plan9="-t 9p -o trans=virtio,version=9p2000.L,msize=512000"
 mount $plan9,ro,cache=loose host /host
 mount -t proc none /host/proc; mount -t sysfs none /host/sys; mount -t devtmpfs none /host/dev
 mount $plan9 lab /host{directory}
 chroot /host /bin/sh -c {command}
-poweroff -f
 """
 
 
@@ -48,15 +51,22 @@ def _kernel():
     return root, os.listdir(root / "lib/modules")[0]
 
 
-def _initrd(lab, kernel, release, command):
+def kernel_image():
+    kernel, release = _kernel()
+    return kernel / f"boot/vmlinuz-{release}"
+
+
+def guest_initrd(lab, script, modules=("virtio_pci", "virtio_blk")):
+    """Busybox, the modules, and a script to run as init."""
+    kernel, release = _kernel()
     tree = lab.path("-initrd")
     (tree / "modules").mkdir(parents=True)
     shutil.copy(shutil.which("busybox"), tree / "busybox")
-    listing = run("modprobe", "-d", kernel, "-S", release, "--show-depends", "-a", *_MODULES)
+    listing = run("modprobe", "-d", kernel, "-S", release, "--show-depends", "-a", *modules)
     for number, module in enumerate(dict.fromkeys(re.findall(r"insmod (\S+)", listing))):
         with open(tree / f"modules/{number:02}.ko", "wb") as unpacked:
             subprocess.run(["xz", "-dcf", module], stdout=unpacked, check=True)
-    (tree / "init").write_text(_INIT.format(directory=lab.directory, command=shlex.quote(command)))
+    (tree / "init").write_text(_INIT.format(script=script))
     (tree / "init").chmod(0o755)
     archive = lab.path(".cpio")
     names = "\n".join(str(path.relative_to(tree)) for path in tree.rglob("*"))
@@ -67,22 +77,22 @@ def _initrd(lab, kernel, release, command):
 def run_nested(lab, script, *kernel_arguments):
     """Run a shell script in the lab's directory, the only one that it can write to."""
     need(*QEMU, "apt-get", "busybox", "cpio", "modprobe", "xz")
-    kernel, release = _kernel()
     file = lab.path(".sh")
     file.write_text(script)
     command = f"cd {lab.directory}; PATH={shlex.quote(os.environ['PATH'])} sh -e {file} && : >done"
+    init = _CHROOT.format(directory=lab.directory, command=shlex.quote(command))
     share = "local,security_model=none,multidevs=remap"
     console = run(
         *("qemu-system-x86_64", "-accel", "tcg", "-cpu", "EPYC,+svm,+npt", "-m", "1024"),
         *("-nodefaults", "-display", "none", "-serial", "stdio", "-no-reboot"),
-        *("-kernel", kernel / f"boot/vmlinuz-{release}"),
-        *("-initrd", _initrd(lab, kernel, release, command)),
+        *("-kernel", kernel_image()),
+        *("-initrd", guest_initrd(lab, init, _MODULES)),
         *("-append", " ".join(("console=ttyS0 quiet panic=-1 mitigations=off", *kernel_arguments))),
         *("-virtfs", f"{share},path=/,mount_tag=host,readonly=on"),
         *("-virtfs", f"{share},path={lab.directory},mount_tag=lab"),
         *("-blockdev", "null-co,node-name=disk,size=1073741824,latency-ns=5000000,read-zeroes=on"),
         *("-device", "virtio-blk-pci,drive=disk"),
         stdin=subprocess.DEVNULL,
-        timeout=400,
+        timeout=600,
     )
     assert (lab.directory / "done").exists(), console

@@ -6,6 +6,7 @@ import queue
 import subprocess
 import threading
 import time
+from typing import NamedTuple
 
 import pytest
 
@@ -28,6 +29,18 @@ class Frame(dict):
 
     def source(self, name):
         return self.row("sources", name=name)
+
+
+class Tracer(NamedTuple):
+    name: str
+    options: tuple
+
+    def watch(self, lab, *arguments, **options):
+        """Once this tracer is the one that counts."""
+        watch = Watch(lab, *arguments, *self.options, **options)
+        if self.name == "bpf":
+            watch.until(lambda frame: "stands by" in frame.source("ftrace")["detail"])
+        return watch
 
 
 class Watch:

@@ -1,6 +1,7 @@
 ; A boot sector that works in rounds, flat out or HZ times a second.
 ;   READ or WRITE   one request of SECTORS sectors to the boot disk, which must hold 64 MiB
 ;   MAC=a,b,c,d,e,f one broadcast frame of FRAME_BYTES from an NE2000
+;   SECOND_DISK     use that, and not the boot disk
 ; A byte on port 0xe9 says that it runs.
 
 FIRST_SECTOR equ 2048
@@ -21,6 +22,9 @@ bits 16
     mov ds, ax
     mov ss, ax
     mov sp, 0x7c00
+%ifdef SECOND_DISK
+    inc dl
+%endif
     mov [drive], dl
 %ifdef HZ
     put 0x43, 0x34

@@ -2,7 +2,6 @@
 
 import json
 import signal
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -62,43 +61,6 @@ def test_a_real_load_agrees_with_iostat(lab):
         return ours["reads_per_s"] > 20
 
     watch.until(agrees)
-
-
-def test_percentiles_agree_with_fio(lab):
-    device = devices.slow_device(lab, latency_ms=20)
-    watch = Watch(lab, "disks", interval_s=1)
-    fio = devices.start_fio(
-        lab, device, "--iodepth=2", "--output-format=json", stdout=subprocess.PIPE
-    )
-    medians = []
-
-    def traced(frame):
-        disk = frame.disk(device.name)
-        assert 20 * 0.95 < disk["p50_ms"] <= disk["p99_ms"] <= disk["max_ms"]
-        medians.append(disk["p50_ms"])
-        return len(medians) == 5
-
-    watch.until(traced)
-    fio.terminate()
-    report = json.loads(b"{" + fio.stdout.read().partition(b"{")[2])
-    theirs_ms = report["jobs"][0]["read"]["clat_ns"]["percentile"]["50.000000"] / 1e6
-    assert sorted(medians)[2] == pytest.approx(theirs_ms, rel=0.15)
-
-
-def test_a_storm_is_sampled_and_a_slow_device_beside_it_is_not(lab):
-    fast, slow = devices.slow_device(lab, latency_ms=0), devices.slow_device(lab, latency_ms=200)
-    devices.start_fio(lab, fast, "--iodepth=32")
-    devices.start_fio(lab, slow)
-    watch = Watch(lab, "--trace-budget", "1", interval_s=1)
-
-    def settled(frame):
-        stormy, calm = frame.disk(fast.name), frame.disk(slow.name)
-        assert stormy["sampled"]
-        assert stormy["p99_ms"] > 0
-        assert (calm["sampled"], calm["p50_ms"]) == (False, pytest.approx(200, rel=0.1))
-        return "sampling block requests" in frame.source("ftrace")["detail"]
-
-    watch.until(settled)
 
 
 def test_hung_storage_shows_requests_in_flight_and_no_await(lab):

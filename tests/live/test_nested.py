@@ -1,14 +1,16 @@
 """A stock kernel: real exit reasons, debugfs, Secure Boot's lockdown, md and dm."""
 
 import json
+import re
 import statistics
 import sys
 
 import pytest
 
 from tests.lab import guests
+from tests.lab.core import vmtop
 from tests.lab.needs import need
-from tests.lab.nested import run_nested
+from tests.lab.nested import guest_initrd, kernel_image, run_nested
 from tests.lab.watch import Frame
 
 # Each line that it prints is a frame, with KVM's own count of exits at that moment.
@@ -36,7 +38,7 @@ def watch_nested(lab, setup, *kernel_arguments):
         {setup}
         qemu-system-x86_64 -name storm -accel kvm -m 16 -nodefaults -display none -daemonize \\
             -bios {guests.rom(lab, "pio")} -qmp unix:/dev/shm/oracle,server,nowait
-        {sys.executable} -m vmtop dump --format json -d 2 -n 10 |
+        {sys.executable} -m vmtop dump --no-bpf --format json -d 2 -n 10 |
             {sys.executable} oracle.py > frames
         mount -t tracefs none /sys/kernel/tracing
         ls /sys/kernel/tracing/instances > instances
@@ -83,3 +85,87 @@ def test_a_locked_down_kernel_gives_exits_through_tracepoints(lab):
     assert frames[-1].row("exits", vm="storm")["source"] == "ftrace-sampled"
     assert frames[-1].row("exits", vm="storm")["reason"] == "io"
     assert mean_exits(frames) == pytest.approx(truth, rel=0.15)
+
+
+# Lets the guest run only while both tracers count, and prints their totals beside KVM's own.
+_COUNTER = """
+import glob, json, sys
+import msgspec
+from vmtop.sample.tree import Inflater
+from vmtop.sample.trace import BPF, FTRACE
+from vmtop.sample.wire import Settings
+from vmtop.sources.agent import AgentLink
+def exits(source):
+    link = AgentLink(Settings(trace_budget_pct=100, bpf=source is BPF))
+    link.wait_until_up()
+    traces = (sample.reading(source).data for sample in map(Inflater(), link.trees()))
+    return (trace.exits for trace in traces if trace and trace.exits and trace.exits.open_ns > 2e9)
+def tell(command):
+    with open("/dev/shm/monitor.in", "w") as monitor:
+        print(command, file=monitor)
+def own():
+    return int(open(glob.glob("/sys/kernel/debug/kvm/*-*/exits")[0]).read())
+found = {}
+for source in (BPF, FTRACE):
+    readings = exits(source)
+    next(readings)
+    before = own()
+    tell("cont")
+    while own() - before < 3000:
+        pass
+    tell("stop")
+    seen, reading = -1, next(readings)
+    while not reading.seen or reading.seen != seen:
+        seen, reading = reading.seen, [next(readings) for _ in range(3)][-1]
+    found[source.name] = {"own": own() - before, "trace": msgspec.to_builtins(reading)}
+json.dump(found, sys.stdout)
+"""
+_GUEST = """
+mkdir /dev2 /t; mount -t devtmpfs none /dev2; mount -t tracefs none /t
+echo x86-tsc > /t/trace_clock
+for event in issue complete; do echo 1 > /t/events/block/block_rq_$event/enable; done
+dd if=/dev2/vda of=/dev2/null bs=4k skip=1000 count=5 iflag=direct
+grep block_rq /t/trace
+"""
+
+
+def test_exact_exit_counts_and_a_real_guests_trace(lab):
+    """Two in one, because this kernel takes a minute to start."""
+    need("bcc")
+    (lab.directory / "counter.py").write_text(_COUNTER)
+    qemu = "qemu-system-x86_64 -accel kvm -nodefaults -display none -daemonize"
+    script = f"""
+        mkdir -p /dev/shm; mkfifo /dev/shm/monitor.in /dev/shm/monitor.out
+        mount -t debugfs none /sys/kernel/debug; mount -t tracefs none /sys/kernel/tracing
+        {qemu} -m 16 -S -bios {guests.rom(lab, "pio")} -monitor pipe:/dev/shm/monitor
+        {sys.executable} counter.py > counts
+        echo quit > /dev/shm/monitor.in
+
+        cd /sys/kernel/tracing; echo x86-tsc > trace_clock
+        echo 1 > events/block/block_rq_issue/enable; echo 1 > events/block/block_rq_complete/enable
+        cd {lab.directory}
+        {qemu} -m 192 -no-shutdown -pidfile /dev/shm/pid -serial file:/dev/shm/console \\
+            -kernel {kernel_image()} -initrd {guest_initrd(lab, _GUEST + "echo FINISHED")} \\
+            -append 'console=ttyS0 quiet mitigations=off' \\
+            -drive file=/dev/vda,format=raw,if=virtio,cache=none
+        until grep -q FINISHED /dev/shm/console; do sleep 1; done
+        cp /dev/shm/console guest.txt; cp /sys/kernel/tracing/trace host.txt
+        cat /sys/kernel/debug/kvm/$(cat /dev/shm/pid)-*/vcpu0/tsc-offset > offset
+    """
+    run_nested(lab, script)
+
+    for name, found in json.loads((lab.directory / "counts").read_text()).items():
+        (vm,) = found["trace"]["vms"].values()
+        assert sum(vm["reasons"].values()) == pytest.approx(found["own"], rel=0.02), name
+        (vcpu,), (in_qemu,) = vm["threads"].values(), vm["user_threads"].values()
+        means = [times["io"]["total_ns"] / times["io"]["timed"] for times in (in_qemu, vcpu)]
+        assert 0 < means[0] < means[1], name
+
+    offset = (lab.directory / "offset").read_text().strip()
+    options = ("--guest", "guest.txt", "--tsc-offset", offset, "--format", "timeline")
+    merged = vmtop("trace", "host.txt", *options, cwd=lab.directory).stdout
+    for sector in range(8000, 8040, 8):
+        steps = re.findall(rf"(guest|host) .* block_rq_(\w+): .* {sector} \+ 8 ", merged)
+        assert [" ".join(step) for step in steps] == [
+            *("guest issue", "host issue", "host complete", "guest complete")
+        ]

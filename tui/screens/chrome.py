@@ -112,14 +112,14 @@ def tab_lines(state: ViewState, width: int) -> Block:
     text = [("/", "accent"), (printable(state.filter) + " ", "warning")] if state.filter else []
     room = width - width_of(text)
     gap = " " if sum(len(title) + 4 for title in TABS) < room else ""
-    titled = sum(len(title) + 3 for title in TABS) < room
+    titled = sum(len(title) + 2 for title in TABS) < room
     tabs: Line = []
     views: Line = []
     for key, (title, names) in zip(TAB_KEYS, TABS.items(), strict=True):
         if state.view in names:
-            tabs += [(" " * (bool(tabs) and not gap), ""), (f"{gap}{key} {title}{gap}", _CHOSEN)]
+            tabs += [(" " * (not gap), ""), (f"{gap}{key}{gap}{title}{gap}", _CHOSEN)]
         else:
-            tabs += [(f" {key}", "accent"), (f" {title}{gap}" if titled else " ", "dim")]
+            tabs += [(f" {key}", "accent"), (f"{gap}{title}{gap}" if titled else "", "dim")]
     if len(choices := siblings(state.screen)) > 1:
         views = [
             (f" {title} ", _CHOSEN if name == state.screen else "dim")

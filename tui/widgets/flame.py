@@ -42,7 +42,7 @@ def _role(node: Flame, depth: int) -> str:
     if node.name == IDLE or not depth:
         return "dim inverse"
     colour = "warning" if node.kernel else "accent" if depth == 1 else "cpu"
-    return f"{colour}:{2 + zlib.crc32(node.name.encode()) % 5} inverse"
+    return f"{colour}:{4 + zlib.crc32(node.name.encode()) % 4} inverse"
 
 
 def draw(root: Flame, path: Path, zoom: int, width: int, height: int) -> Block:

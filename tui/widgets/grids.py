@@ -76,19 +76,16 @@ def histogram(whole: Distribution, bands: Bands, width: int, role: str) -> Block
     return block
 
 
-def sector_range(spots: Sequence[Sequence[int]]) -> tuple[int, int]:
-    sectors = [spot >> 17 for column in spots for spot in column]
-    return min(sectors, default=0), max(sectors, default=0) + 1
-
-
 def block_map(
     spots: Sequence[Sequence[int]], writes: bool, width: int, height: int, role: str
 ) -> Block:
-    """Reads and writes have the same scale. A cell shows the largest request in it."""
-    low, high = sector_range(spots)
+    """It zooms in on the sectors that were used. A cell shows the largest request in it."""
+    spots = [[spot for spot in column if spot & 1 == writes] for column in spots]
+    places = [spot >> 17 for column in spots for spot in column]
+    low, high = min(places, default=0), max(places, default=0) + 1
     sizes = [[0] * len(spots) for _ in range(height)]
     for x, column in enumerate(spots):
-        for spot in (spot for spot in column if spot & 1 == writes):
+        for spot in column:
             row = sizes[height - 1 - ((spot >> 17) - low) * height // (high - low)]
             row[x] = max(row[x], spot >> 1 & 0xFFFF, 1)
     labels = [BYTES.show((low + (high - low) * n / height) * 512) for n in reversed(range(height))]

@@ -43,8 +43,8 @@ STACKS = Table("stacks", "Stacks", "Of the latest profile: one row for each call
 ))
 
 LOCKS = Table("locks", "Lock waits", "Of the latest profile: one row for each place that waited for a kernel lock. It needs Linux 5.19.", sort="total_ms", fields=(
-    Field("site", "CALL SITE", TEXT, 0, "The function that wanted the lock.", width=32),
-    Field("lock", "IN", TEXT, 3, "The locking function.", width=26),
+    Field("site", "CALL SITE", TEXT, 0, "The function that wanted the lock.", width=24),
+    Field("lock", "IN", TEXT, 3, "The locking function.", width=20),
     *_TIMES,
 ))
 
