@@ -2,6 +2,8 @@
 
 import io
 
+from msgspec.structs import replace
+
 from vmtop.export.dump import json_writer
 from vmtop.fields.tables import TABLES
 from vmtop.model.frame import Model
@@ -10,11 +12,26 @@ from vmtop.sample import wire
 from vmtop.sample.core import OK, Reading, Sample
 from vmtop.sample.disks import Disk, DiskCounters, DiskLayout, Disks
 from vmtop.sample.host import CpuTimes, Host
+from vmtop.sample.lines import TraceLine, TraceLines
 from vmtop.sample.monitor import DriveCounters, Monitor, Monitors
 from vmtop.sample.net import Fdb, FdbEntry, Link, LinkCounters, Links, Traffic, Vxlan
-from vmtop.sample.trace import BlockTrace, ExitTrace, Latencies, Trace, VmExits, bucket_of
+from vmtop.sample.profile import Calls, LockWaits, Profile, Stack
+from vmtop.sample.trace import (
+    BlockTrace,
+    DeviceUse,
+    ExitTimes,
+    ExitTrace,
+    Latencies,
+    RequestTimes,
+    RunqTrace,
+    Share,
+    Trace,
+    VmExits,
+    VmWaits,
+    bucket_of,
+)
 from vmtop.sample.tree import Flattener, Inflater
-from vmtop.sample.vms import Drive, Nic, Process, Processes, ThreadTimes, Vm, Vms
+from vmtop.sample.vms import Drive, Image, Nic, Process, Processes, ThreadTimes, Vm, Vms
 from vmtop.sources.feed import Feed
 from vmtop.sources.journal import Journal
 from vmtop.sources.live import Live
@@ -65,9 +82,20 @@ def busy_host(tick, cpu_s):
     numbered = list(enumerate(cpu_s.items()))
     macs = {name: f"52:54:00:00:{n >> 8:02x}:{n & 255:02x}" for n, (name, _) in numbered}
     drives = {"vda": Drive("/srv/a.qcow2", "none")}
+    images = {"/srv/a.qcow2": Image("8:0", "/srv", "xfs")}
     vms = {
         name: Vm(
-            100 + n, name, "kvm", 1, 1 << 30, "", {f"tap{n}": Nic(macs[name])}, (), drives, ("8:0",)
+            100 + n,
+            name,
+            "kvm",
+            1,
+            1 << 30,
+            "",
+            {f"tap{n}": Nic(macs[name])},
+            (),
+            drives,
+            ("8:0",),
+            images,
         )
         for n, (name, _) in numbered
     }
@@ -118,6 +146,43 @@ def steady_host(tick, names=("db-1", "web-1", "web-2")):
     return busy_host(tick, {name: tick * 0.9 / place for place, name in enumerate(names, 1)})
 
 
+def probed_host(tick, names=("db-1", "web-1", "web-2")):
+    """Also with all that BPF, a profile and the trace give. Every hundredth request is slow."""
+    base, first = steady_host(tick, names), names[0]
+    buckets = {bucket_of(2000): tick * 198, bucket_of(90_000): tick * 2}
+    times, none = (
+        Latencies(buckets, 90_000, False, tick * 576 * 10**6),
+        Latencies({}, None, False, 0),
+    )
+    shares = {first: Share(tick * 100, tick * 409_600, tick * 10**6, tick * 200 * 10**6)}
+    spots = ((tick * 4096) << 17 | 256 << 1, (tick * 7919 % 1000 * 512) << 17 | 8 << 1 | 1)
+    use = DeviceUse(times, none, shares, {"rsync": shares[first]}, tick * 4, tick * 3, spots)
+    block = BlockTrace(0, {"8:0": times}, {"8:0": use}, {first: RequestTimes(times, none, times)})
+    waits = VmWaits(times, {names[-1]: tick * 10**8}, {"make": tick * 3 * 10**8})
+    threads = {2: {"io": ExitTimes(tick * 90, tick * 90, tick * 450_000)}}
+    counts = {first: VmExits({"io": tick * 90}, threads=threads)}
+    exits = ExitTrace(tick * SECOND, tick * SECOND, tick, 0, counts)
+    lines = tuple(
+        TraceLine(tick * 10**6 + n, 0, 2, "CPU 0/KVM", name, "kvm_exit", f"reason R{tick}-{n}")
+        for n, name in enumerate(names)
+    )
+    stacks = (
+        Stack(first, "vCPU 0", ("ioctl",), ("vcpu_run", "emulate"), 60),
+        Stack(first, "vCPU 0", ("ioctl",), ("vcpu_run",), 10),
+        Stack(None, "rsync", ("main",), ("copy_page",), 29),
+        Stack(None, "cron", (), (), 1),
+    )
+    locks = (LockWaits("ext4_write", "down_write", 4, 8 * 10**6, 5 * 10**6),)
+    calls = (Calls(first, "main loop", 100, "ppoll", 10, SECOND, SECOND // 5),)
+    more = sample(
+        tick,
+        bpf=Trace(exits, block, RunqTrace(tick * SECOND, tick * SECOND, 0, {first: waits}), 0),
+        trace=TraceLines(lines, False, 0),
+        profile=Profile(None, SECOND, 10 * SECOND, 97, stacks, locks, calls, 0),
+    )
+    return replace(base, sources=base.sources | more.sources)
+
+
 def record(path, samples):
     """Write a recording, and return the frames that were seen meanwhile."""
     flatten, journal, model, frames = Flattener(), Journal(), Model(), []
@@ -129,8 +194,8 @@ def record(path, samples):
     return frames
 
 
-def live_feed(samples, set_interval=lambda _: None):
-    live, flatten = Live(set_interval), Flattener()
+def live_feed(samples, send=lambda _: None):
+    live, flatten = Live(send), Flattener()
     for each in samples:
         live.take(flatten(each))
     return Feed(live)

@@ -129,9 +129,9 @@ grep block_rq /t/trace
 """
 
 
-def test_exact_exit_counts_and_a_real_guests_trace(lab):
-    """Two in one, because this kernel takes a minute to start."""
-    need("bcc")
+def test_exact_exit_counts_a_trace_cmd_report_and_a_real_guests_trace(lab):
+    """Three in one, because this kernel takes a minute to start."""
+    need("bcc", "trace-cmd")
     (lab.directory / "counter.py").write_text(_COUNTER)
     qemu = "qemu-system-x86_64 -accel kvm -nodefaults -display none -daemonize"
     script = f"""
@@ -141,7 +141,11 @@ def test_exact_exit_counts_and_a_real_guests_trace(lab):
         {sys.executable} counter.py > counts
         echo quit > /dev/shm/monitor.in
 
-        cd /sys/kernel/tracing; echo x86-tsc > trace_clock
+        trace-cmd record -o /dev/shm/dat -e kvm_exit -e block_rq_issue -e block_rq_complete \\
+            dd if=/dev/vda of=/dev/null bs=4k count=20 iflag=direct
+        trace-cmd report /dev/shm/dat > report.txt
+
+        cd /sys/kernel/tracing; echo 1 > tracing_on; echo x86-tsc > trace_clock
         echo 1 > events/block/block_rq_issue/enable; echo 1 > events/block/block_rq_complete/enable
         cd {lab.directory}
         {qemu} -m 192 -no-shutdown -pidfile /dev/shm/pid -serial file:/dev/shm/console \\
@@ -160,6 +164,10 @@ def test_exact_exit_counts_and_a_real_guests_trace(lab):
         (vcpu,), (in_qemu,) = vm["threads"].values(), vm["user_threads"].values()
         means = [times["io"]["total_ns"] / times["io"]["timed"] for times in (in_qemu, vcpu)]
         assert 0 < means[0] < means[1], name
+
+    report = (lab.directory / "report.txt").read_text()
+    (disk,) = json.loads(vmtop("trace", "-", "--format", "json", input=report).stdout)["disks"]
+    assert (disk["count"], disk["min_ms"] >= 5) == (20, True)
 
     offset = (lab.directory / "offset").read_text().strip()
     options = ("--guest", "guest.txt", "--tsc-offset", offset, "--format", "timeline")

@@ -1,9 +1,11 @@
+import statistics
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.samples import SECOND, disk, last_frame, sample
-from vmtop.model.latency import derive_percentiles
+from vmtop.model.latency import between
 from vmtop.sample.core import Reading
 from vmtop.sample.disks import Disks
 from vmtop.sample.trace import Latencies, bucket_of
@@ -96,13 +98,16 @@ def test_percentiles_are_within_the_stated_error(latencies_us):
     before = Latencies(dict(buckets), 5, False)
     for latency in latencies_us:
         buckets[bucket_of(latency)] = buckets.get(bucket_of(latency), 0) + 1
-    found = derive_percentiles(before, Latencies(buckets, max(latencies_us), False))
+    found = between(before, Latencies(buckets, max(latencies_us), False))
     ordered = sorted(latencies_us)
     exact = [ordered[-(-len(ordered) * percent // 100) - 1] / 1000 for percent in (50, 99)]
-    assert [found.p50_ms, found.p99_ms] == pytest.approx(exact, rel=0.045)
-    assert found.max_ms == ordered[-1] / 1000
+    assert [found.percentile_ms(0.5), found.percentile_ms(0.99)] == pytest.approx(exact, rel=0.045)
+    assert found.max_us == ordered[-1]
+    assert found.deviation_ms == pytest.approx(
+        statistics.pstdev(ordered) / 1000, abs=ordered[-1] * 45e-6
+    )
 
 
 def test_no_completion_gives_no_percentiles():
     same = Latencies({40: 7}, None, False)
-    assert derive_percentiles(same, same) is None
+    assert between(same, same) is None

@@ -56,7 +56,7 @@ def test_no_name_is_left_in_any_field(pair):
         "anon-vm1 on anon-host1 lost 02:00:00:00:00:01",
         "anon-vm3 ended",
     ]
-    assert "anon-vm1: cannot open /anon/file2.qmp from 198.18.0." in everything
+    assert "anon-vm1: cannot open /anon/file3.qmp from 198.18.0." in everything
     assert "at 03:12:44" in everything
 
 

@@ -5,9 +5,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.lab import devices
-from tests.lab.core import run, vmtop
-from tests.lab.needs import need
 from vmtop.cli.main import main
 from vmtop.traces.parse import exit_reason, parse_line
 
@@ -137,16 +134,3 @@ def test_what_is_no_trace_gets_one_line(trace, content, cause):
 def test_no_line_breaks_the_parser(noise, shape, place):
     line = parse_line(shape[0][:place] + noise + shape[0][place:])
     assert line is None or (line.time >= 0 and exit_reason(line))
-
-
-def test_a_real_trace_cmd_report(lab):
-    need("root", "trace-cmd", "unshare")
-    device = devices.slow_device(lab, latency_ms=10)
-    read = f"dd if={device.path} of=/dev/null bs=4k count=20 iflag=direct"
-    script = f"""mount -t tracefs none /sys/kernel/tracing
-        trace-cmd record -B {lab.directory.name} -e block_rq_issue -e block_rq_complete {read} >&2
-        trace-cmd report"""
-    report = run("unshare", "--mount", "sh", "-ec", script, cwd=lab.directory)
-    disks = json.loads(vmtop("trace", "-", "--format", "json", input=report).stdout)["disks"]
-    ours = next(disk for disk in disks if disk["device"].startswith("7:"))
-    assert (ours["count"] >= 20, ours["min_ms"] >= 10) == (True, True)

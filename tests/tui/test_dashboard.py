@@ -20,8 +20,8 @@ from vmtop.tui.dashboard import Dashboard
 
 class Session:
     def __init__(self):
-        self.intervals, self._samples = [], queue.Queue()
-        feed = live_feed([], self.intervals.append)
+        self.requests, self._samples = [], queue.Queue()
+        feed = live_feed([], self.requests.append)
         self.app = VmtopApp(Dashboard(feed, Look("dark")), map(Flattener(), self._feed()))
 
     def _feed(self):
@@ -91,7 +91,7 @@ async def test_the_overview_is_complete_at_80_by_24():
         ("3", r"sda IOPS 200"),
         ("4", r"(?s)vxlan7 +7 +239\.1\.1\.7 +4789 +eth0.*52:54:00:00:00:00 +tap0 .* db-1"),
         ("5", r"db-1 +790 +ftrace"),
-        ("6", r"sda +2\.0ms +2\.0ms +2\.0ms"),
+        ("6", r"sda +disk +200 +2\.0ms +2\.0ms +2\.0ms"),
         ("7", r"diskstats +ok"),
     ],
 )
@@ -162,7 +162,7 @@ async def test_pause_freezes_the_screen_and_loses_no_history():
 async def test_changing_the_interval():
     async with running() as ui:
         await ui.press("+", "-", "-", "d", "3", "enter", "d", "x", "enter")
-        assert ui.intervals == [2, 1, 0.5, 3]
+        assert [request.interval_s for request in ui.requests] == [2, 1, 0.5, 3]
         assert "LIVE 3s" in ui.text
         assert '"x" is not a number of seconds' in ui.text
 

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from rich.color import Color
 
-from tests.samples import live_feed, sample, steady_host
+from tests.samples import live_feed, probed_host, sample
 from vmtop.themes.glyphs import to_ascii
 from vmtop.themes.look import Look, choose_look
 from vmtop.themes.names import THEME_NAMES
@@ -13,10 +13,11 @@ from vmtop.themes.palettes import THEMES
 from vmtop.tui.dashboard import Dashboard
 from vmtop.tui.keys import ACTIONS
 from vmtop.tui.surface import changed_cells
+from vmtop.tui.views import VIEW_NAMES, VM_VIEWS
 from vmtop.tui.widgets.lines import width_of
 
 NAMES = ["db-1", "数据库-服务器-很长的名字-一二三", "x" * 300, "e\u0301\x1b[1m"]
-VIEWS = [*"12345678", "T", "1 enter", "?", "? G"]
+VIEWS = [*"1234567890", "3 v", "5 v", "5 V", "6 v", "0 v", "T", "1 enter", "1 enter v", "?", "? G"]
 
 
 def dashboard(*samples):
@@ -34,8 +35,8 @@ def page_of(board, keys, size):
 @given(
     st.integers(1, 220),
     st.integers(1, 70),
-    st.lists(st.sampled_from(sorted(ACTIONS.keys() - set("wsc"))), max_size=6),
-    st.sampled_from([[], [sample(1)], [steady_host(tick, NAMES) for tick in (1, 2, 3)]]),
+    st.lists(st.sampled_from(sorted(ACTIONS.keys() - set("wsce"))), max_size=6),
+    st.sampled_from([[], [sample(1)], [probed_host(tick, NAMES) for tick in (1, 2, 3)]]),
 )
 def test_any_keys_at_any_size_fill_the_screen_exactly(width, height, keys, samples):
     page = page_of(dashboard(*samples), keys, (width, height))
@@ -45,10 +46,21 @@ def test_any_keys_at_any_size_fill_the_screen_exactly(width, height, keys, sampl
 
 @pytest.mark.parametrize("keys", VIEWS)
 def test_every_glyph_has_an_ascii_stand_in(keys):
-    page = page_of(dashboard(*map(steady_host, (1, 2, 3))), keys.split(), (160, 48))
+    page = page_of(dashboard(*map(probed_host, (1, 2, 3))), keys.split(), (160, 48))
     text = "".join(text for line in page for text, _ in line)
     assert to_ascii(text).count("?") == text.count("?")
     assert to_ascii(text).isascii()
+
+
+@settings(max_examples=25)
+@given(st.integers(1, 220), st.integers(1, 70))
+def test_every_view_fills_any_screen_exactly(width, height):
+    board = dashboard(*(probed_host(tick, NAMES) for tick in (1, 2, 3)))
+    for view in (*VIEW_NAMES, *VM_VIEWS):
+        state = board.state
+        state.vm, state.vm_view = (("db-1", "db-1"), view) if view in VM_VIEWS else (None, "vm")
+        state.view = state.view if state.vm else view
+        assert [width_of(line) for line in board.draw(width, height)] == [width] * height, view
 
 
 def test_wide_characters_keep_their_width_in_ascii():

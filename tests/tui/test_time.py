@@ -17,8 +17,8 @@ from vmtop.sources.feed import Feed
 from vmtop.sources.replay import Excerpt
 from vmtop.themes.look import Look
 from vmtop.tui.dashboard import Dashboard
-from vmtop.tui.screens.page import TABS
-from vmtop.tui.views import VIEW_NAMES
+from vmtop.tui.screens.page import SCREENS
+from vmtop.tui.views import VIEW_NAMES, VM_VIEWS
 
 
 @pytest.fixture(autouse=True)
@@ -55,7 +55,7 @@ def until(board, words):
 
 
 def test_the_command_line_knows_every_view():
-    assert tuple(TABS) == VIEW_NAMES
+    assert tuple(SCREENS) == (*VIEW_NAMES, *VM_VIEWS)
 
 
 @pytest.mark.parametrize("keys", [*"1234567", "1 enter"])
