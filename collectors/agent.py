@@ -31,10 +31,13 @@ from vmtop.collectors.libvirt.collector import LibvirtCollector
 from vmtop.collectors.netdev import NetdevCollector
 from vmtop.collectors.netlink.fdb import FdbCollector
 from vmtop.collectors.netlink.links import LinksCollector
+from vmtop.collectors.netlink.routes import NeighboursCollector, RoutesCollector
 from vmtop.collectors.outlet import Outlet
 from vmtop.collectors.perf import PerfCollector
 from vmtop.collectors.qmp.collector import QmpCollector
+from vmtop.collectors.resources.collector import ResourcesCollector
 from vmtop.collectors.scheduler import Scheduler
+from vmtop.collectors.space import SpaceCollector
 from vmtop.sample import wire
 from vmtop.sample.tree import Flattener
 
@@ -63,6 +66,10 @@ def make_scheduler(settings: wire.Settings) -> Scheduler:
         NetdevCollector(fs, guests),
         LinksCollector(fs),
         FdbCollector(fs),
+        RoutesCollector(fs),
+        NeighboursCollector(fs),
+        ResourcesCollector(fs, guests),
+        SpaceCollector(fs, guests),
     ]
     return Scheduler(fs, collectors)
 

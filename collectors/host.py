@@ -25,6 +25,7 @@ class HostCollector(BlockingCollector[Host]):
     def read(self) -> Result[Host]:
         memory, swap = psutil.virtual_memory(), psutil.swap_memory()
         load = read_text(f"{self._fs.proc}/loadavg")
+        uptime = read_text(f"{self._fs.proc}/uptime")
         cpus = psutil.cpu_times(percpu=True)
         host = Host(
             cpus=len(cpus),
@@ -36,6 +37,7 @@ class HostCollector(BlockingCollector[Host]):
             stalled_us=self._pressure(),
             load=float(load.split()[0]) if load else None,
             has_kvm=os.path.exists(f"{self._fs.sys}/class/misc/kvm"),
+            uptime_ms=round(float(uptime.split()[0]) * 1000) if uptime else None,
             own_ns=self._own_ns(),
         )
         if not host.stalled_us:

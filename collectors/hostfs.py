@@ -1,6 +1,7 @@
 """The host's files, under / or under the directory given with --root."""
 
 import os
+import re
 
 
 class HostFs:
@@ -53,3 +54,9 @@ def list_dir(path: str) -> list[str]:
         return os.listdir(path)
     except OSError:
         return []
+
+
+def cpu_list(text: str) -> list[int]:
+    """Such as 0-3,8."""
+    spans = re.findall(r"(\d{1,5})(?:-(\d{1,5}))?", text)
+    return [cpu for first, last in spans for cpu in range(int(first), int(last or first) + 1)]

@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -18,9 +19,9 @@ from vmtop.collectors.base import (
 from vmtop.collectors.guests.guest import Guest, Roles
 from vmtop.collectors.hostfs import read_bytes
 from vmtop.sample.core import ERROR, OK, PARTIAL, STALE, STARTING
-from vmtop.sample.monitor import DriveCounters, Monitor, Monitors
+from vmtop.sample.monitor import ENDED, Monitor, Monitors
 from vmtop.sample.spell import name_some
-from vmtop.sample.vms import THREADS, Drive
+from vmtop.sample.vms import THREADS
 
 WAIT_S = 0.25
 REFRESH_NS = 30 * 10**9
@@ -35,13 +36,17 @@ STILL_NS = 200_000  # A timer or a stray packet.
 # is asked again once it has run for as long as a few requests take, or after a few seconds.
 STIRRING_NS = 2_000_000
 STIRRING_REFRESH_NS = 4 * 10**9
+DETAILS_EVERY_NS = 4_900_000_000
+
+
+class Question(NamedTuple):
+    exits: bool
+    details: bool  # Images, limits, displays and the like, which seldom change.
 
 
 @dataclass(frozen=True)
 class Answer:
-    state: str | None
-    drives: dict[str, Drive]
-    io: dict[str, DriveCounters]
+    monitor: Monitor
     io_ns: int
     exits: dict[str, int] | None = None
     exits_ns: int = 0
@@ -94,39 +99,50 @@ class _Watch:
         self.call: asyncio.Task[None] | None = None
         self.called_ns = self.asks = 0
         self._calm = False
+        self._detailed_ns, self._stirred = 0, True  # Whether QEMU has run since then.
         self.io, self.exits = _Stillness(), _Stillness()
 
     def busy(self) -> bool:
         return self.call is not None and not self.call.done()
 
-    def needs(self, now_ns: int) -> tuple[bool, bool]:
-        """Whether to ask at all, and whether to ask for exits too."""
+    def question(self, now_ns: int) -> Question | None:
         guest = self.guest
         exits = guest.needs_exits()
         if self.monitor.status != OK:
-            return True, exits
+            return Question(exits, True)
         if exits:
             was_still = self.exits.true_at_ns > self.exits.asked_ns
             late = now_ns - self.exits.asked_ns > EXITS_EVERY_NS
             due = was_still or late or self.asks < EAGER_ASKS
             exits = not self.exits.holds(now_ns, guest.vcpu_ns()) and due
         spread = 1 + guest.vm.pid % 16 / 32  # VMs that were found together are not due together.
-        if self.io.holds(now_ns, guest.emulator_ns):
+        working = any(job.status not in ENDED for job in self.monitor.jobs.values())
+        still = not working and self.io.holds(now_ns, guest.emulator_ns)
+        self._stirred |= not still
+        details = self._stirred and now_ns - self._detailed_ns > DETAILS_EVERY_NS * spread
+        if working or (still and details):
+            patience_ns = 0
+        elif still:
             patience_ns = REFRESH_NS
         elif self._calm and self.io.ran_ns(guest.emulator_ns) < STIRRING_NS:
             patience_ns = STIRRING_REFRESH_NS
         else:
             patience_ns = 0
-        return exits or now_ns - self.io.asked_ns > patience_ns * spread, exits
+        due = exits or now_ns - self.io.asked_ns > patience_ns * spread
+        return Question(exits, details) if due else None
 
-    def take(self, answer: Answer) -> None:
+    def take(self, question: Question, answer: Answer) -> None:
         guest, old = self.guest, self.monitor
         guest.told_roles = answer.roles or guest.told_roles
         self.io.answered(answer.io_ns, self._emulator_ns())
         if answer.exits is not None:
             self.exits.answered(answer.exits_ns, self._vcpu_ns())
-        exits, self._calm = answer.exits or old.exits, answer.io == old.io
-        self.monitor = Monitor(OK, "", answer.state, answer.drives, answer.io, exits=exits)
+        if question.details:
+            self._detailed_ns, self._stirred = answer.io_ns, False
+        self._calm = answer.monitor.io == old.io
+        files = [[drive.file for drive in each.drives.values()] for each in (old, answer.monitor)]
+        guest.files_changed |= old.state is not None and files[0] != files[1]
+        self.monitor = replace(answer.monitor, exits=answer.exits or old.exits)
         self.asks, self.fix = self.asks + 1, ""
         asyncio.get_running_loop().call_later(SETTLE_S, self._settle, answer.exits is not None)
 
@@ -145,7 +161,9 @@ class _Watch:
         return _run_ns(guest, (guest.roles.vcpus or guest.told_roles.vcpus).values())
 
     def fail(self, status: str, detail: str, fix: str = "") -> None:
-        self.monitor, self.fix = Monitor(status, detail, drives=self.monitor.drives), fix
+        """The counters go. The rest stays, so that what changes meanwhile can be told."""
+        gone = dict.fromkeys(("io", "io_ns", "exits", "exits_ns"))
+        self.monitor, self.fix = replace(self.monitor, status=status, detail=detail, **gone), fix
 
     def report(self, now_ns: int) -> Monitor:
         if self.busy() and now_ns - self.called_ns > STALE_AFTER_NS:
@@ -166,7 +184,7 @@ class MonitorCollector(Collector[Monitors]):
         self._watches: dict[str, _Watch] = {}
         self._slots = asyncio.Semaphore(at_once)
 
-    async def ask(self, guest: Guest, with_exits: bool) -> Answer:
+    async def ask(self, guest: Guest, question: Question) -> Answer:
         """Raises Unavailable to say why there is no answer."""
         raise NotImplementedError
 
@@ -196,17 +214,16 @@ class MonitorCollector(Collector[Monitors]):
         if process and process.state in "Tt":
             watch.fail(STALE, "QEMU is stopped", f"kill -CONT {watch.guest.vm.pid}")
             return None
-        wanted, with_exits = watch.needs(now_ns)
-        if not wanted:
+        if (question := watch.question(now_ns)) is None:
             return None
         watch.called_ns = now_ns
-        watch.call = asyncio.create_task(self._ask(watch, with_exits))
+        watch.call = asyncio.create_task(self._ask(watch, question))
         return watch.call
 
-    async def _ask(self, watch: _Watch, with_exits: bool) -> None:
+    async def _ask(self, watch: _Watch, question: Question) -> None:
         try:
             async with self._slots:
-                watch.take(await self.ask(watch.guest, with_exits))
+                watch.take(question, await self.ask(watch.guest, question))
         except Unavailable as error:
             watch.fail(error.status, error.detail, error.fix)
         except Exception as error:  # One VM's nonsense must not cost the others their figures.

@@ -58,7 +58,7 @@ TAPE_HINTS = ("? help", "q quit", "Space play", "tT step", "nN event", "b time",
 VIEW_HINTS = {
     "latency": ("m measure",),
     "waterfall": ("l finer layers",),
-    "vm": ("v next view", "Esc back", "p profile"),
+    **dict.fromkeys(("vm", "vm-disks", "vm-net", "vm-setup"), ("v next view", "Esc back", "p profile")),
     "vm-latency": ("l finer layers", "m measure", "Esc back"),
     "trace": ("/ filter", "f find", "G follow"),
     "profile": ("←↑↓→ walk", "Enter zoom", "Esc out", "p profile the host", "e export"),

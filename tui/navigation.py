@@ -9,6 +9,8 @@ from vmtop.tui.state import ViewState
 from vmtop.tui.widgets.table import Drawn
 
 _FULL_VIEWS = {DISKS.id: ("disks", disks.PANE), LINKS.id: ("net", net.LINKS_PANE)}
+_VM_VIEWS = {"setup": "vm-setup", "storage": "vm-disks", "jobs": "vm-disks", "paths": "vm-net"}
+_VM_VIEWS |= dict.fromkeys(("latency", "waterfall"), "vm-latency")
 
 
 def move(state: ViewState, drawn: Drawn, rows: int) -> None:
@@ -42,7 +44,7 @@ def open_selected(state: ViewState, drawn: Drawn, frame: Frame) -> None:
     move(state, drawn, 0)
     row, table = drawn.rows[state.panes[drawn.pane.id].index], drawn.pane.table
     if vm := selected_vm(state, drawn, frame):
-        state.vm, state.vm_view = (vm.key, vm.name), "vm"
+        state.vm, state.vm_view = (vm.key, vm.name), _VM_VIEWS.get(state.view, "vm")
     elif table.id in _FULL_VIEWS:
         state.view, pane = _FULL_VIEWS[table.id]
         state.focus[state.view], state.panes[pane.id].selected = pane.id, row.key

@@ -37,7 +37,11 @@ def _play(dashboard: Dashboard, excerpt: Excerpt) -> Iterator[tuple[float, Momen
         raise VmtopError("no sample lies in that range")
     while (moment := player.moment).time_us <= excerpt.end_us:
         pins = feed.index.between(since_us, moment.time_us)
-        yield time_s, moment, [pin for pin in pins if moment.frame.shows_vm(pin.mark.vm)]
+        yield (
+            time_s,
+            moment,
+            [pin for pin in pins if pin.rank >= 0 and moment.frame.shows_vm(pin.mark.vm)],
+        )
         if not player.step():
             return
         time_s += wait_before(player.moment.frame.interval_s) / feed.speed

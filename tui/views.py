@@ -2,9 +2,15 @@
 
 TABS = {
     "Overview": {"overview": ""},
-    "VMs": {"vms": ""},
+    "VMs": {
+        "vms": "Load",
+        "setup": "Setup",
+        "storage": "Storage",
+        "jobs": "Jobs",
+        "containers": "Containers",
+    },
     "Disks": {"disks": "iostat -x", "blockmap": "Block map"},
-    "Net": {"net": ""},
+    "Net": {"net": "Links", "paths": "Paths", "endpoints": "Endpoints", "routes": "Routes"},
     "KVM": {"kvm": "Exits", "vcpus": "By vCPU", "runq": "Run queue"},
     "Latency": {"latency": "Heatmap", "waterfall": "Waterfall"},
     "Host": {"host": ""},
@@ -17,7 +23,13 @@ TABS = {
         "syscalls": "System calls",
     },
 }
-VM_VIEWS = {"vm": "Activity", "vm-latency": "Latency"}
+VM_VIEWS = {
+    "vm": "Activity",
+    "vm-latency": "Latency",
+    "vm-disks": "Disks",
+    "vm-net": "Network",
+    "vm-setup": "Setup",
+}
 VIEW_NAMES = tuple(name for views in TABS.values() for name in views)
 HOME = VIEW_NAMES[0]
 

@@ -11,7 +11,7 @@ from vmtop.collectors import kernelfs, perf_events
 from vmtop.collectors.base import RUN_AS_ROOT, Unavailable, in_thread
 from vmtop.collectors.bpf import bcc, formats, kernel, tallies
 from vmtop.collectors.bpf.tallies import Counter, Setting, Tally
-from vmtop.collectors.hostfs import HostFs, read_bytes, read_link, read_text
+from vmtop.collectors.hostfs import HostFs, cpu_list, read_bytes, read_link, read_text
 from vmtop.sample.core import DENIED, MISSING
 
 UPROBE, TRACEPOINT, TIMER, RAW = 2, 5, 7, 17  # The kernel's types of program.
@@ -163,5 +163,4 @@ def _defines(parts: Sequence[Part]) -> dict[str, int]:
 
 
 def _cpus(which: str) -> list[int]:
-    spans = re.findall(r"(\d+)(?:-(\d+))?", read_text(f"/sys/devices/system/cpu/{which}") or "0")
-    return [cpu for first, last in spans for cpu in range(int(first), int(last or first) + 1)]
+    return cpu_list(read_text(f"/sys/devices/system/cpu/{which}") or "0")

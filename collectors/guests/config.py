@@ -1,17 +1,28 @@
 """What a VM's command line says of it. Only these facts leave the agent, never the line itself,
 which may hold passwords."""
 
+import dataclasses
 import math
 import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import PurePath
 
 from vmtop.collectors.guests.drives import ConfiguredDrive, configured_drives
-from vmtop.collectors.guests.options import CommandLine, is_on, parse_memory
+from vmtop.collectors.guests.options import (
+    CommandLine,
+    is_on,
+    parse_count,
+    parse_memory,
+    parse_option,
+)
+from vmtop.collectors.guests.services import agent_chardev, configured_services
 from vmtop.collectors.hostfs import as_text
+from vmtop.sample.vms import Drive, Service
 
 _MAC = re.compile(r"(?:[0-9a-f]{2}:){5}[0-9a-f]{2}")
+_GENERIC_SOCKETS = ("api", "ch", "clh-api", "cloud-hypervisor", "socket")
 
 
 @dataclass(frozen=True)
@@ -34,6 +45,9 @@ class Config:
     waits_for_client: bool
     libvirt: bool
     probe: bool  # A QEMU with no machine, started to ask what it can do.
+    max_vcpus: int | None = None
+    services: tuple[Service, ...] = ()
+    agent_chardev: str | None = None
 
 
 def parse_config(argv: Sequence[str]) -> Config:
@@ -57,6 +71,42 @@ def parse_config(argv: Sequence[str]) -> Config:
         waits_for_client=any(socket.waits for socket in sockets.values()),
         libvirt=libvirt,
         probe=machine.get("type") == "none",
+        max_vcpus=_vcpus(line, most=True),
+        services=configured_services(line),
+        agent_chardev=agent_chardev(line),
+    )
+
+
+def parse_cloud_hypervisor(argv: Sequence[str]) -> Config:
+    """It has no name, so it goes by its API socket's, or by the directory of that."""
+    line = CommandLine(argv)
+    socket = PurePath(line.merged("api-socket", implied="path").get("path", ""))
+    name = socket.parent.name if socket.stem in _GENERIC_SOCKETS else socket.stem
+    cpus, nets = line.merged("cpus"), [parse_option(text) for text in line.lists("net")]
+    macs = {as_text(n["tap"]): n.get("mac", "").lower() for n in nets if "tap" in n}
+    disks = [parse_option(text) for text in line.lists("disk")]
+    drives = {
+        as_text(disk.get("id", f"disk{number}")): Drive(
+            as_text(disk["path"]),
+            "none" if is_on(disk.get("direct")) else "writeback",
+            read_only=is_on(disk.get("readonly")),
+            queues=parse_count(disk.get("num_queues", "1")),
+        )
+        for number, disk in enumerate(disks)
+        if "path" in disk
+    }
+    return dataclasses.replace(
+        parse_config(argv[:1]),
+        name=as_text(name) or None,
+        memory_bytes=parse_count(line.merged("memory").get("size", "")),
+        max_vcpus=parse_count(cpus.get("max") or cpus.get("boot", "")),
+        drives=tuple(ConfiguredDrive(name, frozenset(), drive) for name, drive in drives.items()),
+        macs=tuple(filter(_MAC.fullmatch, macs.values())),
+        tap_macs={tap: mac if _MAC.fullmatch(mac) else None for tap, mac in macs.items()},
+        services=tuple(
+            Service("virtiofs", as_text(share.get("tag", "")), as_text(share.get("socket", "")))
+            for share in map(parse_option, line.lists("fs"))
+        ),
     )
 
 
@@ -72,14 +122,15 @@ def _accelerator(line: CommandLine, machine: dict[str, str]) -> str | None:
     return as_text(named[0]) if len(set(named)) == 1 else None
 
 
-def _vcpus(line: CommandLine) -> int | None:
+def _vcpus(line: CommandLine, most: bool = False) -> int | None:
     smp = line.merged("smp", implied="cpus")
     if not smp:
         return None if line.has("readconfig") else 1
     parts = ("sockets", "dies", "clusters", "cores", "threads")
     try:
-        given = smp.get("cpus") or smp.get("maxcpus")
-        count = int(given) if given else math.prod(int(smp.get(part, 1)) for part in parts)
+        present, topology = int(smp.get("cpus", 0)), math.prod(int(smp.get(p, 1)) for p in parts)
+        maximum = int(smp.get("maxcpus", 0)) or max(present, topology)
+        count = maximum if most else present or maximum
     except ValueError:
         return None
     return count if 0 < count < 2**16 else None

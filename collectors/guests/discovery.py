@@ -9,13 +9,15 @@ import psutil
 from vmtop.collectors import mounts
 from vmtop.collectors.base import RUN_AS_ROOT, BlockingCollector, Result
 from vmtop.collectors.guests import fds as open_files
-from vmtop.collectors.guests.config import Config, parse_config
+from vmtop.collectors.guests.config import Config, parse_cloud_hypervisor, parse_config
 from vmtop.collectors.guests.guest import Guest, Guests
-from vmtop.collectors.guests.stat import Stat, parse_stat
+from vmtop.collectors.guests.managers import Identity, identify
+from vmtop.collectors.guests.roles import VHOST
+from vmtop.collectors.guests.stat import TICK_NS, Stat, parse_stat
 from vmtop.collectors.hostfs import HostFs, as_text, read_bytes, read_link
 from vmtop.sample.core import PARTIAL
 from vmtop.sample.spell import name_some
-from vmtop.sample.vms import VMS, Image, Nic, Vm, Vms
+from vmtop.sample.vms import VMS, Drive, Image, Nic, Vm, Vms
 
 # Reading every process in every tick is what makes top expensive. A process is watched closely
 # while it is new, as it may be about to exec QEMU, and after that once in ROUND_S.
@@ -24,6 +26,7 @@ ROUND_S = 10
 
 _QEMU = re.compile(r"qemu-system-.*|qemu-kvm|kvm")
 _OTHER_MONITORS = re.compile(r"firecracker.*|cloud-hyperviso.*|crosvm")
+_NO_DISK = re.compile(r"(\.(log|pid|fd|nvram|json|conf|fifo)|/vmlinu[xz][^/]*)$")
 _QEMU_FLAGS = frozenset(("-accel", "-enable-kvm", "-machine", "-nodefaults", "-qmp", "-smp"))
 
 
@@ -36,31 +39,42 @@ class DiscoveryCollector(BlockingCollector[Vms]):
         self._due_s: dict[int, float] = {}
         self._new_until_s: dict[int, float] = {}
         self._shapes: dict[int, tuple[object, ...]] = {}
+        self._vhosts: dict[int, int] = {}  # Kernel threads, and the thread that each serves.
         self._vms = Vms({})
 
     def read(self) -> Result[Vms]:
         now_s, first = time.monotonic(), not self._due_s
         pids = psutil.pids()
         for pid in self._due_s.keys() - pids:
-            for table in (self._found, self._due_s, self._new_until_s, self._shapes):
+            for table in (self._found, self._due_s, self._new_until_s, self._shapes, self._vhosts):
                 table.pop(pid, None)
         for pid in pids:
             if pid not in self._due_s:
                 self._new_until_s[pid] = 0 if first else now_s + NEW_S
-            elif now_s < self._due_s[pid] and not self._ended(pid):
+            elif now_s < self._due_s[pid] and not self._needs_a_look(pid):
                 continue
             self._look_at(pid)
             # Spread over the round, so that no one tick pays for all.
             later_s = now_s + ROUND_S - (now_s + pid * 0.618) % ROUND_S
             self._due_s[pid] = now_s if now_s < self._new_until_s[pid] else later_s
         self._guests.all = tuple(self._found.values())
+        self._assign_vhosts()
         if (vms := Vms({guest.key: guest.vm for guest in self._guests.all})) != self._vms:
             self._vms = vms
         return self._report()
 
-    def _ended(self, pid: int) -> bool:
-        """The thread collector has lost this VM, or has yet to read it."""
-        return pid in self._found and self._found[pid].process is None
+    def _assign_vhosts(self) -> None:
+        served: dict[int, list[int]] = {}
+        for pid, tid in self._vhosts.items():
+            served.setdefault(tid, []).append(pid)
+        for guest in self._guests.all:
+            tids = served.keys() & {guest.vm.pid, *guest.tids} if served else ()
+            guest.kernel_vhosts = tuple(sorted(pid for tid in tids for pid in served[tid]))
+
+    def _needs_a_look(self, pid: int) -> bool:
+        """The thread collector has lost this VM or has yet to read it, or it has new images."""
+        guest = self._found.get(pid)
+        return guest is not None and (guest.process is None or guest.files_changed)
 
     def _report(self) -> Result[Vms]:
         if closed := [guest.vm.name for guest in self._guests.all if guest.fds is None]:
@@ -79,6 +93,8 @@ class DiscoveryCollector(BlockingCollector[Vms]):
             shape = (stat.comm, stat.start_ticks, stat.threads, stat.virtual_bytes)
             unchanged = self._shapes.get(pid) == shape
             self._shapes[pid] = shape
+            if stat.kernel_thread and (match := VHOST.fullmatch(stat.comm)):
+                self._vhosts[pid] = int(match[1])
             if stat.kernel_thread or (unchanged and not known):
                 return
             if guest := self._examine(pid, directory, stat, known):
@@ -90,6 +106,8 @@ class DiscoveryCollector(BlockingCollector[Vms]):
         fds = open_files.read_fds(directory)
         if known and known.start_ticks != stat.start_ticks:
             known = None
+        if known:
+            known.files_changed = False
         if known and fds and fds == known.fds:
             return known
         argv = os.fsdecode(read_bytes(f"{directory}/cmdline")).rstrip("\0").split("\0")
@@ -100,10 +118,12 @@ class DiscoveryCollector(BlockingCollector[Vms]):
         qemu = any(map(_QEMU.fullmatch, programs)) or _has_qemu_flags(argv, stat)
         if not (holds_kvm or qemu or (fds is None and _OTHER_MONITORS.fullmatch(programs[0]))):
             return None
-        config = parse_config(argv)
+        program = next(filter(_OTHER_MONITORS.fullmatch, programs), "")
+        config = (parse_cloud_hypervisor if program.startswith("cloud") else parse_config)(argv)
         if config.probe or stat.state == "Z":
             return None
-        vm = self._describe(pid, directory, stat, config, fds, qemu)
+        identity = identify(self._fs, pid, argv, config, program)
+        vm = self._describe(pid, directory, stat, config, identity, fds, qemu)
         if known:
             known.config, known.vm, known.fds = config, vm, fds
             return known
@@ -115,6 +135,7 @@ class DiscoveryCollector(BlockingCollector[Vms]):
         directory: str,
         stat: Stat,
         config: Config,
+        identity: Identity,
         fds: open_files.Fds | None,
         qemu: bool,
     ) -> Vm:
@@ -137,17 +158,31 @@ class DiscoveryCollector(BlockingCollector[Vms]):
         netns = read_link(f"{directory}/ns/net")
         return Vm(
             pid=pid,
-            name=config.name or f"{as_text(stat.comm)}-{pid}",
+            name=identity.name or f"{as_text(stat.comm)}-{pid}",
             accelerator=accelerator,
             vcpus=vcpus,
-            memory_bytes=config.memory_bytes,
+            memory_bytes=config.memory_bytes or identity.memory_bytes,
             netns=netns if netns and self._fs.netns not in (None, netns) else "",
             nics=nics if nics or fds is not None else None,
             macs=config.macs,
-            drives={each.name: each.drive for each in config.drives},
+            drives={each.name: each.drive for each in config.drives}
+            or _open_drives(identity, images),
             devices=tuple(sorted({image.device for image in images.values() if image.device})),
             images=images,
+            manager=identity.manager,
+            id=identity.id,
+            project=identity.project,
+            started_ms=stat.start_ticks * TICK_NS // 10**6,
+            max_vcpus=config.max_vcpus if qemu or config.drives else None,
+            services=config.services,
         )
+
+
+def _open_drives(identity: Identity, images: dict[str, Image]) -> dict[str, Drive]:
+    """These managers give disks over their API, so the open files must tell."""
+    if identity.manager not in ("incus", "lxd", "firecracker", "cloud-hypervisor"):
+        return {}
+    return {os.path.basename(f): Drive(f) for f in images if not _NO_DISK.search(f)}
 
 
 def _has_qemu_flags(argv: list[str], stat: Stat) -> bool:

@@ -73,7 +73,7 @@ def find_images(fs: HostFs, process_dir: str, fds: Fds) -> dict[str, Image]:
             table = table or mounts.read_mounts(process_dir)
             if mount := table.get(info.get("mnt_id", "")):
                 images[as_text(target)] = Image(
-                    mounts.device_of(mount, fs), mount.point, mount.kind
+                    mounts.device_of(mount, fs), mount.point, mount.kind, mount.number
                 )
     return images
 

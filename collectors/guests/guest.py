@@ -13,6 +13,7 @@ class Roles:
 
     vcpus: dict[int, int] = field(default_factory=dict)  # Thread id by vCPU index.
     iothreads: tuple[int, ...] = ()
+    vhosts: tuple[int, ...] = ()
 
 
 @dataclass
@@ -23,6 +24,9 @@ class Guest:
     config: Config
     vm: Vm
     fds: Fds | None
+    kernel_vhosts: tuple[int, ...] = ()
+    # From the space collector: whether its images' filesystems answer; None if that is not known.
+    storage_answers: bool | None = None
     # From the thread collector:
     tids: frozenset[int] = frozenset()
     roles: Roles = Roles()
@@ -30,11 +34,16 @@ class Guest:
     emulator_ns: int | None = None  # Run time of the main thread and the iothreads.
     # From QMP or libvirt, for threads that have no telling names:
     told_roles: Roles = Roles()
+    files_changed: bool = False
     # From debugfs, and from ftrace while it reads every event:
     exits_in_debugfs: bool = False
     exits_in_trace: bool = False
     exits_in_monitor: bool = False
     exits_sampled: bool = False  # kvm_exit fires for it, too often to read every event.
+
+    def uses_our_libvirt(self) -> bool:
+        """KubeVirt has a libvirt in each pod, with no read-only socket."""
+        return self.config.libvirt and self.vm.manager != "kubevirt"
 
     def needs_exits(self) -> bool:
         """Asking QEMU for exits interrupts every vCPU, so the kernel's sources go first."""

@@ -1,5 +1,6 @@
 """QEMU's option syntax."""
 
+import itertools
 import json
 import re
 from collections.abc import Iterator, Sequence
@@ -14,8 +15,9 @@ _SIZE = re.compile(r"(\d{1,20}(?:\.\d+)?)([bkmgt]?)", re.IGNORECASE)
 class CommandLine:
     def __init__(self, argv: Sequence[str]) -> None:
         self._places: dict[str, list[int]] = {}
-        self._argv = argv
-        for place, word in enumerate(argv):
+        # Other monitors take --id=web too.
+        self._argv = [p for w in argv for p in (w.split("=", 1) if w.startswith("--") else [w])]
+        for place, word in enumerate(self._argv):
             if place and word.startswith("-"):
                 self._places.setdefault(word.lstrip("-"), []).append(place)
 
@@ -25,6 +27,11 @@ class CommandLine:
     def values(self, *flags: str) -> list[str]:
         places = sorted(place for flag in flags for place in self._places.get(flag, ()))
         return [self._argv[place + 1] for place in places if place + 1 < len(self._argv)]
+
+    def lists(self, flag: str) -> Iterator[str]:
+        """For a flag that takes all the words up to the next."""
+        for place in self._places.get(flag, ()):
+            yield from itertools.takewhile(lambda word: word[:1] != "-", self._argv[place + 1 :])
 
     def each(self, *flags: str, implied: str = "") -> list[Option]:
         return [parse_option(value, implied) for value in self.values(*flags)]
@@ -65,6 +72,11 @@ def _flatten(prefix: str, value: Any) -> Iterator[tuple[str, str]]:
 
 def is_on(value: str | None) -> bool:
     return value in ("on", "yes", "true", "y")
+
+
+def parse_count(text: str) -> int | None:
+    """With any suffix, such as the M of 10M."""
+    return parse_memory(text + "b" if text[-1:].isdigit() else text)
 
 
 def parse_memory(text: str) -> int | None:

@@ -10,6 +10,7 @@ from vmtop.collectors.hostfs import list_dir, read_bytes, read_text
 # QEMU with debug-threads=on, Firecracker, Cloud Hypervisor, crosvm and kvmtool.
 _VCPU = re.compile(rb"(?:CPU |fc_vcpu |vcpu|crosvm_vcpu|kvm-vcpu-)(\d+)(?:/\w+)?")
 _IOTHREAD = re.compile(rb"IO (?!mon_iothread)")
+VHOST = re.compile(rb"vhost-(\d+)")  # After the thread that set it up.
 
 
 def read_threads(guest: Guest) -> dict[int, Stat]:
@@ -27,7 +28,8 @@ def find_roles(guest: Guest, threads: dict[int, Stat]) -> Roles:
         told = {}
     iothreads = {tid for tid, stat in threads.items() if _IOTHREAD.match(stat.comm)}
     iothreads |= threads.keys() & guest.told_roles.iothreads
-    return Roles(named or told or _by_behaviour(guest, threads), tuple(sorted(iothreads)))
+    vhosts = tuple(sorted(tid for tid, stat in threads.items() if VHOST.fullmatch(stat.comm)))
+    return Roles(named or told or _by_behaviour(guest, threads), tuple(sorted(iothreads)), vhosts)
 
 
 def _by_behaviour(guest: Guest, threads: dict[int, Stat]) -> dict[int, int]:

@@ -3,7 +3,7 @@
 import os
 from typing import NamedTuple
 
-_TICK_NS = 10**9 // os.sysconf("SC_CLK_TCK")
+TICK_NS = 10**9 // os.sysconf("SC_CLK_TCK")
 _PF_KTHREAD = 0x200000
 
 
@@ -17,6 +17,8 @@ class Stat(NamedTuple):
     virtual_bytes: int
     rss_pages: int
     guest_ns: int
+    major_faults: int
+    processor: int
 
 
 def parse_stat(line: bytes) -> Stat:
@@ -29,10 +31,12 @@ def parse_stat(line: bytes) -> Stat:
         comm=head.partition(b"(")[2],
         state=fields[0].decode(),
         kernel_thread=bool(int(fields[6]) & _PF_KTHREAD),
-        cpu_ns=(int(fields[11]) + int(fields[12])) * _TICK_NS,  # User time includes guest time.
+        cpu_ns=(int(fields[11]) + int(fields[12])) * TICK_NS,  # User time includes guest time.
         threads=int(fields[17]),
         start_ticks=int(fields[19]),
         virtual_bytes=int(fields[20]),
         rss_pages=int(fields[21]),
-        guest_ns=int(fields[40]) * _TICK_NS if len(fields) > 40 else 0,
+        guest_ns=int(fields[40]) * TICK_NS if len(fields) > 40 else 0,
+        major_faults=int(fields[9]),
+        processor=int(fields[36]) if len(fields) > 36 else 0,
     )

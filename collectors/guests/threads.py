@@ -17,7 +17,7 @@ from vmtop.sample.spell import name_some
 from vmtop.sample.vms import THREADS, VMS, Process, Processes, ThreadTimes
 
 MEMORY_LIFE_S = 10  # Swap can change while RSS does not.
-_MEMORY = re.compile(rb"^(VmRSS|VmSwap):\s*(\d+)", re.MULTILINE)
+_MEMORY = re.compile(rb"^(VmRSS|VmSwap|HugetlbPages):\s*(\d+)", re.MULTILINE)
 
 
 class ThreadCollector(BlockingCollector[Processes]):
@@ -67,7 +67,9 @@ class _Reader:
         clock = ~guest.vm.pid << 3 | 2
         cpu_ns = time.clock_gettime_ns(clock) if self._has_cpu_clock else stat.cpu_ns
         ran = cpu_ns != last.cpu_ns or not self._has_cpu_clock
-        process = replace(last, state=stat.state, cpu_ns=cpu_ns)
+        process = replace(last, state=stat.state, cpu_ns=cpu_ns, major_faults=stat.major_faults)
+        if guest.kernel_vhosts or last.kernel_vhosts:
+            process = replace(process, kernel_vhosts=self._kernel_vhosts())
         if self._update_roles(stat, ran) or ran or not self._settled:
             process = self._with_threads(process)
         self._last = self._with_memory(process, stat)
@@ -85,7 +87,7 @@ class _Reader:
                 self.close()
             guest.roles = roles
         else:  # What their behaviour showed once still holds.
-            guest.roles = Roles(guest.roles.vcpus, roles.iothreads)
+            guest.roles = Roles(guest.roles.vcpus, roles.iothreads, roles.vhosts)
         guest.tids, self._roles_basis = frozenset(threads), basis
         return True
 
@@ -94,10 +96,13 @@ class _Reader:
         try:
             vcpus = {i: self._vcpu(tid, known.get(i)) for i, tid in guest.roles.vcpus.items()}
             iothreads = {tid: self._times(tid) for tid in guest.roles.iothreads}
-            emulator = (self._times(guest.vm.pid), *iothreads.values())
-            guest.emulator_ns = sum(thread.run_ns for thread in emulator)
+            vhosts = {tid: self._times(tid) for tid in guest.roles.vhosts}
+            main = self._times(guest.vm.pid)
+            process = replace(process, main=main, vhosts=vhosts)
+            guest.emulator_ns = sum(thread.run_ns for thread in (main, *iothreads.values()))
         except (OSError, ValueError):  # A thread has ended, or the kernel keeps no schedstat.
             self._roles_basis, guest.emulator_ns, vcpus, iothreads = None, None, {}, {}
+            process = replace(process, main=None, vhosts={})
         halted = process.halted
         if vcpus != known or not self._settled:
             first = next(iter(vcpus.values()), None)
@@ -108,8 +113,15 @@ class _Reader:
             )
         return replace(process, vcpus=vcpus, iothreads=iothreads, halted=halted)
 
-    def _times(self, tid: int) -> ThreadTimes:
-        run_ns, wait_ns, slices = map(int, self._pread(f"task/{tid}/schedstat").split())
+    def _kernel_vhosts(self) -> dict[int, ThreadTimes]:
+        found = {}
+        for pid in self._guest.kernel_vhosts:
+            with contextlib.suppress(OSError, ValueError):
+                found[pid] = self._times(pid, "..")
+        return found
+
+    def _times(self, tid: int, directory: str = "task") -> ThreadTimes:
+        run_ns, wait_ns, slices = map(int, self._pread(f"{directory}/{tid}/schedstat").split())
         if not (run_ns or slices):
             raise ValueError("schedstat is switched off")
         return ThreadTimes(tid, run_ns, wait_ns)
@@ -131,7 +143,8 @@ class _Reader:
         with contextlib.suppress(FileNotFoundError):
             status = read_bytes(f"{self._guest.directory}/status")
             sizes = {name: int(kib) * 1024 for name, kib in _MEMORY.findall(status)}
-        return replace(process, rss_bytes=sizes.get(b"VmRSS"), swap_bytes=sizes.get(b"VmSwap"))
+        rss, swap, hugetlb = map(sizes.get, (b"VmRSS", b"VmSwap", b"HugetlbPages"))
+        return replace(process, rss_bytes=rss, swap_bytes=swap, hugetlb_bytes=hugetlb)
 
     def _pread(self, name: str) -> bytes:
         path = f"{self._guest.directory}/{name}"

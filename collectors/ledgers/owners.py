@@ -36,7 +36,9 @@ class Owners:
     def guest_of(self, tid: int) -> Guest | None:
         if self._threads is None:
             guests = [guest for guest in self.guests.all if guest.process]
-            self._threads = {tid: guest for guest in guests for tid in guest.tids}
+            self._threads = {
+                tid: guest for guest in guests for tid in (*guest.tids, *guest.kernel_vhosts)
+            }
         return self._threads.get(tid)
 
     def of_process(self, pid: int, comm: bytes) -> Owner:

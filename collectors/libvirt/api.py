@@ -7,8 +7,12 @@ import urllib.parse
 import weakref
 from collections.abc import Iterator
 from ctypes import POINTER, c_char_p, c_int, c_uint, c_void_p
+from typing import Any
 
 STATE, VCPU, BLOCK = 1 << 0, 1 << 3, 1 << 5
+FREE, BACKGROUND_JOB = 0, 1
+_INTERNAL_SNAPSHOTS = 1 << 8
+_MAX_DISKS = _MAX_SNAPSHOTS = 256
 _NOWAIT = 1 << 29  # Do not queue behind another job on the domain.
 
 Stats = dict[str, int | str]
@@ -36,6 +40,23 @@ class _Record(ctypes.Structure):
     _fields_ = (("domain", c_void_p), ("parameters", POINTER(_Parameter)), ("count", c_int))
 
 
+class BlockJob(ctypes.Structure):
+    _fields_ = (
+        ("type", c_int),
+        ("mib_per_s", ctypes.c_ulong),
+        ("done", ctypes.c_ulonglong),
+        ("end", ctypes.c_ulonglong),
+    )
+
+
+class _DiskError(ctypes.Structure):
+    _fields_ = (("disk", c_void_p), ("error", c_int))
+
+
+class _Control(ctypes.Structure):
+    _fields_ = (("state", c_uint), ("details", c_uint), ("time", ctypes.c_ulonglong))
+
+
 _Records = POINTER(POINTER(_Record))
 _MEMBERS = {1: "int", 2: "uint", 3: "llong", 4: "ullong", 7: "string"}
 _SIGNATURES = {
@@ -45,6 +66,12 @@ _SIGNATURES = {
     "virDomainLookupByUUIDString": (c_void_p, c_void_p, c_char_p),
     "virDomainFree": (c_int, c_void_p),
     "virDomainGetXMLDesc": (c_void_p, c_void_p, c_uint),
+    "virDomainGetBlockJobInfo": (c_int, c_void_p, c_char_p, POINTER(BlockJob), c_uint),
+    "virDomainGetControlInfo": (c_int, c_void_p, POINTER(_Control), c_uint),
+    "virDomainGetDiskErrors": (c_int, c_void_p, POINTER(_DiskError), c_uint, c_uint),
+    "virDomainGetJobStats": (c_int, c_void_p, c_void_p, c_void_p, c_void_p, c_uint),
+    "virDomainSnapshotListNames": (c_int, c_void_p, POINTER(c_void_p), c_int, c_uint),
+    "virTypedParamsFree": (None, c_void_p, c_int),
     "virDomainListGetStats": (c_int, POINTER(c_void_p), c_uint, POINTER(_Records), c_uint),
     "virDomainStatsRecordListFree": (None, _Records),
     "virGetLastErrorMessage": (c_char_p,),
@@ -69,6 +96,19 @@ def _last_error() -> LibvirtError:
     return LibvirtError(_library().virGetLastErrorMessage().decode(errors="replace"))
 
 
+def _checked(result: int) -> int:
+    if result < 0:
+        raise _last_error()
+    return result
+
+
+def _taken(text: Any) -> bytes:
+    try:
+        return ctypes.string_at(text)
+    finally:
+        _library().free(text)
+
+
 class Domain:
     def __init__(self, handle: int) -> None:
         self._handle = handle
@@ -77,16 +117,44 @@ class Domain:
         text = _library().virDomainGetXMLDesc(self._handle, 0)
         if not text:
             raise _last_error()
+        return _taken(text)
+
+    def control_state(self) -> int:
+        """FREE, or BACKGROUND_JOB, or else a call that needs QEMU would have to wait."""
+        info = _Control()
+        _checked(_library().virDomainGetControlInfo(self._handle, ctypes.byref(info), 0))
+        return int(info.state)
+
+    def job_stats(self) -> Stats:
+        kind, parameters, count = c_int(), POINTER(_Parameter)(), c_int()
+        outputs = map(ctypes.byref, (kind, parameters, count))
+        _checked(_library().virDomainGetJobStats(self._handle, *outputs, 0))
         try:
-            return ctypes.string_at(text)
+            return dict(_parameters(_Record(None, parameters, count)))
         finally:
-            _library().free(text)
+            _library().virTypedParamsFree(parameters, count)
+
+    def block_job(self, disk: str) -> BlockJob | None:
+        job = BlockJob()
+        found = _library().virDomainGetBlockJobInfo(
+            self._handle, disk.encode(), ctypes.byref(job), 0
+        )
+        return job if _checked(found) else None
+
+    def disk_errors(self) -> dict[str, int]:
+        errors = (_DiskError * _MAX_DISKS)()
+        count = _checked(_library().virDomainGetDiskErrors(self._handle, errors, _MAX_DISKS, 0))
+        return {_taken(each.disk).decode(errors="replace"): each.error for each in errors[:count]}
+
+    def internal_snapshots(self) -> list[str]:
+        names, ask = (c_void_p * _MAX_SNAPSHOTS)(), _library().virDomainSnapshotListNames
+        count = _checked(ask(self._handle, names, _MAX_SNAPSHOTS, _INTERNAL_SNAPSHOTS))
+        return sorted(_taken(name).decode(errors="replace") for name in names[:count])
 
     def stats(self, groups: int) -> Stats:
         domains, records = (c_void_p * 2)(self._handle, None), _Records()
         count = _library().virDomainListGetStats(domains, groups, ctypes.byref(records), _NOWAIT)
-        if count < 0:
-            raise _last_error()
+        _checked(count)
         try:
             return dict(_parameters(records[0].contents)) if count else {}
         finally:

@@ -5,16 +5,15 @@ Each domain is asked by itself: one stopped QEMU hangs a call for all of them.
 
 import os
 import threading
-import time
 
 from vmtop.collectors.base import Result, Unavailable, in_thread
 from vmtop.collectors.guests.guest import Guest, Guests
 from vmtop.collectors.hostfs import HostFs
-from vmtop.collectors.libvirt import api, domain
-from vmtop.collectors.monitors import Answer, MonitorCollector
-from vmtop.sample.core import ERROR, MISSING, STALE, UNUSED
+from vmtop.collectors.libvirt import api
+from vmtop.collectors.libvirt.interview import Interview
+from vmtop.collectors.monitors import Answer, MonitorCollector, Question
+from vmtop.sample.core import ERROR, MISSING, UNUSED
 from vmtop.sample.monitor import LIBVIRT, Monitors
-from vmtop.sample.vms import Drive
 
 _SOCKETS = ("virtqemud-sock-ro", "libvirt-sock-ro")
 _START_IT = "systemctl start libvirtd-ro.socket (or virtqemud-ro.socket)"
@@ -30,35 +29,27 @@ class LibvirtCollector(MonitorCollector):
         self._fs, self._guests = fs, guests
         self._connection: api.Connection | None = None
         self._connecting = threading.Lock()
-        self._drives: dict[str, tuple[object, dict[str, Drive]]] = {}
+        self._interviews: dict[str, Interview] = {}
 
     async def collect(self) -> Result[Monitors]:
-        guests = [guest for guest in self._guests.all if guest.config.libvirt]
-        self._drives = {g.key: self._drives[g.key] for g in guests if g.key in self._drives}
+        guests = [guest for guest in self._guests.all if guest.uses_our_libvirt()]
+        self._interviews = {g.key: self._interviews.get(g.key) or Interview() for g in guests}
         result = await self.poll(guests)
         if not guests:
             raise Unavailable(UNUSED, "libvirt runs no VM")
         return result
 
-    async def ask(self, guest: Guest, with_exits: bool) -> Answer:
+    async def ask(self, guest: Guest, question: Question) -> Answer:
+        interview = self._interviews[guest.key]
+
+        def hold() -> Answer:
+            with self._connect().domain(guest.config.uuid or "") as handle:
+                return interview.hold(handle, question)
+
         try:
-            return await in_thread(lambda: self._ask_daemon(guest, with_exits))
+            return await in_thread(hold)
         except api.LibvirtError as error:
             raise Unavailable(ERROR, str(error)) from error
-
-    def _ask_daemon(self, guest: Guest, with_exits: bool) -> Answer:
-        with self._connect().domain(guest.config.uuid or "") as handle:
-            stats = handle.stats(api.STATE | api.BLOCK)
-            io, io_ns = domain.io_of(stats), time.monotonic_ns()
-            files, known = domain.files_of(stats), self._drives.get(guest.key)
-            if known is None or known[0] != files:
-                known = self._drives[guest.key] = files, domain.drives_of(handle.xml())
-            drives = known[1]
-            if drives and not io:
-                raise Unavailable(STALE, "libvirt is busy with another job on it")
-            exits = domain.exits_of(handle.stats(api.VCPU)) if with_exits else None
-        io = {name: counters for name, counters in io.items() if name in drives}
-        return Answer(domain.state_of(stats), drives, io, io_ns, exits, time.monotonic_ns())
 
     def _connect(self) -> api.Connection:
         with self._connecting:

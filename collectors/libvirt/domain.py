@@ -1,18 +1,22 @@
-"""Reads a domain's statistics and XML."""
+"""Reads a domain's statistics."""
 
 import re
-from xml.etree import ElementTree
 
-from vmtop.collectors.guests.drives import image_name
-from vmtop.collectors.libvirt.api import Stats
+from msgspec.structs import replace
+
+from vmtop.collectors.libvirt.api import BlockJob, Stats
 from vmtop.sample.exits import EXIT_COUNTERS
-from vmtop.sample.monitor import DriveCounters
+from vmtop.sample.monitor import MIGRATION, DriveCounters, Job
 from vmtop.sample.vms import Drive
 
 # libvirt's states, and reasons for a pause, in QEMU's words.
 _STATES = {1: "running", 2: "running", 3: "paused", 4: "shutdown", 5: "shutdown"}
 _STATES |= {6: "guest-panicked", 7: "suspended"}
 _PAUSES = {2: "migrating", 5: "io-error", 6: "watchdog", 10: "guest-panicked", 11: "prelaunch"}
+_PAUSED, _MIGRATION_OUT = 3, 5
+_PAUSE_REASONS = {1: "user", 2: "migration", 3: "save", 4: "dump", 7: "snapshot", 8: "shutdown"}
+_PAUSE_REASONS |= {9: "snapshot", 12: "post-copy", 13: "post-copy failed"}
+_BLOCK_JOBS = {1: "stream", 2: "mirror", 3: "commit", 4: "commit", 5: "backup"}
 _COUNTERS = ["rd.reqs", "rd.bytes", "rd.times", "wr.reqs", "wr.bytes", "wr.times"]
 _COUNTERS += ["fl.reqs", "fl.times"]
 _VCPU_SUM = re.compile(r"vcpu\.\d+\.(\w+)\.sum")
@@ -46,18 +50,44 @@ def exits_of(stats: Stats) -> dict[str, int] | None:
     return totals if "exits" in totals else None
 
 
-def drives_of(xml: bytes) -> dict[str, Drive]:
-    drives = {}
-    for disk in ElementTree.fromstring(xml).iterfind("devices/disk"):
-        target, source, driver = (disk.find(tag) for tag in ("target", "source", "driver"))
-        if target is None or source is None:
-            continue
-        file = next(filter(None, map(source.get, ("file", "dev", "name", "volume"))), None)
-        if file:
-            protocol = source.get("protocol")
-            mode = "default" if driver is None else driver.get("cache", "default")
-            drives[target.get("dev", "")] = Drive(
-                image_name(f"{protocol}:{file}" if protocol else file),
-                "writeback" if mode == "default" else mode,
-            )
-    return drives
+def reason_of(stats: Stats) -> str | None:
+    paused = stats.get("state.state") == _PAUSED
+    return _PAUSE_REASONS.get(int(stats.get("state.reason", 0))) if paused else None
+
+
+def with_sizes(drives: dict[str, Drive], stats: Stats) -> dict[str, Drive]:
+    sized = dict(drives)
+    for index in range(int(stats.get("block.count", 0))):
+        name, size, used = (
+            stats.get(f"block.{index}.{key}") for key in ("name", "capacity", "physical")
+        )
+        if name in drives and isinstance(size, int) and isinstance(used, int):
+            sized[name] = replace(drives[name], size_bytes=size, allocated_bytes=used)
+    return sized
+
+
+def block_job_of(job: BlockJob, ready: bool) -> Job:
+    kind, limit = _BLOCK_JOBS.get(job.type, "job"), job.mib_per_s << 20 or None
+    return Job(kind, "ready" if ready else "running", job.end - job.done, job.end, job.done, limit)
+
+
+def migration_of(stats: Stats) -> Job | None:
+    def number(key: str) -> int | None:
+        return int(stats[key]) if key in stats else None
+
+    if stats.get("operation") != _MIGRATION_OUT:
+        return None
+    passes, dirty_pages = number("memory_iteration"), number("memory_dirty_rate")
+    measured = dirty_pages is not None and (passes or 0) > 1
+    return Job(
+        MIGRATION,
+        "active",
+        remaining_bytes=number("data_remaining"),
+        total_bytes=number("data_total"),
+        moved_bytes=number("data_processed"),
+        dirtied_bytes_per_s=(dirty_pages or 0) * (number("memory_page_size") or 4096)
+        if measured
+        else None,
+        passes=passes,
+        elapsed_ms=number("time_elapsed"),
+    )

@@ -5,6 +5,7 @@ read again after an overflow.
 """
 
 import errno
+import math
 import os
 import socket
 import struct
@@ -20,6 +21,7 @@ LINK_GROUP, NEIGHBOUR_GROUP = 1, 4
 NEWLINK, DELLINK, GETLINK, NEWNEIGH, DELNEIGH, GETNEIGH = 16, 17, 18, 28, 29, 30
 HEADER = struct.Struct("=IHHII")
 
+_ATTRIBUTE = struct.Struct("=HH")
 _SO_RCVBUFFORCE = 33
 _ERROR, _DONE = 2, 3
 _DUMP_REQUEST, _DUMP_INTERRUPTED = 0x301, 0x10
@@ -44,11 +46,25 @@ def _split(datagram: bytes) -> Iterator[Message]:
         offset += size + 3 & ~3
 
 
+def attributes(data: bytes, offset: int) -> dict[int, bytes]:
+    found = {}
+    while offset + 4 <= len(data):
+        size, kind = _ATTRIBUTE.unpack_from(data, offset)
+        found[kind] = data[offset + 4 : offset + size]
+        offset += max(size, 4) + 3 & ~3
+    return found
+
+
+def as_address(raw: bytes) -> str:
+    return socket.inet_ntop(socket.AF_INET if len(raw) == 4 else socket.AF_INET6, raw)
+
+
 def _open() -> socket.socket:
     return socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE)
 
 
-def dump(kind: int, request: bytes) -> Batch:
+def dump(kind: int, request: bytes, limit: float = math.inf) -> Batch:
+    """It stops at the first message beyond the limit."""
     messages: list[Message] = []
     complete = True
     with _open() as channel:
@@ -61,13 +77,19 @@ def dump(kind: int, request: bytes) -> Batch:
                         raise OSError(code, os.strerror(code))
                     return Batch(messages, complete)
                 messages.append(message)
+                if len(messages) > limit:
+                    return Batch(messages, False)
+
+
+def check_namespace(fs: HostFs) -> None:
+    if not fs.shares_network:
+        detail = f"vmtop is not in the network namespace of {fs.root}"
+        raise Unavailable(MISSING, detail, "run its container with the host's network")
 
 
 class Subscription:
     def __init__(self, fs: HostFs, groups: int) -> None:
-        if not fs.shares_network:
-            detail = f"vmtop is not in the network namespace of {fs.root}"
-            raise Unavailable(MISSING, detail, "run its container with the host's network")
+        check_namespace(fs)
         self._socket = _open()
         try:
             self._socket.setsockopt(socket.SOL_SOCKET, _SO_RCVBUFFORCE, BUFFER_BYTES)

@@ -1,31 +1,30 @@
 """The forwarding database of bridges and VXLAN devices."""
 
 import itertools
-import socket
 import struct
 import sys
 import time
 from collections.abc import Hashable
 
+from msgspec.structs import replace
+
 from vmtop.collectors.base import BlockingCollector, Result
 from vmtop.collectors.hostfs import HostFs, read_text
 from vmtop.collectors.netlink import channel
 from vmtop.sample.core import STALE
-from vmtop.sample.net import FDB, Fdb, FdbEntry
+from vmtop.sample.net import FDB, FLOOD, Fdb, FdbEntry
 from vmtop.sample.vms import THREADS
 
 # The kernel's dump is quadratic, so one that no lost event calls for may take only this share of
 # the time.
 DUMP_SHARE = 0.01
 MULTICAST_EVERY_S = 5
+REMEMBERED_REMOVALS = 4096  # A controller moves an entry by removing it and adding it again.
 
 _AF_BRIDGE = 7
 _NDMSG = struct.Struct("=BxxxiHBB")
-_ATTRIBUTE = struct.Struct("=HH")
 _DST, _LLADDR, _VLAN, _PORT, _VNI, _IFINDEX, _MASTER, _SRC_VNI, _NH_ID = 1, 2, 5, 6, 7, 8, 9, 11, 13
 _NUMBERS = {_VLAN, _VNI, _IFINDEX, _MASTER, _SRC_VNI, _NH_ID}
-_FAMILIES = {4: socket.AF_INET, 16: socket.AF_INET6}
-_FLOOD = "00:00:00:00:00:00"
 
 
 def parse_entry(data: bytes) -> FdbEntry | None:
@@ -33,11 +32,7 @@ def parse_entry(data: bytes) -> FdbEntry | None:
     family, link, state, flags, _ = _NDMSG.unpack_from(data, channel.HEADER.size)
     if family != _AF_BRIDGE:
         return None
-    found, offset, end = {}, channel.HEADER.size + _NDMSG.size, len(data)
-    while offset < end:
-        size, kind = _ATTRIBUTE.unpack_from(data, offset)
-        found[kind] = data[offset + 4 : offset + size]
-        offset += size + 3 & ~3
+    found = channel.attributes(data, channel.HEADER.size + _NDMSG.size)
     if _LLADDR not in found:
         return None
     numbers = {kind: int.from_bytes(found[kind], sys.byteorder) for kind in found.keys() & _NUMBERS}
@@ -49,7 +44,7 @@ def parse_entry(data: bytes) -> FdbEntry | None:
         flags=flags,
         master=numbers.get(_MASTER),
         vlan=numbers.get(_VLAN),
-        remote=socket.inet_ntop(_FAMILIES[len(remote)], remote) if remote else None,
+        remote=channel.as_address(remote) if remote else None,
         port=int.from_bytes(port, "big") if port else None,
         vni=numbers.get(_VNI),
         source_vni=numbers.get(_SRC_VNI),
@@ -63,9 +58,15 @@ def identity(entry: FdbEntry) -> Hashable:
     if entry.master is not None:
         return entry.master, entry.mac, entry.vlan
     key = entry.link, entry.mac, entry.vlan, entry.source_vni
-    if entry.mac == _FLOOD or int(entry.mac[:2], 16) & 1:  # Only these may have several remotes.
+    if entry.mac == FLOOD or int(entry.mac[:2], 16) & 1:  # Only these may have several remotes.
         return *key, entry.remote, entry.port, entry.vni, entry.via
     return key
+
+
+def _with_moves(entry: FdbEntry, old: FdbEntry, in_order: bool) -> FdbEntry:
+    if in_order and (entry.link, entry.remote) != (old.link, old.remote):
+        return replace(entry, moves=old.moves + 1, last_link=old.link, last_remote=old.remote)
+    return replace(entry, moves=old.moves, last_link=old.last_link, last_remote=old.last_remote)
 
 
 class FdbTable:
@@ -73,9 +74,11 @@ class FdbTable:
         self.entries: dict[int, FdbEntry] = {}
         self._keys: dict[Hashable, int] = {}
         self._unused_keys = itertools.count()
+        self._removed: dict[Hashable, FdbEntry] = {}
 
-    def apply(self, messages: list[channel.Message]) -> set[int]:
-        """Return the keys of the entries that were added or renewed."""
+    def apply(self, messages: list[channel.Message], in_order: bool = True) -> set[int]:
+        """Return the keys of the entries that were added or renewed. Events that may be older
+        than the table are not `in_order`, and count as no move."""
         touched = set()
         for message in messages:
             if message.type in (channel.NEWNEIGH, channel.DELNEIGH):
@@ -83,13 +86,20 @@ class FdbTable:
                     continue
                 name = identity(entry)
                 if message.type == channel.DELNEIGH:
-                    self.entries.pop(self._keys.pop(name, -1), None)
+                    self._remove(name)
                     continue
                 if (key := self._keys.get(name)) is None:
                     key = self._keys[name] = next(self._unused_keys)
-                self.entries[key] = entry
+                old = self.entries.get(key) or self._removed.pop(name, None)
+                self.entries[key] = _with_moves(entry, old, in_order) if old else entry
                 touched.add(key)
         return touched
+
+    def _remove(self, name: Hashable) -> None:
+        if entry := self.entries.pop(self._keys.pop(name, -1), None):
+            self._removed[name] = entry
+            if len(self._removed) > REMEMBERED_REMOVALS:
+                del self._removed[next(iter(self._removed))]
 
     def keep_only(self, keys: set[int]) -> None:
         for key in self.entries.keys() - keys:
@@ -123,10 +133,10 @@ class FdbCollector(BlockingCollector[Fdb]):
             return Result(self._fdb, STALE, "it changes faster than it can be read")
         return Result(self._fdb, detail=f"entries: {len(self._fdb.entries)}, by netlink events")
 
-    def _take(self, events: channel.Batch) -> list[channel.Message]:
+    def _take(self, events: channel.Batch, in_order: bool = True) -> list[channel.Message]:
         self._lost |= not events.complete
         self._doubtful |= any(m.type in (channel.NEWLINK, channel.DELLINK) for m in events.messages)
-        self._table.apply(events.messages)
+        self._table.apply(events.messages, in_order)
         return events.messages
 
     def _watch_multicast(self) -> None:
@@ -150,5 +160,5 @@ class FdbCollector(BlockingCollector[Fdb]):
             self._table.keep_only(listed)
         else:
             self._doubtful = True
-        self._take(meanwhile)
+        self._take(meanwhile, in_order=False)
         self._next_dump_s = time.monotonic() + (time.thread_time() - began_s) / DUMP_SHARE

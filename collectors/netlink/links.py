@@ -34,6 +34,8 @@ def parse_link(data: bytes) -> Link:
         master=message.get_attr("IFLA_MASTER"),
         lower=None if elsewhere or kind == "veth" else lower or None,
         vxlan=_parse_vxlan(vxlan) if vxlan else None,
+        vlan=info.get_attr("IFLA_INFO_DATA").get_attr("IFLA_VLAN_ID") if kind == "vlan" else None,
+        peer=lower if kind == "veth" and not elsewhere else None,
     )
 
 

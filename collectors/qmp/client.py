@@ -16,7 +16,14 @@ MAX_EVENTS = 10_000  # Between a question and its answer.
 
 Query = Literal[
     "qmp_capabilities",
+    "qom-get",
+    "query-balloon",
     "query-block",
+    "query-block-jobs",
+    "query-chardev",
+    "query-migrate",
+    "query-spice",
+    "query-vnc-servers",
     "query-blockstats",
     "query-cpus-fast",
     "query-iothreads",
@@ -72,6 +79,13 @@ class Session:
             return msgspec.json.decode(reply.value, type=reply_type)
         except (ValueError, RecursionError) as error:
             raise ProtocolError(f"odd reply to {query}: {error}") from error
+
+    async def try_ask(self, query: Query, reply_type: type[T], **arguments: object) -> T | None:
+        """For what a QEMU may be built or started without."""
+        try:
+            return await self.ask(query, reply_type, **arguments)
+        except Refused:
+            return None
 
     async def _find(self, wanted: Callable[[_Message], bool]) -> _Message:
         for _ in range(MAX_EVENTS):

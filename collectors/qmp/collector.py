@@ -8,31 +8,21 @@ import time
 from collections.abc import Sequence
 
 from vmtop.collectors.base import RUN_AS_ROOT, Result, Unavailable, in_thread
-from vmtop.collectors.guests.guest import Guest, Guests, Roles
+from vmtop.collectors.guests.guest import Guest, Guests
 from vmtop.collectors.hostfs import HostFs
-from vmtop.collectors.monitors import Answer, MonitorCollector
+from vmtop.collectors.monitors import Answer, MonitorCollector, Question
 from vmtop.collectors.qmp import client, replies, sockets
+from vmtop.collectors.qmp.interview import Interview
 from vmtop.sample.core import DENIED, ERROR, MISSING, OK, PARTIAL, STALE, UNUSED
 from vmtop.sample.exits import EXIT_COUNTERS
 from vmtop.sample.monitor import QMP, Monitors
 from vmtop.sample.spell import name_some
-from vmtop.sample.vms import Drive
 
 DEADLINE_S = 2.0
 EXITS_DEADLINE_S = 0.5
 TABLE_LIFE_NS = 30_000_000
 BUSY_TRIES = 4
 ADD_SOCKET = "start QEMU with -qmp unix:/run/NAME.qmp,server,nowait, or name one with --qmp"
-
-
-@dataclasses.dataclass
-class _Known:
-    """What is asked for once, and again only when the VM changes."""
-
-    nodes: list[tuple[str, str]] | None = None
-    drives: dict[str, Drive] = dataclasses.field(default_factory=dict)
-    vcpus: int | None = -1
-    foreign: set[str] = dataclasses.field(default_factory=set)
 
 
 class QmpCollector(MonitorCollector):
@@ -42,7 +32,7 @@ class QmpCollector(MonitorCollector):
         super().__init__(at_once=8)
         self._fs, self._guests = fs, guests
         self._named: dict[str, tuple[str, str] | None] = dict.fromkeys(named_sockets)
-        self._known: dict[str, _Known] = {}
+        self._known: dict[str, Interview] = {}
         self._tables: dict[str, tuple[int, sockets.SocketTable]] = {}
 
     async def collect(self) -> Result[Monitors]:
@@ -51,7 +41,7 @@ class QmpCollector(MonitorCollector):
         if self._named:
             await in_thread(lambda: self._match_named(guests))
         reachable = [guest for guest in guests if self._sockets_of(guest)]
-        self._known = {guest.key: self._known.get(guest.key) or _Known() for guest in reachable}
+        self._known = {guest.key: self._known.get(guest.key) or Interview() for guest in reachable}
         result = await self.poll(reachable)
         gaps = [f"no VM listens on {path}" for path, owner in self._named.items() if not owner]
         if mute := [g.vm.name for g in guests if g.key not in self._known and not g.config.libvirt]:
@@ -112,7 +102,7 @@ class QmpCollector(MonitorCollector):
             raise Unavailable(STALE, "QEMU accepts no client")
         raise Unavailable(STALE, "another client holds the socket", ADD_SOCKET)
 
-    async def ask(self, guest: Guest, with_exits: bool) -> Answer:
+    async def ask(self, guest: Guest, question: Question) -> Answer:
         name = await self._free_socket(guest)
         try:
             with sockets.reach(guest, name, self._fs.root) as path:
@@ -120,7 +110,7 @@ class QmpCollector(MonitorCollector):
                     if self._is_foreign(guest, session.peer_pid()):
                         self._known[guest.key].foreign.add(name)
                         raise Unavailable(MISSING, "its QMP socket is gone", ADD_SOCKET)
-                    return await self._converse(session, guest, with_exits)
+                    return await self._converse(session, guest, question)
         except (TimeoutError, BlockingIOError) as error:
             raise Unavailable(STALE, "no answer") from error
         except PermissionError as error:
@@ -136,13 +126,13 @@ class QmpCollector(MonitorCollector):
         named = any(owner and owner[0] == guest.key for owner in self._named.values())
         return self._fs.shares_pids and not named and peer_pid != guest.vm.pid
 
-    async def _converse(self, session: client.Session, guest: Guest, with_exits: bool) -> Answer:
+    async def _converse(self, session: client.Session, guest: Guest, question: Question) -> Answer:
         async with asyncio.timeout(DEADLINE_S):
             await session.greet()
-            answer = await self._ask_basics(session, guest)
+            answer = await self._known[guest.key].hold(session, guest, question.details)
         with contextlib.suppress(TimeoutError, client.Refused):  # query-stats came with QEMU 7.1.
             async with asyncio.timeout(EXITS_DEADLINE_S):
-                if with_exits:
+                if question.exits:
                     providers = [{"provider": "kvm", "names": EXIT_COUNTERS}]
                     vcpus = await session.ask(
                         "query-stats", list[replies.VcpuStats], target="vcpu", providers=providers
@@ -151,21 +141,3 @@ class QmpCollector(MonitorCollector):
                     answer = dataclasses.replace(answer, exits=exits, exits_ns=now_ns)
                 await session.leave()
         return answer
-
-    async def _ask_basics(self, session: client.Session, guest: Guest) -> Answer:
-        known, roles = self._known[guest.key], None
-        status = await session.ask("query-status", replies.Status)
-        disks = replies.disks_of(await session.ask("query-blockstats", list[replies.BlockStats]))
-        io_ns = time.monotonic_ns()
-        # query-block stat()s every image, which would hang QEMU's main loop on hung storage.
-        if (nodes := [(disk.name(), disk.node_name) for disk in disks]) != known.nodes:
-            blocks = await session.ask("query-block", list[replies.Block]) if disks else []
-            known.nodes, known.drives = nodes, replies.drives_of(disks, blocks, guest.config.drives)
-        if known.vcpus != guest.vm.vcpus:
-            cpus = await session.ask("query-cpus-fast", list[replies.Cpu])
-            iothreads = await session.ask("query-iothreads", list[replies.Iothread])
-            vcpus = {cpu.cpu_index: cpu.thread_id for cpu in cpus}
-            roles = Roles(vcpus, tuple(each.thread_id for each in iothreads))
-            known.vcpus = guest.vm.vcpus
-        io = {disk.name(): replies.counters_of(disk) for disk in disks}
-        return Answer(status.status, known.drives, io, io_ns, roles=roles)

@@ -1,12 +1,8 @@
 """The parts of QEMU's replies that vmtop reads."""
 
-from collections.abc import Sequence
-
 from msgspec import Struct
 
-from vmtop.collectors.guests.drives import ConfiguredDrive, image_name
 from vmtop.sample.monitor import DriveCounters
-from vmtop.sample.vms import Drive
 
 
 class Status(Struct):
@@ -40,6 +36,9 @@ class Accounting(Struct):
     wr_total_time_ns: int
     flush_operations: int
     flush_total_time_ns: int
+    failed_rd_operations: int = 0
+    failed_wr_operations: int = 0
+    failed_flush_operations: int = 0
 
 
 class Backend(Struct, rename="kebab", kw_only=True):
@@ -55,14 +54,6 @@ class Backend(Struct, rename="kebab", kw_only=True):
 class BlockStats(Backend):
     stats: Accounting
     node_name: str = ""  # Empty in a drive with no medium.
-
-
-class Medium(Struct):
-    file: str
-
-
-class Block(Backend):
-    inserted: Medium | None = None
 
 
 def disks_of(backends: list[BlockStats]) -> list[BlockStats]:
@@ -83,24 +74,9 @@ def counters_of(backend: BlockStats) -> DriveCounters:
     )
 
 
-def drives_of(
-    disks: list[BlockStats], blocks: list[Block], configured: Sequence[ConfiguredDrive]
-) -> dict[str, Drive]:
-    """QEMU's cache flags follow the guest's switch, so the mode comes from the command line."""
-    files = {block.name(): image_name(block.inserted.file) for block in blocks if block.inserted}
-    drives = {}
-    for disk in disks:
-        file = files.get(disk.name())
-        known = (
-            each.drive
-            for alias in (disk.name(), disk.node_name, file)
-            for each in configured
-            if alias in each.aliases
-        )
-        drive = next(known, Drive())
-        # QEMU names an image that has options by all of them.
-        drives[disk.name()] = Drive(drive.file if file == "json:" else file, drive.cache_mode)
-    return drives
+def failures_of(backend: BlockStats) -> int:
+    stats = backend.stats
+    return stats.failed_rd_operations + stats.failed_wr_operations + stats.failed_flush_operations
 
 
 def exits_of(vcpus: list[VcpuStats]) -> dict[str, int] | None:

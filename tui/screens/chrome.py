@@ -163,9 +163,9 @@ def _news(scene: Scene) -> Line:
         bisect.bisect_right(scene.pins, time_us, key=lambda pin: pin.time_us)
         for time_us in (scene.time_us - _NEWS_US, scene.time_us)
     )
-    if start == end:
+    pin = max(reversed(scene.pins[start:end]), key=lambda pin: pin.rank, default=None)
+    if pin is None or pin.rank < 0:
         return []
-    pin = max(reversed(scene.pins[start:end]), key=lambda pin: pin.rank)
     sign, role = timeline.sign_of(pin)
     more = f"  +{end - start - 1} more in view 8" if end - start > 1 else ""
     time = f"{scene.frame.local_time(pin.time_us):%H:%M:%S} "

@@ -1,6 +1,7 @@
-"""Links, VXLAN devices and the forwarding database."""
+"""Links, VXLAN devices, the forwarding database and routes."""
 
-from vmtop.fields.net import FDB, LINKS
+from vmtop.fields.net import ENDPOINTS, FDB, LINKS, ROUTES
+from vmtop.model.fdb import endpoint_of
 from vmtop.tui.screens.scene import Scene
 from vmtop.tui.widgets.lines import Block, share
 from vmtop.tui.widgets.table import CHROME, Pane
@@ -22,6 +23,17 @@ VXLAN_PANE = Pane(
     sort="name",
 )
 FDB_PANE = Pane("fdb", "Forwarding database", "net", FDB)
+ENDPOINTS_PANE = Pane("endpoints", "Remote endpoints", "net", ENDPOINTS)
+BEHIND_PANE = Pane("behind", "Behind it", "net", FDB, without=("remote", "vm"), sort="mac")
+ROUTES_PANE = Pane("routes", "Routes", "net", ROUTES)
+ADDRESSES_PANE = Pane(
+    "addresses",
+    "Addresses",
+    "net",
+    LINKS,
+    fields=("name", "addresses", "state", "mtu"),
+    sort="name",
+)
 
 
 def draw(scene: Scene, width: int, height: int) -> Block:
@@ -41,4 +53,33 @@ def draw(scene: Scene, width: int, height: int) -> Block:
         *scene.table(LINKS_PANE, links, width, links_height, no_links),
         *scene.table(VXLAN_PANE, vxlans, width, vxlan_height, ()),
         *scene.table(FDB_PANE, fdb, width, fdb_height, no_fdb),
+    ]
+
+
+def draw_endpoints(scene: Scene, width: int, height: int) -> Block:
+    """The filter also finds an endpoint by what is behind it."""
+    entries = scene.rows(FDB_PANE)
+    found = set(map(endpoint_of, entries))
+    endpoints = [row for row in scene.frame.endpoints if row.remote in found]
+    endpoints = scene.rows(ENDPOINTS_PANE, endpoints, filtered=False)
+    chosen = scene.selected(ENDPOINTS_PANE, endpoints)
+    behind = [row for row in entries if chosen and endpoint_of(row) == chosen.remote]
+    below, above = share(height, [CHROME + 1] * 2, [CHROME + len(behind), CHROME + len(endpoints)])
+    empty = scene.why_empty("fdb", "No VXLAN knows a remote endpoint.")
+    return [
+        *scene.table(ENDPOINTS_PANE, endpoints, width, above, empty),
+        *scene.table(
+            BEHIND_PANE, scene.rows(BEHIND_PANE, behind, filtered=False), width, below, []
+        ),
+    ]
+
+
+def draw_routes(scene: Scene, width: int, height: int) -> Block:
+    routes = scene.rows(ROUTES_PANE)
+    links = scene.rows(ADDRESSES_PANE, [link for link in scene.frame.links if link.addresses])
+    above, below = share(height, [CHROME + 1] * 2, [CHROME + len(routes), CHROME + len(links)])
+    empty = scene.why_empty("routes", "None.")
+    return [
+        *scene.table(ROUTES_PANE, routes, width, above, empty),
+        *scene.table(ADDRESSES_PANE, links, width, below, empty),
     ]

@@ -17,7 +17,14 @@ VMS_PANE = Pane(
     "VMs",
     "cpu",
     VMS,
-    without=("monitor", "monitor_status", "monitor_detail", "user_exits_per_s"),
+    without=(
+        "monitor",
+        "monitor_status",
+        "monitor_detail",
+        "user_exits_per_s",
+        "manager",
+        "uptime_s",
+    ),
     sparks=("await_ms", "cpu_pct"),
 )
 DISKS_PANE = Pane("overview-disks", "Disks", "disk", DISKS, sparks=("p99_ms",))

@@ -12,8 +12,11 @@ from vmtop.tui.screens import (
     latency,
     net,
     overview,
+    paths,
     profile,
     runq,
+    setup,
+    storage,
     timeline,
     trace,
     vm,
@@ -28,9 +31,16 @@ from vmtop.tui.widgets.lines import Block, fill
 SCREENS: dict[str, Callable[[Scene, int, int], Block]] = {
     "overview": overview.draw,
     "vms": vms.draw,
+    "setup": vms.draw_setup,
+    "storage": storage.draw,
+    "jobs": storage.draw_jobs,
+    "containers": vms.draw_containers,
     "disks": disks.draw,
     "blockmap": blockmap.draw,
     "net": net.draw,
+    "paths": paths.draw,
+    "endpoints": net.draw_endpoints,
+    "routes": net.draw_routes,
     "kvm": kvm.draw,
     "vcpus": kvm.draw_vcpus,
     "runq": runq.draw,
@@ -45,6 +55,9 @@ SCREENS: dict[str, Callable[[Scene, int, int], Block]] = {
     "syscalls": profile.draw_calls,
     "vm": vm.draw,
     "vm-latency": vm.draw_latency,
+    "vm-disks": storage.draw_of_vm,
+    "vm-net": paths.draw_of_vm,
+    "vm-setup": setup.draw,
 }
 
 

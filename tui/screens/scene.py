@@ -26,10 +26,12 @@ class Scene:
         self.state, self.pins = state, pins
         self.drawn: list[Drawn] = []
 
-    def rows(self, pane: Pane, rows: Sequence[Row] | None = None) -> list[Row]:
+    def rows(
+        self, pane: Pane, rows: Sequence[Row] | None = None, filtered: bool = True
+    ) -> list[Row]:
         """Filtered and sorted; by default, of the whole table."""
         rows = getattr(self.frame, pane.table.id) if rows is None else rows
-        text = "" if self.state.vm else self.state.filter
+        text = self.state.filter if filtered and not self.state.vm else ""
         return order_rows(pane, rows, self.state.panes[pane.id], text)
 
     def selected(self, pane: Pane, rows: Sequence[Row]) -> Row | None:

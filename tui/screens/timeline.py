@@ -50,7 +50,7 @@ def _bar(timeline: Timeline, width: int) -> Line:
 
     now = cell(timeline.now_us)
     cells = [(glyphs.PLAYED, "accent:2")] * now + [(glyphs.TO_PLAY, "faint")] * (width - now)
-    pins = [pin for pin in timeline.pins if pin.time_us >= timeline.first_us]
+    pins = [pin for pin in timeline.pins if pin.time_us >= timeline.first_us and pin.rank >= 0]
     for pin in pins:
         if pin.since_us < pin.time_us:
             start, end = cell(pin.since_us) + 1, cell(pin.time_us)

@@ -1,7 +1,5 @@
 """One VM: its facts, and the history of each vCPU, disk and NIC."""
 
-from collections.abc import Callable
-
 from vmtop.fields.exits import EXITS
 from vmtop.fields.net import VM_NICS
 from vmtop.fields.text import printable
@@ -9,6 +7,7 @@ from vmtop.fields.vms import VCPUS, VM_DISKS, VMS
 from vmtop.model.vms import VmRow
 from vmtop.sample.core import OK
 from vmtop.tui.screens import latency, vms, waterfall
+from vmtop.tui.screens.open_vm import of_open_vm, title_of
 from vmtop.tui.screens.scene import Scene, of_vm
 from vmtop.tui.widgets.box import box
 from vmtop.tui.widgets.charts import LEVEL_ROLES
@@ -38,19 +37,6 @@ NICS_PANE = Pane(
 )
 
 
-def of_open_vm(
-    draw: Callable[[Scene, VmRow, int, int], Block],
-) -> Callable[[Scene, int, int], Block]:
-    def draw_if_there(scene: Scene, width: int, height: int) -> Block:
-        key, name = scene.state.vm or ("", "")
-        if vm := next((row for row in scene.frame.vms if row.key == key), None):
-            return draw(scene, vm, width, height)
-        gone = paragraph("This VM does not run now. Esc goes back.", width - 2)
-        return box(gone, width, height, [(printable(name), "bold")])
-
-    return draw_if_there
-
-
 @of_open_vm
 def draw_latency(scene: Scene, vm: VmRow, width: int, height: int) -> Block:
     """The waterfalls of its busiest disks, and its heatmap."""
@@ -62,7 +48,9 @@ def draw_latency(scene: Scene, vm: VmRow, width: int, height: int) -> Block:
     if row := next((row for row in frame.latencies if row.key == subject), None):
         return block + latency.distribution(scene, row, width, height - len(block))
     why = latency.why_untraced(scene, "None of its requests or waits has been traced yet.")
-    return block + box(paragraph(" ".join(why), width - 2), width, height - len(block), _title(vm))
+    return block + box(
+        paragraph(" ".join(why), width - 2), width, height - len(block), title_of(vm)
+    )
 
 
 @of_open_vm
@@ -88,7 +76,7 @@ def draw(scene: Scene, vm: VmRow, width: int, height: int) -> Block:
         row.append(scene.table(EXITS_PANE, exits, width - half, heights[0], empty, note))
     hosts = ", ".join(printable(disk.name) for disk in frame.disks if key in disk.vm_keys)
     return [
-        *box([[(" ", ""), *line] for line in facts], width, heights[1], _title(vm), "Esc back"),
+        *box([[(" ", ""), *line] for line in facts], width, heights[1], title_of(vm), "Esc back"),
         *scene.chart_grid(VMS, vm, vms.CHARTS, width, charts),
         *beside(*row),
         *scene.table(
@@ -98,12 +86,6 @@ def draw(scene: Scene, vm: VmRow, width: int, height: int) -> Block:
     ]
 
 
-def _title(vm: VmRow) -> Line:
-    state = VMS["state"]
-    role = LEVEL_ROLES[state.level(vm)] or "ok"
-    return [(printable(vm.name), "accent bold"), (f" {state.show(vm)}" if vm.state else "", role)]
-
-
 def _facts(vm: VmRow, width: int) -> Block:
     def fact(label: str, name: str) -> Line:
         field = VMS[name]
@@ -111,8 +93,13 @@ def _facts(vm: VmRow, width: int) -> Block:
 
     cpu = [fact("CPU%", "cpu_pct"), fact("guest", "guest_pct"), fact("host", "vcpu_host_pct")]
     cpu += [fact("emulator", "emulator_pct"), fact("iothreads", "iothread_pct")]
-    cpu += [fact("steal", "steal_pct")]
-    rest = [fact("pid", "pid"), fact("accel", "accelerator"), fact("memory", "memory_bytes")]
+    cpu += [fact("steal", "steal_pct"), fact("vhost", "vhost_pct")]
+    rest = [
+        fact("pid", "pid"),
+        fact("up", "uptime_s"),
+        fact("accel", "accelerator"),
+        fact("memory", "memory_bytes"),
+    ]
     rest += [fact("RSS", "rss_bytes"), fact("swap", "swap_bytes"), fact("exits/s", "exits_per_s")]
     lines = (
         [joined(cpu + rest, width)] if width >= 150 else [joined(cpu, width), joined(rest, width)]

@@ -1,5 +1,6 @@
 """Every VM, with the history of the selected one."""
 
+from vmtop.fields.resources import CONTAINERS, VM_SETUP
 from vmtop.fields.text import printable
 from vmtop.fields.vms import VMS
 from vmtop.sample.host import HOST
@@ -8,6 +9,8 @@ from vmtop.tui.widgets.lines import Block
 from vmtop.tui.widgets.table import CHROME, Pane
 
 PANE = Pane("vms", "VMs", "cpu", VMS, sparks=("cpu_pct",))
+SETUP_PANE = Pane("setup", "CPUs and memory", "cpu", VM_SETUP)
+CONTAINERS_PANE = Pane("containers", "LXC containers", "cpu", CONTAINERS)
 CHARTS = (
     ("CPU%", "cpu_pct", "cpu"),
     ("Await", "await_ms", "disk"),
@@ -23,6 +26,15 @@ def draw(scene: Scene, width: int, height: int) -> Block:
     selected = scene.selected(PANE, rows)
     charts = scene.charts_below(VMS, selected, CHARTS, width, height, CHROME + len(rows))
     return [*scene.table(PANE, rows, width, height - len(charts), why_no_vms(scene)), *charts]
+
+
+def draw_setup(scene: Scene, width: int, height: int) -> Block:
+    return scene.table(SETUP_PANE, scene.rows(SETUP_PANE), width, height, why_no_vms(scene))
+
+
+def draw_containers(scene: Scene, width: int, height: int) -> Block:
+    empty = scene.why_empty("resources", "libvirt runs no LXC container.")
+    return scene.table(CONTAINERS_PANE, scene.rows(CONTAINERS_PANE), width, height, empty)
 
 
 def why_no_vms(scene: Scene) -> list[str]:

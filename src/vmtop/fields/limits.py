@@ -1,7 +1,10 @@
 """The values at which a figure is marked. They draw the eye; they are no diagnosis."""
 
+from collections.abc import Callable
+
 from vmtop.fields.field import Level, Limits
-from vmtop.model.events import CRITICAL, DEAD_STATES, WARNING
+from vmtop.model.events import CRITICAL, WARNING
+from vmtop.model.states import DEAD_STATES
 from vmtop.sample.core import ERROR, STALE
 
 STEAL = Limits(10, 30)  # Guests feel a tenth of their time going missing.
@@ -11,6 +14,9 @@ UTILISATION = Limits(90)  # Never critical: a device that works in parallel may 
 PRESSURE = Limits(10, 40)
 EXITS = Limits(20_000, 200_000)  # An idle guest makes hundreds a second.
 LOSS = Limits(1, 100)
+THROTTLED = Limits(10, 50)
+AT_LIMIT = Limits(90)
+REMOTE_MEMORY = Limits(25)
 SWAPPED = Limits(1 << 20)
 
 
@@ -26,3 +32,15 @@ def judge_status(status: str) -> Level:
 
 def judge_severity(severity: str) -> Level:
     return {CRITICAL: Level.CRITICAL, WARNING: Level.WARNING}.get(severity, Level.NORMAL)
+
+
+def warn_of(*values: object) -> Callable[[object], Level]:
+    return lambda value: Level.WARNING if value in values else Level.NORMAL
+
+
+def judge_io_status(status: str) -> Level:
+    return Level.NORMAL if status == "ok" else Level.CRITICAL
+
+
+def judge_free(free_pct: float) -> Level:
+    return Limits(90, 98)(100 - free_pct)

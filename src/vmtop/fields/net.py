@@ -1,12 +1,19 @@
+import dataclasses
+
 from vmtop.fields import limits
 from vmtop.fields.field import Field, Table
-from vmtop.fields.units import BYTE_RATE, INTEGER, RATE, TEXT
+from vmtop.fields.units import BYTE_RATE, FLAG, INTEGER, RATE, TEXT
 from vmtop.fields.vms import VM
 from vmtop.model.fdb import FdbRow
+from vmtop.model.paths import HopRow
 
 
 def _is_own_address(row: FdbRow) -> bool:
     return row.state == "permanent" and not row.remote
+
+
+def _write_hop(row: HopRow) -> str:
+    return " " * min(max(row.depth - 1, 0), 8) + "╰ " * bool(row.depth) + TEXT.show(row.name)
 
 
 # fmt: off
@@ -26,7 +33,8 @@ VM_NICS = Table("vm_nics", "VM NICs", "One row for each tap or macvtap of a VM, 
     VM,
     Field("name", "TAP", TEXT, 0, "The interface on the host.", width=15),
     Field("mac", "MAC", TEXT, 4, "The guest's address, as configured.", width=17),
-    Field("bridge", "BRIDGE", TEXT, 2, "The bridge that it is a port of.", width=15),
+    Field("ip", "IP", TEXT, 4, "The guest's addresses, if the host has talked to it.", width=15),
+    Field("bridge", "BRIDGE", TEXT, 2, "The bridge that it is a port of, or `Open vSwitch`.", width=15),
     *_flow("the guest"),
 ))
 
@@ -35,7 +43,7 @@ LINKS = Table("links", "Links", "One row for each link in the host's network nam
     Field("kind", "KIND", TEXT, 4, "`bridge`, `vxlan`, `tun` and so on. Hardware has none.", width=8),
     Field("state", "STATE", TEXT, 5, "`up`, `no-carrier` or `down`.", width=10),
     Field("mtu", "MTU", INTEGER, 7, "The largest packet that it carries."),
-    Field("bridge", "BRIDGE", TEXT, 3, "The bridge or bond that it is a port of.", width=15),
+    Field("bridge", "BRIDGE", TEXT, 3, "The bridge or bond that it is a port of, or `Open vSwitch`.", width=15),
     Field("vm", "VM", TEXT, 4, "The VM that holds this tap.", width=14),
     *_flow("the link"),
     Field("vni", "VNI", INTEGER, 2, "The VXLAN's network identifier.", width=8),
@@ -43,6 +51,8 @@ LINKS = Table("links", "Links", "One row for each link in the host's network nam
     Field("port", "PORT", INTEGER, 3, "The VXLAN's UDP port."),
     Field("local", "LOCAL", TEXT, 8, "The VXLAN's own endpoint.", width=15),
     Field("underlay", "UNDERLAY", TEXT, 3, "The link that carries this VXLAN, VLAN or macvtap.", width=15),
+    Field("vlan", "VLAN", INTEGER, 6, "The tag of a VLAN device.", width=4),
+    Field("addresses", "ADDRESSES", TEXT, 8, "Its addresses, but for link-local ones.", width=18),
     Field("fdb_entries", "FDB", INTEGER, 2, "Its rows in the fdb, without the host's own addresses.", width=6),
 ))
 
@@ -58,5 +68,41 @@ FDB = Table("fdb", "Forwarding database", "The rows of `bridge fdb show`. A MAC 
     Field("state", "STATE", TEXT, 2, "`learned`, `stale`, `static` or `permanent`.", width=9),
     Field("flags", "FLAGS", TEXT, 4, "`self`, `router`, `extern_learn`, `offload` and `sticky`.", width=18),
     Field("vm", "VM", TEXT, 0, "The VM on this host that has the address.", width=18),
+    Field("ip", "IP", TEXT, 2, "Its addresses in the host's neighbour table.", width=15),
+    Field("moves", "MOVES", INTEGER, 2, "How often it has changed its link or remote since vmtop started."),
+    Field("moved_from", "FROM", TEXT, 6, "Where it was before that.", width=15),
+))
+
+ENDPOINTS = Table("endpoints", "Endpoints", "The fdb by remote VXLAN endpoint.", sort="macs", fields=(
+    Field("remote", "REMOTE", TEXT, 0, "The endpoint.", width=26),
+    Field("kind", "KIND", TEXT, 2, "`host`, a multicast `group`, or a `next hop` group.", width=8),
+    Field("macs", "MACS", INTEGER, 0, "The addresses behind it."),
+    Field("floods", "FLOOD", FLAG, 1, "Whether broadcasts and unknown addresses go to it."),
+    Field("external", "EXTERN", INTEGER, 3, "Its entries that a controller has entered, as with EVPN."),
+    Field("moves", "MOVES", INTEGER, 1, "The moves of the addresses that are behind it now."),
+    Field("vnis", "VNIS", TEXT, 2, "Their VNIs.", width=12),
+    Field("devices", "DEVICES", TEXT, 3, "The VXLAN devices that know it.", width=15),
+))
+
+PATHS = Table("paths", "Paths", "One row for each hop from a VM's NIC to the wire. A hop's figures are of all its traffic.", sort="", fields=(
+    Field("name", "HOP", TEXT, 0, "The guest's MAC, or a link.", width=24, write=_write_hop),
+    Field("vm", "VM", TEXT, 0, "The VM's name.", width=18),
+    Field("nic", "TAP", TEXT, 4, "The NIC's interface on the host.", width=15),
+    Field("hop", "NO", INTEGER, 8, "Its place in the path, from 0."),
+    Field("depth", "DEPTH", INTEGER, 8, "How many hops lie before it. A bridge or a bond may lead to several."),
+    Field("kind", "KIND", TEXT, 2, "`nic`, `tap`, `hardware`, or the kind of link.", width=8),
+    Field("state", "STATE", TEXT, 5, "`up`, `no-carrier` or `down`.", width=10, judge=limits.warn_of("down", "no-carrier")),
+    Field("mtu", "MTU", INTEGER, 0, "The largest packet that it carries. The guest's own is not known."),
+    *(dataclasses.replace(field, priority=1) if field.id == "errors_per_s" else field for field in _flow("the hop")),
+    Field("detail", "DETAIL", TEXT, 3, "Its VNI, VLAN or addresses.", width=10),
+))
+
+ROUTES = Table("routes", "Routes", "The host's routes, but for local and link-local ones.", sort="destination", fields=(
+    Field("destination", "DESTINATION", TEXT, 0, "The prefix.", width=26),
+    Field("gateway", "VIA", TEXT, 0, "Its gateways.", width=26),
+    Field("device", "DEVICE", TEXT, 0, "The link; of several, the first.", width=15),
+    Field("kind", "KIND", TEXT, 3, "`unicast`, `blackhole`, `unreachable` or `prohibit`.", width=11),
+    Field("route_table", "TABLE", TEXT, 2, "`main`, or a number.", width=7),
+    Field("metric", "METRIC", INTEGER, 2, "Among equals, the lowest wins."),
 ))
 # fmt: on

@@ -7,6 +7,7 @@ from vmtop.fields.units import (
     MILLISECONDS,
     PERCENT,
     RATE,
+    SECONDS,
     TEXT,
 )
 from vmtop.model.spans import SAMPLED
@@ -30,16 +31,22 @@ def _write_iops(row: VmRow) -> str:
 
 # fmt: off
 VMS = Table("vms", "VMs", "One row for each VM.", sort="cpu_pct", fields=(
-    Field("name", "NAME", TEXT, 0, "QEMU's -name, or else the program and its pid.", width=18),
+    Field("name", "NAME", TEXT, 0, "What its manager calls it; else QEMU's -name, or the program and its pid.", width=18),
     Field("pid", "PID", INTEGER, 7, "The process id.", width=7),
     Field("state", "STATE", TEXT, 1, "QEMU's run state, or `stopped` if a signal has stopped the process. Without a monitor: `running` if a vCPU ran or is halted inside KVM, else unknown.", width=9, judge=limits.judge_state),
-    Field("accelerator", "ACCEL", TEXT, 9, "`kvm`, or `tcg` for emulation in software."),
+    Field("state_reason", "BECAUSE", TEXT, 6, "Why it is in that state, or that it is migrating.", width=20),
+    Field("accelerator", "ACCEL", TEXT, 9, "`kvm`, or `tcg` for emulation in software, which is many times slower.", judge=limits.warn_of("tcg")),
+    Field("uptime_s", "UP", SECONDS, 9, "The age of its process.", "uptime - start time", width=6),
+    Field("manager", "MANAGER", TEXT, 10, "`libvirt`, `nova`, `proxmox`, `kubevirt`, `incus`, `lxd`, `ganeti`, `firecracker` or `cloud-hypervisor`.", width=16),
+    Field("id", "ID", TEXT, 8, "Proxmox's number, or the name of the libvirt domain under Nova and KubeVirt.", width=18),
+    Field("project", "PROJECT", TEXT, 8, "Its project in Nova or Incus, or its Kubernetes namespace.", width=14),
     Field("vcpus", "VCPU", INTEGER, 4, "vCPUs present.", width=4),
-    Field("cpu_pct", "CPU%", PERCENT, 0, "CPU time of all its threads; 100 is one core.", "Δprocess CPU clock / Δt"),
+    Field("cpu_pct", "CPU%", PERCENT, 0, "CPU time of all its threads, and of its vhost threads in the kernel; 100 is one core.", "Δprocess CPU clock / Δt"),
     Field("guest_pct", "GUEST%", PERCENT, 5, "The part of CPU% spent in guest code.", "sum over vCPUs"),
     Field("vcpu_host_pct", "HOST%", PERCENT, 5, "The part that vCPUs spent in KVM and QEMU, mostly on exits.", "sum over vCPUs"),
-    Field("emulator_pct", "EMU%", PERCENT, 5, "The part spent in QEMU's main loop and workers.", "cpu - vCPUs - iothreads"),
+    Field("emulator_pct", "EMU%", PERCENT, 5, "The part spent in QEMU's main loop and workers.", "cpu - vCPUs - iothreads - vhost"),
     Field("iothread_pct", "IOTH%", PERCENT, 7, "The part spent in iothreads.", "Δrun / Δt, in schedstat"),
+    Field("vhost_pct", "VHOST%", PERCENT, 8, "The part spent in vhost threads.", "Δrun / Δt, in schedstat"),
     Field("steal_pct", "STEAL%", PERCENT, 1, "Time in which a vCPU wanted a CPU and had none, as top in the guest shows it.", "mean over vCPUs", judge=limits.STEAL),
     Field("memory_bytes", "MEM", BYTES, 8, "Memory that it was started with.", "-m"),
     Field("rss_bytes", "RSS", BYTES, 3, "Memory resident on the host, without hugetlb pages.", "VmRSS"),

@@ -28,6 +28,7 @@ class CpuSplit(NamedTuple):
     emulator_pct: float | None = None
     iothread_pct: float | None = None
     steal_pct: float | None = None
+    vhost_pct: float | None = None
 
 
 def _run_pct(old: ThreadTimes | None, new: ThreadTimes, seconds: float | None) -> float | None:
@@ -53,19 +54,32 @@ def derive_vcpus(
     return rows
 
 
+def _sum_pct(
+    old: dict[int, ThreadTimes], new: dict[int, ThreadTimes], seconds: float | None
+) -> float | None:
+    return total(_run_pct(old.get(tid), now, seconds) for tid, now in new.items()) if new else 0.0
+
+
 def derive_split(
     old: Process | None, new: Process, vcpus: list[VcpuRow], seconds: float | None
 ) -> CpuSplit:
-    cpu_pct = per(growth(old.cpu_ns, new.cpu_ns), seconds, NS_TO_PCT) if old else None
+    own_pct = per(growth(old.cpu_ns, new.cpu_ns), seconds, NS_TO_PCT) if old else None
+    if old is None or own_pct is None:
+        return CpuSplit()
+    kernel_pct = _sum_pct(old.kernel_vhosts, new.kernel_vhosts, seconds)
+    cpu_pct = total((own_pct, kernel_pct))
     vcpu_pct = total(row.cpu_pct for row in vcpus) if vcpus else None
-    if old is None or cpu_pct is None or vcpu_pct is None:
+    if vcpu_pct is None:
         return CpuSplit(cpu_pct)
-    io_pct = total(_run_pct(old.iothreads.get(t), now, seconds) for t, now in new.iothreads.items())
+    io_pct = _sum_pct(old.iothreads, new.iothreads, seconds)
+    vhost_pct = _sum_pct(old.vhosts, new.vhosts, seconds)
+    others_pct = total((vcpu_pct, io_pct, vhost_pct))
     return CpuSplit(
         cpu_pct=cpu_pct,
         guest_pct=total(row.guest_pct for row in vcpus),
         vcpu_host_pct=total(row.host_pct for row in vcpus),
-        emulator_pct=None if io_pct is None else max(0.0, cpu_pct - vcpu_pct - io_pct),
+        emulator_pct=None if others_pct is None else max(0.0, own_pct - others_pct),
         iothread_pct=io_pct,
         steal_pct=per(total(row.steal_pct for row in vcpus), len(vcpus)),
+        vhost_pct=total((vhost_pct, kernel_pct)),
     )

@@ -6,7 +6,7 @@ from msgspec.structs import astuple
 from vmtop.model.counters import per
 from vmtop.model.spans import MonitorSpans
 from vmtop.sample.monitor import DriveCounters
-from vmtop.sample.vms import Vm
+from vmtop.sample.vms import Drive, Vm
 
 
 class DriveRow(Struct, gc=False):
@@ -28,11 +28,14 @@ class DriveRow(Struct, gc=False):
     flush_await_ms: float | None = None
 
 
+def known_drives(vm: Vm, spans: MonitorSpans | None) -> dict[str, Drive]:
+    return spans.monitor.drives if spans and (spans.io or spans.monitor.drives) else vm.drives
+
+
 def derive_drives(key: str, vm: Vm, spans: MonitorSpans | None) -> list[DriveRow]:
     io = spans.io if spans else None
-    drives = spans.monitor.drives if spans and (io or spans.monitor.drives) else vm.drives
     rows = []
-    for name, drive in drives.items():
+    for name, drive in known_drives(vm, spans).items():
         row = DriveRow((key, name), vm.name, name, drive.file, drive.cache_mode)
         if io and io.before and io.seconds and name in io.before and name in io.after:
             _add_rates(row, io.before[name], io.after[name], io.seconds)

@@ -1,11 +1,13 @@
+import re
 from collections import Counter
 
 from msgspec import Struct
 
 from vmtop.model.net import LinkIndex, tap_owners
-from vmtop.sample.net import Fdb, FdbEntry
+from vmtop.sample.net import FLOOD, Fdb, FdbEntry, Neighbours
 from vmtop.sample.vms import Vm
 
+_GROUP = re.compile(r"2(2[4-9]|3\d)\.|ff[0-9a-f]{2}:")
 _STALE, _NOARP, _PERMANENT = 0x04, 0x40, 0x80
 _FLAGS = {0x02: "self", 0x80: "router", 0x10: "extern_learn", 0x20: "offload", 0x40: "sticky"}
 
@@ -23,20 +25,42 @@ class FdbRow(Struct, gc=False):
     state: str
     flags: str | None
     vm: str | None
+    ip: str | None
+    moves: int
+    moved_from: str | None
+
+
+class EndpointRow(Struct, gc=False):
+    key: str
+    remote: str
+    kind: str
+    devices: str
+    vnis: str | None
+    macs: int
+    floods: bool
+    external: int
+    moves: int
+
+
+def is_own_address(entry: FdbEntry) -> bool:
+    return bool(entry.state & _PERMANENT) and not (entry.remote or entry.nexthop)
 
 
 def count_entries(fdb: Fdb) -> Counter[int]:
     """By link, and again by bridge. A link's own addresses are not counted."""
     counts: Counter[int] = Counter()
     for entry in fdb.entries.values():
-        if entry.remote or entry.nexthop or not entry.state & _PERMANENT:
+        if not is_own_address(entry):
             counts[entry.link] += 1
             if entry.master is not None and entry.master != entry.link:
                 counts[entry.master] += 1
     return counts
 
 
-def derive_fdb(fdb: Fdb, links: LinkIndex, vms: dict[str, Vm]) -> list[FdbRow]:
+def derive_fdb(
+    fdb: Fdb, links: LinkIndex, vms: dict[str, Vm], neighbours: Neighbours | None
+) -> list[FdbRow]:
+    addresses = neighbours.addresses if neighbours else {}
     taps = tap_owners(vms)
     # QEMU gives every VM the same MAC unless it is told otherwise.
     uses = Counter(mac for vm in vms.values() for mac in set(vm.macs))
@@ -60,9 +84,42 @@ def derive_fdb(fdb: Fdb, links: LinkIndex, vms: dict[str, Vm]) -> list[FdbRow]:
                 state=_state(entry),
                 flags=",".join(name for bit, name in _FLAGS.items() if entry.flags & bit) or None,
                 vm=None if vxlan or entry.remote else behind_tap or macs.get(entry.mac),
+                ip=", ".join(addresses.get(entry.mac, ())) or None,
+                moves=entry.moves,
+                moved_from=entry.last_remote or links.name(entry.last_link),
             )
         )
     return rows
+
+
+def endpoint_of(row: FdbRow) -> str | None:
+    return row.remote or (f"next hop {row.nexthop}" if row.nexthop else None)
+
+
+def derive_endpoints(fdb: list[FdbRow]) -> list[EndpointRow]:
+    groups: dict[str, list[FdbRow]] = {}
+    for row in fdb:
+        if endpoint := endpoint_of(row):
+            groups.setdefault(endpoint, []).append(row)
+    return [
+        EndpointRow(
+            key=endpoint,
+            remote=endpoint,
+            kind="next hop"
+            if not rows[0].remote
+            else "group"
+            if _GROUP.match(endpoint)
+            else "host",
+            devices=", ".join(sorted({row.device or "" for row in rows})),
+            vnis=", ".join(map(str, sorted({row.vni for row in rows if row.vni is not None})))
+            or None,
+            macs=sum(row.mac != FLOOD for row in rows),
+            floods=any(row.mac == FLOOD for row in rows),
+            external=sum("extern_learn" in (row.flags or "") for row in rows),
+            moves=sum(row.moves for row in rows),
+        )
+        for endpoint, rows in groups.items()
+    ]
 
 
 def _state(entry: FdbEntry) -> str:

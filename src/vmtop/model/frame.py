@@ -7,19 +7,23 @@ from datetime import datetime, timedelta, timezone
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
+from vmtop.model import resources
+from vmtop.model.changes import derive_events
 from vmtop.model.cost import add_own_cost
 from vmtop.model.cpu import VcpuRow
 from vmtop.model.disks import DiskRow, derive_disks
 from vmtop.model.drives import DriveRow
-from vmtop.model.events import EventRow, derive_events
+from vmtop.model.events import EventRow
 from vmtop.model.exit_times import VcpuExitRow, derive_vcpu_exits
 from vmtop.model.exits import ExitRow
-from vmtop.model.fdb import FdbRow, count_entries, derive_fdb
+from vmtop.model.fdb import EndpointRow, FdbRow, count_entries, derive_endpoints, derive_fdb
 from vmtop.model.host import HostRow, derive_host
+from vmtop.model.jobs import JobRow, derive_jobs
 from vmtop.model.latency import LatencyRow, Measured, Subject, derive_distributions, latency_row
 from vmtop.model.layers import LayerRow, derive_layers
 from vmtop.model.lines import LineRow, derive_lines
 from vmtop.model.net import LinkIndex, LinkRow, NicRow, derive_links
+from vmtop.model.paths import HopRow, Topology, derive_paths
 from vmtop.model.profile import (
     CallRow,
     Flame,
@@ -29,15 +33,17 @@ from vmtop.model.profile import (
     SymbolRow,
     derive_profile,
 )
+from vmtop.model.routes import RouteRow, derive_routes
 from vmtop.model.shares import CpuHolderRow, DiskUserRow, derive_cpu_holders, derive_disk_users
 from vmtop.model.sources import SourceRow, derive_sources
 from vmtop.model.spans import Spans
+from vmtop.model.storage import LimitRow, StorageRow, derive_limits, derive_storage
 from vmtop.model.vms import VmRow, VmTables, derive_vms
-from vmtop.sample.core import Sample
+from vmtop.sample.core import Sample, Source
 from vmtop.sample.disks import DISKSTATS
 from vmtop.sample.host import HOST
 from vmtop.sample.lines import LINES
-from vmtop.sample.net import FDB, LINKS, NETDEV, Links
+from vmtop.sample.net import FDB, LINKS, NEIGHBOURS, NETDEV, ROUTES, Links
 from vmtop.sample.profile import PROFILE
 from vmtop.sample.vms import VMS, Vm, Vms
 
@@ -69,6 +75,8 @@ class Model:
         self.vm_patterns = tuple(vm_patterns)
         self.link_index = _Memo(LinkIndex)
         self.fdb_rows = _Memo(derive_fdb)
+        self.endpoints, self.routes = _Memo(derive_endpoints), _Memo(derive_routes)
+        self.topology = _Memo(Topology)
         self.fdb_counts = _Memo(count_entries)
         self.profile_tables = _Memo(derive_profile)
         self.chosen_vms = _Memo(self._choose)
@@ -118,6 +126,9 @@ class Frame:
 
     def shows_vm(self, name: str | None) -> bool:
         return name is None or self._model.matches(name)
+
+    def _data(self, source: Source[T]) -> T | None:
+        return span.after if (span := self._spans.of(source)) else None
 
     @cached_property
     def _links(self) -> LinkIndex:
@@ -170,10 +181,7 @@ class Frame:
 
     @cached_property
     def disk_users(self) -> list[DiskUserRow]:
-        disks = self._spans.of(DISKSTATS)
-        return derive_disk_users(
-            self._spans.block_trace, disks.after if disks else None, self._all_vms
-        )
+        return derive_disk_users(self._spans.block_trace, self._data(DISKSTATS), self._all_vms)
 
     @cached_property
     def cpu_holders(self) -> list[CpuHolderRow]:
@@ -220,12 +228,57 @@ class Frame:
     def links(self) -> list[LinkRow]:
         fdb = self._spans.of(FDB)
         counts: Counter[int] | None = self._model.fdb_counts(fdb.after) if fdb else None
-        return derive_links(self._spans.of(NETDEV), self._links, self._all_vms, counts)
+        return derive_links(
+            self._spans.of(NETDEV), self._links, self._all_vms, counts, self._data(ROUTES)
+        )
 
     @property
     def fdb(self) -> list[FdbRow]:
         fdb = self._spans.of(FDB)
-        return self._model.fdb_rows(fdb.after, self._links, self._all_vms) if fdb else []
+        return (
+            self._model.fdb_rows(fdb.after, self._links, self._all_vms, self._data(NEIGHBOURS))
+            if fdb
+            else []
+        )
+
+    @property
+    def endpoints(self) -> list[EndpointRow]:
+        return self._model.endpoints(self.fdb)
+
+    @property
+    def routes(self) -> list[RouteRow]:
+        return self._model.routes(self._data(ROUTES), self._links)
+
+    @cached_property
+    def paths(self) -> list[HopRow]:
+        topology = self._model.topology(self._links, self._data(ROUTES), self._data(FDB))
+        return list(
+            derive_paths(self.vm_nics, self._all_vms, self.links, self.fdb, self._links, topology)
+        )
+
+    @cached_property
+    def vm_storage(self) -> list[StorageRow]:
+        return list(derive_storage(self._chosen_vms, self._spans))
+
+    @cached_property
+    def io_limits(self) -> list[LimitRow]:
+        return list(derive_limits(self._all_vms, self.vm_storage, self.vm_disks, self._spans))
+
+    @cached_property
+    def jobs(self) -> list[JobRow]:
+        return list(derive_jobs(self._chosen_vms, self._spans))
+
+    @cached_property
+    def vm_setup(self) -> list[resources.SetupRow]:
+        return list(resources.derive_setup(self.vms, self._all_vms, self._spans))
+
+    @cached_property
+    def vm_services(self) -> list[resources.ServiceRow]:
+        return list(resources.derive_services(self._chosen_vms, self._spans))
+
+    @cached_property
+    def containers(self) -> list[resources.ContainerRow]:
+        return list(resources.derive_containers(self._spans))
 
     @cached_property
     def sources(self) -> list[SourceRow]:

@@ -2,12 +2,12 @@
 
 import os
 
-from vmtop.sample.vms import Image, Vm
+from vmtop.sample.vms import Image, Vm, is_on_the_network
 
 
 def find_image(vm: Vm, file: str | None) -> Image | None:
     """QEMU may know it by a relative name, or by one that leads through a link."""
-    if file is None or (":" in file and "/" not in file.partition(":")[0]):  # On the network.
+    if file is None or is_on_the_network(file):
         return None
     if file in vm.images:
         return vm.images[file]

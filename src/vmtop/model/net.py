@@ -5,10 +5,11 @@ from collections import Counter
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from vmtop.model.spans import Span
-from vmtop.sample.net import Link, Traffic, Vxlan
+from vmtop.model.spans import Span, Spans
+from vmtop.sample.net import NEIGHBOURS, NETDEV, Link, Routes, Traffic, Vxlan
 from vmtop.sample.vms import Vm
 
+OVS_KIND, OVS = "openvswitch", "Open vSwitch"
 _IDLE = [0.0] * 8
 
 
@@ -30,6 +31,7 @@ class NicRow(Flow):
     name: str
     mac: str | None
     bridge: str | None
+    ip: str | None = None
 
 
 class LinkRow(Flow):
@@ -46,6 +48,8 @@ class LinkRow(Flow):
     local: str | None = None
     port: int | None = None
     fdb_entries: int | None = None
+    vlan: int | None = None
+    addresses: str | None = None
 
 
 def _add_flow(row: Flow, span: Span[Traffic] | None, netns: str, name: str, mirror: bool) -> None:
@@ -78,19 +82,24 @@ class LinkIndex:
         return self.by_index[index].name if index in self.by_index else None
 
     def master_of(self, name: str) -> str | None:
-        return self.name(self.by_index[self.indexes[name]].master) if name in self.indexes else None
+        """The kernel knows all bridges of Open vSwitch as one, ovs-system."""
+        link = self.by_index.get(self.indexes.get(name, 0))
+        master = self.by_index.get(link.master or 0) if link else None
+        return (OVS if master.kind == OVS_KIND else master.name) if master else None
 
 
 def tap_owners(vms: dict[str, Vm]) -> dict[str, str]:
     return {tap: vm.name for vm in vms.values() if not vm.netns for tap in vm.nics or ()}
 
 
-def derive_nics(key: str, vm: Vm, traffic: Span[Traffic] | None, links: LinkIndex) -> list[NicRow]:
-    rows = []
+def derive_nics(key: str, vm: Vm, spans: Spans, links: LinkIndex) -> list[NicRow]:
+    rows, traffic, neighbours = [], spans.of(NETDEV), spans.of(NEIGHBOURS)
     for name, nic in (vm.nics or {}).items():
         row = NicRow(
             (key, name), vm.name, name, nic.mac, None if vm.netns else links.master_of(name)
         )
+        if neighbours and nic.mac in neighbours.after.addresses:
+            row.ip = ", ".join(neighbours.after.addresses[nic.mac])
         # What a tap sends, its guest receives. A macvtap already counts as its guest does.
         _add_flow(row, traffic, vm.netns, name, mirror=not nic.macvtap)
         rows.append(row)
@@ -102,16 +111,22 @@ def derive_links(
     links: LinkIndex,
     vms: dict[str, Vm],
     fdb_counts: Counter[int] | None,
+    routes: Routes | None,
 ) -> list[LinkRow]:
     owners, rows = tap_owners(vms), []
+    addresses: dict[int, list[str]] = {}
+    for each in routes.addresses if routes else ():
+        addresses.setdefault(each.link, []).append(f"{each.address}/{each.length}")
     for name in traffic.after.namespaces.get("", {}) if traffic else links.indexes:
         row = LinkRow(name, name, owners.get(name))
         if (index := links.indexes.get(name)) is not None:
             link = links.by_index[index]
             row.kind, row.state, row.mtu = link.kind, link.state, link.mtu
-            row.bridge, row.underlay = links.name(link.master), links.name(link.lower)
+            row.bridge, row.underlay = links.master_of(name), links.name(link.lower)
+            row.vlan, row.addresses = link.vlan, ", ".join(addresses.get(index, ())) or None
             row.vni, row.group, row.local, row.port = astuple(link.vxlan or Vxlan())
-            row.fdb_entries = None if fdb_counts is None else fdb_counts[index]
+            in_ovs = row.bridge == OVS or link.kind == OVS_KIND  # Its table is not the kernel's.
+            row.fdb_entries = None if fdb_counts is None or in_ovs else fdb_counts[index]
         _add_flow(row, traffic, "", name, mirror=False)
         rows.append(row)
     return rows

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 from vmtop.sample.core import OK, STALE, Reading, Sample, Source
-from vmtop.sample.monitor import LIBVIRT, QMP, DriveCounters, Monitor
+from vmtop.sample.monitor import LIBVIRT, QMP, DriveCounters, Job, Monitor
 from vmtop.sample.trace import BPF, FTRACE, BlockTrace, ExitTrace, RunqTrace
 
 T = TypeVar("T")
@@ -57,6 +57,7 @@ class MonitorSpans:
     monitor: Monitor
     io: Span[dict[str, DriveCounters]] | None = None
     exits: Span[dict[str, int]] | None = None
+    jobs: Span[dict[str, Job]] | None = None
 
 
 @dataclass(frozen=True)
@@ -115,12 +116,14 @@ class Spans:
                 if current is None:
                     monitor = Monitor(STALE, reading.detail, drives=monitor.drives)
                 old = self.monitors.get(key) if monitor.status == OK else None
-                io, exits = (old.io, old.exits) if old else (None, None)
+                io, exits, jobs = (old.io, old.exits, old.jobs) if old else (None, None, None)
+                running = monitor.jobs if monitor.jobs and monitor.status == OK else None
                 spans[key] = MonitorSpans(
                     source.name,
                     monitor,
                     _advanced(io, monitor.io, monitor.io_ns or checked_ns, step_ms),
                     _advanced(exits, monitor.exits, monitor.exits_ns or checked_ns, step_ms),
+                    _advanced(jobs, running, monitor.io_ns or checked_ns, step_ms),
                 )
         return spans
 

@@ -4,14 +4,15 @@ from dataclasses import dataclass, field
 
 from msgspec import Struct
 
-from vmtop.model.counters import per, total
+from vmtop.model.counters import growth, per, total
 from vmtop.model.cpu import VcpuRow, derive_split, derive_vcpus
 from vmtop.model.drives import DriveRow, derive_drives
 from vmtop.model.exits import ExitRow, derive_exits
 from vmtop.model.net import LinkIndex, NicRow, derive_nics
 from vmtop.model.spans import MonitorSpans, Spans
+from vmtop.model.states import state_reason
 from vmtop.sample.core import OK, STARTING
-from vmtop.sample.net import NETDEV
+from vmtop.sample.host import HOST
 from vmtop.sample.vms import THREADS, Process, Vm
 
 
@@ -22,7 +23,12 @@ class VmRow(Struct, gc=False):
     accelerator: str | None
     vcpus: int | None
     memory_bytes: int | None
+    manager: str | None
+    id: str | None
+    project: str | None
+    uptime_s: float | None = None
     state: str | None = None
+    state_reason: str | None = None
     monitor: str | None = None
     monitor_status: str | None = None
     monitor_detail: str | None = None
@@ -32,6 +38,7 @@ class VmRow(Struct, gc=False):
     emulator_pct: float | None = None
     iothread_pct: float | None = None
     steal_pct: float | None = None
+    vhost_pct: float | None = None
     rss_bytes: int | None = None
     swap_bytes: int | None = None
     ios_per_s: float | None = None
@@ -58,8 +65,20 @@ class VmTables:
 def derive_vms(vms: dict[str, Vm], spans: Spans, links: LinkIndex) -> VmTables:
     tables, threads = VmTables(), spans.of(THREADS)
     seconds = threads.seconds if threads else None
+    uptime_ms = host.after.uptime_ms if (host := spans.of(HOST)) else None
     for key, vm in vms.items():
-        row = VmRow(key, vm.name, vm.pid, vm.accelerator, vm.vcpus, vm.memory_bytes)
+        row = VmRow(
+            key,
+            vm.name,
+            vm.pid,
+            vm.accelerator,
+            vm.vcpus,
+            vm.memory_bytes,
+            vm.manager,
+            vm.id,
+            vm.project,
+        )
+        row.uptime_s = per(growth(vm.started_ms, uptime_ms), 1000)
         new = threads.after.vms.get(key) if threads else None
         old = threads.before.vms.get(key) if threads and threads.before else None
         if old and not new:  # It ended after the list of VMs was made.
@@ -73,7 +92,7 @@ def derive_vms(vms: dict[str, Vm], spans: Spans, links: LinkIndex) -> VmTables:
         drives = derive_drives(key, vm, monitor)
         if monitor and monitor.io and monitor.io.seconds:
             _add_io(row, drives)
-        nics = derive_nics(key, vm, spans.of(NETDEV), links)
+        nics = derive_nics(key, vm, spans, links)
         if nics:
             _add_net(row, nics)
         if vm.accelerator == "kvm":
@@ -99,6 +118,7 @@ def _add_process(
         row.emulator_pct,
         row.iothread_pct,
         row.steal_pct,
+        row.vhost_pct,
     ) = derive_split(old, new, vcpus, seconds)
 
 
@@ -110,9 +130,9 @@ def _add_state(
         row.monitor, row.monitor_status = spans.source, spans.monitor.status
         row.monitor_detail = spans.monitor.detail or None
     if process and process.state in ("T", "t"):
-        row.state = "stopped"
+        row.state, row.state_reason = "stopped", "by a signal"
     elif spans and spans.monitor.status == OK:
-        row.state = spans.monitor.state
+        row.state, row.state_reason = spans.monitor.state, state_reason(spans.monitor)
     elif process and (vcpus_ran or process.halted):
         row.state = "running"
 

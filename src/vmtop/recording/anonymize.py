@@ -34,7 +34,8 @@ _GENERIC = {
     ),
 }
 _SUFFIXES = (".qcow2", ".raw", ".img", ".iso", ".vmdk", ".sock", ".qmp")
-_SHARED_MACS = ("00:00:00:00:00:00", "ff:ff:ff:ff:ff:ff")
+_SHARED: tuple[str, ...] = ("0.0.0.0", "::", "127.0.0.1", "::1", "migration")
+_SHARED += ("00:00:00:00:00:00", "ff:ff:ff:ff:ff:ff")
 _SHAPES = (
     r"(?P<mac>\b[0-9a-f]{2}(?:[:-][0-9a-f]{2}){5}\b)"
     r"|(?P<ip>\b\d{1,3}(?:\.\d{1,3}){3}\b|(?<![\w:])[0-9a-f]{0,4}(?::[0-9a-f]{0,4}){2,7}(?![\w:]))"
@@ -101,7 +102,7 @@ class Anonymizer:
     def alias(self, what: str, name: str) -> str:
         if what == names.TEXT:
             return self.text(name)
-        if what == names.PLAIN or not name or name in _SHARED_MACS:
+        if what == names.PLAIN or not name or name in _SHARED:
             return name
         if what in _GENERIC and _GENERIC[what].fullmatch(name):
             return name

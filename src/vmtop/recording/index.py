@@ -11,7 +11,7 @@ from vmtop.sample.spell import spell_duration
 
 MAX_MARKS = 10_000
 _BATCH = 500
-_RANKS = {"critical": 2, "warning": 1}
+_RANKS = {"critical": 2, "warning": 1, "routine": -1}
 
 
 class Pin(NamedTuple):

@@ -29,6 +29,7 @@ class Host(Struct, frozen=True):
     stalled_us: dict[Plain, int]  # PSI's "some" total, by resource; empty without PSI.
     load: Annotated[float, Meta(ge=0, le=1e9)] | None
     has_kvm: bool
+    uptime_ms: int | None = None
     own_ns: int | None = None  # CPU time of the agent, its children and its viewer.
 
 

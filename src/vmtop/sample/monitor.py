@@ -9,7 +9,7 @@ from vmtop.sample.names import (
     Text,
     VmKey,
 )
-from vmtop.sample.vms import Drive
+from vmtop.sample.vms import Drive, Service
 
 
 class DriveCounters(Struct, frozen=True):
@@ -23,7 +23,25 @@ class DriveCounters(Struct, frozen=True):
     flush_ns: int
 
 
-class Monitor(Struct, frozen=True):
+class Job(Struct, frozen=True, omit_defaults=True):
+    """A block job, or the migration."""
+
+    kind: Plain  # mirror, commit, stream, backup or migration
+    status: Plain
+    remaining_bytes: int | None = None
+    total_bytes: int | None = None
+    moved_bytes: int | None = None  # With what had to be sent again.
+    limit_bytes_per_s: int | None = None
+    dirtied_bytes_per_s: int | None = None  # As QEMU measured it over the last pass.
+    passes: int | None = None
+    elapsed_ms: int | None = None
+
+
+MIGRATION = "migration"
+ENDED = ("completed", "failed", "cancelled", "concluded")  # Among the statuses of a job.
+
+
+class Monitor(Struct, frozen=True, omit_defaults=True):
     """A time of None means that the threads that move those counters have not run since they
     were read, so they still hold at `Monitors.checked_ns`."""
 
@@ -35,6 +53,11 @@ class Monitor(Struct, frozen=True):
     io_ns: int | None = None
     exits: dict[Plain, int] | None = None
     exits_ns: int | None = None
+    reason: Plain | None = None  # For the state, in libvirt's word.
+    failures: dict[DriveName, int] | None = None
+    jobs: dict[DriveName, Job] = {}  # As of io_ns.
+    services: tuple[Service, ...] | None = None
+    balloon_bytes: int | None = None  # The memory that the balloon leaves the guest.
 
 
 class Monitors(Struct, frozen=True):

@@ -8,6 +8,8 @@ from vmtop.sample.names import (
     Plain,
 )
 
+FLOOD = "00:00:00:00:00:00"  # Where a VXLAN sends what it has no entry for.
+
 
 class LinkCounters(Struct, frozen=True):
     """As the host sees them: what a tap sends, its guest receives."""
@@ -42,6 +44,8 @@ class Link(Struct, frozen=True):
     master: int | None = None
     lower: int | None = None  # The underlay of a VXLAN, or the parent of a VLAN or macvtap.
     vxlan: Vxlan | None = None
+    vlan: int | None = None
+    peer: int | None = None  # Of a veth, if it is in this namespace.
 
 
 class Links(Struct, frozen=True):
@@ -63,12 +67,44 @@ class FdbEntry(Struct, frozen=True, omit_defaults=True):
     source_vni: int | None = None
     via: int | None = None
     nexthop: int | None = None
+    moves: int = 0  # Since the agent first saw it.
+    last_link: int | None = None  # Where it was before its latest move.
+    last_remote: Address | None = None
 
 
 class Fdb(Struct, frozen=True):
     entries: dict[int, FdbEntry]  # A key means nothing, and lasts as long as its entry.
 
 
+class LinkAddress(Struct, frozen=True):
+    link: int
+    address: Address
+    length: int
+
+
+class Route(Struct, frozen=True, omit_defaults=True):
+    table: int
+    length: int
+    kind: Plain = "unicast"
+    prefix: Address = "0.0.0.0"
+    metric: int = 0
+    link: int | None = None
+    gateways: tuple[Address, ...] = ()
+
+
+class Routes(Struct, frozen=True):
+    """Without what is local to a link, which every tap has."""
+
+    addresses: tuple[LinkAddress, ...]
+    routes: tuple[Route, ...] | None  # None if there are too many.
+
+
+class Neighbours(Struct, frozen=True):
+    addresses: dict[Mac, tuple[Address, ...]]
+
+
+ROUTES = Source("routes", Routes)
+NEIGHBOURS = Source("neighbours", Neighbours)
 NETDEV = Source("netdev", Traffic)
 LINKS = Source("links", Links)
 FDB = Source("fdb", Fdb)

@@ -5,7 +5,19 @@ from typing import Any
 import msgspec
 from msgspec.structs import asdict, replace
 
-from vmtop.sample import disks, exits, host, layers, lines, monitor, net, profile, trace, vms
+from vmtop.sample import (
+    disks,
+    exits,
+    host,
+    layers,
+    lines,
+    monitor,
+    net,
+    profile,
+    resources,
+    trace,
+    vms,
+)
 from vmtop.sample.core import ERROR, Reading, Sample, Source
 
 Tree = dict[str, Any]
@@ -27,6 +39,10 @@ SOURCES: tuple[Source[Any], ...] = (
     net.NETDEV,
     net.LINKS,
     net.FDB,
+    net.ROUTES,
+    net.NEIGHBOURS,
+    resources.RESOURCES,
+    resources.SPACE,
 )
 _DATA_TYPES = {source.name: source.data_type for source in SOURCES}
 

@@ -4,8 +4,10 @@ from msgspec import Struct
 
 from vmtop.sample.core import Source
 from vmtop.sample.names import (
+    Address,
     DeviceNumber,
     DriveName,
+    Identifier,
     LinkName,
     Mac,
     Path,
@@ -14,10 +16,56 @@ from vmtop.sample.names import (
     VmName,
 )
 
+# Any of iops, read_iops, write_iops, bps, read_bps and write_bps. Empty for no limit.
+IoLimits = dict[Plain, int]
 
-class Drive(Struct, frozen=True):
+# (guest write cache, O_DIRECT, flushes ignored)
+CACHE_FLAGS = {
+    "none": (True, True, False),
+    "writeback": (True, False, False),
+    "writethrough": (False, False, False),
+    "directsync": (False, True, False),
+    "unsafe": (True, False, True),
+}
+
+
+def is_on_the_network(file: str) -> bool:
+    protocol, colon, _ = file.partition(":")
+    return bool(colon) and "/" not in protocol
+
+
+def cache_mode_of(writeback: bool, direct: bool, no_flush: bool) -> str:
+    flags = (writeback, direct, False)
+    return "unsafe" if no_flush else next(mode for mode, own in CACHE_FLAGS.items() if own == flags)
+
+
+class Drive(Struct, frozen=True, omit_defaults=True):
     file: Path | None = None
     cache_mode: Plain | None = None  # As configured; the guest may have switched its write cache.
+    effective_cache_mode: Plain | None = None
+    format: Plain | None = None
+    read_only: bool | None = None
+    aio: Plain | None = None
+    iothread: Identifier | None = None  # "" for the main loop.
+    queues: int | None = None
+    limits: IoLimits | None = None
+    backing: tuple[Path, ...] | None = None  # From the one below the image to the base.
+    snapshots: tuple[Identifier, ...] | None = None  # Those inside the image.
+    size_bytes: int | None = None
+    allocated_bytes: int | None = None
+    io_status: Plain | None = None  # ok, failed or nospace
+
+
+class Service(Struct, frozen=True, omit_defaults=True):
+    """A way into the guest, or out of it."""
+
+    kind: Plain  # agent, 9p, virtiofs, vnc, websocket or spice
+    tag: Identifier | None = None
+    path: Path | None = None
+    address: Address | None = None
+    port: int | None = None
+    connected: bool | None = None
+    clients: tuple[Address, ...] | None = None
 
 
 class Nic(Struct, frozen=True):
@@ -31,6 +79,7 @@ class Image(Struct, frozen=True):
     device: DeviceNumber | None
     mount: Path | None = None  # None if the file is itself a device.
     filesystem: Plain | None = None
+    volume: DeviceNumber | None = None  # The filesystem's own number, which NFS has too.
 
 
 class Vm(Struct, frozen=True):
@@ -45,6 +94,12 @@ class Vm(Struct, frozen=True):
     drives: dict[DriveName, Drive] = {}
     devices: tuple[DeviceNumber, ...] = ()  # The block devices under its open images.
     images: dict[Path, Image] = {}
+    manager: Plain | None = None
+    id: VmName | None = None  # What its manager's commands call it, if not its name.
+    project: Identifier | None = None
+    started_ms: int | None = None  # Since boot.
+    max_vcpus: int | None = None
+    services: tuple[Service, ...] = ()
 
 
 class Vms(Struct, frozen=True):
@@ -58,7 +113,7 @@ class ThreadTimes(Struct, frozen=True):
     guest_ns: int | None = None
 
 
-class Process(Struct, frozen=True):
+class Process(Struct, frozen=True, omit_defaults=True):
     state: Plain  # The letter in /proc/PID/stat.
     cpu_ns: int  # All threads, ended ones too.
     rss_bytes: int | None = None
@@ -66,6 +121,11 @@ class Process(Struct, frozen=True):
     vcpus: dict[int, ThreadTimes] = {}  # By vCPU index; empty unless all of them are known.
     iothreads: dict[int, ThreadTimes] = {}  # By thread id.
     halted: bool = False  # Its first vCPU sleeps inside KVM, so the guest is not paused.
+    main: ThreadTimes | None = None
+    vhosts: dict[int, ThreadTimes] = {}  # Among its own threads, as since Linux 6.4.
+    kernel_vhosts: dict[int, ThreadTimes] = {}  # Their time is not in cpu_ns.
+    major_faults: int | None = None
+    hugetlb_bytes: int | None = None
 
 
 class Processes(Struct, frozen=True):

@@ -153,7 +153,7 @@ class Feed:
         moment = self.moment
         here_us = moment.time_us if moment else 0
         first_us = self.tape.segments[0].first_us if self.tape.segments else 0
-        times = [pin.time_us for pin in self.pins() if pin.time_us >= first_us]
+        times = [pin.time_us for pin in self.pins() if pin.time_us >= first_us and pin.rank >= 0]
         beyond = [t for t in times if (t > here_us if forward else t < here_us)]
         if not beyond:
             reading = "" if self.index.complete else " so far"

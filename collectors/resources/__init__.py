@@ -1,0 +1,1 @@
+"""Pinning, NUMA, cgroups and containers."""

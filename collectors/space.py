@@ -1,0 +1,100 @@
+"""Free space on the filesystems that hold images."""
+
+import os
+import subprocess
+import time
+
+from vmtop.collectors.base import BlockingCollector, Result, Unavailable
+from vmtop.collectors.guests.guest import Guest, Guests
+from vmtop.collectors.hostfs import HostFs, as_text
+from vmtop.sample.core import STALE, UNUSED
+from vmtop.sample.resources import SPACE, Space, Volumes
+from vmtop.sample.spell import name_some
+from vmtop.sample.vms import VMS, Image, is_on_the_network
+
+REMOTE_EVERY_S, PATIENCE_S = 3.0, 2.0
+_LOCAL = ("ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs", "tmpfs", "zfs")
+
+
+class _Remote:
+    """A child asks, because a thread that hangs on FUSE could keep the agent from ever ending."""
+
+    def __init__(self) -> None:
+        self.space: Space | None = None
+        self.child: subprocess.Popen[bytes] | None = None
+        self._asked_s = -REMOTE_EVERY_S
+
+    @property
+    def hangs(self) -> bool:
+        return self.child is not None and time.monotonic() - self._asked_s > PATIENCE_S
+
+    def poll(self, path: str) -> None:
+        if self.child and self.child.poll() is not None:
+            words = self.child.communicate()[0].split()
+            size, free, unit = map(int, words) if len(words) == 3 else (0, 0, 0)
+            self.space, self.child = Space(size * unit, free * unit) if size else None, None
+        if self.child is None and time.monotonic() - self._asked_s >= REMOTE_EVERY_S:
+            self._asked_s, nowhere = time.monotonic(), subprocess.DEVNULL
+            command = ["stat", "-f", "-c", "%b %a %S", path]
+            self.child = subprocess.Popen(
+                command, stdin=nowhere, stdout=subprocess.PIPE, stderr=nowhere
+            )
+
+
+class SpaceCollector(BlockingCollector[Volumes]):
+    source = SPACE
+    after = (VMS,)
+
+    def __init__(self, fs: HostFs, guests: Guests) -> None:
+        self._fs, self._guests = fs, guests
+        self._remotes: dict[str, _Remote] = {}
+
+    def read(self) -> Result[Volumes]:
+        guests, spaces = self._guests.all, {}
+        users = {
+            i.volume: (g, file, i) for g in guests for file, i in g.vm.images.items() if i.volume
+        }
+        for volume in [v for v, r in self._remotes.items() if v not in users and not r.child]:
+            del self._remotes[volume]
+        for volume, (guest, file, image) in users.items():
+            if space := self._measure(volume, self._path(guest, file), image):
+                spaces[volume] = space
+        hung = tuple(v for v, remote in self._remotes.items() if remote.hangs and v in users)
+        for guest in guests:
+            guest.storage_answers = _answers(guest, spaces, hung)
+        if not users:
+            raise Unavailable(UNUSED, "no VM has an image on a filesystem")
+        volumes = Volumes({v: space for v, space in spaces.items() if v not in hung}, hung)
+        if hung:
+            mounts = [users[volume][2].mount or volume for volume in hung]
+            return Result(volumes, STALE, f"no answer from {name_some(mounts)}")
+        return Result(volumes, detail=f"filesystems: {len(users)}")
+
+    def _path(self, guest: Guest, file: str) -> str:
+        """Through the VM's own fd, which is right in any mount namespace."""
+        fd = next((fd for fd, target in (guest.fds or {}).items() if as_text(target) == file), None)
+        return f"{guest.directory}/fd/{fd}" if self._fs.shares_pids else self._fs.root + file
+
+    def _measure(self, volume: str, path: str, image: Image) -> Space | None:
+        if image.filesystem not in _LOCAL:
+            remote = self._remotes.setdefault(volume, _Remote())
+            remote.poll(path)
+            return remote.space
+        try:
+            found = os.statvfs(path)
+        except OSError:
+            return None
+        return Space(found.f_blocks * found.f_frsize, found.f_bavail * found.f_frsize)
+
+    def close(self) -> None:
+        for remote in self._remotes.values():
+            if remote.child:
+                remote.child.kill()
+
+
+def _answers(guest: Guest, spaces: dict[str, Space], hung: tuple[str, ...]) -> bool | None:
+    volumes = {image.volume for image in guest.vm.images.values() if image.volume}
+    if not volumes.isdisjoint(hung):
+        return False
+    on_the_network = any(is_on_the_network(each.drive.file or "") for each in guest.config.drives)
+    return True if volumes <= spaces.keys() and not on_the_network else None

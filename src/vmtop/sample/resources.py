@@ -1,0 +1,55 @@
+"""Where a VM runs, what limits it, and how much room its images have."""
+
+from msgspec import Struct
+
+from vmtop.sample.core import Source
+from vmtop.sample.names import Address, DeviceNumber, Path, Plain, VmKey, VmName
+from vmtop.sample.vms import IoLimits
+
+
+class Quota(Struct, frozen=True):
+    """Of one cgroup."""
+
+    quota_us: int
+    period_us: int
+    periods: int
+    throttled_periods: int
+    vcpus: int | None  # How many vCPUs it holds, unless it holds the main thread too.
+
+
+class Placement(Struct, frozen=True, omit_defaults=True):
+    pins: dict[int, Plain] | None = None  # CPU lists, of the vCPUs that may not run on every CPU.
+    vcpu_nodes: tuple[int, ...] | None = None  # The NUMA nodes on which vCPUs last ran.
+    memory_nodes: dict[int, int] | None = None  # Bytes.
+    thp_bytes: int | None = None
+    ksm_bytes: int | None = None
+    memory_limit_bytes: int | None = None
+    quotas: dict[Path, Quota] | None = None
+    io_limits: dict[DeviceNumber, IoLimits] | None = None
+    clients: dict[int, tuple[Address, ...]] | None = None  # By the port of a display.
+
+
+class Container(Struct, frozen=True):
+    name: VmName
+    cpu_ns: int | None
+    memory_bytes: int | None
+    tasks: int | None
+
+
+class Resources(Struct, frozen=True):
+    vms: dict[VmKey, Placement]
+    containers: dict[int, Container]  # By the inode of its cgroup.
+
+
+class Space(Struct, frozen=True):
+    size_bytes: int
+    free_bytes: int  # Without what is reserved for root.
+
+
+class Volumes(Struct, frozen=True):
+    volumes: dict[DeviceNumber, Space]
+    hung: tuple[DeviceNumber, ...]
+
+
+RESOURCES = Source("resources", Resources)
+SPACE = Source("space", Volumes)

@@ -1,0 +1,77 @@
+"""One VM's identity, CPUs, memory and services."""
+
+from functools import partial
+
+from vmtop.fields.resources import VM_SERVICES, VM_SETUP
+from vmtop.fields.vms import VMS
+from vmtop.model.resources import SetupRow
+from vmtop.model.vms import VmRow
+from vmtop.tui.screens.open_vm import of_open_vm, title_of
+from vmtop.tui.screens.scene import Scene, of_vm
+from vmtop.tui.widgets.box import box
+from vmtop.tui.widgets.lines import Block, beside, split
+from vmtop.tui.widgets.sheet import Fact, phrase, sheet
+from vmtop.tui.widgets.table import Pane
+
+SERVICES_PANE = Pane(
+    "vm-services", VM_SERVICES.title, "net", VM_SERVICES, without=("vm",), sort="kind"
+)
+
+
+def _identity(vm: VmRow) -> list[Fact]:
+    say = partial(phrase, VMS, vm)
+    managed = say(("{}", "manager"), (" as {}", "id"), (" in project {}", "project"))
+    slow = [("  emulated in software, many times slower than KVM", "warning")]
+    return [
+        ("Manager", managed if vm.manager else [("none known", "dim")]),
+        (
+            "Process",
+            say(("pid {}", "pid"), (", up {}", "uptime_s"), (", asked through {}", "monitor")),
+        ),
+        ("Accelerator", say(("{}", "accelerator")) + slow * (vm.accelerator == "tcg")),
+    ]
+
+
+def _cpu(vm: VmRow, setup: SetupRow) -> list[Fact]:
+    say, unlimited = (
+        partial(phrase, VM_SETUP, setup),
+        setup.throttled_pct == 0 and not setup.quota_pct,
+    )
+    return [
+        ("vCPUs", say(("{}", "vcpus"), (" of at most {}", "max_vcpus"))),
+        ("Pinned", say(("{}", "pinning"))),
+        ("Quota", [("none", "bold")] if unlimited else say(("{}% of a core", "quota_pct"))),
+        ("Throttled", say(("{}% of periods", "throttled_pct"))),
+        ("Nodes", say(("{}", "vcpu_nodes"))),
+        ("Steal", phrase(VMS, vm, ("{}%", "steal_pct"))),
+    ]
+
+
+def _memory(vm: VmRow, setup: SetupRow) -> list[Fact]:
+    say = partial(phrase, VM_SETUP, setup)
+    return [
+        ("Size", phrase(VMS, vm, ("{}", "memory_bytes"), (", resident {}", "rss_bytes"))),
+        ("Balloon", say(("{}", "balloon_bytes"), (", cgroup limit {}", "memory_limit_bytes"))),
+        ("Nodes", say(("{}", "memory_nodes"), (", {}% remote", "remote_memory_pct"))),
+        ("Huge", say(("{} reserved", "hugetlb_bytes"), (", {} THP", "thp_bytes"))),
+        ("KSM", say(("{} merged", "ksm_bytes"))),
+        (
+            "Swapped",
+            phrase(VMS, vm, ("{}", "swap_bytes")) + say((", {} faults/s", "major_faults_per_s")),
+        ),
+    ]
+
+
+@of_open_vm
+def draw(scene: Scene, vm: VmRow, width: int, height: int) -> Block:
+    setup = next(row for row in scene.frame.vm_setup if row.key == vm.key)
+    left, right = split(width, 2)
+    block = box(sheet(_identity(vm), width - 2), width, 5, title_of(vm), "Esc back")
+    block += beside(
+        box(sheet(_cpu(vm, setup), left - 2), left, 8, [("CPU", "cpu bold")]),
+        box(sheet(_memory(vm, setup), right - 2), right, 8, [("Memory", "memory bold")]),
+    )
+    services = scene.rows(SERVICES_PANE, of_vm(scene.frame.vm_services, vm.key))
+    return block + scene.table(
+        SERVICES_PANE, services, width, height - len(block), ["It has none."]
+    )
