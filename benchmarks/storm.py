@@ -1,88 +1,124 @@
-"""How much each way of watching slows a guest that exits as fast as it can."""
+"""How much each way of watching slows a guest that exits as fast as it can.
+
+A guest's speed drifts by more than the effect, so each watcher is on for a second at a time, and is
+compared with the seconds before and after. vmtop is switched off by stopping its processes at a
+moment when its exit probes are detached.
+"""
 
 import argparse
 import contextlib
+import math
 import os
 import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import psutil
 
 from tests.lab import guests
-from tests.lab.core import VMTOP, Lab
-
-ALWAYS_ON_BCC = """
-import sys, time
+from tests.lab.core import Lab
+from tests.lab.watch import Tracer
 from vmtop.collectors.bpf import exits
 from vmtop.collectors.bpf.module import Module, find_tracefs
-from vmtop.collectors.bpf.tallies import Counter, Setting
-from vmtop.collectors.hostfs import HostFs
-module = Module(find_tracefs(HostFs()), [exits.PART])
-links = module.attach(exits.PART.hooks)
-module.set(Setting.EXITS_OPENED, 1)
-while True:
-    time.sleep(1)
-    list(module.take())
-"""
-PLAIN_TRACE_PIPE = """
-mount -t tracefs none /sys/kernel/tracing; cd /sys/kernel/tracing/instances
-mkdir vmtop-benchmark; trap 'kill $!; wait; rmdir vmtop-benchmark' TERM
-for event in exit entry userspace_exit pio; do
-    echo 1 > vmtop-benchmark/events/kvm/kvm_$event/enable
-done
-cat vmtop-benchmark/trace_pipe & wait
-"""
-WATCHERS = {
-    "vmtop": (*VMTOP, "dump"),
-    "vmtop --no-bpf": (*VMTOP, "dump", "--no-bpf"),
-    "BCC, always on": (sys.executable, "-c", ALWAYS_ON_BCC),
-    "trace_pipe, read whole": ("unshare", "--mount", "sh", "-c", PLAIN_TRACE_PIPE),
-}
-WARM_UP_S = 6
+from vmtop.collectors.bpf.tallies import Setting
+from vmtop.collectors.ftrace.exits import ExitTracer
+from vmtop.collectors.ftrace.instance import Instance
+from vmtop.collectors.hostfs import HostFs, read_link
+
+Watcher = Callable[[], contextlib.AbstractContextManager[None]]
 
 
-@contextlib.contextmanager
-def watching(command: tuple[str, ...], cpu: int) -> Iterator[None]:
-    with Lab() as lab:
-        lab.spawn("taskset", "--cpu-list", cpu, *command, stdout=subprocess.DEVNULL)
-        time.sleep(WARM_UP_S)
+def vmtop(lab: Lab) -> Watcher:
+    watch = Tracer("bpf", ()).watch(lab, interval_s=1)
+    watch.until(lambda frame: "sampling exits" in frame.source("bpf")["detail"])
+    viewer = psutil.Process(watch.process.pid)
+    (agent,) = viewer.children()
+    lab.callback(agent.resume)
+
+    def stop() -> None:
+        while True:
+            agent.suspend()
+            time.sleep(0.05)
+            files = [read_link(str(fd)) for fd in Path(f"/proc/{agent.pid}/fd").iterdir()]
+            if files.count("anon_inode:[perf_event]") == 1:  # That of block_getrq.
+                return
+            agent.resume()
+            time.sleep(0.1)
+
+    @contextlib.contextmanager
+    def on() -> Iterator[None]:
+        agent.resume()
         yield
+        stop()
+
+    stop()
+    return on
 
 
-def rate(count: Callable[[], int], seconds: float) -> float:
-    before, began_s = count(), time.monotonic()
-    time.sleep(seconds)
-    return (count() - before) / (time.monotonic() - began_s)
+def always_on_bcc(_: Lab) -> Watcher:
+    module = Module(find_tracefs(HostFs()), [exits.PART])
+    module.set(Setting.EXITS_OPENED, 1)
+
+    @contextlib.contextmanager
+    def on() -> Iterator[None]:
+        with contextlib.closing(module.attach(exits.PART.hooks)):
+            yield
+
+    return on
+
+
+def plain_trace_pipe(lab: Lab) -> Watcher:
+    instance = Instance(find_tracefs(HostFs()), "benchmark")
+    lab.callback(instance.close)
+    os.set_blocking(instance._pipe, True)
+    lab.spawn("cat", stdin=instance._pipe, stdout=subprocess.DEVNULL)
+    instance.switch(on=True)
+
+    @contextlib.contextmanager
+    def on() -> Iterator[None]:
+        instance.enable(*ExitTracer.events)
+        yield
+        instance.enable(*ExitTracer.events, on=False)
+
+    return on
+
+
+def rate(guest: guests.Guest) -> float:
+    before, began_s = guest.exits(), time.monotonic()
+    time.sleep(1)
+    return (guest.exits() - before) / (time.monotonic() - began_s)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=4, help="for each measurement")
-    parser.add_argument("--runs", type=int, default=9)
-    arguments = parser.parse_args()
-    *_, ours, guests_cpu = sorted(os.sched_getaffinity(0))
-    slowdowns: dict[str, list[float]] = {name: [] for name in WATCHERS}
+    parser.add_argument("--rounds", type=int, default=90)
+    rounds = parser.parse_args().rounds
+    *_, ours, theirs = sorted(os.sched_getaffinity(0))
+    os.sched_setaffinity(0, {ours})
     with Lab() as lab:
         # With a spare socket, neither the benchmark nor vmtop waits for the other.
-        pinned, spare = (
-            ("taskset", "--cpu-list", guests_cpu),
-            f"unix:{lab.path('.qmp')},server,nowait",
-        )
-        guest = guests.rom_guest(lab, "storm", "pio", "-qmp", spare, prefix=pinned)
-        alone = [rate(guest.exits, arguments.seconds)]
-        for _ in range(arguments.runs):
-            for name, command in WATCHERS.items():
-                with watching(command, ours):
-                    watched = rate(guest.exits, arguments.seconds)
-                alone.append(rate(guest.exits, arguments.seconds))
+        spare = ("-qmp", f"unix:{lab.path('.qmp')},server,nowait")
+        pinned = ("taskset", "--cpu-list", theirs)
+        guest = guests.rom_guest(lab, "storm", "pio", *spare, prefix=pinned)
+        makers = {"vmtop": vmtop, "BCC, always on": always_on_bcc, "trace_pipe": plain_trace_pipe}
+        watchers = {name: make(lab) for name, make in makers.items()}
+        slowdowns: dict[str, list[float]] = {name: [] for name in watchers}
+        alone = [rate(guest)]
+        for _ in range(rounds):
+            for name, on in watchers.items():
+                with on():
+                    watched = rate(guest)
+                alone.append(rate(guest))
                 slowdowns[name].append(100 * (1 - watched / statistics.mean(alone[-2:])))
-    print(f"Alone: {statistics.median(alone):,.0f} exits a second; {arguments.runs} runs\n")
-    print("| Watched by | Slower by, median | Middle half |\n|---|---|---|")
+    print(f"Alone: {statistics.median(alone):,.0f} exits a second; {rounds} rounds\n")
+    print("| Watched by | Slower by | 95% interval |\n|---|---|---|")
     for name, runs in slowdowns.items():
-        low, median, high = statistics.quantiles(runs)
-        print(f"| {name} | {median:.1f}% | {low:.1f}% to {high:.1f}% |")
-    return 0 if statistics.median(slowdowns["vmtop"]) <= 3 else 1
+        error = 1.96 * statistics.stdev(runs) / math.sqrt(rounds)
+        print(f"| {name} | {statistics.mean(runs):.1f}% | ±{error:.1f} |")
+    return 0 if statistics.mean(slowdowns["vmtop"]) <= 3 else 1
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ def assemble(lab, source, *defines):
 
 
 def rom(lab, mode):
-    """`mode` is idle, spin, pio, cpuid or mmio."""
+    """`mode` is idle, spin, pio, cpuid, mmio or dirty."""
     return assemble(lab, "rom.asm", mode.upper())
 
 
@@ -115,6 +115,21 @@ def disk_guest(lab, name, image, *arguments, drive="cache=none", accel="tcg", **
     """Under TCG by default: some KVM back ends take ten seconds over the BIOS."""
     disk = ("-drive", f"file={image},format=raw,if=virtio,{drive}")
     return start_guest(lab, name, *disk, *arguments, accel=accel, **options)
+
+
+def qcow2(lab, backing=None, size="64M"):
+    need("qemu-img")
+    image = lab.path(".qcow2")
+    run(
+        "qemu-img",
+        "create",
+        "-f",
+        "qcow2",
+        *(("-F", "raw", "-b", backing) if backing else ()),
+        image,
+        size,
+    )
+    return image
 
 
 def nic(tap, mac):

@@ -5,6 +5,7 @@ import os
 import select
 import signal
 import subprocess
+import uuid
 from pathlib import Path
 
 from tests.lab.core import Namespace, wait_for
@@ -14,15 +15,15 @@ _PRIVATE = ("/run", "/etc/libvirt", "/var/lib/libvirt", "/var/log/libvirt", "/va
 _QEMU_CONF = 'user="root"\ngroup="root"\ncgroup_controllers=[]\nnamespaces=[]\nremember_owner=0\n'
 _DOMAIN = """
 <domain type='{accel}'>
-  <name>{name}</name><memory unit='MiB'>32</memory><vcpu>1</vcpu>
-  <os><type arch='x86_64' machine='pc'>hvm</type>{loader}</os>
+  <name>{name}</name><memory unit='MiB'>32</memory><vcpu current='1'>2</vcpu>
+  <os><type arch='x86_64' machine='pc'>hvm</type>{loader}</os>{more}
   <devices>
     <disk type='file' device='disk'>
       <driver name='qemu' type='raw' cache='none'/>
       <source file='{image}'/><target dev='vda' bus='virtio'/>
     </disk>
     <interface type='ethernet'><model type='virtio'/><rom enabled='no'/></interface>
-    <controller type='usb' model='none'/><memballoon model='none'/>
+    <controller type='usb' model='none'/><memballoon model='virtio'/>{devices}
   </devices>
 </domain>
 """
@@ -37,7 +38,7 @@ class Libvirt(Namespace):
             self.run("mount", "-t", "tmpfs", "tmpfs", target)
         (self._root / "etc/libvirt/qemu.conf").write_text(_QEMU_CONF + 'stdio_handler="file"\n')
         (self._root / "etc/libvirt/libvirtd.conf").write_text(
-            'auth_unix_ro="none"\nauth_unix_rw="none"\n'
+            f'auth_unix_ro="none"\nauth_unix_rw="none"\nhost_uuid="{uuid.uuid4()}"\n'
         )
         self.start_daemon()
 
@@ -49,13 +50,17 @@ class Libvirt(Namespace):
     def virsh(self, *arguments):
         return self.run("virsh", "-c", "qemu:///system", *arguments)
 
-    def create(self, name, image, rom=None):
+    def create(self, name, image, rom=None, more="", devices="", accel=None):
         """With a ROM it runs under KVM; without, it boots from the image under TCG."""
-        if rom:
-            need("/dev/kvm")
+        accel = accel or ("kvm" if rom else "qemu")
+        need(*["/dev/kvm"] * (accel == "kvm"))
         loader = f"<loader type='rom'>{rom}</loader>" if rom else ""
-        accel, xml = "kvm" if rom else "qemu", self._lab.path(".xml")
-        xml.write_text(_DOMAIN.format(name=name, image=image, accel=accel, loader=loader))
+        xml = self._lab.path(".xml")
+        xml.write_text(
+            _DOMAIN.format(
+                name=name, image=image, accel=accel, loader=loader, more=more, devices=devices
+            )
+        )
         self.virsh("create", xml)
         pid = int((self._root / f"run/libvirt/qemu/{name}.pid").read_text())
         self._lab.callback(_kill, os.pidfd_open(pid))

@@ -10,6 +10,8 @@ import pytest
 _PACKAGES = {
     "qemu-system-x86_64": "qemu-system-x86",
     "qemu-storage-daemon": "qemu-system-common",
+    "qemu-img": "qemu-utils",
+    "qemu-nbd": "qemu-utils",
     "libvirtd": "libvirt-daemon-system",
     "virsh": "libvirt-clients",
     "iostat": "sysstat",

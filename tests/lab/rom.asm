@@ -1,5 +1,5 @@
 ; A 64 KiB BIOS image that goes straight to long mode and repeats one instruction.
-; Define one of IDLE, SPIN, PIO, CPUID or MMIO. A byte on port 0xe9 says that it runs.
+; Define one of IDLE, SPIN, PIO, CPUID, MMIO or DIRTY. A byte on port 0xe9 says that it runs.
 
 PML4 equ 0x1000
 PDPT equ 0x2000
@@ -57,6 +57,10 @@ again:
 %elifdef CPUID
     xor eax, eax
     cpuid
+%elifdef DIRTY                  ; A byte in each page of a megabyte.
+    add edi, 0x1000
+    and edi, 0xff000
+    mov byte [rdi + 0x100000], 1
 %elifdef MMIO
     mov [abs NOTHING], eax
 %endif

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import queue
+import re
 import subprocess
 import threading
 import time
@@ -11,6 +12,7 @@ from typing import NamedTuple
 import pytest
 
 from tests.lab.core import PATIENCE_S, VMTOP
+from tests.lab.terminal import Terminal
 
 
 class Frame(dict):
@@ -98,3 +100,36 @@ def agree(watch, count, figure):
 
 def reads(name):
     return lambda frame: frame.vm(name)["ios_per_s"] > 0
+
+
+class Both:
+    """`vmtop dump` and the dashboard, side by side, with no tracing."""
+
+    def __init__(self, lab, view, prefix=()):
+        options = ("--trace-budget", "0")
+        self.watch = Watch(lab, *options, prefix=prefix)
+        command = (*prefix, *VMTOP, *options, "-d", "0.5", "--view", view)
+        self.terminal = Terminal(lab, *command, size=(150, 45))
+        self._events = []
+        self.until(
+            lambda frame: all(vm["monitor_status"] == "ok" for vm in frame["vms"]), "answers"
+        )
+
+    def until(self, check, *patterns):
+        """First in dump, and then each pattern on screen."""
+
+        def noting(frame):
+            self._events += [event["text"] for event in frame["events"]]
+            self.terminal.pump(0)
+            return check(frame)
+
+        frame = self.watch.until(noting)
+        self.terminal.until(lambda text: all(re.search(each, text) for each in patterns))
+        return frame
+
+    def logs(self, *patterns):
+        """This leaves the dashboard on its events."""
+        self.terminal.type("8")
+        self.until(
+            lambda _: all(re.search(p, "\n".join(self._events)) for p in patterns), *patterns
+        )

@@ -5,8 +5,8 @@ import signal
 import psutil
 import pytest
 
-from tests.lab import overlay
-from tests.lab.watch import Watch
+from tests.lab import guests, overlay
+from tests.lab.watch import Both, Watch
 
 FLOOD = "00:00:00:00:00:00"
 
@@ -106,3 +106,96 @@ def test_a_burst_of_changes_loses_nothing(lab, network, privileged):
     finally:
         agent.send_signal(signal.SIGCONT)
     watch.until(equals_bridge(host))
+
+
+def test_the_path_of_a_vm_has_every_hop_with_its_rate_and_mtu(lab, network):
+    host, mac = network.near, "52:54:00:00:00:01"
+    host.talker("db", "tap0", mac)
+    host.ip(
+        "link add firewall up type bridge",
+        "link add inner up master firewall type veth peer outer",
+        "link set outer master br0 up",
+        "link set tap0 master firewall",
+        "link add routed type vxlan id 7 dstport 4790",
+        "link set routed master br0 mtu 1450 up",
+        f"neigh add 10.0.0.77 lladdr {mac} dev br0",
+    )
+    host.bridge(f"fdb append {FLOOD} dev routed dst 10.0.0.9")
+    host.talker("other", "tap1", "52:54:00:00:00:02")
+    both = Both(lab, "paths", host.prefix)
+
+    def whole(frame):
+        hops = frame.rows("paths", vm="db")
+        assert [(hop["name"], hop["depth"]) for hop in hops[:8]] == [
+            *((mac, 0), ("tap0", 1), ("firewall", 2), ("inner", 3), ("outer", 4), ("br0", 5)),
+            *(("vxlan100", 6), ("eth0", 7)),
+        ]
+        assert [(hop["name"], hop["mtu"]) for hop in hops[8:]] == [("routed", 1450), ("eth0", 1550)]
+        assert hops[0]["tx_packets_per_s"] == hops[1]["rx_packets_per_s"] > 20
+        return (
+            hops[7]["tx_bytes_per_s"] > hops[0]["tx_bytes_per_s"]
+            and hops[0]["detail"] == "10.0.0.77"
+        )
+
+    both.until(whole, r"╰ vxlan100 +vxlan +up +1500 .* VNI 100 to 239")
+    both.terminal.type("/10.0.0.77\r")
+    both.terminal.until(lambda text: "other" not in text and "╰ firewall" in text)
+
+
+def test_a_macvtap_leads_to_its_parent(lab, network):
+    host, mac = network.near, "52:54:00:00:00:05"
+    host.ip(f"link add link eth0 name mv0 address {mac} up type macvtap")
+    index = host.run("ip", "-o", "link", "show", "mv0").partition(":")[0]
+    script = f"""mount -t sysfs none /sys; mount -t tmpfs none /mnt; cp -a /dev/kvm /dev/null /mnt
+        mknod /mnt/tap{index} c $(tr : ' ' < /sys/class/net/mv0/macvtap/tap{index}/dev)
+        mount --move /mnt /dev; exec "$@" 9<>/dev/tap{index}"""
+    inside = (*host.prefix, "unshare", "--mount", "sh", "-ec", script, "sh")
+    nic = ("-netdev", "tap,id=n,fd=9", "-device", f"ne2k_isa,netdev=n,mac={mac}")
+    guests.rom_guest(lab, "db", "idle", *nic, prefix=inside)
+    viewer = (
+        *host.prefix,
+        "unshare",
+        "--mount",
+        "sh",
+        "-ec",
+        'mount -t sysfs none /sys; exec "$@"',
+        "sh",
+    )
+    Watch(lab, prefix=viewer).until(
+        lambda f: [hop["name"] for hop in f["paths"]] == [mac, "mv0", "eth0"]
+    )
+
+
+def test_a_mac_moves_between_endpoints_and_a_route_is_removed(lab, network):
+    host, mac = network.near, "52:54:00:00:00:09"
+    host.bridge(f"fdb add {mac} dev vxlan100 dst 10.0.0.3 extern_learn")
+    host.bridge(*(f"fdb append {FLOOD} dev vxlan100 dst 10.0.0.{n}" for n in (3, 4)))
+    host.ip("route add 192.0.2.0/24 via 10.0.0.2", "address add 2001:db8::1/64 dev eth0")
+    both = Both(lab, "endpoints", host.prefix)
+    frame = both.until(
+        lambda f: f.row("endpoints", remote="10.0.0.3", macs=1, floods=True, external=1)
+    )
+    assert frame.row("endpoints", remote=overlay.GROUP)["kind"] == "group"
+    assert frame.row("routes", destination="192.0.2.0/24", gateway="10.0.0.2", device="eth0")
+    assert "2001:db8::1/64" in frame.row("links", name="eth0")["addresses"]
+    host.bridge(f"fdb replace {mac} dev vxlan100 dst 10.0.0.4")
+    both.until(lambda f: f.row("fdb", mac=mac, remote="10.0.0.4", moves=1, moved_from="10.0.0.3"))
+    host.bridge(f"fdb del {mac} dev vxlan100", f"fdb add {mac} dev vxlan100 dst 10.0.0.5")
+    both.terminal.type(f"/{mac}\r")
+    both.until(
+        lambda f: f.row("endpoints", remote="10.0.0.5", moves=2), r"▸ +10.0.0.5 +host +1 +no +0 +2"
+    )
+    both.terminal.type("\x1b")
+    both.terminal.until("10.0.0.3")
+    host.ip("route del 192.0.2.0/24", "address del 2001:db8::1/64 dev eth0")
+    host.bridge(
+        f"fdb del {FLOOD} dev vxlan100 dst 10.0.0.4",
+        "fdb add 52:54:00:00:00:0a dev vxlan100 dst 10.0.0.3",
+    )
+    both.logs(
+        f"{mac} moved from 10.0.0.3 on vxlan100 to 10.0.0.4",
+        "Route 192.0.2.0/24 via 10.0.0.2 on eth0 was removed",
+        "Address 2001:db8::1/64 on eth0 was removed",
+        f"{FLOOD} was removed from 10.0.0.4",
+        "52:54:00:00:00:0a was added at 10.0.0.3",
+    )

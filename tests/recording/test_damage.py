@@ -99,7 +99,13 @@ def test_a_note_behind_a_torn_record_is_found(whole):
     tape.append(encode_marks(placed[5].record.time_us, [Mark("note", "paged")]))
     index = Index(tape)
     index.scan()
-    assert [pin.mark.kind for pin in index.pins] == ["note", "vm-ended", "link", "lost"]
+    assert [pin.mark.kind for pin in index.pins] == [
+        "note",
+        "vm-ended",
+        "link",
+        "fdb-removed",
+        "lost",
+    ]
 
 
 @pytest.mark.parametrize(

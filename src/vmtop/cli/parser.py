@@ -20,6 +20,14 @@ from vmtop.themes.names import THEME_NAMES
 from vmtop.tui.views import VIEW_NAMES
 
 
+class _Formatter(argparse.HelpFormatter):
+    def _get_help_string(self, action: argparse.Action) -> str:
+        """The tables take long to import, so only help does that."""
+        from vmtop.fields.tables import TABLES
+
+        return (action.help or "").replace("TABLES", ", ".join(TABLES))
+
+
 def _add_collecting(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("collecting").add_argument
     add(
@@ -181,6 +189,7 @@ def make_parser() -> argparse.ArgumentParser:
         return commands.add_parser(
             name,
             help=summary,
+            formatter_class=_Formatter,
             description=summary[0].upper() + summary[1:] + ".",
             argument_default=argparse.SUPPRESS,
             allow_abbrev=False,
@@ -193,7 +202,7 @@ def make_parser() -> argparse.ArgumentParser:
         type=values.table,
         default=[],
         metavar="TABLE",
-        help="vms, disks, exits, layers, fdb and more; a wrong name lists them (default: all)",
+        help="TABLES (default: all)",
     )
     dump.add_argument("-n", "--count", type=values.count, help="stop after this many intervals")
     dump.add_argument(
