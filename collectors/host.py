@@ -45,14 +45,11 @@ class HostCollector(BlockingCollector[Host]):
         return Result(host, detail="CPU, memory and pressure")
 
     def _own_ns(self) -> int | None:
-        times = os.times()
-        own_ns = time.process_time_ns() + round((times.children_user + times.children_system) * 1e9)
         try:  # clock_getcpuclockid(3)
-            return own_ns + (
-                time.clock_gettime_ns(~pid << 3 | 2) if (pid := self._viewer_pid) else 0
-            )
+            viewer_ns = time.clock_gettime_ns(~self._viewer_pid << 3 | 2) if self._viewer_pid else 0
         except OSError:
             return None
+        return time.process_time_ns() + viewer_ns
 
     def _pressure(self) -> dict[str, int]:
         totals = {}

@@ -50,9 +50,9 @@ class Libvirt(Namespace):
     def virsh(self, *arguments):
         return self.run("virsh", "-c", "qemu:///system", *arguments)
 
-    def create(self, name, image, rom=None, more="", devices="", accel=None):
+    def create(self, name, image, rom=None, more="", devices=""):
         """With a ROM it runs under KVM; without, it boots from the image under TCG."""
-        accel = accel or ("kvm" if rom else "qemu")
+        accel = "kvm" if rom else "qemu"
         need(*["/dev/kvm"] * (accel == "kvm"))
         loader = f"<loader type='rom'>{rom}</loader>" if rom else ""
         xml = self._lab.path(".xml")

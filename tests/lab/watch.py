@@ -129,7 +129,7 @@ class Both:
 
     def logs(self, *patterns):
         """This leaves the dashboard on its events."""
-        self.terminal.type("8")
+        self.terminal.type("18")
         self.until(
             lambda _: all(re.search(p, "\n".join(self._events)) for p in patterns), *patterns
         )

@@ -45,7 +45,8 @@ def test_the_chain_to_the_device_and_both_kinds_of_snapshot(lab):
     image, top = point / "db.qcow2", point / "after.qcow2"
     run("cp", guests.qcow2(lab, base), image)
     guest = idle_with(
-        lab, "db", "-object", "iothread,id=io1", "-drive", f"file={image},if=none,id=d,aio=native,cache=none",
+        lab, "db", "-object", "iothread,id=io1",
+        "-drive", f"file={image},if=none,id=d,aio=native,cache=none",
         "-device", "virtio-blk-pci,drive=d,iothread=io1,num-queues=3",
     )  # fmt: skip
     both = Both(lab, "storage")
@@ -99,10 +100,8 @@ def test_a_mirror_to_nbd(lab):
 
 def test_a_live_migration_that_does_not_converge_until_it_may_go_faster(lab):
     path, rom = lab.path(".migration"), guests.rom(lab, "dirty")
-    source = guests.start_guest(lab, "db", "-bios", rom, accel="tcg")
-    guests.start_guest(
-        lab, "db-there", "-bios", rom, "-incoming", f"unix:{path}", accel="tcg", wait=False
-    )
+    source = guests.start_guest(lab, "db", "-bios", rom)
+    guests.start_guest(lab, "db-there", "-bios", rom, "-incoming", f"unix:{path}", wait=False)
     wait_for(path.exists, "the target")
     both = Both(lab, "jobs")
     both.until(lambda frame: frame.vm("db-there")["state_reason"] == "migrating here")

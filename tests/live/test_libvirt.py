@@ -74,7 +74,8 @@ def test_a_hung_or_restarted_daemon_is_outlasted(lab, libvirt):
 
 NOVA = """<features><acpi/></features><metadata>
   <nova:instance xmlns:nova="http://openstack.org/xmlns/libvirt/nova/1.1">
-    <nova:name>payroll</nova:name><nova:owner><nova:project uuid="1">finance</nova:project></nova:owner>
+    <nova:name>payroll</nova:name>
+    <nova:owner><nova:project uuid="1">finance</nova:project></nova:owner>
   </nova:instance></metadata>"""
 DEVICES = """
   <disk type='file'><driver name='qemu' type='qcow2' cache='unsafe' queues='2'/>
@@ -122,6 +123,7 @@ def test_facts_and_jobs_come_through_libvirt_without_a_taint(lab, libvirt):
     both.until(
         lambda frame: frame.row("jobs", kind="mirror", disk="vda", limit_bytes_per_s=1 << 20)
     )
+    both.logs("payroll mirror of vda: running")
     libvirt.virsh("blockjob", name, "vda", "--abort")
     libvirt.virsh("setvcpus", name, "2")
     libvirt.virsh("suspend", name)
@@ -135,7 +137,7 @@ def test_facts_and_jobs_come_through_libvirt_without_a_taint(lab, libvirt):
 
 def test_a_migration_between_two_libvirts(lab, libvirt):
     there = Libvirt(lab)
-    libvirt.create("db", guests.boot_disk(lab), guests.rom(lab, "dirty"), accel="qemu")
+    libvirt.create("db", guests.boot_disk(lab), guests.rom(lab, "dirty"))
     both = Both(lab, "jobs", libvirt.prefix)
     target = f"qemu+unix:///system?socket=/proc/{there.pid}/root/run/libvirt/libvirt-sock"
     stream = ("--migrateuri", f"unix://{lab.path('.migration')}", "--bandwidth", "1")

@@ -5,7 +5,7 @@ from vmtop.sample.core import Reading
 from vmtop.sample.disks import Disks
 from vmtop.sample.monitor import Monitor
 from vmtop.sample.net import Link, Links
-from vmtop.sample.vms import Drive, Processes, Vm, Vms
+from vmtop.sample.vms import Drive, Processes, ThreadTimes, Vm, Vms
 
 
 def texts(*samples):
@@ -21,14 +21,20 @@ def test_changes_of_a_vm():
         return sample(
             tick,
             vms=Vms({"k": Vm(1, "db", vcpus=vcpus)}),
-            threads=Processes({"k": process(state=letter)}),
+            threads=Processes(
+                {
+                    "k": process(
+                        state=letter, vcpus=dict.fromkeys(range(vcpus), ThreadTimes(2, 0, 0))
+                    )
+                }
+            ),
             qmp=monitors(tick, k=Monitor("ok", "", state, dict.fromkeys(drives, Drive()))),
         )
 
     assert texts(host(1, 1, "S", "running", ["vda"]), host(2, 2, "T", "io-error", ["vdb"])) == [
-        ("info", "db went from 1 to 2 vCPUs"),
         ("critical", "db was stopped by a signal"),
-        ("critical", "db went from running to io-error"),
+        ("info", "db went from 1 to 2 vCPUs"),
+        ("critical", "db went from running to io-error: an I/O error or a full disk"),
         ("info", "db lost disk vda"),
         ("info", "db got disk vdb"),
     ]

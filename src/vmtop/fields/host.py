@@ -22,7 +22,7 @@ SYSTEM = Table("system", "Host", "The host as a whole, in one row.", sort="cpus"
     Field("disk_ios_per_s", "IOPS", RATE, 1, "Reads and writes of all disks, each counted once.", "sum over disks with in_total"),
     Field("disk_read_bytes_per_s", "READ/s", BYTE_RATE, 1, "Bytes read from all disks.", "sum over disks with in_total"),
     Field("disk_write_bytes_per_s", "WRITE/s", BYTE_RATE, 1, "Bytes written to all disks.", "sum over disks with in_total"),
-    Field("own_cpu_pct", "VMTOP%", PERCENT, 4, "CPU time of vmtop's own processes; 100 is one core.", "Δprocess CPU clocks / Δt"),
+    Field("own_cpu_pct", "VMTOP%", PERCENT, 4, "CPU time of vmtop's agent and viewer; 100 is one core. It leaves out bcc, which compiles for a second or two.", "Δprocess CPU clocks / Δt"),
     Field("probes_cpu_pct", "PROBES%", PERCENT, 4, "An estimate of the CPU time of the BPF programs that are always on.", "events × the cost of one / Δt"),
     Field("lost_events_per_s", "LOST/s", RATE, 4, "Trace events that the kernel had no room for. Those left out by sampling are not lost.", "Δlost / Δt", judge=limits.LOSS),
 ))

@@ -61,7 +61,8 @@ class Topology:
         link, hops = self._links[index], [Hop(index, depth)]
         onward = [link.master] if enters and link.master else [self.underlay(index), link.peer]
         for other in filter(None, onward):
-            hops += self._walk(other, depth + 1, seen, other == link.peer)
+            shared = other not in (link.master, link.peer)  # Several links may lie on one.
+            hops += self._walk(other, depth + 1, set(seen) if shared else seen, other == link.peer)
         for port in self._ports.get(index, ()) if link.kind in _HOLDERS else ():
             branch = self._walk(port, depth + 1, seen, False)
             # One that ends at a bridge leads only to other VMs, as a firewall's does.

@@ -30,7 +30,7 @@ class Host(Struct, frozen=True):
     load: Annotated[float, Meta(ge=0, le=1e9)] | None
     has_kvm: bool
     uptime_ms: int | None = None
-    own_ns: int | None = None  # CPU time of the agent, its children and its viewer.
+    own_ns: int | None = None  # CPU time of the agent and its viewer.
 
 
 HOST = Source("host", Host)
