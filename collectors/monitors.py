@@ -190,7 +190,9 @@ class MonitorCollector(Collector[Monitors]):
 
     async def poll(self, guests: list[Guest]) -> Result[Monitors]:
         now_ns = time.monotonic_ns()
-        self._watches = {g.key: self._watches.get(g.key) or _Watch(g) for g in guests if g.process}
+        # One that has just ended keeps its last answer, which may tell why.
+        known = [guest for guest in guests if guest.process or guest.key in self._watches]
+        self._watches = {g.key: self._watches.get(g.key) or _Watch(g) for g in known}
         calls = [call for watch in self._watches.values() if (call := self._call(watch, now_ns))]
         if calls:
             await asyncio.wait(calls, timeout=WAIT_S)
@@ -208,10 +210,9 @@ class MonitorCollector(Collector[Monitors]):
         return Result(monitors, STALE if STALE in statuses else status, detail, fix)
 
     def _call(self, watch: _Watch, now_ns: int) -> asyncio.Task[None] | None:
-        if watch.busy():
+        if watch.busy() or (process := watch.guest.process) is None:
             return None
-        process = watch.guest.process
-        if process and process.state in "Tt":
+        if process.state in "Tt":
             watch.fail(STALE, "QEMU is stopped", f"kill -CONT {watch.guest.vm.pid}")
             return None
         if (question := watch.question(now_ns)) is None:

@@ -34,10 +34,11 @@ class Interview:
         drives, services, balloon_bytes, ready = self._description
         if drives and not io:
             raise Unavailable(STALE, "libvirt is busy with another job on it")
+        leaving = MIGRATION in self._jobs and state != "running"
         if control == api.BACKGROUND_JOB:  # Asking for a block job would wait until it ends.
             migration = domain.migration_of(handle.job_stats())
-            self._jobs = {MIGRATION: migration} if migration else {}
-        elif control == api.FREE and (changed or question.details or self._jobs):
+            self._jobs = {MIGRATION: migration} if migration else self._jobs if leaving else {}
+        elif control == api.FREE and (changed or question.details or self._jobs) and not leaving:
             found = {name: handle.block_job(name) for name in drives}
             self._jobs = {
                 n: domain.block_job_of(job, n in ready) for n, job in found.items() if job

@@ -40,6 +40,7 @@ class Libvirt(Namespace):
         (self._root / "etc/libvirt/libvirtd.conf").write_text(
             f'auth_unix_ro="none"\nauth_unix_rw="none"\nhost_uuid="{uuid.uuid4()}"\n'
         )
+        lab.callback(self._end_guests)
         self.start_daemon()
 
     def start_daemon(self):
@@ -62,9 +63,15 @@ class Libvirt(Namespace):
             )
         )
         self.virsh("create", xml)
-        pid = int((self._root / f"run/libvirt/qemu/{name}.pid").read_text())
-        self._lab.callback(_kill, os.pidfd_open(pid))
-        return pid
+        return int((self._root / f"run/libvirt/qemu/{name}.pid").read_text())
+
+    def _end_guests(self):
+        """Also those that have migrated here. They outlive their daemon."""
+        for file in (self._root / "run/libvirt/qemu").glob("*.pid"):
+            with contextlib.suppress(OSError):
+                pidfd = os.pidfd_open(pid := int(file.read_text()))
+                if self._lab.directory.name in Path(f"/proc/{pid}/cmdline").read_text():
+                    _kill(pidfd)
 
     def status_xml(self, name):
         return (self._root / f"run/libvirt/qemu/{name}.xml").read_text()

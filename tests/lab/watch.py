@@ -111,9 +111,7 @@ class Both:
         command = (*prefix, *VMTOP, *options, "-d", "0.5", "--view", view)
         self.terminal = Terminal(lab, *command, size=(150, 45))
         self._events = []
-        self.until(
-            lambda frame: all(vm["monitor_status"] == "ok" for vm in frame["vms"]), "answers"
-        )
+        self.until(lambda frame: not frame.rows("vms", monitor_status=None), "own CPU")
 
     def until(self, check, *patterns):
         """First in dump, and then each pattern on screen."""

@@ -37,7 +37,7 @@ def test_all_five_cache_modes_and_a_guest_that_switches_its_cache_off(lab):
         )
 
     rows = (rf"five +{mode}-d .* {mode} +{mode}" for mode in MODES)
-    both.until(named, *rows, "none, by the guest directsync: every write is flushed")
+    both.until(named, *rows, "none, switched to directsync: every write is flushed")
 
 
 def test_the_chain_to_the_device_and_both_kinds_of_snapshot(lab):
@@ -174,7 +174,7 @@ def test_displays_shares_the_agent_and_the_balloon(lab):
     }
     expected |= {"vnc": ("127.0.0.1:5907", False), "websocket": ("127.0.0.1:5707", False)}
     frame = both.until(
-        lambda f: services(f) == expected, "9p +home +/", r"agent .* no", "Balloon +32M"
+        lambda f: services(f) == expected, "9p +home +/", r"agent .* no", "Balloon +leaves 32M"
     )
     assert frame.row("vm_setup")["balloon_bytes"] == 32 << 20
     handshake = (

@@ -156,5 +156,4 @@ def test_a_migration_between_two_libvirts(lab, libvirt):
     both.until(lambda frame: frame.row("jobs", kind="migration", converges=False), "db +migration")
     libvirt.virsh("migrate-setmaxdowntime", "db", "5000")
     wait_for(lambda: "running" in there.virsh("list"), "the migration")
-    there.virsh("destroy", "db")
     both.logs("db ended here on migrating")

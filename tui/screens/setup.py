@@ -51,7 +51,13 @@ def _memory(vm: VmRow, setup: SetupRow) -> list[Fact]:
     say = partial(phrase, VM_SETUP, setup)
     return [
         ("Size", phrase(VMS, vm, ("{}", "memory_bytes"), (", resident {}", "rss_bytes"))),
-        ("Balloon", say(("{}", "balloon_bytes"), (", cgroup limit {}", "memory_limit_bytes"))),
+        (
+            "Balloon",
+            say(
+                ("leaves {}" if setup.balloon_bytes else "{}", "balloon_bytes"),
+                (", limit {}", "memory_limit_bytes"),
+            ),
+        ),
         ("Nodes", say(("{}", "memory_nodes"), (", {}% remote", "remote_memory_pct"))),
         ("Huge", say(("{} reserved", "hugetlb_bytes"), (", {} THP", "thp_bytes"))),
         ("KSM", say(("{} merged", "ksm_bytes"))),

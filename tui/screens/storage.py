@@ -40,7 +40,7 @@ def _facts(scene: Scene, disk: StorageRow) -> list[Fact]:
     )
     cache = say(("{}", "cache_mode")) if disk.cache_mode or not mode else []
     if mode and mode != disk.cache_mode:
-        cache += say((", by the guest {}" if disk.cache_mode else "{}", "effective_cache_mode"))
+        cache += say((", switched to {}" if disk.cache_mode else "{}", "effective_cache_mode"))
     cache += [(f": {disk.safety}" if disk.safety else "", "warning" if mode == "unsafe" else "dim")]
     return [
         (

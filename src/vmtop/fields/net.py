@@ -13,7 +13,7 @@ def _is_own_address(row: FdbRow) -> bool:
 
 
 def _write_hop(row: HopRow) -> str:
-    return " " * min(max(row.depth - 1, 0), 8) + "╰ " * bool(row.depth) + TEXT.show(row.name)
+    return " " * min(max(row.depth - 1, 0), 8) + "└ " * bool(row.depth) + TEXT.show(row.name)
 
 
 # fmt: off

@@ -23,7 +23,7 @@ VM_STORAGE = Table("vm_storage", "VM storage", "One row for each disk of a VM: h
     Field("free_bytes", "FREE", BYTES, 1, "Free space on the filesystem under it, into which a thin image can grow. Unknown on a block device, even of a thin pool.", "statvfs"),
     Field("free_pct", "FREE%", PERCENT, 5, "That space's share of the filesystem.", "free / size", judge=limits.judge_free),
     Field("cache_mode", "CACHE", TEXT, 1, "The cache mode as configured. Unknown for a disk plugged in over QMP.", width=12, judge=limits.warn_of("unsafe")),
-    Field("effective_cache_mode", "NOW", TEXT, 2, "The cache mode now: the guest can switch its write cache. Only QMP tells.", width=12, judge=limits.warn_of("unsafe")),
+    Field("effective_cache_mode", "CACHE NOW", TEXT, 2, "The cache mode now: the guest can switch its write cache. Only QMP tells.", width=12, judge=limits.warn_of("unsafe")),
     Field("safety", "DATA SAFETY", TEXT, 8, "What that mode means for the guest's data.", width=26),
     Field("io_status", "STATUS", TEXT, 2, "`ok`, `failed` or `nospace`.", width=7, judge=limits.judge_io_status),
     Field("failures", "FAILED", INTEGER, 5, "Requests that have failed since QEMU started. One that pauses the VM has not."),
