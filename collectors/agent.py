@@ -34,6 +34,7 @@ from vmtop.collectors.netlink.links import LinksCollector
 from vmtop.collectors.netlink.routes import NeighboursCollector, RoutesCollector
 from vmtop.collectors.outlet import Outlet
 from vmtop.collectors.perf import PerfCollector
+from vmtop.collectors.programs import ProgramsCollector
 from vmtop.collectors.qmp.collector import QmpCollector
 from vmtop.collectors.resources.collector import ResourcesCollector
 from vmtop.collectors.scheduler import Scheduler
@@ -53,6 +54,7 @@ def make_scheduler(settings: wire.Settings) -> Scheduler:
         HostCollector(fs, settings.viewer_pid),
         DiscoveryCollector(fs, guests),
         ThreadCollector(fs, guests),
+        ProgramsCollector(fs, guests),
         DiskstatsCollector(fs),
         DebugfsCollector(fs, guests),
         FtraceCollector(fs, guests, budget, covered),

@@ -139,7 +139,9 @@ class _Watch:
             self.exits.answered(answer.exits_ns, self._vcpu_ns())
         if question.details:
             self._detailed_ns, self._stirred = answer.io_ns, False
-        self._calm = answer.monitor.io == old.io
+        flowed, self._calm = guest.io_flows, answer.monitor.io == old.io
+        guest.io_flows = old.io is not None and not self._calm
+        guest.may_be_blocked |= self._calm and (flowed or question.details)
         files = [[drive.file for drive in each.drives.values()] for each in (old, answer.monitor)]
         guest.files_changed |= old.state is not None and files[0] != files[1]
         self.monitor = replace(answer.monitor, exits=answer.exits or old.exits)
@@ -162,6 +164,7 @@ class _Watch:
 
     def fail(self, status: str, detail: str, fix: str = "") -> None:
         """The counters go. The rest stays, so that what changes meanwhile can be told."""
+        self.guest.io_flows, self.guest.may_be_blocked = False, status == STALE
         gone = dict.fromkeys(("io", "io_ns", "exits", "exits_ns"))
         self.monitor, self.fix = replace(self.monitor, status=status, detail=detail, **gone), fix
 

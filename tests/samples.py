@@ -4,9 +4,11 @@ import io
 
 from msgspec.structs import replace
 
+from vmtop.diagnosis import findings
 from vmtop.export.dump import json_writer
 from vmtop.fields.tables import TABLES
 from vmtop.model.frame import Model
+from vmtop.model.history import History
 from vmtop.recording.format import FILE_HEAD, Record
 from vmtop.sample import wire
 from vmtop.sample.core import OK, Reading, Sample
@@ -186,11 +188,13 @@ def probed_host(tick, names=("db-1", "web-1", "web-2")):
 def record(path, samples):
     """Write a recording, and return the frames that were seen meanwhile."""
     flatten, journal, model, frames = Flattener(), Journal(), Model(), []
+    history = History()
     with open(path, "wb") as file:
         file.write(FILE_HEAD)
         for each in samples:
             frames.append(model.advance(each))
-            file.writelines(map(Record.pack, journal.write(flatten(each), frames[-1])))
+            history = findings.advance(history, journal.time_of(tree := flatten(each)), frames[-1])
+            file.writelines(map(Record.pack, journal.write(tree, frames[-1])))
     return frames
 
 

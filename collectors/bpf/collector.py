@@ -5,7 +5,7 @@ import os
 import time
 
 from vmtop.collectors.base import Collector, Result, Unavailable, in_thread
-from vmtop.collectors.bpf import bcc, block, exits, runq
+from vmtop.collectors.bpf import bcc, block, exits, locks, runq
 from vmtop.collectors.bpf.module import BTF, Module, Part, find_tracefs
 from vmtop.collectors.bpf.tallies import Counter
 from vmtop.collectors.guests.guest import Guests
@@ -17,9 +17,14 @@ from vmtop.sample.vms import THREADS
 
 AFTER_FIRST_PAINT_S = 1.0
 RETRY_S = 3.0
-PARTS: dict[str, Part] = {"block": block.PART, "exits": exits.PART, "runq": runq.PART}
+PARTS: dict[str, Part] = {
+    "block": block.PART,
+    "exits": exits.PART,
+    "runq": runq.PART,
+    "locks": locks.PART,
+}
 
-Probes = block.BlockProbes | exits.ExitProbes | runq.RunqProbes
+Probes = block.BlockProbes | exits.ExitProbes | runq.RunqProbes | locks.LockProbes
 
 
 class BpfCollector(Collector[Trace]):
@@ -39,6 +44,7 @@ class BpfCollector(Collector[Trace]):
         self._block: block.BlockProbes | None = None
         self._exits: exits.ExitProbes | None = None
         self._runq: runq.RunqProbes | None = None
+        self._locks: locks.LockProbes | None = None
         self._inboxes: dict[int, Probes] = {}
         self._tasks: list[asyncio.Task[None]] = []
         self._failure: Unavailable | None = None
@@ -65,6 +71,7 @@ class BpfCollector(Collector[Trace]):
             self._block.ledger.snapshot() if self._block else None,
             self._runq.ledger.snapshot() if self._runq else None,
             sum(probes.cost_ns for probes in running),
+            self._locks.snapshot() if self._locks else None,
         )
         # With a second reading there are rates.
         self._covered.update(part for part in PARTS if getattr(self._last, part))
@@ -94,7 +101,7 @@ class BpfCollector(Collector[Trace]):
             return await in_thread(lambda: Module(tracefs, parts))
 
     def _start_probes(self, module: Module) -> None:
-        budget, owners, guests = self._budget / 3, self._owners, self._guests.all
+        budget, owners, guests = self._budget / len(PARTS), self._owners, self._guests.all
         if not self._block and all(map(module.has, block.PART.hooks)):
             self._block = block.BlockProbes(module, budget, owners)
             self._start(self._block, block.KINDS)
@@ -105,6 +112,9 @@ class BpfCollector(Collector[Trace]):
         if not self._runq and guests and all(map(module.has, runq.PART.hooks)):
             self._runq = runq.RunqProbes(module, self._drain, budget, owners)
             self._start(self._runq, runq.KINDS)
+        if not self._locks and guests and all(map(module.has, locks.PART.hooks)):
+            self._locks = locks.LockProbes(module, self._drain, budget, owners)
+            self._start(self._locks, locks.KINDS)
 
     def _start(self, probes: Probes, kinds: tuple[int, ...]) -> None:
         self._inboxes |= dict.fromkeys(kinds, probes)
@@ -131,7 +141,11 @@ class BpfCollector(Collector[Trace]):
     def _describe(self, module: Module, trace: Trace) -> tuple[str, str]:
         notes = [
             f"sampling {what} {probes.share:.1%} of the time"
-            for what, probes in (("exits", self._exits), ("run queues", self._runq))
+            for what, probes in (
+                ("exits", self._exits),
+                ("run queues", self._runq),
+                ("locks", self._locks),
+            )
             if probes and probes.share < 1
         ]
         if trace.block and any(device.sampled for device in trace.block.devices.values()):

@@ -15,8 +15,8 @@ Kind = enum.IntEnum(
     "DEVICE QUEUE HOST FLUSH NEW_DEVICE EXIT EXIT_TIME USER_EXIT USER_TIME PORT WAIT HELD "
     "STEP VOTE REQUEST STACK LOCK CALL",
 )
-Setting = enum.IntEnum("Setting", "EXITS_OPENED RUNQ_OPENED TARGET LEARNED")
-Counter = enum.IntEnum("Counter", "LOST EXITS RUNQ")
+Setting = enum.IntEnum("Setting", "EXITS_OPENED RUNQ_OPENED LOCKS_OPENED TARGET LEARNED")
+Counter = enum.IntEnum("Counter", "LOST EXITS RUNQ LOCKS")
 
 
 class Tally(NamedTuple):

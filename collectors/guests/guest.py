@@ -35,6 +35,8 @@ class Guest:
     # From QMP or libvirt, for threads that have no telling names:
     told_roles: Roles = Roles()
     files_changed: bool = False
+    io_flows: bool = False
+    may_be_blocked: bool = True
     # From debugfs, and from ftrace while it reads every event:
     exits_in_debugfs: bool = False
     exits_in_trace: bool = False

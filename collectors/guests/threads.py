@@ -11,7 +11,7 @@ from vmtop.collectors.base import BlockingCollector, Result
 from vmtop.collectors.guests.guest import Guest, Guests, Roles
 from vmtop.collectors.guests.roles import find_roles, is_halted, read_threads
 from vmtop.collectors.guests.stat import Stat, parse_stat
-from vmtop.collectors.hostfs import HostFs, read_bytes
+from vmtop.collectors.hostfs import HostFs, read_bytes, read_text
 from vmtop.sample.core import PARTIAL
 from vmtop.sample.spell import name_some
 from vmtop.sample.vms import THREADS, VMS, Process, Processes, ThreadTimes
@@ -72,8 +72,17 @@ class _Reader:
             process = replace(process, kernel_vhosts=self._kernel_vhosts())
         if self._update_roles(stat, ran) or ran or not self._settled:
             process = self._with_threads(process)
+        if process.blocked or guest.may_be_blocked:
+            process = replace(process, blocked=self._blocked())
         self._last = self._with_memory(process, stat)
         return self._last
+
+    def _blocked(self) -> dict[int, str]:
+        guest = self._guest
+        guest.may_be_blocked = False
+        threads = {} if guest.io_flows else read_threads(guest)
+        asleep = (tid for tid, stat in threads.items() if stat.state == "D")
+        return {tid: read_text(f"{guest.directory}/task/{tid}/wchan") or "" for tid in asleep}
 
     def _update_roles(self, stat: Stat, ran: bool) -> bool:
         guest = self._guest

@@ -1,6 +1,7 @@
 """A cgroup of our own, in whichever version has the controller."""
 
 import os
+import re
 from pathlib import Path
 
 from tests.lab.core import wait_for
@@ -15,7 +16,10 @@ class Cgroup:
     def __init__(self, lab, controller):
         need("root")
         self.is_v2 = (TOP / "cgroup.controllers").exists()
-        top = TOP if self.is_v2 else TOP / controller
+        own = re.search(
+            rf"(?m)^\d+:(?:.*,)?{controller}(?:,.*)?:/(.*)", Path("/proc/self/cgroup").read_text()
+        )
+        top = TOP / controller / own[1] if own else TOP
         if not os.access(top, os.W_OK):
             give_up(f"needs a {controller} cgroup")
         if self.is_v2:

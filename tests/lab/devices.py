@@ -64,6 +64,23 @@ def limited_device(lab, iops=0, bytes_per_s=0):
     )
 
 
+def encrypted_device(lab):
+    """Bound by the CPU of its daemon, for which its cipher is slow."""
+    need("qemu-img")
+    image, secret = lab.path(".luks"), ("--object", "secret,id=key,data=lab")
+    options = "key-secret=key,iter-time=10,cipher-alg=cast5-128,cipher-mode=cbc,ivgen-alg=plain64"
+    run("qemu-img", "create", *secret, "-f", "luks", "-o", options, image, "64M")
+    file = f"file,node-name=file,filename={image},cache.no-flush=on"
+    return _exported(
+        lab,
+        *secret,
+        "--blockdev",
+        file,
+        "--blockdev",
+        "luks,node-name=top,file=file,key-secret=key",
+    )
+
+
 def use_scheduler(lab, device, name):
     setting = Path(f"/sys/block/{device.name}/queue/scheduler")
     lab.callback(setting.write_text, re.search(r"\[(.*)\]", setting.read_text())[1])

@@ -24,7 +24,7 @@ def assemble(lab, source, *defines):
 
 
 def rom(lab, mode):
-    """`mode` is idle, spin, pio, cpuid, mmio or dirty."""
+    """`mode` is idle, spin, pio, cpuid, mmio, dirty or roam."""
     return assemble(lab, "rom.asm", mode.upper())
 
 

@@ -1,5 +1,5 @@
 ; A 64 KiB BIOS image that goes straight to long mode and repeats one instruction.
-; Define one of IDLE, SPIN, PIO, CPUID, MMIO or DIRTY. A byte on port 0xe9 says that it runs.
+; Define one of IDLE, SPIN, PIO, CPUID, MMIO, DIRTY or ROAM. A byte on port 0xe9 says that it runs.
 
 PML4 equ 0x1000
 PDPT equ 0x2000
@@ -19,6 +19,14 @@ entry:
     mov dword [PDPT], PAGES | USER_PAGE
     mov dword [PAGES], HUGE | USER_PAGE
     mov dword [PAGES + 8], 0xd0000000 | HUGE | USER_PAGE
+    mov bx, PAGES + 16          ; The rest of the first 256 MiB.
+    mov eax, 0x400000 | HUGE | USER_PAGE
+map:
+    mov [bx], eax
+    add eax, 0x200000
+    add bx, 8
+    cmp bx, PAGES + 1024
+    jb map
     o32 lgdt [cs:gdt_pointer - entry]
     mov eax, PML4
     mov cr3, eax
@@ -61,6 +69,14 @@ again:
     add edi, 0x1000
     and edi, 0xff000
     mov byte [rdi + 0x100000], 1
+%elifdef ROAM                   ; A byte of each page of 200 MiB, in no order.
+    imul edi, edi, 1664525
+    add edi, 1013904223
+    mov eax, edi
+    mov ecx, 200 << 20
+    xor edx, edx
+    div ecx
+    mov al, [rdx + 0x400000]
 %elifdef MMIO
     mov [abs NOTHING], eax
 %endif

@@ -2,28 +2,34 @@
 
 from typing import IO
 
+from vmtop.diagnosis import findings
 from vmtop.errors import VmtopError
 from vmtop.model.frame import Model
+from vmtop.model.history import History
 from vmtop.recording.anonymize import Anonymizer
 from vmtop.recording.format import FILE_HEAD, MARKS, Record
 from vmtop.recording.marks import NOTE, decode_marks, encode_marks, make_mark
 from vmtop.recording.tape import Cursor
 from vmtop.sample.tree import Inflater
 from vmtop.sources.journal import Journal
-from vmtop.sources.replay import Excerpt
+from vmtop.sources.replay import Excerpt, warm_up_from
 
 
 def write_cut(excerpt: Excerpt, output: IO[bytes], anonymize: bool) -> int:
     """Returns the number of samples. Events are derived again, so they have the new names."""
     anonymizer = Anonymizer() if anonymize else None
     journal, inflate, model = Journal(), Inflater(), Model()
-    count = 0
+    count, history = 0, History()
+    from_us = warm_up_from(excerpt.tape, warm_up_from(excerpt.tape, excerpt.begin_us))
     output.write(FILE_HEAD)
     for entry, frame in excerpt.read():
+        if entry.time_us < from_us:  # Enough to have rates, and findings soon.
+            continue
         tree = entry.tree
         if anonymizer:
             tree = anonymizer.tree(entry.sample)
             frame = model.advance(inflate(tree))
+            history = findings.advance(history, entry.time_us, frame)
         try:
             records = journal.write(tree, frame, lead_in=entry.lead_in)
         except (OverflowError, RecursionError) as error:

@@ -51,6 +51,16 @@ IO_LIMITS = Table("io_limits", "I/O limits", "One row for each limit on a VM's d
     Field("used_pct", "USED%", PERCENT, 0, "Its share of the limit.", "used / limit", judge=limits.AT_LIMIT),
 ))
 
+VOLUMES = Table("volumes", "Volumes", "One row for each filesystem that holds an image.", sort="mount", fields=(
+    Field("mount", "MOUNT", TEXT, 0, "Where QEMU has it mounted.", width=30),
+    Field("filesystem", "FS", TEXT, 2, "Its type.", width=8),
+    Field("size_bytes", "SIZE", BYTES, 1, "Its size."),
+    Field("free_bytes", "FREE", BYTES, 0, "Free space, without what is reserved for root.", "statvfs"),
+    Field("free_pct", "FREE%", PERCENT, 0, "That space's share.", "free / size", judge=limits.judge_free),
+    Field("filling_bytes_per_s", "FILL/s", BYTE_RATE, 1, "How fast that space shrinks.", "-Δfree / Δt"),
+    Field("hung", "HUNG", FLAG, 1, "Whether it has not answered for 2 s."),
+))
+
 JOBS = Table("jobs", "Jobs", "One row for each block job and migration. QEMU remembers how its last migration ended.", sort="vm", fields=(
     VM,
     Field("kind", "JOB", TEXT, 0, "`mirror`, `commit`, `stream`, `backup` or `migration`.", width=9),

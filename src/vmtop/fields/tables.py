@@ -1,22 +1,24 @@
 from vmtop.fields.disks import DISKS
 from vmtop.fields.events import EVENTS
 from vmtop.fields.exits import EXITS, VCPU_EXITS
+from vmtop.fields.findings import FINDINGS, UNCHECKED
 from vmtop.fields.host import SYSTEM
 from vmtop.fields.latency import CPU_HOLDERS, DISK_USERS, LATENCIES, LAYERS
 from vmtop.fields.lines import TRACE
 from vmtop.fields.net import ENDPOINTS, FDB, LINKS, PATHS, ROUTES, VM_NICS
 from vmtop.fields.profile import LOCKS, STACKS, SYMBOLS, SYSCALLS
+from vmtop.fields.programs import LOCK_WAITS, PROGRAMS
 from vmtop.fields.resources import CONTAINERS, VM_SERVICES, VM_SETUP
 from vmtop.fields.sources import SOURCES
-from vmtop.fields.storage import IO_LIMITS, JOBS, VM_STORAGE
+from vmtop.fields.storage import IO_LIMITS, JOBS, VM_STORAGE, VOLUMES
 from vmtop.fields.vms import VCPUS, VM_DISKS, VMS
 
 TABLES = {
     table.id: table
     for table in (
-        *(SYSTEM, VMS, VCPUS, VM_DISKS, VM_NICS, DISKS, EXITS, LINKS, FDB),
+        *(FINDINGS, UNCHECKED, SYSTEM, VMS, VCPUS, VM_DISKS, VM_NICS, DISKS, EXITS, LINKS, FDB),
         *(VM_SETUP, VM_STORAGE, IO_LIMITS, JOBS, VM_SERVICES, CONTAINERS, PATHS, ENDPOINTS, ROUTES),
-        *(VCPU_EXITS, LATENCIES, LAYERS, DISK_USERS, CPU_HOLDERS),
+        *(VCPU_EXITS, LATENCIES, LAYERS, DISK_USERS, CPU_HOLDERS, LOCK_WAITS, PROGRAMS, VOLUMES),
         *(SYMBOLS, STACKS, LOCKS, SYSCALLS, TRACE, EVENTS, SOURCES),
     )
 }

@@ -1,5 +1,5 @@
 from vmtop.fields import limits
-from vmtop.fields.field import Field, Table
+from vmtop.fields.field import Field, Level, Table
 from vmtop.fields.units import (
     BYTE_RATE,
     BYTES,
@@ -34,6 +34,7 @@ VMS = Table("vms", "VMs", "One row for each VM.", sort="cpu_pct", fields=(
     Field("name", "NAME", TEXT, 0, "What its manager calls it; else QEMU's -name, or the program and its pid.", width=18),
     Field("pid", "PID", INTEGER, 7, "The process id.", width=7),
     Field("state", "STATE", TEXT, 1, "QEMU's run state, or `stopped` if a signal has stopped the process. Without a monitor: `running` if a vCPU ran or is halted inside KVM, else unknown.", width=9, judge=limits.judge_state),
+    Field("finding", "FINDING", TEXT, 4, "The kind of the worst finding whose victim it is.", width=16, judge=lambda _: Level.WARNING),
     Field("state_reason", "BECAUSE", TEXT, 6, "Why it is in that state, or that it is migrating.", width=20),
     Field("accelerator", "ACCEL", TEXT, 9, "`kvm`, or `tcg` for emulation in software, which is many times slower.", judge=limits.warn_of("tcg")),
     Field("uptime_s", "UP", SECONDS, 9, "The age of its process.", "uptime - start time", width=6),
@@ -48,6 +49,9 @@ VMS = Table("vms", "VMs", "One row for each VM.", sort="cpu_pct", fields=(
     Field("iothread_pct", "IOTH%", PERCENT, 7, "The part spent in iothreads.", "Δrun / Δt, in schedstat"),
     Field("vhost_pct", "VHOST%", PERCENT, 8, "The part spent in vhost threads.", "Δrun / Δt, in schedstat"),
     Field("steal_pct", "STEAL%", PERCENT, 1, "Time in which a vCPU wanted a CPU and had none, as top in the guest shows it.", "mean over vCPUs", judge=limits.STEAL),
+    Field("loop_pct", "LOOP%", PERCENT, 10, "Time on a CPU of its main loop or an iothread, whichever has most.", "Δrun / Δt, in schedstat"),
+    Field("loop_wait_pct", "LOOP WAIT%", PERCENT, 10, "Likewise, time waiting for a CPU.", "Δrun_delay / Δt, in schedstat"),
+    Field("blocked_in", "BLOCKED IN", TEXT, 11, "Where its threads sleep uninterruptibly, while its disks complete nothing.", "wchan", width=20),
     Field("memory_bytes", "MEM", BYTES, 8, "Memory that it was started with.", "-m"),
     Field("rss_bytes", "RSS", BYTES, 3, "Memory resident on the host, without hugetlb pages.", "VmRSS"),
     Field("swap_bytes", "SWAP", BYTES, 6, "Memory that the host has swapped out.", "VmSwap", judge=limits.SWAPPED),

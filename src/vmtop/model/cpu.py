@@ -54,6 +54,27 @@ def derive_vcpus(
     return rows
 
 
+def derive_loops(
+    old: Process, new: Process, seconds: float | None
+) -> tuple[float | None, float | None]:
+    """Of the main loop and the iothreads: the most time on a CPU, and waiting for one."""
+    if not (old.main and new.main and seconds):
+        return None, None
+    if old.main == new.main and old.iothreads == new.iothreads:
+        return 0.0, 0.0
+    pairs = [
+        (old.main, new.main),
+        *((old.iothreads[t], now) for t, now in new.iothreads.items() if t in old.iothreads),
+    ]
+    run_ns, wait_ns = (
+        max(b.run_ns - a.run_ns for a, b in pairs),
+        max(b.wait_ns - a.wait_ns for a, b in pairs),
+    )
+    return at_most(100, per(max(run_ns, 0), seconds, NS_TO_PCT)), at_most(
+        100, per(max(wait_ns, 0), seconds, NS_TO_PCT)
+    )
+
+
 def _sum_pct(
     old: dict[int, ThreadTimes], new: dict[int, ThreadTimes], seconds: float | None
 ) -> float | None:

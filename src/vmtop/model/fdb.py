@@ -4,6 +4,7 @@ from collections import Counter
 from msgspec import Struct
 
 from vmtop.model.net import LinkIndex, tap_owners
+from vmtop.model.spans import Span
 from vmtop.sample.net import FLOOD, Fdb, FdbEntry, Neighbours
 from vmtop.sample.vms import Vm
 
@@ -94,6 +95,19 @@ def derive_fdb(
 
 def endpoint_of(row: FdbRow) -> str | None:
     return row.remote or (f"next hop {row.nexthop}" if row.nexthop else None)
+
+
+def moved_keys(span: Span[Fdb] | None) -> dict[int, int]:
+    """How often each entry has moved between two readings."""
+    if span is None or span.before is None or span.before is span.after or span.held_ms:
+        return {}
+    old = span.before.entries
+    counts = (
+        (key, e.moves - (old[key].moves if key in old else e.moves - 1))
+        for key, e in span.after.entries.items()
+        if e.moves
+    )
+    return {key: count for key, count in counts if count > 0}
 
 
 def derive_endpoints(fdb: list[FdbRow]) -> list[EndpointRow]:

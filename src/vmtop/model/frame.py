@@ -16,7 +16,15 @@ from vmtop.model.drives import DriveRow
 from vmtop.model.events import EventRow
 from vmtop.model.exit_times import VcpuExitRow, derive_vcpu_exits
 from vmtop.model.exits import ExitRow
-from vmtop.model.fdb import EndpointRow, FdbRow, count_entries, derive_endpoints, derive_fdb
+from vmtop.model.fdb import (
+    EndpointRow,
+    FdbRow,
+    count_entries,
+    derive_endpoints,
+    derive_fdb,
+    moved_keys,
+)
+from vmtop.model.findings import CheckRow, FindingRow
 from vmtop.model.host import HostRow, derive_host
 from vmtop.model.jobs import JobRow, derive_jobs
 from vmtop.model.latency import LatencyRow, Measured, Subject, derive_distributions, latency_row
@@ -33,18 +41,21 @@ from vmtop.model.profile import (
     SymbolRow,
     derive_profile,
 )
+from vmtop.model.programs import LockWaitRow, ProgramRow, derive_lock_waits, derive_programs
 from vmtop.model.routes import RouteRow, derive_routes
 from vmtop.model.shares import CpuHolderRow, DiskUserRow, derive_cpu_holders, derive_disk_users
 from vmtop.model.sources import SourceRow, derive_sources
 from vmtop.model.spans import Spans
 from vmtop.model.storage import LimitRow, StorageRow, derive_limits, derive_storage
 from vmtop.model.vms import VmRow, VmTables, derive_vms
+from vmtop.model.volumes import VolumeRow, derive_volumes, places_of
 from vmtop.sample.core import Sample, Source
 from vmtop.sample.disks import DISKSTATS
-from vmtop.sample.host import HOST
+from vmtop.sample.host import HOST, PROGRAMS
 from vmtop.sample.lines import LINES
 from vmtop.sample.net import FDB, LINKS, NEIGHBOURS, NETDEV, ROUTES, Links
 from vmtop.sample.profile import PROFILE
+from vmtop.sample.resources import RESOURCES, SPACE
 from vmtop.sample.vms import VMS, Vm, Vms
 
 T = TypeVar("T")
@@ -76,7 +87,7 @@ class Model:
         self.link_index = _Memo(LinkIndex)
         self.fdb_rows = _Memo(derive_fdb)
         self.endpoints, self.routes = _Memo(derive_endpoints), _Memo(derive_routes)
-        self.topology = _Memo(Topology)
+        self.topology, self.places = _Memo(Topology), _Memo(places_of)
         self.fdb_counts = _Memo(count_entries)
         self.profile_tables = _Memo(derive_profile)
         self.chosen_vms = _Memo(self._choose)
@@ -114,6 +125,11 @@ class Frame:
         self.vm_patterns = model.vm_patterns
         self._model, self._spans = model, spans
         self._all_vms = (sample.reading(VMS).data or _NO_VMS).vms
+        # The diagnosis fills these in, from the frames before this one too.
+        self.diagnosed = False
+        self.findings: list[FindingRow] = []
+        self.finding_events: list[EventRow] = []
+        self.unchecked: list[CheckRow] = []
 
     @cached_property
     def time(self) -> datetime:
@@ -249,11 +265,16 @@ class Frame:
     def routes(self) -> list[RouteRow]:
         return self._model.routes(self._data(ROUTES), self._links)
 
+    @property
+    def _topology(self) -> Topology:
+        return self._model.topology(self._links, self._data(ROUTES), self._data(FDB))
+
     @cached_property
     def paths(self) -> list[HopRow]:
-        topology = self._model.topology(self._links, self._data(ROUTES), self._data(FDB))
         return list(
-            derive_paths(self.vm_nics, self._all_vms, self.links, self.fdb, self._links, topology)
+            derive_paths(
+                self.vm_nics, self._all_vms, self.links, self.fdb, self._links, self._topology
+            )
         )
 
     @cached_property
@@ -285,9 +306,43 @@ class Frame:
         return derive_sources(self.sample, self.vms)
 
     @cached_property
+    def programs(self) -> list[ProgramRow]:
+        return list(derive_programs(self._spans.of(PROGRAMS)))
+
+    @cached_property
+    def lock_waits(self) -> list[LockWaitRow]:
+        rows = derive_lock_waits(self._spans.lock_trace, self._all_vms)
+        return [row for row in rows if self.shows_vm(row.vm)]
+
+    @cached_property
+    def volumes(self) -> list[VolumeRow]:
+        return list(derive_volumes(self._spans.of(SPACE), self._model.places(self._all_vms)))
+
+    @property
+    def fdb_moves(self) -> list[tuple[FdbRow, int]]:
+        moved = moved_keys(self._spans.of(FDB))
+        return [(row, moved[row.key]) for row in self.fdb if row.key in moved] if moved else []
+
+    @property
+    def has_quotas(self) -> bool:
+        found = self._data(RESOURCES)
+        return found is not None and any(placement.quotas for placement in found.vms.values())
+
+    def underlay_of(self, vxlan: str) -> str | None:
+        index = self._links.indexes.get(vxlan)
+        return self._links.name(self._topology.underlay(index)) if index else None
+
+    def owners_of(self, mac: str) -> list[str]:
+        return [vm.name for vm in self._all_vms.values() if mac in vm.macs]
+
+    @cached_property
+    def _changes(self) -> list[EventRow]:
+        return derive_events(self._last, self.sample) if self._last else []
+
+    @property
     def all_events(self) -> list[EventRow]:
         """Of every VM, as a recording marks them."""
-        return derive_events(self._last, self.sample) if self._last else []
+        return self._changes + self.finding_events
 
     @property
     def events(self) -> list[EventRow]:

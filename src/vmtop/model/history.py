@@ -7,6 +7,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
+from vmtop.model.findings import Symptom
 from vmtop.model.frame import Frame
 from vmtop.model.latency import Distribution, Subject
 from vmtop.model.lines import LineRow
@@ -44,12 +45,16 @@ class Point(NamedTuple):
     distributions: Mapping[Subject, Distribution] = {}
     spots: Mapping[str, "array[int]"] = {}  # By device.
     lines: Sequence[LineRow] = ()
+    seconds: float = 0.0
+    symptoms: tuple[Symptom, ...] = ()
 
 
 Series = list[float | None]
 
 
-def make_point(time_us: int, frame: Frame, neighbour: Point | None = None) -> Point:
+def make_point(
+    time_us: int, frame: Frame, symptoms: tuple[Symptom, ...], neighbour: Point | None
+) -> Point:
     tables, known = {}, neighbour.tables if neighbour else None
     for table, names in CHARTED.items():
         rows = getattr(frame, table)
@@ -65,7 +70,16 @@ def make_point(time_us: int, frame: Frame, neighbour: Point | None = None) -> Po
         key: m.distribution for key, m in frame.distributions.items() if m.distribution
     }
     spots = {d.name: array("Q", [s % 2**64 for s in d.spots]) for d in frame.disks if d.spots}
-    return Point(time_us, tables, frame.interval_s is not None, distributions, spots, frame.trace)
+    return Point(
+        time_us,
+        tables,
+        frame.interval_s is not None,
+        distributions,
+        spots,
+        frame.trace,
+        frame.interval_s or 0.0,
+        symptoms,
+    )
 
 
 class History:
@@ -74,10 +88,6 @@ class History:
     def __init__(self, points: Sequence[Point] = ()) -> None:
         self.all_points = tuple(points[-LENGTH:])
         self.points = tuple(itertools.dropwhile(lambda p: not p.has_rates, self.all_points))
-
-    def extended(self, time_us: int, frame: Frame) -> "History":
-        point = make_point(time_us, frame, self.points[-1] if self.points else None)
-        return History((*self.all_points, point))
 
     def series(self, table: str, key: Hashable, name: str, count: int) -> Series:
         """Up to `count` values, oldest first."""

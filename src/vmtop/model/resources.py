@@ -88,8 +88,6 @@ def derive_setup(rows: list[VmRow], vms: dict[str, Vm], spans: Spans) -> Iterato
         new = (resources.after.vms.get(key) if resources else None) or Placement()
         old = resources.before.vms.get(key) if resources and resources.before else None
         process = threads.after.vms.get(key) if threads else None
-        was = threads.before.vms.get(key) if threads and threads.before else None
-        faults = growth(was.major_faults, process.major_faults) if was and process else None
         sizes, near = new.memory_nodes or {}, new.vcpu_nodes
         size, remote = (
             sum(sizes.values()),
@@ -113,7 +111,7 @@ def derive_setup(rows: list[VmRow], vms: dict[str, Vm], spans: Spans) -> Iterato
             hugetlb_bytes=process.hugetlb_bytes if process else None,
             thp_bytes=new.thp_bytes,
             ksm_bytes=new.ksm_bytes,
-            major_faults_per_s=per(faults, threads.seconds) if threads else None,
+            major_faults_per_s=row.major_faults_per_s,
         )
 
 

@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 
 from vmtop.sample.core import OK, STALE, Reading, Sample, Source
 from vmtop.sample.monitor import LIBVIRT, QMP, DriveCounters, Job, Monitor
-from vmtop.sample.trace import BPF, FTRACE, BlockTrace, ExitTrace, RunqTrace
+from vmtop.sample.trace import BPF, FTRACE, BlockTrace, ExitTrace, LockTrace, RunqTrace
 
 T = TypeVar("T")
 
@@ -81,7 +81,7 @@ class Spans:
         spans = {}
         for source in (BPF, FTRACE):
             reading = sample.reading(source)
-            for name in ("exits", "block", "runq"):
+            for name in ("exits", "block", "runq", "locks"):
                 if part := getattr(_current(sample, reading), name, None):
                     key, time_ns = (source.name, name), getattr(part, "covered_ns", reading.time_ns)
                     spans[key] = _advanced(self.traces.get(key), part, time_ns, step_ms)
@@ -104,6 +104,10 @@ class Spans:
     @cached_property
     def runq_trace(self) -> Traced[RunqTrace] | None:
         return self._best("runq")
+
+    @cached_property
+    def lock_trace(self) -> Traced[LockTrace] | None:
+        return self._best("locks")
 
     def _monitors(self, sample: Sample, step_ms: int) -> dict[str, MonitorSpans]:
         spans = {}

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from msgspec import Struct
 
 from vmtop.model.counters import growth, per, total
-from vmtop.model.cpu import VcpuRow, derive_split, derive_vcpus
+from vmtop.model.cpu import VcpuRow, derive_loops, derive_split, derive_vcpus
 from vmtop.model.drives import DriveRow, derive_drives
 from vmtop.model.exits import ExitRow, derive_exits
 from vmtop.model.net import LinkIndex, NicRow, derive_nics
@@ -39,6 +39,12 @@ class VmRow(Struct, gc=False):
     iothread_pct: float | None = None
     steal_pct: float | None = None
     vhost_pct: float | None = None
+    loop_pct: float | None = None
+    loop_wait_pct: float | None = None
+    blocked_in: str | None = None
+    major_faults_per_s: float | None = None
+    swapped_bytes_per_s: float | None = None
+    finding: str | None = None
     rss_bytes: int | None = None
     swap_bytes: int | None = None
     ios_per_s: float | None = None
@@ -111,6 +117,15 @@ def _add_process(
 ) -> None:
     row.rss_bytes, row.swap_bytes = new.rss_bytes, new.swap_bytes
     row.vcpus = len(vcpus) or row.vcpus
+    if new.blocked:
+        row.blocked_in = (
+            ", ".join(sorted({place for place in new.blocked.values() if place != "0"}))
+            or "the kernel"
+        )
+    if old:
+        row.loop_pct, row.loop_wait_pct = derive_loops(old, new, seconds)
+        row.major_faults_per_s = per(growth(old.major_faults, new.major_faults), seconds)
+        row.swapped_bytes_per_s = per(growth(old.swap_bytes, new.swap_bytes), seconds)
     (
         row.cpu_pct,
         row.guest_pct,

@@ -71,6 +71,10 @@ class Encoder:
         self._time_us = self._checksum = self._key_bytes = self._delta_bytes = 0
         self._too_large: set[str] = set()
 
+    def time_of(self, tree: Tree) -> int:
+        """That of the next record. While a clock that was set back catches up, time creeps."""
+        return min(max(int(tree["wall_ns"]) // 1000, self._time_us + 1), MAX_TIME_US)
+
     def encode(self, tree: Tree, *, key: bool = False, flags: int = 0) -> Record:
         tree = self._without_too_large(tree)
         kind, raw = DELTA, b""
@@ -81,8 +85,7 @@ class Encoder:
             if not self._budget.spend(raw) and self._leave_out_largest(tree):
                 return self.encode(tree, key=True, flags=flags)
         payload = compress(raw, self._raw if kind == DELTA else b"")
-        # While a clock that was set back catches up, time creeps.
-        self._time_us = min(max(tree["wall_ns"] // 1000, self._time_us + 1), MAX_TIME_US)
+        self._time_us = self.time_of(tree)
         interval_ms, boot = round(tree["interval_s"] * 1000), zlib.crc32(tree["boot_id"].encode())
         parent = self._checksum if kind == DELTA else 0
         record = Record(kind, flags, self._time_us, interval_ms, boot, parent, payload)

@@ -5,6 +5,7 @@ from msgspec import Meta, Struct
 from vmtop.sample.core import Source
 from vmtop.sample.names import (
     Plain,
+    ProgramName,
 )
 
 
@@ -33,4 +34,16 @@ class Host(Struct, frozen=True):
     own_ns: int | None = None  # CPU time of the agent and its viewer.
 
 
+class Program(Struct, frozen=True):
+    name: ProgramName
+    cpu_ns: int
+
+
+class Programs(Struct, frozen=True):
+    """The busiest processes that are no VMs, by pid, while they take much in all."""
+
+    programs: dict[int, Program]
+
+
+PROGRAMS = Source("programs", Programs)
 HOST = Source("host", Host)

@@ -38,6 +38,7 @@ class Job(Struct, frozen=True, omit_defaults=True):
 
 
 MIGRATION = "migration"
+SILENCES = ("no answer", "QEMU accepts no client")  # The details that blame QEMU itself.
 ENDED = ("completed", "failed", "cancelled", "concluded")  # Among the statuses of a job.
 
 

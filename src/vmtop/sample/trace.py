@@ -112,11 +112,28 @@ class RunqTrace(Struct, frozen=True):
     vms: dict[VmKey, VmWaits]
 
 
+class VmLockWaits(Struct, frozen=True):
+    """For locks on which a thread sleeps; and how long others waited for the same ones."""
+
+    total_ns: int
+    vms: dict[VmKey, int]
+    programs: dict[ProgramName, int]
+
+
+class LockTrace(Struct, frozen=True):
+    """Scaled up as ExitTrace is."""
+
+    covered_ns: int
+    lost: int
+    vms: dict[VmKey, VmLockWaits]
+
+
 class Trace(Struct, frozen=True):
     exits: ExitTrace | None
     block: BlockTrace | None
     runq: RunqTrace | None = None
     probes_ns: int | None = None  # An estimate of the CPU time that BPF programs have taken.
+    locks: LockTrace | None = None
 
 
 FTRACE = Source("ftrace", Trace)

@@ -24,6 +24,7 @@ Tree = dict[str, Any]
 
 SOURCES: tuple[Source[Any], ...] = (
     host.HOST,
+    host.PROGRAMS,
     vms.VMS,
     vms.THREADS,
     disks.DISKSTATS,

@@ -126,6 +126,8 @@ class Process(Struct, frozen=True, omit_defaults=True):
     kernel_vhosts: dict[int, ThreadTimes] = {}  # Their time is not in cpu_ns.
     major_faults: int | None = None
     hugetlb_bytes: int | None = None
+    # Where threads sleep uninterruptibly. It is looked at only while its disks complete nothing.
+    blocked: dict[int, Plain] = {}
 
 
 class Processes(Struct, frozen=True):

@@ -11,6 +11,9 @@ class Journal:
     def __init__(self) -> None:
         self._encoder = Encoder()
 
+    def time_of(self, tree: Tree) -> int:
+        return self._encoder.time_of(tree)
+
     def write(
         self, tree: Tree, frame: Frame, *, key: bool = False, lead_in: bool = False
     ) -> list[Record]:

@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
 
+from vmtop.diagnosis import findings
 from vmtop.errors import VmtopError
 from vmtop.model.frame import Frame, Model
 from vmtop.model.history import History
@@ -25,11 +26,18 @@ class Intake:
     def __init__(self, vm_patterns: Sequence[str], recorder: Recorder | None = None) -> None:
         self.recorder = recorder
         self._inflate, self._model, self._journal = Inflater(), Model(vm_patterns), Journal()
+        self._history = History()
 
     def take(self, tree: Tree) -> Frame:
-        frame = self._model.advance(self._inflate(tree))
+        frame = self._advance(tree)
         if self.recorder and frame.sample.seq:
             self._record(tree, frame)
+        return frame
+
+    def _advance(self, tree: Tree) -> Frame:
+        frame = self._model.advance(self._inflate(tree))
+        if frame.sample.seq:
+            self._history = findings.advance(self._history, self._journal.time_of(tree), frame)
         return frame
 
     def _record(self, tree: Tree, frame: Frame) -> list[Record]:
@@ -76,17 +84,15 @@ class Live(Intake):
         threading.Thread(target=run, daemon=True).start()
 
     def take(self, tree: Tree) -> Frame:
-        frame, time_us = self._model.advance(self._inflate(tree)), 0
-        history = self.now.history if self.now else History()
+        frame, time_us = self._advance(tree), 0
         if frame.sample.seq:
             with self._writing:
                 for record in self._record(tree, frame):
                     self.ring.append(record)
             time_us = record.time_us
-            history = history.extended(time_us, frame)
         self._heard_s = time.monotonic()
         self.interval_s = self.interval_s or frame.sample.interval_s
-        self.now = Moment(time_us, frame, history)
+        self.now = Moment(time_us, frame, self._history)
         return frame
 
     @property

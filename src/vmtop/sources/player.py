@@ -1,12 +1,13 @@
-"""A place on a tape that can move both ways. Charts are filled in afterwards, bit by bit."""
+"""A place on a tape that can move both ways. Charts and findings are filled in afterwards."""
 
 import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
 
+from vmtop.diagnosis import findings
 from vmtop.errors import VmtopError
 from vmtop.model.frame import Frame
-from vmtop.model.history import LENGTH, History, Point, make_point
+from vmtop.model.history import LENGTH, History, Point
 from vmtop.recording.reader import Entry
 from vmtop.recording.tape import Tape
 from vmtop.sources.moment import Moment
@@ -44,7 +45,7 @@ class Player:
         if found := self._start_at(time_us):
             entry, frame = found
             known = self.moment.history.points
-            history = History([make_point(entry.time_us, frame)])
+            history = History([Point(0), findings.point_of(entry.time_us, frame)])
             self.moment = Moment(entry.time_us, frame, history)
             self._filling = self._fill({point.time_us: point for point in known if point.tables})
             self.work()
@@ -71,7 +72,7 @@ class Player:
             return False
         (entry, frame), self._ahead = ahead, None
         self.moment = Moment(
-            entry.time_us, frame, self.moment.history.extended(entry.time_us, frame)
+            entry.time_us, frame, findings.advance(self.moment.history, entry.time_us, frame)
         )
         return True
 
@@ -99,7 +100,7 @@ class Player:
             wanted, point = set(missing[start : start + _FILL_BATCH]), None
             for entry, frame in Playback(self._tape, min(wanted), self._vm_patterns).read():
                 if entry.time_us in wanted:
-                    point = known[entry.time_us] = make_point(entry.time_us, frame, point)
+                    point = known[entry.time_us] = findings.point_of(entry.time_us, frame, point)
                 if entry.time_us >= max(wanted):
                     break
                 yield
@@ -110,3 +111,4 @@ class Player:
         later = [point for point in self.moment.history.all_points if point.time_us > newest_us]
         earlier = [known.get(time_us) or Point(time_us) for time_us in reversed(times)]
         self.moment = self.moment._replace(history=History(earlier + later))
+        findings.diagnose(self.moment.frame, self.moment.history)

@@ -1,9 +1,12 @@
 """Frames from a tape, the same as they were live."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 
+from vmtop.diagnosis import findings
 from vmtop.errors import VmtopError
 from vmtop.model.frame import Frame, Model
+from vmtop.model.history import History
 from vmtop.model.spans import HOLD_MS
 from vmtop.recording.reader import Entry, Reader
 from vmtop.recording.tape import Loss, Tape
@@ -96,10 +99,16 @@ class Excerpt:
 
     def read(self, vm_patterns: Sequence[str] = ()) -> Iterator[tuple[Entry, Frame]]:
         """What comes before the beginning is marked as a lead-in."""
-        playback = Playback(self.tape, self.begin_us, vm_patterns, self._lose)
+        earlier = itertools.islice(self.tape.backwards(self.begin_us), findings.WINDOW + 2)
+        from_us, history = (
+            min((stamp.time_us for stamp in earlier), default=self.begin_us),
+            History(),
+        )
+        playback = Playback(self.tape, from_us, vm_patterns, self._lose)
         for entry, frame in playback.read():
             if entry.time_us > self.end_us:
                 return
+            history = findings.advance(history, entry.time_us, frame)
             yield entry._replace(lead_in=entry.lead_in or entry.time_us < self.begin_us), frame
         if self._to_the_end and (loss := playback.reader.cursor.unfinished()):
             self._lose(loss)

@@ -1,0 +1,62 @@
+"""Stages the lab's incidents and controls, records them, and prints what vmtop found and when.
+
+One vmtop runs from before the onset, and one starts in mid-incident. --judge stages nothing.
+"""
+
+import argparse
+import sys
+import time
+
+from tests.diagnosis.judge import RECORDINGS, STARTS, judge
+from tests.lab import overlay
+from tests.lab.core import VMTOP, Lab, end
+from tests.lab.incidents import CASES
+from vmtop.recording.files import FileTape
+from vmtop.recording.marks import NOTE, encode_marks, make_mark
+
+HEALTHY_S, LATE_S, INCIDENT_S = 6.5, 2, 10.5
+
+
+def stage(name: str) -> None:
+    onsets, recorders = {}, []
+    paths = {start: RECORDINGS / f"{name}.{start}.vmtop" for start in STARTS}
+    with Lab() as lab:
+        network = overlay.start_overlay(lab)
+        steps = CASES[name][0](lab, network)
+        next(steps)
+        for start, path in paths.items():
+            onsets[start] = time.time_ns() // 1000
+            recorders.append(lab.spawn(*network.near.prefix, *VMTOP, "record", path, "--force"))
+            if start == STARTS[0]:
+                time.sleep(HEALTHY_S)
+                onsets[start] = time.time_ns() // 1000
+                next(steps, None)
+                time.sleep(LATE_S)
+        time.sleep(INCIDENT_S)
+        for recorder in recorders:
+            end(recorder)
+    for start, path in paths.items():
+        FileTape(str(path)).append(encode_marks(onsets[start], [make_mark(NOTE, "onset")]))
+        path.chmod(0o644)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="CASE", help="(default: all)")
+    parser.add_argument("--judge", action="store_true", help="use the recordings that there are")
+    arguments = parser.parse_args()
+    RECORDINGS.mkdir(exist_ok=True)
+    print("| Case | Kind | Victim | Culprit | Running, s | Started in it, s |\n" + "|---" * 6 + "|")
+    right = True
+    for name in arguments.names or CASES:
+        if not arguments.judge:
+            stage(name)
+        verdicts = [judge(name, start) for start in STARTS]
+        cells = [each or "" for each in CASES[name][1]] + [str(verdict) for verdict in verdicts]
+        print(f"| {name.replace('-', ' ')} | {' | '.join(cells)} |", flush=True)
+        right &= not any(verdict.mistake for verdict in verdicts)
+    return 0 if right else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

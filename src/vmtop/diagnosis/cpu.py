@@ -1,0 +1,231 @@
+"""Rules for CPU time: who waits for it, who has it, and what it is wasted on."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from vmtop.diagnosis import words
+from vmtop.diagnosis.words import ms, others, pct, rate
+from vmtop.fields.units import MICROSECONDS
+from vmtop.model.events import WARNING
+from vmtop.model.findings import Symptom
+from vmtop.model.frame import Frame
+from vmtop.model.vms import VmRow
+from vmtop.sample.exits import HALTS
+from vmtop.sample.trace import IDLE, OTHERS
+
+STEAL_PCT = 25  # A busy host that is not overcommitted stays well below this.
+# A guest that mostly sleeps shows little steal, even when it waits for as long as it runs.
+LIGHT_STEAL_PCT = 10
+SEVERE_PCT = 50
+HOLDER_PCT = 40  # Of the victims' waiting. With less, it is just one of a crowd.
+THROTTLED_PCT = 25  # Of the quota's periods.
+LOOP_WAIT_PCT, LOOP_BUSY_PCT = 20, 90
+# An exit that QEMU must handle costs some tens of microseconds, and one inside KVM about two.
+USER_STORM_PER_S, STORM_PER_S = 5_000, 50_000
+STORM_COST_PCT = 20  # Of a vCPU.
+_USER_REASONS = ("io", "IO_INSTRUCTION", "mmio")
+_PORTS = (
+    (0x20, 0x21, "the PIC"),
+    (0x40, 0x43, "the PIT"),
+    (0x60, 0x64, "the keyboard controller"),
+    (0x70, 0x71, "the RTC"),
+    (0x80, 0x80, "the POST and delay port"),
+    (0x170, 0x177, "IDE"),
+    (0x1F0, 0x1F7, "IDE"),
+    (0x2F8, 0x2FF, "serial port 2"),
+    (0x3B0, 0x3DF, "VGA"),
+    (0x3F8, 0x3FF, "serial port 1"),
+    (0x608, 0x60B, "the ACPI timer"),
+    (0xB008, 0xB00B, "the ACPI timer"),
+    (0xCF8, 0xCFF, "PCI configuration"),
+)
+
+
+def _is_starved(vm: VmRow) -> bool:
+    steal_pct, run_pct = vm.steal_pct or 0, (vm.cpu_pct or 0) / (vm.vcpus or 1)
+    return steal_pct >= STEAL_PCT or steal_pct >= max(LIGHT_STEAL_PCT, run_pct)
+
+
+def _throttled(frame: Frame) -> set[str]:
+    rows = frame.vm_setup if frame.has_quotas else ()
+    return {row.key for row in rows if (row.throttled_pct or 0) >= THROTTLED_PCT}
+
+
+def _holders(frame: Frame, vms: Sequence[VmRow]) -> Counter[str]:
+    """For how much of one thread's time each kept some other VM of these waiting."""
+    keys, held = {vm.key for vm in vms}, Counter[str]()
+    for row in frame.cpu_holders:
+        if row.key[0] in keys and row.key[0] != row.key[1]:
+            held[row.holder] += round(row.held_pct * 10)
+    return held
+
+
+def _blame(frame: Frame, victims: Sequence[VmRow]) -> tuple[str | None, str, tuple[str, ...]]:
+    """The culprit, a sentence on it, and the evidence."""
+    keys = {vm.key for vm in victims}
+    rows = sorted((r for r in frame.cpu_holders if r.key[0] in keys), key=lambda r: -r.held_pct)
+    if not rows:
+        busy = tuple(
+            f"{p.name} takes {pct(p.cpu_pct)} of a core" for p in frame.programs if p.cpu_pct >= 30
+        )
+        return None, "Who has its CPU is unknown; bpf or ftrace would tell.", busy
+    evidence = tuple(
+        f"{r.holder} had the CPU for {pct(r.share_pct)} of {r.vm}'s waiting" for r in rows[:4]
+    )
+    held = Counter[str]()
+    for row in rows:
+        held[row.holder] += round(row.held_pct * 10)
+    name, most = held.most_common(1)[0]
+    if name in (IDLE, OTHERS) or most < held.total() * HOLDER_PCT / 100:
+        return None, "No one holder stands out: the CPUs are overcommitted.", evidence
+    if name == victims[0].name:
+        return None, "Its own threads crowd each other on too few CPUs.", evidence
+    return (
+        name,
+        f"{name} has the CPU for {pct(100 * most / max(held.total(), 1))} of that time.",
+        evidence,
+    )
+
+
+def _make_way(frame: Frame, culprit: str | None, victim: VmRow) -> tuple[str, str]:
+    if culprit is None:
+        return (
+            "See where it may run, and give it more CPUs or move a VM away.",
+            f"taskset -a -c -p {victim.pid}",
+        )
+    lower = words.virsh(words.vm_named(frame, culprit), "schedinfo", "--live --set cpu_shares=10")
+    command = lower or f"renice -n 19 -p {words.threads_of(frame, culprit)}"
+    return f"Lower the priority of {culprit}, or move it to other CPUs.", command
+
+
+def starved(frame: Frame) -> Iterator[Symptom]:
+    """A quota looks the same in schedstat. The one that takes the CPU is often starved too."""
+    vms = [vm for vm in frame.vms if vm.steal_pct and _is_starved(vm)]
+    throttled = _throttled(frame) if vms else set()
+    if not (vms := [vm for vm in vms if vm.key not in throttled]):
+        return
+    greediest = [name for name, _ in _holders(frame, vms).most_common(1)]
+    vms = [vm for vm in vms if vm.name not in greediest] or vms
+    # Without that, the one with the fewest vCPUs is the least likely to be the cause.
+    vms.sort(key=lambda vm: (-round((vm.steal_pct or 0) / 20), vm.vcpus or 0, vm.name))
+    worst, names = vms[0], tuple(vm.name for vm in vms)
+    culprit, sentence, evidence = _blame(frame, vms)
+    yield Symptom(
+        "cpu-starved",
+        "cpu",
+        words.severity((worst.steal_pct or 0) >= SEVERE_PCT),
+        (worst.steal_pct or 0) / 100,
+        names,
+        culprit,
+        f"{worst.name} waits for a CPU {pct(worst.steal_pct)} of the time. {sentence}{others(names)}",
+        (
+            *(f"{vm.name}: steal {pct(vm.steal_pct)}, CPU {pct(vm.cpu_pct)}" for vm in vms[:3]),
+            *evidence,
+        ),
+        *_make_way(frame, culprit, worst),
+    )
+
+
+def quotas(frame: Frame) -> Iterator[Symptom]:
+    throttled = _throttled(frame)
+    for setup, vm in zip(frame.vm_setup, frame.vms, strict=True) if throttled else ():
+        # An idle VM in a cgroup that others exhaust loses nothing.
+        if vm.key in throttled and max(vm.steal_pct or 0, vm.cpu_pct or 0) >= 5:
+            limit = f" of {pct(setup.quota_pct)} of a core" if setup.quota_pct else ""
+            yield Symptom(
+                kind="cpu-quota",
+                cause=f"quota {vm.key}",
+                severity=WARNING,
+                harm=max(vm.steal_pct or 0, (setup.throttled_pct or 0) / 2) / 100,
+                victims=(vm.name,),
+                culprit=None,
+                summary=f"{vm.name} is held by its cgroup's CPU quota{limit}, in {pct(setup.throttled_pct)} of all periods.",
+                evidence=(f"{vm.name}: steal {pct(vm.steal_pct)}, CPU {pct(vm.cpu_pct)}",),
+                advice="No other VM is at fault. Raise the quota, in cpu.max or cpu.cfs_quota_us.",
+                command=words.virsh(
+                    vm, "schedinfo", "--live --set vcpu_quota=-1 --set global_quota=-1"
+                )
+                or f"cat /proc/{vm.pid}/task/*/cgroup | sort -u",
+            )
+
+
+def loops(frame: Frame) -> Iterator[Symptom]:
+    """From inside the guest, it looks like a slow disk."""
+    for vm in frame.vms:
+        wait_pct, busy_pct = vm.loop_wait_pct or 0, vm.loop_pct or 0
+        if (wait_pct < LOOP_WAIT_PCT and busy_pct < LOOP_BUSY_PCT) or vm.key in _throttled(frame):
+            continue
+        thread = "main loop or an iothread" if vm.iothread_pct else "main loop"
+        if waits := wait_pct >= LOOP_WAIT_PCT:
+            culprit, sentence, evidence = _blame(frame, [vm])
+            what, advice = (
+                f"waits for a CPU {pct(wait_pct)} of the time. {sentence}",
+                _make_way(frame, culprit, vm),
+            )
+        else:
+            culprit, evidence, what = (
+                None,
+                (),
+                f"is busy {pct(busy_pct)} of the time, and can do no more.",
+            )
+            advice = (
+                "Give its disks iothreads of their own, and its NICs vhost.",
+                words.profile(vm.name),
+            )
+        yield Symptom(
+            "iothread-starved",
+            f"loop {vm.key}",
+            words.severity(waits and wait_pct >= SEVERE_PCT),
+            wait_pct / 100 if waits else 0.3,
+            (vm.name,),
+            culprit,
+            f"{vm.name}'s I/O is held up in QEMU: its {thread} {what}",
+            (
+                f"{vm.name}: {rate(vm.ios_per_s)} IOPS, await {ms(vm.await_ms)}, steal {pct(vm.steal_pct)}",
+                *evidence,
+            ),
+            *advice,
+        )
+
+
+def _device_at(port: str) -> str:
+    try:
+        number = int(port, 16)
+    except ValueError:
+        return ""
+    return next((f" ({name})" for first, last, name in _PORTS if first <= number <= last), "")
+
+
+def exit_storms(frame: Frame) -> Iterator[Symptom]:
+    """Its CPU use is that of a guest at work."""
+    rows = [row for row in frame.exits if row.per_s >= USER_STORM_PER_S and row.reason not in HALTS]
+    vms = {vm.key: vm for vm in frame.vms} if rows else {}
+    for row in sorted(rows, key=lambda row: -row.per_s):
+        vm = vms.get(row.key[0])
+        if vm is None or (
+            row.reason not in _USER_REASONS and row.per_s < STORM_PER_S * (vm.vcpus or 1)
+        ):
+            continue
+        known = (row.cost_pct, row.user_us and row.user_us * row.per_s / 1e4, vm.vcpu_host_pct)
+        cost_pct = max(each or 0 for each in known)
+        if any(each is not None for each in known) and cost_pct < STORM_COST_PCT:
+            continue
+        del vms[vm.key]
+        why = "a reason that only kvm_exit would tell" if row.reason == "other" else row.reason
+        port = f" on port {row.port}{_device_at(row.port)}" if row.port else ""
+        yield Symptom(
+            kind="exit-storm",
+            cause=f"exits {vm.key}",
+            severity=WARNING,
+            harm=min(cost_pct / 100 / (vm.vcpus or 1), 1),
+            victims=(vm.name,),
+            culprit=vm.name,
+            summary=f"{vm.name} is in an exit storm: {rate(row.per_s)} a second for {why}{port}.",
+            evidence=(
+                f"{pct(row.share_pct)} of its exits have this reason, by {row.source}",
+                f"Each takes {MICROSECONDS.show(row.mean_us)} in all, and {MICROSECONDS.show(row.user_us)} in QEMU",
+                f"Its vCPUs spend {pct(vm.vcpu_host_pct)} of a core in the host, and {pct(vm.guest_pct)} in the guest",
+            ),
+            advice="Find the driver in the guest that does this, or give it a paravirtual device or clock.",
+            command=words.profile(vm.name),
+        )

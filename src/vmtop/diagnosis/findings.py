@@ -1,0 +1,198 @@
+"""From symptoms to findings. It depends on the last WINDOW points alone, so a replay agrees."""
+
+import statistics
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from vmtop.diagnosis import cpu, devices, guests, net, storage
+from vmtop.diagnosis.blind_spots import blind_spots
+from vmtop.diagnosis.words import ms
+from vmtop.model.events import CRITICAL, INFO, EventRow
+from vmtop.model.findings import USUALLY, FindingRow, Symptom
+from vmtop.model.frame import Frame
+from vmtop.model.history import History, Point, make_point
+
+RULES: tuple[Callable[[Frame], Iterable[Symptom]], ...] = (
+    *(devices.slow_devices, devices.stalled_storage, storage.throttled, storage.io_errors),
+    *(storage.filling, storage.unsafe_caches, storage.lock_bound, storage.cpu_bound),
+    *(cpu.starved, cpu.quotas, cpu.loops, cpu.exit_storms),
+    *(guests.swapping, guests.unresponsive, guests.stuck_migrations),
+    *(net.drops, net.flapping, net.nowhere_to_flood, net.small_mtus),
+)
+WINDOW = 120
+FINDING, FINDING_ENDED = "finding", "finding-ended"
+MAX_SYMPTOMS = 100
+VOTERS = 7  # The last so many symptoms of a cause agree on its kind, victim and culprit.
+RISE, NO_RISE = 3.0, 1.5  # Times the usual latency.
+USUAL_POINTS = 3
+
+
+class Patience(NamedTuple):
+    """It begins with so many seconds of symptoms within so many, and ends after so many without."""
+
+    seen_s: float = 2.5
+    within_s: float = 4.5
+    gone_s: float = 4.5
+    least: int = 2  # Symptoms, however long the interval.
+
+
+_STATED = Patience(seen_s=0, least=1, gone_s=2.5)  # QEMU or the configuration says so.
+_PATIENCE = {
+    "io-error": _STATED,
+    "unsafe-cache": _STATED,
+    "mac-flapping": Patience(seen_s=0, within_s=12, gone_s=12, least=3),
+    "fdb-missing": Patience(seen_s=0, within_s=10, gone_s=10, least=3),  # ARP tries once a second.
+    "disk-filling": Patience(seen_s=0, within_s=10, gone_s=10, least=3),  # Writeback has pauses.
+}
+_SLOW_DISKS = ("disk-neighbour", "disk-saturated", "lock-bound", "cpu-bound")
+# A finding explains those of these kinds that have no other victims.
+_EXPLAINS = {
+    "disk-stalled": ("unresponsive", "net-drops", "swapping", "disk-throttled", *_SLOW_DISKS),
+    "unresponsive": ("net-drops",),
+    "disk-throttled": _SLOW_DISKS,
+    "cpu-bound": ("disk-neighbour", "disk-saturated", "iothread-starved"),
+    "lock-bound": ("disk-saturated",),
+    "cpu-quota": ("cpu-starved", "iothread-starved", "net-drops"),
+    "cpu-starved": ("iothread-starved", "net-drops"),
+    "iothread-starved": ("net-drops",),
+    "swapping": ("disk-saturated", "net-drops"),
+}
+
+Sightings = list[tuple[int, Symptom]]  # With the place of each among the points, oldest first.
+
+
+def point_of(time_us: int, frame: Frame, neighbour: Point | None = None) -> Point:
+    symptoms = [symptom for rule in RULES for symptom in rule(frame)] if frame.interval_s else []
+    return make_point(time_us, frame, tuple(sorted(symptoms, key=_rank)[:MAX_SYMPTOMS]), neighbour)
+
+
+def advance(history: History, time_us: int, frame: Frame) -> History:
+    """Add the frame to the history, and give it its findings."""
+    point = point_of(time_us, frame, history.points[-1] if history.points else None)
+    history = History((*history.all_points, point))
+    diagnose(frame, history)
+    return history
+
+
+def diagnose(frame: Frame, history: History) -> None:
+    """The frame is that of the history's last point."""
+    points = history.all_points
+    frame.unchecked = blind_spots(frame)
+    frame.diagnosed = all(point.tables for point in points[-WINDOW - 1 :])
+    frame.findings = find(points[-WINDOW:])
+    now, before = (
+        {row.key: row for row in rows} for rows in (frame.findings, find(points[-WINDOW - 1 : -1]))
+    )
+    frame.finding_events = [
+        *(
+            EventRow(FINDING_ENDED, f"Over: {r.kind} of {r.victim or r.key}", INFO, r.victim)
+            for k, r in before.items()
+            if k not in now
+        ),
+        *(
+            EventRow(FINDING, row.summary, row.severity, row.victim)
+            for key, row in now.items()
+            if key not in before
+        ),
+    ]
+    kinds = {name: row.kind for row in reversed(frame.findings) for name in row.victims}
+    for vm in frame.vms:
+        vm.finding = kinds.get(vm.name)
+
+
+def _rank(symptom: Symptom) -> tuple[bool, float, str]:
+    """In steps, so that near equals do not swap places."""
+    return symptom.severity != CRITICAL, -round(symptom.harm * 5), symptom.cause
+
+
+def find(points: Sequence[Point]) -> list[FindingRow]:
+    gap = max((place for place, point in enumerate(points) if not point.has_rates), default=-1)
+    points, by_cause = points[gap + 1 :], dict[str, Sightings]()
+    for place, point in enumerate(points):
+        for symptom in point.symptoms:
+            by_cause.setdefault(symptom.cause, []).append((place, symptom))
+    if not by_cause:
+        return []
+    ends_s = [0.0]
+    for point in points:
+        ends_s.append(ends_s[-1] + point.seconds)
+    found = []
+    for sightings in by_cause.values():
+        if (streak := _streak(sightings, ends_s)) and (agreed := _judged(streak, points)):
+            found.append((agreed, streak[0][0]))
+    kept = [each for each in found if not any(_explains(other, each[0]) for other, _ in found)]
+    kept.sort(key=lambda each: _rank(each[0]))
+    return [_row(symptom, points[first], ends_s[-1] - ends_s[first]) for symptom, first in kept]
+
+
+def _streak(sightings: Sightings, ends_s: list[float]) -> Sightings:
+    """Those that lead up to now without a long break, if they ever were dense enough."""
+    patience = _PATIENCE.get(sightings[-1][1].kind, Patience())
+    start, later = len(sightings), len(ends_s) - 1
+    while start and ends_s[later] - ends_s[sightings[start - 1][0] + 1] <= patience.gone_s:
+        start -= 1
+        later = sightings[start][0]
+    places = list(dict.fromkeys(place for place, _ in sightings[start:]))
+    for first, begin in enumerate(places):
+        seen_s = 0.0
+        for count, place in enumerate(places[first:], 1):
+            if ends_s[place + 1] - ends_s[begin] > patience.within_s and place - begin >= count:
+                break
+            seen_s += ends_s[place + 1] - ends_s[place]
+            if count >= patience.least and seen_s >= patience.seen_s:
+                return sightings[start:]
+    return []
+
+
+def _judged(streak: Sightings, points: Sequence[Point]) -> Symptom | None:
+    """The latest of those that most agree on, with what its figure used to be."""
+
+    def verdict(symptom: Symptom) -> tuple[object, ...]:
+        return symptom.kind, symptom.victims[:1], symptom.culprit
+
+    voters = [symptom for _, symptom in streak[-VOTERS:]]
+    stated = [symptom for symptom in voters[-2:] if _PATIENCE.get(symptom.kind) is _STATED]
+    # One that names a culprit has had a source that the others lacked.
+    votes = Counter(map(verdict, stated[-1:] or voters + [s for s in voters if s.culprit] * 2))
+    agreed = [symptom for symptom in voters if verdict(symptom) == votes.most_common(1)[0][0]]
+    symptom, usually = agreed[-1], ""
+    if 2 * sum(each.severity == CRITICAL for each in agreed) >= len(agreed):
+        symptom = symptom._replace(severity=CRITICAL)
+    symptom = symptom._replace(harm=statistics.fmean(each.harm for each in agreed))
+    rise = None
+    if symptom.figure:
+        before, during = points[: max(streak[0][0] - 1, 0)], points[streak[0][0] :][-VOTERS:]
+        was, now = (
+            list(filter(None, History(part).series(*symptom.figure, WINDOW)))
+            for part in (before, during)
+        )
+        if len(was) >= USUAL_POINTS and now:
+            rise = statistics.median(now) / statistics.median(was)
+            usually = f" (usually {ms(statistics.median(was))})" if rise >= NO_RISE else ""
+    unharmed = symptom.kind == "disk-neighbour" and rise is not None and rise < NO_RISE
+    if unharmed or (symptom.needs_a_rise and (rise or 0) < RISE):
+        return None
+    return symptom._replace(summary=symptom.summary.replace(USUALLY, usually))
+
+
+def _explains(one: Symptom, other: Symptom) -> bool:
+    return other.kind in _EXPLAINS.get(one.kind, ()) and set(other.victims) <= set(one.victims)
+
+
+def _row(symptom: Symptom, first: Point, duration_s: float) -> FindingRow:
+    return FindingRow(
+        key=symptom.cause,
+        kind=symptom.kind,
+        severity=symptom.severity,
+        victim=symptom.victims[0] if symptom.victims else None,
+        culprit=symptom.culprit,
+        summary=symptom.summary,
+        evidence="; ".join(symptom.evidence),
+        advice=symptom.advice,
+        command=symptom.command,
+        duration_s=duration_s,
+        victims=symptom.victims,
+        facts=symptom.evidence,
+        since_us=first.time_us,
+    )

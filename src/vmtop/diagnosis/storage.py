@@ -1,0 +1,248 @@
+"""Rules for a VM's own disks: limits, errors, space, cache modes, and a host's CPU or locks."""
+
+import re
+from collections.abc import Iterator
+
+from vmtop.diagnosis import words
+from vmtop.diagnosis.devices import NOTICED_MS, describe_drive, lost_share, wait_ms, waits
+from vmtop.diagnosis.words import others, pct, quote, rate, size
+from vmtop.model.drives import DriveRow
+from vmtop.model.events import CRITICAL, WARNING
+from vmtop.model.findings import Symptom
+from vmtop.model.frame import Frame
+from vmtop.model.states import NO_SPACE
+from vmtop.model.storage import QEMU
+from vmtop.model.volumes import VolumeRow
+from vmtop.sample.spell import spell_duration
+
+AT_LIMIT_PCT = 85  # Limits are enforced in slices, so a held guest does not quite reach its own.
+HELD_SHARE = 0.5  # Of its time spent waiting. With less, a guest merely runs near its limit.
+FULL_PCT = 2
+FILLING_PCT, FILLING_S = 20, 900  # With more room, a burst of writes says little.
+IMMINENT_S = 60
+LOCKED_SHARE = 0.3  # Of the time that its requests take.
+SERVER_PCT = 60  # Of a core: it shares that core with the kernel's part of the same path.
+SLOW_MS = 3
+# Programs that do nothing but carry I/O.
+_IO_PATH = re.compile(
+    r"qemu-storage-|qemu-nbd|nbdkit|rbd-nbd|kworker.*(crypt|loop|btrfs)|dmcrypt_|md\d+_raid|z_(wr|rd)_|glusterfs|ceph-(osd|fuse)"
+)
+
+
+def _slow_drives(frame: Frame, from_ms: float) -> list[DriveRow]:
+    slow = [d for d in frame.vm_disks if d.ios_per_s and wait_ms(d) >= from_ms]
+    return sorted(slow, key=wait_ms, reverse=True)
+
+
+def throttled(frame: Frame) -> Iterator[Symptom]:
+    held = {d.key: d for d in _slow_drives(frame, NOTICED_MS) if lost_share(d) >= HELD_SHARE}
+    for limit in sorted(frame.io_limits if held else (), key=lambda row: -(row.used_pct or 0)):
+        if (limit.used_pct or 0) < AT_LIMIT_PCT or (drive := held.pop(limit.key[:2], None)) is None:
+            continue
+        vm, in_qemu = words.vm_named(frame, drive.vm), limit.set_by == QEMU
+        amount = (
+            f"{size(limit.limit)}/s" if limit.kind.endswith("bps") else f"{rate(limit.limit)} IOPS"
+        )
+        option = ("" if "_" in limit.kind else "total-") + limit.kind.replace("_", "-").replace(
+            "bps", "bytes"
+        )
+        raise_it = words.virsh(
+            vm, "blkdeviotune", f"{quote(drive.name)} --live --{option}-sec {2 * limit.limit}"
+        )
+        look = (
+            f"vmtop dump io_limits -n 1 --vm={quote(drive.vm)}"
+            if in_qemu or not vm
+            else f"cat /proc/{vm.pid}/cgroup"
+        )
+        yield Symptom(
+            kind="disk-throttled",
+            cause=f"limit {drive.key[0]}",
+            severity=WARNING,
+            harm=lost_share(drive),
+            victims=(drive.vm,),
+            culprit=None,
+            summary=f"{waits(drive)} It is held by its own {'QEMU' if in_qemu else 'cgroup'} limit of {amount} on {drive.name}.",
+            evidence=(
+                describe_drive(drive),
+                f"It uses {pct(limit.used_pct)} of its {limit.kind} limit",
+            ),
+            advice="The device is not at fault. Raise the limit"
+            + (
+                ", as QMP's block_set_io_throttle does."
+                if in_qemu
+                else " in io.max or blkio.throttle of its cgroup."
+            ),
+            command=(in_qemu and raise_it) or look,
+            figure=("vm_disks", drive.key, "await_ms"),
+        )
+
+
+def io_errors(frame: Frame) -> Iterator[Symptom]:
+    """A paused guest looks idle, and none of its requests counts as failed."""
+    by_cause: dict[str, list[Symptom]] = {}
+    for vm in (vm for vm in frame.vms if vm.state == "io-error"):
+        disks = [
+            d for d in frame.vm_storage if d.key[0] == vm.key and d.io_status not in ("ok", None)
+        ]
+        full = next((disk for disk in disks if disk.io_status == NO_SPACE), None)
+        place = full and (full.mount or full.devices)
+        resume = words.virsh(vm, "resume")
+        symptom = Symptom(
+            kind="io-error",
+            cause=f"volume {full.volume}" if full and full.volume else f"error {vm.key}",
+            severity=CRITICAL,
+            harm=1,
+            victims=(vm.name,),
+            culprit=None,
+            summary=f"{vm.name} is paused: {vm.state_reason}."
+            + (f" {place} is full." if place else ""),
+            evidence=tuple(
+                f"{d.name} is {d.file}: {d.io_status}, {size(d.free_bytes)} free" for d in disks
+            ),
+            advice=f"{'Make room' if full else 'Mend the storage'}, then resume it. The request is tried again.",
+            command=resume
+            or (
+                f"du -xh -d 1 -- {quote(full.mount)} | sort -h"
+                if full and full.mount
+                else "dmesg --ctime | tail -n 30"
+            ),
+        )
+        by_cause.setdefault(symptom.cause, []).append(symptom)
+    for first, *rest in by_cause.values():
+        victims = (*first.victims, *(each.victims[0] for each in rest))
+        yield first._replace(victims=victims, summary=first.summary + others(victims))
+
+
+def filling(frame: Frame) -> Iterator[Symptom]:
+    for volume in frame.volumes:
+        if volume.free_bytes is None or volume.free_pct is None:
+            continue
+        left_s = (
+            volume.free_bytes / volume.filling_bytes_per_s if volume.filling_bytes_per_s else None
+        )
+        soon = left_s is not None and left_s <= (
+            FILLING_S if volume.free_pct <= FILLING_PCT else IMMINENT_S
+        )
+        if soon or volume.free_pct <= FULL_PCT:
+            yield from _filling(frame, volume, left_s if soon else None)
+
+
+def _filling(frame: Frame, volume: VolumeRow, left_s: float | None) -> Iterator[Symptom]:
+    """An image that has all its blocks needs no more."""
+    written = {drive.key: drive.write_bytes_per_s or 0 for drive in frame.vm_disks}
+    thin = [
+        row
+        for row in frame.vm_storage
+        if row.volume == volume.key and not row.read_only
+        if row.allocated_bytes is None or row.allocated_bytes < (row.size_bytes or 0)
+    ]
+    if not thin:
+        return
+    thin.sort(key=lambda row: -written.get(row.key, 0))
+    victims = tuple(dict.fromkeys(row.vm for row in thin))
+    fills = (
+        left_s is not None and written.get(thin[0].key, 0) >= (volume.filling_bytes_per_s or 0) / 2
+    )
+    when = "is almost full" if left_s is None else f"will be full in {spell_duration(left_s)}"
+    who = f" {victims[0]} writes most of it." if fills else ""
+    yield Symptom(
+        kind="disk-filling",
+        cause=f"volume {volume.key}",
+        severity=words.severity(left_s is not None and left_s <= IMMINENT_S),
+        harm=0.2,
+        victims=victims,
+        culprit=victims[0] if fills else None,
+        summary=f"{volume.mount} {when}, with {size(volume.free_bytes)} free. Then {victims[0]} will pause or fail.{who}",
+        evidence=(
+            f"{pct(volume.free_pct)} of {size(volume.size_bytes)} is free, and it fills at {size(volume.filling_bytes_per_s)}/s",
+            *(
+                f"{r.vm} {r.name} takes {size(r.allocated_bytes)} of {size(r.size_bytes)}"
+                for r in thin[:3]
+            ),
+        ),
+        advice="Make room before the thin images need it.",
+        command=f"du -xh -d 1 -- {quote(volume.mount or '')} | sort -h",
+    )
+
+
+def unsafe_caches(frame: Frame) -> Iterator[Symptom]:
+    if not any(drive.cache_mode == "unsafe" for drive in frame.vm_disks):
+        return
+    if disks := [
+        row for row in frame.vm_storage if row.cache_mode == "unsafe" and not row.read_only
+    ]:
+        first, victims = disks[0], tuple(dict.fromkeys(disk.vm for disk in disks))
+        yield Symptom(
+            kind="unsafe-cache",
+            cause="unsafe cache",
+            severity=WARNING,
+            harm=0,
+            victims=victims,
+            culprit=None,
+            summary=f"{first.vm} will lose data if the host crashes: {first.name} has cache=unsafe, which ignores its flushes."
+            + others(victims),
+            evidence=tuple(f"{disk.vm} {disk.name} is {disk.file}" for disk in disks[:5]),
+            advice="Unless its data is disposable, set cache=none and restart it.",
+            command=words.virsh(words.vm_named(frame, first.vm), "edit")
+            or "vmtop dump vm_storage -n 1",
+        )
+
+
+def lock_bound(frame: Frame) -> Iterator[Symptom]:
+    locked = {row.key[0]: row for row in frame.lock_waits}
+    for drive in _slow_drives(frame, NOTICED_MS) if locked else ():
+        in_requests_pct = (drive.await_ms or 0) * (drive.ios_per_s or 0) / 10
+        if (row := locked.pop(drive.key[0], None)) and row.wait_pct >= max(
+            in_requests_pct * LOCKED_SHARE, 5
+        ):
+            share = pct(min(100, 100 * row.wait_pct / max(in_requests_pct, 1e-9)))
+            yield Symptom(
+                kind="lock-bound",
+                cause=f"lock {row.rival or drive.key[0]}",
+                severity=WARNING,
+                harm=lost_share(drive),
+                victims=(drive.vm,),
+                culprit=row.rival,
+                summary=f"{waits(drive)} {share} of that is waiting for a lock in the host's kernel"
+                + (f", which {row.rival} contends for." if row.rival else "."),
+                evidence=(
+                    describe_drive(drive),
+                    f"Its threads wait for locks for {pct(row.wait_pct)} of one thread's time",
+                ),
+                advice="Neither the device nor the CPU is the limit. A profile names the call site.",
+                command=words.profile(drive.vm),
+                figure=("vm_disks", drive.key, "await_ms"),
+            )
+
+
+def cpu_bound(frame: Frame) -> Iterator[Symptom]:
+    """The device may look saturated, but what serves it is short of CPU, as with encryption."""
+    slow = [drive for drive in _slow_drives(frame, SLOW_MS) if lost_share(drive) >= HELD_SHARE]
+    if not slow:
+        return
+    servers = [p for p in frame.programs if _IO_PATH.match(p.name)]
+    workers = {vm.key: (vm.emulator_pct or 0) - (vm.loop_pct or 0) for vm in frame.vms}
+    if sum(server.cpu_pct for server in servers) >= SERVER_PCT:
+        name, cpu_pct = max(servers, key=lambda p: p.cpu_pct).name, sum(p.cpu_pct for p in servers)
+        culprit, what = name, f"{name} takes {pct(cpu_pct)} of a core in the I/O path"
+    elif slow := [drive for drive in slow if workers[drive.key[0]] >= SERVER_PCT]:
+        culprit, what = "", f"its QEMU's workers take {pct(workers[slow[0].key[0]])} of a core"
+    else:
+        return
+    victims = tuple(dict.fromkeys(drive.vm for drive in slow))
+    yield Symptom(
+        kind="cpu-bound",
+        cause=f"I/O path {culprit or victims[0]}",
+        severity=WARNING,
+        harm=lost_share(slow[0]),
+        victims=victims,
+        culprit=culprit or None,
+        summary=f"{waits(slow[0])} Its I/O is bound by CPU: {what}.{others(victims)}",
+        evidence=(
+            *map(describe_drive, slow[:3]),
+            f"The host's CPUs are {pct(frame.system[0].cpu_pct)} busy",
+        ),
+        advice="A faster device will not help. A profile shows what the time goes into.",
+        command=words.profile(),
+        figure=("vm_disks", slow[0].key, "await_ms"),
+    )

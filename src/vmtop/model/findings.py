@@ -1,0 +1,48 @@
+"""What a diagnosis is made of. The rules are in vmtop.diagnosis."""
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from msgspec import Struct
+
+USUALLY = "\0"  # In a summary: the place for what its figure was before.
+
+
+class Symptom(NamedTuple):
+    """What a rule sees in one frame."""
+
+    kind: str
+    cause: str  # Those with the same cause make one finding.
+    severity: str
+    harm: float  # The share of its time, from 0 to 1, that the first victim loses.
+    victims: tuple[str, ...]  # Worst first.
+    culprit: str | None
+    summary: str
+    evidence: tuple[str, ...]
+    advice: str
+    command: str
+    figure: tuple[str, Hashable, str] | None = None  # A latency in the history: table, key, field.
+    needs_a_rise: bool = False  # That figure is no trouble unless it used to be far lower.
+
+
+class FindingRow(Struct, gc=False):
+    key: str
+    kind: str
+    severity: str
+    victim: str | None
+    culprit: str | None
+    summary: str
+    evidence: str
+    advice: str
+    command: str
+    duration_s: float
+    victims: tuple[str, ...]
+    facts: tuple[str, ...]
+    since_us: int
+
+
+class CheckRow(Struct, gc=False):
+    key: str
+    kinds: str
+    lacks: str
+    fix: str | None

@@ -1,0 +1,1 @@
+"""Active probes, which run only on request."""
