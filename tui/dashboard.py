@@ -121,13 +121,21 @@ class Dashboard(ProbeKeys):
         name = names[(names.index(state.screen) + (1 if key == "v" else -1)) % len(names)]
         state.vm_view, state.view = (name, state.view) if state.vm else (state.vm_view, name)
 
+    def _on_findings(self, _: str) -> None:
+        self.state.view, self.state.vm, self.state.help_top = "findings", None, None
+
     def _on_pane(self, key: str) -> None:
-        if focused := self._focused():
+        if self.state.on_finding:
+            self.state.left_finding = True
+        elif focused := self._focused():
             place = self._drawn.index(focused) + (1 if key == "tab" else -1)
             self.state.focus[self.state.screen] = self._drawn[place % len(self._drawn)].pane.id
 
     def _on_open(self, _: str) -> None:
         focused, state = self._focused(), self.state
+        if state.on_finding and state.help_top is None:
+            self._on_findings("!")
+            return
         if not (focused and focused.rows) or state.vm or state.help_top is not None:
             return
         if focused.pane is events.PANE:
@@ -139,7 +147,12 @@ class Dashboard(ProbeKeys):
     def _scroll(self, rows: int) -> None:
         if self.state.help_top is not None:
             self.state.help_top += rows
+        elif self.state.on_finding and rows == 1:
+            self.state.left_finding = True
         elif focused := self._focused():
+            at_the_top = self.state.panes[focused.pane.id].index == 0 and focused is self._drawn[0]
+            if self.state.screen == HOME:
+                self.state.left_finding = not (at_the_top and rows < 0)
             navigation.move(self.state, focused, rows)
 
     def _on_move(self, key: str) -> None:

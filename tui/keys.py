@@ -17,7 +17,8 @@ TAB_KEYS = "1234567890"
 KEYS = (
     Key("help", ("?", "h", "f1"), "? h F1", "Explain the keys and every column"),
     Key("quit", ("q", "ctrl+c", "f10"), "q Ctrl-C F10", "Quit"),
-    Key("open", ("enter",), "Enter", "Open the selected VM, disk, link or event"),
+    Key("open", ("enter",), "Enter", "Open the selected finding, VM, disk, link or event"),
+    Key("findings", ("!",), "!", "Show the findings, with their evidence and next steps"),
     Key("back", ("escape",), "Esc", "Go back, or clear the filter"),
     Key("filter", ("/",), "/", "Show only rows that contain some text"),
     Key("sort_step", ("<", ">"), "< >", "Sort by the column to the left or right"),

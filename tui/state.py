@@ -38,6 +38,8 @@ class ViewState:
     prompt: Prompt | None = None
     message: str = ""
     show_keys: bool = False
+    on_finding: bool = False  # The overview's cursor is on the worst finding,
+    left_finding: bool = False  # until the user moves down.
     measure: str = ""  # Of the latency view.
     sought: str = ""  # In the trace.
     flame_path: tuple[str, ...] = ()  # To the selected frame.

@@ -1,7 +1,7 @@
 """The names of the views. A tab has one or more, with a title each."""
 
 TABS = {
-    "Overview": {"overview": ""},
+    "Overview": {"overview": "Overview", "findings": "Findings"},
     "VMs": {
         "vms": "Load",
         "setup": "Setup",

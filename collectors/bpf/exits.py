@@ -14,10 +14,11 @@ USER_EXIT = Hook("on_user_exit", TRACEPOINT, "kvm/kvm_userspace_exit", ("reason"
 PART = Part(
     "exits.c",
     (
-        Hook("on_entry", TRACEPOINT, "kvm/kvm_entry"),
         Hook("on_fpu", TRACEPOINT, "kvm/kvm_fpu", ("load",)),
         Hook("on_port", TRACEPOINT, "kvm/kvm_pio", ("port",)),
         USER_EXIT,
+        # Detaching takes a while and goes backwards, so the most frequent are last.
+        Hook("on_entry", TRACEPOINT, "kvm/kvm_entry"),
         EXIT,
     ),
 )
@@ -28,7 +29,7 @@ _INTERRUPTED = 2**32 - 4  # -EINTR
 
 class ExitProbes(Windowed):
     hooks, gate, counter = PART.hooks, Setting.EXITS_OPENED, Counter.EXITS
-    event_ns, min_window_s = 300, 0.01
+    event_ns, min_window_s = 700, 0.01
 
     def __init__(
         self, module: Module, drain: Callable[[], None], budget: float, owners: Owners

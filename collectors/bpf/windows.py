@@ -19,7 +19,7 @@ class Windowed:
     hooks: tuple[Hook, ...]
     gate: Setting  # When the window opened, or 0.
     counter: Counter
-    event_ns: int  # What one event costs, as benchmarks/storm.py measures it.
+    event_ns: int  # An estimate. That of exits comes from benchmarks/storm.py.
     min_window_s: float
 
     def __init__(self, module: Module, drain: Callable[[], None], budget: float) -> None:

@@ -154,7 +154,9 @@ def encryption_takes_a_core(lab, network):
 def writers_contend_for_a_file(lab, network):
     image = guests.boot_disk(lab, "write", hz=40)
     run("truncate", "--size=256M", image)
-    guests.disk_guest(lab, "builder", image, drive="cache=writeback")
+    first, *_, last = sorted(os.sched_getaffinity(0))
+    apart = ("taskset", "--cpu-list", first)
+    guests.disk_guest(lab, "builder", image, drive="cache=writeback", prefix=apart)
     yield
     options = (
         "--direct=0",
@@ -163,6 +165,7 @@ def writers_contend_for_a_file(lab, network):
         "--bs=8m",
         "--offset=128m",
         "--size=64m",
+        f"--cpus_allowed={last}",
     )
     devices.start_fio(lab, devices.Device(image), *options, "--numjobs=8", "--invalidate=0")
 

@@ -2,6 +2,7 @@
 
 import bisect
 
+from vmtop.diagnosis.findings import FINDING
 from vmtop.fields.host import SYSTEM
 from vmtop.fields.text import printable
 from vmtop.fields.units import RATE
@@ -17,7 +18,7 @@ from vmtop.tui.screens import timeline
 from vmtop.tui.screens.scene import Scene
 from vmtop.tui.state import ViewState
 from vmtop.tui.status import Status
-from vmtop.tui.views import TABS, siblings
+from vmtop.tui.views import HOME, TABS, siblings
 from vmtop.tui.widgets.charts import LEVEL_ROLES, meter
 from vmtop.tui.widgets.lines import Block, Line, fit, joined, shorten, spread, width_of
 
@@ -95,13 +96,25 @@ def notice_line(frame: Frame, alarm: str, width: int) -> Line:
         (row for row in sources if row.status in _TROUBLE),
         key=lambda row: _TROUBLE.index(row.status),
     )
+    if not frame.diagnosed or frame.interval_s is None or not frame.vms:
+        verdict = [] if frame.diagnosed and frame.interval_s else [(" Measuring…", "dim")]
+    else:
+        verdict = [(" No trouble found.", "ok")]
+    if frame.unchecked and frame.vms and not (troubled and troubled[0].status in _TROUBLE[:2]):
+        kinds = dict.fromkeys(kind for row in frame.unchecked for kind in row.kinds.split(", "))
+        text = [*verdict, (f" Not checked: {', '.join(kinds)}", "dim")]
+        return (
+            [*fit(text, width - 12), (" !", "accent"), (" says why ", "dim")]
+            if width > 60
+            else fit(text, width)
+        )
     if not troubled:
         starting = any(row.status == core.STARTING for row in sources)
-        return fit([(" Measuring…" if starting else " Every source answers.", "dim")], width)
+        return fit([*verdict, ("" if starting else " Every source answers.", "dim")], width)
     worst = troubled[0]
     role = "warning" if worst.status in (core.ERROR, core.STALE) else "dim"
     more = f" +{len(troubled) - 1} more in view 7 " if len(troubled) > 1 else " see view 7 "
-    text = [(printable(f" ~ {worst.name} {worst.status}: {worst.detail}"), role)]
+    text = [*verdict, (printable(f" ~ {worst.name} {worst.status}: {worst.detail}"), role)]
     if worst.fix and width_of(text) + len(worst.fix) + 7 < width - len(more):
         text.append((printable(f"  fix: {worst.fix}"), "accent"))
     return [*fit(text, width - len(more)), (more, "dim")] if width > 60 else fit(text, width)
@@ -127,6 +140,8 @@ def tab_lines(state: ViewState, width: int) -> Block:
         ]
         views = [(" v ", "accent"), *views]
     if views and width_of(tabs + views) + 4 > room:
+        if state.screen == HOME:  # It has no line to spare.
+            return [spread(tabs, text, width)]
         return [spread(tabs, text, width), fit(views, width)]
     return [spread([*tabs, ("   ", ""), *views] if views else tabs, text, width)]
 
@@ -151,6 +166,8 @@ def _footer(scene: Scene, status: Status, width: int) -> Line:
         return spread(news, [("? ", "accent bold"), ("help ", "dim")], width)
     common = TAPE_HINTS if status.timeline else LIVE_HINTS
     wanted = {h.split()[0]: h for h in (*common[:2], *VIEW_HINTS.get(state.screen, ()))}
+    if state.on_finding:
+        wanted |= {"Enter": "Enter evidence", "↓": "↓ VMs"}
     wanted |= {hint.split()[0]: hint for hint in common if hint.split()[0] not in wanted}
     hints = (hint.split(" ", 1) for hint in wanted.values())
     parts = ([(name, "accent bold"), (f" {what}", "dim")] for name, what in hints)
@@ -164,7 +181,7 @@ def _news(scene: Scene) -> Line:
         for time_us in (scene.time_us - _NEWS_US, scene.time_us)
     )
     pin = max(reversed(scene.pins[start:end]), key=lambda pin: pin.rank, default=None)
-    if pin is None or pin.rank < 0:
+    if pin is None or pin.rank < 0 or pin.mark.kind == FINDING:  # That is at the top already.
         return []
     sign, role = timeline.sign_of(pin)
     more = f"  +{end - start - 1} more in view 8" if end - start > 1 else ""

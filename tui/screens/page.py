@@ -7,6 +7,7 @@ from vmtop.tui.screens import (
     chrome,
     disks,
     events,
+    findings,
     host,
     kvm,
     latency,
@@ -26,10 +27,12 @@ from vmtop.tui.screens import (
 from vmtop.tui.screens import help as help_screen
 from vmtop.tui.screens.scene import Scene
 from vmtop.tui.status import Status
+from vmtop.tui.views import HOME
 from vmtop.tui.widgets.lines import Block, fill
 
 SCREENS: dict[str, Callable[[Scene, int, int], Block]] = {
     "overview": overview.draw,
+    "findings": findings.draw,
     "vms": vms.draw,
     "setup": vms.draw_setup,
     "storage": storage.draw,
@@ -67,7 +70,11 @@ def draw_page(scene: Scene, status: Status, width: int, height: int) -> Block:
     top = [chrome.title_line(frame, status.mode, width)]
     if height >= 12:
         top.append(chrome.host_line(frame, width))
-    if height >= 16 or status.alarm:
+    state.on_finding = bool(frame.findings) and state.screen == HOME and not state.left_finding
+    if frame.findings and not status.alarm and height >= 8 and width >= 20:
+        brief = state.screen == "findings" or height < 16
+        top += findings.headline(scene, width, 1 if brief else 4 if height >= 40 else 2)
+    elif height >= 16 or status.alarm:
         top.append(chrome.notice_line(frame, status.alarm, width))
     if height >= 14:
         top += chrome.tab_lines(state, width)

@@ -4,6 +4,7 @@ from collections.abc import Hashable, Sequence
 
 from vmtop.fields.field import Row, Table
 from vmtop.fields.text import printable
+from vmtop.fields.vms import VMS
 from vmtop.model.history import Point
 from vmtop.recording.index import Pin
 from vmtop.sample.core import OK, STARTING
@@ -32,7 +33,9 @@ class Scene:
         """Filtered and sorted; by default, of the whole table."""
         rows = getattr(self.frame, pane.table.id) if rows is None else rows
         text = self.state.filter if filtered and not self.state.vm else ""
-        return order_rows(pane, rows, self.state.panes[pane.id], text)
+        victims = (name for row in self.frame.findings for name in row.victims)
+        first = tuple(dict.fromkeys(victims)) if pane.table is VMS else ()
+        return order_rows(pane, rows, self.state.panes[pane.id], text, first)
 
     def selected(self, pane: Pane, rows: Sequence[Row]) -> Row | None:
         return rows[self.state.panes[pane.id].index] if rows else None
@@ -59,7 +62,7 @@ class Scene:
         if height <= 0:
             return []
         state = self.state
-        focused = state.focus.setdefault(state.screen, pane.id) == pane.id
+        focused = state.focus.setdefault(state.screen, pane.id) == pane.id and not state.on_finding
         if state.filter and not state.vm:
             empty = [f'Nothing matches "{printable(state.filter)}". Esc clears the filter.']
         block, drawn = draw_table(

@@ -18,7 +18,7 @@ CHROME = 3  # Two borders and the column titles.
 _MARKS = {Level.NORMAL: " ", Level.WARNING: "~", Level.CRITICAL: "!"}
 _QUIET = frozenset((UNKNOWN, "0", "0.0", "0.00"))
 _MEASURED_ROWS = 100
-_SENTENCES = ("text", "detail")  # Cut at their end; names in their middle.
+_SENTENCES = ("text", "detail", "summary")  # Cut at their end; names in their middle.
 
 
 @dataclass(frozen=True)
@@ -48,11 +48,16 @@ class Drawn:
     column_pages: int
 
 
-def order_rows(pane: Pane, rows: Sequence[Row], state: PaneState, text: str) -> list[Row]:
-    how = (pane.sort_id(state), state.reverse, text.casefold())
+def order_rows(
+    pane: Pane, rows: Sequence[Row], state: PaneState, text: str, first: Sequence[str] = ()
+) -> list[Row]:
+    """Until the user chooses an order, the rows with the names in `first` lead."""
+    how = (pane.sort_id(state), state.reverse, text.casefold(), () if state.sort else first)
     if state.ordered is None or state.ordered[0] is not rows or state.ordered[1] != how:
         kept = [row for row in rows if pane.table.matches(row, how[2])] if text else rows
         state.ordered = rows, how, pane.table.sorted(kept, how[0], how[1])
+        if places_by_name := {name: place for place, name in enumerate(how[3])}:
+            state.ordered[2].sort(key=lambda row: places_by_name.get(row.name, len(how[3])))
     ordered = state.ordered[2]
     if state.selected is not None and not (
         state.index < len(ordered) and ordered[state.index].key == state.selected

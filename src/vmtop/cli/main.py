@@ -11,7 +11,8 @@ from vmtop.cli.output import say
 from vmtop.cli.parser import parse_arguments
 from vmtop.errors import VmtopError
 
-_MODULES = {"trace": "tracing"}
+_MODULES = {"trace": "tracing", "check": "checking", "probe": "probing"}
+_MODULES |= dict.fromkeys(("report", "diff"), "reviewing")
 
 
 def _run(arguments: Namespace) -> int:

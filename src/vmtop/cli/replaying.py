@@ -15,7 +15,7 @@ DEMO = Path(__file__).parents[1] / "demo.vmtop"
 _DEMO_NOTICE = "This is a recording of real guests on a test host, not of this machine."
 
 
-def _open(arguments: Namespace) -> Excerpt:
+def open_excerpt(arguments: Namespace) -> Excerpt:
     tape = FileTape(arguments.recording)
     for reason in tape.skipped.values():
         say(f"skipped: {reason}")
@@ -28,7 +28,7 @@ def _report_losses(excerpt: Excerpt) -> None:
 
 
 def dump(arguments: Namespace) -> int:
-    excerpt = _open(arguments)
+    excerpt = open_excerpt(arguments)
     dump_frames(excerpt.frames(arguments.vm), arguments)
     _report_losses(excerpt)
     return 0
@@ -39,7 +39,7 @@ def replay(arguments: Namespace) -> int:
         return dump(arguments)
     from vmtop.cli.screen import show
 
-    excerpt = _open(arguments)
+    excerpt = open_excerpt(arguments)
     feed = _feed(excerpt, arguments)
     if arguments.begin and feed.player:
         feed.player.seek(excerpt.begin_us + arguments.begin.spread_us)
@@ -68,7 +68,7 @@ def profile(arguments: Namespace) -> int:
     from vmtop.sample.profile import PROFILE
 
     found = None
-    for frame in _open(arguments).frames():
+    for frame in open_excerpt(arguments).frames():
         taken = frame.sample.reading(PROFILE).data
         found = frame if taken and arguments.target in (None, taken.vm) else found
     if found is None:
@@ -82,7 +82,7 @@ def profile(arguments: Namespace) -> int:
 def cut(arguments: Namespace) -> int:
     from vmtop.export.cut import write_cut
 
-    excerpt = _open(arguments)
+    excerpt = open_excerpt(arguments)
     with whole_file(arguments.output, arguments.force) as output:
         write_cut(excerpt, output, arguments.anonymize)
         _report_losses(excerpt)
@@ -99,7 +99,7 @@ def cast(arguments: Namespace) -> int:
         if arguments.at and (arguments.begin or arguments.end):
             raise VmtopError("a still has one moment: give --at without --begin and --end")
         arguments.begin = arguments.begin or arguments.at
-    excerpt = _open(arguments)
+    excerpt = open_excerpt(arguments)
     dashboard = Dashboard(_feed(excerpt, arguments), Look(arguments.theme, "rgb", arguments.ascii))
     dashboard.state.view = arguments.view
     with whole_file(arguments.output, arguments.force) as output:

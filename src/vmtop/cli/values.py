@@ -42,6 +42,10 @@ def tsc_offset(text: str) -> int:
     return value
 
 
+def block_size(text: str) -> int:
+    return int(number(1, 16 << 20)(text))
+
+
 def root(text: str) -> str:
     if not os.path.isdir(os.path.join(text, "proc")):
         raise argparse.ArgumentTypeError(f"{text!r} has no proc directory")
@@ -62,6 +66,20 @@ def when(text: str) -> When:
         return parse_when(text)
     except VmtopError as error:
         raise argparse.ArgumentTypeError(str(error)) from error
+
+
+def time_range(text: str) -> tuple[When | None, When | None]:
+    begin, dots, end = text.partition("..")
+    if not dots:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a range, such as 03:00..03:10 or -10m..")
+    return when(begin) if begin.strip() else None, when(end) if end.strip() else None
+
+
+def endpoint(text: str) -> tuple[str, int]:
+    match = re.fullmatch(r"(?:\[([^\]]+)\]|([^:\s]+)):([0-9]{1,5})", text.strip())
+    if not match or int(match[3]) > 65535:
+        raise argparse.ArgumentTypeError(f"{text!r} is not HOST:PORT, or [IPV6]:PORT")
+    return match[1] or match[2], int(match[3])
 
 
 def screen_size(text: str) -> tuple[int, int]:

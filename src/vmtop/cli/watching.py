@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from vmtop.recording.recorder import Recorder
 
 
-def _start_agent(arguments: Namespace) -> AgentLink:
+def start_agent(arguments: Namespace) -> AgentLink:
     if sys.platform != "linux":
         raise VmtopError("only a Linux host can be watched live; try `vmtop demo`")
     settings = Settings(
@@ -56,7 +56,7 @@ def _start_recorder(link: AgentLink, arguments: Namespace) -> "Recorder | None":
     return recorder
 
 
-def _frames(
+def live_frames(
     link: AgentLink, arguments: Namespace, recorder: "Recorder | None"
 ) -> Iterator["Frame"]:
     from vmtop.sources.live import Intake
@@ -67,7 +67,7 @@ def _frames(
 def dashboard(arguments: Namespace) -> int:
     if not os.isatty(1):
         return dump(arguments)
-    with _start_agent(arguments) as link:  # It gets going while Textual loads.
+    with start_agent(arguments) as link:  # It gets going while Textual loads.
         from vmtop.cli.screen import show
         from vmtop.sources.feed import Feed
         from vmtop.sources.live import Live
@@ -77,9 +77,9 @@ def dashboard(arguments: Namespace) -> int:
 
 
 def dump(arguments: Namespace) -> int:
-    with _start_agent(arguments) as link:
+    with start_agent(arguments) as link:
         recorder = _start_recorder(link, arguments)
-        frames = _frames(link, arguments, recorder)
+        frames = live_frames(link, arguments, recorder)
         if recorder is None:
             dump_frames(frames, arguments)
             return 0
@@ -106,11 +106,11 @@ def _reporting(frames: Iterator["Frame"], recorder: "Recorder") -> Iterator["Fra
 
 
 def record(arguments: Namespace) -> int:
-    with _start_agent(arguments) as link:
+    with start_agent(arguments) as link:
         recorder = _start_recorder(link, arguments)
         assert recorder
         frames = itertools.takewhile(
-            lambda _: not recorder.spool.error, _frames(link, arguments, recorder)
+            lambda _: not recorder.spool.error, live_frames(link, arguments, recorder)
         )
         covering = (f for f in _reporting(frames, recorder) if f.interval_s is not None)
         try:
@@ -129,9 +129,9 @@ def profile(arguments: Namespace) -> int:
     from vmtop.sample.profile import PROFILE
 
     arguments.profile = arguments.target or ""
-    with profile_file(arguments) as output, _start_agent(arguments) as link:
+    with profile_file(arguments) as output, start_agent(arguments) as link:
         link.wait_until_up()
-        frames = _frames(link, arguments, None)
+        frames = live_frames(link, arguments, None)
         frame = next(
             f for f in frames if f.sample.reading(PROFILE).status not in (STARTING, UNUSED)
         )
@@ -147,9 +147,9 @@ def doctor(arguments: Namespace) -> int:
     from vmtop.export.doctor import write_report
     from vmtop.sample.core import STARTING
 
-    with _start_agent(arguments) as link:
+    with start_agent(arguments) as link:
         link.wait_until_up()
-        frames = (f for f in _frames(link, arguments, None) if f.interval_s is not None)
+        frames = (f for f in live_frames(link, arguments, None) if f.interval_s is not None)
         for frame in itertools.islice(frames, 20):
             if all(source.status != STARTING for source in frame.sources):
                 break

@@ -46,6 +46,7 @@ _PATIENCE = {
     "disk-filling": Patience(seen_s=0, within_s=10, gone_s=10, least=3),  # Writeback has pauses.
 }
 _SLOW_DISKS = ("disk-neighbour", "disk-saturated", "lock-bound", "cpu-bound")
+_BURN_CPU = ("lock-bound", "cpu-bound")
 # A finding explains those of these kinds that have no other victims.
 _EXPLAINS = {
     "disk-stalled": ("unresponsive", "net-drops", "swapping", "disk-throttled", *_SLOW_DISKS),
@@ -117,9 +118,15 @@ def find(points: Sequence[Point]) -> list[FindingRow]:
     ends_s = [0.0]
     for point in points:
         ends_s.append(ends_s[-1] + point.seconds)
+    streaks = [streak for each in by_cause.values() if (streak := _streak(each, ends_s))]
+    begun = [(streak, _begins_at(streak, ends_s)) for streak in streaks]
+    pending = [streak[0] for streak, place in begun if place is None]
     found = []
-    for sightings in by_cause.values():
-        if (streak := _streak(sightings, ends_s)) and (agreed := _judged(streak, points)):
+    for streak, place in begun:
+        if place is None or not (agreed := _judged(streak, points)):
+            continue
+        # It waits for a deeper cause that had shown by then. One that shows later must be sure.
+        if not any(since <= place and _explains(hint, agreed) for since, hint in pending):
             found.append((agreed, streak[0][0]))
     kept = [each for each in found if not any(_explains(other, each[0]) for other, _ in found)]
     kept.sort(key=lambda each: _rank(each[0]))
@@ -127,13 +134,19 @@ def find(points: Sequence[Point]) -> list[FindingRow]:
 
 
 def _streak(sightings: Sightings, ends_s: list[float]) -> Sightings:
-    """Those that lead up to now without a long break, if they ever were dense enough."""
+    """Those that lead up to now without a long break."""
     patience = _PATIENCE.get(sightings[-1][1].kind, Patience())
     start, later = len(sightings), len(ends_s) - 1
     while start and ends_s[later] - ends_s[sightings[start - 1][0] + 1] <= patience.gone_s:
         start -= 1
         later = sightings[start][0]
-    places = list(dict.fromkeys(place for place, _ in sightings[start:]))
+    return sightings[start:]
+
+
+def _begins_at(streak: Sightings, ends_s: list[float]) -> int | None:
+    """The place where they first were dense enough for a finding."""
+    patience = _PATIENCE.get(streak[-1][1].kind, Patience())
+    places = list(dict.fromkeys(place for place, _ in streak))
     for first, begin in enumerate(places):
         seen_s = 0.0
         for count, place in enumerate(places[first:], 1):
@@ -141,8 +154,8 @@ def _streak(sightings: Sightings, ends_s: list[float]) -> Sightings:
                 break
             seen_s += ends_s[place + 1] - ends_s[place]
             if count >= patience.least and seen_s >= patience.seen_s:
-                return sightings[start:]
-    return []
+                return place
+    return None
 
 
 def _judged(streak: Sightings, points: Sequence[Point]) -> Symptom | None:
@@ -177,7 +190,10 @@ def _judged(streak: Sightings, points: Sequence[Point]) -> Symptom | None:
 
 
 def _explains(one: Symptom, other: Symptom) -> bool:
-    return other.kind in _EXPLAINS.get(one.kind, ()) and set(other.victims) <= set(one.victims)
+    same_hog = one.kind in _BURN_CPU and other.kind == "cpu-starved"
+    same_hog &= other.culprit in (None, one.culprit)
+    explains = same_hog or other.kind in _EXPLAINS.get(one.kind, ())
+    return explains and set(other.victims) <= set(one.victims)
 
 
 def _row(symptom: Symptom, first: Point, duration_s: float) -> FindingRow:
@@ -195,4 +211,5 @@ def _row(symptom: Symptom, first: Point, duration_s: float) -> FindingRow:
         victims=symptom.victims,
         facts=symptom.evidence,
         since_us=first.time_us,
+        harm=symptom.harm,
     )

@@ -32,7 +32,10 @@ def _stamp(frame: Frame) -> dict[str, object]:
 
 
 def _records(frame: Frame, table: Table) -> list[dict[str, object]]:
-    rows = table.sorted(getattr(frame, table.id))
+    return records(table, table.sorted(getattr(frame, table.id)))
+
+
+def records(table: Table, rows: Sequence[object]) -> list[dict[str, object]]:
     return [{field.id: _plain(getattr(row, field.id)) for field in table.fields} for row in rows]
 
 

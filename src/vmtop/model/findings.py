@@ -39,6 +39,7 @@ class FindingRow(Struct, gc=False):
     victims: tuple[str, ...]
     facts: tuple[str, ...]
     since_us: int
+    harm: float
 
 
 class CheckRow(Struct, gc=False):

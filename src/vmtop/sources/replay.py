@@ -79,6 +79,7 @@ class Excerpt:
         self.tape = tape
         self.losses: list[Loss] = []
         first_us, self._first = first_frame(tape)
+        self.first_us = first_us
         last_us = next((stamp.time_us for stamp in tape.backwards()), first_us)
         self.begin_us, self.end_us, self._to_the_end = 0, last_us, end is None
         if begin:

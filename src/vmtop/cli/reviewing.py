@@ -1,0 +1,40 @@
+"""The commands for a post-mortem. They need neither root nor Linux."""
+
+from argparse import Namespace
+
+from vmtop.cli.output import say, write
+from vmtop.cli.replaying import open_excerpt
+from vmtop.recording.files import FileTape
+from vmtop.recording.newfile import whole_file
+from vmtop.sources.replay import Excerpt
+
+
+def report(arguments: Namespace) -> int:
+    from vmtop.export.report import html, markdown, story
+
+    excerpt = open_excerpt(arguments)
+    writer = markdown if arguments.output.lower().endswith((".md", ".markdown")) else html
+    with whole_file(arguments.output, arguments.force) as output:
+        text = writer.write_report(story.gather(excerpt, arguments.vm))
+        output.write(text.encode(errors="backslashreplace"))
+    for line in excerpt.describe_losses():
+        say(f"lost: {line}")
+    return 0
+
+
+def diff(arguments: Namespace) -> int:
+    from vmtop.export.diff import compare, diff_json, diff_text
+
+    before = Excerpt(FileTape(arguments.first), *arguments.before or ())
+    after = Excerpt(FileTape(arguments.second or arguments.first), *arguments.after or ())
+    if arguments.second is None:  # A range that is not given is the rest, or a half.
+        if arguments.before and not arguments.after:
+            after.begin_us = before.end_us + 1
+        elif not arguments.before:
+            after.begin_us = (
+                after.begin_us if arguments.after else (before.first_us + before.end_us) // 2
+            )
+            before.end_us = after.begin_us - 1
+    changes = compare(before, after, arguments.vm)
+    write(diff_json(changes) if arguments.format == "json" else diff_text(changes))
+    return 0

@@ -1,0 +1,156 @@
+"""`vmtop diff`: what differs between two stretches of time, the largest change first."""
+
+import json
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from vmtop.errors import VmtopError
+from vmtop.export.dump import aligned
+from vmtop.fields import units
+from vmtop.fields.field import Field, Row
+from vmtop.fields.tables import TABLES
+from vmtop.sources.replay import Excerpt
+
+TOP_ROWS = 30
+MIN_RATIO = 1.3  # Less is what any two stretches differ by.
+# Added to both sides, so that a change from next to nothing to a little does not rank first.
+_FLOORS = {
+    units.PERCENT: 5,
+    units.MILLISECONDS: 0.5,
+    units.RATE: 20,
+    units.BYTE_RATE: 200_000,
+    units.BYTES: 64 << 20,
+    units.NUMBER: 0.5,
+}
+# By table: the fields that name a row, its figures, and its configuration.
+_COMPARED = {
+    "findings": ("kind victim", "", "culprit"),
+    "system": ("", "cpu_pct memory_used_bytes swap_used_bytes cpu_pressure_pct memory_pressure_pct io_pressure_pct", "cpus memory_bytes"),
+    "vms": ("name", "cpu_pct steal_pct rss_bytes swap_bytes ios_per_s io_bytes_per_s await_ms net_bytes_per_s drops_per_s exits_per_s", "pid state accelerator vcpus memory_bytes"),
+    "vm_setup": ("vm", "throttled_pct", "pinning quota_pct memory_limit_bytes balloon_bytes"),
+    "vm_storage": ("vm name", "", "file format cache_mode effective_cache_mode aio iothread queues backing snapshots size_bytes"),
+    "io_limits": ("vm disk set_by kind", "", "limit"),
+    "vm_services": ("vm kind address", "", "connected"),
+    "disks": ("name", "ios_per_s read_bytes_per_s write_bytes_per_s await_ms queue_depth util_pct p99_ms", "below"),
+    "volumes": ("mount", "free_bytes", "size_bytes"),
+    "links": ("name", "bytes_per_s drops_per_s errors_per_s", "state mtu bridge vni group addresses"),
+    "endpoints": ("remote", "", "floods"),
+    "routes": ("destination route_table metric", "", "gateway device"),
+}  # fmt: skip
+_OF_A_VM = ("vm_setup", "vm_storage", "io_limits", "vm_services")
+
+Place = tuple[str, str]  # A table, and the name of a row.
+
+
+class Change(NamedTuple):
+    table: str
+    name: str
+    field: str | None  # None if the row is on one side only.
+    before: object
+    after: object
+    rank: float | None = None  # None for the configuration.
+
+
+class Changes(NamedTuple):
+    ranges: list[str]
+    setup: list[Change]
+    figures: list[Change]
+
+
+class _Side:
+    """The mean of each figure, and each row as it last was."""
+
+    def __init__(self, excerpt: Excerpt, vm_patterns: Sequence[str]) -> None:
+        self.rows: dict[Place, Row] = {}
+        self._sums: dict[tuple[Place, str], float] = {}
+        self._counts = Counter[tuple[Place, str]]()
+        first = last = None
+        for last in (f for f in excerpt.frames(vm_patterns) if f.interval_s is not None):
+            first = first or last
+            for table, (names, figures, _) in _COMPARED.items():
+                for row in getattr(last, table):
+                    place = (
+                        table,
+                        " ".join(str(getattr(row, n) or "") for n in names.split()).strip(),
+                    )
+                    self.rows[place] = row
+                    self._add(place, row, figures.split())
+        if first is None or last is None:
+            raise VmtopError("one of the two ranges holds no full interval")
+        zone = last.sample.zone
+        self.range = (
+            f"{last.sample.host} {first.time:%Y-%m-%d %H:%M:%S} to {last.time:%H:%M:%S} {zone}"
+        )
+
+    def _add(self, place: Place, row: Row, figures: list[str]) -> None:
+        for name in figures:
+            if (value := getattr(row, name)) is not None:
+                self._sums[place, name] = self._sums.get((place, name), 0) + value
+                self._counts[place, name] += 1
+
+    def mean(self, place: Place, name: str) -> float | None:
+        count = self._counts[place, name]
+        return self._sums[place, name] / count if count else None
+
+
+def _setup(before: _Side, after: _Side) -> Iterator[Change]:
+    for place in before.rows | after.rows:
+        old, new = before.rows.get(place), after.rows.get(place)
+        if old is None or new is None:
+            vm = ("vms", getattr(old or new, "vm", ""))
+            if place[0] not in _OF_A_VM or (vm in before.rows and vm in after.rows):
+                yield Change(*place, None, old is not None, new is not None)
+            continue
+        for name in _COMPARED[place[0]][2].split():
+            if getattr(old, name) != getattr(new, name):
+                yield Change(*place, name, getattr(old, name), getattr(new, name))
+
+
+def _figures(before: _Side, after: _Side) -> Iterator[Change]:
+    for place in filter(after.rows.__contains__, before.rows):
+        for name in _COMPARED[place[0]][1].split():
+            old, new = before.mean(place, name), after.mean(place, name)
+            if old is not None and new is not None:
+                floor = _FLOORS[TABLES[place[0]][name].unit]
+                rank = abs(math.log((max(new, 0) + floor) / (max(old, 0) + floor)))
+                if rank >= math.log(MIN_RATIO):
+                    yield Change(*place, name, round(old, 4), round(new, 4), round(rank, 3))
+
+
+def compare(first: Excerpt, second: Excerpt, vm_patterns: Sequence[str]) -> Changes:
+    before, after = _Side(first, vm_patterns), _Side(second, vm_patterns)
+    setup = sorted(_setup(before, after), key=lambda change: list(_COMPARED).index(change.table))
+    figures = sorted(_figures(before, after), key=lambda change: -(change.rank or 0))
+    return Changes([before.range, after.range], setup, figures)
+
+
+def diff_json(changes: Changes) -> str:
+    lists = {"configuration": changes.setup, "figures": changes.figures}
+    found = {name: [change._asdict() for change in each] for name, each in lists.items()}
+    return json.dumps({"before": changes.ranges[0], "after": changes.ranges[1]} | found) + "\n"
+
+
+def _shown(change: Change) -> Change:
+    if change.field is None:
+        return change._replace(
+            before="there" if change.before else None, after="there" if change.after else None
+        )
+    unit = TABLES[change.table][change.field].unit
+    return change._replace(before=unit.show(change.before), after=unit.show(change.after))
+
+
+def diff_text(changes: Changes) -> str:
+    columns = [Field(name, name.upper(), units.TEXT, 0, "") for name in Change._fields[:5]]
+    blocks = [
+        f"Before: {units.TEXT.show(changes.ranges[0])}\nAfter:  {units.TEXT.show(changes.ranges[1])}"
+    ]
+    for title, rows in (
+        ("Findings and configuration", changes.setup),
+        ("Mean figures", changes.figures),
+    ):
+        rest = f"\nand {len(rows) - TOP_ROWS} more, with --format json" * (len(rows) > TOP_ROWS)
+        table = aligned(columns, [_shown(change) for change in rows[:TOP_ROWS]])
+        blocks.append(f"{title}\n{table}{rest}" if rows else f"{title}: no change")
+    return "\n\n".join(blocks) + "\n"

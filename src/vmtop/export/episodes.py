@@ -1,0 +1,39 @@
+"""Each finding of a run of frames once, with its start and its end."""
+
+from dataclasses import dataclass
+
+from vmtop.model.events import CRITICAL
+from vmtop.model.findings import FindingRow
+from vmtop.model.frame import Frame
+
+MAX_EPISODES = 1000
+
+
+@dataclass
+class Episode:
+    row: FindingRow  # Of its latest moment at its worst severity.
+    began_us: int
+    seen_us: int
+    ended: bool = False
+
+
+class Episodes:
+    def __init__(self) -> None:
+        self.all: list[Episode] = []
+        self._open: dict[str, Episode] = {}
+
+    def take(self, time_us: int, frame: Frame) -> None:
+        rows = {row.key: row for row in frame.findings}
+        for key in self._open.keys() - rows.keys():
+            self._open.pop(key).ended = True
+        for key, row in rows.items():
+            if episode := self._open.get(key):
+                episode.seen_us = time_us
+                if row.severity == CRITICAL or episode.row.severity != CRITICAL:
+                    episode.row = row
+            elif len(self.all) < MAX_EPISODES or row.severity == CRITICAL:
+                self._open[key] = Episode(row, row.since_us, time_us)
+                self.all.append(self._open[key])
+
+    def worst_first(self) -> list[Episode]:
+        return sorted(self.all, key=lambda e: (e.row.severity != CRITICAL, -e.row.harm))

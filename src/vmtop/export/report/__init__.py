@@ -1,0 +1,1 @@
+"""`vmtop report`: a post-mortem of a recording."""

@@ -1,0 +1,79 @@
+"""The report as Markdown, for a ticket."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from vmtop.export.report.story import CHARTED, Story
+from vmtop.fields.profile import SYMBOLS
+from vmtop.fields.tables import TABLES
+from vmtop.fields.text import printable
+
+MAX_FINDINGS, TOP_ROWS = 50, 10
+_MARKUP = re.compile(r"[\\`*_\[\]<>|#&~@!$]")
+
+
+def _text(words: object) -> str:
+    return _MARKUP.sub(r"\\\g<0>", printable(str(words)))
+
+
+def _table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [f"| {' | '.join(map(_text, row))} |" for row in (titles, *rows)]
+    return "\n".join([lines[0], "|---" * len(titles) + "|", *lines[1:]])
+
+
+def _peaks(story: Story, table: str) -> Iterator[str]:
+    fields, series = [TABLES[table][name] for name in CHARTED[table]], story.series
+    weights = {
+        name: max(values.values())
+        for field in reversed(fields)
+        for name, values in series[table, field.id].items()
+    }
+    rows = [
+        [
+            name,
+            *(
+                f.unit.show(max(series[table, f.id].get(name, {}).values(), default=None))
+                for f in fields
+            ),
+        ]
+        for name in story.leading(weights, TOP_ROWS)
+    ]
+    if rows:
+        yield from (
+            f"## {TABLES[table].title}, at their highest",
+            _table(["", *(f.title for f in fields)], rows),
+        )
+
+
+def _blocks(story: Story) -> Iterator[str]:
+    yield from (
+        f"# vmtop report on {_text(story.last.sample.host)}",
+        _text(story.extent),
+        "## Findings",
+    )
+    episodes = story.episodes.worst_first()
+    for episode in episodes[:MAX_FINDINGS]:
+        row = episode.row
+        yield from (
+            f"### {row.kind} ({row.severity}), {story.when(episode)}",
+            f"**{_text(row.summary)}**",
+        )
+        yield "\n".join(f"- {_text(fact)}" for fact in row.facts)
+        yield from (f"Next: {_text(row.advice)}", f"    {printable(row.command)}")
+    if not episodes:
+        yield "No trouble was found."
+    yield from (_text(f"Not checked: {row.kinds} ({row.lacks})") for row in story.last.unchecked)
+    if story.pins:
+        yield from (
+            "## Timeline",
+            _table(("Time", "What"), ((story.clock(p.time_us), p.mark.text) for p in story.pins)),
+        )
+    yield from (*_peaks(story, "vms"), *_peaks(story, "disks"))
+    for title, frame in story.profiles.values():
+        fields = [SYMBOLS[name] for name in ("symbol", "share_pct", "cumulative_pct", "owner")]
+        rows = ([field.show(row) for field in fields] for row in frame.symbols[:TOP_ROWS])
+        yield from ("## Profile", _text(title), _table([field.title for field in fields], rows))
+
+
+def write_report(story: Story) -> str:
+    return "\n\n".join(_blocks(story)) + "\n"

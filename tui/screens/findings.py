@@ -1,0 +1,122 @@
+"""What is wrong: in a sentence on every screen, and in full with its evidence."""
+
+from vmtop.diagnosis.findings import FINDING, WINDOW
+from vmtop.fields.findings import FINDINGS
+from vmtop.fields.text import printable
+from vmtop.model.events import CRITICAL
+from vmtop.model.findings import FindingRow
+from vmtop.sample.spell import spell_duration
+from vmtop.themes.glyphs import CURSOR
+from vmtop.tui.screens.scene import Scene
+from vmtop.tui.widgets.box import box
+from vmtop.tui.widgets.lines import Block, fit, paragraph, share
+from vmtop.tui.widgets.table import CHROME, Pane
+
+PANE = Pane(
+    "findings",
+    "Findings",
+    "accent",
+    FINDINGS,
+    without=("severity", "evidence", "advice", "command"),
+)
+
+
+def _role(row: FindingRow) -> str:
+    return "critical" if row.severity == CRITICAL else "warning"
+
+
+def _age(scene: Scene, row: FindingRow) -> str:
+    """The timeline may know of a start that lies before the findings' own window."""
+    seconds, points = row.duration_s, scene.history.all_points
+    if sum(point.time_us >= row.since_us for point in points) >= WINDOW - 5:
+        starts = (
+            p for p in reversed(scene.pins) if p.mark.kind == FINDING and p.mark.vm == row.victim
+        )
+        began_us = next(
+            (pin.time_us for pin in starts if pin.time_us <= scene.time_us), row.since_us
+        )
+        seconds = max(seconds, (scene.time_us - began_us) / 1e6)
+    return spell_duration(seconds)
+
+
+def headline(scene: Scene, width: int, most_lines: int) -> Block:
+    """The worst one, and on a tall screen the next ones too."""
+    rows = scene.frame.findings
+    block: Block = []
+    for place, row in enumerate(rows):
+        chosen = scene.state.on_finding and not place
+        hidden = len(rows) - place - 1
+        lines = paragraph(
+            printable(row.summary), width - 9, "" if place else f"{_role(row)} bold", indent=0
+        )
+        if place and len(block) + len(lines) > most_lines:
+            break
+        lines = (
+            [[span for line in lines for span in (*line, (" ", ""))]]
+            if len(lines) > most_lines
+            else lines
+        )
+        signs = [
+            (CURSOR if chosen else " ", "accent"),
+            ("! " if row.severity == CRITICAL else "~ ", f"{_role(row)} bold"),
+        ]
+        for number, line in enumerate(lines):
+            last = number == len(lines) - 1 and hidden and len(block) + 1 >= most_lines
+            tail = f"+{hidden}" if last else "" if number else _age(scene, row)
+            block.append(
+                [
+                    *fit([*(signs if not number else [("   ", "")]), *line], width - 7),
+                    (f"{tail:>6} ", "dim"),
+                ]
+            )
+    return block
+
+
+def _evidence(row: FindingRow, width: int) -> Block:
+    lines = paragraph(printable(row.summary), width, f"{_role(row)} bold")
+    for fact in row.facts:
+        first, *rest = paragraph(printable(fact), width, "", indent=3) or [[("", "")]]
+        lines += [[(" · ", "dim"), (first[0][0].lstrip(), "")], *rest]
+    return lines
+
+
+def _next_step(row: FindingRow, width: int) -> Block:
+    """Without a frame, so that the command can be copied, however it wraps."""
+    command = printable(row.command)
+    pieces = [command[at : at + width] for at in range(0, len(command), max(width, 1))]
+    advice = paragraph(printable(f"Next: {row.advice} vmtop does not run this:"), width)
+    return [fit(line, width) for line in (*advice, *([(piece, "accent bold")] for piece in pieces))]
+
+
+def _unchecked(scene: Scene, width: int) -> Block:
+    lines: Block = []
+    for row in scene.frame.unchecked:
+        fix = f"; try {row.fix}" if row.fix else ""
+        lines += paragraph(row.kinds, width, "bold") + paragraph(
+            printable(row.lacks + fix), width, indent=3
+        )
+    return lines or paragraph("Every check could be made.", width)
+
+
+def draw(scene: Scene, width: int, height: int) -> Block:
+    rows, unchecked = scene.rows(PANE), _unchecked(scene, width - 2)
+    row, title = scene.selected(PANE, rows), [("Not checked", "dim bold")]
+    if row is None:
+        top = min(height, CHROME + 1)
+        table = scene.table(
+            PANE, rows, width, top, ["Nothing is wrong." if scene.frame.diagnosed else "Measuring…"]
+        )
+        return table + box(unchecked, width, height - top, title)
+    evidence, step = _evidence(row, width - 2), _next_step(row, width)
+    least = [CHROME + 1, len(step), 4, len(unchecked) + 2 if height >= 28 else height]
+    top, below, middle, bottom = share(
+        height, least, [CHROME + len(rows), len(step), len(evidence) + 2, 0]
+    )
+    top, spare = min(top, CHROME + max(len(rows), 1)), max(top - CHROME - max(len(rows), 1), 0)
+    return [
+        *scene.table(PANE, rows, width, top, []),
+        *box(evidence, width, middle, [("Evidence", "accent bold")], "Enter opens the victim"),
+        *step[:below],
+        *[fit([], width)] * spare,
+        *box(unchecked, width, bottom, title),
+    ]
