@@ -13,8 +13,8 @@ from vmtop.tui.widgets.lines import Block
 
 COLUMNS, ROWS = 112, 32
 FRAME_S = 0.9
-START_S, STEP_S = 56, 2
-TOUR = (("", 5), ("3", 3), ("2 / d b enter enter", 4), ("escape escape 1", 6), ("5", 3), ("4", 3))
+START_S, STEP_S = 50, 2
+TOUR = (("", 4), ("!", 4), ("enter", 3), ("escape 6", 2), ("1", 8), ("5", 3))
 
 
 def pages(look: Look) -> Iterator[Block]:

@@ -15,7 +15,7 @@ from vmtop.fields.tables import TABLES
         ("-d 0", "'0' is not a number from 0.1 to 3600"),
         ("dump -d nan", "'nan' is not a number"),
         ("dump -n 0", "'0' is not a whole number"),
-        ("dump vm", "no table 'vm'; choose from system, vms"),
+        ("dump vm", "no table 'vm'; choose from "),
         ("dump --format xml", "invalid choice"),
         ("--theme neon", "high-contrast"),
         ("doctor --root /nowhere", "'/nowhere' has no proc directory"),

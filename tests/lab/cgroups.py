@@ -42,6 +42,12 @@ class Cgroup:
         name = "io.max" if self.is_v2 else "blkio.throttle.read_iops_device"
         (self.path / name).write_text(f"{number} {'riops=' * self.is_v2}{iops}")
 
+    def limit_writes(self, mount_point, iops):
+        device = mount_point.stat().st_dev
+        name = "io.max" if self.is_v2 else "blkio.throttle.write_iops_device"
+        number = f"{os.major(device)}:{os.minor(device)}"
+        (self.path / name).write_text(f"{number} {'wiops=' * self.is_v2}{iops}")
+
     def limit_memory(self, size_bytes):
         name = "memory.high" if self.is_v2 else "memory.limit_in_bytes"
         (self.path / name).write_text(str(size_bytes))

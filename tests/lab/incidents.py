@@ -155,7 +155,7 @@ def writers_contend_for_a_file(lab, network):
     image = guests.boot_disk(lab, "write", hz=40)
     run("truncate", "--size=256M", image)
     first, *_, last = sorted(os.sched_getaffinity(0))
-    apart = ("taskset", "--cpu-list", first)
+    apart = ("nice", "-n", "-15", "taskset", "--cpu-list", first)  # So only the lock holds it.
     guests.disk_guest(lab, "builder", image, drive="cache=writeback", prefix=apart)
     yield
     options = (

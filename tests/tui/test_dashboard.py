@@ -178,7 +178,7 @@ async def test_every_iostat_column_can_be_reached_at_80_columns():
 
 
 async def test_help_explains_every_column():
-    async with running(size=(500, 500)) as ui:
+    async with running(size=(400, 700)) as ui:
         await ui.press("?")
         for field in (field for table in TABLES.values() for field in table.fields):
             assert re.search(

@@ -186,8 +186,20 @@ def _find_conflict(arguments: argparse.Namespace) -> str:
 
 
 def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
+    words = sys.argv[1:] if argv is None else argv
+    try:
+        return _parse(words)
+    except SystemExit as stop:
+        if (
+            stop.code and words[0] == "check"
+        ):  # To Nagios, argparse's 2 is critical and 3 is unknown.
+            raise SystemExit(3) from None
+        raise
+
+
+def _parse(words: Sequence[str]) -> argparse.Namespace:
     parser = make_parser()
-    parsed, rest = parser.parse_known_args(_joined_times(sys.argv[1:] if argv is None else argv))
+    parsed, rest = parser.parse_known_args(_joined_times(words))
     arguments = argparse.Namespace(**_DEFAULTS | vars(parsed))
     if rest and (arguments.command != "dump" or any(word.startswith("-") for word in rest)):
         parser.error(f"unrecognized arguments: {' '.join(rest)}")

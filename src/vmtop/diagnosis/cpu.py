@@ -153,10 +153,13 @@ def loops(frame: Frame) -> Iterator[Symptom]:
     """From inside the guest, it looks like a slow disk."""
     for vm in frame.vms:
         wait_pct, busy_pct = vm.loop_wait_pct or 0, vm.loop_pct or 0
-        if (wait_pct < LOOP_WAIT_PCT and busy_pct < LOOP_BUSY_PCT) or vm.key in _throttled(frame):
+        # One that is woken often waits about as long as it runs, on any busy host.
+        held_up = wait_pct >= 2 * busy_pct or wait_pct + busy_pct >= LOOP_BUSY_PCT
+        waits = wait_pct >= LOOP_WAIT_PCT and held_up
+        if not (waits or busy_pct >= LOOP_BUSY_PCT) or vm.key in _throttled(frame):
             continue
         thread = "main loop or an iothread" if vm.iothread_pct else "main loop"
-        if waits := wait_pct >= LOOP_WAIT_PCT:
+        if waits:
             culprit, sentence, evidence = _blame(frame, [vm])
             what, advice = (
                 f"waits for a CPU {pct(wait_pct)} of the time. {sentence}",

@@ -120,13 +120,14 @@ def find(points: Sequence[Point]) -> list[FindingRow]:
         ends_s.append(ends_s[-1] + point.seconds)
     streaks = [streak for each in by_cause.values() if (streak := _streak(each, ends_s))]
     begun = [(streak, _begins_at(streak, ends_s)) for streak in streaks]
-    pending = [streak[0] for streak, place in begun if place is None]
+    unbroken = (s for s, begin in begun if begin is None and len(s) >= len(points) - s[0][0])
+    pending = [streak[0] for streak in unbroken]
     found = []
-    for streak, place in begun:
-        if place is None or not (agreed := _judged(streak, points)):
+    for streak, begin in begun:
+        if begin is None or not (agreed := _judged(streak, points)):
             continue
-        # It waits for a deeper cause that had shown by then. One that shows later must be sure.
-        if not any(since <= place and _explains(hint, agreed) for since, hint in pending):
+        # It waits for a deeper cause that had shown by then, and in every frame since.
+        if not any(since <= begin and _explains(hint, agreed) for since, hint in pending):
             found.append((agreed, streak[0][0]))
     kept = [each for each in found if not any(_explains(other, each[0]) for other, _ in found)]
     kept.sort(key=lambda each: _rank(each[0]))

@@ -20,7 +20,8 @@ HELD_SHARE = 0.5  # Of its time spent waiting. With less, a guest merely runs ne
 FULL_PCT = 2
 FILLING_PCT, FILLING_S = 20, 900  # With more room, a burst of writes says little.
 IMMINENT_S = 60
-LOCKED_SHARE = 0.3  # Of the time that its requests take.
+# Of the time that its requests take. The kernel does not report the spinning before a sleep.
+LOCKED_SHARE = 0.2
 SERVER_PCT = 60  # Of a core: it shares that core with the kernel's part of the same path.
 SLOW_MS = 3
 # Programs that do nothing but carry I/O.

@@ -28,6 +28,9 @@ _GENERIC = {
     names.PROGRAM: re.compile(
         r"\(\w+\)|kworker|kswapd\d+|ksmd|khugepaged|kcompactd\d+|(ksoftirqd|migration)/\d+|worker"
         r"|CPU \d+/(KVM|TCG)|qemu-(kvm|system-\w+)|call_rcu|vhost-\d+|main loop|vCPU \d+|iothread"
+        # Those that carry I/O, which a finding knows by name.
+        r"|qemu-storage-da|qemu-nbd|nbdkit|rbd-nbd|glusterfsd?|ceph-(osd|fuse)|md\d+_raid\d+"
+        r"|kworker/u?\d+:\d+[-+](kcryptd|loop\d+|btrfs)|dmcrypt_write|z_(wr|rd)_(iss|int)"
     ),
     names.DRIVE: re.compile(
         r"(sd|vd|hd)[a-z]{1,2}|(drive-)?(virtio|ide|scsi|sata|floppy)(-disk)?\d+(-(hd|cd)?\d+)*"

@@ -38,7 +38,9 @@ def apply(old: Any, patch: Any) -> Any:
     if kind is dict and type(old) is dict:
         new = old.copy()
         for key, change in patch.items():
-            if change == []:
+            if type(change) is int and type(was := old.get(key)) is int:  # Most are; spare a call.
+                new[key] = was + change
+            elif change == []:
                 new.pop(key, None)
             else:
                 new[key] = apply(old.get(key), change)

@@ -1,0 +1,109 @@
+"""Hosts of other sizes and loads than the lab's, and the life of a finding."""
+
+import shlex
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+from tests.samples import disk, drive_counters, monitors, process, sample, steady_host
+from vmtop.diagnosis import findings
+from vmtop.model.frame import Model
+from vmtop.model.history import History
+from vmtop.sample.core import OK
+from vmtop.sample.disks import Disks
+from vmtop.sample.monitor import Monitor
+from vmtop.sample.vms import Processes
+
+names = st.lists(
+    st.text("ab-1 $'数;", min_size=1, max_size=9), min_size=2, max_size=30, unique=True
+)
+
+
+def diagnosed(samples):
+    model, history, frames = Model(), History(), []
+    for each in samples:
+        frames.append(model.advance(each))
+        history = findings.advance(history, each.wall_ns // 1000, frames[-1])
+    return frames
+
+
+def verdicts(frame):
+    return [(row.kind, row.victim, row.culprit) for row in frame.findings]
+
+
+def with_sources(tick, vms, **sources):
+    base = steady_host(tick, vms)
+    kept = {name: reading for name, reading in base.sources.items() if name != "ftrace"}
+    return replace(base, sources=kept | sample(tick, **sources).sources)
+
+
+def shared_disk(seconds):
+    """Each second is the busy share of the device, and the IOPS and ms of each VM."""
+    totals, busy_ms = {}, 0
+    for tick, (busy, loads) in enumerate(seconds, 1):
+        busy_ms += round(busy * 1000)
+        for name, (iops, wait_ms) in loads.items():
+            count, time_ms = totals.get(name, (0, 0))
+            totals[name] = count + iops, time_ms + round(iops * wait_ms)
+        reads, read_ms = map(sum, zip(*totals.values(), strict=True))
+        device = disk(reads=reads, read_sectors=reads * 8, read_ms=read_ms, busy_ms=busy_ms)
+        drives = next(iter(steady_host(1).sources["qmp"].data.vms.values())).drives
+        answers = {
+            name: Monitor(OK, "", "running", drives, {"vda": drive_counters(*total)})
+            for name, total in totals.items()
+        }
+        sources = {"diskstats": Disks({"sda": device}), "qmp": monitors(tick, **answers)}
+        yield with_sources(tick, list(loads), **sources)
+
+
+def stealing(shares):
+    waited_s = 0
+    for tick, share in enumerate(shares, 1):
+        waited_s += share
+        yield with_sources(tick, ["db"], threads=Processes({"db": process(tick * 0.4, waited_s)}))
+
+
+@settings(max_examples=30)
+@given(names, st.integers(20, 2000), st.floats(0.1, 8), st.floats(12, 60), st.integers(5, 50))
+def test_a_neighbour_is_named_on_any_device(vms, iops, usual_ms, rise, greed):
+    victim, hog, *idle = vms
+    rest = dict.fromkeys(idle, (0, 0))
+    calm = 0.2, {victim: (iops, usual_ms), hog: (1, usual_ms)} | rest
+    storm = 1, {victim: (iops, usual_ms * rise), hog: (iops * greed, usual_ms * rise * 2)} | rest
+    frames = diagnosed(shared_disk([calm] * 7 + [storm] * 4))
+    assert not any(frame.findings for frame in frames[:7])
+    assert verdicts(frames[-1]) == [("disk-neighbour", victim, hog)]
+    assert shlex.split(frames[-1].findings[0].command)[0] == "ionice"
+
+
+@settings(max_examples=30)
+@given(names, st.integers(5, 2000), st.floats(0.1, 15), st.integers(5, 50))
+def test_a_busy_vm_that_hurts_no_one_is_no_finding(vms, iops, usual_ms, greed):
+    other, busy, *_ = vms
+    calm = 0.2, {other: (iops, usual_ms), busy: (1, usual_ms)}
+    storm = 1, {other: (iops, usual_ms * 1.1), busy: (iops * greed, usual_ms)}
+    assert not any(f.findings for f in diagnosed(shared_disk([calm] * 7 + [storm] * 8)))
+
+
+def test_among_equals_no_one_is_blamed():
+    crowd = 1, dict.fromkeys("abcd", (100, 60))
+    assert verdicts(diagnosed(shared_disk([crowd] * 6))[-1]) == [("disk-saturated", "a", None)]
+
+
+def test_a_culprit_that_is_not_known_says_which_source_would_tell():
+    (finding,) = diagnosed(stealing([0.6] * 6))[-1].findings
+    assert (finding.kind, finding.culprit) == ("cpu-starved", None)
+    assert "unknown; bpf or ftrace would tell" in finding.summary
+
+
+def test_a_blip_is_no_finding():
+    assert not any(frame.findings for frame in diagnosed(stealing([0, 0, 0.6, 0.6, *[0] * 6])))
+
+
+def test_a_finding_begins_once_outlasts_lulls_and_ends_once():
+    frames = diagnosed(stealing([0, *[0.6] * 4, *[0, 0, 0.6] * 5, *[0] * 8]))
+    shown = "".join("x" if frame.findings else "." for frame in frames)
+    assert shown == "..." + "x" * 21 + "...."
+    events = [event.kind for frame in frames for event in frame.finding_events]
+    assert events == ["finding", "finding-ended"]

@@ -1,0 +1,50 @@
+import pytest
+
+from tests.diagnosis.judge import RECORDINGS
+from tests.lab.incidents import CASES
+from tests.samples import text_of
+from vmtop.recording.files import FileTape
+from vmtop.sources.feed import Feed
+from vmtop.themes.look import Look
+from vmtop.tui.dashboard import Dashboard
+from vmtop.tui.widgets.lines import width_of
+
+
+def at_the_end(name):
+    feed = Feed(FileTape(str(RECORDINGS / f"{name}.running.vmtop")))
+    feed.seek(feed.end_us)
+    feed.settle()
+    return Dashboard(feed, Look("dark"))
+
+
+def press(board, *keys):
+    for key in keys:
+        board.draw(80, 24)
+        board.press(key)
+    return text_of(board.draw(80, 24))
+
+
+def test_from_the_first_line_to_the_evidence_and_the_victim():
+    board = at_the_end("a-vm-saturates-a-store")
+    text = press(board)
+    assert "db-1 waits" in "".join(text.splitlines()[:3])
+    table = text.split("CPU%", 1)[1]  # Sorted by CPU, backup-3 would be first.
+    assert table.index("db-1") < table.index("backup-3")
+    text = press(board, "enter")
+    assert "Evidence" in text
+    assert board.feed.player.moment.frame.findings[0].command in text
+    press(board, "enter")
+    assert board.state.vm[1] == "db-1"
+
+
+def test_a_healthy_host_says_so():
+    assert "No trouble found" in press(at_the_end("idle-guests"))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_every_finding_fits_any_screen(name):
+    board = at_the_end(name)
+    for keys in ((), ("!",)):
+        press(board, *keys)
+        for width, height in ((80, 24), (200, 60), (30, 9), (5, 3)):
+            assert [width_of(line) for line in board.draw(width, height)] == [width] * height
