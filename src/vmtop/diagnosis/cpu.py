@@ -226,7 +226,11 @@ def exit_storms(frame: Frame) -> Iterator[Symptom]:
             summary=f"{vm.name} is in an exit storm: {rate(row.per_s)} a second for {why}{port}.",
             evidence=(
                 f"{pct(row.share_pct)} of its exits have this reason, by {row.source}",
-                f"Each takes {MICROSECONDS.show(row.mean_us)} in all, and {MICROSECONDS.show(row.user_us)} in QEMU",
+                *(
+                    f"Each takes {MICROSECONDS.show(time_us)} {where}"
+                    for time_us, where in ((row.mean_us, "in all"), (row.user_us, "in QEMU"))
+                    if time_us is not None
+                ),
                 f"Its vCPUs spend {pct(vm.vcpu_host_pct)} of a core in the host, and {pct(vm.guest_pct)} in the guest",
             ),
             advice="Find the driver in the guest that does this, or give it a paravirtual device or clock.",
