@@ -3,15 +3,18 @@
 from vmtop.diagnosis.findings import FINDING, WINDOW
 from vmtop.fields.findings import FINDINGS
 from vmtop.fields.text import printable
+from vmtop.fields.vms import VMS
 from vmtop.model.events import CRITICAL
 from vmtop.model.findings import FindingRow
 from vmtop.sample.spell import spell_duration
 from vmtop.themes.glyphs import CURSOR
 from vmtop.tui.screens.scene import Scene
+from vmtop.tui.screens.vms import CHARTS
 from vmtop.tui.widgets.box import box
-from vmtop.tui.widgets.lines import Block, fit, paragraph, share
+from vmtop.tui.widgets.lines import Block, fill, fit, paragraph, share, shorten_middle, split
 from vmtop.tui.widgets.table import CHROME, Pane
 
+MIN_CHART_HEIGHT = 5
 PANE = Pane(
     "findings",
     "Findings",
@@ -88,6 +91,18 @@ def _next_step(row: FindingRow, width: int) -> Block:
     return [fit(line, width) for line in (*advice, *([(piece, "accent bold")] for piece in pieces))]
 
 
+def _histories(scene: Scene, row: FindingRow, width: int, height: int) -> Block:
+    """The victim's above the culprit's."""
+    names = dict.fromkeys((row.victim, row.culprit))
+    vms = [vm for name in names for vm in scene.frame.vms if vm.name == name]
+    vms = vms[: height // MIN_CHART_HEIGHT]
+    block: Block = []
+    for vm, part in zip(vms, split(height, len(vms)), strict=True) if vms else ():
+        named = [(f"{shorten_middle(printable(vm.name), 12)} {a}", b, c) for a, b, c in CHARTS]
+        block += scene.charts(VMS, vm, named, width, part)
+    return fill(block, width, height)
+
+
 def _unchecked(scene: Scene, width: int) -> Block:
     lines: Block = []
     for row in scene.frame.unchecked:
@@ -117,6 +132,6 @@ def draw(scene: Scene, width: int, height: int) -> Block:
         *scene.table(PANE, rows, width, top, []),
         *box(evidence, width, middle, [("Evidence", "accent bold")], "Enter opens the victim"),
         *step[:below],
-        *[fit([], width)] * spare,
+        *_histories(scene, row, width, spare),
         *box(unchecked, width, bottom, title),
     ]
