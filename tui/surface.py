@@ -29,18 +29,30 @@ class Surface(Widget):
     def show(self, page: Block, look: Look, width: int) -> None:
         old, same = self.page, (look, width, len(page)) == (self._look, self._width, len(self.page))
         self.page, self._look, self._width = page, look, width
-        if not same:
+        if not same or self.app.is_headless:
             self.refresh()
             return
-        regions = []
+        # Textual would send each line that has changed in full, at several times the cost.
+        changes = ""
         for y, (before, after) in enumerate(zip(old, page, strict=True)):
             if before != after:
                 start, end = changed_cells(before, after)
-                regions.append(Region(start, y, end - start, 1))
-        if regions:
-            self.refresh(*regions)
+                cells = self._strip(y).crop(start, end).render(self.app.console)
+                changes += f"\x1b[{y + 1};{start + 1}H{cells}"
+        driver = self.app._driver
+        if changes and driver and self.app.is_running and self.app.return_code is None:
+            driver.write(changes)
+            driver.flush()
 
-    def render_line(self, y: int) -> Strip:
+    def render_lines(self, crop: Region) -> list[Strip]:
+        """Past Textual's cache, which does not know what `show` has sent."""
+        return [self._strip(y).crop(crop.x, crop.right) for y in crop.line_range]
+
+    def _strip(self, y: int) -> Strip:
         if y >= len(self.page):
-            return Strip.blank(self.size.width, self._look.style(""))
-        return Strip(self._look.segments(self.page[y]), self._width)
+            strip = Strip.blank(self.size.width, self._look.style(""))
+        else:
+            strip = Strip(self._look.segments(self.page[y]), self._width)
+        for line_filter in self.get_line_filters():
+            strip = strip.apply_filter(line_filter, self.background_colors[1])
+        return strip

@@ -57,10 +57,14 @@ class _Reader:
         self._roles_basis: tuple[int, Roles] | None = None
         self._rss_pages, self._memory_due_s = -1, 0.0
         self._settled = False
+        self._stat: tuple[bytes, Stat] | None = None
 
     def read(self) -> Process:
         guest, last = self._guest, self._last
-        stat = parse_stat(self._pread("stat"))
+        raw = self._pread("stat")
+        if self._stat is None or raw != self._stat[0]:
+            self._stat = raw, parse_stat(raw)
+        stat = self._stat[1]
         if stat.start_ticks != guest.start_ticks or stat.state == "Z":
             raise ProcessLookupError
         # clock_getcpuclockid(3): nanoseconds, where stat counts in ticks.

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from vmtop.fields.units import TEXT, Unit
+from vmtop.fields.units import PERCENT, TEXT, Unit
 
 Row = Any
 
@@ -90,7 +90,9 @@ class Table:
         if self.is_routine:
             rows.sort(key=self.is_routine)
         known = [row for row in rows if getattr(row, field.id) is not None]
-        if field.unit.numeric:
+        if field.unit is PERCENT:  # As shown, so that idle rows keep still.
+            known.sort(key=lambda row: round(getattr(row, field.id), 1), reverse=not reverse)
+        elif field.unit.numeric:
             known.sort(key=lambda row: getattr(row, field.id), reverse=not reverse)
         else:
             known.sort(key=lambda row: natural(getattr(row, field.id)), reverse=reverse)
