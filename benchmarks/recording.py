@@ -23,6 +23,7 @@ from vmtop.sample import patch
 from vmtop.sources.feed import Feed
 from vmtop.themes.look import Look
 from vmtop.tui.dashboard import Dashboard
+from vmtop.tui.terminal import calm_garbage_collector
 
 SAMPLES = 60
 SEEKS = 200
@@ -64,6 +65,7 @@ def seek_about(path: Path) -> tuple[list[float], float]:
     """The ms from a seek to a drawn page, and the MiB that the process then holds."""
     feed = Feed(FileTape(str(path)))
     board, rng, times_ms = Dashboard(feed, Look("dark")), random.Random(1), []
+    calm_garbage_collector()  # As the dashboard does.
     feed.settle()
     assert feed.player
     for _ in range(SEEKS):

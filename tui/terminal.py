@@ -73,13 +73,17 @@ def _leave_on_signals(app: VmtopApp) -> None:
         signal.signal(number, leave)
 
 
+def calm_garbage_collector() -> None:
+    gc.freeze()  # What the imports made need not be searched for cycles again and again.
+    gc.set_threshold(20_000)
+
+
 def run_dashboard(dashboard: Dashboard, trees: Iterable[Tree] = ()) -> int:
     vars(linux_driver)["getincrementaldecoder"] = _forgiving_decoder
     vars(constants)["DISABLE_KITTY_KEY"] = True  # Plain keys are enough, and need no undoing.
     app = VmtopApp(dashboard, trees, _Driver)
     _leave_on_hang_up()
     _leave_on_signals(app)
-    gc.freeze()  # What the imports made need not be searched for cycles again and again.
-    gc.set_threshold(20_000)
+    calm_garbage_collector()
     app.run(mouse=False)  # The mouse stays with the terminal, for selecting text.
     return app.return_code or 0

@@ -44,7 +44,9 @@ class Player:
         time_us = max(time_us, self.first_us)
         if found := self._start_at(time_us):
             entry, frame = found
-            known = self.moment.history.points
+            reach_us = LENGTH * frame.sample.interval_s * 1e6
+            points = self.moment.history.points
+            known = [p for p in points if 0 <= entry.time_us - p.time_us <= reach_us]
             history = History([Point(0), findings.point_of(entry.time_us, frame)])
             self.moment = Moment(entry.time_us, frame, history)
             self._filling = self._fill({point.time_us: point for point in known if point.tables})
