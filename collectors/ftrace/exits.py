@@ -34,7 +34,8 @@ class ExitTracer(WindowedTracer):
         if chunk.lost or open_ns < covered_ns:
             outside.clear()
         seen = counts.total() + timed.total()
-        scale = (1 + chunk.lost / max(seen, 1)) * covered_ns / open_ns
+        read = chunk.text.count(b"\n")  # Those that were lost are of every kind, used or not.
+        scale = (1 + chunk.lost / max(read, 1)) * covered_ns / open_ns
         for key in counts | timed:
             (tid, kind, name), count = key, counts[key] * scale
             reason = name.decode(errors="replace")

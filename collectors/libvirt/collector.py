@@ -30,20 +30,24 @@ class LibvirtCollector(MonitorCollector):
         self._connection: api.Connection | None = None
         self._connecting = threading.Lock()
         self._interviews: dict[str, Interview] = {}
+        # Both ends of a migration within one host are one domain, and would find each other busy.
+        self._turns: dict[str | None, threading.Lock] = {}
 
     async def collect(self) -> Result[Monitors]:
         guests = [guest for guest in self._guests.all if guest.uses_our_libvirt()]
         self._interviews = {g.key: self._interviews.get(g.key) or Interview() for g in guests}
+        uuids = (guest.config.uuid for guest in guests)
+        self._turns = {uuid: self._turns.get(uuid) or threading.Lock() for uuid in uuids}
         result = await self.poll(guests)
         if not guests:
             raise Unavailable(UNUSED, "libvirt runs no VM")
         return result
 
     async def ask(self, guest: Guest, question: Question) -> Answer:
-        interview = self._interviews[guest.key]
+        interview, turn = self._interviews[guest.key], self._turns[guest.config.uuid]
 
         def hold() -> Answer:
-            with self._connect().domain(guest.config.uuid or "") as handle:
+            with turn, self._connect().domain(guest.config.uuid or "") as handle:
                 return interview.hold(handle, question)
 
         try:

@@ -35,9 +35,10 @@ class Interview:
         if drives and not io:
             raise Unavailable(STALE, "libvirt is busy with another job on it")
         leaving = MIGRATION in self._jobs and state != "running"
-        if control == api.BACKGROUND_JOB:  # Asking for a block job would wait until it ends.
-            migration = domain.migration_of(handle.job_stats())
-            self._jobs = {MIGRATION: migration} if migration else self._jobs if leaving else {}
+        # libvirt calls a migrating domain free, unless another call is under way at that moment.
+        answers = control in (api.FREE, api.BACKGROUND_JOB)
+        if migration := domain.migration_of(handle.job_stats()) if answers else None:
+            self._jobs = {MIGRATION: migration}
         elif control == api.FREE and (changed or question.details or self._jobs) and not leaving:
             found = {name: handle.block_job(name) for name in drives}
             self._jobs = {

@@ -138,6 +138,7 @@ def test_facts_and_jobs_come_through_libvirt_without_a_taint(lab, libvirt):
 def test_a_migration_between_two_libvirts(lab, libvirt):
     there = Libvirt(lab)
     libvirt.create("db", guests.boot_disk(lab), guests.rom(lab, "dirty"))
+    libvirt.virsh("migrate-setmaxdowntime", "db", "1")  # Else a burst may let it finish at once.
     both = Both(lab, "jobs", libvirt.prefix)
     target = f"qemu+unix:///system?socket=/proc/{there.pid}/root/run/libvirt/libvirt-sock"
     stream = ("--migrateuri", f"unix://{lab.path('.migration')}", "--bandwidth", "1")

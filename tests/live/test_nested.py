@@ -89,7 +89,7 @@ def test_a_locked_down_kernel_gives_exits_through_tracepoints(lab):
 
 # Lets the guest run only while both tracers count, and prints their totals beside KVM's own.
 _COUNTER = """
-import glob, json, sys
+import glob, json, sys, time
 import msgspec
 from vmtop.sample.tree import Inflater
 from vmtop.sample.trace import BPF, FTRACE
@@ -112,7 +112,7 @@ for source in (BPF, FTRACE):
     before = own()
     tell("cont")
     while own() - before < 3000:
-        pass
+        time.sleep(0.05)
     tell("stop")
     seen, reading = -1, next(readings)
     while not reading.seen or reading.seen != seen:
@@ -160,7 +160,7 @@ def test_exact_exit_counts_a_trace_cmd_report_and_a_real_guests_trace(lab):
 
     for name, found in json.loads((lab.directory / "counts").read_text()).items():
         (vm,) = found["trace"]["vms"].values()
-        assert sum(vm["reasons"].values()) == pytest.approx(found["own"], rel=0.02), name
+        assert sum(vm["reasons"].values()) == pytest.approx(found["own"], rel=0.02), (name, found)
         (vcpu,), (in_qemu,) = vm["threads"].values(), vm["user_threads"].values()
         means = [times["io"]["total_ns"] / times["io"]["timed"] for times in (in_qemu, vcpu)]
         assert 0 < means[0] < means[1], name

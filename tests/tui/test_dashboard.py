@@ -7,7 +7,7 @@ import re
 
 import pytest
 
-from tests.samples import busy_host, live_feed, sample, steady_host
+from tests.samples import busy_host, live_feed, sample, steady_host, text_of
 from vmtop.errors import VmtopError
 from vmtop.fields.tables import TABLES
 from vmtop.sample.core import Reading
@@ -177,13 +177,14 @@ async def test_every_iostat_column_can_be_reached_at_80_columns():
         assert {f.title for f in TABLES["disks"].fields if f.unit.numeric} <= titles
 
 
-async def test_help_explains_every_column():
-    async with running(size=(400, 700)) as ui:
-        await ui.press("?")
-        for field in (field for table in TABLES.values() for field in table.fields):
-            assert re.search(
-                rf"{re.escape(field.title)} +{re.escape(field.help.replace('`', ''))}", ui.text
-            )
+def test_help_explains_every_column():
+    board = Dashboard(live_feed([steady_host(1)]), Look("dark"))
+    board.press("?")
+    text = text_of(board.draw(400, 700))
+    for field in (field for table in TABLES.values() for field in table.fields):
+        assert re.search(
+            rf"{re.escape(field.title)} +{re.escape(field.help.replace('`', ''))}", text
+        )
 
 
 async def test_a_long_list_scrolls_and_survives_a_resize():

@@ -35,7 +35,7 @@ VMS = Table("vms", "VMs", "One row for each VM.", sort="cpu_pct", fields=(
     Field("pid", "PID", INTEGER, 7, "The process id.", width=7),
     Field("state", "STATE", TEXT, 1, "QEMU's run state, or `stopped` if a signal has stopped the process. Without a monitor: `running` if a vCPU ran or is halted inside KVM, else unknown.", width=9, judge=limits.judge_state),
     Field("state_reason", "BECAUSE", TEXT, 6, "Why it is in that state, or that it is migrating.", width=20),
-    Field("finding", "FINDING", TEXT, 4, "The kind of the worst finding whose victim it is.", width=16, judge=lambda _: Level.WARNING),
+    Field("finding", "FINDING", TEXT, 6, "The kind of the worst finding whose victim it is.", width=16, judge=lambda _: Level.WARNING),
     Field("accelerator", "ACCEL", TEXT, 9, "`kvm`, or `tcg` for emulation in software, which is many times slower.", judge=limits.warn_of("tcg")),
     Field("uptime_s", "UP", SECONDS, 9, "The age of its process.", "uptime - start time", width=6),
     Field("manager", "MANAGER", TEXT, 10, "`libvirt`, `nova`, `proxmox`, `kubevirt`, `incus`, `lxd`, `ganeti`, `firecracker` or `cloud-hypervisor`.", width=16),

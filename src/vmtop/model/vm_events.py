@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from vmtop.model.events import CRITICAL, INFO, WARNING, EventRow, changed, pairs, vm_name
 from vmtop.model.states import DEAD_STATES, is_migrating, state_reason
-from vmtop.sample.core import Sample
+from vmtop.sample.core import OK, Sample
 from vmtop.sample.monitor import LIBVIRT, MIGRATION, QMP, Monitor
 from vmtop.sample.resources import RESOURCES
 from vmtop.sample.vms import THREADS, VMS, Drive
@@ -68,7 +68,7 @@ def _state(was: Monitor, now: Monitor) -> Iterator[Change]:
 
 
 def _jobs(was: Monitor, now: Monitor) -> Iterator[Change]:
-    for name, old, new in pairs(was.jobs, now.jobs):
+    for name, old, new in pairs(was.jobs, now.jobs) if now.status == OK else ():
         job = new or old
         if job is None or (old and new and (old.kind, old.status) == (new.kind, new.status)):
             continue
