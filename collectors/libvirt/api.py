@@ -120,7 +120,7 @@ class Domain:
         return _taken(text)
 
     def control_state(self) -> int:
-        """FREE, or BACKGROUND_JOB, or else a call that needs QEMU would have to wait."""
+        """Unless it is FREE or BACKGROUND_JOB, a call that needs QEMU would have to wait."""
         info = _Control()
         _checked(_library().virDomainGetControlInfo(self._handle, ctypes.byref(info), 0))
         return int(info.state)

@@ -13,7 +13,7 @@ from vmtop.model.history import History
 from vmtop.sample.core import OK
 from vmtop.sample.disks import Disks
 from vmtop.sample.monitor import Monitor
-from vmtop.sample.vms import Processes
+from vmtop.sample.vms import Processes, ThreadTimes
 
 names = st.lists(
     st.text("ab-1 $'数;", min_size=1, max_size=9), min_size=2, max_size=30, unique=True
@@ -95,6 +95,18 @@ def test_a_culprit_that_is_not_known_says_which_source_would_tell():
     (finding,) = diagnosed(stealing([0.6] * 6))[-1].findings
     assert (finding.kind, finding.culprit) == ("cpu-starved", None)
     assert "unknown; bpf or ftrace would tell" in finding.summary
+
+
+@given(st.integers(2, 128), st.floats(0.3, 0.6))
+def test_one_starved_vcpu_shows_in_a_vm_of_any_size(count, share):
+    def host(tick):
+        busy = process(tick * 0.4, tick * share)
+        resting = {index: ThreadTimes(100 + index, 1, 0, 0) for index in range(1, count)}
+        threads = Processes({"db": replace(busy, vcpus=busy.vcpus | resting)})
+        return with_sources(tick, ["db"], threads=threads)
+
+    (finding,) = diagnosed(map(host, range(1, 7)))[-1].findings
+    assert finding.summary.startswith(f"db's vCPU 0 waits for a CPU {share:.0%} of the time.")
 
 
 def test_a_blip_is_no_finding():

@@ -8,10 +8,10 @@ from vmtop.model.events import CRITICAL
 from vmtop.model.findings import FindingRow
 from vmtop.sample.spell import spell_duration
 from vmtop.themes.glyphs import CURSOR
-from vmtop.tui.screens.scene import Scene
+from vmtop.tui.screens.scene import Scene, named_after
 from vmtop.tui.screens.vms import CHARTS
 from vmtop.tui.widgets.box import box
-from vmtop.tui.widgets.lines import Block, fill, fit, paragraph, share, shorten_middle, split
+from vmtop.tui.widgets.lines import Block, fill, fit, paragraph, share, split
 from vmtop.tui.widgets.table import CHROME, Pane
 
 MIN_CHART_HEIGHT = 5
@@ -98,8 +98,7 @@ def _histories(scene: Scene, row: FindingRow, width: int, height: int) -> Block:
     vms = vms[: height // MIN_CHART_HEIGHT]
     block: Block = []
     for vm, part in zip(vms, split(height, len(vms)), strict=True) if vms else ():
-        named = [(f"{shorten_middle(printable(vm.name), 12)} {a}", b, c) for a, b, c in CHARTS]
-        block += scene.charts(VMS, vm, named, width, part)
+        block += scene.charts(VMS, vm, named_after(VMS, vm, CHARTS), width, part)
     return fill(block, width, height)
 
 

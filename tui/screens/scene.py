@@ -107,9 +107,7 @@ class Scene:
         room = min(max(height - table_height, height // 4 if height >= 30 else 0), height * 2 // 3)
         if row is None or room < 5:
             return []
-        name = table.fields[0].show(row)
-        named = [(f"{shorten_middle(name, 12)} {title}", id_, role) for title, id_, role in wanted]
-        return self.chart_grid(table, row, named, width, room)
+        return self.chart_grid(table, row, named_after(table, row, wanted), width, room)
 
     def chart_grid(
         self, table: Table, row: Row, wanted: Sequence[Chart], width: int, height: int
@@ -132,6 +130,11 @@ class Scene:
             return ["Measuring…"]
         fix = [printable(f"Fix: {row.fix}")] if row.fix else []
         return [printable(f"{source} {row.status}: {row.detail}"), *fix]
+
+
+def named_after(table: Table, row: Row, wanted: Sequence[Chart]) -> list[Chart]:
+    name = shorten_middle(table.fields[0].show(row), 12)
+    return [(f"{name} {title}", field, role) for title, field, role in wanted]
 
 
 def of_vm(rows: Sequence[Row], key: Hashable) -> list[Row]:

@@ -3,7 +3,9 @@
 import argparse
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import NoReturn
 
 from vmtop import __version__
 from vmtop.cli import options, values
@@ -22,9 +24,18 @@ class _Formatter(argparse.HelpFormatter):
         return (action.help or "").replace("TABLES", ", ".join(TABLES))
 
 
-def make_parser() -> argparse.ArgumentParser:
+class Parser(argparse.ArgumentParser):
+    commands: Mapping[str, "Parser"] = MappingProxyType({})
+    usage_error = 2
+
+    def error(self, message: str) -> NoReturn:
+        self.print_usage(sys.stderr)
+        self.exit(self.usage_error, f"{self.prog}: error: {message}\n")
+
+
+def make_parser() -> Parser:
     # With no defaults here, a command does not undo an option that was given before its name.
-    parser = argparse.ArgumentParser(
+    parser = Parser(
         prog="vmtop",
         description="The live monitor for KVM hosts. With no command, opens the dashboard.",
         argument_default=argparse.SUPPRESS,
@@ -36,8 +47,9 @@ def make_parser() -> argparse.ArgumentParser:
     options.add_dashboard(parser)
     options.add_collecting(parser)
     commands = parser.add_subparsers(dest="command", title="commands", metavar="[COMMAND]")
+    parser.commands = commands.choices
 
-    def add_command(name: str, summary: str) -> argparse.ArgumentParser:
+    def add_command(name: str, summary: str) -> Parser:
         return commands.add_parser(
             name,
             help=summary,
@@ -91,7 +103,9 @@ def make_parser() -> argparse.ArgumentParser:
 
     options.add_trace(add_command("trace", "summarize, merge or convert a saved trace"))
 
-    options.add_check(add_command("check", "print the findings, and exit as a Nagios plugin does"))
+    check = add_command("check", "print the findings, and exit as a Nagios plugin does")
+    check.usage_error = 3  # To Nagios, 2 is critical and 3 is unknown.
+    options.add_check(check)
 
     report = add_command("report", "write a post-mortem of a recording")
     options.add_conversion(report, "OUT.html for a page, or OUT.md for a ticket")
@@ -186,21 +200,10 @@ def _find_conflict(arguments: argparse.Namespace) -> str:
 
 
 def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
-    words = sys.argv[1:] if argv is None else argv
-    try:
-        return _parse(words)
-    except SystemExit as stop:
-        if (
-            stop.code and words[0] == "check"
-        ):  # To Nagios, argparse's 2 is critical and 3 is unknown.
-            raise SystemExit(3) from None
-        raise
-
-
-def _parse(words: Sequence[str]) -> argparse.Namespace:
     parser = make_parser()
-    parsed, rest = parser.parse_known_args(_joined_times(words))
+    parsed, rest = parser.parse_known_args(_joined_times(sys.argv[1:] if argv is None else argv))
     arguments = argparse.Namespace(**_DEFAULTS | vars(parsed))
+    parser = parser.commands.get(arguments.command, parser)
     if rest and (arguments.command != "dump" or any(word.startswith("-") for word in rest)):
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     try:  # argparse takes only the tables that stand together.

@@ -1,14 +1,16 @@
 """Rules for CPU time: who waits for it, who has it, and what it is wasted on."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from vmtop.diagnosis import words
 from vmtop.diagnosis.words import ms, others, pct, rate
 from vmtop.fields.units import MICROSECONDS
+from vmtop.model.cpu import VcpuRow
 from vmtop.model.events import WARNING
 from vmtop.model.findings import Symptom
 from vmtop.model.frame import Frame
+from vmtop.model.shares import CpuHolderRow
 from vmtop.model.vms import VmRow
 from vmtop.sample.exits import HALTS
 from vmtop.sample.trace import IDLE, OTHERS
@@ -17,6 +19,7 @@ STEAL_PCT = 25  # A busy host that is not overcommitted stays well below this.
 # A guest that mostly sleeps shows little steal, even when it waits for as long as it runs.
 LIGHT_STEAL_PCT = 10
 SEVERE_PCT = 50
+ALIKE_SHARE = 0.8  # A mean this close to the worst vCPU speaks for the whole VM.
 HOLDER_PCT = 40  # Of the victims' waiting. With less, it is just one of a crowd.
 THROTTLED_PCT = 25  # Of the quota's periods.
 LOOP_WAIT_PCT, LOOP_BUSY_PCT = 20, 90
@@ -41,9 +44,14 @@ _PORTS = (
 )
 
 
-def _is_starved(vm: VmRow) -> bool:
-    steal_pct, run_pct = vm.steal_pct or 0, (vm.cpu_pct or 0) / (vm.vcpus or 1)
-    return steal_pct >= STEAL_PCT or steal_pct >= max(LIGHT_STEAL_PCT, run_pct)
+def _starved_vcpus(frame: Frame) -> dict[str, VcpuRow]:
+    """The worst of each VM. In the mean of a large VM, one starved vCPU would not show."""
+    rows = [
+        row
+        for row in frame.vcpus
+        if row.steal_pct and row.steal_pct >= min(STEAL_PCT, max(LIGHT_STEAL_PCT, row.cpu_pct or 0))
+    ]
+    return {row.key[0]: row for row in sorted(rows, key=lambda row: row.steal_pct or 0)}
 
 
 def _throttled(frame: Frame) -> set[str]:
@@ -51,12 +59,11 @@ def _throttled(frame: Frame) -> set[str]:
     return {row.key for row in rows if (row.throttled_pct or 0) >= THROTTLED_PCT}
 
 
-def _holders(frame: Frame, vms: Sequence[VmRow]) -> Counter[str]:
-    """For how much of one thread's time each kept some other VM of these waiting."""
-    keys, held = {vm.key for vm in vms}, Counter[str]()
-    for row in frame.cpu_holders:
-        if row.key[0] in keys and row.key[0] != row.key[1]:
-            held[row.holder] += round(row.held_pct * 10)
+def _by_holder(rows: Iterable[CpuHolderRow]) -> Counter[str]:
+    """For how many thousandths of one thread's time each kept a VM waiting."""
+    held = Counter[str]()
+    for row in rows:
+        held[row.holder] += round(row.held_pct * 10)
     return held
 
 
@@ -72,9 +79,7 @@ def _blame(frame: Frame, victims: Sequence[VmRow]) -> tuple[str | None, str, tup
     evidence = tuple(
         f"{r.holder} had the CPU for {pct(r.share_pct)} of {r.vm}'s waiting" for r in rows[:4]
     )
-    held = Counter[str]()
-    for row in rows:
-        held[row.holder] += round(row.held_pct * 10)
+    held = _by_holder(rows)
     name, most = held.most_common(1)[0]
     if name in (IDLE, OTHERS) or most < held.total() * HOLDER_PCT / 100:
         return None, "No one holder stands out: the CPUs are overcommitted.", evidence
@@ -100,24 +105,30 @@ def _make_way(frame: Frame, culprit: str | None, victim: VmRow) -> tuple[str, st
 
 def starved(frame: Frame) -> Iterator[Symptom]:
     """A quota looks the same in schedstat. The one that takes the CPU is often starved too."""
-    vms = [vm for vm in frame.vms if vm.steal_pct and _is_starved(vm)]
-    throttled = _throttled(frame) if vms else set()
-    if not (vms := [vm for vm in vms if vm.key not in throttled]):
+    vcpus = _starved_vcpus(frame)
+    steal_pct = {key: row.steal_pct or 0 for key, row in vcpus.items()}
+    keys = vcpus.keys() - _throttled(frame) if vcpus else set()
+    if not keys:
         return
-    greediest = [name for name, _ in _holders(frame, vms).most_common(1)]
+    vms = [vm for vm in frame.vms if vm.key in keys]
+    by_others = (r for r in frame.cpu_holders if r.key[0] in keys and r.key[0] != r.key[1])
+    greediest = [name for name, _ in _by_holder(by_others).most_common(1)]
     vms = [vm for vm in vms if vm.name not in greediest] or vms
     # Without that, the one with the fewest vCPUs is the least likely to be the cause.
-    vms.sort(key=lambda vm: (-round((vm.steal_pct or 0) / 20), vm.vcpus or 0, vm.name))
+    vms.sort(key=lambda vm: (-round(steal_pct[vm.key] / 20), vm.vcpus or 0, vm.name))
     worst, names = vms[0], tuple(vm.name for vm in vms)
     culprit, sentence, evidence = _blame(frame, vms)
+    worst_pct, who = steal_pct[worst.key], worst.name
+    if (worst.steal_pct or 0) < worst_pct * ALIKE_SHARE:
+        who += f"'s vCPU {vcpus[worst.key].index}"
     yield Symptom(
         "cpu-starved",
         "cpu",
-        words.severity((worst.steal_pct or 0) >= SEVERE_PCT),
-        (worst.steal_pct or 0) / 100,
+        words.severity(worst_pct >= SEVERE_PCT),
+        worst_pct / 100,
         names,
         culprit,
-        f"{worst.name} waits for a CPU {pct(worst.steal_pct)} of the time. {sentence}{others(names)}",
+        f"{who} waits for a CPU {pct(worst_pct)} of the time. {sentence}{others(names)}",
         (
             *(f"{vm.name}: steal {pct(vm.steal_pct)}, CPU {pct(vm.cpu_pct)}" for vm in vms[:3]),
             *evidence,
@@ -149,15 +160,20 @@ def quotas(frame: Frame) -> Iterator[Symptom]:
             )
 
 
+def _loop_waits(vm: VmRow) -> bool:
+    """One that is woken often waits about as long as it runs, on any busy host."""
+    wait_pct, busy_pct = vm.loop_wait_pct or 0, vm.loop_pct or 0
+    held_up = wait_pct >= 2 * busy_pct or wait_pct + busy_pct >= LOOP_BUSY_PCT
+    return wait_pct >= LOOP_WAIT_PCT and held_up
+
+
 def loops(frame: Frame) -> Iterator[Symptom]:
     """From inside the guest, it looks like a slow disk."""
-    for vm in frame.vms:
-        wait_pct, busy_pct = vm.loop_wait_pct or 0, vm.loop_pct or 0
-        # One that is woken often waits about as long as it runs, on any busy host.
-        held_up = wait_pct >= 2 * busy_pct or wait_pct + busy_pct >= LOOP_BUSY_PCT
-        waits = wait_pct >= LOOP_WAIT_PCT and held_up
-        if not (waits or busy_pct >= LOOP_BUSY_PCT) or vm.key in _throttled(frame):
-            continue
+    active = [vm for vm in frame.vms if vm.loop_pct or vm.loop_wait_pct]
+    suspects = [vm for vm in active if _loop_waits(vm) or (vm.loop_pct or 0) >= LOOP_BUSY_PCT]
+    throttled = _throttled(frame) if suspects else set()
+    for vm in (vm for vm in suspects if vm.key not in throttled):
+        wait_pct, busy_pct, waits = vm.loop_wait_pct or 0, vm.loop_pct or 0, _loop_waits(vm)
         thread = "main loop or an iothread" if vm.iothread_pct else "main loop"
         if waits:
             culprit, sentence, evidence = _blame(frame, [vm])
