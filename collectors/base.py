@@ -8,6 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
+from vmtop.collectors.relay import in_turn
+from vmtop.collectors.rounds import Rounds
 from vmtop.sample.core import OK, Source
 from vmtop.sample.wire import Request
 
@@ -37,9 +39,10 @@ class Unavailable(Exception):
 class Collector(Generic[T]):
     source: Source[T]
     after: tuple[Source[Any], ...] = ()  # In each tick, these get a head start.
+    rounds: Rounds | None = None
 
     async def collect(self) -> Result[T]:
-        """Read the source once. Never called again before it returns."""
+        """Read the source once. Never called again before it returns, or `rounds` gives up."""
         raise NotImplementedError
 
     def obey(self, request: Request) -> None:
@@ -56,11 +59,11 @@ class BlockingCollector(Collector[T]):
         raise NotImplementedError
 
     async def collect(self) -> Result[T]:
-        return await in_thread(self.read)
+        return await in_turn(self.read)
 
 
 async def in_thread(function: Callable[[], T]) -> T:
-    """Like asyncio.to_thread, but a call that hangs holds up neither other calls nor exit."""
+    """For a slow call. Unlike with asyncio.to_thread, one that hangs does not hold up exit."""
     loop = asyncio.get_running_loop()
     future: asyncio.Future[T] = loop.create_future()
 

@@ -1,6 +1,7 @@
 """KVM's own exit counters, from debugfs."""
 
 import os
+import time
 
 from vmtop.collectors import kernelfs
 from vmtop.collectors.base import RUN_AS_ROOT, BlockingCollector, Result, Unavailable
@@ -10,6 +11,7 @@ from vmtop.sample.core import DENIED, MISSING, UNUSED
 from vmtop.sample.exits import DEBUGFS, EXIT_COUNTERS, KvmCounters
 from vmtop.sample.vms import THREADS
 
+FRESH_NS = 100_000_000  # An older look at its vCPUs does not show that they still sleep.
 _LOCKED_DOWN = "the kernel is locked down (Secure Boot), so exits come from the other sources"
 
 
@@ -54,7 +56,8 @@ class DebugfsCollector(BlockingCollector[KvmCounters]):
         self, guest: Guest, top: str, directories: dict[str, str]
     ) -> tuple[int | None, dict[str, int]] | None:
         vcpu_ns, last = guest.vcpu_ns(), self._last.get(guest.key)
-        if last and vcpu_ns is not None and last[0] == vcpu_ns:
+        fresh = time.monotonic_ns() - guest.looked_ns < FRESH_NS
+        if last and fresh and vcpu_ns is not None and last[0] == vcpu_ns:
             return last
         name = next((directories[t] for t in map(str, guest.tids) if t in directories), None)
         if name is None:

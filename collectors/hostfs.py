@@ -1,7 +1,23 @@
 """The host's files, under / or under the directory given with --root."""
 
+import errno
 import os
 import re
+
+from vmtop.collectors.base import Unavailable
+from vmtop.sample.core import ERROR
+
+
+class OutOfFiles(Unavailable):
+    """No OSError, which would be taken to mean that a process or a file is gone."""
+
+    def __init__(self) -> None:
+        super().__init__(ERROR, "vmtop may open no more files", "raise ulimit -n")
+
+
+def _check_limit(error: OSError) -> None:
+    if error.errno in (errno.EMFILE, errno.ENFILE):
+        raise OutOfFiles from error
 
 
 class HostFs:
@@ -19,8 +35,16 @@ class HostFs:
         self.shares_network = not self.root or self.netns == read_link("/proc/self/ns/net")
 
 
+def open_file(path: str) -> int:
+    try:
+        return os.open(path, os.O_RDONLY | os.O_CLOEXEC)
+    except OSError as error:
+        _check_limit(error)
+        raise
+
+
 def read_bytes(path: str) -> bytes:
-    fd = os.open(path, os.O_RDONLY | os.O_CLOEXEC)
+    fd = open_file(path)
     try:
         chunks = []
         while chunk := os.read(fd, 1 << 16):
@@ -52,7 +76,8 @@ def read_link(path: str) -> str | None:
 def list_dir(path: str) -> list[str]:
     try:
         return os.listdir(path)
-    except OSError:
+    except OSError as error:
+        _check_limit(error)
         return []
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import msgspec
 from msgspec.structs import replace
 
 from vmtop.collectors.base import (
@@ -25,6 +26,9 @@ from vmtop.sample.vms import THREADS
 
 WAIT_S = 0.25
 REFRESH_NS = 30 * 10**9
+ASLEEP_REFRESH_NS = 300 * 10**9  # For a QEMU whose threads have not run at all.
+RETRY_NS = 3 * 10**9  # After nonsense.
+MAX_ANSWER_BYTES = 1 << 20
 EXITS_EVERY_NS = 2_900_000_000
 EAGER_ASKS = 3  # The preview, the baseline and the first frame.
 # Threads run on after an answer, and the kernel counts their time only once they sleep. Unless that
@@ -72,14 +76,14 @@ class _Stillness:
         """Since the last answer."""
         return math.inf if run_ns is None or self._run_ns is None else run_ns - self._run_ns
 
-    def holds(self, now_ns: int, run_ns: int | None) -> bool:
+    def holds(self, looked_ns: int, run_ns: int | None) -> bool:
         if self.ran_ns(run_ns) > STILL_NS:
             return False
-        self.true_at_ns = now_ns
+        self.true_at_ns = max(self.true_at_ns, looked_ns)
         return True
 
-    def stamp(self, now_ns: int) -> int | None:
-        return None if self.true_at_ns == now_ns else self.true_at_ns
+    def stamp(self, checked_ns: int) -> int | None:
+        return None if self.true_at_ns == checked_ns else self.true_at_ns
 
 
 def _run_ns(guest: Guest, tids: Iterable[int]) -> int | None:
@@ -98,7 +102,7 @@ class _Watch:
         self.fix = ""
         self.call: asyncio.Task[None] | None = None
         self.called_ns = self.asks = 0
-        self._calm = False
+        self.queued = self._calm = False
         self._detailed_ns, self._stirred = 0, True  # Whether QEMU has run since then.
         self.io, self.exits = _Stillness(), _Stillness()
 
@@ -109,21 +113,23 @@ class _Watch:
         guest = self.guest
         exits = guest.needs_exits()
         if self.monitor.status != OK:
-            return Question(exits, True)
+            waits = self.monitor.status == ERROR and now_ns - self.called_ns < RETRY_NS
+            return None if waits else Question(exits, True)
         if exits:
             was_still = self.exits.true_at_ns > self.exits.asked_ns
             late = now_ns - self.exits.asked_ns > EXITS_EVERY_NS
             due = was_still or late or self.asks < EAGER_ASKS
-            exits = not self.exits.holds(now_ns, guest.vcpu_ns()) and due
+            exits = not self.exits.holds(guest.looked_ns, guest.vcpu_ns()) and due
         spread = 1 + guest.vm.pid % 16 / 32  # VMs that were found together are not due together.
-        working = any(job.status not in ENDED for job in self.monitor.jobs.values())
-        still = not working and self.io.holds(now_ns, guest.emulator_ns)
+        jobs = self.monitor.jobs
+        working = bool(jobs) and any(job.status not in ENDED for job in jobs.values())
+        still = not working and self.io.holds(guest.looked_ns, guest.emulator_ns)
         self._stirred |= not still
         details = self._stirred and now_ns - self._detailed_ns > DETAILS_EVERY_NS * spread
         if working or (still and details):
             patience_ns = 0
         elif still:
-            patience_ns = REFRESH_NS
+            patience_ns = REFRESH_NS if self.io.ran_ns(guest.emulator_ns) else ASLEEP_REFRESH_NS
         elif self._calm and self.io.ran_ns(guest.emulator_ns) < STIRRING_NS:
             patience_ns = STIRRING_REFRESH_NS
         else:
@@ -168,22 +174,38 @@ class _Watch:
         gone = dict.fromkeys(("io", "io_ns", "exits", "exits_ns"))
         self.monitor, self.fix = replace(self.monitor, status=status, detail=detail, **gone), fix
 
-    def report(self, now_ns: int) -> Monitor:
-        if self.busy() and now_ns - self.called_ns > STALE_AFTER_NS:
-            self.fail(STALE, "no answer")
+    def report(self, now_ns: int, checked_ns: int) -> Monitor:
+        if now_ns - self.called_ns > STALE_AFTER_NS and self.busy():
+            self.fail(STALE, "it waits behind other VMs" if self.queued else "no answer")
         self.guest.exits_in_monitor = self.monitor.exits is not None
         if self.monitor.status != OK:
             return self.monitor
         if self.monitor.exits and not self.guest.needs_exits():
             self.monitor, self.exits = replace(self.monitor, exits=None), _Stillness()
-        exits_ns = self.exits.stamp(now_ns) if self.monitor.exits else None
-        return replace(self.monitor, io_ns=self.io.stamp(now_ns), exits_ns=exits_ns)
+        io_ns = self.io.stamp(checked_ns)
+        exits_ns = self.exits.stamp(checked_ns) if self.monitor.exits else None
+        if io_ns or exits_ns:
+            return replace(self.monitor, io_ns=io_ns, exits_ns=exits_ns)
+        return self.monitor
+
+
+def _checked(answer: Answer) -> Answer:
+    """That it fits into a sample."""
+    try:
+        size = len(msgspec.msgpack.encode(answer))
+    except OverflowError as error:
+        raise Unavailable(ERROR, "its answer has a number of over 64 bits") from error
+    if size > MAX_ANSWER_BYTES:
+        raise Unavailable(ERROR, f"its answer has over {MAX_ANSWER_BYTES >> 20} MiB of facts")
+    return answer
 
 
 class MonitorCollector(Collector[Monitors]):
     after = (THREADS,)
 
-    def __init__(self, at_once: int) -> None:
+    def __init__(self, at_once: int, turn_s: float | None = None) -> None:
+        """A call that takes longer than `turn_s` no longer counts towards `at_once`."""
+        self._turn_s = turn_s
         self._watches: dict[str, _Watch] = {}
         self._slots = asyncio.Semaphore(at_once)
 
@@ -199,7 +221,9 @@ class MonitorCollector(Collector[Monitors]):
         calls = [call for watch in self._watches.values() if (call := self._call(watch, now_ns))]
         if calls:
             await asyncio.wait(calls, timeout=WAIT_S)
-        monitors = Monitors(now_ns, {k: watch.report(now_ns) for k, watch in self._watches.items()})
+        checked_ns = max([guest.looked_ns for guest in known], default=now_ns)
+        reports = {key: watch.report(now_ns, checked_ns) for key, watch in self._watches.items()}
+        monitors = Monitors(checked_ns, reports)
         failed = [w for w in self._watches.values() if w.monitor.status not in (OK, STARTING)]
         if not failed:
             return Result(monitors, detail=f"VMs: {len(self._watches)}")
@@ -225,9 +249,16 @@ class MonitorCollector(Collector[Monitors]):
         return watch.call
 
     async def _ask(self, watch: _Watch, question: Question) -> None:
+        watch.queued = True
+        async with self._slots:
+            watch.queued, watch.called_ns = False, time.monotonic_ns()
+            call = asyncio.create_task(self._hear(watch, question))
+            await asyncio.wait([call], timeout=self._turn_s)
+        await call
+
+    async def _hear(self, watch: _Watch, question: Question) -> None:
         try:
-            async with self._slots:
-                watch.take(question, await self.ask(watch.guest, question))
+            watch.take(question, _checked(await self.ask(watch.guest, question)))
         except Unavailable as error:
             watch.fail(error.status, error.detail, error.fix)
         except Exception as error:  # One VM's nonsense must not cost the others their figures.

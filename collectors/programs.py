@@ -10,6 +10,7 @@ from vmtop.collectors.base import BlockingCollector, Result
 from vmtop.collectors.guests.guest import Guests
 from vmtop.collectors.guests.stat import Stat, parse_stat
 from vmtop.collectors.hostfs import HostFs, as_text, read_bytes
+from vmtop.collectors.rounds import Rounds
 from vmtop.sample.host import PROGRAMS, Program, Programs
 from vmtop.sample.vms import THREADS
 
@@ -28,6 +29,7 @@ class ProgramsCollector(BlockingCollector[Programs]):
         self._searched: dict[int, Stat] = {}
         self._busiest: list[int] = []
         self._due_s = 0.0
+        self._rounds = self.rounds = Rounds()
 
     def read(self) -> Result[Programs]:
         now_s, before = time.monotonic(), self._others
@@ -47,7 +49,7 @@ class ProgramsCollector(BlockingCollector[Programs]):
 
     def _stats(self, pids: list[int]) -> dict[int, Stat]:
         stats = {}
-        for pid in pids:
+        for pid in self._rounds.over(pids):
             with contextlib.suppress(OSError, ValueError):
                 stats[pid] = parse_stat(read_bytes(f"{self._fs.proc}/{pid}/stat"))
         return stats

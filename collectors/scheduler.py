@@ -1,6 +1,8 @@
 """Runs the collectors side by side, and makes a sample of whatever has answered in time."""
 
 import asyncio
+import dataclasses
+import errno
 import socket
 import time
 from collections.abc import Sequence
@@ -9,8 +11,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from vmtop.collectors.base import RUN_AS_ROOT, STALE_AFTER_NS, Collector, Unavailable
-from vmtop.collectors.hostfs import HostFs, as_text, read_text
-from vmtop.sample.core import DENIED, ERROR, MISSING, STALE, Reading, Sample
+from vmtop.collectors.hostfs import HostFs, OutOfFiles, as_text, read_text
+from vmtop.sample.core import DENIED, ERROR, MISSING, PARTIAL, STALE, Reading, Sample
 from vmtop.sample.host import HOST
 from vmtop.sample.vms import THREADS, VMS
 from vmtop.sample.wire import Request
@@ -31,7 +33,12 @@ class _Slot:
         self._started_ns = 0
 
     def start(self, after: list["_Slot"], head_start_s: float) -> None:
-        if self.call is None or self.call.done():
+        rounds = self.collector.rounds
+        if self.call and self.busy() and rounds and rounds.give_up():
+            self.call.cancel()
+            self.call = None
+            self.reading = replace(self.reading, status=STALE, detail=rounds.complaint())
+        if not self.busy():
             self._started_ns = time.monotonic_ns()
             self.call = asyncio.create_task(self._run(after, head_start_s))
 
@@ -41,6 +48,8 @@ class _Slot:
         reading: Reading[Any]
         try:
             result = await self.collector.collect()
+            if (rounds := self.collector.rounds) and (complaint := rounds.complaint()):
+                result = dataclasses.replace(result, status=PARTIAL, detail=complaint, fix="")
             reading = Reading(
                 0, result.time_ns, 0, result.status, result.detail, result.fix, result.data
             )
@@ -70,6 +79,8 @@ class _Slot:
 
 
 def _failure(error: Exception) -> Reading[Any]:
+    if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE):
+        error = OutOfFiles()
     if isinstance(error, Unavailable):
         return Reading(status=error.status, detail=error.detail, fix=error.fix)
     if isinstance(error, PermissionError):

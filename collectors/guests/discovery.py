@@ -15,6 +15,7 @@ from vmtop.collectors.guests.managers import Identity, identify
 from vmtop.collectors.guests.roles import VHOST
 from vmtop.collectors.guests.stat import TICK_NS, Stat, parse_stat
 from vmtop.collectors.hostfs import HostFs, as_text, read_bytes, read_link
+from vmtop.collectors.rounds import Rounds
 from vmtop.sample.core import PARTIAL
 from vmtop.sample.spell import name_some
 from vmtop.sample.vms import VMS, Drive, Image, Nic, Vm, Vms
@@ -41,24 +42,26 @@ class DiscoveryCollector(BlockingCollector[Vms]):
         self._shapes: dict[int, tuple[object, ...]] = {}
         self._vhosts: dict[int, int] = {}  # Kernel threads, and the thread that each serves.
         self._vms = Vms({})
+        self._rounds = self.rounds = Rounds()
 
     def read(self) -> Result[Vms]:
-        now_s, first = time.monotonic(), not self._due_s
+        now_s, first, due_s = time.monotonic(), not self._due_s, self._due_s
         pids = psutil.pids()
-        for pid in self._due_s.keys() - pids:
-            for table in (self._found, self._due_s, self._new_until_s, self._shapes, self._vhosts):
+        for pid in due_s.keys() - pids:
+            for table in (self._found, due_s, self._new_until_s, self._shapes, self._vhosts):
                 table.pop(pid, None)
-        for pid in pids:
-            if pid not in self._due_s:
-                self._new_until_s[pid] = 0 if first else now_s + NEW_S
-            elif now_s < self._due_s[pid] and not self._needs_a_look(pid):
-                continue
-            self._look_at(pid)
+        # The thread collector has lost these or has yet to read them, or they have new images.
+        unsure = {g.vm.pid for g in self._guests.all if g.process is None or g.files_changed}
+        for pid in self._rounds.over([p for p in pids if due_s.get(p, 0) <= now_s or p in unsure]):
+            new_until_s = self._new_until_s.setdefault(pid, 0 if first else now_s + NEW_S)
+            if pid in unsure or not self._has_slept(pid):
+                self._look_at(pid)
             # Spread over the round, so that no one tick pays for all.
             later_s = now_s + ROUND_S - (now_s + pid * 0.618) % ROUND_S
-            self._due_s[pid] = now_s if now_s < self._new_until_s[pid] else later_s
+            due_s[pid] = now_s if now_s < new_until_s else later_s
         self._guests.all = tuple(self._found.values())
-        self._assign_vhosts()
+        if self._vhosts or any(guest.kernel_vhosts for guest in self._guests.all):
+            self._assign_vhosts()
         if (vms := Vms({guest.key: guest.vm for guest in self._guests.all})) != self._vms:
             self._vms = vms
         return self._report()
@@ -68,13 +71,16 @@ class DiscoveryCollector(BlockingCollector[Vms]):
         for pid, tid in self._vhosts.items():
             served.setdefault(tid, []).append(pid)
         for guest in self._guests.all:
-            tids = served.keys() & {guest.vm.pid, *guest.tids} if served else ()
+            tids = served.keys() & {guest.vm.pid, *guest.tids}
             guest.kernel_vhosts = tuple(sorted(pid for tid in tids for pid in served[tid]))
 
-    def _needs_a_look(self, pid: int) -> bool:
-        """The thread collector has lost this VM or has yet to read it, or it has new images."""
+    def _has_slept(self, pid: int) -> bool:
+        """A VM that has not run since the last look has opened no file."""
         guest = self._found.get(pid)
-        return guest is not None and (guest.process is None or guest.files_changed)
+        if guest is None or guest.process is None or not self._fs.shares_pids:
+            return False
+        before, guest.examined_at = guest.examined_at, guest.process.cpu_ns
+        return before == guest.examined_at
 
     def _report(self) -> Result[Vms]:
         if closed := [guest.vm.name for guest in self._guests.all if guest.fds is None]:
@@ -86,21 +92,22 @@ class DiscoveryCollector(BlockingCollector[Vms]):
 
     def _look_at(self, pid: int) -> None:
         directory = f"{self._fs.proc}/{pid}"
-        known = self._found.pop(pid, None)
+        known, guest = self._found.get(pid), None
         try:
             stat = parse_stat(read_bytes(f"{directory}/stat"))
             # A process cannot become a VM without changing one of these.
             shape = (stat.comm, stat.start_ticks, stat.threads, stat.virtual_bytes)
-            unchanged = self._shapes.get(pid) == shape
-            self._shapes[pid] = shape
             if stat.kernel_thread and (match := VHOST.fullmatch(stat.comm)):
                 self._vhosts[pid] = int(match[1])
-            if stat.kernel_thread or (unchanged and not known):
-                return
-            if guest := self._examine(pid, directory, stat, known):
-                self._found[pid] = guest
+            if not stat.kernel_thread and (known or self._shapes.get(pid) != shape):
+                guest = self._examine(pid, directory, stat, known)
+            self._shapes[pid] = shape
         except (OSError, ValueError):  # It has ended.
             self._shapes.pop(pid, None)
+        if guest:
+            self._found[pid] = guest
+        else:
+            self._found.pop(pid, None)
 
     def _examine(self, pid: int, directory: str, stat: Stat, known: Guest | None) -> Guest | None:
         fds = open_files.read_fds(directory)

@@ -25,12 +25,9 @@ class Tap:
 
 def read_fds(process_dir: str) -> Fds | None:
     """Where each fd points, or None if we may not know."""
-    try:
-        numbers = os.listdir(f"{process_dir}/fd")
-    except OSError:
-        return None
+    numbers = list_dir(f"{process_dir}/fd")
     fds = {fd: target for fd in numbers if (target := read_link(f"{process_dir}/fd/{fd}"))}
-    return fds if fds or not numbers else None
+    return fds if fds or (not numbers and os.access(f"{process_dir}/fd", os.R_OK)) else None
 
 
 def socket_inodes(fds: Fds | None) -> frozenset[int]:

@@ -25,12 +25,14 @@ class Guest:
     vm: Vm
     fds: Fds | None
     kernel_vhosts: tuple[int, ...] = ()
+    examined_at: int | None = None  # Its CPU time when its open files were last read.
     # From the space collector: whether its images' filesystems answer; None if that is not known.
     storage_answers: bool | None = None
     # From the thread collector:
     tids: frozenset[int] = frozenset()
     roles: Roles = Roles()
     process: Process | None = None
+    looked_ns: int = 0  # When that was true.
     emulator_ns: int | None = None  # Run time of the main thread and the iothreads.
     # From QMP or libvirt, for threads that have no telling names:
     told_roles: Roles = Roles()

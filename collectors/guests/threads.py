@@ -1,7 +1,6 @@
 """CPU time, steal and memory of each VM."""
 
 import contextlib
-import os
 import re
 import time
 
@@ -9,15 +8,19 @@ from msgspec.structs import replace
 
 from vmtop.collectors.base import BlockingCollector, Result
 from vmtop.collectors.guests.guest import Guest, Guests, Roles
+from vmtop.collectors.guests.kept import KeptFiles
 from vmtop.collectors.guests.roles import find_roles, is_halted, read_threads
 from vmtop.collectors.guests.stat import Stat, parse_stat
 from vmtop.collectors.hostfs import HostFs, read_bytes, read_text
+from vmtop.collectors.rounds import Rounds
 from vmtop.sample.core import PARTIAL
 from vmtop.sample.spell import name_some
 from vmtop.sample.vms import THREADS, VMS, Process, Processes, ThreadTimes
 
 MEMORY_LIFE_S = 10  # Swap can change while RSS does not.
+ASLEEP_LIFE_S = 30
 _MEMORY = re.compile(rb"^(VmRSS|VmSwap|HugetlbPages):\s*(\d+)", re.MULTILINE)
+_RECLAIMED = re.compile(rb"\np(?:gsteal_|swpout).*")
 
 
 class ThreadCollector(BlockingCollector[Processes]):
@@ -27,19 +30,32 @@ class ThreadCollector(BlockingCollector[Processes]):
     def __init__(self, fs: HostFs, guests: Guests) -> None:
         self._fs, self._guests = fs, guests
         self._readers: dict[str, _Reader] = {}
+        self._rounds = self.rounds = Rounds()
+        self._reclaimed: list[bytes] = []
+
+    def _host_reclaims(self) -> bool:
+        """Then the memory of a VM changes even while it sleeps."""
+        before, self._reclaimed = self._reclaimed, []
+        with contextlib.suppress(OSError):
+            self._reclaimed = _RECLAIMED.findall(read_bytes(f"{self._fs.proc}/vmstat"))
+        return not before or before != self._reclaimed
 
     def read(self) -> Result[Processes]:
-        time_ns, guests = time.monotonic_ns(), self._guests.all
-        processes = {}
-        for guest in guests:
-            if guest.key not in self._readers:
-                self._readers[guest.key] = _Reader(guest, self._fs.shares_pids)
+        guests, reclaims = self._guests.all, self._host_reclaims()
+        by_pid, readers, processes = {guest.vm.pid: guest for guest in guests}, self._readers, {}
+        time_ns = time.monotonic_ns()
+        for pid in self._rounds.over(by_pid):
+            guest = by_pid[pid]
+            if (reader := readers.get(guest.key)) is None:
+                reader = readers[guest.key] = _Reader(guest, self._fs.shares_pids)
             try:
-                guest.process = processes[guest.key] = self._readers[guest.key].read()
+                guest.process = processes[guest.key] = reader.read(time_ns / 1e9, reclaims)
+                guest.looked_ns = time_ns
             except (OSError, ValueError):  # It has ended.
                 guest.process = None
-        for key in self._readers.keys() - processes.keys():
-            self._readers.pop(key).close()
+        for key in readers.keys() - processes.keys():
+            if readers[key].guest.vm.pid not in self._rounds.stuck:
+                readers.pop(key).files.close()
         data = Processes(processes)
         if vague := [g.vm.name for g in guests if g.process and not g.process.vcpus]:
             detail = f"no steal for {name_some(vague)}: cannot tell which threads are vCPUs"
@@ -48,28 +64,41 @@ class ThreadCollector(BlockingCollector[Processes]):
 
 
 class _Reader:
-    """Keeps one VM's files open: a pread costs a tenth of open, read and close."""
-
     def __init__(self, guest: Guest, has_cpu_clock: bool) -> None:
-        self._guest, self._has_cpu_clock = guest, has_cpu_clock
-        self._fds: dict[str, int] = {}
+        self.guest, self._has_cpu_clock = guest, has_cpu_clock
+        # The files of a /proc that is not ours may be replaced under us.
+        self.files = KeptFiles(guest.directory, keep=has_cpu_clock)
+        self._clock = ~guest.vm.pid << 3 | 2  # clock_getcpuclockid(3): ns, where stat has ticks.
         self._last = Process("", -1)
         self._roles_basis: tuple[int, Roles] | None = None
-        self._rss_pages, self._memory_due_s = -1, 0.0
+        self._rss_pages, self._memory_due_s, self._due_s = -1, 0.0, 0.0
         self._settled = False
         self._stat: tuple[bytes, Stat] | None = None
 
-    def read(self) -> Process:
-        guest, last = self._guest, self._last
-        raw = self._pread("stat")
+    def read(self, now_s: float, host_reclaims: bool) -> Process:
+        """For a VM that sleeps, one look at its CPU clock tells that all is as it was."""
+        guest, last, basis = self.guest, self._last, self._roles_basis
+        if (
+            now_s < self._due_s
+            and not (host_reclaims or guest.kernel_vhosts or guest.may_be_blocked)
+            and (basis and basis[1] is guest.told_roles)
+            and time.clock_gettime_ns(self._clock) == last.cpu_ns
+        ):
+            return last
+        process = self._read_files()
+        at_rest = self._has_cpu_clock and self._settled and not process.blocked
+        self._due_s = now_s + ASLEEP_LIFE_S * (1 + guest.vm.pid % 16 / 32) if at_rest else 0
+        return process
+
+    def _read_files(self) -> Process:
+        guest, last = self.guest, self._last
+        raw = self.files.read("stat")
         if self._stat is None or raw != self._stat[0]:
             self._stat = raw, parse_stat(raw)
         stat = self._stat[1]
         if stat.start_ticks != guest.start_ticks or stat.state == "Z":
             raise ProcessLookupError
-        # clock_getcpuclockid(3): nanoseconds, where stat counts in ticks.
-        clock = ~guest.vm.pid << 3 | 2
-        cpu_ns = time.clock_gettime_ns(clock) if self._has_cpu_clock else stat.cpu_ns
+        cpu_ns = time.clock_gettime_ns(self._clock) if self._has_cpu_clock else stat.cpu_ns
         ran = cpu_ns != last.cpu_ns or not self._has_cpu_clock
         process = replace(last, state=stat.state, cpu_ns=cpu_ns, major_faults=stat.major_faults)
         if guest.kernel_vhosts or last.kernel_vhosts:
@@ -82,22 +111,23 @@ class _Reader:
         return self._last
 
     def _blocked(self) -> dict[int, str]:
-        guest = self._guest
+        guest = self.guest
         guest.may_be_blocked = False
         threads = {} if guest.io_flows else read_threads(guest)
         asleep = (tid for tid, stat in threads.items() if stat.state == "D")
         return {tid: read_text(f"{guest.directory}/task/{tid}/wchan") or "" for tid in asleep}
 
     def _update_roles(self, stat: Stat, ran: bool) -> bool:
-        guest = self._guest
+        guest = self.guest
         basis = (stat.threads, guest.told_roles)
         if basis == self._roles_basis and (guest.roles.vcpus or not ran):
+            self._roles_basis = basis
             return False
         threads = read_threads(guest)
         roles = find_roles(guest, threads)
         if roles.vcpus or not threads.keys() >= set(guest.roles.vcpus.values()):
             if roles != guest.roles:
-                self.close()
+                self.files.close()
             guest.roles = roles
         else:  # What their behaviour showed once still holds.
             guest.roles = Roles(guest.roles.vcpus, roles.iothreads, roles.vhosts)
@@ -105,7 +135,7 @@ class _Reader:
         return True
 
     def _with_threads(self, process: Process) -> Process:
-        guest, known = self._guest, process.vcpus
+        guest, known = self.guest, process.vcpus
         try:
             vcpus = {i: self._vcpu(tid, known.get(i)) for i, tid in guest.roles.vcpus.items()}
             iothreads = {tid: self._times(tid) for tid in guest.roles.iothreads}
@@ -128,24 +158,24 @@ class _Reader:
 
     def _kernel_vhosts(self) -> dict[int, ThreadTimes]:
         found = {}
-        for pid in self._guest.kernel_vhosts:
+        for pid in self.guest.kernel_vhosts:
             with contextlib.suppress(OSError, ValueError):
                 found[pid] = self._times(pid, "..")
         return found
 
     def _times(self, tid: int, directory: str = "task") -> ThreadTimes:
-        run_ns, wait_ns, slices = map(int, self._pread(f"{directory}/{tid}/schedstat").split())
+        run_ns, wait_ns, slices = map(int, self.files.read(f"{directory}/{tid}/schedstat").split())
         if not (run_ns or slices):
             raise ValueError("schedstat is switched off")
         return ThreadTimes(tid, run_ns, wait_ns)
 
     def _vcpu(self, tid: int, last: ThreadTimes | None) -> ThreadTimes:
         times = self._times(tid)
-        if self._guest.vm.accelerator != "kvm":
+        if self.guest.vm.accelerator != "kvm":
             return times
         if last and (last.tid, last.run_ns) == (tid, times.run_ns):
             return replace(times, guest_ns=last.guest_ns)
-        return replace(times, guest_ns=parse_stat(self._pread(f"task/{tid}/stat")).guest_ns)
+        return replace(times, guest_ns=parse_stat(self.files.read(f"task/{tid}/stat")).guest_ns)
 
     def _with_memory(self, process: Process, stat: Stat) -> Process:
         now_s = time.monotonic()
@@ -154,19 +184,7 @@ class _Reader:
         self._rss_pages, self._memory_due_s = stat.rss_pages, now_s + MEMORY_LIFE_S
         sizes = {}
         with contextlib.suppress(FileNotFoundError):
-            status = read_bytes(f"{self._guest.directory}/status")
+            status = read_bytes(f"{self.guest.directory}/status")
             sizes = {name: int(kib) * 1024 for name, kib in _MEMORY.findall(status)}
         rss, swap, hugetlb = map(sizes.get, (b"VmRSS", b"VmSwap", b"HugetlbPages"))
         return replace(process, rss_bytes=rss, swap_bytes=swap, hugetlb_bytes=hugetlb)
-
-    def _pread(self, name: str) -> bytes:
-        path = f"{self._guest.directory}/{name}"
-        if not self._has_cpu_clock:  # Not our /proc: its files may be replaced under us.
-            return read_bytes(path)
-        if name not in self._fds:
-            self._fds[name] = os.open(path, os.O_RDONLY | os.O_CLOEXEC)
-        return os.pread(self._fds[name], 2048, 0)
-
-    def close(self) -> None:
-        while self._fds:
-            os.close(self._fds.popitem()[1])

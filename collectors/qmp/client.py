@@ -4,15 +4,19 @@ import asyncio
 import contextlib
 import socket
 import struct
-from collections.abc import AsyncIterator, Callable
-from typing import Any, Literal, TypeVar
+from collections.abc import Callable
+from typing import Any, Literal, Self, TypeVar
 
 import msgspec
 
 T = TypeVar("T")
 
+# Between a question and its answer:
 MAX_REPLY_BYTES = 8 << 20
-MAX_EVENTS = 10_000  # Between a question and its answer.
+MAX_EVENTS = 10_000
+MAX_VALUES = 200_000  # In one message. Two bytes can make an object of a hundred.
+# While all sessions together hold this much, none may hold more than a small reply.
+MAX_HELD_BYTES, SMALL_BYTES = 32 << 20, 256 << 10
 
 Query = Literal[
     "qmp_capabilities",
@@ -47,20 +51,29 @@ class _Message(msgspec.Struct):
     greeting: Any = msgspec.field(name="QMP", default=None)
 
 
+_CLOSED = "QEMU closed the socket"
 _MESSAGE = msgspec.json.Decoder(_Message)
 
 
 class Session:
-    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self._reader, self._writer = reader, writer
-        self._asked = 0
+    _held_bytes = 0
+
+    def __init__(self, endpoint: socket.socket) -> None:
+        self._endpoint, self._loop = endpoint, asyncio.get_running_loop()
+        self._buffer = bytearray()
+        self._asked = self._received_bytes = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        Session._held_bytes -= len(self._buffer)
+        self._buffer.clear()
+        self._endpoint.close()
 
     def peer_pid(self) -> int:
-        peer = self._writer.get_extra_info("socket")
-        pid: int = struct.unpack("3i", peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[
-            0
-        ]
-        return pid
+        credentials = self._endpoint.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+        return int(struct.unpack("3i", credentials)[0])
 
     async def greet(self) -> None:
         """Nothing is sent to a peer that has not said that it speaks QMP."""
@@ -71,10 +84,13 @@ class Session:
         self._asked += 1
         ticket = f"vmtop-{id(self)}-{self._asked}"  # Replies to an earlier client arrive too.
         command = {"execute": query, "arguments": arguments, "id": ticket}
-        self._writer.write(msgspec.json.encode(command) + b"\n")
+        try:
+            await self._loop.sock_sendall(self._endpoint, msgspec.json.encode(command) + b"\n")
+        except ConnectionError as error:
+            raise ProtocolError(_CLOSED) from error
         reply = await self._find(lambda message: message.id == ticket)
         if reply.error is not None:
-            raise Refused(f"{query}: {reply.error.get('desc')}")
+            raise Refused(f"{query}: {reply.error.get('desc')}"[:200])
         try:
             return msgspec.json.decode(reply.value, type=reply_type)
         except (ValueError, RecursionError) as error:
@@ -88,40 +104,56 @@ class Session:
             return None
 
     async def _find(self, wanted: Callable[[_Message], bool]) -> _Message:
+        self._received_bytes = 0
         for _ in range(MAX_EVENTS):
             if wanted(message := await self._receive()):
                 return message
         raise ProtocolError(f"more than {MAX_EVENTS} events and no reply")
 
     async def _receive(self) -> _Message:
+        text = await self._read_through(b"\n")
+        if text.strip() == b"{":  # -qmp-pretty indents all but the outer braces.
+            text += await self._read_through(b"\n}") + await self._read_through(b"\n")
+        if len(text) > MAX_VALUES and sum(map(text.count, b",[{")) > MAX_VALUES:
+            raise ProtocolError(f"a reply has over {MAX_VALUES:,} values")
         try:
-            text = await self._reader.readuntil(b"\n")
-            if text.strip() == b"{":  # -qmp-pretty indents all but the outer braces.
-                text += await self._reader.readuntil(b"\n}")
-                await self._reader.readuntil(b"\n")
             return _MESSAGE.decode(text)
-        except asyncio.IncompleteReadError as error:
-            raise ProtocolError("QEMU closed the socket") from error
-        except asyncio.LimitOverrunError as error:
-            raise ProtocolError(f"a reply is over {MAX_REPLY_BYTES >> 20} MiB") from error
-        except (ValueError, RecursionError) as error:
+        except RecursionError as error:
+            raise ProtocolError("a reply is nested too deeply") from error
+        except ValueError as error:
             raise ProtocolError("the socket does not speak QMP") from error
+
+    async def _read_through(self, ending: bytes) -> bytearray:
+        buffer, start = self._buffer, 0
+        while (place := buffer.find(ending, start)) < 0:
+            start = max(len(buffer) - 1, 0)
+            await self._read_more()
+        text = buffer[: place + len(ending)]
+        del buffer[: len(text)]
+        Session._held_bytes -= len(text)
+        return text
+
+    async def _read_more(self) -> None:
+        if self._received_bytes > MAX_REPLY_BYTES:
+            raise ProtocolError(f"a reply is over {MAX_REPLY_BYTES >> 20} MiB")
+        if len(self._buffer) > SMALL_BYTES and Session._held_bytes > MAX_HELD_BYTES:
+            raise ProtocolError("too many VMs send large replies at once")
+        if self._received_bytes:  # A peer that never pauses must not keep the loop to itself.
+            await asyncio.sleep(0)
+        if not (data := await self._read()):
+            raise ProtocolError(_CLOSED)
+        self._buffer += data
+        self._received_bytes += len(data)
+        Session._held_bytes += len(data)
+
+    async def _read(self) -> bytes:
+        try:
+            return await self._loop.sock_recv(self._endpoint, 1 << 16)
+        except ConnectionError:
+            return b""
 
     async def leave(self) -> None:
         """Return once QEMU has let go, so that its next client finds the socket free."""
-        self._writer.write_eof()
-        await self._reader.read(1 << 16)
-
-
-@contextlib.asynccontextmanager
-async def connect(path: str) -> AsyncIterator[Session]:
-    with socket.socket(socket.AF_UNIX) as endpoint:
-        endpoint.setblocking(False)
-        endpoint.connect(path)  # A Unix socket connects or fails at once.
-        reader, writer = await asyncio.open_unix_connection(sock=endpoint, limit=MAX_REPLY_BYTES)
-        try:
-            yield Session(reader, writer)
-        finally:
-            writer.transport.abort()
-            with contextlib.suppress(OSError):
-                await writer.wait_closed()
+        with contextlib.suppress(OSError):
+            self._endpoint.shutdown(socket.SHUT_WR)
+            await self._read()

@@ -13,6 +13,7 @@ from vmtop.collectors.hostfs import HostFs
 from vmtop.collectors.monitors import Answer, MonitorCollector, Question
 from vmtop.collectors.qmp import client, replies, sockets
 from vmtop.collectors.qmp.interview import Interview
+from vmtop.collectors.relay import in_turn
 from vmtop.sample.core import DENIED, ERROR, MISSING, OK, PARTIAL, STALE, UNUSED
 from vmtop.sample.exits import EXIT_COUNTERS
 from vmtop.sample.monitor import QMP, Monitors
@@ -29,7 +30,7 @@ class QmpCollector(MonitorCollector):
     source = QMP
 
     def __init__(self, fs: HostFs, guests: Guests, named_sockets: Sequence[str]) -> None:
-        super().__init__(at_once=8)
+        super().__init__(at_once=8, turn_s=0.1)
         self._fs, self._guests = fs, guests
         self._named: dict[str, tuple[str, str] | None] = dict.fromkeys(named_sockets)
         self._known: dict[str, Interview] = {}
@@ -81,13 +82,13 @@ class QmpCollector(MonitorCollector):
             cached = self._tables[guest.vm.netns] = now_ns, sockets.read_table(guest.directory)
         return cached[1]
 
-    async def _free_socket(self, guest: Guest) -> str:
+    async def _free_socket(self, guest: Guest) -> tuple[str, int]:
         if guest.fds is None:
             raise Unavailable(DENIED, "another user's socket", RUN_AS_ROOT)
         if guest.config.waits_for_client and not guest.has_started():
             raise Unavailable(MISSING, "QEMU may still wait for its first client")
-        listening = self._table(guest).names_of(guest) - self._known[guest.key].foreign
-        names = [name for name in self._sockets_of(guest) if name in listening]
+        listening, foreign = self._table(guest).names_of(guest), self._known[guest.key].foreign
+        names = [n for n in self._sockets_of(guest) if n in listening and n not in foreign]
         if not names:
             raise Unavailable(MISSING, "its QMP socket is gone", ADD_SOCKET)
         # Other clients, such as a second vmtop, mostly stay for a few milliseconds.
@@ -95,7 +96,7 @@ class QmpCollector(MonitorCollector):
             table = self._table(guest)
             for name in names:
                 if not table.is_busy(guest, name):
-                    return name
+                    return name, listening[name]
             if tries_left:
                 await asyncio.sleep(TABLE_LIFE_NS / 1e9 * random.uniform(1, 2))
         if all(0 in table.clients[name] for name in names):
@@ -103,14 +104,17 @@ class QmpCollector(MonitorCollector):
         raise Unavailable(STALE, "another client holds the socket", ADD_SOCKET)
 
     async def ask(self, guest: Guest, question: Question) -> Answer:
-        name = await self._free_socket(guest)
+        name, listener = await self._free_socket(guest)
         try:
-            with sockets.reach(guest, name, self._fs.root) as path:
-                async with client.connect(path) as session:
-                    if self._is_foreign(guest, session.peer_pid()):
-                        self._known[guest.key].foreign.add(name)
-                        raise Unavailable(MISSING, "its QMP socket is gone", ADD_SOCKET)
-                    return await self._converse(session, guest, question)
+            endpoint = await in_turn(lambda: sockets.connect(guest, name, listener, self._fs.root))
+            with client.Session(endpoint) as session:
+                if self._is_foreign(guest, session.peer_pid()):
+                    self._known[guest.key].foreign.add(name)
+                    raise sockets.Foreign
+                return await self._converse(session, guest, question)
+        except sockets.Foreign as error:
+            detail = "its QMP socket is gone, and the path leads to another"
+            raise Unavailable(MISSING, detail, ADD_SOCKET) from error
         except (TimeoutError, BlockingIOError) as error:
             raise Unavailable(STALE, "no answer") from error
         except PermissionError as error:

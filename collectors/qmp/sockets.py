@@ -6,14 +6,18 @@ after it has left.
 
 import contextlib
 import os
+import socket
+import struct
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from vmtop.collectors.guests import fds
 from vmtop.collectors.guests.guest import Guest
-from vmtop.collectors.hostfs import read_bytes, read_link
+from vmtop.collectors.hostfs import read_bytes, read_link, read_text
+from vmtop.collectors.netlink.channel import HEADER, attributes
 
 _LISTENING = 0x10000
+_NETLINK_SOCK_DIAG, _BY_FAMILY, _SHOW_FILE, _FILE, _ALL = 4, 20, 2, 1, 0xFFFFFFFF
 
 
 @dataclass
@@ -23,9 +27,9 @@ class SocketTable:
     listeners: dict[int, str] = field(default_factory=dict)
     clients: dict[str, list[int]] = field(default_factory=dict)  # Inode 0: not yet accepted.
 
-    def names_of(self, guest: Guest) -> set[str]:
-        """The sockets on which the VM listens."""
-        return {self.listeners[i] for i in fds.socket_inodes(guest.fds) if i in self.listeners}
+    def names_of(self, guest: Guest) -> dict[str, int]:
+        """The sockets on which the VM listens, with their inodes."""
+        return {self.listeners[i]: i for i in fds.socket_inodes(guest.fds) if i in self.listeners}
 
     def is_busy(self, guest: Guest, name: str) -> bool:
         clients = self.clients.get(name)
@@ -71,9 +75,35 @@ def is_named(guest: Guest, name: str, path: str) -> bool:
     return False
 
 
-@contextlib.contextmanager
-def reach(guest: Guest, name: str, root: str) -> Iterator[str]:
-    """Yield a path short enough for connect(), however long the real one is."""
+class Foreign(Exception):
+    """The path leads to another socket than the one on which the VM listens."""
+
+
+def _bound_file(listener: int) -> tuple[int, int] | None:
+    """The device and the low half of the inode. Only our own network namespace tells."""
+    request = struct.pack("=BxxxIIIQ", socket.AF_UNIX, _ALL, listener, _SHOW_FILE, 2**64 - 1)
+    with (
+        contextlib.suppress(OSError, KeyError),
+        socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_SOCK_DIAG) as diag,
+    ):
+        diag.send(HEADER.pack(HEADER.size + len(request), _BY_FAMILY, 1, 1, 0) + request)
+        if HEADER.unpack_from(reply := diag.recv(4096))[1] == _BY_FAMILY:
+            inode, device = struct.unpack("=II", attributes(reply, HEADER.size + 16)[_FILE])
+            return os.makedev(device >> 20, device & 0xFFFFF), inode
+    return None
+
+
+def _is_its_own(guest: Guest, file: os.stat_result, listener: int) -> bool:
+    """Its user can point the path anywhere, and root may connect to anything. Where the kernel
+    does not tell, or a filesystem has device numbers of its own, the file must be that user's."""
+    bound = _bound_file(listener)
+    if bound and (bound[1] != file.st_ino & _ALL or bound[0] == file.st_dev):
+        return bound[1] == file.st_ino & _ALL
+    return f"\nUid:\t{file.st_uid}\t" in (read_text(f"{guest.directory}/status") or "")
+
+
+def connect(guest: Guest, name: str, listener: int, root: str) -> socket.socket:
+    """Blocks if the socket lies on a filesystem that hangs."""
     candidates = [*places(guest, name), *([root + name] if os.path.isabs(name) else [])]
     for place in candidates:
         with contextlib.suppress(FileNotFoundError):
@@ -81,7 +111,12 @@ def reach(guest: Guest, name: str, root: str) -> Iterator[str]:
             break
     else:
         raise FileNotFoundError(name)
-    try:
-        yield f"/proc/self/fd/{fd}"
-    finally:
-        os.close(fd)
+    with contextlib.ExitStack() as undo:
+        undo.callback(os.close, fd)
+        if not _is_its_own(guest, os.fstat(fd), listener):
+            raise Foreign
+        with socket.socket(socket.AF_UNIX) as endpoint:
+            endpoint.setblocking(False)
+            # The very file that was checked, by a path that is short enough.
+            endpoint.connect(f"/proc/self/fd/{fd}")
+            return endpoint.dup()

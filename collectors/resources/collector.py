@@ -18,6 +18,7 @@ from vmtop.collectors.resources import cgroups, memory
 from vmtop.collectors.resources.cgroups import Cgroup
 from vmtop.collectors.resources.clients import read_connections
 from vmtop.collectors.resources.containers import find_containers, read_container
+from vmtop.collectors.rounds import Rounds
 from vmtop.sample.resources import RESOURCES, Placement, Resources
 from vmtop.sample.vms import THREADS
 
@@ -48,6 +49,7 @@ class ResourcesCollector(BlockingCollector[Resources]):
         self._searched_s = float("-inf")
         self._nodes: dict[int, int] = {}
         self._online: set[int] = set()
+        self._rounds = self.rounds = Rounds()
 
     def read(self) -> Result[Resources]:
         now_s, fs = time.monotonic(), self._fs
@@ -78,7 +80,9 @@ class ResourcesCollector(BlockingCollector[Resources]):
     def _take_turns(self, due: list[Guest], now_s: float) -> None:
         tables: dict[str, dict[int, tuple[int, str]]] = {}
         deadline_s = time.thread_time() + SLICE_S
-        for guest in sorted(due, key=lambda guest: self._known[guest.key].looked_s):
+        by_pid = {g.vm.pid: g for g in sorted(due, key=lambda g: self._known[g.key].looked_s)}
+        for pid in self._rounds.over(by_pid):
+            guest = by_pid[pid]
             known = self._known[guest.key]
             with contextlib.suppress(OSError, ValueError):  # It has ended.
                 self._look(guest, known, now_s)

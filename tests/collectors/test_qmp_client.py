@@ -1,6 +1,7 @@
 import asyncio
 import contextlib
 import json
+import socket
 
 import pytest
 
@@ -26,9 +27,13 @@ def peer(lab):
             writer.close()
 
         path = str(lab.path(".qmp"))
-        async with await asyncio.start_unix_server(talk, path), client.connect(path) as session:
-            session.heard = heard
-            yield session
+        async with await asyncio.start_unix_server(talk, path):
+            endpoint = socket.socket(socket.AF_UNIX)
+            endpoint.setblocking(False)
+            endpoint.connect(path)
+            with client.Session(endpoint) as session:
+                session.heard = heard
+                yield session
 
     return serve
 
@@ -58,7 +63,9 @@ async def test_a_reply_may_exceed_asyncios_line_limit(peer):
     [
         (lambda _: b"x" * (client.MAX_REPLY_BYTES + 100_000), "over 8 MiB"),
         (lambda _: b'{"event": "X"}\n' * (client.MAX_EVENTS + 1), "events and no reply"),
-        (lambda _: b'{"id":' + b"[" * 100_000 + b"\n", "does not speak QMP"),
+        (lambda _: b'{"id":' + b"[" * 100_000 + b"\n", "nested too deeply"),
+        (lambda ticket: reply(ticket, [[]] * client.MAX_VALUES), "values"),
+        (lambda _: b"\xff\n", "does not speak QMP"),
         (lambda ticket: reply(ticket, 5), "odd reply"),
     ],
 )

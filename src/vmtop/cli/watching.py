@@ -32,6 +32,7 @@ def start_agent(arguments: Namespace) -> AgentLink:
         viewer_pid=os.getpid(),
     )
     link = AgentLink(settings, arguments.sudo)
+    link.on_trouble = say
     link.send(
         Request(None, arguments.layers, arguments.profile, arguments.seconds, arguments.trace)
     )
@@ -73,6 +74,7 @@ def dashboard(arguments: Namespace) -> int:
         from vmtop.sources.live import Live
 
         live = Live(link.send, arguments.vm, _start_recorder(link, arguments))
+        link.on_trouble = live.report
         return show(Feed(live, arguments.vm), arguments, link.trees())
 
 

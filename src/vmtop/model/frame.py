@@ -47,7 +47,7 @@ from vmtop.model.shares import CpuHolderRow, DiskUserRow, derive_cpu_holders, de
 from vmtop.model.sources import SourceRow, derive_sources
 from vmtop.model.spans import Spans
 from vmtop.model.storage import LimitRow, StorageRow, derive_limits, derive_storage
-from vmtop.model.vms import VmRow, VmTables, derive_vms
+from vmtop.model.vms import Sleepers, VmRow, VmTables, derive_vms
 from vmtop.model.volumes import VolumeRow, derive_volumes, places_of
 from vmtop.sample.core import Sample, Source
 from vmtop.sample.disks import DISKSTATS
@@ -91,6 +91,7 @@ class Model:
         self.fdb_counts = _Memo(count_entries)
         self.profile_tables = _Memo(derive_profile)
         self.chosen_vms = _Memo(self._choose)
+        self.sleepers = Sleepers()
         self._spans = Spans()
         self._last: Sample | None = None
 
@@ -156,7 +157,7 @@ class Frame:
 
     @cached_property
     def _vm_tables(self) -> VmTables:
-        return derive_vms(self._chosen_vms, self._spans, self._links)
+        return derive_vms(self._chosen_vms, self._spans, self._links, self._model.sleepers)
 
     @property
     def vms(self) -> list[VmRow]:

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
+from msgspec import Struct
+
 from vmtop.sample.core import OK, STALE, Reading, Sample, Source
 from vmtop.sample.monitor import LIBVIRT, QMP, DriveCounters, Job, Monitor
 from vmtop.sample.trace import BPF, FTRACE, BlockTrace, ExitTrace, LockTrace, RunqTrace
@@ -17,8 +19,7 @@ HOLD_MS = 10_000
 SAMPLED = "-sampled"  # After the name of a source.
 
 
-@dataclass(frozen=True, slots=True)
-class Span(Generic[T]):
+class Span(Struct, Generic[T], frozen=True, gc=False):
     after: T
     time_ns: int
     before: T | None = None
@@ -51,8 +52,7 @@ class Traced(Generic[T]):
         return self.source + SAMPLED if sampled else self.source
 
 
-@dataclass(frozen=True, slots=True)
-class MonitorSpans:
+class MonitorSpans(Struct, frozen=True, gc=False):
     source: str
     monitor: Monitor
     io: Span[dict[str, DriveCounters]] | None = None

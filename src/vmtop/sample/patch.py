@@ -10,18 +10,22 @@ A patch is one of:
 from typing import Any
 
 _INT64 = 2**63
+_ABSENT = object()
 
 
 def diff(old: Any, new: Any) -> Any:
     if type(old) is dict and type(new) is dict:
         changes: dict[Any, Any] = {}
+        kept = len(new)
         for key, value in new.items():
-            if key not in old:
-                changes[key] = [value]
-            elif (was := old[key]) is not value and was != value:
+            if (was := old.get(key, _ABSENT)) is value:
+                continue
+            if was is _ABSENT:
+                changes[key], kept = [value], kept - 1
+            elif was != value:
                 changes[key] = diff(was, value)
-        for key in old.keys() - new.keys():
-            changes[key] = []
+        if kept < len(old):
+            changes |= {key: [] for key in old if key not in new}
         return changes
     if type(old) is int and type(new) is int and -_INT64 <= new - old < _INT64:
         return new - old

@@ -1,5 +1,6 @@
 """Samples as plain trees, and back. Data that did not change is converted only once."""
 
+import functools
 from typing import Any
 
 import msgspec
@@ -18,6 +19,7 @@ from vmtop.sample import (
     trace,
     vms,
 )
+from vmtop.sample.converter import Converter, Path
 from vmtop.sample.core import ERROR, Reading, Sample, Source
 
 Tree = dict[str, Any]
@@ -45,21 +47,32 @@ SOURCES: tuple[Source[Any], ...] = (
     resources.RESOURCES,
     resources.SPACE,
 )
-_DATA_TYPES = {source.name: source.data_type for source in SOURCES}
+
+
+# Where a source has an entry for each VM, device or link, of which most stay as they were.
+_VMS = (("vms",),)
+_TRACED = (("exits", "vms"), ("block", "vms"), ("runq", "vms"))
+_TABLES: dict[str, tuple[Path, ...]] = {
+    **dict.fromkeys((vms.VMS.name, vms.THREADS.name, exits.DEBUGFS.name), _VMS),
+    **dict.fromkeys((monitor.QMP.name, monitor.LIBVIRT.name, resources.RESOURCES.name), _VMS),
+    **dict.fromkeys((trace.BPF.name, trace.FTRACE.name), _TRACED),
+    disks.DISKSTATS.name: (("devices",),),
+    net.NETDEV.name: (("namespaces", ""),),
+    net.LINKS.name: (("links",),),
+    net.FDB.name: (("entries",),),
+}
 
 
 class Flattener:
     def __init__(self) -> None:
-        self._last: dict[str, tuple[object, object]] = {}
+        self._converters: dict[str, Converter] = {}
 
     def __call__(self, sample: Sample) -> Tree:
         sources = {}
         for name, reading in sample.sources.items():
-            data, flat = self._last.get(name, (None, None))
-            if reading.data is not data:
-                flat = msgspec.to_builtins(reading.data)
-                self._last[name] = (reading.data, flat)
-            sources[name] = {**asdict(reading), "data": flat}
+            if name not in self._converters:
+                self._converters[name] = Converter(msgspec.to_builtins, _TABLES.get(name, ()))
+            sources[name] = {**asdict(reading), "data": self._converters[name](reading.data)}
         return {**asdict(sample), "sources": sources}
 
 
@@ -67,7 +80,13 @@ class Inflater:
     """Decodes each source apart, so that one that is unreadable costs only itself."""
 
     def __init__(self) -> None:
-        self._last: dict[str, tuple[object, object]] = {}
+        self._converters = {
+            source.name: Converter(
+                functools.partial(msgspec.convert, type=source.data_type),
+                _TABLES.get(source.name, ()),
+            )
+            for source in SOURCES
+        }
 
     def __call__(self, tree: Tree) -> Sample:
         sample = msgspec.convert(tree, Sample)
@@ -75,13 +94,9 @@ class Inflater:
         return replace(sample, sources=sources)
 
     def _typed(self, name: str, reading: Reading[Any]) -> Reading[Any]:
-        if reading.data is None or name not in _DATA_TYPES:
+        if reading.data is None or name not in self._converters:
             return reading
-        flat, data = self._last.get(name, (None, None))
-        if reading.data is not flat:
-            try:
-                data = msgspec.convert(reading.data, _DATA_TYPES[name])
-            except msgspec.ValidationError as error:
-                return replace(reading, status=ERROR, detail=f"unreadable: {error}", data=None)
-            self._last[name] = (reading.data, data)
-        return replace(reading, data=data)
+        try:
+            return replace(reading, data=self._converters[name](reading.data))
+        except msgspec.ValidationError as error:
+            return replace(reading, status=ERROR, detail=f"unreadable: {error}", data=None)

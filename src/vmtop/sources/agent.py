@@ -7,8 +7,9 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import IO, Self, cast
 
 import msgspec
@@ -18,6 +19,8 @@ from vmtop.sample import wire
 from vmtop.sample.tree import Tree
 
 EXIT_WAIT_S = 5.0
+PAUSES_S = (1, 2, 4, 8, 16)  # Before each new start. After the last, vmtop gives up.
+SOUND_SAMPLES = 3  # An agent that has sent so many counts as sound.
 
 # Root's Python does not look in a per-user install, so it is told where ours looks.
 _BOOTSTRAP = (
@@ -27,7 +30,7 @@ _BOOTSTRAP = (
 )
 
 
-def agent_command(settings: wire.Settings, sudo: bool) -> list[str]:
+def agent_command(settings: wire.Settings, sudo: bool, may_ask: bool = True) -> list[str]:
     arguments = ["agent", "--settings", msgspec.json.encode(settings).decode()]
     if not sudo:
         return [sys.executable, "-P", "-m", "vmtop", *arguments]
@@ -38,7 +41,7 @@ def agent_command(settings: wire.Settings, sudo: bool) -> list[str]:
     # -B: root leaves no bytecode in the user's directories.
     return [
         "sudo",
-        "-b",
+        "-b" if may_ask else "-bn",
         "--",
         sys.executable,
         "-I",
@@ -52,21 +55,27 @@ def agent_command(settings: wire.Settings, sudo: bool) -> list[str]:
 
 
 class AgentLink:
-    """The agent ends when its stdin closes, however this process ends."""
+    """The agent ends when its stdin closes, however this process ends. If it ends earlier, as by
+    the OOM killer, it is started again."""
 
     def __init__(self, settings: wire.Settings, sudo: bool = False) -> None:
-        sudo = sudo and os.geteuid() != 0
+        self._settings, self._sudo = settings, sudo and os.geteuid() != 0
+        self._traces = False
+        self._closed, self._starting = threading.Event(), threading.Lock()
+        self.on_trouble: Callable[[str], None] = lambda _: None
+        self._start(may_ask=True)
+
+    def _start(self, may_ask: bool) -> None:
         self._errors = _scratch_file()
         self._process = subprocess.Popen(
-            agent_command(settings, sudo),
+            agent_command(self._settings, self._sudo, may_ask),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._errors,
-            start_new_session=not sudo,  # sudo asks for the password on our terminal.
+            start_new_session=not self._sudo,  # sudo asks for the password on our terminal.
         )
         self._requests = cast(IO[bytes], self._process.stdin)
         self._stream = cast(IO[bytes], self._process.stdout)
-        self._closed = False
 
     def __enter__(self) -> Self:
         return self
@@ -79,11 +88,41 @@ class AgentLink:
             raise VmtopError(self._last_words("the agent did not start"))
 
     def trees(self) -> Iterator[Tree]:
-        yield from wire.decode(self._stream)
-        if not self._closed:
-            raise VmtopError(self._last_words("the agent has ended"))
+        pauses_s, is_up = iter(PAUSES_S), True
+        while True:
+            for count, tree in enumerate(wire.decode(self._stream) if is_up else ()):
+                pauses_s = iter(PAUSES_S) if count == SOUND_SAMPLES else pauses_s
+                yield tree
+            if self._closed.is_set():
+                return
+            reason = self._last_words("the agent has ended")
+            if (pause_s := next(pauses_s, None)) is None:
+                raise VmtopError(reason)
+            self.on_trouble(f"{reason}; it is started again")
+            if self._closed.wait(pause_s):
+                return
+            is_up = self._restart()
+
+    def _restart(self) -> bool:
+        with self._starting:
+            if self._closed.is_set():
+                return False
+            ended = (self._requests, self._stream, self._errors)
+            try:
+                self._start(may_ask=False)
+            except OSError:  # As for want of memory.
+                return False
+            for file in ended:
+                with contextlib.suppress(OSError):
+                    file.close()
+        self.send(wire.Request(trace=self._traces or None))
+        return self._stream.readline(len(wire.GREETING)) == wire.GREETING
 
     def send(self, request: wire.Request) -> None:
+        """What lasts is kept for the next agent."""
+        if request.interval_s is not None:
+            self._settings = msgspec.structs.replace(self._settings, interval_s=request.interval_s)
+        self._traces = self._traces if request.trace is None else request.trace
         with contextlib.suppress(OSError, ValueError):
             self._requests.write(msgspec.json.encode(request) + b"\n")
             self._requests.flush()
@@ -100,7 +139,8 @@ class AgentLink:
 
     def close(self) -> None:
         """Return once the agent has cleaned up, which closes its stdout."""
-        self._closed = True
+        with self._starting:
+            self._closed.set()
         with contextlib.suppress(OSError):
             self._requests.close()
         hang_up = select.poll()

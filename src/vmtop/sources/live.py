@@ -75,13 +75,16 @@ class Live(Intake):
                     self.take(tree)
                     on_news()
             except VmtopError as error:
-                reason = str(error)
-                self._failure = f"{reason[:1].upper()}{reason[1:]}. These figures are old."
+                self.report(str(error))
             except Exception as error:  # Raised here, it would only end this thread.
                 self.crash = error
             on_news()
 
         threading.Thread(target=run, daemon=True).start()
+
+    def report(self, trouble: str) -> None:
+        """It shows until the next sample."""
+        self._failure = f"{trouble[:1].upper()}{trouble[1:]}. These figures are old."
 
     def take(self, tree: Tree) -> Frame:
         frame, time_us = self._advance(tree), 0
@@ -90,7 +93,7 @@ class Live(Intake):
                 for record in self._record(tree, frame):
                     self.ring.append(record)
             time_us = record.time_us
-        self._heard_s = time.monotonic()
+        self._heard_s, self._failure = time.monotonic(), ""
         self.interval_s = self.interval_s or frame.sample.interval_s
         self.now = Moment(time_us, frame, self._history)
         return frame
