@@ -16,7 +16,7 @@ check: .venv/installed-dev
 	$(BIN)/lint-imports
 
 benchmark: .venv/installed-dev
-	$(BIN)/python -m benchmarks.idle_guests $(ARGS)
+	$(BIN)/python -m benchmarks.peers $(ARGS)
 
 docs: .venv/installed
 	$(BIN)/python -m scripts.reference

@@ -2,16 +2,20 @@
 
 import contextlib
 import os
+import random
 import re
 import select
 import subprocess
 import termios
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import psutil
+import pyte
 
+COLUMNS, ROWS = 160, 48
+PATIENCE_S = 60
 _ESCAPES = re.compile(rb"\x1b(?:\[[0-?]*[ -/]*[@-~]|[()].|[=>78])")
 
 
@@ -21,58 +25,118 @@ class Cost:
     cpu_pct: float
     rss_mib: float
     bytes_per_s: float
-
-
-def _tree(pid: int) -> list[psutil.Process]:
-    top = psutil.Process(pid)
-    return [top, *top.children(recursive=True)]
+    guests_pct: float  # What the guests' processes took meanwhile.
 
 
 def cpu_seconds(pids: Sequence[int]) -> float:
     return sum(time.clock_gettime(~pid << 3 | 2) for pid in pids)
 
 
-def _read(terminal: int, timeout_s: float) -> bytes:
-    return os.read(terminal, 1 << 16) if select.select([terminal], [], [], timeout_s)[0] else b""
+class Run:
+    """A program on a terminal."""
+
+    def __init__(self, terminal: int, pid: int) -> None:
+        self._terminal, self._process = terminal, psutil.Process(pid)
+        self.output = bytearray()
+
+    def read(self, timeout_s: float) -> bytes:
+        ready = select.select([self._terminal], [], [], timeout_s)[0]
+        self.output += (data := os.read(self._terminal, 1 << 16) if ready else b"")
+        return data
+
+    def wait_for(self, marker: str) -> None:
+        deadline_s, shown = time.monotonic() + PATIENCE_S, b""
+        while marker.encode() not in _ESCAPES.sub(b"", shown):
+            if time.monotonic() > deadline_s:
+                raise TimeoutError(f"{self._process.name()} never showed {marker!r}")
+            shown = shown[-4096:] + self.read(0.1)
+
+    def drain(self, seconds: float) -> int:
+        end_s, size = time.monotonic() + seconds, 0
+        while (left_s := end_s - time.monotonic()) > 0:
+            size += len(self.read(left_s))
+        return size
+
+    def tree(self) -> list[psutil.Process]:
+        return [self._process, *self._process.children(recursive=True)]
+
+    def cpu_seconds(self) -> float:
+        """With the children that have ended."""
+        tree = self.tree()
+        reaped_s = sum(sum(each.cpu_times()[2:4]) for each in tree)
+        return reaped_s + cpu_seconds([each.pid for each in tree])
+
+    def resident_mib(self) -> float:
+        """A library that several of its processes have mapped counts once."""
+        own, files = 0, dict[str, int]()
+        for part in (part for each in self.tree() for part in each.memory_maps()):
+            own += part.anonymous
+            files[part.path] = max(files.get(part.path, 0), part.rss - part.anonymous)
+        return (own + sum(files.values())) / 2**20
+
+    def time_keys(self, keys: Sequence[tuple[str, str]]) -> list[float]:
+        """The ms from each key until the screen matches its pattern, at any phase of the tick."""
+        screen, rng, times_ms = pyte.Screen(COLUMNS, ROWS), random.Random(1), []
+        stream = pyte.ByteStream(screen)
+        for key, pattern in keys:
+            self.drain(rng.uniform(0, 0.05))
+            stream.feed(bytes(self.output))
+            self.output.clear()
+            assert not re.search(pattern, "\n".join(screen.display)), f"{key} would change nothing"
+            os.write(self._terminal, key.encode())
+            began_s, ended_s = time.monotonic(), None
+            while ended_s is None:
+                assert time.monotonic() < began_s + PATIENCE_S, "\n".join(screen.display)
+                chunks = []
+                while data := self.read(0.06):  # The emulator is slow, so it comes afterwards.
+                    chunks.append((time.monotonic(), data))
+                for time_s, data in chunks:
+                    stream.feed(data)
+                    if ended_s is None and re.search(pattern, "\n".join(screen.display)):
+                        ended_s = time_s
+            self.output.clear()
+            times_ms.append((ended_s - began_s) * 1000)
+        return sorted(times_ms)
 
 
-def _drain(terminal: int, seconds: float) -> int:
-    end_s, size = time.monotonic() + seconds, 0
-    while (left_s := end_s - time.monotonic()) > 0:
-        size += len(_read(terminal, left_s))
-    return size
-
-
-def measure(
-    command: Sequence[str], marker: str, home: str, warm_up_s: float, seconds: float
-) -> Cost:
-    """The first paint is when `marker` first shows. The rest is measured after the warm-up."""
+@contextlib.contextmanager
+def running(command: Sequence[object], home: object) -> Iterator[Run]:
     terminal, inner = os.openpty()
-    termios.tcsetwinsize(inner, (48, 160))
-    env = {"PATH": os.environ["PATH"], "HOME": home, "TERM": "xterm-256color", "LANG": "C.UTF-8"}
-    began_s = time.monotonic()
-    with subprocess.Popen(
-        ["setsid", "--ctty", *command], stdin=inner, stdout=inner, stderr=inner, env=env
-    ) as process:
+    termios.tcsetwinsize(inner, (ROWS, COLUMNS))
+    env = {"PATH": os.environ["PATH"], "HOME": str(home), "TERM": "xterm-256color"}
+    env |= {"LANG": "C.UTF-8", "COLORTERM": "truecolor"}
+    words = ["setsid", "--ctty", *map(str, command)]
+    with subprocess.Popen(words, stdin=inner, stdout=inner, stderr=inner, env=env) as process:
+        run = Run(terminal, process.pid)
         try:
-            shown = b""
-            while marker.encode() not in _ESCAPES.sub(b"", shown):
-                if time.monotonic() - began_s > 30:
-                    raise TimeoutError(f"{command[0]} never showed {marker!r}")
-                shown = shown[-4096:] + _read(terminal, 0.1)
-            first_paint_s = time.monotonic() - began_s
-            _drain(terminal, warm_up_s)
-            tree = _tree(process.pid)
-            pids = [each.pid for each in tree]
-            before_s = cpu_seconds(pids)
-            size = _drain(terminal, seconds)
-            cpu_pct = 100 * (cpu_seconds(pids) - before_s) / seconds
-            rss_mib = sum(each.memory_info().rss for each in tree) / 2**20
-            return Cost(first_paint_s, cpu_pct, rss_mib, size / seconds)
+            yield run
         finally:
             with contextlib.suppress(OSError):
                 os.write(terminal, b"q")
-                _drain(terminal, 1)
+                run.drain(1)
             process.terminate()
             os.close(terminal)
             os.close(inner)
+
+
+def measure(
+    command: Sequence[object],
+    marker: str,
+    home: object,
+    warm_up_s: float,
+    seconds: float,
+    guests: Sequence[int] = (),
+) -> Cost:
+    """The first paint is when `marker` first shows. The rest is measured after the warm-up."""
+    began_s = time.monotonic()
+    with running(command, home) as run:
+        run.wait_for(marker)
+        first_paint_s = time.monotonic() - began_s
+        run.drain(warm_up_s)
+        own_s, guests_s = run.cpu_seconds(), cpu_seconds(guests)
+        size = run.drain(seconds)
+        guests_s, own_s = cpu_seconds(guests) - guests_s, run.cpu_seconds() - own_s
+        rss_mib = run.resident_mib()
+        return Cost(
+            first_paint_s, 100 * own_s / seconds, rss_mib, size / seconds, 100 * guests_s / seconds
+        )

@@ -1,68 +1,151 @@
-"""vmtop and htop, each at 1 s and 160x48, beside idle KVM guests with a disk, a tap and QMP."""
+"""vmtop beside htop, btop, glances and `bridge`, each at 1 s and 160x48. Exits 1 on a miss."""
 
 import argparse
+import json
 import statistics
+import subprocess
 import sys
 import time
+from collections.abc import Iterator, Sequence
 from dataclasses import astuple
+from typing import NamedTuple
 
-from benchmarks.meter import Cost, cpu_seconds, measure
-from tests.lab import guests, overlay
-from tests.lab.core import Lab
+from benchmarks import hosts
+from benchmarks.meter import Cost, measure, running
+from tests.lab import devices
+from tests.lab.core import VMTOP, Lab
+from tests.lab.overlay import Host
+
+WARM_UP_S = 12  # BPF has been compiled by then.
+# Each with what shows once it lists the VMs, or any processes.
+PROGRAMS = {
+    "vmtop": ((*VMTOP, "-d", "1"), "guest-"),
+    "htop": (("htop", "-d", "10"), "Command"),
+    "btop": (("btop",), "Program"),
+    "glances": (("glances", "-t", "1", "--disable-check-update"), "VIRT"),
+}
+KEYS = (("G", r"-1000 of 1,000"), ("g", r" 1-\d+ of 1,000"), ("M", "▼RSS"), ("P", "▼CPU%"))
+_LOAD_FDB = """
+import time
+from vmtop.collectors.hostfs import HostFs
+from vmtop.collectors.netlink.fdb import FdbCollector
+began_s = time.monotonic()
+print([len(FdbCollector(HostFs()).read().data.entries), time.monotonic() - began_s])
+"""
 
 
-def start_guests(lab: Lab, count: int) -> tuple[overlay.Host, list[guests.Guest]]:
-    host = overlay.start_overlay(lab).near
-    # Else the host's side of each tap floods the others with IPv6 for the first minutes.
-    host.run("sh", "-c", "echo 1 > /proc/sys/net/ipv6/conf/default/disable_ipv6")
-    rom, started = guests.rom(lab, "idle"), []
-    for number in range(count):
-        image = lab.path(".img")
-        image.write_bytes(bytes(4096))
-        arguments = ("-bios", rom, "-drive", f"file={image},format=raw,if=virtio")
-        nic = host.plug(f"tap{number}", f"52:54:00:00:{number >> 8:02x}:{number & 255:02x}")
-        name = f"guest-{number}"
-        started.append(guests.start_guest(lab, name, *arguments, *nic, prefix=host.prefix))
-    return host, started
+class Line(NamedTuple):
+    measure: str
+    ours: float
+    peer: str
+    theirs: float
+    most: float | None  # The ratio that is aimed at.
+
+    @property
+    def met(self) -> bool:
+        return self.most is None or self.ours <= self.most * self.theirs
+
+    def __str__(self) -> str:
+        ours, theirs = (f"{n:,.{0 if n >= 50 else 2}f}" for n in (self.ours, self.theirs))
+        ratio = f"{self.ours / self.theirs:.2f}" if self.theirs >= 0.01 else ""
+        aim = "" if self.most is None else f"{self.most:g}{'' if self.met else ', missed'}"
+        return f"| {self.measure} | {ours} | {self.peer} | {theirs} | {ratio} | {aim} |"
+
+
+class Bench:
+    def __init__(self, seconds: float, runs: int) -> None:
+        self._seconds, self._runs = seconds, runs
+
+    def _costs(self, lab: Lab, host: Host, pids: Sequence[int], *peers: str) -> list[Cost]:
+        """The medians of vmtop and of each peer, which take turns."""
+        (lab.directory / ".config/btop").mkdir(parents=True, exist_ok=True)
+        (lab.directory / ".config/btop/btop.conf").write_text("update_ms = 1000\n")
+        runs: dict[str, list[Cost]] = {name: [] for name in ("vmtop", *peers)}
+        for name in list(runs) * self._runs:
+            command, marker = PROGRAMS[name]
+            # Of glances, only the first paint and the memory count.
+            times_s = {"vmtop": (WARM_UP_S, self._seconds), "glances": (2, 2)}
+            times = times_s.get(name, (2, self._seconds))
+            runs[name].append(
+                measure((*host.prefix, *command), marker, lab.directory, *times, pids)
+            )
+        columns = (zip(*map(astuple, each), strict=True) for each in runs.values())
+        return [Cost(*map(statistics.median, each)) for each in columns]
+
+    def guests(self, lab: Lab, host: Host) -> Iterator[Line]:
+        pids = hosts.add_idle_guests(lab, host, 100)
+        ours, htop, glances = self._costs(lab, host, pids, "htop", "glances")
+        yield Line("CPU, 100 idle QEMUs, %", ours.cpu_pct, "htop", htop.cpu_pct, 0.5)
+        yield Line("The QEMUs' CPU meanwhile, %", ours.guests_pct, "htop", htop.guests_pct, None)
+        yield Line("First paint, 100, s", ours.first_paint_s, "glances", glances.first_paint_s, 1)
+
+    def busy(self, lab: Lab, host: Host) -> Iterator[Line]:
+        pids = hosts.add_idle_guests(lab, host, 80) + hosts.add_busy_guests(lab, host, 20)
+        ours, btop, htop = self._costs(lab, host, pids, "btop", "htop")
+        yield Line("Output, busy screen, B/s", ours.bytes_per_s, "btop", btop.bytes_per_s, 0.75)
+        yield Line("CPU, 100 busy QEMUs, %", ours.cpu_pct, "htop", htop.cpu_pct, None)
+
+    def thousand(self, lab: Lab, host: Host) -> Iterator[Line]:
+        pids = hosts.add_light_vms(lab, host, 100)
+        (few,) = self._costs(lab, host, pids)
+        pids += hosts.add_light_vms(lab, host, 900, first=100)
+        ours, htop, glances = self._costs(lab, host, pids, "htop", "glances")
+        yield Line("CPU, 1,000 light VMs, %", ours.cpu_pct, "htop", htop.cpu_pct, 0.5)
+        yield Line("CPU, 1,000 light VMs, %", ours.cpu_pct, "with 100", few.cpu_pct, 10)
+        yield Line("First paint, 1,000, s", ours.first_paint_s, "glances", glances.first_paint_s, 1)
+        yield Line("Memory, 1,000, MiB", ours.rss_mib, "glances", glances.rss_mib, 2)
+        with running((*host.prefix, *VMTOP), lab.directory) as run:
+            run.drain(WARM_UP_S)
+            times_ms = run.time_keys(KEYS * 75)
+        yield Line("Key to repaint, 1,000, p99 ms", times_ms[296], "the aim", 50, 1)
+
+    def disks(self, lab: Lab, host: Host) -> Iterator[Line]:
+        costs = []
+        (image := lab.path(".img")).write_bytes(bytes(1 << 16))
+        for count in (20, 180):
+            for _ in range(count):
+                with open(devices.loop_device(lab, image).path, "rb") as device:
+                    device.read(1)  # One that was never used is not listed.
+            hosts.add_light_vms(lab, host, 1, first=count)
+            costs += self._costs(lab, host, ())
+        yield Line("CPU, 200 disks, %", costs[1].cpu_pct, "with 20", costs[0].cpu_pct, 10)
+
+    def fdb(self, lab: Lab, host: Host) -> Iterator[Line]:
+        hosts.add_light_vms(lab, host, 1)
+        costs = self._costs(lab, host, ())
+        for numbers in (range(10_000), range(10_000, 100_000)):
+            macs = (f"02:00:00:{n >> 16:02x}:{n >> 8 & 255:02x}:{n & 255:02x}" for n in numbers)
+            host.bridge(*(f"fdb add {mac} dev vxlan100 dst 10.0.0.2 self" for mac in macs))
+            costs += self._costs(lab, host, ())
+        ours_s, theirs_s = [], []
+        for _ in range(self._runs):
+            count, load_s = json.loads(host.run(sys.executable, "-c", _LOAD_FDB))
+            assert count >= 100_000
+            began_s, command = time.monotonic(), (*host.prefix, "bridge", "fdb", "show")
+            subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
+            ours_s, theirs_s = [*ours_s, load_s], [*theirs_s, time.monotonic() - began_s]
+        load_s, show_s = statistics.median(ours_s), statistics.median(theirs_s)
+        yield Line("Loading 100,000 fdb entries, s", load_s, "`bridge fdb show`", show_s, 1.25)
+        none, some, many = (cost.cpu_pct for cost in costs)
+        yield Line("CPU, 100,000 fdb entries, %", many, "with 10,000", some, 10)
+        yield Line("CPU, 100,000 fdb entries, %", many, "with none", none, 1.25)
 
 
 def main() -> int:
+    parts = ("guests", "busy", "thousand", "disks", "fdb")
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--guests", type=int, default=100)
-    parser.add_argument("--seconds", type=float, default=45, help="for each run")
+    parser.add_argument("--only", action="append", choices=parts)
+    parser.add_argument("--seconds", type=float, default=15, help="for each run")
     parser.add_argument("--runs", type=int, default=3)
     arguments = parser.parse_args()
-    programs = {
-        "vmtop": ((sys.executable, "-m", "vmtop", "-d", "1"), "guest-"),
-        "htop": (("htop", "-d", "10"), "Command"),
-    }
-    costs: dict[str, list[Cost]] = {name: [] for name in programs}
-    induced: dict[str, list[float]] = {name: [] for name in programs}
-    with Lab() as lab:
-        host, started = start_guests(lab, arguments.guests)
-        pids = [guest.pid for guest in started]
-        for _ in range(arguments.runs):
-            for name, (command, marker) in programs.items():
-                before_s, began_s = cpu_seconds(pids), time.monotonic()
-                command = (*host.prefix, *command)
-                costs[name].append(
-                    measure(command, marker, str(lab.directory), 10, arguments.seconds)
-                )
-                induced[name].append(
-                    100 * (cpu_seconds(pids) - before_s) / (time.monotonic() - began_s)
-                )
-    print(f"{arguments.guests} idle guests; the median of {arguments.runs} runs\n")
-    print("| | First paint, s | CPU, % of a core | RSS, MiB | Output, B/s | The guests' CPU, % |")
-    print("|---|---|---|---|---|---|")
-    medians = {}
-    for name, runs in costs.items():
-        cost = medians[name] = Cost(*map(statistics.median, zip(*map(astuple, runs), strict=True)))
-        figures = f"{cost.first_paint_s:.2f} | {cost.cpu_pct:.2f} | {cost.rss_mib:.0f}"
-        guests_pct = statistics.median(induced[name])
-        print(f"| {name} | {figures} | {cost.bytes_per_s:.0f} | {guests_pct:.2f} |")
-    ratio = medians["vmtop"].cpu_pct / medians["htop"].cpu_pct
-    print(f"\nvmtop takes {ratio:.2f} of htop's CPU.")
-    return 0 if ratio <= 1 and medians["vmtop"].first_paint_s <= 1 else 1
+    bench, met = Bench(arguments.seconds, arguments.runs), True
+    print("| Measure | vmtop | Beside | Its figure | Ratio | Aim |\n" + "|---" * 6 + "|")
+    for part in arguments.only or parts:
+        with Lab() as lab:
+            for line in getattr(bench, part)(lab, hosts.empty_host(lab)):
+                print(line, flush=True)
+                met &= line.met
+    return 0 if met else 1
 
 
 if __name__ == "__main__":

@@ -11,9 +11,8 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.idle_guests import start_guests
+from benchmarks import hosts
 from benchmarks.meter import measure
-from tests.lab import guests
 from tests.lab.core import VMTOP, Lab, run
 from vmtop.recording.codec import Encoder
 from vmtop.recording.files import FileTape
@@ -87,12 +86,9 @@ def main() -> int:
         print("| Guests | vmtop, bytes a sample | atop -w | Ratio |\n|---|---|---|---|")
         for busy in (0, arguments.busy):
             with Lab() as lab:
-                host, _ = start_guests(lab, arguments.guests - busy)
-                for number in range(busy):
-                    mac = f"52:54:00:01:00:{number:02x}"
-                    image = guests.boot_disk(lab, "read", hz=19, mac=mac)
-                    nic = host.plug(f"tapb{number}", mac)
-                    guests.disk_guest(lab, f"busy-{number}", image, *nic, prefix=host.prefix)
+                host = hosts.empty_host(lab)
+                hosts.add_idle_guests(lab, host, arguments.guests - busy)
+                hosts.add_busy_guests(lab, host, busy)
                 source, ours, theirs = record_both(files, host.prefix)
             what = f"{arguments.guests}, {busy} of them busy"
             print(f"| {what} | {ours:,.0f} | {theirs:,.0f} | {ours / theirs:.2f} |", flush=True)
@@ -103,7 +99,7 @@ def main() -> int:
             path = files.path(".vmtop")
             lengthen(source, path, hours * 3600)
             command = (*VMTOP, "replay", str(path))
-            runs = (measure(command, "busy-", str(files.directory), 0, 0.1) for _ in range(3))
+            runs = (measure(command, "guest-", str(files.directory), 0, 0.1) for _ in range(3))
             paint_s = statistics.median(cost.first_paint_s for cost in runs)
             with multiprocessing.get_context("spawn").Pool(1) as fresh:
                 times_ms, rss_mib = fresh.apply(seek_about, [path])

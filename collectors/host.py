@@ -14,6 +14,7 @@ from vmtop.sample.host import HOST, CpuTimes, Host
 
 # psutil warns of every line of meminfo that it misses, none of which we use.
 warnings.filterwarnings("ignore", ".*couldn't be determined", RuntimeWarning)
+_SWAP = re.compile(r"Swap(Total|Free):\s*(\d+)")
 
 
 class HostCollector(BlockingCollector[Host]):
@@ -23,7 +24,7 @@ class HostCollector(BlockingCollector[Host]):
         self._fs, self._viewer_pid = fs, viewer_pid
 
     def read(self) -> Result[Host]:
-        memory, swap = psutil.virtual_memory(), psutil.swap_memory()
+        memory, swap = psutil.virtual_memory(), self._swap()
         load = read_text(f"{self._fs.proc}/loadavg")
         uptime = read_text(f"{self._fs.proc}/uptime")
         cpus = psutil.cpu_times(percpu=True)
@@ -32,8 +33,8 @@ class HostCollector(BlockingCollector[Host]):
             cpu=_total_cpu_times(),
             memory_bytes=memory.total,
             available_bytes=memory.available,
-            swap_bytes=swap.total,
-            swap_used_bytes=swap.used,
+            swap_bytes=swap["Total"],
+            swap_used_bytes=swap["Total"] - swap["Free"],
             stalled_us=self._pressure(),
             load=float(load.split()[0]) if load else None,
             has_kvm=os.path.exists(f"{self._fs.sys}/class/misc/kvm"),
@@ -43,6 +44,11 @@ class HostCollector(BlockingCollector[Host]):
         if not host.stalled_us:
             return Result(host, PARTIAL, "the kernel keeps no pressure figures", "boot with psi=1")
         return Result(host, detail="CPU, memory and pressure")
+
+    def _swap(self) -> dict[str, int]:
+        """psutil would parse all of vmstat too."""
+        found = _SWAP.findall(read_text(f"{self._fs.proc}/meminfo") or "")
+        return {name: int(kib) * 1024 for name, kib in found}
 
     def _own_ns(self) -> int | None:
         try:  # clock_getcpuclockid(3)

@@ -38,8 +38,11 @@ class NetdevCollector(BlockingCollector[Traffic]):
         ours = not netns and self._fs.shares_network
         parsed = {}
         for line in read_bytes(f"{process_dir}/net/dev").split(b"\n")[2:]:
-            with contextlib.suppress(ValueError, IndexError):
-                parsed[line] = known.get(line) or _parse_line(line, ours)
+            if link := known.get(line):
+                parsed[line] = link
+            elif line:
+                with contextlib.suppress(ValueError, IndexError):
+                    parsed[line] = _parse_line(line, ours)
         return parsed
 
 

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from vmtop.collectors.base import RUN_AS_ROOT, STALE_AFTER_NS, Collector, Unavailable
 from vmtop.collectors.hostfs import HostFs, OutOfFiles, as_text, read_text
-from vmtop.sample.core import DENIED, ERROR, MISSING, PARTIAL, STALE, Reading, Sample
+from vmtop.sample.core import DENIED, ERROR, MISSING, PARTIAL, STALE, STARTING, Reading, Sample
 from vmtop.sample.host import HOST
 from vmtop.sample.vms import THREADS, VMS
 from vmtop.sample.wire import Request
@@ -32,7 +32,7 @@ class _Slot:
         self.call: asyncio.Task[None] | None = None
         self._started_ns = 0
 
-    def start(self, after: list["_Slot"], head_start_s: float) -> None:
+    def start(self, gate: asyncio.Task[None] | None) -> None:
         rounds = self.collector.rounds
         if self.call and self.busy() and rounds and rounds.give_up():
             self.call.cancel()
@@ -40,10 +40,11 @@ class _Slot:
             self.reading = replace(self.reading, status=STALE, detail=rounds.complaint())
         if not self.busy():
             self._started_ns = time.monotonic_ns()
-            self.call = asyncio.create_task(self._run(after, head_start_s))
+            self.call = asyncio.create_task(self._run(gate))
 
-    async def _run(self, after: list["_Slot"], head_start_s: float) -> None:
-        await _finish(after, head_start_s)
+    async def _run(self, gate: asyncio.Task[None] | None) -> None:
+        if gate:
+            await gate
         began_ns = time.monotonic_ns()
         reading: Reading[Any]
         try:
@@ -111,6 +112,9 @@ class Scheduler:
 
     async def warm_up(self) -> None:
         """Let the first, slow readings end, so that the next tick is a baseline for them all."""
+        if VMS.name in self._slots and self._slots[VMS.name].reading.status == STARTING:
+            self._slots[VMS.name].reading = Reading()  # Only a preview may list some of the VMs.
+            self._start(WARM_UP_S)
         await _finish(list(self._slots.values()), WARM_UP_S)
 
     async def tick(self, interval_s: float) -> Sample:
@@ -121,8 +125,12 @@ class Scheduler:
         return self._sample(time_ns, wall_ns, interval_s)
 
     def _start(self, head_start_s: float) -> None:
+        gates: dict[tuple[str, ...], asyncio.Task[None] | None] = {(): None}
         for slot in self._slots.values():
-            slot.start([self._slots[source.name] for source in slot.collector.after], head_start_s)
+            if (names := tuple(source.name for source in slot.collector.after)) not in gates:
+                before = [self._slots[name] for name in names]
+                gates[names] = asyncio.create_task(_finish(before, head_start_s))
+            slot.start(gates[names])
 
     def _sample(self, time_ns: int, wall_ns: int, interval_s: float) -> Sample:
         local = time.localtime(wall_ns // 10**9)

@@ -48,20 +48,27 @@ class SpaceCollector(BlockingCollector[Volumes]):
     def __init__(self, fs: HostFs, guests: Guests) -> None:
         self._fs, self._guests = fs, guests
         self._remotes: dict[str, _Remote] = {}
+        self._guests_seen: tuple[Guest, ...] = ()
+        self._users: dict[str, tuple[Guest, str, Image]] = {}  # One for each volume.
+        self._outcome: object = None
 
     def read(self) -> Result[Volumes]:
         guests, spaces = self._guests.all, {}
-        users = {
-            i.volume: (g, file, i) for g in guests for file, i in g.vm.images.items() if i.volume
-        }
+        if guests is not self._guests_seen:
+            self._guests_seen, self._outcome = guests, None
+            images = ((guest, *each) for guest in guests for each in guest.vm.images.items())
+            self._users = {each[2].volume: each for each in images if each[2].volume}
+        users = self._users
         for volume in [v for v, r in self._remotes.items() if v not in users and not r.child]:
             del self._remotes[volume]
         for volume, (guest, file, image) in users.items():
             if space := self._measure(volume, self._path(guest, file), image):
                 spaces[volume] = space
         hung = tuple(v for v, remote in self._remotes.items() if remote.hangs and v in users)
-        for guest in guests:
-            guest.storage_answers = _answers(guest, spaces, hung)
+        if self._outcome != (outcome := (set(spaces), hung)):
+            self._outcome = outcome
+            for guest in guests:
+                guest.storage_answers = _answers(guest, spaces, hung)
         if not users:
             raise Unavailable(UNUSED, "no VM has an image on a filesystem")
         volumes = Volumes({v: space for v, space in spaces.items() if v not in hung}, hung)

@@ -61,7 +61,7 @@ class Dashboard(ProbeKeys):
 
     def work(self) -> float:
         """All that happens without a key. Returns the seconds until the next call."""
-        self._keep_trace()
+        self._tell_what_shows()
         wait_s = self.feed.work()
         self.state.message = _sentence(self.capture.news()) or self.state.message
         if time.monotonic() - self._pressed_s > KEYS_SHOWN_S:

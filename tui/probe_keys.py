@@ -23,7 +23,7 @@ class ProbeKeys(TimeKeys):
     def __init__(self, feed: Feed, look: Look) -> None:
         super().__init__(feed, look)
         self._drawn: list[Drawn] = []
-        self._tracing = False
+        self._tracing, self._focus = False, ""
 
     def _focused(self) -> Drawn | None:
         wanted = self.state.focus.get(self.state.screen)
@@ -35,12 +35,14 @@ class ProbeKeys(TimeKeys):
             return next((vm for vm in frame.vms if vm.key == self.state.vm[0]), None)
         return navigation.selected_vm(self.state, focused, frame) if focused else None
 
-    def _keep_trace(self) -> None:
-        """Single events are read only while they are on screen."""
-        wanted = self.state.screen == "trace"
-        if self.feed.live and wanted != self._tracing:
-            self._tracing = wanted
-            self.feed.live.send(Request(trace=wanted))
+    def _tell_what_shows(self) -> None:
+        """Single events are read only while they are on screen, and an open VM more often."""
+        tracing, focus = self.state.screen == "trace", self.state.vm[0] if self.state.vm else ""
+        if self.feed.live and tracing != self._tracing:
+            self.feed.live.send(Request(trace=tracing))
+        if self.feed.live and focus != self._focus:
+            self.feed.live.send(Request(focus=focus))
+        self._tracing, self._focus = tracing, focus
 
     def _on_measure(self, _: str) -> None:
         if self.state.screen not in ("latency", "vm-latency"):

@@ -1,21 +1,15 @@
 """The one Textual widget: it shows a page, and repaints only what has changed."""
 
+from rich.color import ColorSystem
 from textual.geometry import Region
 from textual.strip import Strip
 from textual.widget import Widget
 
 from vmtop.themes.look import Look
-from vmtop.tui.widgets.lines import Block, Line, width_of
+from vmtop.tui.painter import Painter
+from vmtop.tui.widgets.lines import Block
 
-
-def changed_cells(old: Line, new: Line) -> tuple[int, int]:
-    """The first cell that differs, and the one after the last. Both lines have one width."""
-    pairs = list(zip(old, new, strict=False))
-    head = next((place for place, (a, b) in enumerate(pairs) if a != b), len(pairs))
-    ends = zip(reversed(old[head:]), reversed(new[head:]), strict=False)
-    tail = next((place for place, (a, b) in enumerate(ends) if a != b), 0)
-    start = width_of(new[:head])
-    return start, start + width_of(new[head : len(new) - tail])
+_SYSTEMS = {"256": ColorSystem.EIGHT_BIT, "truecolor": ColorSystem.TRUECOLOR}
 
 
 class Surface(Widget):
@@ -25,6 +19,7 @@ class Surface(Widget):
         super().__init__()
         self.page: Block = []
         self._look, self._width = look, 0
+        self._painter: Painter | None = None
 
     def show(self, page: Block, look: Look, width: int) -> None:
         old, same = self.page, (look, width, len(page)) == (self._look, self._width, len(self.page))
@@ -33,12 +28,10 @@ class Surface(Widget):
             self.refresh()
             return
         # Textual would send each line that has changed in full, at several times the cost.
-        changes = ""
-        for y, (before, after) in enumerate(zip(old, page, strict=True)):
-            if before != after:
-                start, end = changed_cells(before, after)
-                cells = self._strip(y).crop(start, end).render(self.app.console)
-                changes += f"\x1b[{y + 1};{start + 1}H{cells}"
+        if self._painter is None or self._painter.look is not look:
+            colours = _SYSTEMS.get(self.app.console.color_system or "", ColorSystem.STANDARD)
+            self._painter = Painter(look, colours)
+        changes = self._painter.paint(old, page)
         driver = self.app._driver
         if changes and driver and self.app.is_running and self.app.return_code is None:
             driver.write(changes)

@@ -7,10 +7,12 @@ import functools
 import gc
 import os
 import select
+import selectors
 import signal
 import sys
 import termios
 import threading
+import types
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -23,6 +25,21 @@ from vmtop.tui.dashboard import Dashboard
 
 _RESTORE = b"\x1b[0m\x1b[?2004l\x1b[?2048l\x1b[?1004l\x1b[?7h\x1b[?1049l\x1b[?25h"
 _GRACE_S = 2.0
+_POLLS = 2 + constants.ESCAPE_DELAY / 0.1
+_leaving, _leave = os.pipe()
+
+
+class _RestingSelector(selectors.SelectSelector):
+    """Textual polls ten times a second, which only the moments after an Esc call for."""
+
+    _quiet = 0
+
+    def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
+        if self._quiet > _POLLS:
+            select.select([_leaving, *self.get_map()], [], [])
+        ready = super().select(timeout)
+        self._quiet = 0 if ready else self._quiet + 1
+        return ready
 
 
 class _Driver(linux_driver.LinuxDriver):
@@ -30,6 +47,11 @@ class _Driver(linux_driver.LinuxDriver):
         super().__init__(*arguments, **options)
         # Textual draws on stderr, which the user may have sent to a file.
         self._file = open(1, "w", encoding="utf-8", closefd=False)  # noqa: SIM115
+
+    def disable_input(self) -> None:
+        os.write(_leave, b"x")
+        super().disable_input()
+        os.read(_leaving, 1)
 
 
 def _forgiving_decoder(encoding: str) -> Callable[[], codecs.IncrementalDecoder]:
@@ -80,6 +102,9 @@ def calm_garbage_collector() -> None:
 
 def run_dashboard(dashboard: Dashboard, trees: Iterable[Tree] = ()) -> int:
     vars(linux_driver)["getincrementaldecoder"] = _forgiving_decoder
+    vars(linux_driver)["selectors"] = types.SimpleNamespace(
+        **vars(selectors) | {"SelectSelector": _RestingSelector}
+    )
     vars(constants)["DISABLE_KITTY_KEY"] = True  # Plain keys are enough, and need no undoing.
     app = VmtopApp(dashboard, trees, _Driver)
     _leave_on_hang_up()

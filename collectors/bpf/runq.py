@@ -30,9 +30,13 @@ class RunqProbes(Windowed):
         super().__init__(module, drain, budget)
         self.ledger, self._owners = RunqLedger(owners), owners
         self._map, self._watched = module.map("watched", "I", "B"), set[int]()
+        self._roles: object = None
 
     def watch(self) -> None:
-        wanted = watched_threads(self._owners.guests)
+        roles = [(guest, guest.roles) for guest in self._owners.guests.all]
+        if roles == self._roles:
+            return
+        self._roles, wanted = roles, watched_threads(self._owners.guests)
         for tid in self._watched - wanted:
             self._map.remove(tid)
         for tid in wanted - self._watched:

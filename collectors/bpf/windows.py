@@ -46,6 +46,7 @@ class Windowed:
                 await self._stay()
                 continue
             if self._whole:
+                self._drain()
                 self.catch_up()
                 await self._close()
             window_s = max(self.share * PERIOD_S, self.min_window_s)
@@ -55,7 +56,9 @@ class Windowed:
         if not self._whole:
             self._settled_ns, self._whole = await self._open(), True
         began_ns, events = time.monotonic_ns(), self._module.count(self.counter)
-        await asyncio.sleep(PERIOD_S)
+        await asyncio.sleep(
+            PERIOD_S * 1.5 - (time.monotonic() + PERIOD_S / 2) % PERIOD_S
+        )  # All at once.
         events = self._module.count(self.counter) - events
         self._load = events * self.event_ns / (time.monotonic_ns() - began_ns)
 
@@ -85,9 +88,8 @@ class Windowed:
         return closed_ns
 
     def catch_up(self) -> None:
-        """Account for all events up to now, unless they belong to a window."""
+        """Account for all that was just drained, unless it belongs to a window."""
         if self._whole:
-            self._drain()
             now_ns = time.monotonic_ns()
             self._settle(now_ns - self._settled_ns, now_ns - self._settled_ns)
             self._settled_ns = now_ns

@@ -14,16 +14,18 @@ from vmtop.collectors.guests.guest import Guest, Guests
 from vmtop.collectors.guests.managers import Identity, identify
 from vmtop.collectors.guests.roles import VHOST
 from vmtop.collectors.guests.stat import TICK_NS, Stat, parse_stat
-from vmtop.collectors.hostfs import HostFs, as_text, read_bytes, read_link
+from vmtop.collectors.hostfs import HostFs, as_text, read_bytes, read_link, read_text
 from vmtop.collectors.rounds import Rounds
-from vmtop.sample.core import PARTIAL
+from vmtop.sample.core import PARTIAL, STARTING
 from vmtop.sample.spell import name_some
 from vmtop.sample.vms import VMS, Drive, Image, Nic, Vm, Vms
 
 # Reading every process in every tick is what makes top expensive. A process is watched closely
 # while it is new, as it may be about to exec QEMU, and after that once in ROUND_S.
 NEW_S = 4
-ROUND_S = 10
+ROUND_S, KERNEL_ROUND_S = 10, 120
+PREVIEW_VMS = 150  # On a larger host, the first paint does not wait for the rest.
+_KERNEL = ("kernel thread",)
 
 _QEMU = re.compile(r"qemu-system-.*|qemu-kvm|kvm")
 _OTHER_MONITORS = re.compile(r"firecracker.*|cloud-hyperviso.*|crosvm")
@@ -42,12 +44,16 @@ class DiscoveryCollector(BlockingCollector[Vms]):
         self._shapes: dict[int, tuple[object, ...]] = {}
         self._vhosts: dict[int, int] = {}  # Kernel threads, and the thread that each serves.
         self._vms = Vms({})
+        self._listed_at: str | None = None
+        self._has_seen_all = False
         self._rounds = self.rounds = Rounds()
 
     def read(self) -> Result[Vms]:
-        now_s, first, due_s = time.monotonic(), not self._due_s, self._due_s
-        pids = psutil.pids()
-        for pid in due_s.keys() - pids:
+        now_s, due_s, first = time.monotonic(), self._due_s, not self._has_seen_all
+        preview = not due_s
+        census = self._census()
+        pids = due_s if census and census == self._listed_at else psutil.pids()
+        for pid in due_s.keys() - pids if pids is not due_s else ():
             for table in (self._found, due_s, self._new_until_s, self._shapes, self._vhosts):
                 table.pop(pid, None)
         # The thread collector has lost these or has yet to read them, or they have new images.
@@ -57,14 +63,25 @@ class DiscoveryCollector(BlockingCollector[Vms]):
             if pid in unsure or not self._has_slept(pid):
                 self._look_at(pid)
             # Spread over the round, so that no one tick pays for all.
-            later_s = now_s + ROUND_S - (now_s + pid * 0.618) % ROUND_S
+            round_s = KERNEL_ROUND_S if self._shapes.get(pid) == _KERNEL else ROUND_S
+            later_s = now_s + round_s - (now_s + pid * 0.618) % round_s
             due_s[pid] = now_s if now_s < new_until_s else later_s
-        self._guests.all = tuple(self._found.values())
+            if preview and len(self._found) > PREVIEW_VMS:
+                break
+        else:
+            self._listed_at, self._has_seen_all = census, True
+        if (vms := Vms({guest.key: guest.vm for guest in self._found.values()})) != self._vms or (
+            self._guests.all != tuple(self._found.values())
+        ):
+            self._vms, self._guests.all = vms, tuple(self._found.values())
         if self._vhosts or any(guest.kernel_vhosts for guest in self._guests.all):
             self._assign_vhosts()
-        if (vms := Vms({guest.key: guest.vm for guest in self._guests.all})) != self._vms:
-            self._vms = vms
         return self._report()
+
+    def _census(self) -> str | None:
+        """The number of threads and the last pid. While both stay, none has come or gone."""
+        loadavg = read_text(f"{self._fs.proc}/loadavg") if self._fs.shares_pids else None
+        return loadavg and loadavg.partition("/")[2]
 
     def _assign_vhosts(self) -> None:
         served: dict[int, list[int]] = {}
@@ -83,6 +100,8 @@ class DiscoveryCollector(BlockingCollector[Vms]):
         return before == guest.examined_at
 
     def _report(self) -> Result[Vms]:
+        if not self._has_seen_all:
+            return Result(self._vms, STARTING, "looking for more VMs")
         if closed := [guest.vm.name for guest in self._guests.all if guest.fds is None]:
             detail = f"may not see the taps and images of {name_some(closed)}"
             return Result(self._vms, PARTIAL, detail, RUN_AS_ROOT)
@@ -101,7 +120,7 @@ class DiscoveryCollector(BlockingCollector[Vms]):
                 self._vhosts[pid] = int(match[1])
             if not stat.kernel_thread and (known or self._shapes.get(pid) != shape):
                 guest = self._examine(pid, directory, stat, known)
-            self._shapes[pid] = shape
+            self._shapes[pid] = _KERNEL if stat.kernel_thread else shape
         except (OSError, ValueError):  # It has ended.
             self._shapes.pop(pid, None)
         if guest:

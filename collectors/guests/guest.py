@@ -16,7 +16,7 @@ class Roles:
     vhosts: tuple[int, ...] = ()
 
 
-@dataclass
+@dataclass(eq=False, slots=True)
 class Guest:
     key: str
     directory: str  # In /proc.
@@ -67,7 +67,8 @@ class Guest:
 
 
 class Guests:
-    """The discovery collector replaces `all` whole, so any thread may read it."""
+    """The discovery collector replaces `all` whole, so any thread may read it. It does so only
+    when a VM has come, gone or changed."""
 
     def __init__(self) -> None:
         self.all: tuple[Guest, ...] = ()

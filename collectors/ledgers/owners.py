@@ -26,12 +26,19 @@ class Owners:
         self._fs, self.guests = fs, guests
         self._owners: dict[int, Owner] = {}
         self._threads: dict[int, Guest] | None = None
+        self._basis: object = None
+        self._living: tuple[object, set[str]] = (None, set())
 
     def forget(self) -> None:
-        self._owners, self._threads = {}, None
+        self._owners = {}
+        basis = [(g, g.tids, g.kernel_vhosts) for g in self.guests.all if g.process]
+        if basis != self._basis:
+            self._basis, self._threads = basis, None
 
     def living(self) -> set[str]:
-        return {guest.key for guest in self.guests.all}
+        if (guests := self.guests.all) is not self._living[0]:
+            self._living = guests, {guest.key for guest in guests}
+        return self._living[1]
 
     def guest_of(self, tid: int) -> Guest | None:
         if self._threads is None:

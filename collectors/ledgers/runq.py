@@ -25,14 +25,19 @@ class WaitTotals:
         self.waits = Histogram()
         self.held_ns = Counter[Owner]()  # Since the last snapshot.
         self._holders = ByOwner[int](0, operator.add)
+        self._last: VmWaits | None = None
 
     def snapshot(self, sampled: bool) -> VmWaits:
         """Only the main holders are named, or each of a hundred VMs would list all the others."""
+        waits, last = self.waits.snapshot(sampled), self._last
+        if last and last.waits is waits and not (self.held_ns or last.vms or last.programs):
+            return last
         least_ns = max(self.held_ns.total() * NAMED_FROM_SHARE, NAMED_FROM_NS)
         for owner, ns in self.held_ns.items():
             self._holders.add(owner if ns >= least_ns else REST, ns)
         self.held_ns.clear()
-        return VmWaits(self.waits.snapshot(sampled), *self._holders.snapshot())
+        self._last = VmWaits(waits, *self._holders.snapshot())
+        return self._last
 
 
 class RunqLedger:

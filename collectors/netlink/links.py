@@ -1,7 +1,10 @@
 """Every link, with its bridge, its underlay and its VXLAN settings."""
 
+import functools
+import importlib.util
 import socket
 import struct
+import sys
 from typing import Any
 
 from vmtop.collectors.base import BlockingCollector, Result
@@ -14,11 +17,16 @@ _IFINFO = struct.Struct("=BxHiII")
 _IFF_UP, _IFF_RUNNING = 0x1, 0x40
 
 
-def parse_link(data: bytes) -> Link:
-    # Here, so that the quarter second that pyroute2 takes to load comes after the first paint.
-    from pyroute2.netlink.rtnl.ifinfmsg import ifinfmsg
+@functools.cache
+def _link_message() -> Any:
+    """Loaded after the first paint, and past pyroute2's __init__, whose imports take 10 MiB."""
+    if spec := importlib.util.find_spec("pyroute2"):
+        sys.modules.setdefault("pyroute2", importlib.util.module_from_spec(spec))
+    return importlib.import_module("pyroute2.netlink.rtnl.ifinfmsg").ifinfmsg
 
-    message = ifinfmsg(data)
+
+def parse_link(data: bytes) -> Link:
+    message = _link_message()(data)
     message.decode()
     info = message.get_attr("IFLA_LINKINFO")
     kind = info.get_attr("IFLA_INFO_KIND") if info else None

@@ -1,5 +1,6 @@
 """The limits and counters of cgroups, in version 1 and 2."""
 
+import functools
 import os
 import re
 from collections.abc import Iterator
@@ -13,13 +14,23 @@ _NO_LIMIT = 2**62  # Version 1 writes a huge number.
 _IO_KEYS = {"rbps": "read_bps", "wbps": "write_bps", "riops": "read_iops", "wiops": "write_iops"}
 
 
+@functools.lru_cache(maxsize=256)
+def _read(path: str) -> str:
+    return read_text(path) or ""
+
+
+def forget() -> None:
+    """Until then each file is read once, however many VMs lie below its cgroup."""
+    _read.cache_clear()
+
+
 class Cgroup(NamedTuple):
     top: str  # Where its hierarchy is mounted.
     path: str
     is_v2: bool
 
     def read(self, name: str) -> str:
-        return read_text(f"{self.top}{self.path}/{name}") or ""
+        return _read(f"{self.top}{self.path}/{name}")
 
     def number(self, name: str) -> int | None:
         text = self.read(name)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import re
 import time
 from collections import Counter
@@ -21,8 +22,10 @@ from vmtop.collectors.resources.containers import find_containers, read_containe
 from vmtop.collectors.rounds import Rounds
 from vmtop.sample.resources import RESOURCES, Placement, Resources
 from vmtop.sample.vms import THREADS
+from vmtop.sample.wire import Request
 
 BUSY_ROUND_S, IDLE_ROUND_S, MEMORY_ROUND_S, CONTAINER_ROUND_S = 4, 60, 60, 5
+ASLEEP_ROUND_S = 240  # For a VM that has not run at all, and so has felt no limit.
 IDLE_NS = 20_000_000  # A VM that has run no longer than this since its last turn can wait.
 SLICE_S = 0.02  # Of CPU time in one tick. VMs whose turn has come beyond it wait for the next.
 
@@ -31,8 +34,8 @@ SLICE_S = 0.02  # Of CPU time in one tick. VMs whose turn has come beyond it wai
 class _Known:
     placement: Placement = field(default_factory=Placement)
     limited: dict[Cgroup, int | None] = field(default_factory=dict)  # With the vCPUs in each.
-    looked_s: float = -IDLE_ROUND_S * 2
-    memory_s: float = -MEMORY_ROUND_S * 2
+    looked_s: float = -math.inf
+    memory_s: float = -math.inf
     cpu_ns: int = 0
     threads: object = None
     sockets: frozenset[int] = frozenset()
@@ -49,10 +52,15 @@ class ResourcesCollector(BlockingCollector[Resources]):
         self._searched_s = float("-inf")
         self._nodes: dict[int, int] = {}
         self._online: set[int] = set()
+        self._focus = ""
         self._rounds = self.rounds = Rounds()
+
+    def obey(self, request: Request) -> None:
+        self._focus = self._focus if request.focus is None else request.focus
 
     def read(self) -> Result[Resources]:
         now_s, fs = time.monotonic(), self._fs
+        cgroups.forget()
         if now_s - self._searched_s > CONTAINER_ROUND_S:
             self._containers, self._searched_s = find_containers(fs), now_s
             self._nodes = memory.node_by_cpu(fs)
@@ -70,11 +78,13 @@ class ResourcesCollector(BlockingCollector[Resources]):
 
     def _is_due(self, guest: Guest, now_s: float) -> bool:
         known, spread = self._known[guest.key], 1 + guest.vm.pid % 16 / 32
-        ran = guest.process is not None and guest.process.cpu_ns - known.cpu_ns > IDLE_NS
-        round_s = BUSY_ROUND_S if ran else IDLE_ROUND_S
+        ran_ns = guest.process.cpu_ns - known.cpu_ns if guest.process else 0
+        round_s = IDLE_ROUND_S if ran_ns else ASLEEP_ROUND_S
+        if ran_ns > IDLE_NS or guest.key == self._focus:
+            round_s = BUSY_ROUND_S
         return now_s - known.looked_s > round_s * spread or known.threads != (
             guest.roles,
-            id(guest.fds),
+            guest.fds,
         )
 
     def _take_turns(self, due: list[Guest], now_s: float) -> None:
@@ -102,7 +112,7 @@ class ResourcesCollector(BlockingCollector[Resources]):
                 known.placement = replace(known.placement, clients=clients)
             known.looked_s, known.threads, known.sockets = (
                 now_s,
-                (guest.roles, id(guest.fds)),
+                (guest.roles, guest.fds),
                 sockets,
             )
             known.cpu_ns = guest.process.cpu_ns if guest.process else 0

@@ -1,5 +1,6 @@
 import itertools
 
+import pyte
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -12,7 +13,7 @@ from vmtop.themes.names import THEME_NAMES
 from vmtop.themes.palettes import THEMES
 from vmtop.tui.dashboard import Dashboard
 from vmtop.tui.keys import ACTIONS
-from vmtop.tui.surface import changed_cells
+from vmtop.tui.painter import Painter
 from vmtop.tui.views import VIEW_NAMES, VM_VIEWS
 from vmtop.tui.widgets.lines import width_of
 
@@ -67,18 +68,36 @@ def test_wide_characters_keep_their_width_in_ascii():
     assert to_ascii("a数b") == "a??b"
 
 
-spans = st.lists(st.tuples(st.sampled_from("ab"), st.sampled_from("xy")), min_size=6, max_size=6)
+cell = st.tuples(
+    st.sampled_from(["ab", "a ", "  ", "bb", "数"]),
+    st.sampled_from(["", "cpu", "cpu bold", "faint", "dim selected", "inverse"]),
+)
+line = st.lists(cell, min_size=5, max_size=5).map(
+    lambda cells: [
+        ("".join(text for text, _ in run), role)
+        for role, run in itertools.groupby(cells, key=lambda cell: cell[1])
+    ]
+)
 
 
-def merged(cells):
-    runs = itertools.groupby(cells, key=lambda cell: cell[1])
-    return [("".join(text for text, _ in run), role) for role, run in runs]
+def shown(colours, *pages):
+    """By a real emulator. A blank has no colour of its own unless it is reversed."""
+    screen, painter, old = pyte.Screen(11, 2), Painter(Look("dark", colours)), [[], []]
+    for page in pages:
+        pyte.Stream(screen).feed(painter.paint(old, page))
+        old = page
+    cells = (screen.buffer[y][x] for y in range(2) for x in range(10))
+    return [(c.bg, "blank") if c.data == " " and not c.reverse else c for c in cells]
 
 
-@given(spans, spans)
-def test_a_repaint_covers_every_cell_that_changed(old, new):
-    start, end = changed_cells(merged(old), merged(new))
-    assert (old[:start], old[end:]) == (new[:start], new[end:])
+@given(st.lists(st.tuples(line, line), min_size=2, max_size=4), st.sampled_from(["rgb", "ansi"]))
+def test_repaints_show_what_a_fresh_paint_does(pages, colours):
+    assert shown(colours, *pages) == shown(colours, pages[-1])
+
+
+def test_a_repaint_sends_only_what_differs():
+    old, new = ([[("db-1", "bold"), (f"   1{digit}0 ms", "")]] for digit in "23")
+    assert Painter(Look("dark", "none")).paint(old, new) == "\x1b[1;9H\x1b[0m3\x1b[0m"
 
 
 def contrast(*colours):

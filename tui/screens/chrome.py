@@ -13,6 +13,7 @@ from vmtop.sample.exits import DEBUGFS
 from vmtop.sample.layers import LAYERS
 from vmtop.sample.lines import LINES
 from vmtop.sample.profile import PROFILE
+from vmtop.sample.vms import VMS
 from vmtop.tui.keys import LIVE_HINTS, TAB_KEYS, TAPE_HINTS, VIEW_HINTS
 from vmtop.tui.screens import timeline
 from vmtop.tui.screens.scene import Scene
@@ -39,6 +40,7 @@ def title_line(frame: Frame, status: Line, width: int) -> Line:
     working = sum(row.status == core.OK for row in sources)
     host = shorten(printable(frame.sample.host), max(width // 4, 8))
     left = [(" vmtop ", "accent inverse bold"), (f" {host}  ", "bold"), *status]
+    more = "+" * (frame.sample.reading(VMS).status == core.STARTING)
     system = frame.system[0]
     lost, own_pct, probes_pct = (
         system.lost_events_per_s,
@@ -47,7 +49,7 @@ def title_line(frame: Frame, status: Line, width: int) -> Line:
     )
     parts = [
         [(f"{frame.time:%H:%M:%S}", "bold"), (f" {printable(frame.sample.zone)} ", "dim")],
-        [(str(count), "bold"), (" VM  " if count == 1 else " VMs  ", "dim")],
+        [(f"{count}{more}", "bold"), (" VM  " if count == 1 else " VMs  ", "dim")],
         [("lost ", "dim"), (f"{RATE.show(lost)}/s  ", "warning bold")] if lost else [],
         [("sources ", "dim"), (f"{working}/{len(sources)}  ", "bold")],
         [("own CPU ", "dim"), (f"{own_pct + probes_pct:.1f}%  ", "bold")] if own_pct else [],

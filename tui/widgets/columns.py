@@ -1,12 +1,14 @@
 """Chooses the columns that fit."""
 
+import dataclasses
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 
 from vmtop.fields.field import Field, Row
 from vmtop.fields.units import INTEGER
-from vmtop.tui.widgets.lines import cells
+from vmtop.tui.widgets.lines import Span, cells
 
 MAX_SPARK = 120
 
@@ -19,6 +21,7 @@ class Column:
     priority: int
     spark: bool = False
     lead: int = 0  # The space before it.
+    cells: dict[object, Span] = dataclasses.field(default_factory=dict)  # By value.
 
 
 def measure(field: Field, rows: Sequence[Row], is_sorted: bool) -> Column | None:
@@ -28,9 +31,11 @@ def measure(field: Field, rows: Sequence[Row], is_sorted: bool) -> Column | None
     if field.unit.numeric and field.unit is not INTEGER:  # Fixed, so that nothing jumps about.
         width = max(title, field.width)
         return Column(field, width, width, priority)
-    if field.priority > 1 and not is_sorted and all(getattr(r, field.id) is None for r in rows):
+    values = set(map(attrgetter(field.id), rows))
+    if field.priority > 1 and not is_sorted and values <= {None}:
         return None
-    full = max([title, *[cells(field.show(row)) for row in rows]])
+    texts = set(map(field.write, rows)) if field.write else map(field.unit.show, values)
+    full = max([title, *map(cells, texts)])
     width = full if field.unit.numeric else min(full, max(field.width, title))
     return Column(field, width, full, priority)
 

@@ -1,5 +1,6 @@
 """Text with roles, and how pieces of it are put together. Text is never parsed as markup."""
 
+import re
 import textwrap
 from collections.abc import Iterable, Sequence
 
@@ -11,13 +12,16 @@ Span = tuple[str, str]  # Text and role.
 Line = list[Span]
 Block = list[Line]
 
+_NARROW = re.compile("[ -~·…←-↓─-▼]*").fullmatch  # Nearly all that a page holds.
+
 
 def cells(text: str) -> int:
-    return len(text) if text.isascii() else cell_len(text)
+    return len(text) if text.isascii() or _NARROW(text) else cell_len(text)
 
 
 def width_of(line: Line) -> int:
-    return sum([cells(text) for text, _ in line])
+    whole = "".join([text for text, _ in line])
+    return len(whole) if _NARROW(whole) else sum([cells(text) for text, _ in line])
 
 
 def shorten(text: str, width: int) -> str:

@@ -12,7 +12,16 @@ from vmtop.tui.widgets import columns
 from vmtop.tui.widgets.box import box
 from vmtop.tui.widgets.charts import LEVEL_ROLES, sparkline
 from vmtop.tui.widgets.columns import Column
-from vmtop.tui.widgets.lines import Block, Line, cells, fit, paragraph, shorten, shorten_middle
+from vmtop.tui.widgets.lines import (
+    Block,
+    Line,
+    Span,
+    cells,
+    fit,
+    paragraph,
+    shorten,
+    shorten_middle,
+)
 
 CHROME = 3  # Two borders and the column titles.
 _MARKS = {Level.NORMAL: " ", Level.WARNING: "~", Level.CRITICAL: "!"}
@@ -146,6 +155,12 @@ def _heading(pane: Pane, page: list[Column], state: PaneState) -> Line:
     return line
 
 
+def _cell(column: Column, row: Row, role: str = "") -> Span:
+    text = column.field.show(row)
+    role = role or ("dim" if text in _QUIET else LEVEL_ROLES[column.field.level(row)])
+    return " " * column.lead + _aligned(text, column), "warning" if text == "stale" else role
+
+
 def _row(
     pane: Pane,
     page: list[Column],
@@ -156,17 +171,18 @@ def _row(
 ) -> Line:
     level = pane.table.level(row)
     line = [(CURSOR if selected else " ", pane.role), (_MARKS[level], LEVEL_ROLES[level])]
-    for place, column in enumerate(page):
-        field, lead = column.field, " " * column.lead
+    for column in page:
+        field = column.field
         if column.spark:
             series = history.series(pane.table.id, row.key, field.id, column.width)
             role = "disk" if field.unit is MILLISECONDS else pane.role
-            line += [(lead, ""), *sparkline(series, column.width, field, role)]
-            continue
-        text = field.show(row)
-        if place == 0:
-            role = f"{LEVEL_ROLES[level]} bold"
+            line += [(" " * column.lead, ""), *sparkline(series, column.width, field, role)]
+        elif column is page[0]:
+            line.append(_cell(column, row, f"{LEVEL_ROLES[level]} bold"))
+        elif field.write:
+            line.append(_cell(column, row))
         else:
-            role = "dim" if text in _QUIET else LEVEL_ROLES[field.level(row)]
-        line.append((lead + _aligned(text, column), "warning" if text == "stale" else role))
+            if (cell := column.cells.get(value := getattr(row, field.id))) is None:
+                cell = column.cells[value] = _cell(column, row)
+            line.append(cell)
     return [(text, f"{role} selected") for text, role in fit(line, width)] if selected else line

@@ -74,7 +74,10 @@ class Table:
         return self._by_id[field_id]
 
     def level(self, row: Row) -> Level:
-        return max([field.level(row) for field in self._judged], default=Level.NORMAL)
+        values = ((field.judge, getattr(row, field.id)) for field in self._judged)
+        return max(
+            [judge(v) for judge, v in values if judge and v is not None], default=Level.NORMAL
+        )
 
     def matches(self, row: Row, folded_text: str) -> bool:
         """Whether any name or identifying number of the row contains the text."""

@@ -30,7 +30,7 @@ from vmtop.model.jobs import JobRow, derive_jobs
 from vmtop.model.latency import LatencyRow, Measured, Subject, derive_distributions, latency_row
 from vmtop.model.layers import LayerRow, derive_layers
 from vmtop.model.lines import LineRow, derive_lines
-from vmtop.model.net import LinkIndex, LinkRow, NicRow, derive_links
+from vmtop.model.net import LinkIndex, LinkRow, LinkRows, NicRow
 from vmtop.model.paths import HopRow, Topology, derive_paths
 from vmtop.model.profile import (
     CallRow,
@@ -84,7 +84,7 @@ class Model:
 
     def __init__(self, vm_patterns: Sequence[str] = ()) -> None:
         self.vm_patterns = tuple(vm_patterns)
-        self.link_index = _Memo(LinkIndex)
+        self.link_index, self.link_rows = _Memo(LinkIndex), _Memo(LinkRows)
         self.fdb_rows = _Memo(derive_fdb)
         self.endpoints, self.routes = _Memo(derive_endpoints), _Memo(derive_routes)
         self.topology, self.places = _Memo(Topology), _Memo(places_of)
@@ -245,9 +245,8 @@ class Frame:
     def links(self) -> list[LinkRow]:
         fdb = self._spans.of(FDB)
         counts: Counter[int] | None = self._model.fdb_counts(fdb.after) if fdb else None
-        return derive_links(
-            self._spans.of(NETDEV), self._links, self._all_vms, counts, self._data(ROUTES)
-        )
+        rows = self._model.link_rows(self._links, self._all_vms, counts, self._data(ROUTES))
+        return rows.derive(self._spans.of(NETDEV))
 
     @property
     def fdb(self) -> list[FdbRow]:

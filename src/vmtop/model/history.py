@@ -13,6 +13,7 @@ from vmtop.model.latency import Distribution, Subject
 from vmtop.model.lines import LineRow
 
 LENGTH = 240
+_KEY = attrgetter("key")
 
 CHARTED = {
     "system": (
@@ -58,13 +59,20 @@ def make_point(
     tables, known = {}, neighbour.tables if neighbour else None
     for table, names in CHARTED.items():
         rows = getattr(frame, table)
-        places = {row.key: place for place, row in enumerate(rows)}
-        if known and known[table].places == places:
+        keys = list(map(_KEY, rows))
+        if known and list(known[table].places) == keys:
             places = known[table].places
+        else:
+            places = {key: place for place, key in enumerate(keys)}
         values = {
             name: array("f", [math.nan if v is None else v for v in map(attrgetter(name), rows)])
             for name in names
         }
+        if known:  # What stays the same takes no more memory.
+            old = known[table].values
+            values = {
+                n: old[n] if old[n].tobytes() == v.tobytes() else v for n, v in values.items()
+            }
         tables[table] = _Columns(places, values)
     distributions = {
         key: m.distribution for key, m in frame.distributions.items() if m.distribution
@@ -92,10 +100,13 @@ class History:
     def series(self, table: str, key: Hashable, name: str, count: int) -> Series:
         """Up to `count` values, oldest first."""
         series: Series = []
-        for _, tables, *_ in self.points[-count:] if count > 0 else ():
-            if tables and (place := tables[table].places.get(key)) is not None:
-                value = tables[table].values[name][place]
-                series.append(value if 0 <= value < math.inf else None)
-            else:
-                series.append(None)
+        places, place = None, None
+        for point in self.points[-count:] if count > 0 else ():
+            value = math.nan
+            if tables := point.tables:
+                own, values = tables[table]
+                if own is not places:
+                    places, place = own, own.get(key)
+                value = value if place is None else values[name][place]
+            series.append(value if 0 <= value < math.inf else None)
         return series

@@ -59,7 +59,7 @@ def _from_counts(counts: dict[int, float], total_us: float | None, max_us: float
 
 def between(before: Latencies | None, after: Latencies) -> Distribution | None:
     old = before.buckets if before else {}
-    if old == after.buckets:
+    if old is after.buckets or old == after.buckets:
         return None
     counts = {b: float(n - was) for b, n in after.buckets.items() if n != (was := old.get(b, 0))}
     if not counts or min(counts.values()) < 0:
@@ -85,7 +85,7 @@ def combined(parts: list[Distribution]) -> Distribution | None:
     return _from_counts(counts, total_us, max(part.max_us for part in parts))
 
 
-class Measured(NamedTuple):
+class Measured(Struct, frozen=True, gc=False):
     name: str
     is_vm: bool
     source: str

@@ -10,7 +10,6 @@ from vmtop.sample.net import NEIGHBOURS, NETDEV, Link, Routes, Traffic, Vxlan
 from vmtop.sample.vms import Vm
 
 OVS_KIND, OVS = "openvswitch", "Open vSwitch"
-_IDLE = [0.0] * 8
 
 
 class Flow(Struct, gc=False, kw_only=True):
@@ -59,12 +58,10 @@ def _add_flow(row: Flow, span: Span[Traffic] | None, netns: str, name: str, mirr
     new = span.after.namespaces.get(netns, {}).get(name)
     if not (old and new) or old.index != new.index:
         return
-    rates = _IDLE
-    if old != new:
-        pairs = zip(astuple(old)[1:], astuple(new)[1:], strict=True)
-        rates = [(after - before) / span.seconds for before, after in pairs]
-        if min(rates) < 0:
-            return
+    pairs = zip(astuple(old)[1:], astuple(new)[1:], strict=True)
+    rates = [(after - before) / span.seconds for before, after in pairs]
+    if min(rates) < 0:
+        return
     rx, tx = (rates[4:], rates[:4]) if mirror else (rates[:4], rates[4:])
     row.rx_bytes_per_s, row.rx_packets_per_s = rx[:2]
     row.tx_bytes_per_s, row.tx_packets_per_s = tx[:2]
@@ -106,27 +103,49 @@ def derive_nics(key: str, vm: Vm, spans: Spans, links: LinkIndex) -> list[NicRow
     return rows
 
 
-def derive_links(
-    traffic: Span[Traffic] | None,
-    links: LinkIndex,
-    vms: dict[str, Vm],
-    fdb_counts: Counter[int] | None,
-    routes: Routes | None,
-) -> list[LinkRow]:
-    owners, rows = tap_owners(vms), []
-    addresses: dict[int, list[str]] = {}
-    for each in routes.addresses if routes else ():
-        addresses.setdefault(each.link, []).append(f"{each.address}/{each.length}")
-    for name in traffic.after.namespaces.get("", {}) if traffic else links.indexes:
-        row = LinkRow(name, name, owners.get(name))
+class LinkRows:
+    """Made once for each topology, with the rows that links have while they are idle."""
+
+    def __init__(
+        self,
+        links: LinkIndex,
+        vms: dict[str, Vm],
+        fdb_counts: Counter[int] | None,
+        routes: Routes | None,
+    ) -> None:
+        self._links, self._owners, self._fdb_counts = links, tap_owners(vms), fdb_counts
+        self._addresses: dict[int, list[str]] = {}
+        for each in routes.addresses if routes else ():
+            self._addresses.setdefault(each.link, []).append(f"{each.address}/{each.length}")
+        self._idle: dict[str, LinkRow] = {}
+
+    def derive(self, traffic: Span[Traffic] | None) -> list[LinkRow]:
+        if traffic is None:
+            return [self._row(name, None) for name in self._links.indexes]
+        before = traffic.before.namespaces.get("", {}) if traffic.before else {}
+        known, idle, rows = self._idle, {}, []
+        for name, counters in traffic.after.namespaces.get("", {}).items():
+            if before.get(name) is counters:
+                row = idle[name] = known.get(name) or self._row(name, traffic)
+            else:
+                row = self._row(name, traffic)
+            rows.append(row)
+        self._idle = idle
+        return rows
+
+    def _row(self, name: str, traffic: Span[Traffic] | None) -> LinkRow:
+        row, links, counts = (
+            LinkRow(name, name, self._owners.get(name)),
+            self._links,
+            self._fdb_counts,
+        )
         if (index := links.indexes.get(name)) is not None:
             link = links.by_index[index]
             row.kind, row.state, row.mtu = link.kind, link.state, link.mtu
             row.bridge, row.underlay = links.master_of(name), links.name(link.lower)
-            row.vlan, row.addresses = link.vlan, ", ".join(addresses.get(index, ())) or None
+            row.vlan, row.addresses = link.vlan, ", ".join(self._addresses.get(index, ())) or None
             row.vni, row.group, row.local, row.port = astuple(link.vxlan or Vxlan())
             in_ovs = row.bridge == OVS or link.kind == OVS_KIND  # Its table is not the kernel's.
-            row.fdb_entries = None if fdb_counts is None or in_ovs else fdb_counts[index]
+            row.fdb_entries = None if counts is None or in_ovs else counts[index]
         _add_flow(row, traffic, "", name, mirror=False)
-        rows.append(row)
-    return rows
+        return row

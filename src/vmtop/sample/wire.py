@@ -45,6 +45,7 @@ class Request(msgspec.Struct, frozen=True, omit_defaults=True):
     profile: str | None = None  # Profile this VM; "" is the host.
     seconds: Annotated[float, msgspec.Meta(gt=0, le=MAX_PROBE_S)] | None = None  # For either.
     trace: bool | None = None  # Whether single events are wanted.
+    focus: str | None = None  # The VM that is open, whose facts are kept fresh; "" for none.
 
 
 def encode(before: Tree | None, tree: Tree) -> bytes:

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from typing import IO, Self, cast
 
 import msgspec
+from msgspec.structs import replace
 
 from vmtop.errors import VmtopError
 from vmtop.sample import wire
@@ -60,7 +61,7 @@ class AgentLink:
 
     def __init__(self, settings: wire.Settings, sudo: bool = False) -> None:
         self._settings, self._sudo = settings, sudo and os.geteuid() != 0
-        self._traces = False
+        self._lasting = wire.Request()
         self._closed, self._starting = threading.Event(), threading.Lock()
         self.on_trouble: Callable[[str], None] = lambda _: None
         self._start(may_ask=True)
@@ -115,14 +116,13 @@ class AgentLink:
             for file in ended:
                 with contextlib.suppress(OSError):
                     file.close()
-        self.send(wire.Request(trace=self._traces or None))
+        self.send(self._lasting)
         return self._stream.readline(len(wire.GREETING)) == wire.GREETING
 
     def send(self, request: wire.Request) -> None:
         """What lasts is kept for the next agent."""
-        if request.interval_s is not None:
-            self._settings = msgspec.structs.replace(self._settings, interval_s=request.interval_s)
-        self._traces = self._traces if request.trace is None else request.trace
+        given = {name: getattr(request, name) for name in ("interval_s", "trace", "focus")}
+        self._lasting = replace(self._lasting, **{k: v for k, v in given.items() if v is not None})
         with contextlib.suppress(OSError, ValueError):
             self._requests.write(msgspec.json.encode(request) + b"\n")
             self._requests.flush()

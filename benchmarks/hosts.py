@@ -1,0 +1,50 @@
+"""Large hosts, each in a network namespace of its own."""
+
+import subprocess
+from pathlib import Path
+
+from tests.lab import guests, overlay
+from tests.lab.core import Lab, run
+
+
+def empty_host(lab: Lab) -> overlay.Host:
+    host = overlay.start_overlay(lab).near
+    # Else the host's side of each tap floods the others with IPv6 for the first minutes.
+    host.run("sh", "-c", "echo 1 > /proc/sys/net/ipv6/conf/default/disable_ipv6")
+    return host
+
+
+def add_idle_guests(lab: Lab, host: overlay.Host, count: int) -> list[int]:
+    """QEMU with a disk, a tap and QMP. Returns their pids."""
+    rom, pids = guests.rom(lab, "idle"), []
+    for number in range(count):
+        image = lab.path(".img")
+        image.write_bytes(bytes(4096))
+        arguments = ("-bios", rom, "-drive", f"file={image},format=raw,if=virtio")
+        nic = host.plug(f"tap{number}", f"52:54:00:00:{number >> 8:02x}:{number & 255:02x}")
+        name = f"guest-{number}"
+        pids.append(guests.start_guest(lab, name, *arguments, *nic, prefix=host.prefix).pid)
+    return pids
+
+
+def add_busy_guests(lab: Lab, host: overlay.Host, count: int) -> list[int]:
+    """Each reads, and broadcasts to all the others, 19 times a second."""
+    pids = []
+    for number in range(count):
+        mac = f"52:54:00:01:00:{number:02x}"
+        image, nic = guests.boot_disk(lab, "read", hz=19, mac=mac), host.plug(f"tapb{number}", mac)
+        pids.append(guests.disk_guest(lab, f"guest-b{number}", image, *nic, prefix=host.prefix).pid)
+    return pids
+
+
+def add_light_vms(lab: Lab, host: overlay.Host, count: int, first: int = 0) -> list[int]:
+    program, numbers = lab.path("-light-vm"), range(first, first + count)
+    run("cc", "-O", "-pthread", "-o", program, Path(__file__).with_name("light_vm.c"))
+    commands = ((*host.prefix, program, f"tapl{n}", "-name", f"guest-{n}") for n in numbers)
+    started = [lab.spawn(*command, stdout=subprocess.PIPE) for command in commands]
+    for process in started:
+        assert process.stdout.read(1), "a VM did not start"
+        process.stdout.close()
+        lab.callback(process.kill)  # All at once, for each takes a while to end.
+    host.ip(*(f"link set tapl{number} master br0 up" for number in numbers))
+    return [process.pid for process in started]

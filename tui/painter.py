@@ -1,0 +1,95 @@
+"""The escape sequences that turn one page into the next, in few bytes."""
+
+import functools
+import itertools
+import operator
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from rich.color import ColorSystem
+
+from vmtop.themes.look import Look
+from vmtop.tui.widgets.lines import Block, Line, cells
+
+_RESET = "\x1b[0m"
+
+
+class _Pen(NamedTuple):
+    effects: str = ""
+    colour: str = "39"
+    background: str = "49"
+
+
+@functools.lru_cache(maxsize=4096)
+def _switch(old: _Pen | None, new: _Pen) -> str:
+    reset = old is None or old.effects not in ("", new.effects)
+    old = _Pen() if reset or old is None else old
+    codes = ["0"] * reset + [code for was, code in zip(old, new, strict=True) if code != was]
+    return f"\x1b[{';'.join(codes)}m" if codes else ""
+
+
+def _shared(one: str, other: str) -> int:
+    """The length of their common beginning."""
+    differing = itertools.compress(itertools.count(), map(operator.ne, one, other))
+    return next(differing, min(len(one), len(other)))
+
+
+def _changes(old: Line, new: Line) -> Iterator[tuple[int, int, str, str]]:
+    """Where each run of cells that differs begins and ends, with its text and role."""
+    starting, ending, start = {}, {}, 0
+    for span in old:
+        if span[0]:
+            starting[start] = span
+            start += cells(span[0])
+            ending[start] = span
+    end = 0
+    for span in new:
+        text, role = span
+        start, end = end, end + cells(text)
+        if not text or (left := starting.get(start)) == span:
+            continue
+        head = tail = 0
+        if end - start == len(text):  # Else characters are no measure of cells.
+            if left and left[1] == role and cells(left[0]) == len(left[0]):
+                head = _shared(left[0], text)
+            if (right := ending.get(end)) and right[1] == role and cells(right[0]) == len(right[0]):
+                tail = _shared(right[0][::-1], text[::-1])
+        if head + tail < len(text):
+            yield start + head, end - tail, text[head : len(text) - tail], role
+
+
+class Painter:
+    def __init__(self, look: Look, colours: ColorSystem = ColorSystem.TRUECOLOR) -> None:
+        self.look, self._colours = look, colours
+        self._pens: dict[str, _Pen] = {}
+
+    def _pen(self, role: str) -> _Pen:
+        style = self.look.style(role)
+        effects = zip("127", (style.bold, style.dim, style.reverse), strict=True)
+        colours = (
+            ";".join(colour.downgrade(self._colours).get_ansi_codes(in_front)) if colour else plain
+            for colour, in_front, plain in ((style.color, True, "39"), (style.bgcolor, False, "49"))
+        )
+        self._pens[role] = _Pen(";".join(code for code, on in effects if on), *colours)
+        return self._pens[role]
+
+    def paint(self, old: Block, new: Block) -> str:
+        """An old line is as wide as the new one, or empty."""
+        parts: list[str] = []
+        held: _Pen | None = None
+        for y, (before, after) in enumerate(zip(old, new, strict=True)):
+            at = -1
+            for start, end, text, role in _changes(before, after) if before != after else ():
+                if start != at:
+                    parts.append(f"\x1b[{y + 1};{start + 1}H" if at < 0 else f"\x1b[{start + 1}G")
+                pen = self._pens.get(role) or self._pen(role)
+                if pen is not held and not (held and text.isspace() and _blank_alike(held, pen)):
+                    parts.append(_switch(held, pen))
+                    held = pen
+                parts.append(self.look.text(text))
+                at = end if end - start == len(text) else -1  # Terminals disagree on widths.
+        return "".join(parts) + _RESET if parts else ""
+
+
+def _blank_alike(one: _Pen, other: _Pen) -> bool:
+    return one.background == other.background and "7" not in one.effects + other.effects
