@@ -1,26 +1,30 @@
 """Stages the lab's incidents and controls, records them, and prints what vmtop found and when.
 
 One vmtop runs from before the onset, and one starts in mid-incident. --judge stages nothing.
+--vary stages them at other sizes and loads, and leaves the kept recordings alone.
 """
 
 import argparse
 import sys
+import tempfile
 import time
+from pathlib import Path
 
 from tests.diagnosis.judge import RECORDINGS, STARTS, judge
 from tests.lab import overlay
-from tests.lab.core import VMTOP, Lab, end
-from tests.lab.incidents import CASES
+from tests.lab.core import VMTOP, end
+from tests.lab.incidents import CASES, Stage
 from vmtop.recording.files import FileTape
 from vmtop.recording.marks import NOTE, encode_marks, make_mark
 
 HEALTHY_S, LATE_S, INCIDENT_S = 6.5, 2, 10.5
 
 
-def stage(name: str) -> None:
+def stage(name: str, directory: Path, seed: str | None) -> None:
     onsets, recorders = {}, []
-    paths = {start: RECORDINGS / f"{name}.{start}.vmtop" for start in STARTS}
-    with Lab() as lab:
+    paths = {start: directory / f"{name}.{start}.vmtop" for start in STARTS}
+    with Stage(seed and f"{seed} {name}") as lab:
+        lab.add_bystanders()
         network = overlay.start_overlay(lab)
         steps = CASES[name][0](lab, network)
         next(steps)
@@ -44,14 +48,16 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="CASE", help="(default: all)")
     parser.add_argument("--judge", action="store_true", help="use the recordings that there are")
+    parser.add_argument("--vary", metavar="SEED", help="choose other sizes and loads")
     arguments = parser.parse_args()
-    RECORDINGS.mkdir(exist_ok=True)
+    directory = Path(tempfile.mkdtemp(prefix="vmtop-incidents-")) if arguments.vary else RECORDINGS
+    print(f"The recordings are in {directory}.\n")
     print("| Case | Kind | Victim | Culprit | Running, s | Started in it, s |\n" + "|---" * 6 + "|")
     right = True
     for name in arguments.names or CASES:
         if not arguments.judge:
-            stage(name)
-        verdicts = [judge(name, start) for start in STARTS]
+            stage(name, directory, arguments.vary)
+        verdicts = [judge(name, start, directory) for start in STARTS]
         cells = [each or "" for each in CASES[name][1]] + [str(verdict) for verdict in verdicts]
         print(f"| {name.replace('-', ' ')} | {' | '.join(cells)} |", flush=True)
         right &= not any(verdict.mistake for verdict in verdicts)

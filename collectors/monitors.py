@@ -36,10 +36,13 @@ EAGER_ASKS = 3  # The preview, the baseline and the first frame.
 SETTLE_S = 0.05
 AFTERMATH_NS = 2_000_000
 STILL_NS = 200_000  # A timer or a stray packet.
-# Timers and stray packets wake an idle QEMU too. One that did no I/O between its last two answers
-# is asked again once it has run for as long as a few requests take, or after a few seconds.
-STIRRING_NS = 2_000_000
+# Timers and packets wake a QEMU too. One that did no I/O between its last two answers is asked
+# again after a few seconds; or once it has reached a device, or has run longer than it used to by
+# as much as a few requests take.
+STIRRING_NS, STIRRING_SLACK = 2_000_000, 1.5
 STIRRING_REFRESH_NS = 4 * 10**9
+# A question costs about 1 ms. Beyond this rate, busy VMs take turns, but none waits for longer.
+ASKS_PER_S, LONGEST_TURN_S = 30, 6
 DETAILS_EVERY_NS = 4_900_000_000
 
 
@@ -93,6 +96,12 @@ def _run_ns(guest: Guest, tids: Iterable[int]) -> int | None:
     return None
 
 
+def _device_bytes(guest: Guest) -> list[bytes] | None:
+    with contextlib.suppress(OSError):
+        return read_bytes(f"{guest.directory}/io").split(b"\n")[4:6]
+    return None
+
+
 class _Watch:
     """One VM: its last answer, and the one call that may be in flight."""
 
@@ -103,6 +112,8 @@ class _Watch:
         self.call: asyncio.Task[None] | None = None
         self.called_ns = self.asks = 0
         self.queued = self._calm = False
+        self._calm_share = 0.0  # Of the time between its last two answers, for which it ran.
+        self._device_bytes: list[bytes] | None = None
         self._detailed_ns, self._stirred = 0, True  # Whether QEMU has run since then.
         self.io, self.exits = _Stillness(), _Stillness()
 
@@ -130,22 +141,32 @@ class _Watch:
             patience_ns = 0
         elif still:
             patience_ns = REFRESH_NS if self.io.ran_ns(guest.emulator_ns) else ASLEEP_REFRESH_NS
-        elif self._calm and self.io.ran_ns(guest.emulator_ns) < STIRRING_NS:
+        elif self._calm and self._merely_stirs():
             patience_ns = STIRRING_REFRESH_NS
         else:
             patience_ns = 0
         due = exits or now_ns - self.io.asked_ns > patience_ns * spread
         return Question(exits, details) if due else None
 
+    def _merely_stirs(self) -> bool:
+        usual_ns = self._calm_share * (self.guest.looked_ns - self.io.asked_ns)
+        if (ran_ns := self.io.ran_ns(self.guest.emulator_ns)) < STIRRING_NS:
+            return True
+        stirs = ran_ns < STIRRING_NS + usual_ns * STIRRING_SLACK
+        return stirs and _device_bytes(self.guest) == self._device_bytes
+
     def take(self, question: Question, answer: Answer) -> None:
         guest, old = self.guest, self.monitor
         guest.told_roles = answer.roles or guest.told_roles
+        ran_ns = self.io.ran_ns(guest.emulator_ns)
+        self._calm_share = ran_ns / (answer.io_ns - self.io.asked_ns) if ran_ns < math.inf else 0
         self.io.answered(answer.io_ns, self._emulator_ns())
         if answer.exits is not None:
             self.exits.answered(answer.exits_ns, self._vcpu_ns())
         if question.details:
             self._detailed_ns, self._stirred = answer.io_ns, False
         flowed, self._calm = guest.io_flows, answer.monitor.io == old.io
+        self._device_bytes = _device_bytes(guest) if self._calm else None
         guest.io_flows = old.io is not None and not self._calm
         guest.may_be_blocked |= self._calm and (flowed or question.details)
         files = [[drive.file for drive in each.drives.values()] for each in (old, answer.monitor)]
@@ -189,6 +210,15 @@ class _Watch:
         return self.monitor
 
 
+def _question(watch: _Watch, now_ns: int) -> Question | None:
+    if watch.busy() or (process := watch.guest.process) is None:
+        return None
+    if process.state in "Tt":
+        watch.fail(STALE, "QEMU is stopped", f"kill -CONT {watch.guest.vm.pid}")
+        return None
+    return watch.question(now_ns)
+
+
 def _checked(answer: Answer) -> Answer:
     """That it fits into a sample."""
     try:
@@ -205,7 +235,7 @@ class MonitorCollector(Collector[Monitors]):
 
     def __init__(self, at_once: int, turn_s: float | None = None) -> None:
         """A call that takes longer than `turn_s` no longer counts towards `at_once`."""
-        self._turn_s = turn_s
+        self._turn_s, self._polled_ns = turn_s, 0
         self._watches: dict[str, _Watch] = {}
         self._slots = asyncio.Semaphore(at_once)
 
@@ -218,15 +248,17 @@ class MonitorCollector(Collector[Monitors]):
         # One that has just ended keeps its last answer, which may tell why.
         known = [guest for guest in guests if guest.process or guest.key in self._watches]
         self._watches = {g.key: self._watches.get(g.key) or _Watch(g) for g in known}
-        calls = [call for watch in self._watches.values() if (call := self._call(watch, now_ns))]
-        if calls:
+        due = [(w, asked) for w in self._watches.values() if (asked := _question(w, now_ns))]
+        chosen = self._in_turn(due, now_ns)
+        if calls := [self._call(watch, question, now_ns) for watch, question in chosen]:
             await asyncio.wait(calls, timeout=WAIT_S)
         checked_ns = max([guest.looked_ns for guest in known], default=now_ns)
         reports = {key: watch.report(now_ns, checked_ns) for key, watch in self._watches.items()}
         monitors = Monitors(checked_ns, reports)
         failed = [w for w in self._watches.values() if w.monitor.status not in (OK, STARTING)]
         if not failed:
-            return Result(monitors, detail=f"VMs: {len(self._watches)}")
+            turns = ", of which the busy ones take turns" if len(chosen) < len(due) else ""
+            return Result(monitors, detail=f"VMs: {len(self._watches)}{turns}")
         by_reason: dict[str, list[str]] = {}
         for watch in failed:
             by_reason.setdefault(watch.monitor.detail, []).append(watch.guest.vm.name)
@@ -236,14 +268,16 @@ class MonitorCollector(Collector[Monitors]):
         fix = next((watch.fix for watch in failed if watch.fix), "")
         return Result(monitors, STALE if STALE in statuses else status, detail, fix)
 
-    def _call(self, watch: _Watch, now_ns: int) -> asyncio.Task[None] | None:
-        if watch.busy() or (process := watch.guest.process) is None:
-            return None
-        if process.state in "Tt":
-            watch.fail(STALE, "QEMU is stopped", f"kill -CONT {watch.guest.vm.pid}")
-            return None
-        if (question := watch.question(now_ns)) is None:
-            return None
+    def _in_turn(
+        self, due: list[tuple[_Watch, Question]], now_ns: int
+    ) -> list[tuple[_Watch, Question]]:
+        """Those that have waited longest, and all that have yet to give their first rates."""
+        seconds, self._polled_ns = (now_ns - self._polled_ns) / 1e9, now_ns
+        count = max(ASKS_PER_S * max(seconds, 1), len(due) * seconds / LONGEST_TURN_S)
+        due.sort(key=lambda each: each[0].called_ns)
+        return [each for place, each in enumerate(due) if place < count or each[0].asks < 2]
+
+    def _call(self, watch: _Watch, question: Question, now_ns: int) -> asyncio.Task[None]:
         watch.called_ns = now_ns
         watch.call = asyncio.create_task(self._ask(watch, question))
         return watch.call

@@ -13,6 +13,7 @@ from vmtop.collectors.bpf.module import Hook, Links, Module
 from vmtop.collectors.bpf.tallies import Counter, Setting, Tally
 
 PERIOD_S, MAX_PERIOD_S = 1.0, 4.0
+TALLY_NS = 6000  # What the agent spends on each.
 
 
 class Windowed:
@@ -32,6 +33,7 @@ class Windowed:
         self._settled_ns = time.monotonic_ns()
         self._events = 0
         self._load = 0.0  # The share of a core that every event would take.
+        self._reading_load = 0.0  # The part of that for reading their tallies.
 
     def account(self, tallies: list[Tally], open_ns: int, covered_ns: int) -> None:
         raise NotImplementedError
@@ -49,7 +51,9 @@ class Windowed:
                 self._drain()
                 self.catch_up()
                 await self._close()
-            window_s = max(self.share * PERIOD_S, self.min_window_s)
+            # One long window has fewer tallies than several short ones.
+            period_s = MAX_PERIOD_S if self._reading_load > self._load / 2 else PERIOD_S
+            window_s = max(self.share * period_s, self.min_window_s)
             await self._window(window_s, min(window_s / self.share, MAX_PERIOD_S) - window_s)
 
     async def _stay(self) -> None:
@@ -61,6 +65,7 @@ class Windowed:
         )  # All at once.
         events = self._module.count(self.counter) - events
         self._load = events * self.event_ns / (time.monotonic_ns() - began_ns)
+        self._load += self._reading_load
 
     async def _window(self, window_s: float, closed_s: float) -> None:
         """At a random place in its period."""
@@ -72,7 +77,7 @@ class Windowed:
         await asyncio.sleep(began_s + window_s + closed_s - time.monotonic())
         self._drain()
         now_ns = time.monotonic_ns()
-        self._load = self._settle(open_ns, now_ns - self._settled_ns) / open_ns
+        self._load = self._settle(open_ns, now_ns - self._settled_ns) / open_ns + self._reading_load
         self._settled_ns = now_ns
 
     async def _open(self) -> int:
@@ -98,6 +103,7 @@ class Windowed:
         """Returns what the events cost."""
         tallies, self.inbox = self.inbox, []
         self.account(tallies, open_ns, covered_ns)
+        self._reading_load = len(tallies) * TALLY_NS / max(open_ns, self.min_window_s * 1e9)
         before, self._events = self._events, self._module.count(self.counter)
         self.cost_ns += (cost_ns := (self._events - before) * self.event_ns)
         return cost_ns

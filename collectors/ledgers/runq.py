@@ -9,7 +9,7 @@ from vmtop.collectors.ledgers.totals import REST, ByOwner, Histogram
 from vmtop.sample.trace import RunqTrace, VmWaits
 
 MIN_WINDOW_S = 0.05  # A wait is seen only if it lies within one.
-NAMED_FROM_SHARE, NAMED_FROM_NS = 0.04, 1_000_000
+NAMED_FROM_SHARE, NAMED_FROM_NS = 0.1, 1_000_000
 
 
 def watched_threads(guests: Guests) -> set[int]:

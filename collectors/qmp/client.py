@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import itertools
+import os
 import socket
 import struct
 from collections.abc import Callable
@@ -52,6 +54,7 @@ class _Message(msgspec.Struct):
 
 
 _CLOSED = "QEMU closed the socket"
+_ENCODER, _NUMBERS = msgspec.json.Encoder(), itertools.count()
 _MESSAGE = msgspec.json.Decoder(_Message)
 
 
@@ -61,7 +64,8 @@ class Session:
     def __init__(self, endpoint: socket.socket) -> None:
         self._endpoint, self._loop = endpoint, asyncio.get_running_loop()
         self._buffer = bytearray()
-        self._asked = self._received_bytes = 0
+        self._received_bytes = 0
+        self._tickets: dict[Query, str] = {}  # Of the queries that were sent ahead.
 
     def __enter__(self) -> Self:
         return self
@@ -75,19 +79,28 @@ class Session:
         credentials = self._endpoint.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
         return int(struct.unpack("3i", credentials)[0])
 
-    async def greet(self) -> None:
-        """Nothing is sent to a peer that has not said that it speaks QMP."""
+    async def greet(self, *queries: Query) -> None:
+        """Nothing is sent to a peer that has not said that it speaks QMP. The queries go out at
+        once, which spares both sides a wakeup for each; they must be asked next, in this order."""
         await self._find(lambda message: message.greeting is not None)
+        ahead: tuple[Query, ...] = ("qmp_capabilities", *queries)
+        self._tickets = {query: self._ticket() for query in ahead}
+        await self._send(*({"execute": query, "id": self._tickets[query]} for query in ahead))
         await self.ask("qmp_capabilities", object)
 
-    async def ask(self, query: Query, reply_type: type[T], **arguments: object) -> T:
-        self._asked += 1
-        ticket = f"vmtop-{id(self)}-{self._asked}"  # Replies to an earlier client arrive too.
-        command = {"execute": query, "arguments": arguments, "id": ticket}
+    def _ticket(self) -> str:
+        return f"vmtop-{os.getpid()}-{next(_NUMBERS)}"  # Replies to an earlier client arrive too.
+
+    async def _send(self, *commands: object) -> None:
         try:
-            await self._loop.sock_sendall(self._endpoint, msgspec.json.encode(command) + b"\n")
+            await self._loop.sock_sendall(self._endpoint, _ENCODER.encode_lines(commands))
         except ConnectionError as error:
             raise ProtocolError(_CLOSED) from error
+
+    async def ask(self, query: Query, reply_type: type[T], **arguments: object) -> T:
+        if (ticket := self._tickets.pop(query, None)) is None:
+            ticket = self._ticket()
+            await self._send({"execute": query, "arguments": arguments, "id": ticket})
         reply = await self._find(lambda message: message.id == ticket)
         if reply.error is not None:
             raise Refused(f"{query}: {reply.error.get('desc')}"[:200])

@@ -132,7 +132,6 @@ class QmpCollector(MonitorCollector):
 
     async def _converse(self, session: client.Session, guest: Guest, question: Question) -> Answer:
         async with asyncio.timeout(DEADLINE_S):
-            await session.greet()
             answer = await self._known[guest.key].hold(session, guest, question.details)
         with contextlib.suppress(TimeoutError, client.Refused):  # query-stats came with QEMU 7.1.
             async with asyncio.timeout(EXITS_DEADLINE_S):

@@ -23,10 +23,11 @@ class Interview:
         self._has_balloon = True
 
     async def hold(self, session: Session, guest: Guest, details: bool) -> Answer:
+        await session.greet("query-status", "query-blockstats", "query-block-jobs", "query-migrate")
         status = await session.ask("query-status", replies.Status)
         disks = replies.disks_of(await session.ask("query-blockstats", list[replies.BlockStats]))
         io_ns, io = time.monotonic_ns(), {disk.name(): replies.counters_of(disk) for disk in disks}
-        block_jobs = await session.try_ask("query-block-jobs", list[jobs.BlockJob]) if disks else []
+        block_jobs = await session.try_ask("query-block-jobs", list[jobs.BlockJob])
         found = jobs.jobs_of(
             block_jobs or [], await session.try_ask("query-migrate", jobs.Migration)
         )

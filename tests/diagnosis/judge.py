@@ -22,9 +22,9 @@ class Verdict(NamedTuple):
         return self.mistake or ("none" if self.after_s is None else f"{self.after_s:.1f}")
 
 
-def judge(name, start):
+def judge(name, start, directory=RECORDINGS):
     """For a vmtop that started in mid-incident, the onset is when its command was run."""
-    tape, expected = FileTape(str(RECORDINGS / f"{name}.{start}.vmtop")), CASES[name][1]
+    tape, expected = FileTape(str(directory / f"{name}.{start}.vmtop")), CASES[name][1]
     feed = Feed(tape)
     feed.settle()
     onset_us = next(pin.time_us for pin in feed.pins() if pin.mark.kind == NOTE)

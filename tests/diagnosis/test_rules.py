@@ -109,6 +109,23 @@ def test_one_starved_vcpu_shows_in_a_vm_of_any_size(count, share):
     assert finding.summary.startswith(f"db's vCPU 0 waits for a CPU {share:.0%} of the time.")
 
 
+@given(st.integers(2, 200), st.integers(0, 2))
+@settings(max_examples=10)
+def test_a_crowd_of_waiting_main_loops_is_one_finding(count, with_starved_vcpus):
+    vms = [f"vm-{number}" for number in range(count)]
+
+    def host(tick):
+        main = ThreadTimes(1, tick * 10**7, tick * 4 * 10**8)
+        processes = {
+            name: process(tick * 0.1, tick * 0.5 * (place < with_starved_vcpus), main=main)
+            for place, name in enumerate(vms)
+        }
+        return with_sources(tick, vms, threads=Processes(processes))
+
+    (finding,) = diagnosed(map(host, range(1, 7)))[-1].findings
+    assert finding.kind == ("cpu-starved" if with_starved_vcpus else "iothread-starved")
+
+
 def test_a_blip_is_no_finding():
     assert not any(frame.findings for frame in diagnosed(stealing([0, 0, 0.6, 0.6, *[0] * 6])))
 

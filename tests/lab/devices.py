@@ -12,6 +12,7 @@ from tests.lab.core import run, wait_for
 from tests.lab.needs import need
 
 SIZE_BYTES = 1 << 30
+LUKS_KEY = ("--object", "secret,id=key,data=lab")
 
 
 @dataclass
@@ -64,16 +65,22 @@ def limited_device(lab, iops=0, bytes_per_s=0):
     )
 
 
-def encrypted_device(lab):
-    """Bound by the CPU of its daemon, for which its cipher is slow."""
+def luks_image(lab):
+    """Its cipher is slow."""
     need("qemu-img")
-    image, secret = lab.path(".luks"), ("--object", "secret,id=key,data=lab")
+    image = lab.path(".luks")
     options = "key-secret=key,iter-time=10,cipher-alg=cast5-128,cipher-mode=cbc,ivgen-alg=plain64"
-    run("qemu-img", "create", *secret, "-f", "luks", "-o", options, image, "64M")
+    run("qemu-img", "create", *LUKS_KEY, "-f", "luks", "-o", options, image, "64M")
+    return image
+
+
+def encrypted_device(lab):
+    """Bound by the CPU of its daemon."""
+    image = luks_image(lab)
     file = f"file,node-name=file,filename={image},cache.no-flush=on"
     return _exported(
         lab,
-        *secret,
+        *LUKS_KEY,
         "--blockdev",
         file,
         "--blockdev",

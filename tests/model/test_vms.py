@@ -1,12 +1,27 @@
+import copy
+
 import pytest
 from msgspec.structs import replace
 
-from tests.samples import SECOND, drive_counters, last_frame, monitors, process, sample, steady_host
+from tests.diagnosis.judge import RECORDINGS
+from tests.samples import (
+    SECOND,
+    as_json,
+    drive_counters,
+    last_frame,
+    monitors,
+    process,
+    sample,
+    steady_host,
+)
 from vmtop.model.frame import Model
+from vmtop.recording.files import FileTape
+from vmtop.recording.reader import Reader
 from vmtop.sample.exits import KvmCounters
 from vmtop.sample.monitor import Monitor
 from vmtop.sample.net import LinkCounters, Traffic
 from vmtop.sample.trace import ExitTrace, Trace, VmExits
+from vmtop.sample.tree import Inflater
 from vmtop.sample.vms import Drive, Nic, Processes, ThreadTimes, Vm, Vms
 
 DB = Vm(10, "db", "kvm", 1)
@@ -143,3 +158,16 @@ def test_vm_patterns_choose_vms_and_leave_the_host_whole():
     frame = Model(["web[1]", "db-*"]).advance(steady_host(1, ["db-1", "web[1]", "mail"]))
     assert [vm.name for vm in frame.vms] == ["db-1", "web[1]"]
     assert frame.disks[0].vms == "db-1,mail,web[1]"
+
+
+def test_what_is_reused_for_sleeping_vms_equals_what_is_derived_anew():
+    """In real recordings, where guests fall asleep, wake, and are paused."""
+    reused = 0
+    for name in ("idle-guests", "a-full-store-pauses-a-vm", "a-guest-takes-no-packets"):
+        tape, sharing, fresh = FileTape(str(RECORDINGS / f"{name}.running.vmtop")), Model(), Model()
+        for entry in Reader(tape).read():
+            apart = Inflater()(copy.deepcopy(entry.tree))
+            assert as_json(sharing.advance(entry.sample)) == as_json(fresh.advance(apart))
+            reused += len(sharing.sleepers.rows)
+            assert not fresh.sleepers.rows
+    assert reused > 20

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from tests.samples import received, steady_host, stream_of
 from vmtop.errors import VmtopError
 from vmtop.sample import patch, wire
+from vmtop.sample.converter import Converter
 from vmtop.sample.tree import Flattener
 
 leaves = st.none() | st.integers(0, 2**64 - 1) | st.text(max_size=3) | st.lists(st.text(max_size=2))
@@ -20,6 +21,17 @@ def test_a_patch_turns_one_tree_into_the_other(old, new):
     sent = msgspec.msgpack.decode(msgspec.msgpack.encode(patch.diff(old, new)))
     assert patch.apply(old, sent) == new
     assert old == kept
+    assert patch.apply(kept, sent, in_place=True) == new
+
+
+entries = st.dictionaries(st.sampled_from("abcd"), st.none() | st.lists(st.booleans(), max_size=1))
+
+
+@given(st.lists(st.none() | entries, max_size=6))
+def test_converting_only_what_differs_gives_the_same_in_the_same_order(tables):
+    converter = Converter(copy.deepcopy, [("outer", "table")])
+    for table in tables:
+        assert repr(converter({"outer": {"table": table}})) == repr({"outer": {"table": table}})
 
 
 def test_samples_arrive_as_they_were_sent():

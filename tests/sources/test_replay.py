@@ -11,6 +11,7 @@ from tests.samples import (
     as_json,
     incident,
     live_feed,
+    probed_host,
     received,
     record,
     steady_host,
@@ -38,7 +39,7 @@ def troubled_run(rng, count):
         shift_s += rng.choice([0] * 40 + [-30, 3600])
         boot = rng.choice([boot] * 60 + [boot + "b"])
         interval_s = rng.choice([interval_s] * 20 + [0.5, 1.0, 5.0])
-        base = steady_host(tick, sorted(names))
+        base = probed_host(tick, sorted(names))
         if rng.random() < 0.2:
             name = rng.choice(sorted(base.sources))
             held[name] = base.sources[name], tick + rng.choice([2, 8, 30])

@@ -22,7 +22,9 @@ SEVERE_PCT = 50
 ALIKE_SHARE = 0.8  # A mean this close to the worst vCPU speaks for the whole VM.
 HOLDER_PCT = 40  # Of the victims' waiting. With less, it is just one of a crowd.
 THROTTLED_PCT = 25  # Of the quota's periods.
-LOOP_WAIT_PCT, LOOP_BUSY_PCT = 20, 90
+LOOP_WAIT_PCT, LOOP_WANTED_PCT = 20, 90
+LOOP_BUSY_PCT = 80  # A request then queues four times as long as it is served.
+WAITING_LOOPS = "loops"  # One cause for all: on a crowded host, every VM has this symptom.
 # An exit that QEMU must handle costs some tens of microseconds, and one inside KVM about two.
 USER_STORM_PER_S, STORM_PER_S = 5_000, 50_000
 STORM_COST_PCT = 20  # Of a vCPU.
@@ -163,7 +165,7 @@ def quotas(frame: Frame) -> Iterator[Symptom]:
 def _loop_waits(vm: VmRow) -> bool:
     """One that is woken often waits about as long as it runs, on any busy host."""
     wait_pct, busy_pct = vm.loop_wait_pct or 0, vm.loop_pct or 0
-    held_up = wait_pct >= 2 * busy_pct or wait_pct + busy_pct >= LOOP_BUSY_PCT
+    held_up = wait_pct >= 2 * busy_pct or wait_pct + busy_pct >= LOOP_WANTED_PCT
     return wait_pct >= LOOP_WAIT_PCT and held_up
 
 
@@ -172,39 +174,49 @@ def loops(frame: Frame) -> Iterator[Symptom]:
     active = [vm for vm in frame.vms if vm.loop_pct or vm.loop_wait_pct]
     suspects = [vm for vm in active if _loop_waits(vm) or (vm.loop_pct or 0) >= LOOP_BUSY_PCT]
     throttled = _throttled(frame) if suspects else set()
-    for vm in (vm for vm in suspects if vm.key not in throttled):
-        wait_pct, busy_pct, waits = vm.loop_wait_pct or 0, vm.loop_pct or 0, _loop_waits(vm)
-        thread = "main loop or an iothread" if vm.iothread_pct else "main loop"
-        if waits:
-            culprit, sentence, evidence = _blame(frame, [vm])
-            what, advice = (
-                f"waits for a CPU {pct(wait_pct)} of the time. {sentence}",
-                _make_way(frame, culprit, vm),
-            )
-        else:
-            culprit, evidence, what = (
-                None,
-                (),
-                f"is busy {pct(busy_pct)} of the time, and can do no more.",
-            )
-            advice = (
-                "Give its disks iothreads of their own, and its NICs vhost.",
-                words.profile(vm.name),
-            )
+    suspects = [vm for vm in suspects if vm.key not in throttled]
+    if waiting := [vm for vm in suspects if _loop_waits(vm)]:
+        waiting.sort(key=lambda vm: (-round((vm.loop_wait_pct or 0) / 20), vm.name))
+        worst, names = waiting[0], tuple(vm.name for vm in waiting)
+        wait_pct, (culprit, sentence, evidence) = worst.loop_wait_pct or 0, _blame(frame, waiting)
+        what = f"waits for a CPU {pct(wait_pct)} of the time. {sentence}{others(names)}"
+        advice, command = _make_way(frame, culprit, worst)
         yield Symptom(
-            "iothread-starved",
-            f"loop {vm.key}",
-            words.severity(waits and wait_pct >= SEVERE_PCT),
-            wait_pct / 100 if waits else 0.3,
-            (vm.name,),
-            culprit,
-            f"{vm.name}'s I/O is held up in QEMU: its {thread} {what}",
-            (
-                f"{vm.name}: {rate(vm.ios_per_s)} IOPS, await {ms(vm.await_ms)}, steal {pct(vm.steal_pct)}",
-                *evidence,
-            ),
-            *advice,
+            kind="iothread-starved",
+            cause=WAITING_LOOPS,
+            severity=words.severity(wait_pct >= SEVERE_PCT),
+            harm=wait_pct / 100,
+            victims=names,
+            culprit=culprit,
+            summary=_held_up(worst, what),
+            evidence=(*map(_describe_io, waiting[:3]), *evidence),
+            advice=advice,
+            command=command,
         )
+    for vm in (vm for vm in suspects if not _loop_waits(vm)):
+        yield Symptom(
+            kind="iothread-starved",
+            cause=f"loop {vm.key}",
+            severity=WARNING,
+            harm=0.3,
+            victims=(vm.name,),
+            culprit=None,
+            summary=_held_up(vm, f"is busy {pct(vm.loop_pct)} of the time, and can do no more."),
+            evidence=(_describe_io(vm),),
+            advice="Give its disks iothreads of their own, and its NICs vhost.",
+            command=words.profile(vm.name),
+        )
+
+
+def _held_up(vm: VmRow, what: str) -> str:
+    thread = "main loop or an iothread" if vm.iothread_pct else "main loop"
+    return f"{vm.name}'s I/O is held up in QEMU: its {thread} {what}"
+
+
+def _describe_io(vm: VmRow) -> str:
+    return (
+        f"{vm.name}: {rate(vm.ios_per_s)} IOPS, await {ms(vm.await_ms)}, steal {pct(vm.steal_pct)}"
+    )
 
 
 def _device_at(port: str) -> str:

@@ -191,6 +191,12 @@ def _judged(streak: Sightings, points: Sequence[Point]) -> Symptom | None:
 
 
 def _explains(one: Symptom, other: Symptom) -> bool:
+    if (
+        one.kind == "cpu-starved"
+        and other.cause == cpu.WAITING_LOOPS
+        and other.culprit in (None, one.culprit)
+    ):
+        return True
     same_hog = one.kind in _BURN_CPU and other.kind == "cpu-starved"
     same_hog &= other.culprit in (None, one.culprit)
     explains = same_hog or other.kind in _EXPLAINS.get(one.kind, ())

@@ -90,7 +90,7 @@ class Model:
         self.topology, self.places = _Memo(Topology), _Memo(places_of)
         self.fdb_counts = _Memo(count_entries)
         self.profile_tables = _Memo(derive_profile)
-        self.chosen_vms = _Memo(self._choose)
+        self.chosen_vms = _Memo(_choose)
         self.sleepers = Sleepers()
         self._spans = Spans()
         self._last: Sample | None = None
@@ -102,14 +102,13 @@ class Model:
         self._last, self._spans = sample, self._spans.advanced(sample)
         return Frame(self, last, sample, self._spans)
 
-    def _choose(self, vms: dict[str, Vm]) -> dict[str, Vm]:
-        if not self.vm_patterns:
-            return vms
-        return {key: vm for key, vm in vms.items() if self.matches(vm.name)}
 
-    def matches(self, name: str) -> bool:
-        patterns = self.vm_patterns
-        return not patterns or any(name == p or fnmatch.fnmatchcase(name, p) for p in patterns)
+def _choose(vms: dict[str, Vm], patterns: Sequence[str]) -> dict[str, Vm]:
+    return {key: vm for key, vm in vms.items() if _matches(vm.name, patterns)} if patterns else vms
+
+
+def _matches(name: str, patterns: Sequence[str]) -> bool:
+    return not patterns or any(name == p or fnmatch.fnmatchcase(name, p) for p in patterns)
 
 
 def _continues(last: Sample, sample: Sample) -> bool:
@@ -142,7 +141,7 @@ class Frame:
         return datetime.fromtimestamp(time_us // 1000 / 1000, zone)
 
     def shows_vm(self, name: str | None) -> bool:
-        return name is None or self._model.matches(name)
+        return name is None or _matches(name, self.vm_patterns)
 
     def _data(self, source: Source[T]) -> T | None:
         return span.after if (span := self._spans.of(source)) else None
@@ -153,7 +152,7 @@ class Frame:
 
     @property
     def _chosen_vms(self) -> dict[str, Vm]:
-        return self._model.chosen_vms(self._all_vms)
+        return self._model.chosen_vms(self._all_vms, self.vm_patterns)
 
     @cached_property
     def _vm_tables(self) -> VmTables:

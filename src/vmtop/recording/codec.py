@@ -16,6 +16,7 @@ from vmtop.sample.core import ERROR
 from vmtop.sample.tree import Tree
 
 KEY_EVERY = 30  # A seek decodes this many samples at most, and damage costs as many.
+KEY_AFTER_BYTES = 48 << 10  # Of deltas. On a busy host, that comes sooner.
 KEY_SHARE_BYTES = 4096  # A huge key, as with a large fdb, waits until it adds this to a sample.
 
 # A chunk is a key and its deltas. These limits bound what a stranger's file expands to.
@@ -99,7 +100,8 @@ class Encoder:
     def _key_is_due(self) -> bool:
         samples = self._budget.samples
         affordable = self._key_bytes <= max(samples * KEY_SHARE_BYTES, self._delta_bytes)
-        return self._tree is None or (samples >= KEY_EVERY and affordable)
+        long = samples >= KEY_EVERY or self._delta_bytes >= max(KEY_AFTER_BYTES, self._key_bytes)
+        return self._tree is None or (long and affordable)
 
     def _leave_out_largest(self, tree: Tree) -> bool:
         sources = {n: r for n, r in tree["sources"].items() if n not in self._too_large}
@@ -122,7 +124,8 @@ class Decoder:
         self._raw = b""
         self._budget = _Budget()
 
-    def decode(self, record: Record) -> Tree:
+    def decode(self, record: Record, in_place: patch.Parts = False) -> Tree:
+        """The parts that are `in_place` are spoiled in the trees that came before."""
         before, self._tree = self._tree, None
         if record.kind == KEY:
             self._raw, self._budget = b"", _Budget()
@@ -133,7 +136,7 @@ class Decoder:
             raise Unreadable("a chunk expands beyond the limits")
         try:
             content = msgspec.msgpack.decode(self._raw)
-            tree = content if record.kind == KEY else patch.apply(before, content)
+            tree = content if record.kind == KEY else patch.apply(before, content, in_place)
         except (ValueError, TypeError, OverflowError, RecursionError) as error:
             raise Unreadable("a record does not hold a sample") from error
         self._tree = tree

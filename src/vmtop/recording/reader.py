@@ -1,15 +1,28 @@
 """Decodes the samples of a tape."""
 
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import msgspec
 
 from vmtop.recording.codec import Decoder, Unreadable
 from vmtop.recording.format import LEAD_IN
 from vmtop.recording.tape import Cursor, Loss, Tape
-from vmtop.sample.core import Sample
+from vmtop.sample.core import Sample, Source
+from vmtop.sample.net import NETDEV
+from vmtop.sample.patch import Parts, without
+from vmtop.sample.trace import BPF, FTRACE
 from vmtop.sample.tree import Inflater, Tree
+from vmtop.sample.vms import THREADS
+
+# What is large, and new in nearly every sample.
+_BULKY: tuple[Source[Any], ...] = (THREADS, NETDEV, BPF, FTRACE)
+BULK: Parts = {
+    "sources": {
+        **{source.name: {"data": True} for source in (THREADS, NETDEV)},
+        **{source.name: {"data": {"block": True}} for source in (BPF, FTRACE)},
+    }
+}
 
 
 class Entry(NamedTuple):
@@ -20,14 +33,18 @@ class Entry(NamedTuple):
 
 
 class Reader:
-    """Gives the samples from `from_us` on."""
+    """Gives the samples from `from_us` on. Those before `whole_from_us` lack the BULK."""
 
     def __init__(
-        self, tape: Tape, from_us: int = 0, on_loss: Callable[[Loss], None] = lambda _: None
+        self,
+        tape: Tape,
+        from_us: int = 0,
+        on_loss: Callable[[Loss], None] = lambda _: None,
+        whole_from_us: int = 0,
     ) -> None:
         self.cursor, self._from_us, self._on_loss = Cursor(tape, from_us), from_us, on_loss
         self._decoder, self._inflate = Decoder(), Inflater()
-        self._failing, self._good_us = False, 0
+        self._failing, self._good_us, self._whole_from_us = False, 0, whole_from_us
 
     def read(self) -> Iterator[Entry]:
         for item in self.cursor.read():
@@ -35,7 +52,9 @@ class Reader:
                 self._on_loss(item)
             elif item.is_sample:
                 try:
-                    tree = self._decoder.decode(item)
+                    spoils = item.time_us <= self._whole_from_us and BULK
+                    tree = self._decoder.decode(item, item.time_us <= self._from_us or spoils)
+                    tree = without(tree, item.time_us < self._whole_from_us and BULK)
                     sample = self._inflate(tree) if item.time_us >= self._from_us else None
                 except (Unreadable, msgspec.ValidationError, RecursionError) as error:
                     if not self._failing:
@@ -45,3 +64,9 @@ class Reader:
                 self._failing, self._good_us = False, item.time_us
                 if sample:
                     yield Entry(item.time_us, bool(item.flags & LEAD_IN), tree, sample)
+
+
+def renews_bulk(samples: Sequence[Sample]) -> bool:
+    """Then no earlier sample's bulk has any bearing on the frames from the last of them on."""
+    readings = ((samples[0].reading(s), samples[-1].reading(s)) for s in _BULKY)
+    return all(new.data is None or new.time_ns != old.time_ns for old, new in readings)

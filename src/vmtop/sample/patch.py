@@ -9,6 +9,8 @@ A patch is one of:
 
 from typing import Any
 
+Parts = bool | dict[str, "Parts"]  # All of a tree, none of it, or some parts by their keys.
+
 _INT64 = 2**63
 _ABSENT = object()
 
@@ -32,21 +34,32 @@ def diff(old: Any, new: Any) -> Any:
     return [new]
 
 
-def apply(old: Any, patch: Any) -> Any:
-    """Return a new tree that shares with `old` all that did not change."""
+def apply(old: Any, patch: Any, in_place: Parts = False) -> Any:
+    """Return a new tree that shares with `old` all that did not change. The parts that are
+    `in_place` are changed in `old` itself, which is faster."""
     kind = type(patch)
     if kind is int and type(old) is int:
         return old + patch
     if kind is list and len(patch) == 1:
         return patch[0]
     if kind is dict and type(old) is dict:
-        new = old.copy()
+        new = old if in_place is True else old.copy()
         for key, change in patch.items():
-            if type(change) is int and type(was := old.get(key)) is int:  # Most are; spare a call.
+            if type(change) is int and type(was := new.get(key)) is int:  # Most are; spare a call.
                 new[key] = was + change
+            elif type(change) is list and len(change) == 1:
+                new[key] = change[0]
             elif change == []:
                 new.pop(key, None)
             else:
-                new[key] = apply(old.get(key), change)
+                inner = in_place.get(key, False) if type(in_place) is dict else in_place
+                new[key] = apply(new.get(key), change, inner)
         return new
     raise ValueError("a change does not fit the sample before it")
+
+
+def without(tree: Any, parts: Parts) -> Any:
+    """With None in place of the parts."""
+    if type(parts) is dict and type(tree) is dict:
+        return tree | {key: without(tree[key], each) for key, each in parts.items() if key in tree}
+    return None if parts is True else tree

@@ -2,18 +2,20 @@
 
 import contextlib
 import itertools
+from collections import deque
 from collections.abc import Iterator, Sequence
 
 from vmtop.diagnosis import findings
 from vmtop.errors import VmtopError
 from vmtop.model.frame import Frame
 from vmtop.model.history import LENGTH, History, Point
-from vmtop.recording.reader import Entry
+from vmtop.recording.reader import Entry, renews_bulk
 from vmtop.recording.tape import Tape
 from vmtop.sources.moment import Moment
 from vmtop.sources.replay import Playback, first_frame
 
 _FILL_BATCH = 60
+_WHOLE = 3
 
 
 class Player:
@@ -53,14 +55,28 @@ class Player:
             self.work()
 
     def _start_at(self, time_us: int) -> tuple[Entry, Frame] | None:
-        self._playback, found = Playback(self._tape, time_us, self._vm_patterns), None
-        self._ahead = None
+        """Mostly the last few samples have all the bulk that a frame needs."""
+        times = [s.time_us for s in itertools.islice(self._tape.backwards(time_us), _WHOLE)]
+        time_us, whole_from_us = (times[0], times[-1]) if times else (time_us, 0)
+        last = self._read_up_to(time_us, whole_from_us)
+        whole = [entry.sample for entry, _ in last if entry.time_us >= whole_from_us]
+        if not (whole and renews_bulk(whole)):
+            last = self._read_up_to(time_us, 0)
+        return last[-1] if last else None
+
+    def _read_up_to(self, time_us: int, whole_from_us: int) -> deque[tuple[Entry, Frame]]:
+        self._playback = Playback(
+            self._tape, time_us, self._vm_patterns, whole_from_us=whole_from_us
+        )
+        last, self._ahead = deque[tuple[Entry, Frame]](maxlen=_WHOLE), None
         for entry, frame in self._playback.read():
             if entry.time_us > time_us:
                 self._ahead = entry, frame
                 break
-            found = entry, frame
-        return found
+            last.append((entry, frame))
+            if entry.time_us == time_us:
+                break
+        return last
 
     def peek(self) -> tuple[Entry, Frame] | None:
         if self._playback is None:

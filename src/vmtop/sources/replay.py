@@ -35,8 +35,9 @@ class Playback:
         time_us: int = 0,
         vm_patterns: Sequence[str] = (),
         on_loss: Callable[[Loss], None] = lambda _: None,
+        whole_from_us: int = 0,
     ) -> None:
-        self.reader = Reader(tape, warm_up_from(tape, time_us), on_loss)
+        self.reader = Reader(tape, warm_up_from(tape, time_us), on_loss, whole_from_us)
         self._model = Model(vm_patterns)
 
     def read(self) -> Iterator[tuple[Entry, Frame]]:
