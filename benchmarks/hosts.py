@@ -27,13 +27,15 @@ def add_idle_guests(lab: Lab, host: overlay.Host, count: int) -> list[int]:
     return pids
 
 
-def add_busy_guests(lab: Lab, host: overlay.Host, count: int) -> list[int]:
-    """Each reads, and broadcasts to all the others, 19 times a second."""
+def add_busy_guests(lab: Lab, host: overlay.Host, count: int, flood: bool) -> list[int]:
+    """Each reads and broadcasts 19 times a second. A flood wakes every other QEMU each time."""
     pids = []
     for number in range(count):
         mac = f"52:54:00:01:00:{number:02x}"
         image, nic = guests.boot_disk(lab, "read", hz=19, mac=mac), host.plug(f"tapb{number}", mac)
         pids.append(guests.disk_guest(lab, f"guest-b{number}", image, *nic, prefix=host.prefix).pid)
+        if not flood:
+            host.ip(f"link set tapb{number} nomaster")
     return pids
 
 

@@ -80,10 +80,12 @@ class Bench:
         yield Line("First paint, 100, s", ours.first_paint_s, "glances", glances.first_paint_s, 1)
 
     def busy(self, lab: Lab, host: Host) -> Iterator[Line]:
-        pids = hosts.add_idle_guests(lab, host, 80) + hosts.add_busy_guests(lab, host, 20)
+        pids = hosts.add_idle_guests(lab, host, 80) + hosts.add_busy_guests(
+            lab, host, 20, flood=False
+        )
         ours, btop, htop = self._costs(lab, host, pids, "btop", "htop")
         yield Line("Output, busy screen, B/s", ours.bytes_per_s, "btop", btop.bytes_per_s, 0.75)
-        yield Line("CPU, 100 busy QEMUs, %", ours.cpu_pct, "htop", htop.cpu_pct, None)
+        yield Line("CPU, 20 of 100 QEMUs busy, %", ours.cpu_pct, "htop", htop.cpu_pct, None)
 
     def thousand(self, lab: Lab, host: Host) -> Iterator[Line]:
         pids = hosts.add_light_vms(lab, host, 100)

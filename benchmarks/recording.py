@@ -14,11 +14,9 @@ import psutil
 from benchmarks import hosts
 from benchmarks.meter import measure
 from tests.lab.core import VMTOP, Lab, run
-from vmtop.recording.codec import Encoder
 from vmtop.recording.files import FileTape
-from vmtop.recording.format import FILE_HEAD
-from vmtop.recording.reader import Reader
-from vmtop.sample import patch
+from vmtop.recording.format import DELTA, FILE_HEAD
+from vmtop.recording.tape import Cursor
 from vmtop.sources.feed import Feed
 from vmtop.themes.look import Look
 from vmtop.tui.dashboard import Dashboard
@@ -26,6 +24,9 @@ from vmtop.tui.terminal import calm_garbage_collector
 
 SAMPLES = 60
 SEEKS = 200
+GUESTS = 100
+# How many are busy, and whether they flood the others.
+HOSTS = {"idle": (0, False), "20 busy": (20, False), "overcommitted": (20, True)}
 
 
 def record_both(lab: Lab, prefix: tuple[str, ...]) -> tuple[Path, float, float]:
@@ -40,24 +41,16 @@ def record_both(lab: Lab, prefix: tuple[str, ...]) -> tuple[Path, float, float]:
 
 
 def lengthen(source: Path, target: Path, samples: int) -> None:
-    """Repeat the changes between real samples, so that every counter goes on growing."""
-    trees = [entry.tree for entry in Reader(FileTape(str(source))).read()]
-    changes = [patch.diff(old, new) for old, new in itertools.pairwise(trees)]
-    encoder, tree = Encoder(), trees[0]
+    """Repeat the real records at later times, a second apart."""
+    records = [each for each in Cursor(FileTape(str(source))).read() if each.is_sample]
+    parent = 0
     with open(target, "wb") as file:
         file.write(FILE_HEAD)
-        for number in range(samples):
-            file.write(encoder.encode(tree).pack())
-            place = number % len(changes)
-            tree = _grown(tree, changes[place], trees[place + 1])
-
-
-def _grown(old: object, change: object, real: object) -> object:
-    if isinstance(old, int) and isinstance(change, int):
-        return old + change
-    if isinstance(old, dict) and isinstance(change, dict) and isinstance(real, dict):
-        return old | {k: _grown(old.get(k), c, real[k]) for k, c in change.items() if k in real}
-    return real
+        for number, real in zip(range(samples), itertools.cycle(records)):
+            time_us = records[0].time_us + number * 10**6
+            record = real._replace(time_us=time_us, parent=parent if real.kind == DELTA else 0)
+            file.write(record.pack())
+            parent = record.checksum()
 
 
 def seek_about(path: Path) -> tuple[list[float], float]:
@@ -77,36 +70,33 @@ def seek_about(path: Path) -> tuple[list[float], float]:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--guests", type=int, default=100)
-    parser.add_argument("--busy", type=int, default=20, help="how many of them read and send")
-    arguments = parser.parse_args()
-    met = True
+    argparse.ArgumentParser(description=__doc__).parse_args()
+    met, sources = True, {}
     with Lab() as files:
         print("| Guests | vmtop, bytes a sample | atop -w | Ratio |\n|---|---|---|---|")
-        for busy in (0, arguments.busy):
+        for what, (busy, flood) in HOSTS.items():
             with Lab() as lab:
                 host = hosts.empty_host(lab)
-                hosts.add_idle_guests(lab, host, arguments.guests - busy)
-                hosts.add_busy_guests(lab, host, busy)
-                source, ours, theirs = record_both(files, host.prefix)
-            what = f"{arguments.guests}, {busy} of them busy"
+                hosts.add_idle_guests(lab, host, GUESTS - busy)
+                hosts.add_busy_guests(lab, host, busy, flood)
+                sources[what], ours, theirs = record_both(files, host.prefix)
             print(f"| {what} | {ours:,.0f} | {theirs:,.0f} | {ours / theirs:.2f} |", flush=True)
             met &= ours < theirs
-        print("\n| Length | MiB | First paint, s | Seek p50, ms | Seek p99, ms | RSS, MiB |")
-        print("|---|---|---|---|---|---|")
-        for hours in (1, 24):
+        print("\n| Guests | Length | MiB | First paint, s | Seek p50, ms | p99, ms | RSS, MiB |")
+        print("|---" * 7 + "|")
+        for (what, source), hours in itertools.product(sources.items(), (1, 24)):
             path = files.path(".vmtop")
             lengthen(source, path, hours * 3600)
             command = (*VMTOP, "replay", str(path))
-            runs = (measure(command, "guest-", str(files.directory), 0, 0.1) for _ in range(3))
+            runs = (measure(command, "guest-", files.directory, 0, 0.1) for _ in range(3))
             paint_s = statistics.median(cost.first_paint_s for cost in runs)
             with multiprocessing.get_context("spawn").Pool(1) as fresh:
                 times_ms, rss_mib = fresh.apply(seek_about, [path])
-            p50, p99 = times_ms[SEEKS // 2], times_ms[SEEKS * 99 // 100]
-            size = f"{hours} h | {path.stat().st_size / 2**20:.0f}"
+            p50, p99 = times_ms[SEEKS // 2], times_ms[SEEKS * 99 // 100 - 1]
+            size = f"{what} | {hours} h | {path.stat().st_size / 2**20:.0f}"
             print(f"| {size} | {paint_s:.2f} | {p50:.0f} | {p99:.0f} | {rss_mib:.0f} |", flush=True)
             met &= paint_s < 1 and p99 < 100
+            path.unlink()
     return 0 if met else 1
 
 

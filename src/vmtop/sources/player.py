@@ -9,10 +9,10 @@ from vmtop.diagnosis import findings
 from vmtop.errors import VmtopError
 from vmtop.model.frame import Frame
 from vmtop.model.history import LENGTH, History, Point
-from vmtop.recording.reader import Entry, renews_bulk
+from vmtop.recording.reader import Entry, Reader, renews_bulk
 from vmtop.recording.tape import Tape
 from vmtop.sources.moment import Moment
-from vmtop.sources.replay import Playback, first_frame
+from vmtop.sources.replay import Playback, first_frame, warm_up_times
 
 _FILL_BATCH = 60
 _WHOLE = 3
@@ -49,25 +49,24 @@ class Player:
             reach_us = LENGTH * frame.sample.interval_s * 1e6
             points = self.moment.history.points
             known = [p for p in points if 0 <= entry.time_us - p.time_us <= reach_us]
-            history = History([Point(0), findings.point_of(entry.time_us, frame)])
-            self.moment = Moment(entry.time_us, frame, history)
-            self._filling = self._fill({point.time_us: point for point in known if point.tables})
-            self.work()
+            self.moment = Moment(entry.time_us, frame, History([Point(0), Point(entry.time_us)]))
+            reusable = {point.time_us: point for point in known if point.tables}
+            self._filling = self._fill(self.moment, reusable)
+            if reusable:  # With nothing to reuse, the figures should not wait for the charts.
+                self.work()
 
     def _start_at(self, time_us: int) -> tuple[Entry, Frame] | None:
         """Mostly the last few samples have all the bulk that a frame needs."""
-        times = [s.time_us for s in itertools.islice(self._tape.backwards(time_us), _WHOLE)]
-        time_us, whole_from_us = (times[0], times[-1]) if times else (time_us, 0)
-        last = self._read_up_to(time_us, whole_from_us)
+        times = warm_up_times(self._tape, time_us) or [0]
+        time_us, whole_from_us = times[0] or time_us, times[:_WHOLE][-1]
+        last = self._read_up_to(time_us, Reader(self._tape, times[-1], whole_from_us=whole_from_us))
         whole = [entry.sample for entry, _ in last if entry.time_us >= whole_from_us]
         if not (whole and renews_bulk(whole)):
-            last = self._read_up_to(time_us, 0)
+            last = self._read_up_to(time_us, Reader(self._tape, times[-1]))
         return last[-1] if last else None
 
-    def _read_up_to(self, time_us: int, whole_from_us: int) -> deque[tuple[Entry, Frame]]:
-        self._playback = Playback(
-            self._tape, time_us, self._vm_patterns, whole_from_us=whole_from_us
-        )
+    def _read_up_to(self, time_us: int, reader: Reader) -> deque[tuple[Entry, Frame]]:
+        self._playback = Playback(reader, self._vm_patterns)
         last, self._ahead = deque[tuple[Entry, Frame]](maxlen=_WHOLE), None
         for entry, frame in self._playback.read():
             if entry.time_us > time_us:
@@ -100,23 +99,17 @@ class Player:
             self._filling = None
         return self._filling is not None
 
-    def _fill(self, known: dict[int, Point]) -> Iterator[None]:
+    def _fill(self, newest: Moment, known: dict[int, Point]) -> Iterator[None]:
         """Newest first. The player may step on meanwhile."""
-        newest_us = self.moment.time_us
-        stamps = (s for s in self._tape.backwards(newest_us) if not s.lead_in)
-        times = []
-        for stamp in itertools.islice(stamps, LENGTH):
-            times.append(stamp.time_us)
-            # With nothing to reuse, the figures should not wait for the charts.
-            if len(times) == 1 and not known:
-                yield
-        known |= {point.time_us: point for point in self.moment.history.all_points}
+        stamps = (s for s in self._tape.backwards(newest.time_us) if not s.lead_in)
+        times = [stamp.time_us for stamp in itertools.islice(stamps, LENGTH)]
+        known[newest.time_us] = findings.point_of(newest.time_us, newest.frame)
         self._show(times, known)
         missing = [time_us for time_us in times if time_us not in known]
         for start in range(0, len(missing), _FILL_BATCH):
             yield
             wanted, point = set(missing[start : start + _FILL_BATCH]), None
-            for entry, frame in Playback(self._tape, min(wanted), self._vm_patterns).read():
+            for entry, frame in Playback.at(self._tape, min(wanted), self._vm_patterns).read():
                 if entry.time_us in wanted:
                     point = known[entry.time_us] = findings.point_of(entry.time_us, frame, point)
                 if entry.time_us >= max(wanted):

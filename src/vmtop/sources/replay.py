@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from typing import Self
 
 from vmtop.diagnosis import findings
 from vmtop.errors import VmtopError
@@ -15,30 +16,35 @@ from vmtop.recording.times import When
 MAX_WARM_UP_SAMPLES = 128  # More than HOLD_MS takes at the shortest interval.
 
 
-def warm_up_from(tape: Tape, time_us: int) -> int:
-    """The earliest sample that the frame at this time depends on."""
-    held_ms, first_us = 0, 0
-    for count, stamp in enumerate(tape.backwards(time_us)):
-        first_us = stamp.time_us
-        if held_ms >= HOLD_MS or count > MAX_WARM_UP_SAMPLES:
+def warm_up_times(tape: Tape, time_us: int) -> list[int]:
+    """Of the samples that the frame at this time depends on, newest first."""
+    held_ms, times = 0, []
+    for stamp in tape.backwards(time_us):
+        times.append(stamp.time_us)
+        if held_ms >= HOLD_MS or len(times) > MAX_WARM_UP_SAMPLES:
             break
         held_ms += stamp.interval_ms
-    return first_us
+    return times
+
+
+def warm_up_from(tape: Tape, time_us: int) -> int:
+    return min(warm_up_times(tape, time_us), default=0)
 
 
 class Playback:
-    """Starts early enough that the frames from `time_us` on are right."""
+    def __init__(self, reader: Reader, vm_patterns: Sequence[str] = ()) -> None:
+        self.reader, self._model = reader, Model(vm_patterns)
 
-    def __init__(
-        self,
+    @classmethod
+    def at(
+        cls,
         tape: Tape,
         time_us: int = 0,
         vm_patterns: Sequence[str] = (),
         on_loss: Callable[[Loss], None] = lambda _: None,
-        whole_from_us: int = 0,
-    ) -> None:
-        self.reader = Reader(tape, warm_up_from(tape, time_us), on_loss, whole_from_us)
-        self._model = Model(vm_patterns)
+    ) -> Self:
+        """Starts early enough that the frames from `time_us` on are right."""
+        return cls(Reader(tape, warm_up_from(tape, time_us), on_loss), vm_patterns)
 
     def read(self) -> Iterator[tuple[Entry, Frame]]:
         for entry in self.reader.read():
@@ -49,7 +55,7 @@ def first_frame(tape: Tape) -> tuple[int, Frame]:
     """The first that is shown, with its time: one with rates, if there is any near the start."""
     found = None
     for count, (entry, frame) in enumerate(
-        pair for pair in Playback(tape).read() if not pair[0].lead_in
+        pair for pair in Playback.at(tape).read() if not pair[0].lead_in
     ):
         if frame.interval_s is not None:
             return entry.time_us, frame
@@ -106,7 +112,7 @@ class Excerpt:
             min((stamp.time_us for stamp in earlier), default=self.begin_us),
             History(),
         )
-        playback = Playback(self.tape, from_us, vm_patterns, self._lose)
+        playback = Playback.at(self.tape, from_us, vm_patterns, self._lose)
         for entry, frame in playback.read():
             if entry.time_us > self.end_us:
                 return
