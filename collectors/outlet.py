@@ -5,10 +5,25 @@ import threading
 from collections import deque
 from collections.abc import Callable
 
+import msgspec
+
 from vmtop.sample import wire
+from vmtop.sample.core import ERROR
 from vmtop.sample.tree import Tree
 
 BACKLOG = 4
+_UNFIT = (OverflowError, UnicodeEncodeError)
+
+
+def sendable(tree: Tree) -> Tree:
+    """A number or a name that MessagePack cannot hold costs only its source."""
+    sources: Tree = {}
+    for name, reading in tree["sources"].items():
+        try:
+            msgspec.msgpack.encode(sources.setdefault(name, reading))
+        except _UNFIT as error:
+            sources[name] = {"status": ERROR, "detail": f"it read nonsense: {type(error).__name__}"}
+    return tree | {"sources": sources}
 
 
 class Outlet:
@@ -34,7 +49,11 @@ class Outlet:
                 with self._news:
                     self._news.wait_for(lambda: self._waiting)
                     tree = self._waiting.popleft()
-                self._write(wire.encode(sent, tree))
+                try:
+                    message = wire.encode(sent, tree)
+                except _UNFIT:
+                    message = wire.encode(sent, tree := sendable(tree))
+                self._write(message)
                 sent = tree
         except OSError:
             pass

@@ -3,7 +3,7 @@ import signal
 import pytest
 from hypothesis import HealthCheck, settings
 
-pytest.register_assert_rewrite("tests.lab")
+pytest.register_assert_rewrite("tests.lab", "tests.fuzz")
 
 from tests.fake_host import FakeHost  # noqa: E402
 from tests.lab.core import Lab  # noqa: E402

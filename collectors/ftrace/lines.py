@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 # A comm may hold anything, but it is padded to 16 bytes.
 _KVM = re.compile(
-    rb"^.{16}-(\d+) [^:]* (\d+)\.(\d{6}): kvm_(?:"
+    rb"^.{16}-(\d{1,20}) [^:]* (\d{1,20})\.(\d{6}): kvm_(?:"
     rb"exit: (?:(?:vcpu \d+ )?reason (.+?) rip |TRAP: HSR_EC: \w+ \((\w+)\)|(\w+): HSR_EC)"
     rb"|userspace_exit: reason (?:KVM_EXIT_)?(\w+)"
     rb"|pio: pio_\w+ at (\w+)"
@@ -14,13 +14,14 @@ _KVM = re.compile(
     re.MULTILINE,
 )
 _BLOCK = re.compile(
-    rb"^(.{16})-(\d+) [^:]* (\d+)\.(\d{6}): block_(?:rq_)?(getrq|issue|complete): (\d+,\d+) (\w+) "
-    rb"(?:\d+ (?=\())?(?:\([^)]*\) )?(\d+) \+ (\d+)",
+    rb"^(.{16})-(\d{1,20}) [^:]* (\d{1,20})\.(\d{6}): block_(?:rq_)?(getrq|issue|complete): "
+    rb"(\d{1,10},\d{1,10}) (\w+) "
+    rb"(?:\d+ (?=\())?(?:\([^)]*\) )?(\d{1,20}) \+ (\d{1,20})",
     re.MULTILINE,
 )
 _SCHED = re.compile(
-    rb"^(.{16})-(\d+) [^:\[]*\[(\d+)\][^:]* (\d+)\.(\d{6}): sched_(?:"
-    rb"switch: .* next_pid=(\d+) next_prio=\S+|wakeup: .* pid=(\d+) prio=\S+ .*)$",
+    rb"^(.{16})-(\d{1,20}) [^:\[]*\[(\d{1,20})\][^:]* (\d{1,20})\.(\d{6}): sched_(?:"
+    rb"switch: .* next_pid=(\d{1,20}) next_prio=\S+|wakeup: .* pid=(\d{1,20}) prio=\S+ .*)$",
     re.MULTILINE,
 )
 

@@ -25,6 +25,7 @@ from vmtop.sample.vms import VMS, Drive, Image, Nic, Vm, Vms
 NEW_S = 4
 ROUND_S, KERNEL_ROUND_S = 10, 120
 PREVIEW_VMS = 150  # On a larger host, the first paint does not wait for the rest.
+MAX_COMMAND_BYTES = 256 << 10
 _KERNEL = ("kernel thread",)
 
 _QEMU = re.compile(r"qemu-system-.*|qemu-kvm|kvm")
@@ -136,7 +137,8 @@ class DiscoveryCollector(BlockingCollector[Vms]):
             known.files_changed = False
         if known and fds and fds == known.fds:
             return known
-        argv = os.fsdecode(read_bytes(f"{directory}/cmdline")).rstrip("\0").split("\0")
+        command = read_bytes(f"{directory}/cmdline")[:MAX_COMMAND_BYTES]
+        argv = os.fsdecode(command).rstrip("\0").split("\0")
         holds_kvm = fds is not None and open_files.KVM_VM in fds.values()
         programs = [
             os.path.basename(each) for each in (argv[0], read_link(f"{directory}/exe") or "")

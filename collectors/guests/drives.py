@@ -7,6 +7,7 @@ from vmtop.collectors.guests.options import CommandLine, Option, is_on, parse_co
 from vmtop.collectors.hostfs import as_text
 from vmtop.sample.vms import CACHE_FLAGS, Drive, IoLimits, cache_mode_of
 
+MAX_LAYERS = 16
 _LIMITS = {
     f"{prefix}{unit}": (f"{unit}-{side}", f"{unit}{short}")
     for unit in ("iops", "bps")
@@ -99,7 +100,7 @@ def _drive(name: str, option: Option, device: Option, nodes: dict[str, Option]) 
 
 def _layers(option: Option, nodes: dict[str, Option]) -> list[Option]:
     layers = [option]
-    while layers[-1].get("file") in nodes and len(layers) <= len(nodes):
+    while layers[-1].get("file") in nodes and len(layers) < MAX_LAYERS:
         layers.append(nodes[layers[-1]["file"]])
     return layers
 

@@ -10,6 +10,7 @@ from vmtop.collectors.hostfs import HostFs, as_text, list_dir, read_link, read_t
 from vmtop.sample.vms import Image
 
 KVM_VM = "anon_inode:kvm-vm"
+MAX_FDS = 16_384
 _NO_IMAGES = ("/memfd:", "/proc/", "/sys/")
 _MACVTAP = re.compile(r"/dev/tap(\d+)")
 
@@ -25,7 +26,7 @@ class Tap:
 
 def read_fds(process_dir: str) -> Fds | None:
     """Where each fd points, or None if we may not know."""
-    numbers = list_dir(f"{process_dir}/fd")
+    numbers = list_dir(f"{process_dir}/fd")[:MAX_FDS]
     fds = {fd: target for fd in numbers if (target := read_link(f"{process_dir}/fd/{fd}"))}
     return fds if fds or (not numbers and os.access(f"{process_dir}/fd", os.R_OK)) else None
 

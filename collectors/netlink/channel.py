@@ -9,6 +9,7 @@ import math
 import os
 import socket
 import struct
+import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -43,7 +44,7 @@ def _split(datagram: bytes) -> Iterator[Message]:
     while offset < len(datagram):
         size, kind, flags, _, _ = HEADER.unpack_from(datagram, offset)
         yield Message(kind, flags, datagram[offset : offset + size])
-        offset += size + 3 & ~3
+        offset += max(size, HEADER.size) + 3 & ~3
 
 
 def attributes(data: bytes, offset: int) -> dict[int, bytes]:
@@ -53,6 +54,10 @@ def attributes(data: bytes, offset: int) -> dict[int, bytes]:
         found[kind] = data[offset + 4 : offset + size]
         offset += max(size, 4) + 3 & ~3
     return found
+
+
+def numbers(found: dict[int, bytes], kinds: set[int]) -> dict[int, int]:
+    return {kind: int.from_bytes(found[kind][:4], sys.byteorder) for kind in found.keys() & kinds}
 
 
 def as_address(raw: bytes) -> str:

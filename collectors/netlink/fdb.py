@@ -2,7 +2,6 @@
 
 import itertools
 import struct
-import sys
 import time
 from collections.abc import Hashable
 
@@ -35,7 +34,7 @@ def parse_entry(data: bytes) -> FdbEntry | None:
     found = channel.attributes(data, channel.HEADER.size + _NDMSG.size)
     if _LLADDR not in found:
         return None
-    numbers = {kind: int.from_bytes(found[kind], sys.byteorder) for kind in found.keys() & _NUMBERS}
+    numbers = channel.numbers(found, _NUMBERS)
     remote, port = found.get(_DST), found.get(_PORT)
     return FdbEntry(
         mac=found[_LLADDR].hex(":"),
@@ -45,7 +44,7 @@ def parse_entry(data: bytes) -> FdbEntry | None:
         master=numbers.get(_MASTER),
         vlan=numbers.get(_VLAN),
         remote=channel.as_address(remote) if remote else None,
-        port=int.from_bytes(port, "big") if port else None,
+        port=int.from_bytes(port[:2], "big") if port else None,
         vni=numbers.get(_VNI),
         source_vni=numbers.get(_SRC_VNI),
         via=numbers.get(_IFINDEX),

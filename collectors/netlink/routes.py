@@ -2,7 +2,6 @@
 
 import socket
 import struct
-import sys
 import time
 
 from vmtop.collectors.base import BlockingCollector, Result
@@ -50,11 +49,7 @@ def parse_route(data: bytes) -> Route | None:
         or (len(prefix) == 16 and prefix.startswith(_LINK_LOCAL))
     ):
         return None
-    numbers = {
-        key: int.from_bytes(found[key], sys.byteorder)
-        for key in (_OIF, _PRIORITY, _TABLE)
-        if key in found
-    }
+    numbers = channel.numbers(found, {_OIF, _PRIORITY, _TABLE})
     gateways, hops = [found.get(_GATEWAY)], found.get(_MULTIPATH, b"")
     while len(hops) >= _NEXT_HOP.size:
         size, _, _, link = _NEXT_HOP.unpack_from(hops)

@@ -64,6 +64,9 @@ class Terminal:
     def stop_output(self):
         termios.tcflow(self._slave, termios.TCOOFF)
 
+    def start_output(self):
+        termios.tcflow(self._slave, termios.TCOON)
+
     def hang_up(self):
         os.close(self._master)
         self._master = None

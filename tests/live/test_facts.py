@@ -230,8 +230,12 @@ def test_a_hung_filesystem_is_named_and_qemu_is_not_asked_to_touch_it(lab):
     guest.qmp("human-monitor-command", **{"command-line": "info version"})  # It stirs QEMU.
     assert all(watch.next().vm("db")["monitor_status"] in ("ok", "stale") for _ in range(16))
     assert guest.qmp("query-status")["running"]
-    watch.process.terminate()
-    assert watch.process.wait(4) is not None
+    other = Watch(lab)
+    other.until(lambda frame: export in frame.source("space")["detail"])
+    other.process.terminate()
+    assert other.process.wait(4) is not None
+    device.daemon.send_signal(signal.SIGCONT)
+    watch.until(lambda frame: frame.source("space")["status"] == "ok")
 
 
 def test_another_client_is_never_kept_waiting_for_long(lab):

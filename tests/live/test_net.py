@@ -118,10 +118,11 @@ def test_the_path_of_a_vm_has_every_hop_with_its_rate_and_mtu(lab, network):
         "link set tap0 master firewall",
         "link add routed type vxlan id 7 dstport 4790",
         "link set routed master br0 mtu 1450 up",
-        f"neigh add 10.0.0.77 lladdr {mac} dev br0",
     )
     host.bridge(f"fdb append {FLOOD} dev routed dst 10.0.0.9")
     host.talker("other", "tap1", "52:54:00:00:00:02")
+    # Last: a new port may give the bridge its address, which flushes the neighbours.
+    host.ip(f"neigh add 10.0.0.77 lladdr {mac} dev br0")
     both = Both(lab, "paths", host.prefix)
 
     def whole(frame):

@@ -98,6 +98,9 @@ def test_a_stalled_terminal_costs_the_recording_no_sample(lab):
     wait_for(lambda: len(samples(path)) > 100, "samples while the terminal is stalled")
     numbers = [sample.seq for sample in samples(path)]
     assert numbers == list(range(1, len(numbers) + 1))
+    terminal.start_output()
+    guests.rom_guest(lab, "newcomer")
+    terminal.until("newcomer")
 
 
 def test_a_replay_follows_a_running_flight_recorder(lab):
