@@ -1,7 +1,7 @@
 PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN := .venv/bin
 
-.PHONY: run test check benchmark docs
+.PHONY: run test check benchmark docs bundle test-bundle
 
 run: .venv/installed
 	@$(BIN)/vmtop $(ARGS)
@@ -21,6 +21,12 @@ benchmark: .venv/installed-dev
 docs: .venv/installed
 	$(BIN)/python -m scripts.reference
 	$(BIN)/python -m scripts.animation
+
+bundle:
+	$(PYTHON) scripts/bundle.py
+
+test-bundle: bundle .venv/installed-dev
+	$(BIN)/pytest tests/bundle/check_bundle.py
 
 $(BIN)/pip:
 	$(PYTHON) scripts/make_venv.py .venv

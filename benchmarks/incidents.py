@@ -49,8 +49,10 @@ def main() -> int:
     parser.add_argument("names", nargs="*", metavar="CASE", help="(default: all)")
     parser.add_argument("--judge", action="store_true", help="use the recordings that there are")
     parser.add_argument("--vary", metavar="SEED", help="choose other sizes and loads")
+    parser.add_argument("--directory", type=Path, help="for the recordings")
     arguments = parser.parse_args()
-    directory = Path(tempfile.mkdtemp(prefix="vmtop-incidents-")) if arguments.vary else RECORDINGS
+    usual = Path(tempfile.mkdtemp(prefix="vmtop-incidents-")) if arguments.vary else RECORDINGS
+    directory = arguments.directory or usual
     print(f"The recordings are in {directory}.\n")
     print("| Case | Kind | Victim | Culprit | Running, s | Started in it, s |\n" + "|---" * 6 + "|")
     right = True

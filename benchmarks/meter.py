@@ -44,6 +44,9 @@ class Run:
         self.output += (data := os.read(self._terminal, 1 << 16) if ready else b"")
         return data
 
+    def press(self, key: str) -> None:
+        os.write(self._terminal, key.encode())
+
     def wait_for(self, marker: str) -> None:
         deadline_s, shown = time.monotonic() + PATIENCE_S, b""
         while marker.encode() not in _ESCAPES.sub(b"", shown):
@@ -83,7 +86,7 @@ class Run:
             stream.feed(bytes(self.output))
             self.output.clear()
             assert not re.search(pattern, "\n".join(screen.display)), f"{key} would change nothing"
-            os.write(self._terminal, key.encode())
+            self.press(key)
             began_s, ended_s = time.monotonic(), None
             while ended_s is None:
                 assert time.monotonic() < began_s + PATIENCE_S, "\n".join(screen.display)

@@ -1,3 +1,4 @@
+import os
 import signal
 
 import pytest
@@ -14,6 +15,8 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[*HealthCheck]
 )
 settings.load_profile("seeded")
+
+os.environ["XDG_CONFIG_HOME"] = "/nonexistent"  # The user's own config would change the results.
 
 # A background job or nohup ignores these, and so would every process that a test sends them to.
 for number in (signal.SIGINT, signal.SIGHUP):

@@ -9,7 +9,7 @@ from textual.app import App, ComposeResult
 from textual.driver import Driver
 
 from vmtop.sample.tree import Tree
-from vmtop.tui.dashboard import Dashboard
+from vmtop.tui.board import Board
 from vmtop.tui.surface import Surface
 
 BREATH_S = 0.005  # Between slices of work, for Textual to read keys and paint.
@@ -20,7 +20,7 @@ class VmtopApp(App[None], inherit_bindings=False):
     CSS = "Screen { background: ansi_default; color: ansi_default; overflow: hidden; }"
 
     def __init__(
-        self, dashboard: Dashboard, trees: Iterable[Tree] = (), driver: type[Driver] | None = None
+        self, dashboard: Board, trees: Iterable[Tree] = (), driver: type[Driver] | None = None
     ) -> None:
         super().__init__(driver_class=driver, ansi_color=True)
         self.dashboard, self.surface = dashboard, Surface(dashboard.look)
@@ -36,16 +36,12 @@ class VmtopApp(App[None], inherit_bindings=False):
             with contextlib.suppress(RuntimeError):  # The app has ended.
                 loop.call_soon_threadsafe(self._news.set)
 
-        if live := self.dashboard.feed.live:
-            live.listen(self._trees, wake)
+        self.dashboard.listen(self._trees, wake)
         self.run_worker(self._keep_current())
 
     async def _keep_current(self) -> None:
-        live = self.dashboard.feed.live
         while True:
             self._news.clear()
-            if live and live.crash:
-                raise live.crash
             wait_s = self.dashboard.work()
             if self.dashboard.is_outdated:
                 self.redraw()
@@ -66,7 +62,7 @@ class VmtopApp(App[None], inherit_bindings=False):
         self._press(event.character if event.is_printable and event.character else event.key)
 
     def on_paste(self, event: events.Paste) -> None:
-        if self.dashboard.state.prompt:  # Elsewhere, pasted text would be taken for commands.
+        if self.dashboard.takes_text:  # Elsewhere, pasted text would be taken for commands.
             for character in filter(str.isprintable, event.text[:256]):
                 self.dashboard.press(character)
             self.redraw()

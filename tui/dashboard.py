@@ -1,19 +1,20 @@
-"""What each key does. Knows nothing of Textual or of a terminal."""
+"""The screens of one host, and the keys that move among them."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
-from vmtop.errors import VmtopError
+from vmtop.config.config import Config
 from vmtop.fields.text import printable
 from vmtop.fields.vms import VMS
 from vmtop.recording.index import Pin
+from vmtop.sample.tree import Tree
 from vmtop.sample.wire import MAX_INTERVAL_S, MIN_INTERVAL_S
 from vmtop.sources.feed import Feed
 from vmtop.sources.moment import Moment
 from vmtop.themes.look import Look
-from vmtop.themes.names import THEME_NAMES
 from vmtop.tui import navigation
-from vmtop.tui.keys import ACTIONS, TAB_KEYS
+from vmtop.tui.board import sentence
+from vmtop.tui.keys import TAB_KEYS
 from vmtop.tui.probe_keys import ProbeKeys
 from vmtop.tui.screens import events
 from vmtop.tui.screens.page import draw_page
@@ -25,16 +26,14 @@ from vmtop.tui.widgets.lines import Block, fill
 
 INTERVALS_S = (0.1, 0.2, 0.5, 1, 2, 5, 10, 30, 60)
 _VM_SORTS = {"P": "cpu_pct", "M": "rss_bytes", "D": "ios_per_s"}
-_FAR = 10**9
 KEYS_SHOWN_S = 2.0
 _KEY_NAMES = {" ": "Space", "escape": "Esc", "up": "↑", "down": "↓", "left": "←", "right": "→"}
 _NO_INTERVAL = "a recording has its own interval; [ and ] change the speed"
 
 
 class Dashboard(ProbeKeys):
-    def __init__(self, feed: Feed, look: Look) -> None:
-        super().__init__(feed, look)
-        self.wants_to_quit = False
+    def __init__(self, feed: Feed, look: Look, config: Config | None = None) -> None:
+        super().__init__(feed, look, config)
         self._pressed: list[str] = []
         self._pressed_s = 0.0
         self._shown: tuple[object, ...] = ()
@@ -43,6 +42,10 @@ class Dashboard(ProbeKeys):
         status = read_status(self.feed, self.capture.cast is not None, " ".join(self._pressed))
         return self.feed.moment, status, self.feed.pins(), self.state.message
 
+    def listen(self, trees: Iterable[Tree], on_news: Callable[[], None]) -> None:
+        if self.feed.live:
+            self.feed.live.listen(trees, on_news)
+
     def draw(self, width: int, height: int) -> Block:
         moment, status, pins, _ = self._shown = self._inputs()
         if moment is None:
@@ -50,7 +53,7 @@ class Dashboard(ProbeKeys):
                 [[(f" {printable(status.alarm) or 'Looking for VMs…'}", "dim")]], width, height
             )
         scene = Scene(moment, self.state, pins)
-        self.page, self._drawn = draw_page(scene, status, width, height), scene.drawn
+        self.page, self._drawn = draw_page(scene, status, width, height, self._chooser), scene.drawn
         if self.capture.cast:
             self.capture.cast.add(self.page, self.look)
         return self.page
@@ -60,42 +63,36 @@ class Dashboard(ProbeKeys):
         return self._inputs() != self._shown
 
     def work(self) -> float:
-        """All that happens without a key. Returns the seconds until the next call."""
+        if self.feed.live and self.feed.live.crash:
+            raise self.feed.live.crash
         self._tell_what_shows()
         wait_s = self.feed.work()
-        self.state.message = _sentence(self.capture.news()) or self.state.message
+        self.state.message = sentence(self.capture.news()) or self.state.message
         if time.monotonic() - self._pressed_s > KEYS_SHOWN_S:
             self._pressed = []
         return min(wait_s, 0.1) if self.capture.busy or self._pressed else wait_s
 
+    @property
+    def is_at_home(self) -> bool:
+        """Esc would have nothing to close."""
+        state = self.state
+        busy = state.prompt or state.filter or self._chooser or state.help_top is not None
+        return state.screen == HOME and not busy
+
+    def leave(self) -> None:
+        """For another host's. Its agent need no longer read what only shows here."""
+        self.state.view, self.state.vm = HOME, None
+        self._tell_what_shows()
+
     def press(self, key: str) -> None:
-        self.state.message = ""
         if self.state.show_keys and (not self.state.prompt or key in ("enter", "escape")):
             name = _KEY_NAMES.get(key) or (key if len(key) == 1 else key.title())
             self._pressed, self._pressed_s = [*self._pressed[-5:], name], time.monotonic()
-        try:
-            if self.state.prompt and key != "ctrl+c":
-                self._type(self.state.prompt, key)
-            elif (action := ACTIONS.get(key)) and not self._walk_flame(key):
-                handler: Callable[[str], None] = getattr(self, f"_on_{action}")
-                handler(key)
-        except VmtopError as error:
-            self.state.message = _sentence(str(error))
+        super().press(key)
 
-    def _type(self, prompt: Prompt, key: str) -> None:
-        if key in ("enter", "escape"):
-            self.state.prompt = None
-            prompt.accepted(prompt.text) if key == "enter" else prompt.changed("")
-            return
-        edits = {"backspace": prompt.text[:-1], "ctrl+u": ""}
-        prompt.text = prompt.text + key if len(key) == 1 else edits.get(key, prompt.text)
-        prompt.changed(prompt.text)
-
-    def _on_quit(self, _: str) -> None:
-        self.wants_to_quit = True
-
-    def _on_help(self, _: str) -> None:
-        self.state.help_top = 0 if self.state.help_top is None else None
+    def _act(self, action: str, key: str) -> None:
+        if not self._walk_flame(key):
+            super()._act(action, key)
 
     def _on_back(self, _: str) -> None:
         state = self.state
@@ -127,9 +124,8 @@ class Dashboard(ProbeKeys):
     def _on_pane(self, key: str) -> None:
         if self.state.on_finding:
             self.state.left_finding = True
-        elif focused := self._focused():
-            place = self._drawn.index(focused) + (1 if key == "tab" else -1)
-            self.state.focus[self.state.screen] = self._drawn[place % len(self._drawn)].pane.id
+        else:
+            super()._on_pane(key)
 
     def _on_open(self, _: str) -> None:
         focused, state = self._focused(), self.state
@@ -138,59 +134,27 @@ class Dashboard(ProbeKeys):
             return
         if not (focused and focused.rows) or state.vm or state.help_top is not None:
             return
-        if focused.pane is events.PANE:
+        if focused.pane.id == events.PANE.id:
             self.feed.seek(focused.rows[state.panes[focused.pane.id].index].key.time_us)
             state.view = HOME
         else:
             navigation.open_selected(state, focused, self._moment().frame)
 
     def _scroll(self, rows: int) -> None:
-        if self.state.help_top is not None:
-            self.state.help_top += rows
-        elif self.state.on_finding and rows == 1:
-            self.state.left_finding = True
-        elif focused := self._focused():
-            at_the_top = self.state.panes[focused.pane.id].index == 0 and focused is self._drawn[0]
-            if self.state.screen == HOME:
-                self.state.left_finding = not (at_the_top and rows < 0)
-            navigation.move(self.state, focused, rows)
-
-    def _on_move(self, key: str) -> None:
-        self._scroll(-1 if key in ("up", "k") else 1)
-
-    def _on_page(self, key: str) -> None:
-        focused = self._focused() if self.state.help_top is None else None
-        rows = focused.page_rows if focused else max(len(self.page) - 8, 1)
-        self._scroll(-rows if key == "pageup" else rows)
-
-    def _on_edge(self, key: str) -> None:
-        self._scroll(-_FAR if key in ("home", "g") else _FAR)
-
-    def _on_columns(self, key: str) -> None:
-        if focused := self._focused():
-            pane = self.state.panes[focused.pane.id]
-            pane.column_page = max(0, pane.column_page + (1 if key == "right" else -1))
-
-    def _on_sort_step(self, key: str) -> None:
-        if focused := self._focused():
-            navigation.step_sort(self.state, focused, 1 if key == ">" else -1)
+        state, focused = self.state, self._focused()
+        if state.help_top is None and state.on_finding and rows == 1:
+            state.left_finding = True
+            return
+        if state.help_top is None and focused and state.screen == HOME:
+            at_the_top = state.panes[focused.pane.id].index == 0 and focused is self._drawn[0]
+            state.left_finding = not (at_the_top and rows < 0)
+        super()._scroll(rows)
 
     def _on_sort_by(self, key: str) -> None:
         for drawn in self._drawn:
             if drawn.pane.table is VMS:
                 pane = self.state.panes[drawn.pane.id]
                 pane.sort, pane.reverse, pane.column_page = _VM_SORTS[key], False, 0
-
-    def _on_sort_reverse(self, _: str) -> None:
-        if focused := self._focused():
-            self.state.panes[focused.pane.id].reverse ^= True
-
-    def _on_filter(self, _: str) -> None:
-        def changed(text: str) -> None:
-            self.state.filter = text.strip()
-
-        self.state.vm = self.state.help_top = None
-        self.state.prompt = Prompt("Filter:", self.state.filter, changed)
 
     def _on_interval(self, key: str) -> None:
         live = self._live(_NO_INTERVAL)
@@ -215,12 +179,3 @@ class Dashboard(ProbeKeys):
                 self.state.message = f'"{text}" is not a number of seconds from {limits}'
 
         self.state.prompt = Prompt("Interval in seconds:", "", accepted=accepted)
-
-    def _on_theme(self, _: str) -> None:
-        theme = THEME_NAMES[(THEME_NAMES.index(self.look.theme) + 1) % len(THEME_NAMES)]
-        self.look = self.look.with_theme(theme)
-        self.state.message = f"Theme: {theme}"
-
-
-def _sentence(text: str) -> str:
-    return text if text.startswith("vmtop") else text[:1].upper() + text[1:]

@@ -32,6 +32,7 @@ KEYS = (
     Key("page", ("pageup", "pagedown"), "PgUp PgDn", "Move it by a page"),
     Key("edge", ("home", "end", "g", "G"), "Home End g G", "Go to the first or last row"),
     Key("columns", ("left", "right"), "← →", "Show the columns that do not fit"),
+    Key("choose", ("o", "f2"), "o F2", "Choose the columns, and save them with the order"),
     Key("interval", ("-", "+", "="), "- +", "Shorten or lengthen the interval"),
     Key("ask_interval", ("d",), "d", "Type an interval"),
     Key("theme", ("C",), "C", "Try the next theme"),
@@ -54,7 +55,7 @@ KEYS = (
 )
 
 # The footer drops hints from the right.
-LIVE_HINTS = ("? help", "q quit", "Enter open", "/ filter", "<> sort", "Space pause", "T rewind", "w save", "Tab pane", "←→ columns", "-+ interval", "C theme")
+LIVE_HINTS = ("? help", "q quit", "Enter open", "/ filter", "<> sort", "Space pause", "T rewind", "w save", "Tab pane", "←→ columns", "o choose", "-+ interval", "C theme")
 TAPE_HINTS = ("? help", "q quit", "Space play", "tT step", "nN event", "b time", "[] speed", "L latest", "a note", "Enter open", "/ filter", "<> sort")
 VIEW_HINTS = {
     "latency": ("m measure",),

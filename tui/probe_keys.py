@@ -1,5 +1,6 @@
 """The keys that start probes, and those of the views that show them."""
 
+from vmtop.config.config import Config
 from vmtop.errors import VmtopError
 from vmtop.fields.lines import TRACE
 from vmtop.fields.profile import folded_stacks
@@ -14,20 +15,14 @@ from vmtop.tui.state import Prompt
 from vmtop.tui.time_keys import TimeKeys
 from vmtop.tui.views import siblings
 from vmtop.tui.widgets import flame
-from vmtop.tui.widgets.table import Drawn
 
 _NOT_LIVE = "a recording has only the probes that ran when it was made"
 
 
 class ProbeKeys(TimeKeys):
-    def __init__(self, feed: Feed, look: Look) -> None:
-        super().__init__(feed, look)
-        self._drawn: list[Drawn] = []
+    def __init__(self, feed: Feed, look: Look, config: Config | None) -> None:
+        super().__init__(feed, look, config)
         self._tracing, self._focus = False, ""
-
-    def _focused(self) -> Drawn | None:
-        wanted = self.state.focus.get(self.state.screen)
-        return next((drawn for drawn in self._drawn if drawn.pane.id == wanted), None)
 
     def _selected_vm(self) -> VmRow | None:
         frame, focused = self._moment().frame, self._focused()

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 
+from vmtop.config.config import Config
 from vmtop.fields.field import Row
 from vmtop.tui.views import HOME
 
@@ -30,6 +31,7 @@ class Prompt:
 
 @dataclass
 class ViewState:
+    config: Config
     view: str = HOME
     vm_view: str = "vm"
     vm: tuple[str, str] | None = None  # The key and name of the VM that is open.
@@ -38,6 +40,7 @@ class ViewState:
     prompt: Prompt | None = None
     message: str = ""
     show_keys: bool = False
+    in_fleet: bool = False
     on_finding: bool = False  # The overview's cursor is on the worst finding,
     left_finding: bool = False  # until the user moves down.
     measure: str = ""  # Of the latency view.

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from vmtop.recording.spool import Spool
 from vmtop.sample.spell import spell_duration
 from vmtop.sources.feed import Feed
 from vmtop.tui.screens.timeline import Timeline
@@ -21,15 +22,19 @@ def read_status(feed: Feed, casting: bool, pressed: str) -> Status:
     mode, alarm = _mode(feed), live.alarm if live and not player else ""
     if live and live.recorder:
         spool = live.recorder.spool
-        if spool.error:
-            alarm = alarm or f"Recording has stopped: {spool.error}"
-        elif stalled_s := spool.stalled_s:
-            alarm = alarm or f"The recording's disk has not answered for {stalled_s:.0f} s"
+        alarm = alarm or recording_trouble(spool)
         mode += [] if spool.error else [("  ● rec", "critical")]
     mode += [("  ● cast", "critical")] if casting else []
     if player:
         timeline = Timeline(player.first_us, player.moment.time_us, feed.end_us, feed.pins())
     return Status(mode, alarm, timeline, pressed)
+
+
+def recording_trouble(spool: Spool) -> str:
+    if spool.error:
+        return f"Recording has stopped: {spool.error}"
+    stalled_s = spool.stalled_s
+    return f"The recording's disk has not answered for {stalled_s:.0f} s" if stalled_s else ""
 
 
 def _mode(feed: Feed) -> Line:

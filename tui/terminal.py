@@ -21,7 +21,7 @@ from textual.drivers import linux_driver
 
 from vmtop.sample.tree import Tree
 from vmtop.tui.app import VmtopApp
-from vmtop.tui.dashboard import Dashboard
+from vmtop.tui.board import Board
 
 _RESTORE = b"\x1b[0m\x1b[?2004l\x1b[?2048l\x1b[?1004l\x1b[?7h\x1b[?1049l\x1b[?25h"
 _GRACE_S = 2.0
@@ -100,7 +100,7 @@ def calm_garbage_collector() -> None:
     gc.set_threshold(20_000)
 
 
-def run_dashboard(dashboard: Dashboard, trees: Iterable[Tree] = ()) -> int:
+def run_dashboard(dashboard: Board, trees: Iterable[Tree] = ()) -> int:
     vars(linux_driver)["getincrementaldecoder"] = _forgiving_decoder
     vars(linux_driver)["selectors"] = types.SimpleNamespace(
         **vars(selectors) | {"SelectSelector": _RestingSelector}

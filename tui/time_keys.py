@@ -1,5 +1,6 @@
 """The keys that move through time, and those that make files."""
 
+from vmtop.config.config import Config
 from vmtop.errors import VmtopError
 from vmtop.recording.format import SUFFIX
 from vmtop.recording.times import parse_when
@@ -7,18 +8,15 @@ from vmtop.sources.feed import Feed
 from vmtop.sources.live import Live
 from vmtop.sources.moment import Moment
 from vmtop.themes.look import Look
+from vmtop.tui.board import Board
 from vmtop.tui.capture import Capture
-from vmtop.tui.state import Prompt, ViewState
-from vmtop.tui.widgets.lines import Block
+from vmtop.tui.state import Prompt
 
 
-class TimeKeys:
-    """A VmtopError becomes a message on screen."""
-
-    def __init__(self, feed: Feed, look: Look) -> None:
-        self.feed, self.look = feed, look
-        self.state, self.capture = ViewState(), Capture()
-        self.page: Block = []
+class TimeKeys(Board):
+    def __init__(self, feed: Feed, look: Look, config: Config | None) -> None:
+        super().__init__(look, config)
+        self.feed, self.capture = feed, Capture()
 
     def _moment(self) -> Moment:
         if self.feed.moment is None or not self.page:

@@ -105,7 +105,7 @@ def test_one_starved_vcpu_shows_in_a_vm_of_any_size(count, share):
         threads = Processes({"db": replace(busy, vcpus=busy.vcpus | resting)})
         return with_sources(tick, ["db"], threads=threads)
 
-    (finding,) = diagnosed(map(host, range(1, 7)))[-1].findings
+    (finding,) = diagnosed(map(host, range(1, 9)))[-1].findings
     assert finding.summary.startswith(f"db's vCPU 0 waits for a CPU {share:.0%} of the time.")
 
 
@@ -117,7 +117,7 @@ def test_a_crowd_of_waiting_main_loops_is_one_finding(count, with_starved_vcpus)
     def host(tick):
         main = ThreadTimes(1, tick * 10**7, tick * 4 * 10**8)
         processes = {
-            name: process(tick * 0.1, tick * 0.5 * (place < with_starved_vcpus), main=main)
+            name: process(tick * 0.1, tick * 0.6 * (place < with_starved_vcpus), main=main)
             for place, name in enumerate(vms)
         }
         return with_sources(tick, vms, threads=Processes(processes))
@@ -128,6 +128,11 @@ def test_a_crowd_of_waiting_main_loops_is_one_finding(count, with_starved_vcpus)
 
 def test_a_blip_is_no_finding():
     assert not any(frame.findings for frame in diagnosed(stealing([0, 0, 0.6, 0.6, *[0] * 6])))
+
+
+def test_mild_starvation_must_last_longer():
+    shown = [bool(frame.findings) for frame in diagnosed(stealing([0.35] * 8))]
+    assert shown == [False] * 6 + [True] * 2
 
 
 def test_a_finding_begins_once_outlasts_lulls_and_ends_once():

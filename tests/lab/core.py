@@ -10,6 +10,8 @@ import tempfile
 import time
 from pathlib import Path
 
+import psutil
+
 PATIENCE_S = 60
 VMTOP = (sys.executable, "-m", "vmtop")
 
@@ -73,11 +75,15 @@ class Namespace:
 
     def __init__(self, lab, *kinds):
         flags = [f"--{kind}" for kind in kinds]
-        holder = lab.spawn("unshare", *flags, "sleep", "infinity")
-        self.pid = holder.pid
-        comm = Path(f"/proc/{holder.pid}/comm")
+        forking = ("--fork", "--mount-proc", "--kill-child") if "pid" in kinds else ()
+        holder = lab.spawn("unshare", *flags, *forking, "sleep", "infinity")
+        lab.callback(holder.kill)
+        self.pid = (
+            wait_for(psutil.Process(holder.pid).children, "init")[0].pid if forking else holder.pid
+        )
+        comm = Path(f"/proc/{self.pid}/comm")
         wait_for(lambda: comm.read_text() == "sleep\n", "the namespace")
-        self.prefix = ("nsenter", f"--target={holder.pid}", *flags)
+        self.prefix = ("nsenter", f"--target={self.pid}", *flags)
 
     def run(self, *command, **options):
         return run(*self.prefix, *command, **options)

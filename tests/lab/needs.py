@@ -19,6 +19,10 @@ _PACKAGES = {
     "busybox": "busybox-static",
     "modprobe": "kmod",
     "perf": "linux-perf",
+    "ssh": "openssh-client",
+    "sshd": "openssh-server",
+    "promtool": "prometheus",
+    "groff": "groff-base",
     "xz": "xz-utils",
 }
 QEMU = ("qemu-system-x86_64", "nasm")

@@ -4,16 +4,16 @@ import json
 from dataclasses import dataclass
 
 from tests.lab import guests
-from tests.lab.core import Namespace
+from tests.lab.core import Namespace, run
 from tests.lab.needs import need
 
 VNI, PORT, GROUP = 100, 4789, "239.1.1.100"
 
 
 class Host(Namespace):
-    def __init__(self, lab, name="hv-1"):
+    def __init__(self, lab, name="hv-1", kinds=()):
         need("root", "ip", "bridge", "/dev/net/tun")
-        super().__init__(lab, "net", "uts")
+        super().__init__(lab, "net", "uts", *kinds)
         self.run("hostname", name)
         self._lab = lab
 
@@ -43,9 +43,11 @@ class Overlay:
     far: Host  # 10.0.0.2
 
 
-def start_overlay(lab):
-    near, far = Host(lab), Host(lab, "hv-2")
-    near.ip(f"link add eth0 mtu 1550 type veth peer eth0 mtu 1550 netns {far.pid}")
+def start_overlay(lab, *kinds):
+    """With "pid" and "mount", each sees only its own VMs."""
+    near, far = Host(lab, "hv-1", kinds), Host(lab, "hv-2", kinds)
+    pair = f"link add eth0 mtu 1550 type veth peer eth0 mtu 1550 netns {far.pid}"
+    run("nsenter", f"--target={near.pid}", "--net", "ip", *pair.split())
     for number, host in enumerate((near, far), 1):
         host.ip(
             f"address add 10.0.0.{number}/24 dev eth0",

@@ -102,10 +102,10 @@ def test_an_agent_that_is_killed_is_started_again(lab):
     terminal.until("own CPU")
     watch.recovers()
     psutil.Process(terminal.process.pid).children()[0].kill()
-    terminal.until("killed by signal 9; it is started again. These figures are old.")
+    terminal.until("killed by signal 9; trying again. These figures are old.")
     terminal.until(lambda text: "are old" not in text and "own CPU" in text)
     watch.agent.kill()
-    assert b"killed by signal 9; it is started again" in watch.process.stderr.readline()
+    assert b"killed by signal 9; trying again" in watch.process.stderr.readline()
     watch.recovers()
 
 

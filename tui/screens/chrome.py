@@ -1,6 +1,7 @@
 """The lines above and below every screen."""
 
 import bisect
+from collections.abc import Iterable
 
 from vmtop.diagnosis.findings import FINDING
 from vmtop.fields.host import SYSTEM
@@ -154,26 +155,37 @@ def footer_line(scene: Scene, status: Status, width: int) -> Line:
     return [*_footer(scene, status, width - width_of(keys)), *keys]
 
 
-def _footer(scene: Scene, status: Status, width: int) -> Line:
-    state = scene.state
+def input_line(state: ViewState, width: int) -> Line:
+    """Empty unless there is a prompt or a message."""
     if state.prompt:
         room = max(width - len(state.prompt.label) - 4, 1)
         text = printable(state.prompt.text)[-room:]
         return fit(
             [(f" {state.prompt.label} ", "accent bold"), (text, ""), (" ", "inverse")], width
         )
-    if state.message:
-        return fit([(f" {printable(state.message)}", "warning")], width)
+    return fit([(f" {printable(state.message)}", "warning")], width) if state.message else []
+
+
+def hint_line(hints: Iterable[str], width: int) -> Line:
+    pairs = (hint.split(" ", 1) for hint in hints)
+    parts = ([(name, "accent bold"), (f" {what}", "dim")] for name, what in pairs)
+    return fit([(" ", ""), *joined(parts, width - 1)], width)
+
+
+def _footer(scene: Scene, status: Status, width: int) -> Line:
+    state = scene.state
+    if line := input_line(state, width):
+        return line
     if news := _news(scene):
         return spread(news, [("? ", "accent bold"), ("help ", "dim")], width)
     common = TAPE_HINTS if status.timeline else LIVE_HINTS
     wanted = {h.split()[0]: h for h in (*common[:2], *VIEW_HINTS.get(state.screen, ()))}
+    if state.in_fleet and state.screen == HOME:
+        wanted["Esc"] = "Esc fleet"
     if state.on_finding:
         wanted |= {"Enter": "Enter evidence", "↓": "↓ VMs"}
     wanted |= {hint.split()[0]: hint for hint in common if hint.split()[0] not in wanted}
-    hints = (hint.split(" ", 1) for hint in wanted.values())
-    parts = ([(name, "accent bold"), (f" {what}", "dim")] for name, what in hints)
-    return fit([(" ", ""), *joined(parts, width - 1)], width)
+    return hint_line(wanted.values(), width)
 
 
 def _news(scene: Scene) -> Line:

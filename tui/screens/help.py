@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from vmtop.fields.field import Table
 from vmtop.fields.tables import TABLES
 from vmtop.tui.keys import KEYS
+from vmtop.tui.state import ViewState
 from vmtop.tui.widgets.box import box
 from vmtop.tui.widgets.lines import Block, beside, fill, paragraph
 
@@ -47,6 +48,8 @@ def _entry(term: str, text: str, width: int) -> Block:
     return lines
 
 
-def draw(lines: Block, top: int, width: int, height: int) -> Block:
+def page(first: Sequence[Table], state: ViewState, width: int, height: int) -> Block:
+    lines = help_lines(first, width)
+    top = state.help_top = max(0, min(state.help_top or 0, len(lines) - height + 2))
     note = f"↓ for the columns  Esc closes  {min(top + height - 2, len(lines))}/{len(lines)}"
     return box(lines[top:], width, height, [("Help", "accent bold")], note, "accent:1")

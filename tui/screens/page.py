@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from vmtop.tui.chooser import Chooser
 from vmtop.tui.screens import (
     blockmap,
     chrome,
@@ -64,7 +65,9 @@ SCREENS: dict[str, Callable[[Scene, int, int], Block]] = {
 }
 
 
-def draw_page(scene: Scene, status: Status, width: int, height: int) -> Block:
+def draw_page(
+    scene: Scene, status: Status, width: int, height: int, chooser: Chooser | None
+) -> Block:
     """Exactly `width` by `height`. As the terminal shrinks, the lines around the body go first."""
     frame, state = scene.frame, scene.state
     top = [chrome.title_line(frame, status.mode, width)]
@@ -82,11 +85,10 @@ def draw_page(scene: Scene, status: Status, width: int, height: int) -> Block:
     if status.timeline and height >= 10:
         bottom.insert(0, timeline.draw(status.timeline, frame, width))
     room = max(height - len(top) - len(bottom), 0)
-    body = _body(scene, width, room)
+    below = chooser.draw(width, room // 2) if chooser else []
+    body = _body(scene, width, room - len(below)) + below
     if state.help_top is not None:
-        lines = help_screen.help_lines([drawn.pane.table for drawn in scene.drawn], width)
-        state.help_top = max(0, min(state.help_top, len(lines) - room + 2))
-        body = help_screen.draw(lines, state.help_top, width, room)
+        body = help_screen.page([drawn.pane.table for drawn in scene.drawn], state, width, room)
     body = body[:room] + fill([], width, room - len(body))
     return [*top, *body, *bottom][-height:] if state.prompt else [*top, *body, *bottom][:height]
 

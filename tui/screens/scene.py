@@ -10,32 +10,31 @@ from vmtop.recording.index import Pin
 from vmtop.sample.core import OK, STARTING
 from vmtop.sample.spell import spell_duration
 from vmtop.sources.moment import Moment
+from vmtop.tui.screens.panes import Panes
 from vmtop.tui.state import ViewState
 from vmtop.tui.widgets import charts
 from vmtop.tui.widgets.box import box
 from vmtop.tui.widgets.lines import Block, beside, shorten_middle, split
-from vmtop.tui.widgets.table import Drawn, Pane, draw_table, order_rows
+from vmtop.tui.widgets.table import Pane
 
 Chart = tuple[str, str, str]  # Title, field and role.
 
 MIN_CHART_WIDTH = 32
 
 
-class Scene:
+class Scene(Panes):
     def __init__(self, moment: Moment, state: ViewState, pins: Sequence[Pin]) -> None:
-        self.time_us, self.frame, self.history = moment
-        self.state, self.pins = state, pins
-        self.drawn: list[Drawn] = []
+        super().__init__(state, moment.history)
+        self.time_us, self.frame, self.pins = moment.time_us, moment.frame, pins
 
     def rows(
         self, pane: Pane, rows: Sequence[Row] | None = None, filtered: bool = True
     ) -> list[Row]:
         """Filtered and sorted; by default, of the whole table."""
         rows = getattr(self.frame, pane.table.id) if rows is None else rows
-        text = self.state.filter if filtered and not self.state.vm else ""
         victims = (name for row in self.frame.findings for name in row.victims)
         first = tuple(dict.fromkeys(victims)) if pane.table is VMS else ()
-        return order_rows(pane, rows, self.state.panes[pane.id], text, first)
+        return self.ordered(pane, rows, filtered, first)
 
     def selected(self, pane: Pane, rows: Sequence[Row]) -> Row | None:
         return rows[self.state.panes[pane.id].index] if rows else None
@@ -49,27 +48,6 @@ class Scene:
     def length_of(self, points: Sequence[Point]) -> str:
         first_us = points[0].time_us if points else self.time_us
         return spell_duration((self.time_us - first_us) / 1e6 + self.frame.sample.interval_s)
-
-    def table(
-        self,
-        pane: Pane,
-        rows: Sequence[Row],
-        width: int,
-        height: int,
-        empty: Sequence[str],
-        note: str = "",
-    ) -> Block:
-        if height <= 0:
-            return []
-        state = self.state
-        focused = state.focus.setdefault(state.screen, pane.id) == pane.id and not state.on_finding
-        if state.filter and not state.vm:
-            empty = [f'Nothing matches "{printable(state.filter)}". Esc clears the filter.']
-        block, drawn = draw_table(
-            pane, rows, state.panes[pane.id], self.history, (width, height), focused, note, empty
-        )
-        self.drawn.append(drawn)
-        return block
 
     def chart(
         self, table: Table, row: Row, chart: Chart, width: int, height: int, top: float = 0

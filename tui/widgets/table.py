@@ -1,9 +1,11 @@
 """A table in a box. Only the rows on screen are formatted."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from vmtop.config.config import Config
 from vmtop.fields.field import Field, Level, Row, Table
+from vmtop.fields.tables import TABLES
 from vmtop.fields.units import MILLISECONDS, UNKNOWN
 from vmtop.model.history import History
 from vmtop.themes.glyphs import CURSOR, FALLING, RISING
@@ -41,6 +43,17 @@ class Pane:
     sparks: Sequence[str] = ()
     sort: str = ""
     follows: bool = False  # Until the user moves, the cursor stays on the last row.
+    adaptable: bool = False  # Whether it has the columns and order of the config.
+
+    def adapted(self, config: Config) -> "Pane":
+        """A pane that lists its own few columns is left alone."""
+        if self.fields or self.table.id not in TABLES:
+            return self
+        pane = replace(self, adaptable=True, sort=config.sort.get(self.table.id, self.sort))
+        if chosen := config.columns.get(self.table.id):
+            fields = tuple(dict.fromkeys((self.table.fields[0].id, *chosen)))
+            return replace(pane, fields=fields, without=())
+        return pane
 
     def sort_id(self, state: PaneState) -> str:
         return state.sort or self.sort or self.table.sort

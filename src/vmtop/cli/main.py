@@ -10,8 +10,10 @@ from collections.abc import Callable, Sequence
 from vmtop.cli.output import say
 from vmtop.cli.parser import parse_arguments
 from vmtop.errors import VmtopError
+from vmtop.recording.fleets import is_fleet
 
-_MODULES = {"trace": "tracing", "check": "checking", "probe": "probing"}
+_MODULES = {"trace": "tracing", "check": "checking", "probe": "probing", "serve": "serving"}
+_MODULES |= dict.fromkeys(("manual", "completions"), "describing")
 _MODULES |= dict.fromkeys(("report", "diff"), "reviewing")
 
 
@@ -19,6 +21,10 @@ def _run(arguments: Namespace) -> int:
     """A command is the function of its name."""
     reads = arguments.recording is not None or arguments.command == "demo"
     name = _MODULES.get(arguments.command, "replaying" if reads else "watching")
+    if len(arguments.hosts) > 1 or (
+        arguments.command in ("dump", "replay") and is_fleet(arguments.recording)
+    ):
+        name = "fleets"
     module = importlib.import_module(f"vmtop.cli.{name}")
     command: Callable[[Namespace], int] = getattr(module, arguments.command or "dashboard")
     return command(arguments)

@@ -20,6 +20,16 @@ def add_collecting(parser: argparse.ArgumentParser) -> None:
         metavar="SECONDS",
         help="time between samples (default: 1)",
     )
+    add(
+        "--host",
+        dest="hosts",
+        action="append",
+        type=values.host,
+        metavar="HOST",
+        help="watch this host, through ssh; several make a fleet",
+    )
+    add("--hosts", dest="hosts_file", metavar="FILE", help="a file with one host on each line")
+    add("--fleet", action="store_true", help="watch the hosts of the config file")
     add("--sudo", action="store_true", help="run the agent, and only the agent, as root")
     add(
         "--qmp",
@@ -36,7 +46,28 @@ def add_collecting(parser: argparse.ArgumentParser) -> None:
         help="share of one core for tracing; 0 for none, 100 never to sample (default: 3)",
     )
     add("--no-bpf", action="store_true", help="trace with ftrace, even where bcc is installed")
-    add("--root", type=values.root, metavar="DIR", help="read DIR/proc, DIR/sys and DIR/run")
+    add("--root", type=os.path.abspath, metavar="DIR", help="read DIR/proc, DIR/sys and DIR/run")
+
+
+def add_config(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--config",
+        dest="config_file",
+        metavar="FILE",
+        help="(default: ~/.config/vmtop/config.toml)",
+    )
+
+
+def add_serve(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--listen",
+        type=values.endpoint,
+        default=("127.0.0.1", 9879),
+        metavar="ADDRESS:PORT",
+        help="(default: 127.0.0.1:9879)",
+    )
+    add_choosing(parser)
+    add_collecting(parser)
 
 
 def add_seconds(parser: argparse.ArgumentParser, defaults: str) -> None:
@@ -89,7 +120,12 @@ def add_choosing(parser: argparse.ArgumentParser) -> None:
 
 def add_drawing(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("drawing").add_argument
-    add("--theme", type=str.lower, choices=THEME_NAMES, help="colours (default: dark)")
+    add(
+        "--theme",
+        type=str.lower,
+        metavar="NAME",
+        help=f"{', '.join(THEME_NAMES)} or one of your own (default: dark)",
+    )
     add("--ascii", action="store_true", help="draw with ASCII only, whatever the locale")
     add(
         "--view",

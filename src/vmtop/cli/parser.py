@@ -1,6 +1,7 @@
 """Commands and their options."""
 
 import argparse
+import os
 import re
 import sys
 from collections.abc import Mapping, Sequence
@@ -9,6 +10,9 @@ from typing import NoReturn
 
 from vmtop import __version__
 from vmtop.cli import options, values
+from vmtop.cli.configuring import configure
+from vmtop.errors import VmtopError
+from vmtop.fields.text import printable
 from vmtop.sample.wire import (
     Settings,
 )
@@ -44,13 +48,14 @@ def make_parser() -> Parser:
     parser.add_argument("--version", action="version", version=f"vmtop {__version__}")
     parser.add_argument("--record", metavar="FILE", help="record while the dashboard runs")
     options.add_force(parser)
+    options.add_config(parser)
     options.add_dashboard(parser)
     options.add_collecting(parser)
     commands = parser.add_subparsers(dest="command", title="commands", metavar="[COMMAND]")
     parser.commands = commands.choices
 
     def add_command(name: str, summary: str) -> Parser:
-        return commands.add_parser(
+        command = commands.add_parser(
             name,
             help=summary,
             formatter_class=_Formatter,
@@ -58,6 +63,8 @@ def make_parser() -> Parser:
             argument_default=argparse.SUPPRESS,
             allow_abbrev=False,
         )
+        options.add_config(command)
+        return command
 
     dump = add_command("dump", "print the tables once in every interval")
     dump.add_argument(
@@ -115,6 +122,14 @@ def make_parser() -> Parser:
 
     options.add_probes(add_command("probe", "test a disk or a network path, with load of its own"))
 
+    options.add_serve(
+        add_command("serve", "expose counters, histograms and findings to Prometheus")
+    )
+
+    add_command("manual", "print the man page")
+    completions = add_command("completions", "print the completions for a shell")
+    completions.add_argument("shell", type=str.lower, choices=("bash", "zsh", "fish"))
+
     agent = add_command("agent", "collect for a viewer, which starts it")
     agent.add_argument("--settings", default="{}", metavar="JSON")
     return parser
@@ -124,6 +139,10 @@ _DEFAULTS = {
     "command": None,
     "interval_s": Settings().interval_s,
     "sudo": False,
+    "hosts": (),
+    "hosts_file": None,
+    "fleet": False,
+    "config_file": None,
     "no_bpf": False,
     "qmp": (),
     "trace_budget_pct": Settings().trace_budget_pct,
@@ -150,6 +169,9 @@ _DEFAULTS |= dict.fromkeys(
 )
 
 
+_REMOTE = (None, "dump", "record", "doctor", "check", "profile", "serve")
+
+
 def _joined_times(argv: Sequence[str]) -> list[str]:
     """argparse would take the -10m of `--begin -10m` for an option."""
     words: list[str] = []
@@ -167,6 +189,16 @@ def _joined_times(argv: Sequence[str]) -> list[str]:
 
 def _find_conflict(arguments: argparse.Namespace) -> str:
     command = arguments.command
+    if not (
+        arguments.hosts
+        or os.path.isdir(os.path.join(arguments.root, "proc"))
+        or arguments.root == "/"
+    ):
+        return f"argument --root: {arguments.root!r} has no proc directory"
+    if arguments.hosts and (arguments.recording or command not in _REMOTE):
+        return f"a host does not go with {'a recording' if arguments.recording else command}"
+    if len(arguments.hosts) > 1 and command not in (None, "dump", "record"):
+        return f"{command} takes one host"
     if (
         command in ("dump", "profile", "check")
         and not arguments.recording
@@ -210,6 +242,10 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         arguments.tables = [*arguments.tables, *map(values.table, rest)]
     except argparse.ArgumentTypeError as error:
         parser.error(str(error))
+    try:
+        configure(arguments, vars(parsed).keys())
+    except VmtopError as error:
+        parser.exit(parser.usage_error, f"vmtop: {printable(str(error))}\n")
     if conflict := _find_conflict(arguments):
         parser.error(conflict)
     return arguments

@@ -100,7 +100,9 @@ def cast(arguments: Namespace) -> int:
             raise VmtopError("a still has one moment: give --at without --begin and --end")
         arguments.begin = arguments.begin or arguments.at
     excerpt = open_excerpt(arguments)
-    dashboard = Dashboard(_feed(excerpt, arguments), Look(arguments.theme, "rgb", arguments.ascii))
+    dashboard = Dashboard(
+        _feed(excerpt, arguments), Look(arguments.theme, "rgb", arguments.ascii), arguments.config
+    )
     dashboard.state.view = arguments.view
     with whole_file(arguments.output, arguments.force) as output:
         if is_still:

@@ -2,7 +2,6 @@
 
 import argparse
 import math
-import os
 import re
 from collections.abc import Callable
 from typing import NamedTuple
@@ -46,10 +45,10 @@ def block_size(text: str) -> int:
     return int(number(1, 16 << 20)(text))
 
 
-def root(text: str) -> str:
-    if not os.path.isdir(os.path.join(text, "proc")):
-        raise argparse.ArgumentTypeError(f"{text!r} has no proc directory")
-    return os.path.abspath(text)
+def host(text: str) -> str:
+    if not re.fullmatch(r"[^\s-]\S*", text) or not text.isprintable():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a host as ssh takes it")
+    return text
 
 
 def table(text: str) -> str:

@@ -14,24 +14,31 @@ from vmtop.cli.output import dump_frames, say, write
 from vmtop.errors import VmtopError
 from vmtop.sample.wire import Request, Settings
 from vmtop.sources.agent import AgentLink
+from vmtop.sources.launchers import Launcher, Password, SshLauncher
 
 if TYPE_CHECKING:
     from vmtop.model.frame import Frame
     from vmtop.recording.recorder import Recorder
 
 
-def start_agent(arguments: Namespace) -> AgentLink:
-    if sys.platform != "linux":
-        raise VmtopError("only a Linux host can be watched live; try `vmtop demo`")
+def start_agent(
+    arguments: Namespace, host: str | None = None, password: Password | None = None
+) -> AgentLink:
+    """One `host` of a fleet is started without prompts."""
+    remote = host or next(iter(arguments.hosts), None)
+    if sys.platform != "linux" and not remote:
+        raise VmtopError("only a Linux host can be watched live; try `vmtop demo`, or --host")
     settings = Settings(
         interval_s=arguments.interval_s,
         root=arguments.root,
         qmp_sockets=tuple(arguments.qmp),
         trace_budget_pct=arguments.trace_budget_pct,
         bpf=not arguments.no_bpf,
-        viewer_pid=os.getpid(),
+        viewer_pid=None if remote else os.getpid(),
     )
-    link = AgentLink(settings, arguments.sudo)
+    sudo = (password or Password()) if arguments.sudo else None
+    launcher = SshLauncher(remote, sudo) if remote else Launcher(arguments.sudo)
+    link = AgentLink(settings, launcher, may_ask=host is None)
     link.on_trouble = say
     link.send(
         Request(None, arguments.layers, arguments.profile, arguments.seconds, arguments.trace)
@@ -44,17 +51,21 @@ def _start_recorder(link: AgentLink, arguments: Namespace) -> "Recorder | None":
     link.wait_until_up()
     if arguments.record is None:
         return None
+    recorder = open_recorder(arguments, arguments.record)
+    recorder.spool.check_opened()
+    return recorder
+
+
+def open_recorder(arguments: Namespace, path: str, as_directory: bool = False) -> "Recorder":
     from vmtop.recording.recorder import Recorder
     from vmtop.recording.scribe import Target
     from vmtop.recording.shelf import Keep, Rotate, fit_rotation
 
     keep = rotate = None
-    if arguments.rotate or arguments.keep:
+    if arguments.rotate or arguments.keep or as_directory:
         keep = Keep(**dict(arguments.keep))
         rotate = fit_rotation(Rotate(**dict(arguments.rotate)), keep)
-    recorder = Recorder(Target(arguments.record, arguments.force, keep), rotate)
-    recorder.spool.check_opened()
-    return recorder
+    return Recorder(Target(path, arguments.force, keep), rotate)
 
 
 def live_frames(

@@ -16,9 +16,9 @@ from vmtop.sample.exits import HALTS
 from vmtop.sample.trace import IDLE, OTHERS
 
 STEAL_PCT = 25  # A busy host that is not overcommitted stays well below this.
-# A guest that mostly sleeps shows little steal, even when it waits for as long as it runs.
+# A guest that mostly sleeps shows little steal, even when it waits twice as long as it runs.
 LIGHT_STEAL_PCT = 10
-SEVERE_PCT = 50
+SEVERE_PCT, CLEARLY_WORSE_PCT = 50, 20
 ALIKE_SHARE = 0.8  # A mean this close to the worst vCPU speaks for the whole VM.
 HOLDER_PCT = 40  # Of the victims' waiting. With less, it is just one of a crowd.
 THROTTLED_PCT = 25  # Of the quota's periods.
@@ -51,7 +51,8 @@ def _starved_vcpus(frame: Frame) -> dict[str, VcpuRow]:
     rows = [
         row
         for row in frame.vcpus
-        if row.steal_pct and row.steal_pct >= min(STEAL_PCT, max(LIGHT_STEAL_PCT, row.cpu_pct or 0))
+        if row.steal_pct
+        and row.steal_pct >= min(STEAL_PCT, max(LIGHT_STEAL_PCT, 2 * (row.cpu_pct or 0)))
     ]
     return {row.key[0]: row for row in sorted(rows, key=lambda row: row.steal_pct or 0)}
 
@@ -72,7 +73,9 @@ def _by_holder(rows: Iterable[CpuHolderRow]) -> Counter[str]:
 def _blame(frame: Frame, victims: Sequence[VmRow]) -> tuple[str | None, str, tuple[str, ...]]:
     """The culprit, a sentence on it, and the evidence."""
     keys = {vm.key for vm in victims}
-    rows = sorted((r for r in frame.cpu_holders if r.key[0] in keys), key=lambda r: -r.held_pct)
+    rows = [row for row in frame.cpu_holders if row.key[0] in keys]
+    rows = [row for row in rows if row.key[1] != victims[0].key or row.key[0] == row.key[1]]
+    rows.sort(key=lambda row: -row.held_pct)
     if not rows:
         busy = tuple(
             f"{p.name} takes {pct(p.cpu_pct)} of a core" for p in frame.programs if p.cpu_pct >= 30
@@ -113,8 +116,13 @@ def starved(frame: Frame) -> Iterator[Symptom]:
     if not keys:
         return
     vms = [vm for vm in frame.vms if vm.key in keys]
+    # The one that waits far longer than all others is a victim, whatever a sampled trace says.
+    least_pct = max(steal_pct[key] for key in keys) - CLEARLY_WORSE_PCT
+    worst_off = [vm.name for vm in vms if steal_pct[vm.key] > least_pct]
+    spared = worst_off if len(worst_off) == 1 else []
     by_others = (r for r in frame.cpu_holders if r.key[0] in keys and r.key[0] != r.key[1])
-    greediest = [name for name, _ in _by_holder(by_others).most_common(1)]
+    held = _by_holder(row for row in by_others if row.holder not in spared)
+    greediest = [name for name, _ in held.most_common(1)]
     vms = [vm for vm in vms if vm.name not in greediest] or vms
     # Without that, the one with the fewest vCPUs is the least likely to be the cause.
     vms.sort(key=lambda vm: (-round(steal_pct[vm.key] / 20), vm.vcpus or 0, vm.name))

@@ -35,12 +35,15 @@ class Patience(NamedTuple):
     within_s: float = 4.5
     gone_s: float = 4.5
     least: int = 2  # Symptoms, however long the interval.
+    mild_share: float = 1.0  # How much a second counts whose symptom is not critical.
 
 
 _STATED = Patience(seen_s=0, least=1, gone_s=2.5)  # QEMU or the configuration says so.
 _PATIENCE = {
     "io-error": _STATED,
     "unsafe-cache": _STATED,
+    # Any program that starts, vmtop too, makes vCPUs wait a little for some seconds.
+    "cpu-starved": Patience(within_s=7.5, mild_share=0.45),
     "mac-flapping": Patience(seen_s=0, within_s=12, gone_s=12, least=3),
     "fdb-missing": Patience(seen_s=0, within_s=10, gone_s=10, least=3),  # ARP tries once a second.
     "disk-filling": Patience(seen_s=0, within_s=10, gone_s=10, least=3),  # Writeback has pauses.
@@ -147,13 +150,14 @@ def _streak(sightings: Sightings, ends_s: list[float]) -> Sightings:
 def _begins_at(streak: Sightings, ends_s: list[float]) -> int | None:
     """The place where they first were dense enough for a finding."""
     patience = _PATIENCE.get(streak[-1][1].kind, Patience())
-    places = list(dict.fromkeys(place for place, _ in streak))
+    shares = {p: 1 if each.severity == CRITICAL else patience.mild_share for p, each in streak}
+    places = list(shares)
     for first, begin in enumerate(places):
         seen_s = 0.0
         for count, place in enumerate(places[first:], 1):
             if ends_s[place + 1] - ends_s[begin] > patience.within_s and place - begin >= count:
                 break
-            seen_s += ends_s[place + 1] - ends_s[place]
+            seen_s += (ends_s[place + 1] - ends_s[place]) * shares[place]
             if count >= patience.least and seen_s >= patience.seen_s:
                 return place
     return None

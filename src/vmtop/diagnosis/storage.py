@@ -19,7 +19,7 @@ AT_LIMIT_PCT = 85  # Limits are enforced in slices, so a held guest does not qui
 HELD_SHARE = 0.5  # Of its time spent waiting. With less, a guest merely runs near its limit.
 FULL_PCT = 2
 FILLING_PCT, FILLING_S = 20, 900  # With more room, a burst of writes says little.
-IMMINENT_S = 60
+SOON_S, IMMINENT_S = 300, 60  # With any room; and critical.
 # Of the time that its requests take. The kernel does not report the spinning before a sleep.
 LOCKED_SHARE = 0.2
 SERVER_PCT = 60  # Of a core: it shares that core with the kernel's part of the same path.
@@ -122,7 +122,7 @@ def filling(frame: Frame) -> Iterator[Symptom]:
             volume.free_bytes / volume.filling_bytes_per_s if volume.filling_bytes_per_s else None
         )
         soon = left_s is not None and left_s <= (
-            FILLING_S if volume.free_pct <= FILLING_PCT else IMMINENT_S
+            FILLING_S if volume.free_pct <= FILLING_PCT else SOON_S
         )
         if soon or volume.free_pct <= FULL_PCT:
             yield from _filling(frame, volume, left_s if soon else None)

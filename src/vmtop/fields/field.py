@@ -4,7 +4,7 @@ import enum
 import functools
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from vmtop.fields.units import PERCENT, TEXT, Unit
@@ -49,7 +49,7 @@ class Field:
         return self.judge(value) if self.judge and value is not None else Level.NORMAL
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Table:
     id: str  # The frame's attribute, and the name in `vmtop dump`.
     title: str
@@ -72,6 +72,11 @@ class Table:
 
     def __getitem__(self, field_id: str) -> Field:
         return self._by_id[field_id]
+
+    def set_judge(self, field_id: str, judge: Limits) -> None:
+        self.fields = tuple(replace(f, judge=judge) if f.id == field_id else f for f in self.fields)
+        for cached in ("_by_id", "_judged"):
+            vars(self).pop(cached, None)
 
     def level(self, row: Row) -> Level:
         values = ((field.judge, getattr(row, field.id)) for field in self._judged)

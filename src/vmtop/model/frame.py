@@ -143,6 +143,11 @@ class Frame:
     def shows_vm(self, name: str | None) -> bool:
         return name is None or _matches(name, self.vm_patterns)
 
+    @property
+    def spans(self) -> Spans:
+        """The raw counters that still hold."""
+        return self._spans
+
     def _data(self, source: Source[T]) -> T | None:
         return span.after if (span := self._spans.of(source)) else None
 
@@ -330,6 +335,9 @@ class Frame:
     def underlay_of(self, vxlan: str) -> str | None:
         index = self._links.indexes.get(vxlan)
         return self._links.name(self._topology.underlay(index)) if index else None
+
+    def macs_of(self, key: str) -> tuple[str, ...]:
+        return self._all_vms[key].macs
 
     def owners_of(self, mac: str) -> list[str]:
         return [vm.name for vm in self._all_vms.values() if mac in vm.macs]

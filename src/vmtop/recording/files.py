@@ -6,6 +6,7 @@ import stat
 import weakref
 
 from vmtop.errors import VmtopError
+from vmtop.recording.fleets import is_fleet
 from vmtop.recording.format import FILE_HEAD, SUFFIX, Record, check_file_head
 from vmtop.recording.segment import Segment
 from vmtop.recording.tape import Tape
@@ -51,6 +52,8 @@ class FileTape(Tape):
             self._load()
         except OSError as error:
             raise VmtopError(f"cannot read {path}: {error.strerror}") from error
+        if not self.segments and is_fleet(path):
+            raise VmtopError(f"{path} holds a fleet; name one of its hosts' directories")
         if not self.segments:
             raise VmtopError(next(iter(self.skipped.values()), f"{path} holds no whole sample"))
 

@@ -1,11 +1,9 @@
-"""Starts the agent, and reads its samples."""
+"""Keeps an agent running, and reads its samples."""
 
 import contextlib
 import os
 import select
-import shutil
 import subprocess
-import sys
 import tempfile
 import threading
 import time
@@ -18,65 +16,80 @@ from msgspec.structs import replace
 from vmtop.errors import VmtopError
 from vmtop.sample import wire
 from vmtop.sample.tree import Tree
+from vmtop.sources.launchers import Launcher, SshLauncher
 
 EXIT_WAIT_S = 5.0
-PAUSES_S = (1, 2, 4, 8, 16)  # Before each new start. After the last, vmtop gives up.
 SOUND_SAMPLES = 3  # An agent that has sent so many counts as sound.
 
-# Root's Python does not look in a per-user install, so it is told where ours looks.
-_BOOTSTRAP = (
-    "import site, sys; sys.path[:] = sys.argv.pop(1).split(':');"
-    "[site.addsitedir(path) for path in sys.path[:] if path.endswith('-packages')];"
-    "from vmtop.cli.main import main; sys.exit(main())"
-)
 
+class _Run:
+    """One start of an agent."""
 
-def agent_command(settings: wire.Settings, sudo: bool, may_ask: bool = True) -> list[str]:
-    arguments = ["agent", "--settings", msgspec.json.encode(settings).decode()]
-    if not sudo:
-        return [sys.executable, "-P", "-m", "vmtop", *arguments]
-    if shutil.which("sudo") is None:
-        raise VmtopError("--sudo needs sudo, which is not installed")
-    paths = ":".join(path for path in sys.path if path)
-    # -b: once it has the password, sudo leaves the terminal to us.
-    # -B: root leaves no bytecode in the user's directories.
-    return [
-        "sudo",
-        "-b" if may_ask else "-bn",
-        "--",
-        sys.executable,
-        "-I",
-        "-S",
-        "-B",
-        "-c",
-        _BOOTSTRAP,
-        paths,
-        *arguments,
-    ]
+    def __init__(self, launcher: Launcher, settings: wire.Settings, may_ask: bool) -> None:
+        self._launcher, self._may_ask, self._errors = launcher, may_ask, _scratch_file()
+        arguments = ["agent", "--settings", msgspec.json.encode(settings).decode()]
+        self._process = subprocess.Popen(
+            launcher.command(arguments, may_ask),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._errors,
+            start_new_session=not launcher.needs_terminal(may_ask),
+        )
+        self.requests = cast(IO[bytes], self._process.stdin)
+        self.stream = cast(IO[bytes], self._process.stdout)
+        self.is_up: bool | None = None  # None until it has greeted, or failed to.
+        self._greeting = threading.Lock()
+        self._failure = ""
+
+    def wait_until_up(self) -> bool:
+        with self._greeting:
+            if self.is_up is None:
+                try:
+                    self.is_up = self._launcher.greet(self.stream, self.requests, self._may_ask)
+                except BrokenPipeError:
+                    self.is_up = False
+        return self.is_up
+
+    def failure(self) -> str:
+        with self._greeting:
+            if not self._failure:
+                self.hang_up()
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    self._process.wait(1)
+                self._errors.seek(0)
+                *_, last = "", *self._errors.read().decode(errors="replace").strip().splitlines()
+                code = self._process.returncode or 0
+                self._failure = self._launcher.explain(bool(self.is_up), code, last[:300])
+        return self._failure
+
+    def hang_up(self) -> None:
+        with contextlib.suppress(OSError):
+            self.requests.close()
+
+    def finish(self, deadline_s: float) -> None:
+        """Once the agent has cleaned up, its stdout closes. An ssh that hangs is ended."""
+        ending = select.poll()
+        ending.register(self.stream, select.POLLHUP)
+        if self.is_up or not isinstance(self._launcher, SshLauncher):
+            ending.poll(max(0, deadline_s - time.monotonic()) * 1000)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(max(0, deadline_s - time.monotonic()))
+        with contextlib.suppress(PermissionError):
+            self._process.terminate()
 
 
 class AgentLink:
     """The agent ends when its stdin closes, however this process ends. If it ends earlier, as by
-    the OOM killer, it is started again."""
+    the OOM killer or a dropped connection, it is started again."""
 
-    def __init__(self, settings: wire.Settings, sudo: bool = False) -> None:
-        self._settings, self._sudo = settings, sudo and os.geteuid() != 0
-        self._lasting = wire.Request()
-        self._closed, self._starting = threading.Event(), threading.Lock()
+    def __init__(
+        self, settings: wire.Settings, launcher: Launcher | None = None, may_ask: bool = True
+    ) -> None:
+        self._settings, self._launcher = settings, launcher or Launcher()
+        self._lasting, self._unsent = wire.Request(), list[wire.Request]()
+        self._closed, self._lock = threading.Event(), threading.Lock()
         self.on_trouble: Callable[[str], None] = lambda _: None
-        self._start(may_ask=True)
-
-    def _start(self, may_ask: bool) -> None:
-        self._errors = _scratch_file()
-        self._process = subprocess.Popen(
-            agent_command(self._settings, self._sudo, may_ask),
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._errors,
-            start_new_session=not self._sudo,  # sudo asks for the password on our terminal.
-        )
-        self._requests = cast(IO[bytes], self._process.stdin)
-        self._stream = cast(IO[bytes], self._process.stdout)
+        self._run = _Run(self._launcher, settings, may_ask)
 
     def __enter__(self) -> Self:
         return self
@@ -84,71 +97,64 @@ class AgentLink:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def try_to_come_up(self) -> str:
+        """Blocks. Returns why it did not."""
+        if not (run := self._run).wait_until_up():
+            return run.failure()
+        self._flush()
+        return ""
+
     def wait_until_up(self) -> None:
-        if self._stream.readline(len(wire.GREETING)) != wire.GREETING:
-            raise VmtopError(self._last_words("the agent did not start"))
+        if failure := self.try_to_come_up():
+            raise VmtopError(failure)
+
+    def start_again(self, may_ask: bool = False) -> None:
+        with self._lock, contextlib.suppress(OSError):  # As for want of memory.
+            if not self._closed.is_set():
+                self._run.finish(0)
+                self._run = _Run(self._launcher, self._settings, may_ask)
+                self._unsent.insert(0, self._lasting)
 
     def trees(self) -> Iterator[Tree]:
-        pauses_s, is_up = iter(PAUSES_S), True
+        pauses_s = self._launcher.pauses_s()
         while True:
-            for count, tree in enumerate(wire.decode(self._stream) if is_up else ()):
-                pauses_s = iter(PAUSES_S) if count == SOUND_SAMPLES else pauses_s
+            stream = () if self.try_to_come_up() else wire.decode(self._run.stream)
+            for count, tree in enumerate(stream):
+                pauses_s = self._launcher.pauses_s() if count == SOUND_SAMPLES else pauses_s
                 yield tree
             if self._closed.is_set():
                 return
-            reason = self._last_words("the agent has ended")
             if (pause_s := next(pauses_s, None)) is None:
-                raise VmtopError(reason)
-            self.on_trouble(f"{reason}; it is started again")
+                raise VmtopError(self._run.failure())
+            self.on_trouble(f"{self._run.failure().rstrip('.')}; trying again")
             if self._closed.wait(pause_s):
                 return
-            is_up = self._restart()
-
-    def _restart(self) -> bool:
-        with self._starting:
-            if self._closed.is_set():
-                return False
-            ended = (self._requests, self._stream, self._errors)
-            try:
-                self._start(may_ask=False)
-            except OSError:  # As for want of memory.
-                return False
-            for file in ended:
-                with contextlib.suppress(OSError):
-                    file.close()
-        self.send(self._lasting)
-        return self._stream.readline(len(wire.GREETING)) == wire.GREETING
+            self.start_again()
 
     def send(self, request: wire.Request) -> None:
         """What lasts is kept for the next agent."""
         given = {name: getattr(request, name) for name in ("interval_s", "trace", "focus")}
-        self._lasting = replace(self._lasting, **{k: v for k, v in given.items() if v is not None})
-        with contextlib.suppress(OSError, ValueError):
-            self._requests.write(msgspec.json.encode(request) + b"\n")
-            self._requests.flush()
+        with self._lock:
+            self._lasting = replace(
+                self._lasting, **{k: v for k, v in given.items() if v is not None}
+            )
+            self._unsent.append(request)
+        self._flush()
 
-    def _last_words(self, what: str) -> str:
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(1)
-        self._errors.seek(0)
-        lines = self._errors.read().decode(errors="replace").strip().splitlines()
-        if lines:
-            return f"{what}: {lines[-1]}"
-        code = self._process.returncode or 0
-        return f"{what}: killed by signal {-code}" if code < 0 else what
+    def _flush(self) -> None:
+        with self._lock, contextlib.suppress(OSError, ValueError):
+            while self._run.is_up and self._unsent:
+                self._run.requests.write(msgspec.json.encode(self._unsent.pop(0)) + b"\n")
+                self._run.requests.flush()
 
-    def close(self) -> None:
-        """Return once the agent has cleaned up, which closes its stdout."""
-        with self._starting:
+    def hang_up(self) -> None:
+        with self._lock:
             self._closed.set()
-        with contextlib.suppress(OSError):
-            self._requests.close()
-        hang_up = select.poll()
-        hang_up.register(self._stream, select.POLLHUP)
-        deadline_s = time.monotonic() + EXIT_WAIT_S
-        hang_up.poll(EXIT_WAIT_S * 1000)
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(max(0, deadline_s - time.monotonic()))
+            self._run.hang_up()
+
+    def close(self, deadline_s: float | None = None) -> None:
+        self.hang_up()
+        self._run.finish(deadline_s or time.monotonic() + EXIT_WAIT_S)
 
 
 def _scratch_file() -> IO[bytes]:

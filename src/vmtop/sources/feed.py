@@ -37,6 +37,10 @@ class Feed:
         return self.player.moment if self.player else self.live.now if self.live else None
 
     @property
+    def first_us(self) -> int:
+        return self.player.first_us if self.player else self.tape.segments[0].first_us
+
+    @property
     def end_us(self) -> int:
         newest = self.live.now if self.live else self.moment
         return max(self.index.end_us, newest.time_us if newest else 0)
@@ -127,6 +131,17 @@ class Feed:
     def seek(self, time_us: int) -> None:
         self._hold().seek(time_us)
 
+    def move_to(self, time_us: int, most_steps: int) -> None:
+        """Like `seek`, but a little way ahead it steps, which keeps the history."""
+        player = self._hold()
+        for _ in range(most_steps):
+            if max(time_us, player.first_us) < player.moment.time_us:
+                break
+            if (ahead := player.peek()) is None or ahead[0].time_us > time_us:
+                return
+            player.step()
+        player.seek(time_us)
+
     def go_to(self, when: When) -> None:
         """A time beyond either end leads to that end, and raises to say so."""
         player = self._hold()
@@ -139,8 +154,7 @@ class Feed:
             raise VmtopError(f"{when.text} is after the last sample")
 
     def change_speed(self, faster: bool) -> None:
-        speeds = [s for s in SPEEDS if (s > self.speed if faster else s < self.speed)]
-        self.speed = (min if faster else max)(speeds, default=self.speed)
+        self.speed = next_speed(self.speed, faster)
 
     def pins(self) -> list[Pin]:
         """Without the marks of VMs that --vm hides."""
@@ -171,6 +185,11 @@ class Feed:
                 self.tape.append(encode_marks(time_us, [mark]))
         except OSError as error:
             raise VmtopError(f"the note is not saved: {error.strerror}") from error
+
+
+def next_speed(speed: float, faster: bool) -> float:
+    speeds = [each for each in SPEEDS if (each > speed if faster else each < speed)]
+    return (min if faster else max)(speeds, default=speed)
 
 
 def wait_before(interval_s: float | None) -> float:

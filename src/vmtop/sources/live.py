@@ -65,7 +65,7 @@ class Live(Intake):
         self.interval_s = 0.0
         self.crash: Exception | None = None
         self.send = send
-        self._heard_s, self._failure = time.monotonic(), ""
+        self._heard_s, self.trouble = time.monotonic(), ""
         self._writing = threading.Lock()
 
     def listen(self, trees: Iterable[Tree], on_news: Callable[[], None]) -> None:
@@ -84,7 +84,7 @@ class Live(Intake):
 
     def report(self, trouble: str) -> None:
         """It shows until the next sample."""
-        self._failure = f"{trouble[:1].upper()}{trouble[1:]}. These figures are old."
+        self.trouble = trouble
 
     def take(self, tree: Tree) -> Frame:
         frame, time_us = self._advance(tree), 0
@@ -93,7 +93,7 @@ class Live(Intake):
                 for record in self._record(tree, frame):
                     self.ring.append(record)
             time_us = record.time_us
-        self._heard_s, self._failure = time.monotonic(), ""
+        self._heard_s, self.trouble = time.monotonic(), ""
         self.interval_s = self.interval_s or frame.sample.interval_s
         self.now = Moment(time_us, frame, self._history)
         return frame
@@ -102,9 +102,10 @@ class Live(Intake):
     def alarm(self) -> str:
         """Why the newest figures are not those of now."""
         silent_s = time.monotonic() - self._heard_s
-        if not self._failure and silent_s > self.interval_s + SILENCE_S:
-            return f"No word from the agent for {silent_s:.0f} s. These figures are old."
-        return self._failure
+        why = self.trouble.replace("the agent", "The agent", self.trouble.startswith("the agent"))
+        if not why and silent_s > self.interval_s + SILENCE_S:
+            why = f"No word from the agent for {silent_s:.0f} s"
+        return f"{why}. These figures are old." if why and self.now else why
 
     def set_interval(self, interval_s: float) -> None:
         self._heard_s, self.interval_s = time.monotonic(), interval_s

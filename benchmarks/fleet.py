@@ -1,0 +1,72 @@
+"""What the viewer costs with many hosts, each behind its own sshd.
+
+Two cores cannot run 5,000 VMs, so each host's agent is a stand-in that sends, once a second, the
+stream that a real agent made beside 100 real guests, 20 of them busy.
+"""
+
+import argparse
+import statistics
+import sys
+import time
+from pathlib import Path
+
+import psutil
+
+from benchmarks import hosts
+from benchmarks.meter import cpu_seconds, running
+from tests.lab.core import VMTOP, Lab, run
+from tests.lab.ssh import Ssh
+from vmtop.recording.files import FileTape
+from vmtop.recording.reader import Reader
+from vmtop.sample import wire
+
+SAMPLES, WARM_UP_S, MEASURED_S = 60, 15, 20
+KEYS = (("G", "-5000 of 5,000"), ("g", r" 1-\d+ of 5,000"))
+
+
+def _split_stream(lab: Lab, recording: Path) -> Path:
+    (parts := lab.path("-stream")).mkdir()
+    before = None
+    for number, entry in enumerate(Reader(FileTape(str(recording))).read()):
+        greeting = b"" if before else wire.GREETING
+        (parts / f"{number:03}").write_bytes(greeting + wire.encode(before, entry.tree))
+        before = entry.tree
+    return parts
+
+
+def main() -> int:
+    argparse.ArgumentParser(description=__doc__).parse_args()
+    with Lab() as lab:
+        with Lab() as guests:
+            host = hosts.empty_host(guests)
+            hosts.add_idle_guests(guests, host, 80)
+            hosts.add_busy_guests(guests, host, 20, flood=False)
+            run(*host.prefix, *VMTOP, "record", recording := lab.path(".vmtop"), "-n", SAMPLES)
+        ssh, parts = Ssh(lab), _split_stream(lab, recording)
+        names = [f"hv-{number}" for number in range(50)]
+        for name in names:
+            ssh.add(name, agent=f'for part in {parts}/*; do cat "$part" || exit; sleep 1; done')
+        command = ("env", f"PATH={ssh.env['PATH']}", *VMTOP, *(f"--host={name}" for name in names))
+        with running(command, lab.directory) as viewer:
+            viewer.drain(WARM_UP_S)
+            own, *below = viewer.tree()
+            clients = [each.pid for each in below if each.ppid() == own.pid]
+            before_s, began_s = (cpu_seconds([own.pid]), cpu_seconds(clients)), time.monotonic()
+            viewer.drain(MEASURED_S)
+            seconds = time.monotonic() - began_s
+            own_pct = 100 * (cpu_seconds([own.pid]) - before_s[0]) / seconds
+            ssh_pct = 100 * (cpu_seconds(clients) - before_s[1]) / seconds
+            viewer.press("\t")
+            times_ms = viewer.time_keys(KEYS * 25)
+            rss_mib = psutil.Process(own.pid).memory_info().rss / 2**20
+    print(
+        "| Hosts | VMs | CPU, % | The ssh clients', % | RSS, MiB | Key to repaint, p50 ms | Most |"
+    )
+    print("|---" * 7 + "|")
+    costs = f"{own_pct:.0f} | {ssh_pct:.1f} | {rss_mib:.0f}"
+    print(f"| 50 | 5,000 | {costs} | {statistics.median(times_ms):.0f} | {times_ms[-1]:.0f} |")
+    return 0 if own_pct < 100 else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

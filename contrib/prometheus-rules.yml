@@ -1,0 +1,33 @@
+groups:
+  - name: vmtop
+    rules:
+      # vmtop has already waited for a finding to last, so a critical one fires at once.
+      - alert: VmtopCriticalFinding
+        expr: vmtop_finding{severity="critical"}
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.kind }}: {{ $labels.victim }} suffers on {{ $labels.instance }}"
+          description: "The culprit is {{ or $labels.culprit \"unknown\" }}. Run vmtop there."
+      - alert: VmtopLastingWarning
+        expr: max without (severity, culprit) (vmtop_finding)
+          unless ignoring (severity, culprit) vmtop_finding{severity="critical"}
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.kind }}: {{ $labels.victim }} suffers on {{ $labels.instance }}"
+      - alert: VmtopSilent
+        expr: vmtop_sample_age_seconds unless on (job, instance) vmtop_source_ok
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: "vmtop's agent on {{ $labels.instance }} sends no samples"
+      - alert: VmtopBlind
+        expr: vmtop_source_ok{source=~"vms|threads|diskstats|qmp|libvirt|space"} == 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "vmtop on {{ $labels.instance }} lacks {{ $labels.source }}; run vmtop doctor"

@@ -1,0 +1,152 @@
+"""Checks a config file. Keys and names may be in any letter case, and with - for _."""
+
+import dataclasses
+import difflib
+import os
+import re
+import tomllib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, NoReturn
+
+from vmtop.config.config import Config
+from vmtop.config.text import read_typed
+from vmtop.errors import VmtopError
+from vmtop.fields.field import Limits, Table
+from vmtop.fields.tables import TABLES
+from vmtop.sample.wire import MAX_INTERVAL_S, MIN_INTERVAL_S
+from vmtop.themes.palettes import THEMES, Palette, Theme
+
+KEYS = ("themes", "theme", "interval", "qmp", "hosts", "columns", "sort", "thresholds")
+_ROLES = tuple(field.name for field in dataclasses.fields(Palette))
+
+
+def fold(name: str) -> str:
+    return name.strip().casefold().replace("-", "_")
+
+
+@dataclasses.dataclass(frozen=True)
+class _Value:
+    """With the keys that lead to it, so that a mistake can name its line."""
+
+    value: Any
+    keys: tuple[str, ...]
+    path: Path
+    text: str
+
+    def _line(self, word: str) -> int:
+        """tomllib keeps no places, so each key is looked for behind the one before."""
+        code, place = re.sub(r"(?m)(^|\s)#.*", r"\1", self.text), 0
+        patterns = [rf"""(?<![\w-]){re.escape(key)}["']?\s*[=.\]]""" for key in self.keys]
+        for pattern in (*patterns, re.escape(word)):
+            if match := re.compile(pattern).search(code, place):
+                place = match.start() + 1
+        return code.count("\n", 0, place) + 1
+
+    def refuse(self, why: str, word: str = "") -> NoReturn:
+        raise VmtopError(f"{self.path}, line {self._line(word)}: {why}")
+
+    def must(self, holds: bool, what: str) -> None:
+        if not holds:
+            self.refuse(f"{'.'.join(self.keys)} must be {what}")
+
+    def choose(self, word: str, choices: Iterable[str], what: str) -> str:
+        folded = {fold(choice): choice for choice in choices}
+        if fold(word) not in folded:
+            (nearest,) = difflib.get_close_matches(fold(word), folded, 1, 0)
+            hint = f"{word!r} is no {what}; the nearest is {folded[nearest]!r}"
+            self.refuse(hint, "" if self.keys[-1:] == (word,) else word)
+        return folded[fold(word)]
+
+    def items(
+        self, choices: Iterable[str] = (), what: str = "key"
+    ) -> Iterator[tuple[str, "_Value"]]:
+        self.must(isinstance(self.value, dict), f"a table, as in [{'.'.join(self.keys)}]")
+        seen = set()
+        for key, value in self.value.items():
+            inner = dataclasses.replace(self, value=value, keys=(*self.keys, key))
+            name = inner.choose(key, choices, what) if choices else key.casefold()
+            if name in seen:
+                inner.refuse(f"{name} is given twice")
+            seen.add(name)
+            yield name, inner
+
+    def word(self) -> str:
+        self.must(isinstance(self.value, str), "text in quotes")
+        return str(self.value)
+
+    def words(self) -> tuple[str, ...]:
+        words = self.value if isinstance(self.value, list) else [self.value]
+        self.must(all(isinstance(word, str) and word for word in words), "a list of texts")
+        return tuple(words)
+
+    def column(self, word: str, table: Table) -> str:
+        """By its name in `dump`, or by its title on screen."""
+        ids = {field.title: field.id for field in table.fields} | {f.id: f.id for f in table.fields}
+        return ids[self.choose(word, ids, f"column of {table.id}")]
+
+
+def _is_number(value: object) -> bool:
+    return type(value) in (int, float)
+
+
+def _add_theme(name: str, theme: _Value) -> None:
+    given = dict(theme.items(("base", *_ROLES), "colour role"))
+    base = given.pop("base", None)
+    old = (
+        THEMES[base.choose(base.word(), THEMES, "theme")]
+        if base
+        else THEMES.get(name, THEMES["dark"])
+    )
+    for colour in given.values():
+        colour.must(bool(re.fullmatch(r"#[0-9a-fA-F]{6}", colour.word())), 'a colour, as "#6cb6ff"')
+    colours = {role: colour.word().lower() for role, colour in given.items()}
+    THEMES[name] = Theme(dataclasses.replace(old.rgb, **colours), old.ansi)
+
+
+def _set_thresholds(table: Table, thresholds: _Value) -> None:
+    for _, given in thresholds.items():
+        field = table[given.column(given.keys[-1], table)]
+        limits = given.value if isinstance(given.value, list) else [given.value]
+        rising = len(limits) in (1, 2) and all(map(_is_number, limits)) and limits == sorted(limits)
+        given.must(rising, "a number, or [warning, critical] in rising order")
+        if not field.unit.numeric:
+            given.refuse(f"{field.id} is no number, so it can have no threshold")
+        table.set_judge(field.id, Limits(*limits))
+
+
+def _interval_s(given: _Value) -> float:
+    within = _is_number(given.value) and MIN_INTERVAL_S <= given.value <= MAX_INTERVAL_S
+    given.must(within, f"a number of seconds from {MIN_INTERVAL_S:g} to {MAX_INTERVAL_S:g}")
+    return float(given.value)
+
+
+def read_config(path: Path) -> Config:
+    text, config = read_typed(path), Config(path)
+    try:
+        given = dict(_Value(tomllib.loads(text), (), path, text).items(KEYS))
+    except (ValueError, RecursionError) as error:
+        match = re.fullmatch(r"(.*) \(at (?:line (\d+), .*|end of document)\)", str(error))
+        line = (match and match[2]) or text.rstrip().count("\n") + 1
+        raise VmtopError(
+            f"{path}, line {line}: {match[1] if match else 'this is not TOML'}"
+        ) from error
+
+    def by_table(key: str) -> Iterator[tuple[Table, _Value]]:
+        for name, value in given[key].items(TABLES, "table") if key in given else ():
+            yield TABLES[name], value
+
+    for name, theme in given["themes"].items() if "themes" in given else ():
+        _add_theme(name, theme)
+    if chosen := given.get("theme"):
+        config.theme = chosen.choose(chosen.word(), THEMES, "theme")
+    config.interval_s = _interval_s(given["interval"]) if "interval" in given else None
+    sockets = given["qmp"].words() if "qmp" in given else ()
+    config.qmp = tuple(os.path.abspath(path.parent / os.path.expanduser(each)) for each in sockets)
+    config.hosts = given["hosts"].words() if "hosts" in given else ()
+    for table, columns in by_table("columns"):
+        config.columns[table.id] = tuple(columns.column(word, table) for word in columns.words())
+    config.sort = {table.id: sort.column(sort.word(), table) for table, sort in by_table("sort")}
+    for table, thresholds in by_table("thresholds"):
+        _set_thresholds(table, thresholds)
+    return config

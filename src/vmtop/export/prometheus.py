@@ -1,0 +1,191 @@
+"""A frame's raw counters, for Prometheus. What is unknown has no series."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TypeVar
+
+from prometheus_client.metrics_core import Metric
+
+from vmtop.fields.text import printable
+from vmtop.model.events import CRITICAL, WARNING
+from vmtop.model.frame import Frame
+from vmtop.model.vms import VmRow
+from vmtop.sample.core import OK, STARTING, UNUSED
+from vmtop.sample.disks import DISKSTATS
+from vmtop.sample.exits import DEBUGFS, PERF
+from vmtop.sample.net import NETDEV
+from vmtop.sample.trace import BUCKETS_PER_OCTAVE, Latencies
+from vmtop.sample.vms import THREADS, VMS
+
+T = TypeVar("T")
+
+MAX_VMS, MAX_DEVICES, MAX_PARTS, MAX_FINDINGS, MAX_LABEL = 2000, 512, 32, 50, 100
+OCTAVES = range(6, 25, 2)  # Buckets end at 2**n µs, from 64 µs to 17 s, as the sample's do.
+
+# fmt: off
+METRICS = {
+    "sample_age_seconds": ("gauge", "", "Time since the agent's last sample. While it is overdue, this is the only metric."),
+    "source_ok": ("gauge", "source", "Whether a source that this host needs gives all that it should."),
+    "left_out": ("gauge", "", "VMs, disks, NICs, reasons and findings beyond the bounds on labels."),
+    "findings": ("gauge", "severity", "The number of findings."),
+    "finding": ("gauge", "kind severity victim culprit", "1 for each finding."),
+    "vm_state": ("gauge", "vm state", "1 for the state that a VM is in."),
+    "vm_vcpus": ("gauge", "vm", "vCPUs present."),
+    "vm_resident_bytes": ("gauge", "vm", "Resident memory."),
+    "vm_swap_bytes": ("gauge", "vm", "Memory in swap."),
+    "vm_major_faults_total": ("counter", "vm", "Page faults that waited for a disk."),
+    "vm_cpu_seconds_total": ("counter", "vm", "CPU time of all its threads."),
+    "vm_steal_seconds_total": ("counter", "vm", "Time for which its vCPUs waited for a CPU, in sum."),
+    "vm_runqueue_seconds": ("histogram", "vm source", "Waits of its vCPUs, iothreads and main loop for a CPU."),
+    "vm_exits_total": ("counter", "vm source", "KVM exits, by the best source that has them."),
+    "vm_exit_reasons_total": ("counter", "vm source reason", "KVM exits that were traced, scaled up where they are sampled."),
+    "vm_disk_requests_total": ("counter", "vm disk op", "Requests that QEMU has completed."),
+    "vm_disk_bytes_total": ("counter", "vm disk op", "Their bytes."),
+    "vm_disk_seconds_total": ("counter", "vm disk op", "Their time."),
+    "vm_block_latency_seconds": ("histogram", "vm source", "Time of its requests on the host's devices."),
+    "vm_network_bytes_total": ("counter", "vm nic direction", "Bytes, as the guest sees them."),
+    "vm_network_packets_total": ("counter", "vm nic direction", "Packets."),
+    "vm_network_drops_total": ("counter", "vm nic direction", "Packets that were dropped."),
+    "disk_requests_total": ("counter", "disk op", "Requests that a host device has completed."),
+    "disk_bytes_total": ("counter", "disk op", "Their bytes."),
+    "disk_busy_seconds_total": ("counter", "disk", "Time with a request in flight."),
+    "disk_in_flight": ("gauge", "disk", "Requests in flight."),
+    "disk_latency_seconds": ("histogram", "disk source", "Time from issue to completion."),
+}
+# fmt: on
+
+
+class Exposition:
+    def __init__(self) -> None:
+        self._metrics: dict[str, Metric] = {}
+        self._seen: set[tuple[str, ...]] = set()
+        self._left_out = 0
+
+    def metrics(self) -> list[Metric]:
+        return list(self._metrics.values())
+
+    def _labels(self, name: str, values: Iterable[str | None]) -> dict[str, str] | None:
+        """None if two long names have become one."""
+        kind, names, text = METRICS[name]
+        texts = tuple(printable(value or "")[:MAX_LABEL] for value in values)
+        if (name, *texts) in self._seen:
+            return None
+        self._seen.add((name, *texts))
+        if name not in self._metrics:
+            self._metrics[name] = Metric(f"vmtop_{name.removesuffix('_total')}", text, kind)
+        return dict(zip(names.split(), texts, strict=True))
+
+    def add(self, name: str, value: float | None, *labels: str | None, scale: float = 1) -> None:
+        if value is not None and (named := self._labels(name, labels)) is not None:
+            self._metrics[name].add_sample(f"vmtop_{name}", named, value * scale)
+
+    def _histogram(self, name: str, latencies: Latencies | None, *labels: str) -> None:
+        if latencies is None or (named := self._labels(name, labels)) is None:
+            return
+        add, counts = self._metrics[name].add_sample, latencies.buckets
+        for octave in OCTAVES:
+            below = sum(n for bucket, n in counts.items() if bucket < octave * BUCKETS_PER_OCTAVE)
+            add(f"vmtop_{name}_bucket", named | {"le": repr(2**octave / 1e6)}, below)
+        add(f"vmtop_{name}_bucket", named | {"le": "+Inf"}, sum(counts.values()))
+        add(f"vmtop_{name}_count", named, sum(counts.values()))
+        if latencies.total_ns is not None:
+            add(f"vmtop_{name}_sum", named, latencies.total_ns / 1e9)
+
+    def _some(
+        self, parts: Mapping[str, T] | None, most: int = MAX_PARTS
+    ) -> Iterator[tuple[str, T]]:
+        self._left_out += max(len(parts or ()) - most, 0)
+        return itertools.islice((parts or {}).items(), most)
+
+    def add_frame(self, frame: Frame) -> None:
+        for source in frame.sources:
+            if source.status not in (UNUSED, STARTING):
+                self.add("source_ok", source.status == OK, source.name)
+        for severity in (WARNING, CRITICAL) if frame.interval_s else ():
+            self.add("findings", sum(row.severity == severity for row in frame.findings), severity)
+        for _, row in self._some({row.key: row for row in frame.findings}, MAX_FINDINGS):
+            self.add("finding", 1, row.kind, row.severity, row.victim, row.culprit)
+        names = Counter(printable(vm.name)[:MAX_LABEL] for vm in frame.vms)
+        for _, vm in self._some({vm.key: vm for vm in frame.vms}, MAX_VMS):
+            name = printable(vm.name)[:MAX_LABEL]
+            name = name if names[name] == 1 else f"{name[:80]} ({vm.pid})"
+            for add in (self._add_cpu, self._add_exits, self._add_drives, self._add_nics):
+                add(frame, vm, name)
+        self._add_devices(frame)
+        self.add("left_out", self._left_out)
+
+    def _add_cpu(self, frame: Frame, vm: VmRow, name: str) -> None:
+        self.add("vm_state", 1 if vm.state else None, name, vm.state)
+        self.add("vm_vcpus", vm.vcpus, name)
+        self.add("vm_resident_bytes", vm.rss_bytes, name)
+        self.add("vm_swap_bytes", vm.swap_bytes, name)
+        if (threads := frame.spans.of(THREADS)) and (process := threads.after.vms.get(vm.key)):
+            self.add("vm_major_faults_total", process.major_faults, name)
+            cpu_ns = process.cpu_ns + sum(each.run_ns for each in process.kernel_vhosts.values())
+            self.add("vm_cpu_seconds_total", cpu_ns, name, scale=1e-9)
+            waits_ns = [vcpu.wait_ns for vcpu in process.vcpus.values()]
+            self.add(
+                "vm_steal_seconds_total", sum(waits_ns) if waits_ns else None, name, scale=1e-9
+            )
+        if (runq := frame.spans.runq_trace) and (waits := runq.after.vms.get(vm.key)):
+            self._histogram("vm_runqueue_seconds", waits.waits, name, runq.source)
+
+    def _add_exits(self, frame: Frame, vm: VmRow, name: str) -> None:
+        """Each source counts from its own start, so each has its own series."""
+        spans = frame.spans
+        totals = {
+            s.name: span.after.vms.get(vm.key) for s in (DEBUGFS, PERF) if (span := spans.of(s))
+        }
+        if monitor := spans.monitors.get(vm.key):
+            totals[monitor.source] = monitor.exits.after if monitor.exits else None
+        if (trace := spans.exit_trace) and (traced := trace.after.vms.get(vm.key)):
+            totals[trace.source] = (
+                {"exits": sum(traced.reasons.values())} if traced.reasons else None
+            )
+            for reason, count in self._some(traced.reasons or traced.user_reasons):
+                self.add("vm_exit_reasons_total", count, name, trace.source, reason)
+        if found := [(source, counts) for source, counts in totals.items() if counts]:
+            self.add("vm_exits_total", found[0][1].get("exits"), name, found[0][0])
+
+    def _add_drives(self, frame: Frame, vm: VmRow, name: str) -> None:
+        monitor = frame.spans.monitors.get(vm.key)
+        for disk, io in self._some(monitor.io.after if monitor and monitor.io else None):
+            for op, count, size, time_ns in (
+                ("read", io.reads, io.read_bytes, io.read_ns),
+                ("write", io.writes, io.write_bytes, io.write_ns),
+                ("flush", io.flushes, None, io.flush_ns),
+            ):
+                self.add("vm_disk_requests_total", count, name, disk, op)
+                self.add("vm_disk_bytes_total", size, name, disk, op)
+                self.add("vm_disk_seconds_total", time_ns, name, disk, op, scale=1e-9)
+        if (block := frame.spans.block_trace) and (times := block.after.vms.get(vm.key)):
+            self._histogram("vm_block_latency_seconds", times.host, name, block.source)
+
+    def _add_nics(self, frame: Frame, vm: VmRow, name: str) -> None:
+        vms, traffic = frame.sample.reading(VMS).data, frame.spans.of(NETDEV)
+        if not (vms and traffic):
+            return
+        links = traffic.after.namespaces.get(vms.vms[vm.key].netns, {})
+        for tap, nic in self._some(vms.vms[vm.key].nics):
+            sides = ("rx", "tx") if nic.macvtap else ("tx", "rx")  # A tap mirrors its guest.
+            for direction, side in zip(("receive", "transmit"), sides, strict=True):
+                for what in ("bytes", "packets", "drops"):
+                    count = getattr(links.get(tap), f"{side}_{what}", None)
+                    self.add(f"vm_network_{what}_total", count, name, tap, direction)
+
+    def _add_devices(self, frame: Frame) -> None:
+        disks, block = frame.spans.of(DISKSTATS), frame.spans.block_trace
+        for name, disk in self._some(disks.after.devices if disks else None, MAX_DEVICES):
+            own = disk.counters
+            for op, count, sectors in (
+                ("read", own.reads, own.read_sectors),
+                ("write", own.writes, own.write_sectors),
+            ):
+                self.add("disk_requests_total", count, name, op)
+                self.add("disk_bytes_total", sectors * 512, name, op)
+            self.add("disk_busy_seconds_total", own.busy_ms, name, scale=1e-3)
+            self.add("disk_in_flight", own.in_flight, name)
+            if block:
+                latencies = block.after.devices.get(disk.number)
+                self._histogram("disk_latency_seconds", latencies, name, block.source)

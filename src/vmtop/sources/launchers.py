@@ -1,0 +1,132 @@
+"""The ways to start an agent: here, or through the user's own OpenSSH."""
+
+import getpass
+import itertools
+import os
+import shlex
+import shutil
+import sys
+from collections.abc import Iterator
+from typing import IO
+
+from vmtop.errors import VmtopError
+from vmtop.sample import wire
+
+MAX_BANNER_LINES = 200  # A login script may print before the agent does.
+
+# Root's Python does not look in a per-user install, so it is told where ours looks.
+_BOOTSTRAP = (
+    "import site, sys; sys.path[:] = sys.argv.pop(1).split(':');"
+    "[site.addsitedir(path) for path in sys.path[:] if path.endswith('-packages')];"
+    "from vmtop.cli.main import main; sys.exit(main())"
+)
+_ASKS, _NOT_THERE, _SSH_FAILED = b"vmtop needs a password\n", 127, 255
+_PLACES = "$PATH:/usr/local/bin:$HOME/.local/bin:$HOME"
+_FIND = f"agent=$(PATH={_PLACES}; command -v vmtop) || exit {_NOT_THERE}"
+# With no terminal, sudo remembers a password for the other children of the same shell.
+_SUDO = (
+    f'sudo -n -l "$agent" >/dev/null 2>&1 || {{ echo {_ASKS.decode().strip()}; IFS= read -r word; '
+    """printf '%s\\n' "$word" | sudo -S -p '' -v || exit; }; sudo -n "$agent" "$@"; exit"""
+)
+_WANTS_A_USER = ("Permission denied", "Host key verification failed", "password")
+
+
+class Launcher:
+    """Starts it on this host."""
+
+    def __init__(self, sudo: bool = False) -> None:
+        self.sudo = sudo and os.geteuid() != 0
+
+    def command(self, arguments: list[str], may_ask: bool) -> list[str]:
+        if not self.sudo:
+            return [sys.executable, "-P", "-m", "vmtop", *arguments]
+        if shutil.which("sudo") is None:
+            raise VmtopError("--sudo needs sudo, which is not installed")
+        # -B: root leaves no bytecode in the user's directories.
+        python = ("-I", "-S", "-B", "-c", _BOOTSTRAP, ":".join(filter(None, sys.path)))
+        # -b: once it has the password, sudo leaves the terminal to us.
+        sudo = ("sudo", "-b" if may_ask else "-bn", "--")
+        return [*sudo, sys.executable, *python, *arguments]
+
+    def needs_terminal(self, may_ask: bool) -> bool:
+        return self.sudo  # Even without a prompt: sudo remembers a password for each terminal.
+
+    def pauses_s(self) -> Iterator[float]:
+        """Before each new start in a row. After the last, vmtop gives up."""
+        return iter((1, 2, 4, 8, 16))
+
+    def greet(self, stream: IO[bytes], requests: IO[bytes], may_ask: bool) -> bool:
+        return stream.readline(len(wire.GREETING)) == wire.GREETING
+
+    def explain(self, was_up: bool, code: int, last_words: str) -> str:
+        what = "the agent has ended" if was_up else "the agent did not start"
+        why = last_words or (f"killed by signal {-code}" if code < 0 else "")
+        return f"{what}: {why}" if why else what
+
+
+class Password:
+    """For sudo on other hosts. It is asked for once, and kept for other hosts and reconnects."""
+
+    def __init__(self) -> None:
+        self._word: str | None = None
+
+    def get(self, host: str, may_ask: bool) -> str | None:
+        if self._word is None and may_ask and os.isatty(0):
+            self._word = getpass.getpass(f"[sudo] password on {host}: ")
+        return self._word
+
+
+class SshLauncher(Launcher):
+    def __init__(self, host: str, sudo: Password | None) -> None:
+        super().__init__()
+        self.host, self._password, self._refusal = host, sudo, ""
+        self._unproven = False  # The password was sent, and sudo has not taken it.
+
+    def command(self, arguments: list[str], may_ask: bool) -> list[str]:
+        if shutil.which("ssh") is None:
+            raise VmtopError("--host needs OpenSSH's ssh, which is not installed")
+        script = f"""{_FIND}; {_SUDO if self._password else 'exec "$agent" "$@"'}"""
+        options = ["ServerAliveInterval=3", "ServerAliveCountMax=3", "RemoteCommand=none"]
+        options += [] if may_ask else ["BatchMode=yes", "ConnectTimeout=10"]
+        remote = shlex.join(["sh", "-c", script, "sh", *arguments])  # The login shell may be any.
+        return ["ssh", "-T", *(f"-o{option}" for option in options), "--", self.host, remote]
+
+    def needs_terminal(self, may_ask: bool) -> bool:
+        return may_ask
+
+    def pauses_s(self) -> Iterator[float]:
+        return itertools.chain((1, 2, 4), itertools.repeat(8))
+
+    def greet(self, stream: IO[bytes], requests: IO[bytes], may_ask: bool) -> bool:
+        self._refusal = ""
+        for line in itertools.islice(iter(lambda: stream.readline(4096), b""), MAX_BANNER_LINES):
+            if line.endswith(wire.GREETING):
+                self._unproven = False
+                return True
+            if line.startswith(wire.GREETING[:-2]):
+                self._refusal = "its vmtop speaks a later protocol; upgrade this one"
+            elif line == _ASKS and self._password:
+                # A wrong one is not tried again, which could lock the account.
+                word = None if self._unproven else self._password.get(self.host, may_ask)
+                if word is None:
+                    self._refusal = "sudo needs a password that vmtop does not have"
+                else:
+                    self._unproven = True
+                    os.write(requests.fileno(), os.fsencode(word) + b"\n")
+            if self._refusal:
+                break
+        return False
+
+    def explain(self, was_up: bool, code: int, last_words: str) -> str:
+        if code == _NOT_THERE:
+            copy = f"scp dist/vmtop {shlex.quote(self.host)}:"
+            return f"{self.host} has no vmtop: install it there, or `make bundle` and `{copy}`"
+        if code == _SSH_FAILED:
+            what = "lost the connection to" if was_up else "cannot reach"
+            return f"{what} {self.host}{last_words and ': '}{last_words}"
+        return f"{self.host}: {self._refusal or super().explain(was_up, code, last_words)}"
+
+
+def wants_a_user(failure: str) -> bool:
+    """Whether a prompt might mend it."""
+    return any(words in failure for words in _WANTS_A_USER)

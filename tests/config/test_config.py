@@ -1,0 +1,143 @@
+"""Config files as people save them, their mistakes, and the column chooser."""
+
+import pytest
+
+from tests.samples import live_feed, steady_host, text_of
+from vmtop.cli.parser import parse_arguments
+from vmtop.config.config import load_config
+from vmtop.errors import VmtopError
+from vmtop.fields.field import Level
+from vmtop.fields.vms import VMS
+from vmtop.themes.look import Look
+from vmtop.themes.palettes import THEMES
+from vmtop.tui.dashboard import Dashboard
+
+TEXT = """# Mine.
+theme = "dusk"
+interval = 2
+qmp = ["a.qmp"]
+hosts = ["hv1", "root@hv2"]
+
+[columns]
+vms = ["rss_bytes", "CPU%"]
+
+[sort]
+vms = "pid"
+
+[thresholds.vms]
+cpu_pct = [40, 80]
+
+[themes.dusk]
+base = "light"
+accent = "#AA00ff"
+"""
+
+
+@pytest.fixture
+def path(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    (tmp_path / "vmtop").mkdir()
+    themes, table = THEMES.copy(), vars(VMS).copy()
+    yield tmp_path / "vmtop/config.toml"
+    for changed, before in ((THEMES, themes), (vars(VMS), table)):
+        changed.clear()
+        changed.update(before)
+
+
+def board(*keys):
+    board = Dashboard(live_feed(map(steady_host, (1, 2))), Look("dark"), load_config(None))
+    for key in keys:
+        board.draw(100, 30)
+        board.press(key)
+    return board
+
+
+def titles(board):
+    return next(
+        line for line in text_of(board.draw(100, 30)).split("\n") if "NAME" in line
+    ).split()[1:]
+
+
+@pytest.mark.parametrize(
+    "raw",
+    [
+        TEXT.encode(),
+        TEXT.replace("\n", "\r\n").encode("utf-8-sig"),
+        TEXT.encode("utf-16"),
+        TEXT.upper()
+        .replace("A.QMP", "a.qmp")
+        .replace("HV", "hv")
+        .replace("ROOT", "root")
+        .replace("_", "-")
+        .encode(),
+    ],
+    ids=["plain", "BOM and CRLF", "UTF-16", "capitals and hyphens"],
+)
+def test_every_setting_takes_effect(path, raw):
+    path.write_bytes(raw)
+    arguments = parse_arguments([])
+    assert (arguments.theme, arguments.interval_s, arguments.hosts) == ("dusk", 2, [])
+    assert arguments.qmp == [str(path.parent / "a.qmp")]
+    assert parse_arguments(["--fleet"]).hosts == ["hv1", "root@hv2"]
+    assert (THEMES["dusk"].rgb.accent, THEMES["dusk"].rgb.ok) == ("#aa00ff", THEMES["light"].rgb.ok)
+    shown = board("2")
+    assert titles(shown)[:3] == ["NAME", "RSS", "CPU%"]
+    rows = shown._focused().rows
+    assert [(row.name, VMS.level(row)) for row in rows] == [
+        ("web-2", Level.NORMAL),
+        ("web-1", Level.WARNING),
+        ("db-1", Level.CRITICAL),
+    ]
+
+
+def test_the_command_line_wins(path):
+    path.write_text(TEXT)
+    arguments = parse_arguments(["--theme", "dark", "dump", "-d", "1"])
+    assert (arguments.theme, arguments.interval_s) == ("dark", 1)
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "words"),
+    [
+        ("interval", "intervall", "line 3: 'intervall' is no key; the nearest is 'interval'"),
+        ("= 2", '= "2s"', "line 3: interval must be a number of seconds from 0.1 to 3600"),
+        ("= 2", "= nan", "line 3: interval must be a number"),
+        ("= 2", "= 2\nInterval = 3", "line 4: interval is given twice"),
+        ('"dusk"', '"drak"', "line 2: 'drak' is no theme; the nearest is 'dark'"),
+        ('"dusk"', "dusk", "line 2: Invalid value"),
+        (
+            ' "CPU%"',
+            '\n  "steel_pct"',
+            "line 9: 'steel_pct' is no column of vms; the nearest is 'steal_pct'",
+        ),
+        ('vms = "pid"', 'vm = "pid"', "line 11: 'vm' is no table; the nearest is 'vms'"),
+        ("[40, 80]", "[80, 40]", "line 14: thresholds.vms.cpu_pct must be a number, or"),
+        ("cpu_pct", "state", "line 14: state is no number"),
+        ("accent", "acent", "line 18: 'acent' is no colour role; the nearest is 'accent'"),
+        ("#AA00ff", "red", "line 18: themes.dusk.accent must be a colour"),
+        ("Mine", "M\udce4ne", "line 1: this is not UTF-8"),
+    ],
+)
+def test_a_mistake_names_its_line_and_the_nearest_key(path, right, wrong, words):
+    path.write_text(TEXT.replace(right, wrong, 1), errors="surrogateescape")
+    with pytest.raises(VmtopError) as caught:
+        load_config(None)
+    assert str(caught.value).startswith(f"{path}, {words}")
+
+
+def test_the_chooser_saves_columns_and_order_and_keeps_the_rest(path):
+    (real := path.with_name("real")).write_text(TEXT.replace("[columns]", "[Columns]  # Few."))
+    path.symlink_to(real)
+    chosen = board("2", "M", "o", "J", "j", " ", "enter")
+    assert chosen.state.message == f"Saved to {path}"
+    assert titles(chosen)[:4] == titles(board("2"))[:4] == ["NAME", "CPU%", "▼RSS", "PID"]
+    assert path.is_symlink()
+    assert all(kept in real.read_text() for kept in ("# Mine.", "[Columns]  # Few.", "#AA00ff"))
+
+
+def test_esc_undoes_a_choice_and_r_returns_to_the_defaults(path):
+    usual = titles(board("2"))
+    assert titles(board("2", "o", " ", "escape")) == usual
+    assert not path.exists()
+    assert titles(board("2", "o", " ", "enter")) == titles(board("2")) != usual
+    assert titles(board("2", "o", "r", "enter")) == titles(board("2")) == usual
