@@ -12,6 +12,7 @@ from typing import Any
 from vmtop.collectors.base import Unavailable
 from vmtop.collectors.bpf.child import NO_BCC
 from vmtop.sample.core import ERROR, MISSING
+from vmtop.scratch import scratch_file
 
 INSTALL = "apt install python3-bpfcc, or dnf install python3-bcc"
 PYTHONS = ("/usr/bin/python3", "/usr/libexec/platform-python", sys.executable)
@@ -36,7 +37,7 @@ def _run_under(python: str, job: dict[str, Any]) -> tuple[dict[str, Any], list[i
     ours.settimeout(PATIENCE_S)
     env = {"PATH": os.defpath, "BCC_KERNEL_SOURCE": str(_HERE / "headers")}
     command = [python, "-I", "-B", str(_HERE / "child.py"), str(os.getpid())]
-    with ours, open(os.memfd_create("vmtop-bcc"), "w+b") as log:
+    with ours, scratch_file() as log:
         with theirs:
             child = subprocess.Popen(
                 command, stdin=theirs.fileno(), stdout=log, stderr=log, env=env

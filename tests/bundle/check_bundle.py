@@ -1,4 +1,4 @@
-"""dist/vmtop. `make test-bundle` builds it and runs these, which takes too long for every change."""
+"""dist/vmtop. `make test-bundle` builds it and runs these, which is too slow for CI."""
 
 import json
 import shutil

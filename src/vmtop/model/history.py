@@ -1,5 +1,6 @@
 """The recent past of the figures that are charted, at four bytes each."""
 
+import contextlib
 import itertools
 import math
 from array import array
@@ -35,7 +36,7 @@ CHARTED = {
 
 
 class _Columns(NamedTuple):
-    places: dict[Hashable, int]
+    keys: list[Hashable]  # A dict would take five times as much, for each change of the rows.
     values: dict[str, "array[float]"]
 
 
@@ -60,10 +61,8 @@ def make_point(
     for table, names in CHARTED.items():
         rows = getattr(frame, table)
         keys = list(map(_KEY, rows))
-        if known and list(known[table].places) == keys:
-            places = known[table].places
-        else:
-            places = {key: place for place, key in enumerate(keys)}
+        if known and known[table].keys == keys:
+            keys = known[table].keys
         values = {
             name: array("f", [math.nan if v is None else v for v in map(attrgetter(name), rows)])
             for name in names
@@ -73,7 +72,7 @@ def make_point(
             values = {
                 n: old[n] if old[n].tobytes() == v.tobytes() else v for n, v in values.items()
             }
-        tables[table] = _Columns(places, values)
+        tables[table] = _Columns(keys, values)
     distributions = {
         key: m.distribution for key, m in frame.distributions.items() if m.distribution
     }
@@ -90,6 +89,13 @@ def make_point(
     )
 
 
+def _place_of(key: Hashable, keys: list[Hashable], near: int) -> int | None:
+    for start in (max(near - 8, 0), 0):
+        with contextlib.suppress(ValueError):
+            return keys.index(key, start)
+    return None
+
+
 class History:
     """Immutable, so that a paused screen keeps its own."""
 
@@ -100,13 +106,13 @@ class History:
     def series(self, table: str, key: Hashable, name: str, count: int) -> Series:
         """Up to `count` values, oldest first."""
         series: Series = []
-        places, place = None, None
+        keys, place = None, None
         for point in self.points[-count:] if count > 0 else ():
             value = math.nan
             if tables := point.tables:
                 own, values = tables[table]
-                if own is not places:
-                    places, place = own, own.get(key)
+                if own is not keys:
+                    keys, place = own, _place_of(key, own, place or 0)
                 value = value if place is None else values[name][place]
             series.append(value if 0 <= value < math.inf else None)
         return series

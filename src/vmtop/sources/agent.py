@@ -1,10 +1,8 @@
 """Keeps an agent running, and reads its samples."""
 
 import contextlib
-import os
 import select
 import subprocess
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -16,6 +14,7 @@ from msgspec.structs import replace
 from vmtop.errors import VmtopError
 from vmtop.sample import wire
 from vmtop.sample.tree import Tree
+from vmtop.scratch import scratch_file
 from vmtop.sources.launchers import Launcher, SshLauncher
 
 EXIT_WAIT_S = 5.0
@@ -26,7 +25,7 @@ class _Run:
     """One start of an agent."""
 
     def __init__(self, launcher: Launcher, settings: wire.Settings, may_ask: bool) -> None:
-        self._launcher, self._may_ask, self._errors = launcher, may_ask, _scratch_file()
+        self._launcher, self._may_ask, self._errors = launcher, may_ask, scratch_file()
         arguments = ["agent", "--settings", msgspec.json.encode(settings).decode()]
         self._process = subprocess.Popen(
             launcher.command(arguments, may_ask),
@@ -155,10 +154,3 @@ class AgentLink:
     def close(self, deadline_s: float | None = None) -> None:
         self.hang_up()
         self._run.finish(deadline_s or time.monotonic() + EXIT_WAIT_S)
-
-
-def _scratch_file() -> IO[bytes]:
-    """In memory where possible: /tmp may be full, or on the disk that hangs."""
-    if hasattr(os, "memfd_create"):
-        return open(os.memfd_create("vmtop-agent-errors"), "w+b")
-    return tempfile.TemporaryFile()

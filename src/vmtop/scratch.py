@@ -1,0 +1,11 @@
+import os
+import tempfile
+from typing import IO
+
+
+def scratch_file() -> IO[bytes]:
+    """In memory where possible: /tmp may be full, or on the disk that hangs. A Python that was
+    built for an old glibc has no memfd_create."""
+    if hasattr(os, "memfd_create"):
+        return open(os.memfd_create("vmtop"), "w+b")
+    return tempfile.TemporaryFile(dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None)
