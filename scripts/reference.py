@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from vmtop.export.prometheus import METRICS
 from vmtop.fields.field import Field, Limits
 from vmtop.fields.tables import TABLES
 from vmtop.tui.keys import KEYS
@@ -42,7 +43,13 @@ def keys_page() -> str:
     return "\n".join([*lines, *(f"| `{key.label}` | {key.help} |" for key in KEYS), ""])
 
 
-PAGES = {"metrics.md": metrics_page, "keys.md": keys_page}
+def prometheus_page() -> str:
+    text = (DOCS / "prometheus.md").read_text().partition("| Metric |")[0]
+    rows = (f"| `vmtop_{name}` | {' | '.join(parts)} |\n" for name, parts in METRICS.items())
+    return f"{text}| Metric | Type | Labels | Meaning |\n|---|---|---|---|\n{''.join(rows)}"
+
+
+PAGES = {"metrics.md": metrics_page, "keys.md": keys_page, "prometheus.md": prometheus_page}
 
 if __name__ == "__main__":
     for name, page in PAGES.items():

@@ -12,7 +12,7 @@ def test_generated_pages_are_current(name):
 
 def test_links_lead_somewhere_and_the_readme_lists_every_page():
     readme = DOCS.parent / "README.md"
-    for page in (readme, *DOCS.glob("*.md")):
+    for page in (readme, DOCS.parent / "CONTRIBUTING.md", *DOCS.glob("*.md")):
         for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
     assert all(f"docs/{page.name}" in readme.read_text() for page in DOCS.glob("*.md"))

@@ -135,6 +135,8 @@ class FleetBoard(Board):
         if fleet.time_us is None:
             return Status([("● LIVE", "ok bold"), *rec], alarm, None, "")
         pace = (f"▸ {fleet.speed:g}x", "ok bold") if fleet.playing else ("PAUSED", "warning bold")
+        if fleet.playing and not fleet.is_live and fleet.time_us >= fleet.end_us:
+            pace = ("at its end", "dim")
         pins = sorted((pin for feed in feeds for pin in feed.pins()), key=lambda pin: pin.time_us)
         timeline = Timeline(fleet.first_us, fleet.time_us, fleet.end_us, pins)
         replay = [] if fleet.is_live else [("REPLAY ", "memory bold")]

@@ -2,6 +2,7 @@
 
 import pytest
 
+from scripts.reference import DOCS
 from tests.samples import live_feed, steady_host, text_of
 from vmtop.cli.parser import parse_arguments
 from vmtop.config.config import load_config
@@ -141,3 +142,8 @@ def test_esc_undoes_a_choice_and_r_returns_to_the_defaults(path):
     assert not path.exists()
     assert titles(board("2", "o", " ", "enter")) == titles(board("2")) != usual
     assert titles(board("2", "o", "r", "enter")) == titles(board("2")) == usual
+
+
+def test_the_example_in_the_manual_is_valid(path):
+    path.write_text((DOCS / "config.md").read_text().split("```")[1].removeprefix("toml"))
+    assert load_config(None).sort == {"vms": "steal_pct"}

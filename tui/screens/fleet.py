@@ -61,12 +61,14 @@ def _headline(survey: Survey, alarm: str, width: int) -> Block:
 
 
 def _tables(panes: Panes, survey: Survey, width: int, height: int) -> Block:
-    suffering = tuple(dict.fromkeys(vm.name for vm in survey.vms if vm.finding))
-    vms = panes.ordered(VMS_PANE, survey.vms, first=suffering)
+    ranks = {host.name: place for place, host in enumerate(survey.hosts)}
+    suffering = sorted((vm for vm in survey.vms if vm.finding), key=lambda vm: ranks[vm.host])
+    vms = panes.ordered(VMS_PANE, survey.vms, first=tuple(vm.name for vm in suffering))
     hosts = panes.ordered(HOSTS_PANE, survey.hosts)
     wanted = [CHROME + len(vms), CHROME + min(max(len(hosts), 1), height // 2)]
     below, above = share(height, [CHROME + 1, CHROME + 1], wanted)
-    if panes.state.filter and vms and not hosts:
+    sought = panes.state.filter.casefold() if panes.state.prompt or not hosts else ""
+    if sought and vms and not any(sought in host.name.casefold() for host in hosts):
         panes.state.focus[panes.state.screen] = VMS_PANE.id
     return [
         *panes.table(HOSTS_PANE, hosts, width, above, ()),

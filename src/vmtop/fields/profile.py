@@ -27,7 +27,7 @@ _TIMES = (
     Field("total_ms", "TOTAL", MILLISECONDS, 0, "Their time in all."),
 )
 
-SYMBOLS = Table("symbols", "Symbols", "Of the latest profile: one row for each function that was running. A program without symbols goes by its file's name.", sort="share_pct", fields=(
+SYMBOLS = Table("symbols", "Symbols", "Of the latest profile: one row for each function that was running. A program without symbols goes by its file's name.", sort="", fields=(
     Field("symbol", "SYMBOL", TEXT, 0, "The function, or `(idle)`.", width=36),
     Field("side", "SIDE", TEXT, 3, "`kernel`, `user`, or `none` without a stack.", width=6),
     Field("share_pct", "SHARE%", PERCENT, 0, "Samples in the function itself.", "samples / all samples"),
