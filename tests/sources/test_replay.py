@@ -170,3 +170,12 @@ def test_too_many_marks_are_thinned_and_the_weighty_ones_stay(tmp_path, monkeypa
     feed.settle()
     assert len(feed.pins()) <= 20
     assert {"paged", "vm-1 ended"} <= {pin.mark.text for pin in feed.pins()}
+
+
+def test_the_next_event_is_reached_past_a_note_between_two_samples(tmp_path):
+    record(tmp_path / "a", incident(range(1, 30)))
+    feed = Feed(FileTape(str(tmp_path / "a")))
+    feed.add_note((WALL_S + 5) * 10**6 + 500_000, "Paged")
+    feed.settle()
+    ticks = [feed.go_to_pin(forward=True) or feed.moment.frame.sample.seq for _ in range(2)]
+    assert ticks == [5, 20]

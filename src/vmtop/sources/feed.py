@@ -169,10 +169,12 @@ class Feed:
         first_us = self.tape.segments[0].first_us if self.tape.segments else 0
         times = [pin.time_us for pin in self.pins() if pin.time_us >= first_us and pin.rank >= 0]
         beyond = [t for t in times if (t > here_us if forward else t < here_us)]
-        if not beyond:
-            reading = "" if self.index.complete else " so far"
-            raise VmtopError(f"no {'later' if forward else 'earlier'} event{reading}")
-        self.seek(min(beyond) if forward else max(beyond))
+        for time_us in beyond if forward else reversed(beyond):
+            self.seek(time_us)
+            if self.moment and self.moment.time_us != here_us:  # A note may lie between samples.
+                return
+        reading = "" if self.index.complete else " so far"
+        raise VmtopError(f"no {'later' if forward else 'earlier'} event{reading}")
 
     def add_note(self, time_us: int, text: str) -> None:
         """Raises if it could not be saved, in which case it still shows until vmtop ends."""
