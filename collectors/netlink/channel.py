@@ -10,8 +10,9 @@ import os
 import socket
 import struct
 import sys
-from collections.abc import Iterator
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from vmtop.collectors.base import Unavailable
 from vmtop.collectors.hostfs import HostFs
@@ -22,13 +23,13 @@ LINK_GROUP, NEIGHBOUR_GROUP = 1, 4
 NEWLINK, DELLINK, GETLINK, NEWNEIGH, DELNEIGH, GETNEIGH = 16, 17, 18, 28, 29, 30
 HEADER = struct.Struct("=IHHII")
 
-_ATTRIBUTE = struct.Struct("=HH")
+_START, _ATTRIBUTE = struct.Struct("=IHH"), struct.Struct("=HH")
 _SO_RCVBUFFORCE = 33
 _ERROR, _DONE = 2, 3
 _DUMP_REQUEST, _DUMP_INTERRUPTED = 0x301, 0x10
 
 
-class Message(NamedTuple):
+class Message(Struct, gc=False):
     type: int
     flags: int
     data: bytes  # With its header.
@@ -39,21 +40,28 @@ class Batch(NamedTuple):
     complete: bool
 
 
-def _split(datagram: bytes) -> Iterator[Message]:
-    offset = 0
-    while offset < len(datagram):
-        size, kind, flags, _, _ = HEADER.unpack_from(datagram, offset)
-        yield Message(kind, flags, datagram[offset : offset + size])
-        offset += max(size, HEADER.size) + 3 & ~3
+def _split(datagram: bytes) -> list[Message]:
+    messages, offset, end, unpack = [], 0, len(datagram), _START.unpack_from
+    while offset < end:
+        size, kind, flags = unpack(datagram, offset)
+        messages.append(Message(kind, flags, datagram[offset : offset + size]))
+        offset += (size or 1) + 3 & ~3
+    return messages
 
 
-def attributes(data: bytes, offset: int) -> dict[int, bytes]:
+def spans(data: bytes, offset: int) -> dict[int, tuple[int, int]]:
+    """Where each attribute's value starts and ends."""
     found = {}
     while offset + 4 <= len(data):
         size, kind = _ATTRIBUTE.unpack_from(data, offset)
-        found[kind] = data[offset + 4 : offset + size]
-        offset += max(size, 4) + 3 & ~3
+        size = max(size, 4)
+        found[kind] = offset + 4, min(offset + size, len(data))
+        offset += size + 3 & ~3
     return found
+
+
+def attributes(data: bytes, offset: int) -> dict[int, bytes]:
+    return {kind: data[start:end] for kind, (start, end) in spans(data, offset).items()}
 
 
 def numbers(found: dict[int, bytes], kinds: set[int]) -> dict[int, int]:
@@ -75,15 +83,15 @@ def dump(kind: int, request: bytes, limit: float = math.inf) -> Batch:
     with _open() as channel:
         channel.send(HEADER.pack(HEADER.size + len(request), kind, _DUMP_REQUEST, 1, 0) + request)
         while True:
-            for message in _split(channel.recv(1 << 17)):
-                complete = complete and not message.flags & _DUMP_INTERRUPTED
-                if message.type in (_ERROR, _DONE):
-                    if code := -struct.unpack_from("=i", message.data, HEADER.size)[0]:
-                        raise OSError(code, os.strerror(code))
-                    return Batch(messages, complete)
-                messages.append(message)
-                if len(messages) > limit:
-                    return Batch(messages, False)
+            messages += (part := _split(channel.recv(1 << 17)))
+            complete = complete and not any(each.flags & _DUMP_INTERRUPTED for each in part)
+            ended = part[-1].type in (_ERROR, _DONE)
+            if ended and (code := -struct.unpack_from("=i", messages.pop().data, HEADER.size)[0]):
+                raise OSError(code, os.strerror(code))
+            if len(messages) > limit:
+                return Batch(messages[: int(limit) + 1], False)
+            if ended:
+                return Batch(messages, complete)
 
 
 def check_namespace(fs: HostFs) -> None:

@@ -1,7 +1,6 @@
 """The forwarding database of bridges and VXLAN devices."""
 
 import itertools
-import struct
 import time
 from collections.abc import Hashable
 
@@ -10,6 +9,7 @@ from msgspec.structs import replace
 from vmtop.collectors.base import BlockingCollector, Result
 from vmtop.collectors.hostfs import HostFs, read_text
 from vmtop.collectors.netlink import channel
+from vmtop.collectors.netlink.fdb_rows import DUMP_REQUEST, RowParser, parse_entry
 from vmtop.sample.core import STALE
 from vmtop.sample.net import FDB, FLOOD, Fdb, FdbEntry
 from vmtop.sample.vms import THREADS
@@ -20,44 +20,13 @@ DUMP_SHARE = 0.01
 MULTICAST_EVERY_S = 5
 REMEMBERED_REMOVALS = 4096  # A controller moves an entry by removing it and adding it again.
 
-_AF_BRIDGE = 7
-_NDMSG = struct.Struct("=BxxxiHBB")
-_DST, _LLADDR, _VLAN, _PORT, _VNI, _IFINDEX, _MASTER, _SRC_VNI, _NH_ID = 1, 2, 5, 6, 7, 8, 9, 11, 13
-_NUMBERS = {_VLAN, _VNI, _IFINDEX, _MASTER, _SRC_VNI, _NH_ID}
-
-
-def parse_entry(data: bytes) -> FdbEntry | None:
-    """pyroute2's ndmsg is too slow for a large table."""
-    family, link, state, flags, _ = _NDMSG.unpack_from(data, channel.HEADER.size)
-    if family != _AF_BRIDGE:
-        return None
-    found = channel.attributes(data, channel.HEADER.size + _NDMSG.size)
-    if _LLADDR not in found:
-        return None
-    numbers = channel.numbers(found, _NUMBERS)
-    remote, port = found.get(_DST), found.get(_PORT)
-    return FdbEntry(
-        mac=found[_LLADDR].hex(":"),
-        link=link,
-        state=state,
-        flags=flags,
-        master=numbers.get(_MASTER),
-        vlan=numbers.get(_VLAN),
-        remote=channel.as_address(remote) if remote else None,
-        port=int.from_bytes(port[:2], "big") if port else None,
-        vni=numbers.get(_VNI),
-        source_vni=numbers.get(_SRC_VNI),
-        via=numbers.get(_IFINDEX),
-        nexthop=numbers.get(_NH_ID),
-    )
-
 
 def identity(entry: FdbEntry) -> Hashable:
     """An event replaces the row with the same identity: a move sends no removal."""
     if entry.master is not None:
         return entry.master, entry.mac, entry.vlan
     key = entry.link, entry.mac, entry.vlan, entry.source_vni
-    if entry.mac == FLOOD or int(entry.mac[:2], 16) & 1:  # Only these may have several remotes.
+    if entry.mac[1:2] in "13579bdf" or entry.mac == FLOOD:  # Only groups have several remotes.
         return *key, entry.remote, entry.port, entry.vni, entry.via
     return key
 
@@ -71,6 +40,7 @@ def _with_moves(entry: FdbEntry, old: FdbEntry, in_order: bool) -> FdbEntry:
 class FdbTable:
     def __init__(self) -> None:
         self.entries: dict[int, FdbEntry] = {}
+        self._parser = RowParser()
         self._keys: dict[Hashable, int] = {}
         self._unused_keys = itertools.count()
         self._removed: dict[Hashable, FdbEntry] = {}
@@ -81,7 +51,7 @@ class FdbTable:
         touched = set()
         for message in messages:
             if message.type in (channel.NEWNEIGH, channel.DELNEIGH):
-                if (entry := parse_entry(message.data)) is None:
+                if (entry := self._parser.parse(message.data)) is None:
                     continue
                 name = identity(entry)
                 if message.type == channel.DELNEIGH:
@@ -147,7 +117,7 @@ class FdbCollector(BlockingCollector[Fdb]):
 
     def _dump(self, events: channel.Subscription) -> None:
         began_s = time.thread_time()
-        rows = channel.dump(channel.GETNEIGH, _NDMSG.pack(_AF_BRIDGE, 0, 0, 0, 0))
+        rows = channel.dump(channel.GETNEIGH, DUMP_REQUEST)
         listed = self._table.apply(rows.messages)
         meanwhile = events.drain()
         self._lost = self._doubtful = False

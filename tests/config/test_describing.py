@@ -4,6 +4,7 @@ import os
 
 from tests.lab.core import run, vmtop
 from tests.lab.needs import need
+from tests.lab.terminal import Terminal
 from vmtop.cli.parser import make_parser
 from vmtop.tui.keys import KEYS
 
@@ -31,3 +32,29 @@ def test_bash_completes_commands_options_and_values(tmp_path):
     assert complete("dump", "--for") == ["--format"]
     assert complete("dump", "vm_d") == ["vm_disks"]
     assert complete("--theme", "li") == ["light"]
+
+
+def test_fish_completes_commands_options_and_values(tmp_path):
+    need("fish")
+    (script := tmp_path / "completions").write_text(vmtop("completions", "fish").stdout)
+
+    def complete(line):
+        env = {"PATH": os.environ["PATH"], "HOME": str(tmp_path)}
+        found = run("fish", "-c", f"source {script}; complete -C 'vmtop {line}'", env=env)
+        return [each.split("\t")[0] for each in found.splitlines()]
+
+    assert complete("rep") == ["replay", "report"]
+    assert complete("dump --for") == ["--format"]
+    assert complete("--theme li") == ["light"]
+
+
+def test_zsh_completes_commands_options_and_values(lab):
+    need("zsh")
+    (lab.directory / "_vmtop").write_text(vmtop("completions", "zsh").stdout)
+    setup = "fpath+=~; autoload compinit; compinit -u; PS1='ready> '"
+    (lab.directory / ".zshrc").write_text(setup)
+    env = {"PATH": os.environ["PATH"], "HOME": str(lab.directory), "TERM": "xterm"}
+    terminal = Terminal(lab, "zsh", "--no-globalrcs", env=env)
+    terminal.until("ready>")
+    terminal.type("vmtop du\t--for\tjs\t")
+    terminal.until("vmtop dump --format json")

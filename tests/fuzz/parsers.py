@@ -21,7 +21,7 @@ from vmtop.collectors.diskstats import DiskstatsCollector
 from vmtop.collectors.ftrace import lines
 from vmtop.collectors.guests.stat import parse_stat
 from vmtop.collectors.netdev import NetdevCollector
-from vmtop.collectors.netlink import channel, fdb, routes
+from vmtop.collectors.netlink import channel, fdb, fdb_rows, routes
 from vmtop.collectors.outlet import sendable
 from vmtop.collectors.qmp import client
 from vmtop.collectors.qmp.interview import Interview
@@ -147,9 +147,14 @@ def netlink(rng, _):
     """It ends, and what is malformed is refused as such."""
     address, number = bytes([10, 0, 0, 2]), struct.pack("=I", 7)
     hops = struct.pack("=HBBiHH", 16, 0, 0, 2, 8, 5) + address
+    rows = fdb_rows.RowParser()
     parse, head, attributes = rng.choice(
         [
-            (fdb.parse_entry, b"\7\0\0\0" + number * 2, {2: bytes(6), 1: address, 7: number}),
+            (
+                rows.parse,
+                b"\7\0\0\0" + number * 2,
+                {2: bytes(6), 1: address, 3: bytes(16), 7: number},
+            ),
             (routes.parse_address, b"\2\30\0\0" + number, {1: address, 2: address}),
             (routes.parse_route, b"\2\30\0\0\0\0\0\1" + number, {1: address, 6: number, 9: hops}),
         ]
@@ -160,7 +165,9 @@ def netlink(rng, _):
         for each in channel._split(mutate_bytes(message * 2, rng)):
             if found := parse(each.data):
                 _fits(found)
-                assert parse is not fdb.parse_entry or fdb.identity(found)
+            if parse == rows.parse:
+                assert found == fdb_rows.parse_entry(each.data)
+                assert not found or fdb.identity(found)
 
 
 async def _answer(peer, rng):

@@ -1,4 +1,4 @@
-"""Real sshds. The client starts each through a pipe, so none listens on any port."""
+"""Real sshds. The client starts each through a pipe, so none listens outside a namespace."""
 
 import os
 import shlex
@@ -6,7 +6,7 @@ import shutil
 
 import psutil
 
-from tests.lab.core import VMTOP, run
+from tests.lab.core import VMTOP, Namespace, run, wait_for
 from tests.lab.needs import need
 
 _SSHD = """HostKey {0}/host-key
@@ -46,14 +46,29 @@ class Ssh:
     def add(self, name, prefix=(), agent='exec {vmtop} "$@"', user="root"):
         """`agent` is the script that is called vmtop there, if any."""
         place = self.directory / name
-        sshd = (shutil.which("sshd"), "-i", "-f", f"{self.directory}/sshd")
-        path = f"-oSetEnv=PATH={place}:/usr/bin:/bin"
-        _script(place / "sshd", f"exec {shlex.join(map(str, (*prefix, *sshd, path)))}")
+        sshd = map(str, (*prefix, *self._sshd(name), "-i"))
+        _script(place / "sshd", f"exec {shlex.join(sshd)}")
         if agent:
             _script(place / "vmtop", agent.format(vmtop=shlex.join(VMTOP)))
         with open(self.directory / "config", "a") as config:
             config.write(f"Host {name}\nUser {user}\nProxyCommand {place}/sshd\n")
         return place
+
+    def add_behind(self, lab, name, jump):
+        """A host that only the jump host can reach."""
+        inside = Namespace(lab, "net")
+        inside.run("ip", "link", "set", "lo", "up")
+        self.add(jump, inside.prefix, agent=None)
+        _script(self.directory / name / "vmtop", f'exec {shlex.join(VMTOP)} "$@"')
+        options = ("-oListenAddress=127.0.0.1", "-oPidFile=none")
+        lab.spawn(*inside.prefix, *self._sshd(name), "-D", *options)
+        wait_for(lambda: inside.run("ss", "--no-header", "--listening", "--tcp"), "sshd")
+        with open(self.directory / "config", "a") as config:
+            config.write(f"Host {name}\nHostName 127.0.0.1\nProxyJump {jump}\n")
+
+    def _sshd(self, name):
+        path = f"-oSetEnv=PATH={self.directory / name}:/usr/bin:/bin"
+        return shutil.which("sshd"), "-f", f"{self.directory}/sshd", path
 
     def drop(self, viewer, name):
         """Cut the connection, and refuse new ones until the returned function is called."""

@@ -70,6 +70,11 @@ def test_an_agent_ignores_the_settings_of_a_later_viewer(lab, host):
     assert json.loads(dump(ssh, "--host", "hv", "--root", host.root).stdout)["host"] == "hv-9"
 
 
+def test_a_host_behind_a_jump_host(lab, host):
+    (ssh := Ssh(lab)).add_behind(lab, "hv", jump="bastion")
+    assert json.loads(dump(ssh, "--host", "hv", "--root", host.root).stdout)["host"] == "hv-9"
+
+
 def test_a_host_is_never_taken_for_an_option():
     done = vmtop("dump", "--host=-oProxyCommand=false")
     assert (done.returncode, "is not a host" in done.stderr) == (2, True)

@@ -78,6 +78,5 @@ def draw(scene: Scene, vm: VmRow, width: int, height: int) -> Block:
         box(sheet(_memory(vm, setup), right - 2), right, 8, [("Memory", "memory bold")]),
     )
     services = scene.rows(SERVICES_PANE, of_vm(scene.frame.vm_services, vm.key))
-    return block + scene.table(
-        SERVICES_PANE, services, width, height - len(block), ["It has none."]
-    )
+    empty = ["It has no guest agent, share or display."]
+    return block + scene.table(SERVICES_PANE, services, width, height - len(block), empty)

@@ -52,7 +52,7 @@ class Links(Struct, frozen=True):
     links: dict[int, Link]
 
 
-class FdbEntry(Struct, frozen=True, omit_defaults=True):
+class FdbEntry(Struct, frozen=True, omit_defaults=True, gc=False):
     """A row of `bridge fdb show`. `state` and `flags` are the kernel's NUD_ and NTF_ bits."""
 
     mac: Mac
