@@ -44,6 +44,8 @@ STIRRING_REFRESH_NS = 4 * 10**9
 # A question costs about 1 ms. Beyond this rate, busy VMs take turns, but none waits for longer.
 ASKS_PER_S, LONGEST_TURN_S = 30, 6
 DETAILS_EVERY_NS = 4_900_000_000
+# These end by themselves, perhaps so soon after an answer that it looks like its aftermath.
+_PASSING_STATES = ("inmigrate", "finish-migrate", "save-vm", "restore-vm")
 
 
 class Question(NamedTuple):
@@ -134,6 +136,7 @@ class _Watch:
         spread = 1 + guest.vm.pid % 16 / 32  # VMs that were found together are not due together.
         jobs = self.monitor.jobs
         working = bool(jobs) and any(job.status not in ENDED for job in jobs.values())
+        working |= self.monitor.state in _PASSING_STATES
         still = not working and self.io.holds(guest.looked_ns, guest.emulator_ns)
         self._stirred |= not still
         details = self._stirred and now_ns - self._detailed_ns > DETAILS_EVERY_NS * spread

@@ -1,7 +1,7 @@
 """The fleet view, and the way into each host's dashboard and back."""
 
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 
 from vmtop.config.config import Config
 from vmtop.errors import VmtopError
@@ -32,7 +32,8 @@ class FleetBoard(Board):
         self.fleet, self._streams, self.state.view = fleet, streams, "fleet"
         self.dashboards: dict[str, Dashboard] = {}
         self._host: str | None = None  # Whose dashboard is open.
-        self._followed: object = None  # The VM that is open there.
+        # The VM that is open there, and its keys: it has another while both ends seem to run.
+        self._followed: dict[tuple[str | None, str], set[Hashable]] = {}
         self._survey, self._surveyed_s = fleet.survey(), time.monotonic()
         self._shown: object = None
 
@@ -96,12 +97,15 @@ class FleetBoard(Board):
 
     def _follow(self) -> None:
         if not ((inner := self._inner) and inner.state.vm):
-            self._followed = None
+            self._followed = {}
             return
         here = self._host, inner.state.vm[0]
-        if row := next((vm for vm in self._survey.vms if (vm.host, vm.vm_key) == here), None):
-            self._followed = row.key
-        elif row := next((vm for vm in self._survey.vms if vm.key == self._followed), None):
+        keys, vms = self._followed.get(here, set()), self._survey.vms
+        self._followed = {here: keys}
+        if row := next((vm for vm in vms if (vm.host, vm.vm_key) == here), None):
+            keys.add(row.key)
+        elif row := next((vm for vm in vms if vm.key in keys), None):
+            self._followed = {(row.host, row.vm_key): {row.key}}
             there = self._enter(row.host)
             there.state.vm, there.state.vm_view = (row.vm_key, row.name), inner.state.vm_view
             if row.host != here[0]:

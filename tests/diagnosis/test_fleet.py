@@ -106,6 +106,23 @@ def test_a_stale_entry_shows_inside_its_host_with_the_command(tapes):
     assert f"bridge fdb del {MAC} dev vxlan7 self" in text_of(board.draw(120, 30))
 
 
+def test_an_open_vm_is_followed_though_both_ends_seemed_to_run(tmp_path):
+    steps = [("running", "inmigrate")] * 2 + [("running", "running"), ("postmigrate", "running")]
+    for end, name in enumerate("ab"):
+        samples = [member(tick, end + 1, ["db"]) for tick in range(1, 5)]
+        for each, states in zip(samples, steps, strict=True):
+            vms = each.sources["qmp"].data.vms
+            vms["db"] = replace(vms["db"], state=states[end])
+        record(tmp_path / name, samples)
+    fleet = Fleet({name: Feed(FileTape(str(tmp_path / name))) for name in "ab"})
+    board = FleetBoard(fleet, Look("dark"), Config(), {})
+    for key in ("space", "tab", "enter", "t", "t"):
+        board.draw(120, 30)
+        board.press(key)
+        board._catch_up()
+    assert "Followed db from a to b" in text_of(board.draw(120, 30))
+
+
 @settings(max_examples=60)
 @given(
     st.integers(1, 200),
