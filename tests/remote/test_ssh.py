@@ -10,6 +10,9 @@ from tests.lab.core import VMTOP, Namespace, run, vmtop
 from tests.lab.needs import need
 from tests.lab.ssh import Ssh
 from tests.lab.terminal import Terminal
+from vmtop.sample.wire import Settings
+from vmtop.sources.agent import AgentLink
+from vmtop.sources.launchers import Password, SshLauncher
 
 QUICK = ("--trace-budget", "0", "-d", "0.2")
 
@@ -102,3 +105,21 @@ def test_sudo_there_asks_for_its_password_here(lab, host):
     terminal.until(lambda text: re.search("hv-9 .*LIVE", text))
     assert (lab.directory / "uid").read_text() == "0\n"
     assert b"sesame" not in terminal.output
+
+
+def test_a_mistyped_password_goes_to_no_second_host(lab, host, monkeypatch):
+    ssh, heard = Ssh(lab), lab.path("-heard")
+    sudo = f"""case $1$2 in -n-l) exit 1;; -n*) shift; exec "$@";; esac
+read word; echo $word >> {heard}; test $word = right"""
+    for name in "ab":
+        (path := ssh.add(name) / "sudo").write_text(f"#!/bin/sh\n{sudo}\n")
+        path.chmod(0o755)
+    typed, password, failures = iter(("wrong", "right")), Password(), []
+    monkeypatch.setenv("PATH", ssh.env["PATH"])
+    monkeypatch.setattr("os.isatty", lambda _: True)
+    monkeypatch.setattr("getpass.getpass", lambda _: next(typed))
+    for name in "aba":
+        with AgentLink(Settings(root=str(host.root)), SshLauncher(name, password)) as link:
+            failures.append(bool(link.try_to_come_up()))
+    assert failures == [True, False, False]
+    assert heard.read_text().split() == ["wrong", "right", "right"]

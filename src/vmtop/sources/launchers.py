@@ -69,6 +69,13 @@ class Password:
 
     def __init__(self) -> None:
         self._word: str | None = None
+        self._has_worked = False
+
+    def judge(self, worked: bool) -> None:
+        """A mistyped one goes to no further host, which could lock a shared account."""
+        self._has_worked |= worked
+        if not self._has_worked:
+            self._word = None
 
     def get(self, host: str, may_ask: bool) -> str | None:
         if self._word is None and may_ask and os.isatty(0):
@@ -80,7 +87,7 @@ class SshLauncher(Launcher):
     def __init__(self, host: str, sudo: Password | None) -> None:
         super().__init__()
         self.host, self._password, self._refusal = host, sudo, ""
-        self._unproven = False  # The password was sent, and sudo has not taken it.
+        self._refused_word: str | None = None
 
     def command(self, arguments: list[str], may_ask: bool) -> list[str]:
         if shutil.which("ssh") is None:
@@ -98,24 +105,24 @@ class SshLauncher(Launcher):
         return itertools.chain((1, 2, 4), itertools.repeat(8))
 
     def greet(self, stream: IO[bytes], requests: IO[bytes], may_ask: bool) -> bool:
-        self._refusal = ""
+        self._refusal, word, greeted = "", None, False
         for line in itertools.islice(iter(lambda: stream.readline(4096), b""), MAX_BANNER_LINES):
-            if line.endswith(wire.GREETING):
-                self._unproven = False
-                return True
+            if greeted := line.endswith(wire.GREETING):
+                break
             if line.startswith(wire.GREETING[:-2]):
                 self._refusal = "its vmtop speaks a later protocol; upgrade this one"
             elif line == _ASKS and self._password:
-                # A wrong one is not tried again, which could lock the account.
-                word = None if self._unproven else self._password.get(self.host, may_ask)
-                if word is None:
-                    self._refusal = "sudo needs a password that vmtop does not have"
+                word = self._password.get(self.host, may_ask)
+                if word is None or word == self._refused_word:
+                    self._refusal, word = "sudo needs a password that vmtop does not have", None
                 else:
-                    self._unproven = True
                     os.write(requests.fileno(), os.fsencode(word) + b"\n")
             if self._refusal:
                 break
-        return False
+        if self._password and word is not None:
+            self._password.judge(worked=greeted)
+            self._refused_word = None if greeted else word
+        return greeted
 
     def explain(self, was_up: bool, code: int, last_words: str) -> str:
         if code == _NOT_THERE:
