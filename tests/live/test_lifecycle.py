@@ -137,7 +137,8 @@ def test_killing_the_agent_stops_tracing_and_the_next_start_sweeps_up(lab, trace
     foreign = tracefs / f"instances/other-tool-{os.getpid()}"
     foreign.mkdir()
     lab.callback(foreign.rmdir)
-    bystander, terminal = agent_of(start(lab).process), start(lab)
+    # Once BPF is up, ftrace would rest.
+    bystander, terminal = agent_of(start(lab, "--no-bpf").process), start(lab, "--no-bpf")
     agent = agent_of(terminal.process)
     tracing(tracefs, bystander)
     (left, *_) = tracing(tracefs, agent)
