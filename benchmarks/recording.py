@@ -14,13 +14,13 @@ import psutil
 from benchmarks import hosts
 from benchmarks.meter import measure
 from tests.lab.core import VMTOP, Lab, run
+from vmtop.garbage import calm_garbage_collector
 from vmtop.recording.files import FileTape
 from vmtop.recording.format import DELTA, FILE_HEAD
 from vmtop.recording.tape import Cursor
 from vmtop.sources.feed import Feed
 from vmtop.themes.look import Look
 from vmtop.tui.dashboard import Dashboard
-from vmtop.tui.terminal import calm_garbage_collector
 
 SAMPLES = 60
 SEEKS = 200

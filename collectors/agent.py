@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import gc
 import math
 import os
 import resource
@@ -39,6 +38,7 @@ from vmtop.collectors.qmp.collector import QmpCollector
 from vmtop.collectors.resources.collector import ResourcesCollector
 from vmtop.collectors.scheduler import Scheduler
 from vmtop.collectors.space import SpaceCollector
+from vmtop.garbage import calm_garbage_collector
 from vmtop.sample import wire
 from vmtop.sample.tree import Flattener
 
@@ -117,8 +117,7 @@ class Agent:
         flatten = Flattener()
         outlet.offer(flatten(await self._scheduler.preview(self._interval_s)))
         await self._scheduler.warm_up()
-        gc.freeze()  # What the imports made need not be searched for cycles again and again.
-        gc.set_threshold(20_000)
+        calm_garbage_collector()
         tick_s = time.monotonic()
         while True:
             outlet.offer(flatten(await self._scheduler.tick(self._interval_s)))

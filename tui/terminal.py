@@ -4,7 +4,6 @@ import asyncio
 import codecs
 import contextlib
 import functools
-import gc
 import os
 import select
 import selectors
@@ -19,6 +18,7 @@ from typing import Any
 from textual import constants
 from textual.drivers import linux_driver
 
+from vmtop.garbage import calm_garbage_collector
 from vmtop.sample.tree import Tree
 from vmtop.tui.app import VmtopApp
 from vmtop.tui.board import Board
@@ -93,11 +93,6 @@ def _leave_on_signals(app: VmtopApp) -> None:
 
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, leave)
-
-
-def calm_garbage_collector() -> None:
-    gc.freeze()  # What the imports made need not be searched for cycles again and again.
-    gc.set_threshold(20_000)
 
 
 def run_dashboard(dashboard: Board, trees: Iterable[Tree] = ()) -> int:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from vmtop.cli.output import say
 from vmtop.cli.parser import parse_arguments
 from vmtop.errors import VmtopError
+from vmtop.garbage import calm_garbage_collector
 from vmtop.recording.fleets import is_fleet
 
 _MODULES = {"trace": "tracing", "check": "checking", "probe": "probing", "serve": "serving"}
@@ -31,6 +32,7 @@ def _run(arguments: Namespace) -> int:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    calm_garbage_collector()  # The imports to come are an eighth faster.
     arguments = parse_arguments(argv)
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
