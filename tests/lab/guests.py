@@ -9,7 +9,7 @@ from pathlib import Path
 from qemu.qmp import QMPClient
 
 from tests.lab.core import run, wait_for
-from tests.lab.needs import QEMU, need
+from tests.lab.needs import ACCEL, QEMU, need
 
 DISK_BYTES = 64 << 20
 FRAME_BYTES = 1000
@@ -85,13 +85,13 @@ def start_guest(
     lab,
     name,
     *arguments,
-    accel="kvm",
+    accel=ACCEL,
     qmp=True,
     prefix=(),
     program="qemu-system-x86_64",
     wait=True,
 ):
-    need(*QEMU, *(["/dev/kvm"] if accel == "kvm" else []))
+    need(*QEMU, *(["kvm"] if accel == "kvm" else []))
     marker, socket = lab.path(".out"), lab.path(".qmp") if qmp else None
     with open(marker.with_suffix(".log"), "w") as log:
         process = lab.spawn(

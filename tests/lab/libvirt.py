@@ -9,7 +9,7 @@ import uuid
 from pathlib import Path
 
 from tests.lab.core import Namespace, wait_for
-from tests.lab.needs import QEMU, need
+from tests.lab.needs import HAS_KVM, QEMU, need
 
 _PRIVATE = ("/run", "/etc/libvirt", "/var/lib/libvirt", "/var/log/libvirt", "/var/cache/libvirt")
 _QEMU_CONF = 'user="root"\ngroup="root"\ncgroup_controllers=[]\nnamespaces=[]\nremember_owner=0\n'
@@ -52,9 +52,8 @@ class Libvirt(Namespace):
         return self.run("virsh", "-c", "qemu:///system", *arguments)
 
     def create(self, name, image, rom=None, more="", devices=""):
-        """With a ROM it runs under KVM; without, it boots from the image under TCG."""
-        accel = "kvm" if rom else "qemu"
-        need(*["/dev/kvm"] * (accel == "kvm"))
+        """With a ROM it runs under KVM, if any; without, it boots from the image under TCG."""
+        accel = "kvm" if rom and HAS_KVM else "qemu"
         loader = f"<loader type='rom'>{rom}</loader>" if rom else ""
         xml = self._lab.path(".xml")
         xml.write_text(

@@ -1,4 +1,4 @@
-"""What a test needs of the machine. A newcomer's run skips; CI may not."""
+"""What a test needs of the machine. A newcomer's run skips; CI may only for KVM."""
 
 import functools
 import os
@@ -26,10 +26,14 @@ _PACKAGES = {
     "xz": "xz-utils",
 }
 QEMU = ("qemu-system-x86_64", "nasm")
+HAS_KVM = os.access("/dev/kvm", os.R_OK | os.W_OK)
+ACCEL = "kvm" if HAS_KVM else "tcg"
 
 
 @functools.cache
 def _lack(thing):
+    if thing == "kvm":
+        return None
     if thing == "root":
         return None if os.geteuid() == 0 else "needs root"
     if thing == "bcc":
@@ -47,6 +51,8 @@ def give_up(reason):
 
 
 def need(*things):
-    """Each is "root", "bcc", a device or a program."""
+    """Each is "root", "bcc", "kvm", a device or a program."""
+    if "kvm" in things and not HAS_KVM:  # No package brings it, so even CI may lack it.
+        pytest.skip("needs /dev/kvm; only the nested kernels test KVM here")
     for reason in filter(None, map(_lack, things)):
         give_up(reason)

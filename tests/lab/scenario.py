@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from tests.lab import devices, guests, overlay
 from tests.lab.core import Lab
+from tests.lab.needs import ACCEL
 
 
 @dataclass
@@ -33,7 +34,7 @@ def start_scenario(lab):
         image = guests.boot_disk(lab, mac=mac, onto=onto, **work)
         arguments = (*host.plug(f"tap{number}", mac), *arguments)
         vms[name] = guests.disk_guest(
-            lab, name, image, *arguments, drive=drive, accel="kvm", prefix=host.prefix, wait=False
+            lab, name, image, *arguments, drive=drive, accel=ACCEL, prefix=host.prefix, wait=False
         )
 
     def idler(name, number, mode, *arguments):

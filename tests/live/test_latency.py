@@ -140,6 +140,7 @@ def test_a_starved_vm_names_the_vm_and_the_process_that_had_its_cpu(lab, tracer)
 
 
 def test_the_time_that_exits_spend_in_qemu_is_measured_for_each_vcpu(lab, tracer):
+    need("kvm")
     guests.rom_guest(lab, "storm", "pio")
 
     def timed(frame):

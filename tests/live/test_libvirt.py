@@ -10,6 +10,7 @@ import pytest
 from tests.lab import guests
 from tests.lab.core import wait_for
 from tests.lab.libvirt import Libvirt
+from tests.lab.needs import need
 from tests.lab.watch import Both, Watch, agree, reads
 
 
@@ -22,16 +23,22 @@ def reader(lab, libvirt, name):
     return libvirt.create(name, guests.boot_disk(lab, "read", hz=40))
 
 
-def test_figures_agree_with_domstats_and_nothing_is_tainted(lab, libvirt):
-    reader(lab, libvirt, "db")
+def domstat(libvirt, domain, name):
+    return lambda: int(re.search(rf"{name}=(\d+)", libvirt.virsh("domstats", domain))[1])
+
+
+def test_exits_agree_with_domstats(lab, libvirt):
+    need("kvm")
     libvirt.create("storm", guests.boot_disk(lab), guests.rom(lab, "pio"))
     watch = Watch(lab, "--trace-budget", "0", prefix=libvirt.prefix, interval_s=1)
+    exits = domstat(libvirt, "storm", r"0\.exits\.sum")
+    agree(watch, exits, lambda frame: frame.vm("storm")["exits_per_s"])
 
-    def counter(domain, name):
-        return lambda: int(re.search(rf"{name}=(\d+)", libvirt.virsh("domstats", domain))[1])
 
-    agree(watch, counter("db", "rd.reqs"), lambda frame: frame.vm("db")["ios_per_s"])
-    agree(watch, counter("storm", r"0\.exits\.sum"), lambda f: f.vm("storm")["exits_per_s"])
+def test_figures_agree_with_domstats_and_nothing_is_tainted(lab, libvirt):
+    reader(lab, libvirt, "db")
+    watch = Watch(lab, "--trace-budget", "0", prefix=libvirt.prefix, interval_s=1)
+    agree(watch, domstat(libvirt, "db", "rd.reqs"), lambda frame: frame.vm("db")["ios_per_s"])
     libvirt.virsh("suspend", "db")
     frame = watch.until(lambda frame: frame.vm("db")["state"] == "paused")
     disk = frame.row("vm_disks", vm="db")

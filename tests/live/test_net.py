@@ -147,7 +147,8 @@ def test_a_macvtap_leads_to_its_parent(lab, network):
     host, mac = network.near, "52:54:00:00:00:05"
     host.ip(f"link add link eth0 name mv0 address {mac} up type macvtap")
     index = host.run("ip", "-o", "link", "show", "mv0").partition(":")[0]
-    script = f"""mount -t sysfs none /sys; mount -t tmpfs none /mnt; cp -a /dev/kvm /dev/null /mnt
+    script = f"""mount -t sysfs none /sys; mount -t tmpfs none /mnt; cp -a /dev/null /mnt
+        [ ! -e /dev/kvm ] || cp -a /dev/kvm /mnt
         mknod /mnt/tap{index} c $(tr : ' ' < /sys/class/net/mv0/macvtap/tap{index}/dev)
         mount --move /mnt /dev; exec "$@" 9<>/dev/tap{index}"""
     inside = (*host.prefix, "unshare", "--mount", "sh", "-ec", script, "sh")

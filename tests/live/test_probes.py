@@ -19,7 +19,7 @@ from vmtop.collectors.ftrace.markers import TopMarkers
 
 
 def test_a_profile_of_one_vm_has_its_stacks_and_system_calls(lab):
-    need("bcc")
+    need("bcc", "kvm")
     guests.rom_guest(lab, "storm", "pio")
     guests.rom_guest(lab, "other", "spin")
     folded = lab.path(".folded")
@@ -67,7 +67,7 @@ def top_level_tracing(lab):
 
 
 def test_the_trace_has_kvm_block_and_qemus_markers_by_vm(lab):
-    need("root")
+    need("root", "kvm")
     guests.rom_guest(lab, "storm", "pio")
     guests.disk_guest(lab, "db", guests.boot_disk(lab, "read", hz=19))
     marker = top_level_tracing(lab) / "trace_marker"

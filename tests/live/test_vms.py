@@ -12,6 +12,7 @@ from tests.lab.watch import Watch, agree
 
 
 def test_idle_and_spinning_guests(lab):
+    need("kvm")
     idle = guests.rom_guest(lab, "idle", "idle", "-smp", "2", qmp=False)
     guests.rom_guest(lab, "spin", "spin", qmp=False)
     frame = Watch(lab).until(
@@ -67,6 +68,7 @@ def test_vms_that_start_pause_and_end_are_followed(lab):
 
 @pytest.mark.parametrize("mode", ["pio", "cpuid"])
 def test_exit_rates_agree_with_kvms_counter(lab, mode):
+    need("kvm")
     guest = guests.rom_guest(lab, "storm", mode)
     watch = Watch(lab, interval_s=1)
     agree(watch, guest.exits, lambda frame: frame.vm("storm")["exits_per_s"])
@@ -75,7 +77,7 @@ def test_exit_rates_agree_with_kvms_counter(lab, mode):
 
 
 def test_a_storm_is_sampled_and_named_with_its_port(lab):
-    need("root")
+    need("root", "kvm")
     guests.rom_guest(lab, "storm", "pio", qmp=False)
     watch = Watch(lab, "--trace-budget", "1")
     frame = watch.until(

@@ -10,7 +10,7 @@ import pytest
 
 from tests.lab import devices, guests, overlay
 from tests.lab.core import VMTOP, run, wait_for
-from tests.lab.needs import need
+from tests.lab.needs import HAS_KVM, need
 
 CONTRIB = Path(__file__).parents[2] / "contrib"
 _CONFIG = """
@@ -71,6 +71,8 @@ def test_it_is_scraped_every_panel_has_data_and_an_incident_fires_an_alert(lab):
     firing = 'ALERTS{alertstate="firing",kind="disk-stalled",victim="mail"}'
     wait_for(lambda: query(host, firing), "the alert")
     for panel in json.loads((CONTRIB / "grafana-dashboard.json").read_text())["panels"]:
+        if panel["title"] == "KVM exits" and not HAS_KVM:
+            continue
         expression = panel["targets"][0]["expr"].replace("$__rate_interval", "2m")
         expression = expression.replace("$instance", ".*").replace("$vm", ".*")
         wait_for(lambda e=expression: query(host, e), panel["title"])
