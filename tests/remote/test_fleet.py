@@ -18,6 +18,16 @@ def shows(terminal, pattern):
     return terminal.until(lambda text: re.search(pattern, text))
 
 
+def stale_entries_in(recording):
+    done = vmtop("dump", "findings", "--from", recording, "--format", "json")
+    return {
+        (frame["host"], row["victim"], row["summary"])
+        for frame in map(json.loads, done.stdout.splitlines())
+        for row in frame["findings"]
+        if row["kind"] == "fdb-stale"
+    }
+
+
 def test_a_migration_and_the_entry_that_it_leaves_behind_live_and_replayed(lab):
     network, ssh = overlay.start_overlay(lab, "pid", "mount"), Ssh(lab)
     near, far, rom, way = network.near, network.far, guests.rom(lab, "idle"), lab.path(".way")
@@ -51,20 +61,13 @@ def test_a_migration_and_the_entry_that_it_leaves_behind_live_and_replayed(lab):
     terminal.type("\x1b")
     stale = "db runs on hv-2, but hv-1 sends its packets to 10.0.0.1 (hv-1)."
     terminal.until(f"hv-1: {stale}")
+    wait_for(lambda: stale_entries_in(recording), "dump, which compares hosts twice a second")
     near.bridge(f"fdb replace {MAC} dev vxlan100 dst 10.0.0.2 self static")
     terminal.until(lambda text: "sends its packets" not in text)
     terminal.type("q")
     assert terminal.wait() == 0
 
-    done = vmtop("dump", "findings", "--from", recording, "--format", "json")
-    frames = [json.loads(line) for line in done.stdout.splitlines()]
-    found = {
-        (f["host"], row["victim"], row["summary"])
-        for f in frames
-        for row in f["findings"]
-        if row["kind"] == "fdb-stale"
-    }
-    assert found == {("hv-1", "db", stale)}
+    assert stale_entries_in(recording) == {("hv-1", "db", stale)}
     replay = Terminal(lab, *VMTOP, "replay", recording, size=(130, 30))
     shows(replay, r"(?s)fleet +REPLAY.*db +hv-1 ")
     replay.type("L")
