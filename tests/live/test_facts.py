@@ -99,6 +99,7 @@ def test_a_mirror_to_nbd(lab):
 
 
 def test_a_live_migration_that_does_not_converge_until_it_may_go_faster(lab):
+    need("kvm")  # Under TCG this guest does not hold a migration back.
     path, rom = lab.path(".migration"), guests.rom(lab, "dirty")
     source = guests.start_guest(lab, "db", "-bios", rom)
     guests.start_guest(lab, "db-there", "-bios", rom, "-incoming", f"unix:{path}", wait=False)

@@ -143,6 +143,7 @@ def test_facts_and_jobs_come_through_libvirt_without_a_taint(lab, libvirt):
 
 
 def test_a_migration_between_two_libvirts(lab, libvirt):
+    need("kvm")  # Under TCG this guest does not hold a migration back.
     there = Libvirt(lab)
     libvirt.create("db", guests.boot_disk(lab), guests.rom(lab, "dirty"))
     libvirt.virsh("migrate-setmaxdowntime", "db", "1")  # Else a burst may let it finish at once.

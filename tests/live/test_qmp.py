@@ -9,6 +9,7 @@ import pytest
 
 from tests.lab import guests
 from tests.lab.core import wait_for
+from tests.lab.needs import need
 from tests.lab.watch import Watch, reads
 
 
@@ -85,6 +86,7 @@ def test_the_owner_and_a_second_vmtop_are_never_locked_out(lab):
 
 
 def test_a_qemu_that_waits_for_its_first_client_is_not_started(lab):
+    need("kvm")  # Its vCPUs tell that a QEMU has started.
     path = lab.path(".qmp")
     guest = guests.rom_guest(
         lab, "waiting", "idle", "-qmp", f"unix:{path},server", qmp=False, wait=False
