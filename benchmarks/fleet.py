@@ -10,8 +10,6 @@ import sys
 import time
 from pathlib import Path
 
-import psutil
-
 from benchmarks import hosts
 from benchmarks.meter import cpu_seconds, running
 from tests.lab.core import VMTOP, Lab, run
@@ -49,8 +47,8 @@ def main() -> int:
         command = ("env", f"PATH={ssh.env['PATH']}", *VMTOP, *(f"--host={name}" for name in names))
         with running(command, lab.directory) as viewer:
             viewer.drain(WARM_UP_S)
-            own, *below = viewer.tree()
-            clients = [each.pid for each in below if each.ppid() == own.pid]
+            own = viewer.tree()[0]
+            clients = [each.pid for each in own.children()]
             before_s, began_s = (cpu_seconds([own.pid]), cpu_seconds(clients)), time.monotonic()
             viewer.drain(MEASURED_S)
             seconds = time.monotonic() - began_s
@@ -58,7 +56,7 @@ def main() -> int:
             ssh_pct = 100 * (cpu_seconds(clients) - before_s[1]) / seconds
             viewer.press("\t")
             times_ms = viewer.time_keys(KEYS * 25)
-            rss_mib = psutil.Process(own.pid).memory_info().rss / 2**20
+            rss_mib = own.memory_info().rss / 2**20
     print(
         "| Hosts | VMs | CPU, % | The ssh clients', % | RSS, MiB | Key to repaint, p50 ms | Most |"
     )
