@@ -57,7 +57,7 @@ def title_line(frame: Frame, status: Line, width: int) -> Line:
     ]
     right: Line = []
     for part in parts:
-        if width_of(left) + width_of(part + right) < width:
+        if width_of(left) + width_of(part + right) + 2 <= width:
             right = part + right
     return spread(left, right, width)
 

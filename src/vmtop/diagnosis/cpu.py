@@ -82,7 +82,9 @@ def _blame(frame: Frame, victims: Sequence[VmRow]) -> tuple[str | None, str, tup
         )
         return None, "Who has its CPU is unknown; bpf or ftrace would tell.", busy
     evidence = tuple(
-        f"{r.holder} had the CPU for {pct(r.share_pct)} of {r.vm}'s waiting" for r in rows[:4]
+        f"{r.holder} had the CPU for {pct(r.share_pct)} of {r.vm}'s waiting"
+        for r in rows[:4]
+        if (r.share_pct or 0) >= 1
     )
     held = _by_holder(rows)
     name, most = held.most_common(1)[0]
@@ -90,11 +92,8 @@ def _blame(frame: Frame, victims: Sequence[VmRow]) -> tuple[str | None, str, tup
         return None, "No one holder stands out: the CPUs are overcommitted.", evidence
     if name == victims[0].name:
         return None, "Its own threads crowd each other on too few CPUs.", evidence
-    return (
-        name,
-        f"{name} has the CPU for {pct(100 * most / max(held.total(), 1))} of that time.",
-        evidence,
-    )
+    share = pct(100 * most / max(held.total(), 1))
+    return name, f"{name} runs during {share} of that wait.", evidence
 
 
 def _make_way(frame: Frame, culprit: str | None, victim: VmRow) -> tuple[str, str]:
