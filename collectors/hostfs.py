@@ -41,6 +41,8 @@ def open_file(path: str) -> int:
     except OSError as error:
         _check_limit(error)
         raise
+    except ValueError as error:  # No file has a NUL in its name.
+        raise FileNotFoundError(path) from error
 
 
 def read_bytes(path: str) -> bytes:
@@ -69,7 +71,7 @@ def read_text(path: str) -> str | None:
 def read_link(path: str) -> str | None:
     try:
         return os.readlink(path)
-    except OSError:
+    except (OSError, ValueError):
         return None
 
 
@@ -78,6 +80,8 @@ def list_dir(path: str) -> list[str]:
         return os.listdir(path)
     except OSError as error:
         _check_limit(error)
+        return []
+    except ValueError:
         return []
 
 

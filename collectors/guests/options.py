@@ -67,7 +67,8 @@ def _flatten(prefix: str, value: Any) -> Iterator[tuple[str, str]]:
     elif isinstance(value, bool):
         yield prefix, "on" if value else "off"
     else:
-        yield prefix, str(value).encode(errors="backslashreplace").decode()
+        # JSON can spell what no argument or path can hold.
+        yield prefix, str(value).encode(errors="backslashreplace").decode().replace("\0", "\\x00")
 
 
 def is_on(value: str | None) -> bool:

@@ -94,3 +94,9 @@ def test_images_lead_to_devices_and_logs_do_not(host, monkeypatch):
     host.write("proc/10/mountinfo", "\n".join(mounts))
     host.write("sys/class/block/sdc/dev", "8:32\n")
     assert host.finder(monkeypatch)()["db"].vm.devices == ("8:1", "8:32")
+
+
+def test_a_nul_in_a_json_path_hides_no_vm(host, monkeypatch):
+    node = r'{"driver":"host_device","filename":"/dev/a\u0000b","node-name":"d"}'
+    host.qemu(10, "db", "-blockdev", node, "-device", "virtio-blk,drive=d,id=v")
+    assert host.finder(monkeypatch)()["db"].vm.drives["v"].file == r"/dev/a\x00b"

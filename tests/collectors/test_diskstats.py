@@ -24,6 +24,11 @@ def test_a_bad_line_costs_one_row(host):
     assert (result.status, result.detail) == ("partial", "lines not understood: 2")
 
 
+def test_a_name_that_no_file_can_have_costs_no_other_row(host):
+    host.write("proc/diskstats", lines(5, "8 0 s\0a", "8 16 sdb"))
+    assert "sdb" in DiskstatsCollector(host.fs).read().data.devices
+
+
 def frame_of(host, *devices):
     collector, samples = DiskstatsCollector(host.fs), []
     for tick in (1, 2):
