@@ -18,6 +18,8 @@ from vmtop.sources.journal import Journal
 from vmtop.sources.moment import Moment
 
 SILENCE_S = 3.0  # Beyond the interval.
+# Hosts take turns, so that the screen contends for the interpreter with one thread, not fifty.
+_TURN = threading.Lock()
 
 
 class Intake:
@@ -72,7 +74,8 @@ class Live(Intake):
         def run() -> None:
             try:
                 for tree in trees:
-                    self.take(tree)
+                    with _TURN:
+                        self.take(tree)
                     on_news()
             except VmtopError as error:
                 self.report(str(error))
