@@ -90,6 +90,7 @@ def test_a_locked_down_kernel_gives_exits_through_tracepoints(lab):
 
 
 # Lets the guest run only while both tracers count, and prints their totals beside KVM's own.
+# It runs in bursts that fit one read of trace_pipe, because this kernel's reader may fall behind.
 _COUNTER = """
 import glob, json, sys, time
 import msgspec
@@ -112,10 +113,14 @@ for source in (BPF, FTRACE):
     readings = exits(source)
     next(readings)
     before = own()
-    tell("cont")
-    while own() - before < 3000:
-        time.sleep(0.05)
-    tell("stop")
+    seen = 0
+    for _ in range(3):
+        began = own()
+        tell("cont")
+        while own() - began < 300:
+            time.sleep(0.01)
+        tell("stop")
+        seen = next(reading.seen for reading in readings if reading.seen > seen)
     seen, reading = -1, next(readings)
     while not reading.seen or reading.seen != seen:
         seen, reading = reading.seen, [next(readings) for _ in range(3)][-1]
