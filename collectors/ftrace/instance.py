@@ -1,6 +1,7 @@
 """A private trace instance. No file outside its own directory is ever written."""
 
 import contextlib
+import errno
 import os
 import re
 import threading
@@ -16,6 +17,7 @@ from vmtop.sample.core import DENIED, UNUSED
 TOTAL_BUFFER_KIB = 4096
 MIN_CPU_BUFFER_KIB, MAX_CPU_BUFFER_KIB = 64, 512
 MAX_READ_BYTES = 1 << 20
+REMOVAL_WAIT_S = 3.0
 
 _NAME = re.compile(r"vmtop-(\d+)-(\d+)-[a-z]+")
 _LOST = re.compile(rb"^CPU:\d+ \[LOST (?:(\d+) )?EVENTS\]", re.MULTILINE)
@@ -46,6 +48,20 @@ def sweep(tracefs: str) -> None:
         if (match := _NAME.fullmatch(name)) and _start_ticks(int(match[1])) != int(match[2]):
             with contextlib.suppress(OSError):
                 os.rmdir(f"{tracefs}/instances/{name}")
+
+
+def _remove(path: str) -> None:
+    """The kernel refuses while one of its files is open, as by a thread that is changing a filter
+    or a child that has yet to exec."""
+    deadline_s = time.monotonic() + REMOVAL_WAIT_S
+    while time.monotonic() < deadline_s:
+        try:
+            return os.rmdir(path)
+        except OSError as error:
+            if error.errno != errno.EBUSY:
+                return None
+            time.sleep(0.01)
+    return None
 
 
 class Instance:
@@ -121,8 +137,7 @@ class Instance:
     def close(self) -> None:
         while self._fds:
             os.close(self._fds.pop())
-        with contextlib.suppress(OSError):
-            os.rmdir(self._path)
+        _remove(self._path)
 
 
 class Instances:

@@ -13,6 +13,7 @@ from tests.lab.core import VMTOP, Namespace, wait_for
 from tests.lab.needs import need
 from tests.lab.terminal import UTF8, Terminal
 from tests.lab.watch import Watch
+from vmtop.collectors.ftrace.instance import Instance
 
 
 @pytest.fixture
@@ -84,6 +85,15 @@ def test_a_clean_end_restores_the_terminal_and_leaves_nothing(lab, tracefs, end,
     assert (agent.is_running(), instances(tracefs, agent)) == (False, [])
     assert terminal.modes() == terminal.modes_before
     assert re.search(rb"\x1b\[\?1049l.*\x1b\[\?25h", terminal.output[-200:])
+
+
+def test_an_instance_is_removed_even_while_its_filter_is_being_changed(tracefs, monkeypatch):
+    instance = Instance(str(tracefs), "test")
+    (place,) = tracefs.glob(f"instances/vmtop-{os.getpid()}-*")
+    with open(place / "events/block/block_rq_issue/filter") as in_use:
+        monkeypatch.setattr("time.sleep", lambda _: in_use.close())
+        instance.close()
+    assert not place.exists()
 
 
 def stall(terminal):
