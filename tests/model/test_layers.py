@@ -1,3 +1,5 @@
+import pytest
+
 from tests.samples import SECOND, disk, last_frame, monitors, sample
 from vmtop.model.layers import Nested, peel
 from vmtop.sample.core import OK
@@ -18,8 +20,11 @@ def test_the_virtio_blk_study_gives_its_published_layers():
     ]
 
 
-def waterfall(host_requests, host_ms, cache="none", image=None, traced=True, steps=None):
-    """The guest makes 100 requests of 10 ms."""
+def frame(host_requests, host_ms, cache="none", image=None, traced=True, steps=None, sampled=None):
+    """The guest makes 100 requests of 10 ms. `sampled` is what ftrace saw of each sender."""
+
+    def share(count):
+        return Share(count, count * 4096, count * 100_000, round(count * host_ms * 1e6))
 
     def at(tick):
         drives = {"vda": Drive("/srv/a.img", cache)}
@@ -27,19 +32,26 @@ def waterfall(host_requests, host_ms, cache="none", image=None, traced=True, ste
             1, "db", drives=drives, images={"/srv/a.img": image or Image("253:0", "/srv", "xfs")}
         )
         io = {"vda": DriveCounters(100 * tick, 0, tick * SECOND, 0, 0, 0, 0, 0)}
-        count = host_requests * tick
-        share = Share(count, 0, count * 100_000, round(count * host_ms * 1e6))
-        uses = {"8:0": DeviceUse(NONE, NONE, {"k": share}, {}, 0, 0, ())}
-        counters = {"reads": count, "read_ms": count * host_ms}
+        count, counts = host_requests * tick, sampled or {"k": host_requests}
+        shares = {name: share(each * tick) for name, each in counts.items() if name}
+        times = Latencies({80: sum(counts.values()) * tick}, None, bool(sampled))
+        uses = {"8:0": DeviceUse(times, NONE, {"k": shares.pop("k")}, shares, 0, 0, ())}
+        counters = {"reads": count, "read_sectors": 8 * count, "read_ms": count * host_ms}
         devices = {"dm-0": disk("253:0", "dm", ("sda",), **counters), "sda": disk(**counters)}
-        sources = {"bpf": Trace(None, BlockTrace(0, {"8:0": NONE}, uses))} if traced else {}
+        trace = Trace(None, BlockTrace(0, {"8:0": times}, uses))
+        sources = {"ftrace" if sampled else "bpf": trace} if traced else {}
         if steps:
             grown = {name: Step(tick, tick * us * 1000) for name, us in steps.items()}
             sources["layers"] = Layers("k", 1, 2, grown, NONE)
         qmp = monitors(tick, k=Monitor(OK, "", "running", drives, io))
         return sample(tick, vms=Vms({"k": vm}), diskstats=Disks(devices), qmp=qmp, **sources)
 
-    return {row.layer: (round(row.mean_us), row.source) for row in last_frame(at(1), at(2)).layers}
+    return last_frame(at(1), at(2))
+
+
+def waterfall(*arguments, **options):
+    layers = frame(*arguments, **options).layers
+    return {row.layer: (round(row.mean_us), row.source) for row in layers}
 
 
 def test_one_host_request_for_each_of_the_guests():
@@ -74,3 +86,27 @@ def test_finer_layers_show_only_what_was_measured():
     assert list(found) == ["wake", "qemu", "queue", "device"]
     assert (found["wake"], found["qemu"]) == ((42, "uprobes"), (2005, "qmp, uprobes"))
     assert waterfall(100, 8, steps={"to_kvm": 3})["switch"] == (3, "kvm tracepoints")
+
+
+@pytest.mark.parametrize("seen", [18, 232])
+@pytest.mark.parametrize("cache", ["none", "writeback"])
+def test_a_sample_that_is_too_small_or_large_moves_no_time_to_qemu(seen, cache):
+    assert waterfall(100, 8, cache, sampled={"k": seen}) == {
+        "qemu": (2000, "qmp"),
+        "queue": (100, "ftrace-sampled"),
+        "device": (7900, "ftrace-sampled"),
+    }
+
+
+def test_a_vm_that_a_neighbour_crowds_out_of_the_sample_is_not_blamed_on_qemu():
+    assert waterfall(5000, 8, sampled={"k": 16, "fio": 4984})["device"] == (7900, "ftrace-sampled")
+    missed = {"k": 0, "fio": 5000}
+    assert waterfall(5000, 8, sampled=missed)["device"] == (8000, "diskstats")
+    assert waterfall(5000, 8, "writeback", sampled=missed) == {"unattributed": (10_000, None)}
+
+
+def test_sampled_senders_add_up_to_the_device_less_requests_of_unknown_senders():
+    users = frame(1000, 8, sampled={"k": 20, "fio": 60, None: 20}).disk_users
+    assert [(u.name, round(u.ios_per_s), round(u.bytes_per_s), u.flushes_per_s) for u in users] == [
+        *(("db", 200, 200 * 4096, None), ("fio", 600, 600 * 4096, None))
+    ]

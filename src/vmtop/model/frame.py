@@ -202,7 +202,8 @@ class Frame:
 
     @cached_property
     def disk_users(self) -> list[DiskUserRow]:
-        return derive_disk_users(self._spans.block_trace, self._data(DISKSTATS), self._all_vms)
+        trace = self._spans.block_trace
+        return derive_disk_users(trace, self._data(DISKSTATS), self.disks, self._all_vms)
 
     @cached_property
     def cpu_holders(self) -> list[CpuHolderRow]:

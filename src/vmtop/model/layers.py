@@ -130,19 +130,27 @@ def _host(
 ) -> list[Nested] | None:
     """A guest's request may make no host request, or several. Whether those ran side by side or in
     turn is not known, so what lies between the mean of one and the sum of all is unattributed."""
-    own = [
-        (users[key, d.name], d) for d in _first_with_requests(top, disks) if (key, d.name) in users
-    ]
-    direct = drive.cache_mode in _DIRECT
-    if not own:
+    devices = _first_with_requests(top, disks)
+    own = [(users[key, d.name], d) for d in devices if (key, d.name) in users]
+    direct, sampled = drive.cache_mode in _DIRECT, any(disk.sampled for disk in devices)
+    seen_per_s = sum(user.ios_per_s for user, _ in own)
+    if not own or (sampled and not seen_per_s):
         if direct and top.await_ms is not None:
             return [Nested(DEVICE, top.await_ms * 1000, "diskstats")]
-        return [] if traced and not direct else None  # The page cache has served them.
+        return [] if traced and not (direct or sampled) else None  # The page cache has served them.
+    # A sample may hold too few of this VM's requests, but no direct one stops short of the host.
+    direct_per_s = sum(each.ios_per_s or 0 for each in sharing if each.cache_mode in _DIRECT)
+    scale = max(direct_per_s / seen_per_s, 1) if sampled else 1
     guest_per_s = sum(map(_requests_per_s, sharing))
-    host_per_s = max(sum(user.ios_per_s for user, _ in own), guest_per_s)
-    queue_us = 1000 * sum((user.queue_ms or 0) * user.ios_per_s for user, _ in own)
-    device_us = 1000 * sum((user.device_ms or 0) * user.ios_per_s for user, _ in own)
-    flush_us = 1000 * sum((disk.flush_await_ms or 0) * user.flushes_per_s for user, disk in own)
+    host_per_s = max(scale * seen_per_s, guest_per_s)
+    queue_us = 1000 * scale * sum((user.queue_ms or 0) * user.ios_per_s for user, _ in own)
+    device_us = 1000 * scale * sum((user.device_ms or 0) * user.ios_per_s for user, _ in own)
+    asked_per_s = sum(each.flushes_per_s or 0 for each in sharing)
+    flush_us = 1000 * sum(
+        (disk.flush_await_ms or 0)
+        * (asked_per_s if user.flushes_per_s is None else user.flushes_per_s)
+        for user, disk in own
+    )
     inside_us, source = device_us / host_per_s + flush_us / guest_per_s, own[0][0].source
     return [
         Nested(UNATTRIBUTED, (queue_us + device_us + flush_us) / guest_per_s),

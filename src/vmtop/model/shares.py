@@ -5,10 +5,12 @@ import operator
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from vmtop.model.counters import at_most, growth, per
-from vmtop.model.spans import Traced
+from vmtop.model.counters import at_most, growth, per, total
+from vmtop.model.disks import DiskRow
+from vmtop.model.latency import between
+from vmtop.model.spans import SAMPLED, Traced
 from vmtop.sample.disks import Disks
-from vmtop.sample.trace import BlockTrace, RunqTrace, Share
+from vmtop.sample.trace import FTRACE, BlockTrace, DeviceUse, RunqTrace, Share
 from vmtop.sample.vms import Vm
 
 VM, PROCESS = "vm", "process"
@@ -22,7 +24,7 @@ class DiskUserRow(Struct, gc=False):
     source: str
     ios_per_s: float
     bytes_per_s: float
-    flushes_per_s: float
+    flushes_per_s: float | None
     queue_ms: float | None
     device_ms: float | None
     ios_pct: float | None = None
@@ -40,21 +42,35 @@ class CpuHolderRow(Struct, gc=False):
 
 
 def derive_disk_users(
-    trace: Traced[BlockTrace] | None, disks: Disks | None, vms: dict[str, Vm]
+    trace: Traced[BlockTrace] | None, disks: Disks | None, totals: list[DiskRow], vms: dict[str, Vm]
 ) -> list[DiskUserRow]:
     if trace is None or disks is None:
         return []
     rows = []
-    for name, disk in disks.devices.items():
-        if (new := trace.after.uses.get(disk.number)) is None:
+    for disk in totals:
+        number = disks.devices[disk.name].number
+        if (new := trace.after.uses.get(number)) is None:
             continue
-        old, users = trace.before.uses.get(disk.number), []
-        was = old.vms | old.programs if old else {}
-        for key, share in (new.vms | new.programs).items():
-            grown = list(map(operator.sub, astuple(share), astuple(was.get(key, Share()))))
-            if min(grown) >= 0 and any(grown) and (key in vms or key not in new.vms):
-                source = trace.label(new.host.sampled)
-                users.append(_user(key, name, vms.get(key), source, Share(*grown), trace.seconds))
+        shares, source = _grown(trace.before.uses.get(number), new), trace.label(new.host.sampled)
+        scale = _to_diskstats(trace, number, disk, shares) if new.host.sampled else 1.0
+        # ftrace's filter on sectors lets all flushes through, or none.
+        counts_flushes = source != FTRACE.name + SAMPLED
+        users = [
+            DiskUserRow(
+                key=(key, disk.name),
+                device=disk.name,
+                name=vms[key].name if key in vms else key,
+                kind=VM if key in vms else PROCESS,
+                source=source,
+                ios_per_s=scale * share.requests / trace.seconds,
+                bytes_per_s=scale * share.size_bytes / trace.seconds,
+                flushes_per_s=share.flushes / trace.seconds if counts_flushes else None,
+                queue_ms=per(share.queue_ns, share.requests, 1e-6),
+                device_ms=per(max(share.host_ns - share.queue_ns, 0), share.requests, 1e-6),
+            )
+            for key, share in shares.items()
+            if key in vms or key not in new.vms
+        ]
         ios, size = sum(row.ios_per_s for row in users), sum(row.bytes_per_s for row in users)
         for row in users:
             row.ios_pct, row.bytes_pct = (
@@ -65,20 +81,31 @@ def derive_disk_users(
     return rows
 
 
-def _user(
-    key: str, device: str, vm: Vm | None, source: str, share: Share, seconds: float
-) -> DiskUserRow:
-    return DiskUserRow(
-        key=(key, device),
-        device=device,
-        name=vm.name if vm else key,
-        kind=VM if vm else PROCESS,
-        source=source,
-        ios_per_s=share.requests / seconds,
-        bytes_per_s=share.size_bytes / seconds,
-        flushes_per_s=share.flushes / seconds,
-        queue_ms=per(share.queue_ns, share.requests, 1e-6),
-        device_ms=per(max(share.host_ns - share.queue_ns, 0), share.requests, 1e-6),
+def _grown(old: DeviceUse | None, new: DeviceUse) -> dict[str, Share]:
+    was, shares = old.vms | old.programs if old else {}, {}
+    for key, share in (new.vms | new.programs).items():
+        grown = list(map(operator.sub, astuple(share), astuple(was.get(key, Share()))))
+        if min(grown) >= 0 and any(grown):
+            shares[key] = Share(*grown)
+    return shares
+
+
+def _to_diskstats(
+    trace: Traced[BlockTrace], number: str, disk: DiskRow, shares: dict[str, Share]
+) -> float:
+    """The factor that makes a sample add up to the device's own count. A sequential load stays in
+    or out of the sampled sectors for long, and a pause in tracing is in no weight."""
+    requests = sum(share.requests for share in shares.values())
+    size_bytes = sum(share.size_bytes for share in shares.values())
+    true_bytes_per_s = total((disk.read_bytes_per_s, disk.write_bytes_per_s))
+    if not (requests and size_bytes and disk.ios_per_s and true_bytes_per_s):
+        return 1.0
+    after = trace.after.devices.get(number)
+    timed = between(trace.before.devices.get(number), after) if after else None
+    with_sender = min(requests / timed.size, 1) if timed else 1
+    # diskstats counts an empty flush as a write, so its requests are only a ceiling.
+    return (
+        with_sender * trace.seconds * min(true_bytes_per_s / size_bytes, disk.ios_per_s / requests)
     )
 
 
