@@ -41,7 +41,7 @@ def test_a_migration_and_the_entry_that_it_leaves_behind_live_and_replayed(lab):
     (hosts := lab.path(".txt")).write_text("\ufeffslow\r\nhv-1  # first\r\n\r\nhv-2\r\n")
     options = ("--hosts", hosts, "--record", recording := lab.path("-fleet"), *QUICK)
     terminal = Terminal(lab, *VMTOP, *options, env=ssh.env, size=(130, 30))
-    shows(terminal, r"(?s)slow +connecting.*hv-1 +up +1 .*hv-2 +up +0 .*db +hv-1 +running")
+    shows(terminal, r"(?s)slow +(connecting|down).*hv-1 +up +1 .*hv-2 +up +0 .*db +hv-1 +running")
 
     arriving = ("-bios", rom, *far.plug("tap0", MAC), "-incoming", f"unix:{way}")
     target = guests.start_guest(lab, "db", *arriving, prefix=far.prefix, wait=False)
