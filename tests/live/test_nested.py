@@ -148,8 +148,9 @@ def test_exact_exit_counts_a_trace_cmd_report_and_a_real_guests_trace(lab):
         {sys.executable} counter.py > counts
         echo quit > /dev/shm/monitor.in
 
-        trace-cmd record -o /dev/shm/dat -e kvm_exit -e block_rq_issue -e block_rq_complete \\
-            dd if=/dev/vda of=/dev/null bs=4k count=20 iflag=direct
+        trace-cmd start -e kvm_exit -e block_rq_issue -e block_rq_complete
+        dd if=/dev/vda of=/dev/null bs=4k count=20 iflag=direct
+        trace-cmd stop; trace-cmd extract -o /dev/shm/dat
         trace-cmd report /dev/shm/dat > report.txt
 
         cd /sys/kernel/tracing; echo 1 > tracing_on; echo x86-tsc > trace_clock
