@@ -15,13 +15,15 @@ MAX_GROWTH_MIB, MAX_GROWTH_FDS = 3, 20  # A VM that is there or not makes some d
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--vms", type=int, default=1000, help="that stay")
+    parser.add_argument("--qemu", action="store_true", help="they are QEMUs, which need no KVM")
     parser.add_argument("--minutes", type=int, default=40)
     arguments, stretches = parser.parse_args(), []
     print("| Minutes | VMs that have come and gone | Memory, MiB | Open files | Threads |")
     print("|---" * 5 + "|")
     with Lab() as lab:
         host = hosts.empty_host(lab)
-        hosts.add_light_vms(lab, host, arguments.vms)
+        add = hosts.add_idle_guests if arguments.qemu else hosts.add_light_vms
+        add(lab, host, arguments.vms)
         churn = Churn(lab, host, pause_s=0.3)
         with running((*host.prefix, *VMTOP), lab.directory) as run:
             for minute in range(5, arguments.minutes + 1, 5):
