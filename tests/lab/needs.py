@@ -1,4 +1,4 @@
-"""What a test needs of the machine. A newcomer's run skips; CI may only for KVM."""
+"""What a test needs of the machine. A newcomer's run skips, and CI fails."""
 
 import functools
 import os
@@ -33,7 +33,7 @@ ACCEL = "kvm" if HAS_KVM else "tcg"
 @functools.cache
 def _lack(thing):
     if thing == "kvm":
-        return None
+        return _lack("/dev/kvm")
     if thing == "root":
         return None if os.geteuid() == 0 else "needs root"
     if thing == "bcc":
@@ -52,7 +52,7 @@ def give_up(reason):
 
 def need(*things):
     """Each is "root", "bcc", "kvm", a device or a program."""
-    if "kvm" in things and not HAS_KVM:  # No package brings it, so even CI may lack it.
-        pytest.skip("needs /dev/kvm; only the nested kernels test KVM here")
+    if "kvm" in things and os.environ.get("VMTOP_LAB_NO_KVM"):
+        pytest.skip("needs KVM, and VMTOP_LAB_NO_KVM is set")
     for reason in filter(None, map(_lack, things)):
         give_up(reason)
