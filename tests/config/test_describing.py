@@ -58,3 +58,4 @@ def test_zsh_completes_commands_options_and_values(lab):
     terminal.until("ready>")
     terminal.type("vmtop du\t--for\tjs\t")
     terminal.until("vmtop dump --format json")
+    terminal.hang_up()  # A shell at its prompt ignores SIGTERM.

@@ -22,11 +22,13 @@ talk = client.makefile("rw")
 talk.readline()
 def ask(command, **arguments):
     print(json.dumps({"execute": command, "arguments": arguments}), file=talk, flush=True)
-    return json.loads(talk.readline())["return"]
+    return next(reply["return"] for reply in map(json.loads, talk) if "event" not in reply)
 def count():
     stats = {s["name"]: s["value"] for s in ask("query-stats", target="vcpu")[0]["stats"]}
     return stats["exits"], time.monotonic()
 ask("qmp_capabilities")
+sys.stdin.readline()
+ask("cont")
 last, agreed = count(), 0
 for line in sys.stdin:
     (exits, now_s), frame = count(), json.loads(line)
@@ -46,8 +48,8 @@ def watch_nested(lab, source, setup, *kernel_arguments):
     script = f"""
         mkdir -p /dev/shm
         {setup}
-        qemu-system-x86_64 -name storm -accel kvm -m 16 -nodefaults -display none -daemonize \\
-            -bios {guests.rom(lab, "pio")} -qmp unix:/dev/shm/oracle,server,nowait
+        nice -n 19 qemu-system-x86_64 -name storm -accel kvm -m 16 -nodefaults -display none \\
+            -daemonize -S -bios {guests.rom(lab, "pio")} -qmp unix:/dev/shm/oracle,server,nowait
         {sys.executable} -m vmtop dump --no-bpf --format json -d 2 -n 60 |
             {sys.executable} oracle.py {source} > frames
         mount -t tracefs none /sys/kernel/tracing
@@ -71,7 +73,7 @@ def test_debugfs_counters_exit_reasons_and_a_stack_of_devices(lab):
         mount -t tmpfs none /run
         mdadm --build /dev/md0 --level=0 --raid-devices=2 /dev/vda1 /dev/vda2
         dmsetup create vg-data --noudevsync --table '0 1900000 linear /dev/md0 0'
-        dd if=/dev/dm-0 of=/dev/null bs=4k iflag=direct &
+        nice -n 19 dd if=/dev/dm-0 of=/dev/null bs=4k iflag=direct &
     """
     frame = watch_nested(lab, "debugfs", setup)
     assert frame.rows("exits", reason="io", port="0x80")
