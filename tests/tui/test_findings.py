@@ -37,6 +37,32 @@ def test_from_the_first_line_to_the_evidence_and_the_victim():
     assert board.state.vm[1] == "db-1"
 
 
+@pytest.mark.parametrize(
+    ("name", "chart"),
+    [
+        ("a-vm-saturates-a-store", "db-1 Await"),
+        ("vms-overcommit-a-cpu", "api Steal%"),
+        ("a-guest-takes-no-packets", "proxy Net/s"),
+        ("a-guest-hammers-a-port", "legacy Exits/s"),
+    ],
+)
+def test_the_first_chart_under_the_evidence_is_of_the_layer_that_suffers(name, chart):
+    board = at_the_end(name)
+    press(board, "!")
+    assert f"\n╭─ {chart} " in text_of(board.draw(80, 40))
+
+
+def test_a_tap_that_drops_leads_the_overviews_links_and_its_loudest_neighbour_is_named():
+    board = at_the_end("a-guest-takes-no-packets")
+    assert "tap0" in press(board).split("DROP/s")[1].splitlines()[1]
+    assert "crawler sends the most" in press(board, "!")
+
+
+def test_a_block_map_without_writes_says_so():
+    text = press(at_the_end("a-process-saturates-a-store"), "3", "v")
+    assert ("No writes were seen." in text, "No reads" in text) == (True, False)
+
+
 def test_a_healthy_host_says_so():
     assert "No trouble found" in press(at_the_end("idle-guests"))
 

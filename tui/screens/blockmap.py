@@ -8,7 +8,7 @@ from vmtop.tui.screens.latency import why_untraced
 from vmtop.tui.screens.scene import Scene
 from vmtop.tui.widgets import grids
 from vmtop.tui.widgets.box import box
-from vmtop.tui.widgets.lines import Block, Line, beside, split
+from vmtop.tui.widgets.lines import Block, Line, beside, paragraph, split
 from vmtop.tui.widgets.table import CHROME, Pane
 
 PANE = Pane(
@@ -55,5 +55,7 @@ def _map(scene: Scene, disk: DiskRow, writes: bool, width: int, height: int) -> 
     for sectors, size in _SIZES:
         legend += [grids.size_cell(sectors, role), (f" {size}  ", "dim")]
     body = [*grids.block_map(spots, writes, width - 2, height - 3, role), legend]
+    if not any(spot & 1 == writes for column in spots for spot in column):
+        body = paragraph(f"No {what} were seen.", width - 2)
     title = [(printable(disk.name), f"{role} bold"), (f" {what}", "")]
     return box(body, width, height, title, f"last {scene.length_of(points)}")

@@ -32,4 +32,4 @@ def totals(scene: Scene) -> str:
     iops, read, written = (
         SYSTEM[f"disk_{name}_per_s"].show(host) for name in ("ios", "read_bytes", "write_bytes")
     )
-    return f"{iops} IOPS  read {read}/s  write {written}/s"
+    return f"physical: {iops} IOPS  read {read}/s  write {written}/s"

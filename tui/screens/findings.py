@@ -22,6 +22,14 @@ PANE = Pane(
     FINDINGS,
     without=("severity", "evidence", "advice", "command"),
 )
+_CHARTED_FIRST = {  # For the other kinds, a VM's disks.
+    **dict.fromkeys(("cpu-starved", "cpu-quota", "swapping"), ("steal_pct", "cpu_pct")),
+    **dict.fromkeys(("unresponsive", "migration-stuck"), ("cpu_pct",)),
+    **dict.fromkeys(
+        ("net-drops", "mac-flapping", "fdb-missing", "fdb-stale", "mtu"), ("net_bytes_per_s",)
+    ),
+    "exit-storm": ("exits_per_s",),
+}
 
 
 def _role(row: FindingRow) -> str:
@@ -96,9 +104,11 @@ def _histories(scene: Scene, row: FindingRow, width: int, height: int) -> Block:
     names = dict.fromkeys((row.victim, row.culprit))
     vms = [vm for name in names for vm in scene.frame.vms if vm.name == name]
     vms = vms[: height // MIN_CHART_HEIGHT]
+    layer = _CHARTED_FIRST.get(row.kind, ("await_ms", "ios_per_s"))
+    wanted = sorted(CHARTS, key=lambda chart: (*layer, chart[1]).index(chart[1]))
     block: Block = []
     for vm, part in zip(vms, split(height, len(vms)), strict=True) if vms else ():
-        block += scene.charts(VMS, vm, named_after(VMS, vm, CHARTS), width, part)
+        block += scene.charts(VMS, vm, named_after(VMS, vm, wanted), width, part)
     return fill(block, width, height)
 
 

@@ -62,14 +62,7 @@ def draw(scene: Scene, width: int, height: int) -> Block:
     vm_rows = scene.rows(VMS_PANE)
     whole = [disk for disk in frame.disks if disk.kind != "partition"]
     disk_rows, exit_rows = scene.rows(DISKS_PANE, whole), scene.rows(EXITS_PANE)
-    link_rows = scene.rows(
-        LINKS_PANE,
-        [
-            link
-            for link in frame.links
-            if not link.vm and link.name != "lo" and link.state != "down"
-        ],
-    )
+    link_rows = _links(scene)
     # Exits come and go, so their number must not move the other panes.
     below = min(max(len(link_rows), height // 7, 2), _MOST_BELOW)
     wanted = [
@@ -90,6 +83,16 @@ def draw(scene: Scene, width: int, height: int) -> Block:
         ),
         *_bottom(scene, whole, exit_rows, link_rows, width, heights[2]),
     ]
+
+
+def _links(scene: Scene) -> list[Row]:
+    """The host's own, after the taps that a finding is about."""
+    frame = scene.frame
+    losers = {row.victim for row in frame.findings if row.kind == "net-drops"}
+    taps = [link for link in frame.links if link.vm in losers] if losers else []
+    own = (link for link in frame.links if not link.vm and link.name != "lo")
+    rows = [*taps, *(link for link in own if link.state != "down")]
+    return scene.ordered(LINKS_PANE, rows, first=tuple(tap.name for tap in taps))
 
 
 def _bottom(

@@ -46,6 +46,11 @@ _PORTS = (
 )
 
 
+def _describe(vm: VmRow) -> str:
+    spread = f" as a mean of {vm.vcpus} vCPUs" if (vm.vcpus or 0) > 1 else ""
+    return f"{vm.name}: steal {pct(vm.steal_pct)}{spread}, CPU {pct(vm.cpu_pct)}"
+
+
 def _starved_vcpus(frame: Frame) -> dict[str, VcpuRow]:
     """The worst of each VM. In the mean of a large VM, one starved vCPU would not show."""
     rows = [
@@ -139,7 +144,7 @@ def starved(frame: Frame) -> Iterator[Symptom]:
         culprit,
         f"{who} waits for a CPU {pct(worst_pct)} of the time. {sentence}{others(names)}",
         (
-            *(f"{vm.name}: steal {pct(vm.steal_pct)}, CPU {pct(vm.cpu_pct)}" for vm in vms[:3]),
+            *map(_describe, vms[:3]),
             *evidence,
         ),
         *_make_way(frame, culprit, worst),
@@ -160,7 +165,7 @@ def quotas(frame: Frame) -> Iterator[Symptom]:
                 victims=(vm.name,),
                 culprit=None,
                 summary=f"{vm.name} is held by its cgroup's CPU quota{limit}, in {pct(setup.throttled_pct)} of all periods.",
-                evidence=(f"{vm.name}: steal {pct(vm.steal_pct)}, CPU {pct(vm.cpu_pct)}",),
+                evidence=(_describe(vm),),
                 advice="No other VM is at fault. Raise the quota, in cpu.max or cpu.cfs_quota_us.",
                 command=words.virsh(
                     vm, "schedinfo", "--live --set vcpu_quota=-1 --set global_quota=-1"

@@ -7,7 +7,7 @@ from vmtop.diagnosis.words import others, pct, quote, rate
 from vmtop.model.events import CRITICAL, WARNING
 from vmtop.model.findings import Symptom
 from vmtop.model.frame import Frame
-from vmtop.model.net import LinkRow
+from vmtop.model.net import LinkRow, NicRow
 from vmtop.sample.net import FLOOD
 
 DROPS_PER_S, DROPS_PCT = 10, 1  # TCP shrugs off less.
@@ -34,10 +34,20 @@ def drops(frame: Frame) -> Iterator[Symptom]:
                 evidence=(
                     f"It receives {rate(nic.rx_packets_per_s)} packets a second",
                     f"Its steal is {pct(vm.steal_pct)}",
+                    *_loudest_beside(frame, nic),
                 ),
                 advice="See who sends so much. More queues or a longer one may help.",
                 command=f"tcpdump -n -e -c 50 -i {quote(nic.name)}",
             )
+
+
+def _loudest_beside(frame: Frame, nic: NicRow) -> Iterator[str]:
+    """Counters do not tell to whom it sends, so this names no culprit."""
+    if nic.bridge:
+        beside = (n for n in frame.vm_nics if n.bridge == nic.bridge and n.vm != nic.vm)
+        loudest = max(beside, key=lambda n: n.tx_packets_per_s or 0, default=None)
+        if loudest and (sent := loudest.tx_packets_per_s or 0) >= (nic.drops_per_s or 0) / 2:
+            yield f"Of the VMs on {nic.bridge}, {loudest.vm} sends the most: {rate(sent)} packets a second"
 
 
 def flapping(frame: Frame) -> Iterator[Symptom]:
