@@ -86,6 +86,12 @@ def test_a_busy_vm_that_hurts_no_one_is_no_finding(vms, iops, usual_ms, greed):
     assert not any(f.findings for f in diagnosed(shared_disk([calm] * 7 + [storm] * 8)))
 
 
+def test_trouble_that_was_just_short_of_a_symptom_is_not_taken_for_the_usual():
+    loads = {"db": (16, 42), "backup": (160, 58)}
+    frames = diagnosed(shared_disk([(0.8, loads)] * 6 + [(0.95, loads)] * 4))
+    assert verdicts(frames[-1]) == [("disk-neighbour", "db", "backup")]
+
+
 def test_among_equals_no_one_is_blamed():
     crowd = 1, dict.fromkeys("abcd", (100, 60))
     assert verdicts(diagnosed(shared_disk([crowd] * 6))[-1]) == [("disk-saturated", "a", None)]

@@ -168,6 +168,7 @@ def _neighbour(frame: Frame, disk: DiskRow, victims: list[DriveRow], loads: list
         command=command or f"ionice -c 3 -p {words.threads_of(frame, top.name)}",
         figure=("vm_disks", worst.key, "await_ms"),
         needs_a_rise=wait_ms(worst) < SLOW_MS,
+        load=("disks", disk.key, "ios_per_s"),
     )
 
 

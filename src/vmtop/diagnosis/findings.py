@@ -2,7 +2,7 @@
 
 import statistics
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 from vmtop.diagnosis import cpu, devices, guests, net, storage
@@ -25,6 +25,7 @@ FINDING, FINDING_ENDED = "finding", "finding-ended"
 MAX_SYMPTOMS = 100
 VOTERS = 7  # The last so many symptoms of a cause agree on its kind, victim and culprit.
 RISE, NO_RISE = 3.0, 1.5  # Times the usual latency.
+NEW_LOAD = 1.2  # Times the usual requests. A dominant sender adds at least so many.
 USUAL_POINTS = 3
 
 
@@ -178,20 +179,29 @@ def _judged(streak: Sightings, points: Sequence[Point]) -> Symptom | None:
     if 2 * sum(each.severity == CRITICAL for each in agreed) >= len(agreed):
         symptom = symptom._replace(severity=CRITICAL)
     symptom = symptom._replace(harm=statistics.fmean(each.harm for each in agreed))
-    rise = None
-    if symptom.figure:
-        before, during = points[: max(streak[0][0] - 1, 0)], points[streak[0][0] :][-VOTERS:]
-        was, now = (
-            list(filter(None, History(part).series(*symptom.figure, WINDOW)))
-            for part in (before, during)
-        )
-        if len(was) >= USUAL_POINTS and now:
-            rise = statistics.median(now) / statistics.median(was)
-            usually = f" (usually {ms(statistics.median(was))})" if rise >= NO_RISE else ""
-    unharmed = symptom.kind == "disk-neighbour" and rise is not None and rise < NO_RISE
+    before, during = points[: max(streak[0][0] - 1, 0)], points[streak[0][0] :][-VOTERS:]
+    usual_ms, rise = _change(symptom.figure, before, during)
+    if rise and rise >= NO_RISE:
+        usually = f" (usually {ms(usual_ms)})"
+    # Under the same load, the time before was trouble too, though just short of a symptom.
+    is_new = (_change(symptom.load, before, during)[1] or 0) >= NEW_LOAD
+    unharmed = is_new and rise is not None and rise < NO_RISE
     if unharmed or (symptom.needs_a_rise and (rise or 0) < RISE):
         return None
     return symptom._replace(summary=symptom.summary.replace(USUALLY, usually))
+
+
+def _change(
+    figure: tuple[str, Hashable, str] | None, before: Sequence[Point], during: Sequence[Point]
+) -> tuple[float, float] | tuple[None, None]:
+    """Its median before, and how many times that it is now."""
+    was, now = (
+        list(filter(None, History(part).series(*figure, WINDOW))) if figure else []
+        for part in (before, during)
+    )
+    if len(was) < USUAL_POINTS or not now:
+        return None, None
+    return statistics.median(was), statistics.median(now) / statistics.median(was)
 
 
 def _explains(one: Symptom, other: Symptom) -> bool:

@@ -23,6 +23,7 @@ class Symptom(NamedTuple):
     command: str
     figure: tuple[str, Hashable, str] | None = None  # A latency in the history: table, key, field.
     needs_a_rise: bool = False  # That figure is no trouble unless it used to be far lower.
+    load: tuple[str, Hashable, str] | None = None  # If this rose and that did not, it is harmless.
 
 
 class FindingRow(Struct, gc=False):
