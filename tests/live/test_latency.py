@@ -27,7 +27,8 @@ def test_percentiles_agree_with_fio_within_one_bucket(lab, tracer):
     device = devices.slow_device(lab, latency_ms=50)
     number = Path(f"/sys/block/{device.name}/dev").read_text().strip()
     source = BPF if tracer.name == "bpf" else FTRACE
-    link = lab.enter_context(AgentLink(Settings(interval_s=0.5, bpf=source is BPF)))
+    settings = Settings(interval_s=0.5, trace_budget_pct=100, bpf=source is BPF)
+    link = lab.enter_context(AgentLink(settings))
     link.wait_until_up()
     traces = (sample.reading(source).data for sample in map(Inflater(), link.trees()))
     blocks = (trace.block for trace in traces if trace and trace.block)
@@ -93,7 +94,7 @@ def test_a_slow_device_shows_in_the_device_and_a_throttle_in_qemu(lab, tracer):
         assert frame.row("latencies", name="slow", measure="device")["p50_ms"] > 28
         return frame.row("disk_users", device=slow.name, name="slow")["ios_pct"] == 100
 
-    tracer.watch(lab, interval_s=1).until(placed)
+    tracer.watch(lab, "--trace-budget", "100", interval_s=1).until(placed)
 
 
 def test_requests_beyond_the_depth_of_a_device_show_as_queue_time(lab, tracer):
@@ -114,7 +115,7 @@ def test_sequential_and_random_loads_are_told_apart(lab, tracer):
     streamed, scattered = (devices.slow_device(lab, latency_ms=10) for _ in range(2))
     devices.start_fio(lab, streamed, "--rw=write", "--numjobs=2", "--offset_increment=256m")
     devices.start_fio(lab, scattered)
-    tracer.watch(lab).until(
+    tracer.watch(lab, "--trace-budget", "100").until(
         lambda frame: (
             frame.disk(streamed.name)["sequential_pct"] > 90
             and frame.disk(scattered.name)["sequential_pct"] < 10
@@ -199,7 +200,7 @@ def test_without_bcc_it_says_how_to_get_it_and_ftrace_stands_in(lab):
     need("bcc", "unshare")
     package = run("/usr/bin/python3", "-I", "-c", "import bcc; print(bcc.__path__[0])").strip()
     hide = ("unshare", "--mount", "sh", "-c", f'mount -t tmpfs none {package}; exec "$@"', "sh")
-    device = devices.slow_device(lab, latency_ms=5)
+    device = devices.slow_device(lab, latency_ms=100)  # Too few requests to need sampling.
     devices.start_fio(lab, device)
     watch = Watch(lab, prefix=hide)
     frame = watch.until(lambda frame: frame.source("bpf")["status"] == "missing")
