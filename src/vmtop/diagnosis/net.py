@@ -16,9 +16,10 @@ HEADERS_BYTES = {4: 50, 6: 70}  # Ethernet, IP, UDP and VXLAN, by the underlay's
 
 def drops(frame: Frame) -> Iterator[Symptom]:
     """The tap of a guest that does not run drops everything, and that is not the trouble."""
-    for nic in frame.vm_nics:
-        if (dropped := nic.drops_per_s or 0) < DROPS_PER_S:
-            continue
+    dropping = [nic for nic in frame.vm_nics if (nic.drops_per_s or 0) >= DROPS_PER_S]
+    senders = _senders_by_bridge(frame) if dropping else {}
+    for nic in dropping:
+        dropped = nic.drops_per_s or 0
         share_pct = 100 * dropped / (dropped + (nic.rx_packets_per_s or 0))
         vm = words.vm_named(frame, nic.vm)
         if share_pct >= DROPS_PCT and vm and vm.state in ("running", None):
@@ -34,20 +35,27 @@ def drops(frame: Frame) -> Iterator[Symptom]:
                 evidence=(
                     f"It receives {rate(nic.rx_packets_per_s)} packets a second",
                     f"Its steal is {pct(vm.steal_pct)}",
-                    *_loudest_beside(frame, nic),
+                    *_loudest_beside(nic, senders.get(nic.bridge, [])),
                 ),
                 advice="See who sends so much. More queues or a longer one may help.",
                 command=f"tcpdump -n -e -c 50 -i {quote(nic.name)}",
             )
 
 
-def _loudest_beside(frame: Frame, nic: NicRow) -> Iterator[str]:
+def _senders_by_bridge(frame: Frame) -> dict[str | None, list[NicRow]]:
+    """Loudest first."""
+    senders: dict[str | None, list[NicRow]] = {}
+    for nic in sorted(frame.vm_nics, key=lambda nic: -(nic.tx_packets_per_s or 0)):
+        if nic.bridge:
+            senders.setdefault(nic.bridge, []).append(nic)
+    return senders
+
+
+def _loudest_beside(nic: NicRow, senders: list[NicRow]) -> Iterator[str]:
     """Counters do not tell to whom it sends, so this names no culprit."""
-    if nic.bridge:
-        beside = (n for n in frame.vm_nics if n.bridge == nic.bridge and n.vm != nic.vm)
-        loudest = max(beside, key=lambda n: n.tx_packets_per_s or 0, default=None)
-        if loudest and (sent := loudest.tx_packets_per_s or 0) >= (nic.drops_per_s or 0) / 2:
-            yield f"Of the VMs on {nic.bridge}, {loudest.vm} sends the most: {rate(sent)} packets a second"
+    loudest = next((each for each in senders if each.vm != nic.vm), None)
+    if loudest and (sent := loudest.tx_packets_per_s or 0) >= (nic.drops_per_s or 0) / 2:
+        yield f"Of the VMs on {nic.bridge}, {loudest.vm} sends the most: {rate(sent)} packets a second"
 
 
 def flapping(frame: Frame) -> Iterator[Symptom]:
