@@ -79,7 +79,7 @@ def _loads(frame: Frame, disk: DiskRow, drives: list[DriveRow]) -> list[Load]:
     unknown = loads.pop(WRITEBACK, None) or (None if loads else Load("", 100, 100, ""))
     size_per_s = (disk.read_bytes_per_s or 0) + (disk.write_bytes_per_s or 0)
     for drive in drives if unknown and size_per_s else ():
-        direct = drive.cache_mode in ("none", "directsync")
+        direct = drive.is_direct
         sent = (drive.bytes_per_s if direct else drive.write_bytes_per_s) or 0
         bytes_pct = min(100 * sent / size_per_s, 100)
         ios_pct = (

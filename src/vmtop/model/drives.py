@@ -27,6 +27,11 @@ class DriveRow(Struct, gc=False):
     write_await_ms: float | None = None
     flush_await_ms: float | None = None
 
+    @property
+    def is_direct(self) -> bool:
+        """It bypasses the host's page cache."""
+        return self.cache_mode in ("none", "directsync")
+
 
 def known_drives(vm: Vm, spans: MonitorSpans | None) -> dict[str, Drive]:
     return spans.monitor.drives if spans and (spans.io or spans.monitor.drives) else vm.drives

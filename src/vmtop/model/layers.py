@@ -17,7 +17,6 @@ from vmtop.sample.vms import Image, Vm
 
 SWITCH, WAKE, QEMU, QUEUE, DEVICE = "switch", "wake", "qemu", "queue", "device"
 UNATTRIBUTED = "unattributed"
-_DIRECT = ("none", "directsync")
 _IN_MEMORY = ("tmpfs", "ramfs", "hugetlbfs")
 _NOISE = 0.005  # A smaller share of unattributed time is rounding.
 
@@ -132,14 +131,14 @@ def _host(
     turn is not known, so what lies between the mean of one and the sum of all is unattributed."""
     devices = _first_with_requests(top, disks)
     own = [(users[key, d.name], d) for d in devices if (key, d.name) in users]
-    direct, sampled = drive.cache_mode in _DIRECT, any(disk.sampled for disk in devices)
+    direct, sampled = drive.is_direct, any(disk.sampled for disk in devices)
     seen_per_s = sum(user.ios_per_s for user, _ in own)
     if not own or (sampled and not seen_per_s):
         if direct and top.await_ms is not None:
             return [Nested(DEVICE, top.await_ms * 1000, "diskstats")]
         return [] if traced and not (direct or sampled) else None  # The page cache has served them.
     # A sample may hold too few of this VM's requests, but no direct one stops short of the host.
-    direct_per_s = sum(each.ios_per_s or 0 for each in sharing if each.cache_mode in _DIRECT)
+    direct_per_s = sum(each.ios_per_s or 0 for each in sharing if each.is_direct)
     scale = max(direct_per_s / seen_per_s, 1) if sampled else 1
     guest_per_s = sum(map(_requests_per_s, sharing))
     host_per_s = max(scale * seen_per_s, guest_per_s)
