@@ -64,7 +64,7 @@ def distribution(scene: Scene, row: LatencyRow, width: int, height: int) -> Bloc
     right = max(min(width // 4, 44), 12) if width >= 50 else 0
     left = width - 2 - right
     points = scene.history.points[-max(left - grids.AXIS, 1) :]
-    parts = [point.distributions.get(row.key) for point in points]
+    parts = scene.history.distributions(row.key, len(points))
     whole = combined([part for part in parts if part])
     if whole is None or height < 5 or left <= grids.AXIS:
         return box(paragraph("None in the last samples.", width - 2), width, height, title)

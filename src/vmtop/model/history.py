@@ -1,13 +1,16 @@
 """The recent past of the figures that are charted, at four bytes each."""
 
-import contextlib
 import itertools
+import marshal
 import math
+import struct
 from array import array
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from operator import attrgetter
-from typing import NamedTuple
+from types import SimpleNamespace
+from typing import Any, NamedTuple
 
+from vmtop.model.columns import Columns, Place, in_blocks
 from vmtop.model.findings import Symptom
 from vmtop.model.frame import Frame
 from vmtop.model.latency import Distribution, Subject
@@ -15,6 +18,8 @@ from vmtop.model.lines import LineRow
 
 LENGTH = 240
 _KEY = attrgetter("key")
+_FLOAT = struct.Struct("f")
+_PLAIN = 2  # The last version of marshal that gives equal values equal bytes.
 
 CHARTED = {
     "system": (
@@ -33,18 +38,15 @@ CHARTED = {
     "links": ("bytes_per_s",),
     "exits": ("per_s",),
 }
-
-
-class _Columns(NamedTuple):
-    keys: list[Hashable]  # A dict would take five times as much, for each change of the rows.
-    values: dict[str, "array[float]"]
+_VACANT = SimpleNamespace(**dict.fromkeys(itertools.chain(*CHARTED.values())))
+_EMPTY = Columns()
 
 
 class Point(NamedTuple):
     time_us: int
-    tables: dict[str, _Columns] | None = None  # None while a replay has yet to derive them.
+    tables: dict[str, Columns] | None = None  # None while a replay has yet to derive them.
     has_rates: bool = True
-    distributions: Mapping[Subject, Distribution] = {}
+    distributions: Columns = _EMPTY
     spots: Mapping[str, "array[int]"] = {}  # By device.
     lines: Sequence[LineRow] = ()
     seconds: float = 0.0
@@ -57,43 +59,66 @@ Series = list[float | None]
 def make_point(
     time_us: int, frame: Frame, symptoms: tuple[Symptom, ...], neighbour: Point | None
 ) -> Point:
-    tables, known = {}, neighbour.tables if neighbour else None
-    for table, names in CHARTED.items():
-        rows = getattr(frame, table)
-        keys = list(map(_KEY, rows))
-        if known and known[table].keys == keys:
-            keys = known[table].keys
-        values = {
-            name: array("f", [math.nan if v is None else v for v in map(attrgetter(name), rows)])
-            for name in names
-        }
-        if known:  # What stays the same takes no more memory.
-            old = known[table].values
-            values = {
-                n: old[n] if old[n].tobytes() == v.tobytes() else v for n, v in values.items()
-            }
-        tables[table] = _Columns(keys, values)
-    distributions = {
-        key: m.distribution for key, m in frame.distributions.items() if m.distribution
-    }
-    spots = {d.name: array("Q", [s % 2**64 for s in d.spots]) for d in frame.disks if d.spots}
+    known = (neighbour.tables if neighbour else None) or {}
     return Point(
         time_us,
-        tables,
+        {
+            table: _pack_figures(getattr(frame, table), names, known.get(table, _EMPTY))
+            for table, names in CHARTED.items()
+        },
         frame.interval_s is not None,
-        distributions,
-        spots,
+        _pack_distributions(frame, neighbour.distributions if neighbour else _EMPTY),
+        {d.name: array("Q", [s % 2**64 for s in d.spots]) for d in frame.disks if d.spots},
         frame.trace,
         frame.interval_s or 0.0,
         symptoms,
     )
 
 
-def _place_of(key: Hashable, keys: list[Hashable], near: int) -> int | None:
-    for start in (max(near - 8, 0), 0):
-        with contextlib.suppress(ValueError):
-            return keys.index(key, start)
-    return None
+def _pack_figures(rows: Sequence[Any], names: Sequence[str], known: Columns) -> Columns:
+    keys = known.arrange(given := list(map(_KEY, rows)))
+    if keys != given:
+        by_key = dict(zip(given, rows, strict=True))
+        rows = [by_key.get(key, _VACANT) for key in keys]
+    return known.followed_by(keys, (_pack_column(rows, name) for name in names))
+
+
+def _pack_column(rows: Sequence[Any], name: str) -> Iterator[bytes]:
+    values = [math.nan if v is None else v for v in map(attrgetter(name), rows)]
+    return (array("f", block).tobytes() for block in in_blocks(values))
+
+
+def _pack_distributions(frame: Frame, known: Columns) -> Columns:
+    """As objects, they would take eight times as much."""
+    found: dict[Hashable, Any] = {
+        subject: each.distribution and tuple(each.distribution)
+        for subject, each in frame.distributions.items()
+    }
+    keys = known.arrange(list(found))
+    blocks = in_blocks(list(map(found.get, keys)))
+    return known.followed_by(keys, [(marshal.dumps(block, _PLAIN) for block in blocks)])
+
+
+def _cells(tables: list[Columns], key: Hashable, column: int) -> Iterator[tuple[bytes, int] | None]:
+    """For each, the block that has the key's cell, and the row in that block."""
+    keys: object = None
+    place: Place | None = None
+    for table in tables:
+        if table.keys is not keys:
+            keys, place = table.keys, table.place_of(key, place)
+        yield (table.cells[column][place.block], place.row) if place else None
+
+
+def _figure(block: bytes, row: int) -> float | None:
+    (value,) = _FLOAT.unpack_from(block, row * _FLOAT.size)
+    return value if 0 <= value < math.inf else None
+
+
+def _distribution(block: bytes, row: int) -> Distribution | None:
+    if (packed := marshal.loads(block)[row]) is None:
+        return None
+    buckets, counts, total_us, max_us = packed
+    return Distribution(array("H", buckets), array("f", counts), total_us, max_us)
 
 
 class History:
@@ -103,16 +128,15 @@ class History:
         self.all_points = tuple(points[-LENGTH:])
         self.points = tuple(itertools.dropwhile(lambda p: not p.has_rates, self.all_points))
 
+    def _last(self, count: int) -> Sequence[Point]:
+        return self.points[-count:] if count > 0 else ()
+
     def series(self, table: str, key: Hashable, name: str, count: int) -> Series:
         """Up to `count` values, oldest first."""
-        series: Series = []
-        keys, place = None, None
-        for point in self.points[-count:] if count > 0 else ():
-            value = math.nan
-            if tables := point.tables:
-                own, values = tables[table]
-                if own is not keys:
-                    keys, place = own, _place_of(key, own, place or 0)
-                value = value if place is None else values[name][place]
-            series.append(value if 0 <= value < math.inf else None)
-        return series
+        tables = [point.tables[table] if point.tables else _EMPTY for point in self._last(count)]
+        return [cell and _figure(*cell) for cell in _cells(tables, key, CHARTED[table].index(name))]
+
+    def distributions(self, subject: Subject, count: int) -> list[Distribution | None]:
+        """Up to `count`, oldest first."""
+        tables = [point.distributions for point in self._last(count)]
+        return [cell and _distribution(*cell) for cell in _cells(tables, subject, 0)]
