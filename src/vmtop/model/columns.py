@@ -46,8 +46,8 @@ class Columns(NamedTuple):
     def followed_by(self, keys: list[Hashable], cells: Iterable[Iterable[bytes]]) -> "Columns":
         olds = itertools.chain(self.cells, itertools.repeat(()))
         made = Columns(
-            _sharing(self.keys, map(tuple, in_blocks(keys))),
-            _sharing(self.cells, map(_sharing, olds, cells)),
+            sharing(self.keys, map(tuple, in_blocks(keys))),
+            sharing(self.cells, map(sharing, olds, cells)),
         )
         return self if made == self else made
 
@@ -56,6 +56,7 @@ def in_blocks(items: list[T]) -> list[list[T]]:
     return [items[start : start + BLOCK] for start in range(0, len(items), BLOCK)]
 
 
-def _sharing(old: tuple[T, ...], new: Iterable[T]) -> tuple[T, ...]:
+def sharing(old: tuple[T, ...], new: Iterable[T]) -> tuple[T, ...]:
+    """The new items, but the old object wherever it is equal."""
     made = tuple(old[i] if i < len(old) and old[i] == each else each for i, each in enumerate(new))
     return old if made == old else made

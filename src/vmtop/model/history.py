@@ -10,7 +10,7 @@ from operator import attrgetter
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from vmtop.model.columns import Columns, Place, in_blocks
+from vmtop.model.columns import Columns, Place, in_blocks, sharing
 from vmtop.model.findings import Symptom
 from vmtop.model.frame import Frame
 from vmtop.model.latency import Distribution, Subject
@@ -71,8 +71,13 @@ def make_point(
         {d.name: array("Q", [s % 2**64 for s in d.spots]) for d in frame.disks if d.spots},
         frame.trace,
         frame.interval_s or 0.0,
-        symptoms,
+        _share_words(symptoms, neighbour.symptoms if neighbour else ()),
     )
+
+
+def _share_words(symptoms: tuple[Symptom, ...], known: tuple[Symptom, ...]) -> tuple[Symptom, ...]:
+    olds = {symptom.cause: symptom for symptom in known}
+    return tuple(Symptom._make(sharing(olds.get(each.cause, ()), each)) for each in symptoms)
 
 
 def _pack_figures(rows: Sequence[Any], names: Sequence[str], known: Columns) -> Columns:
