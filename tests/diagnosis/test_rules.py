@@ -2,6 +2,7 @@
 
 import shlex
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
@@ -10,7 +11,7 @@ from tests.samples import disk, drive_counters, monitors, process, sample, stead
 from vmtop.diagnosis import findings
 from vmtop.model.frame import Model
 from vmtop.model.history import History
-from vmtop.sample.core import OK
+from vmtop.sample.core import OK, STALE
 from vmtop.sample.disks import Disks
 from vmtop.sample.monitor import Monitor
 from vmtop.sample.vms import Processes, ThreadTimes
@@ -130,6 +131,25 @@ def test_a_crowd_of_waiting_main_loops_is_one_finding(count, with_starved_vcpus)
 
     (finding,) = diagnosed(map(host, range(1, 7)))[-1].findings
     assert finding.kind == ("cpu-starved" if with_starved_vcpus else "iothread-starved")
+
+
+@pytest.mark.parametrize("count", [3, 150])
+def test_qemus_that_are_silent_for_want_of_a_cpu_are_no_finding_of_their_own(count):
+    vms = [f"vm-{number}" for number in range(count)]
+
+    def host(tick, spinning):
+        starved = ThreadTimes(1, tick * 10**7, tick * 9 * 10**8)
+        mains = dict.fromkeys(vms, starved) | dict.fromkeys(
+            spinning, ThreadTimes(1, tick * 10**9, 0)
+        )
+        threads = Processes({name: process(main=main) for name, main in mains.items()})
+        silent = monitors(tick, **dict.fromkeys(vms, Monitor(STALE, "no answer")))
+        return with_sources(tick, vms, threads=threads, qmp=silent)
+
+    crowd = ("iothread-starved", "vm-0", None)
+    assert verdicts(diagnosed(host(tick, []) for tick in range(1, 7))[-1]) == [crowd]
+    found = verdicts(diagnosed(host(tick, ["vm-1"]) for tick in range(1, 7))[-1])
+    assert found[:2] == [("unresponsive", "vm-1", None), crowd]
 
 
 def test_a_blip_is_no_finding():

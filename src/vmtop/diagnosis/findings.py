@@ -1,8 +1,9 @@
 """From symptoms to findings. It depends on the last WINDOW points alone, so a replay agrees."""
 
+import itertools
 import statistics
-from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from vmtop.diagnosis import cpu, devices, guests, net, storage
@@ -69,7 +70,14 @@ Sightings = list[tuple[int, Symptom]]  # With the place of each among the points
 
 def point_of(time_us: int, frame: Frame, neighbour: Point | None = None) -> Point:
     symptoms = [symptom for rule in RULES for symptom in rule(frame)] if frame.interval_s else []
-    return make_point(time_us, frame, tuple(sorted(symptoms, key=_rank)[:MAX_SYMPTOMS]), neighbour)
+    return make_point(time_us, frame, _worst(symptoms), neighbour)
+
+
+def _worst(symptoms: list[Symptom]) -> tuple[Symptom, ...]:
+    """The kinds take turns, or a crowd of one would push out the one symptom that explains it."""
+    turns = defaultdict[str, Iterator[int]](itertools.count)
+    ranked = sorted(symptoms, key=_rank)
+    return tuple(sorted(ranked, key=lambda symptom: next(turns[symptom.kind]))[:MAX_SYMPTOMS])
 
 
 def advance(history: History, time_us: int, frame: Frame) -> History:
@@ -213,7 +221,8 @@ def _explains(one: Symptom, other: Symptom) -> bool:
         return True
     same_hog = one.kind in _BURN_CPU and other.kind == "cpu-starved"
     same_hog &= other.culprit in (None, one.culprit)
-    explains = same_hog or other.kind in _EXPLAINS.get(one.kind, ())
+    silenced = one.cause == cpu.WAITING_LOOPS and other.kind == "unresponsive"
+    explains = same_hog or silenced or other.kind in _EXPLAINS.get(one.kind, ())
     return explains and set(other.victims) <= set(one.victims)
 
 
