@@ -5,6 +5,9 @@ from pathlib import Path
 
 from tests.lab import guests, overlay
 from tests.lab.core import Lab, run
+from tests.lab.needs import HAS_KVM
+
+_QUIET = () if HAS_KVM else ("-machine", "pit=off")  # Under TCG, that timer keeps waking QEMU.
 
 
 def empty_host(lab: Lab) -> overlay.Host:
@@ -20,7 +23,7 @@ def add_idle_guests(lab: Lab, host: overlay.Host, count: int) -> list[int]:
     for number in range(count):
         image = lab.path(".img")
         image.write_bytes(bytes(4096))
-        arguments = ("-bios", rom, "-drive", f"file={image},format=raw,if=virtio")
+        arguments = ("-bios", rom, "-drive", f"file={image},format=raw,if=virtio", *_QUIET)
         nic = host.plug(f"tap{number}", f"52:54:00:00:{number >> 8:02x}:{number & 255:02x}")
         name = f"guest-{number}"
         pids.append(guests.start_guest(lab, name, *arguments, *nic, prefix=host.prefix).pid)

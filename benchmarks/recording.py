@@ -14,7 +14,7 @@ import psutil
 from benchmarks import hosts
 from benchmarks.meter import measure
 from tests.lab.core import VMTOP, Lab, run
-from vmtop.garbage import calm_garbage_collector
+from vmtop.footprint import calm_garbage_collector
 from vmtop.recording.files import FileTape
 from vmtop.recording.format import DELTA, FILE_HEAD
 from vmtop.recording.tape import Cursor

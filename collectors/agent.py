@@ -38,7 +38,7 @@ from vmtop.collectors.qmp.collector import QmpCollector
 from vmtop.collectors.resources.collector import ResourcesCollector
 from vmtop.collectors.scheduler import Scheduler
 from vmtop.collectors.space import SpaceCollector
-from vmtop.garbage import calm_garbage_collector
+from vmtop.footprint import calm_garbage_collector
 from vmtop.sample import wire
 from vmtop.sample.tree import Flattener
 

@@ -18,7 +18,7 @@ from typing import Any
 from textual import constants
 from textual.drivers import linux_driver
 
-from vmtop.garbage import calm_garbage_collector
+from vmtop.footprint import calm_garbage_collector
 from vmtop.sample.tree import Tree
 from vmtop.tui.app import VmtopApp
 from vmtop.tui.board import Board

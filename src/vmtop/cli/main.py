@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from vmtop.cli.output import say
 from vmtop.cli.parser import parse_arguments
 from vmtop.errors import VmtopError
-from vmtop.garbage import calm_garbage_collector
+from vmtop.footprint import calm_garbage_collector
 from vmtop.recording.fleets import is_fleet
 
 _MODULES = {"trace": "tracing", "check": "checking", "probe": "probing", "serve": "serving"}
