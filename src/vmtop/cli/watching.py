@@ -12,7 +12,7 @@ import msgspec
 
 from vmtop.cli.output import dump_frames, say, write
 from vmtop.errors import VmtopError
-from vmtop.footprint import load_asyncio_without_tls
+from vmtop.footprint import stay_small
 from vmtop.sample.wire import Request, Settings
 from vmtop.sources.agent import AgentLink
 from vmtop.sources.launchers import Launcher, Password, SshLauncher
@@ -81,7 +81,7 @@ def dashboard(arguments: Namespace) -> int:
     if not os.isatty(1):
         return dump(arguments)
     with start_agent(arguments) as link:  # It gets going while Textual loads.
-        load_asyncio_without_tls()
+        stay_small()
         from vmtop.cli.screen import show
         from vmtop.sources.feed import Feed
         from vmtop.sources.live import Live
@@ -173,7 +173,7 @@ def doctor(arguments: Namespace) -> int:
 
 
 def agent(arguments: Namespace) -> int:
-    load_asyncio_without_tls()
+    stay_small()
     from vmtop.collectors.agent import run_agent
 
     if os.isatty(1):
