@@ -14,6 +14,7 @@ from vmtop.collectors.base import RUN_AS_ROOT, STALE_AFTER_NS, Collector, Unavai
 from vmtop.collectors.hostfs import HostFs, OutOfFiles, as_text, read_text
 from vmtop.sample.core import DENIED, ERROR, MISSING, PARTIAL, STALE, STARTING, Reading, Sample
 from vmtop.sample.host import HOST
+from vmtop.sample.tree import SOURCES
 from vmtop.sample.vms import THREADS, VMS
 from vmtop.sample.wire import Request
 
@@ -99,22 +100,27 @@ async def _finish(slots: Sequence[_Slot], limit_s: float) -> None:
 
 class Scheduler:
     def __init__(self, fs: HostFs, collectors: Sequence[Collector[Any]]) -> None:
-        self._slots = {collector.source.name: _Slot(collector) for collector in collectors}
+        self._slots: dict[str, _Slot] = {}
+        self.add(collectors)
         self._host = read_text(f"{fs.proc}/sys/kernel/hostname") or as_text(socket.gethostname())
         self._boot_id = read_text(f"{fs.proc}/sys/kernel/random/boot_id") or ""
         self._seq, self._run = 0, time.monotonic_ns()
 
+    def add(self, collectors: Sequence[Collector[Any]]) -> None:
+        self._slots |= {collector.source.name: _Slot(collector) for collector in collectors}
+
     async def preview(self, interval_s: float) -> Sample:
-        """Start every source, and return as soon as the VMs are known."""
+        """Returns as soon as the VMs are known. A source that is yet to be added is starting."""
         self._start(WARM_UP_S)
         await _finish([self._slots[name] for name in self._slots.keys() & _PREVIEWED], WARM_UP_S)
-        return self._sample(time.monotonic_ns(), time.time_ns(), interval_s)
+        sample = self._sample(time.monotonic_ns(), time.time_ns(), interval_s)
+        return replace(sample, sources={s.name: Reading() for s in SOURCES} | sample.sources)
 
     async def warm_up(self) -> None:
         """Let the first, slow readings end, so that the next tick is a baseline for them all."""
         if VMS.name in self._slots and self._slots[VMS.name].reading.status == STARTING:
             self._slots[VMS.name].reading = Reading()  # Only a preview may list some of the VMs.
-            self._start(WARM_UP_S)
+        self._start(WARM_UP_S)
         await _finish(list(self._slots.values()), WARM_UP_S)
 
     async def tick(self, interval_s: float) -> Sample:

@@ -8,7 +8,6 @@ from argparse import Namespace
 from collections.abc import Callable, Sequence
 
 from vmtop.cli.output import say
-from vmtop.cli.parser import parse_arguments
 from vmtop.errors import VmtopError
 from vmtop.footprint import calm_garbage_collector
 from vmtop.recording.fleets import is_fleet
@@ -31,9 +30,19 @@ def _run(arguments: Namespace) -> int:
     return command(arguments)
 
 
+def _parse(argv: Sequence[str]) -> Namespace:
+    """The first paint waits for the agent, so as a viewer starts it, it does without the parser."""
+    match argv:
+        case ["agent", "--settings", settings]:
+            return Namespace(command="agent", settings=settings, recording=None, hosts=())
+    from vmtop.cli.parser import parse_arguments
+
+    return parse_arguments(argv)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     calm_garbage_collector()  # The imports to come are an eighth faster.
-    arguments = parse_arguments(argv)
+    arguments = _parse(sys.argv[1:] if argv is None else argv)
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         return _run(arguments)

@@ -1,12 +1,12 @@
 """What a config file holds. The reader is loaded only if there is one."""
 
 import os
-from dataclasses import dataclass, field
 from pathlib import Path
 
+from msgspec import Struct, field
 
-@dataclass
-class Config:
+
+class Config(Struct):
     path: Path | None = None  # Where choices are saved.
     theme: str | None = None
     interval_s: float | None = None

@@ -1,8 +1,9 @@
 """A moment, as people type it: 03:12, -10m or ISO 8601."""
 
 import re
-from dataclasses import dataclass
 from datetime import UTC, datetime, time, timedelta, timezone
+
+from msgspec import Struct
 
 from vmtop.errors import VmtopError
 
@@ -37,8 +38,7 @@ def parse_duration(text: str) -> float | None:
     return total_s
 
 
-@dataclass(frozen=True)
-class When:
+class When(Struct, frozen=True):
     text: str
     value: timedelta | time | datetime
 
