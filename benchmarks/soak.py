@@ -11,7 +11,7 @@ from tests.lab.churn import Churn
 from tests.lab.core import VMTOP, Lab
 
 MAX_GROWTH_MIB, MAX_GROWTH_FDS = 3, 20  # A VM that is there or not makes some difference.
-MAX_RATIO = 2  # To the memory of glances.
+MAX_RATIO = 2  # To the memory of glances, with --steady: the VMs that are gone have a history too.
 STRETCH_MINUTES = 5
 
 
@@ -54,7 +54,8 @@ def main() -> int:
                 cells = f"{churn.rounds if churn else 0:,} | {mib:.1f} | {mib / peer_mib:.2f}"
                 print(f"| {minute} | {cells} | {fds:,.0f} | {threads:.0f} |", flush=True)
     is_flat = mib - stretches[-2][0] <= MAX_GROWTH_MIB and fds - stretches[0][1] <= MAX_GROWTH_FDS
-    return 0 if is_flat and mib <= MAX_RATIO * peer_mib else 1
+    is_large = arguments.steady and mib > MAX_RATIO * peer_mib
+    return 0 if is_flat and not is_large else 1
 
 
 if __name__ == "__main__":
