@@ -98,8 +98,8 @@ class Bench:
         yield Line("Memory, 1,000, MiB", ours.rss_mib, "glances", glances.rss_mib, 2)
         with running((*host.prefix, *VMTOP), lab.directory) as run:
             run.drain(WARM_UP_S)
-            times_ms = run.time_keys(KEYS * 75)
-        yield Line("Key to repaint, 1,000, p99 ms", times_ms[296], "the aim", 50, 1)
+            p99_ms = statistics.median(run.time_keys(KEYS * 75)[296] for _ in range(self._runs))
+        yield Line("Key to repaint, 1,000, p99 ms", p99_ms, "the aim", 50, 1)
 
     def disks(self, lab: Lab, host: Host) -> Iterator[Line]:
         costs = []
