@@ -52,6 +52,12 @@ class Line(NamedTuple):
         return f"| {self.measure} | {ours} | {self.peer} | {theirs} | {ratio} | {aim} |"
 
 
+def _key_p99_ms(lab: Lab, host: Host) -> float:
+    with running((*host.prefix, *VMTOP), lab.directory) as run:
+        run.drain(WARM_UP_S)
+        return run.time_keys(KEYS * 75)[296]
+
+
 class Bench:
     def __init__(self, seconds: float, runs: int) -> None:
         self._seconds, self._runs = seconds, runs
@@ -96,9 +102,7 @@ class Bench:
         yield Line("CPU, 1,000 light VMs, %", ours.cpu_pct, "with 100", few.cpu_pct, 10)
         yield Line("First paint, 1,000, s", ours.first_paint_s, "glances", glances.first_paint_s, 1)
         yield Line("Memory, 1,000, MiB", ours.rss_mib, "glances", glances.rss_mib, 2)
-        with running((*host.prefix, *VMTOP), lab.directory) as run:
-            run.drain(WARM_UP_S)
-            p99_ms = statistics.median(run.time_keys(KEYS * 75)[296] for _ in range(self._runs))
+        p99_ms = statistics.median(_key_p99_ms(lab, host) for _ in range(self._runs))
         yield Line("Key to repaint, 1,000, p99 ms", p99_ms, "the aim", 50, 1)
 
     def disks(self, lab: Lab, host: Host) -> Iterator[Line]:
