@@ -10,7 +10,6 @@ import os
 import socket
 import struct
 import sys
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -77,29 +76,22 @@ def _open() -> socket.socket:
     return socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE)
 
 
-def dump_in_parts(kind: int, request: bytes) -> Iterator[Batch]:
-    with _open() as channel:
-        channel.send(HEADER.pack(HEADER.size + len(request), kind, _DUMP_REQUEST, 1, 0) + request)
-        ended = False
-        while not ended:
-            part = _split(channel.recv(1 << 17))
-            complete = not any(each.flags & _DUMP_INTERRUPTED for each in part)
-            ended = part[-1].type in (_ERROR, _DONE)
-            if ended and (code := -struct.unpack_from("=i", part.pop().data, HEADER.size)[0]):
-                raise OSError(code, os.strerror(code))
-            yield Batch(part, complete)
-
-
 def dump(kind: int, request: bytes, limit: float = math.inf) -> Batch:
     """It stops at the first message beyond the limit."""
     messages: list[Message] = []
     complete = True
-    for part in dump_in_parts(kind, request):
-        messages += part.messages
-        complete &= part.complete
-        if len(messages) > limit:
-            return Batch(messages[: int(limit) + 1], False)
-    return Batch(messages, complete)
+    with _open() as channel:
+        channel.send(HEADER.pack(HEADER.size + len(request), kind, _DUMP_REQUEST, 1, 0) + request)
+        while True:
+            messages += (part := _split(channel.recv(1 << 17)))
+            complete = complete and not any(each.flags & _DUMP_INTERRUPTED for each in part)
+            ended = part[-1].type in (_ERROR, _DONE)
+            if ended and (code := -struct.unpack_from("=i", messages.pop().data, HEADER.size)[0]):
+                raise OSError(code, os.strerror(code))
+            if len(messages) > limit:
+                return Batch(messages[: int(limit) + 1], False)
+            if ended:
+                return Batch(messages, complete)
 
 
 def check_namespace(fs: HostFs) -> None:

@@ -3,7 +3,6 @@
 import itertools
 import time
 from collections.abc import Hashable
-from concurrent.futures import ThreadPoolExecutor
 
 from msgspec.structs import replace
 
@@ -117,28 +116,18 @@ class FdbCollector(BlockingCollector[Fdb]):
             self._multicast, self._next_multicast_s = groups, time.monotonic() + MULTICAST_EVERY_S
 
     def _dump(self, events: channel.Subscription) -> None:
-        began_s = time.process_time()
-        listed, complete = self._load()
+        began_s = time.thread_time()
+        rows = channel.dump(channel.GETNEIGH, DUMP_REQUEST)
+        listed = self._table.apply(rows.messages)
         meanwhile = events.drain()
         self._lost = self._doubtful = False
         # A dump skips rows when others are removed under it. Then what it lacks proves nothing.
         removals = any(
             m.type == channel.DELNEIGH and parse_entry(m.data) for m in meanwhile.messages
         )
-        if complete and meanwhile.complete and not removals:
+        if rows.complete and meanwhile.complete and not removals:
             self._table.keep_only(listed)
         else:
             self._doubtful = True
         self._take(meanwhile, in_order=False)
-        self._next_dump_s = time.monotonic() + (time.process_time() - began_s) / DUMP_SHARE
-
-    def _load(self) -> tuple[set[int], bool]:
-        """The keys that the kernel lists, and whether it listed all. Its part is the slower one,
-        so another thread parses meanwhile."""
-        with ThreadPoolExecutor(1) as parser:
-            parts = [
-                (parser.submit(self._table.apply, part.messages), part.complete)
-                for part in channel.dump_in_parts(channel.GETNEIGH, DUMP_REQUEST)
-            ]
-        listed = {key for keys, _ in parts for key in keys.result()}
-        return listed, all(complete for _, complete in parts)
+        self._next_dump_s = time.monotonic() + (time.thread_time() - began_s) / DUMP_SHARE
