@@ -17,6 +17,7 @@ from tests.lab.core import VMTOP, Lab
 from tests.lab.overlay import Host
 
 WARM_UP_S = 12  # BPF has been compiled by then.
+FDB_LOADS = 15  # The kernel's part of one varies threefold.
 # Each with what shows once it lists the VMs, or any processes.
 PROGRAMS = {
     "vmtop": ((*VMTOP, "-d", "1"), "guest-"),
@@ -124,7 +125,7 @@ class Bench:
             host.bridge(*(f"fdb add {mac} dev vxlan100 dst 10.0.0.2 self" for mac in macs))
             costs += self._costs(lab, host, ())
         ours_s, theirs_s = [], []
-        for _ in range(self._runs):
+        for _ in range(FDB_LOADS):
             count, load_s = json.loads(host.run(sys.executable, "-c", _LOAD_FDB))
             assert count >= 100_000
             began_s, command = time.monotonic(), (*host.prefix, "bridge", "fdb", "show")
