@@ -1,4 +1,6 @@
 import copy
+import random
+from collections import Counter
 
 import pytest
 from msgspec.structs import replace
@@ -21,7 +23,7 @@ from vmtop.sample.exits import KvmCounters
 from vmtop.sample.monitor import Monitor
 from vmtop.sample.net import LinkCounters, Traffic
 from vmtop.sample.trace import ExitTrace, Trace, VmExits
-from vmtop.sample.tree import Inflater
+from vmtop.sample.tree import Flattener, Inflater
 from vmtop.sample.vms import Drive, Nic, Processes, ThreadTimes, Vm, Vms
 
 DB = Vm(10, "db", "kvm", 1)
@@ -171,3 +173,54 @@ def test_what_is_reused_for_sleeping_vms_equals_what_is_derived_anew():
             reused += len(sharing.sleepers.rows)
             assert not fresh.sleepers.rows
     assert reused > 20
+
+
+def fitful_host(rng, names=("a", "b", "c")):
+    """Each counter and description of each VM seldom moves, and a source or a VM is seldom gone."""
+    levels, flatten, inflate = Counter(), Flattener(), Inflater()
+
+    def level(*key):
+        levels[key] += rng.random() < 0.04
+        return levels[key]
+
+    def each(make):
+        return {name: make(name) for name in names if rng.random() > 0.02}
+
+    def monitor_of(name):
+        io = {"vda": drive_counters(level(name, "io"))}
+        return Monitor(
+            "ok", "", ("running", "paused")[level(name, "state") % 2], {"vda": Drive()}, io
+        )
+
+    def link_of(name):
+        return LinkCounters(1, level(name, "rx"), 0, 0, 0, 0, 0, 0, 0)
+
+    for t in range(1, 400):
+        exits = each(lambda n: VmExits({"io": level(n, "traced")}))
+        sources = {
+            "vms": Vms(each(lambda n: Vm(1, n, "kvm", 1, level(n, "ram"), nics={n: Nic(None)}))),
+            "threads": Processes(
+                each(lambda n: process(level(n, "cpu"), rss_bytes=level(n, "rss")))
+            ),
+            "debugfs": KvmCounters(each(lambda n: {"exits": level(n, "exits")})),
+            "ftrace": Trace(ExitTrace(t * SECOND, t * SECOND, t, 0, exits), None),
+            "qmp": monitors(t, **each(monitor_of)),
+            "netdev": Traffic({"": each(link_of)}),
+        }
+        answering = {name: data for name, data in sources.items() if rng.random() > 0.01}
+        yield (tree := flatten(sample(t, **answering))), inflate(tree)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_reused_rows_hold_whatever_moves_and_whichever_frames_are_read(seed):
+    rng, sharing, fresh, reused = random.Random(seed), Model(), Model(), 0
+    pairs = [
+        (sharing.advance(shared), fresh.advance(Inflater()(copy.deepcopy(tree))))
+        for tree, shared in fitful_host(rng)
+    ]
+    places = sorted(range(len(pairs)), key=lambda place: place + rng.uniform(0, 4))
+    for ours, theirs in (pairs[place] for place in places):
+        for table in ("vms", "vcpus", "vm_disks", "vm_nics", "exits"):
+            assert getattr(ours, table) == getattr(theirs, table)
+        reused += len(sharing.sleepers.rows)
+    assert reused > len(pairs)

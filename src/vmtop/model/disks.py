@@ -1,4 +1,5 @@
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -54,16 +55,31 @@ class DiskRow(Struct, gc=False):
     spots: tuple[int, ...] = ()
 
 
+class Users(NamedTuple):
+    keys: tuple[str, ...] = ()
+    names: str | None = None
+
+
+class VmsByDisk:
+    """Worked out again only when a VM or the stack of devices has changed."""
+
+    def __init__(self) -> None:
+        self._last: tuple[object, dict[str, Users]] = None, {}
+
+    def __call__(self, devices: dict[str, Disk], vms: dict[str, Vm]) -> dict[str, Users]:
+        basis = vms, [(name, disk.number, disk.layout.below) for name, disk in devices.items()]
+        known, users = self._last
+        self._last = basis, (users := users if basis == known else _users(devices, vms))
+        return users
+
+
 def derive_disks(
-    span: Span[Disks] | None, trace: Traced[BlockTrace] | None, vms: dict[str, Vm]
+    span: Span[Disks], trace: Traced[BlockTrace] | None, users: dict[str, Users]
 ) -> list[DiskRow]:
-    if span is None:
-        return []
     devices, old_devices = span.after.devices, span.before.devices if span.before else {}
-    users = _users(devices, vms)
     rows = []
     for name, disk in devices.items():
-        layout, keys = disk.layout, users.get(name, ())
+        layout, (keys, names) = disk.layout, users.get(name) or Users()
         row = DiskRow(
             key=name,
             name=name,
@@ -72,8 +88,8 @@ def derive_disks(
             below=",".join(layout.below) or None,
             in_total=not layout.below and layout.kind not in ("dm", "md"),
             in_flight=disk.counters.in_flight,
-            vms=",".join(sorted(vms[key].name for key in keys)) or None,
-            vm_keys=tuple(keys),
+            vms=names,
+            vm_keys=keys,
         )
         old = old_devices.get(name)
         if old and span.seconds and _same_device(old, disk):
@@ -172,14 +188,17 @@ def _add_latency(row: DiskRow, number: str, trace: Traced[BlockTrace] | None) ->
         row.sequential_pct, row.spots = at_most(100, per(sequential, judged, 100)), new.spots
 
 
-def _users(devices: dict[str, Disk], vms: dict[str, Vm]) -> dict[str, list[str]]:
+def _users(devices: dict[str, Disk], vms: dict[str, Vm]) -> dict[str, Users]:
     """A VM uses the device that holds its image, and every device below that."""
     names = {disk.number: name for name, disk in devices.items()}
     users: dict[str, list[str]] = {}
     for key, vm in vms.items():
         for name in with_all_below(devices, (names[n] for n in vm.devices if n in names)):
             users.setdefault(name, []).append(key)
-    return users
+    return {
+        name: Users(tuple(keys), ",".join(sorted(vms[key].name for key in keys)) or None)
+        for name, keys in users.items()
+    }
 
 
 def with_all_below(devices: dict[str, Disk], names: Iterable[str]) -> Iterator[str]:

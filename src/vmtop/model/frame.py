@@ -11,7 +11,7 @@ from vmtop.model import resources
 from vmtop.model.changes import derive_events
 from vmtop.model.cost import add_own_cost
 from vmtop.model.cpu import VcpuRow
-from vmtop.model.disks import DiskRow, derive_disks
+from vmtop.model.disks import DiskRow, VmsByDisk, derive_disks
 from vmtop.model.drives import DriveRow
 from vmtop.model.events import EventRow
 from vmtop.model.exit_times import VcpuExitRow, derive_vcpu_exits
@@ -44,10 +44,11 @@ from vmtop.model.profile import (
 from vmtop.model.programs import LockWaitRow, ProgramRow, derive_lock_waits, derive_programs
 from vmtop.model.routes import RouteRow, derive_routes
 from vmtop.model.shares import CpuHolderRow, DiskUserRow, derive_cpu_holders, derive_disk_users
+from vmtop.model.sleepers import Sleepers
 from vmtop.model.sources import SourceRow, derive_sources
 from vmtop.model.spans import Spans
 from vmtop.model.storage import LimitRow, StorageRow, derive_limits, derive_storage
-from vmtop.model.vms import Sleepers, VmRow, VmTables, derive_vms
+from vmtop.model.vms import VmRow, VmRows, VmTables, derive_vms
 from vmtop.model.volumes import VolumeRow, derive_volumes, places_of
 from vmtop.sample.core import Sample, Source
 from vmtop.sample.disks import DISKSTATS
@@ -91,7 +92,8 @@ class Model:
         self.fdb_counts = _Memo(count_entries)
         self.profile_tables = _Memo(derive_profile)
         self.chosen_vms = _Memo(_choose)
-        self.sleepers = Sleepers()
+        self.vms_by_disk = VmsByDisk()
+        self.sleepers: Sleepers[VmRows] | None = None
         self._spans = Spans()
         self._last: Sample | None = None
 
@@ -161,7 +163,9 @@ class Frame:
 
     @cached_property
     def _vm_tables(self) -> VmTables:
-        return derive_vms(self._chosen_vms, self._spans, self._links, self._model.sleepers)
+        basis = self._chosen_vms, self._spans, self._links
+        self._model.sleepers = sleepers = Sleepers(*basis, self._model.sleepers)
+        return derive_vms(*basis, sleepers)
 
     @property
     def vms(self) -> list[VmRow]:
@@ -185,7 +189,10 @@ class Frame:
 
     @cached_property
     def disks(self) -> list[DiskRow]:
-        return derive_disks(self._spans.of(DISKSTATS), self._spans.block_trace, self._all_vms)
+        if (span := self._spans.of(DISKSTATS)) is None:
+            return []
+        users = self._model.vms_by_disk(span.after.devices, self._all_vms)
+        return derive_disks(span, self._spans.block_trace, users)
 
     @cached_property
     def vcpu_exits(self) -> list[VcpuExitRow]:

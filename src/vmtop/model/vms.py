@@ -1,6 +1,5 @@
 """One row for each VM, which sums up its vCPUs, disks, NICs and exits."""
 
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -12,15 +11,12 @@ from vmtop.model.cpu import VcpuRow, derive_loops, derive_split, derive_vcpus
 from vmtop.model.drives import DriveRow, derive_drives
 from vmtop.model.exits import ExitRow, derive_exits
 from vmtop.model.net import LinkIndex, NicRow, derive_nics
+from vmtop.model.sleepers import Sleepers
 from vmtop.model.spans import MonitorSpans, Spans
 from vmtop.model.states import state_reason
 from vmtop.sample.core import OK, STARTING
-from vmtop.sample.exits import DEBUGFS, PERF
 from vmtop.sample.host import HOST
-from vmtop.sample.net import NEIGHBOURS, NETDEV, LinkCounters
 from vmtop.sample.vms import THREADS, Process, Vm
-
-_NO_LINKS: dict[str, LinkCounters] = {}
 
 
 class VmRow(Struct, gc=False):
@@ -75,7 +71,7 @@ class VmTables:
     exits: list[ExitRow] = field(default_factory=list)
 
 
-class _Rows(NamedTuple):
+class VmRows(NamedTuple):
     vm: VmRow
     vcpus: list[VcpuRow]
     drives: list[DriveRow]
@@ -83,75 +79,28 @@ class _Rows(NamedTuple):
     exits: tuple[ExitRow, ...]
 
 
-class Sleepers:
-    """The rows of VMs none of whose counters moved, with all that they were derived from. Such
-    rows do not depend on the time, and most VMs of a large host have them in most frames."""
-
-    def __init__(self) -> None:
-        self.rows: dict[str, tuple[object, _Rows]] = {}
-
-
-def derive_vms(vms: dict[str, Vm], spans: Spans, links: LinkIndex, sleepers: Sleepers) -> VmTables:
+def derive_vms(
+    vms: dict[str, Vm], spans: Spans, links: LinkIndex, sleepers: Sleepers[VmRows]
+) -> VmTables:
     tables, threads = VmTables(), spans.of(THREADS)
     uptime_ms = host.after.uptime_ms if (host := spans.of(HOST)) else None
     before = threads.before.vms if threads and threads.before else {}
     after, seconds = (threads.after.vms, threads.seconds) if threads else ({}, None)
-    basis_of, known, asleep = _resting_basis(spans, links), sleepers.rows, {}
     for key, vm in vms.items():
-        old, new = before.get(key), after.get(key)
-        if old and not new:  # It ended after the list of VMs was made.
-            continue
-        basis = basis_of(key, vm, new) if new and old is new else None
-        kept = known.get(key) if basis else None
-        if kept is None or kept[0] != basis:
-            kept = basis, _derive_one(key, vm, old, new, seconds, spans, links)
-        if basis:
-            asleep[key] = kept
-        row, vcpus, drives, nics, exits = kept[1]
-        uptime_s = per(growth(vm.started_ms, uptime_ms), 1000)
-        tables.vms.append(replace(row, uptime_s=uptime_s))
+        if (rows := sleepers.rows.get(key)) is None:
+            old, new = before.get(key), after.get(key)
+            if old and not new:  # It ended after the list of VMs was made.
+                continue
+            rows = _derive_one(key, vm, old, new, seconds, spans, links)
+            if new:
+                sleepers.offer(key, rows)
+        row, vcpus, drives, nics, exits = rows
+        tables.vms.append(replace(row, uptime_s=per(growth(vm.started_ms, uptime_ms), 1000)))
         tables.vcpus += vcpus
         tables.drives += drives
         tables.nics += nics
         tables.exits += exits
-    sleepers.rows = asleep
     return tables
-
-
-def _resting_basis(spans: Spans, links: LinkIndex) -> Callable[[str, Vm, Process], object]:
-    """For a VM that has not run: what its rows depend on, or None if another counter has moved."""
-    traffic, neighbours, trace = spans.of(NETDEV), spans.of(NEIGHBOURS), spans.exit_trace
-    flows = (
-        (traffic.before.namespaces, traffic.after.namespaces)
-        if traffic and traffic.before
-        else ({}, {})
-    )
-    counters = [
-        (s.before.vms, s.after.vms) for s in map(spans.of, (DEBUGFS, PERF)) if s and s.before
-    ]
-    exits: list[tuple[Mapping[str, object], Mapping[str, object]]] = [*counters]
-    exits += [(trace.before.vms, trace.after.vms)] if trace else []
-    shared = links, neighbours and neighbours.after, traffic and traffic.seconds is None
-
-    def basis_of(key: str, vm: Vm, process: Process) -> object:
-        basis = [vm, process, shared]
-        if monitor := spans.monitors.get(key):
-            basis += monitor.source, monitor.monitor
-            for span in (monitor.io, monitor.exits):
-                if span and span.before is not span.after:
-                    return None
-        for name in vm.nics or ():
-            new = flows[1].get(vm.netns, _NO_LINKS).get(name)
-            if flows[0].get(vm.netns, _NO_LINKS).get(name) is not new:
-                return None
-            basis.append(new)
-        for before, after in exits:
-            if before.get(key) is not (counted := after.get(key)):
-                return None
-            basis.append(counted)
-        return basis
-
-    return basis_of
 
 
 def _derive_one(
@@ -162,7 +111,7 @@ def _derive_one(
     seconds: float | None,
     spans: Spans,
     links: LinkIndex,
-) -> _Rows:
+) -> VmRows:
     row = VmRow(
         key,
         vm.name,
@@ -189,7 +138,7 @@ def _derive_one(
     if vm.accelerator == "kvm":
         found = derive_exits(key, vm.name, spans, vcpus_slept=0 in (vcpu_pct, row.cpu_pct))
         row.exits_per_s, row.user_exits_per_s, row.exits_source, exits = found
-    return _Rows(row, vcpus, drives, nics, exits)
+    return VmRows(row, vcpus, drives, nics, exits)
 
 
 def _add_process(
