@@ -55,7 +55,8 @@ def lost_share(drive: DriveRow) -> float:
 def drives_on(frame: Frame, disk: DiskRow) -> list[DriveRow]:
     """Also one whose image is not known, if its VM has something on the device."""
     keys = {r.key for r in frame.vm_storage if disk.name in r.device_names or not r.file}
-    return [drive for drive in frame.vm_disks if drive.key in keys and drive.key[0] in disk.vm_keys]
+    users = set(disk.vm_keys)
+    return [drive for drive in frame.vm_disks if drive.key in keys and drive.key[0] in users]
 
 
 def _traced_drives(frame: Frame, disk: DiskRow) -> list[DriveRow]:
@@ -215,7 +216,8 @@ def stalled_storage(frame: Frame) -> Iterator[Symptom]:
     }
     explained = set[str]()
     for disk in stuck.values():
-        vms = [vm for vm in frame.vms if vm.key in disk.vm_keys]
+        users = set(disk.vm_keys)
+        vms = [vm for vm in frame.vms if vm.key in users]
         if vms and stuck.keys().isdisjoint(
             (disk.below or "").split(",")
         ):  # The lowest is the cause.

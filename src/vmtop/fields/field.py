@@ -3,8 +3,9 @@
 import enum
 import functools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import Any
 
 from vmtop.fields.units import PERCENT, TEXT, Unit
@@ -94,17 +95,24 @@ class Table:
         if not (by or self.sort):
             return list(rows)
         field, first = self[by or self.sort], self.fields[0].id
-        rows = sorted(rows, key=lambda row: natural(getattr(row, first)))
+        rows = _in_order(rows, map(natural, map(attrgetter(first), rows)))
         if self.is_routine:
             rows.sort(key=self.is_routine)
-        known = [row for row in rows if getattr(row, field.id) is not None]
+        values, unknown = list(map(value_of := attrgetter(field.id), rows)), []
+        if None in values:
+            unknown = [row for row in rows if value_of(row) is None]
+            rows = [row for row in rows if value_of(row) is not None]
+            values = list(map(value_of, rows))
+        if not field.unit.numeric:
+            return _in_order(rows, map(natural, values), reverse) + unknown
         if field.unit is PERCENT:  # As shown, so that idle rows keep still.
-            known.sort(key=lambda row: round(getattr(row, field.id), 1), reverse=not reverse)
-        elif field.unit.numeric:
-            known.sort(key=lambda row: getattr(row, field.id), reverse=not reverse)
-        else:
-            known.sort(key=lambda row: natural(getattr(row, field.id)), reverse=reverse)
-        return known + [row for row in rows if getattr(row, field.id) is None]
+            values = [value and round(value, 1) for value in values]
+        return _in_order(rows, values, not reverse) + unknown
+
+
+def _in_order(rows: Sequence[Row], keys: Iterable[Any], reverse: bool = False) -> list[Row]:
+    places = sorted(range(len(rows)), key=list(keys).__getitem__, reverse=reverse)
+    return list(map(rows.__getitem__, places))
 
 
 _DIGITS = re.compile(r"[0-9]+")

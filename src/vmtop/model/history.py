@@ -10,7 +10,7 @@ from operator import attrgetter
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from vmtop.model.columns import Columns, Place, in_blocks, sharing
+from vmtop.model.columns import BLOCK, Columns, Place, in_blocks, sharing
 from vmtop.model.findings import Symptom
 from vmtop.model.frame import Frame
 from vmtop.model.latency import Distribution, Subject
@@ -88,9 +88,10 @@ def _pack_figures(rows: Sequence[Any], names: Sequence[str], known: Columns) -> 
     return known.followed_by(keys, (_pack_column(rows, name) for name in names))
 
 
-def _pack_column(rows: Sequence[Any], name: str) -> Iterator[bytes]:
+def _pack_column(rows: Sequence[Any], name: str) -> list[bytes]:
     values = [math.nan if v is None else v for v in map(attrgetter(name), rows)]
-    return (array("f", block).tobytes() for block in in_blocks(values))
+    packed, size = struct.pack(f"{len(values)}f", *values), BLOCK * _FLOAT.size
+    return [packed[start : start + size] for start in range(0, len(packed), size)]
 
 
 def _pack_distributions(frame: Frame, known: Columns) -> Columns:
