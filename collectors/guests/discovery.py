@@ -46,7 +46,8 @@ class DiscoveryCollector(BlockingCollector[Vms]):
         self._vhosts: dict[int, int] = {}  # Kernel threads, and the thread that each serves.
         self._vms = Vms({})
         self._listed_at: str | None = None
-        self._has_seen_all = False
+        self._has_seen_all = self._vms_changed = False
+        self._own_pid = os.getpid() if fs.shares_pids else None  # It has files of every VM open.
         self._rounds = self.rounds = Rounds()
 
     def read(self) -> Result[Vms]:
@@ -55,13 +56,14 @@ class DiscoveryCollector(BlockingCollector[Vms]):
         census = self._census()
         pids = due_s if census and census == self._listed_at else psutil.pids()
         for pid in due_s.keys() - pids if pids is not due_s else ():
+            self._vms_changed |= pid in self._found
             for table in (self._found, due_s, self._new_until_s, self._shapes, self._vhosts):
                 table.pop(pid, None)
         # The thread collector has lost these or has yet to read them, or they have new images.
         unsure = {g.vm.pid for g in self._guests.all if g.process is None or g.files_changed}
         for pid in self._rounds.over([p for p in pids if due_s.get(p, 0) <= now_s or p in unsure]):
             new_until_s = self._new_until_s.setdefault(pid, 0 if first else now_s + NEW_S)
-            if pid in unsure or not self._has_slept(pid):
+            if pid in unsure or not (self._has_slept(pid) or pid == self._own_pid):
                 self._look_at(pid)
             # Spread over the round, so that no one tick pays for all.
             round_s = KERNEL_ROUND_S if self._shapes.get(pid) == _KERNEL else ROUND_S
@@ -71,10 +73,10 @@ class DiscoveryCollector(BlockingCollector[Vms]):
                 break
         else:
             self._listed_at, self._has_seen_all = census, True
-        if (vms := Vms({guest.key: guest.vm for guest in self._found.values()})) != self._vms or (
-            self._guests.all != tuple(self._found.values())
-        ):
-            self._vms, self._guests.all = vms, tuple(self._found.values())
+        if self._vms_changed:
+            self._vms_changed = False
+            self._guests.all = guests = tuple(self._found.values())
+            self._vms = Vms({guest.key: guest.vm for guest in guests})
         if self._vhosts or any(guest.kernel_vhosts for guest in self._guests.all):
             self._assign_vhosts()
         return self._report()
@@ -128,6 +130,7 @@ class DiscoveryCollector(BlockingCollector[Vms]):
             self._found[pid] = guest
         else:
             self._found.pop(pid, None)
+        self._vms_changed |= guest is not known
 
     def _examine(self, pid: int, directory: str, stat: Stat, known: Guest | None) -> Guest | None:
         fds = open_files.read_fds(directory)
@@ -153,7 +156,9 @@ class DiscoveryCollector(BlockingCollector[Vms]):
         identity = identify(self._fs, pid, argv, config, program)
         vm = self._describe(pid, directory, stat, config, identity, fds, qemu)
         if known:
+            changed = (known.config, known.vm) != (config, vm)
             known.config, known.vm, known.fds = config, vm, fds
+            self._vms_changed |= changed
             return known
         return Guest(f"{pid}@{stat.start_ticks}", directory, stat.start_ticks, config, vm, fds)
 

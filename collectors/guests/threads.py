@@ -17,7 +17,7 @@ from vmtop.sample.core import PARTIAL
 from vmtop.sample.spell import name_some
 from vmtop.sample.vms import THREADS, VMS, Process, Processes, ThreadTimes
 
-MEMORY_LIFE_S = 10  # Swap can change while RSS does not.
+MEMORY_LIFE_S = 10  # While a VM runs, its swap can change and its RSS stay.
 ASLEEP_LIFE_S = 30
 _MEMORY = re.compile(rb"^(VmRSS|VmSwap|HugetlbPages):\s*(\d+)", re.MULTILINE)
 _RECLAIMED = re.compile(rb"\np(?:gsteal_|swpout).*")
@@ -42,14 +42,19 @@ class ThreadCollector(BlockingCollector[Processes]):
 
     def read(self) -> Result[Processes]:
         guests, reclaims = self._guests.all, self._host_reclaims()
-        by_pid, readers, processes = {guest.vm.pid: guest for guest in guests}, self._readers, {}
-        time_ns = time.monotonic_ns()
-        for pid in self._rounds.over(by_pid):
-            guest = by_pid[pid]
+        readers, processes, awake = self._readers, {}, {}
+        now_s = (time_ns := time.monotonic_ns()) / 1e9
+        for guest in guests:
+            if not reclaims and (reader := readers.get(guest.key)) and reader.sleeps(now_s):
+                processes[guest.key], guest.looked_ns = reader.last, time_ns
+            else:
+                awake[guest.vm.pid] = guest
+        for pid in self._rounds.over(awake):
+            guest = awake[pid]
             if (reader := readers.get(guest.key)) is None:
                 reader = readers[guest.key] = _Reader(guest, self._fs.shares_pids)
             try:
-                guest.process = processes[guest.key] = reader.read(time_ns / 1e9, reclaims)
+                guest.process = processes[guest.key] = reader.read(now_s)
                 guest.looked_ns = time_ns
             except (OSError, ValueError):  # It has ended.
                 guest.process = None
@@ -69,29 +74,34 @@ class _Reader:
         # The files of a /proc that is not ours may be replaced under us.
         self.files = KeptFiles(guest.directory, keep=has_cpu_clock)
         self._clock = ~guest.vm.pid << 3 | 2  # clock_getcpuclockid(3): ns, where stat has ticks.
-        self._last = Process("", -1)
+        self.last = Process("", -1)
         self._roles_basis: tuple[int, Roles] | None = None
         self._rss_pages, self._memory_due_s, self._due_s = -1, 0.0, 0.0
-        self._settled = False
+        self._memory_cpu_ns, self._settled = -1, False
         self._stat: tuple[bytes, Stat] | None = None
 
-    def read(self, now_s: float, host_reclaims: bool) -> Process:
-        """For a VM that sleeps, one look at its CPU clock tells that all is as it was."""
-        guest, last, basis = self.guest, self._last, self._roles_basis
-        if (
-            now_s < self._due_s
-            and not (host_reclaims or guest.kernel_vhosts or guest.may_be_blocked)
-            and (basis and basis[1] is guest.told_roles)
-            and time.clock_gettime_ns(self._clock) == last.cpu_ns
-        ):
-            return last
+    def sleeps(self, now_s: float) -> bool:
+        """One look at its CPU clock, which cannot block, tells that all is as it was."""
+        guest, basis = self.guest, self._roles_basis
+        try:
+            return (
+                now_s < self._due_s
+                and not (guest.kernel_vhosts or guest.may_be_blocked)
+                and (basis is not None and basis[1] is guest.told_roles)
+                and time.clock_gettime_ns(self._clock) == self.last.cpu_ns
+            )
+        except OSError:  # It has ended.
+            return False
+
+    def read(self, now_s: float) -> Process:
+        guest, self._due_s = self.guest, 0
         process = self._read_files()
         at_rest = self._has_cpu_clock and self._settled and not process.blocked
         self._due_s = now_s + ASLEEP_LIFE_S * (1 + guest.vm.pid % 16 / 32) if at_rest else 0
         return process
 
     def _read_files(self) -> Process:
-        guest, last = self.guest, self._last
+        guest, last = self.guest, self.last
         raw = self.files.read("stat")
         if self._stat is None or raw != self._stat[0]:
             self._stat = raw, parse_stat(raw)
@@ -107,8 +117,8 @@ class _Reader:
             process = self._with_threads(process)
         if process.blocked or guest.may_be_blocked:
             process = replace(process, blocked=self._blocked())
-        self._last = self._with_memory(process, stat)
-        return self._last
+        self.last = self._with_memory(process, stat)
+        return self.last
 
     def _blocked(self) -> dict[int, str]:
         guest = self.guest
@@ -179,9 +189,11 @@ class _Reader:
 
     def _with_memory(self, process: Process, stat: Stat) -> Process:
         now_s = time.monotonic()
-        if stat.rss_pages == self._rss_pages and now_s < self._memory_due_s:
+        slept = self._has_cpu_clock and process.cpu_ns == self._memory_cpu_ns
+        if stat.rss_pages == self._rss_pages and (slept or now_s < self._memory_due_s):
             return process
         self._rss_pages, self._memory_due_s = stat.rss_pages, now_s + MEMORY_LIFE_S
+        self._memory_cpu_ns = process.cpu_ns
         sizes = {}
         with contextlib.suppress(FileNotFoundError):
             status = read_bytes(f"{self.guest.directory}/status")

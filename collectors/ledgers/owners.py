@@ -25,15 +25,13 @@ class Owners:
     def __init__(self, fs: HostFs, guests: Guests) -> None:
         self._fs, self.guests = fs, guests
         self._owners: dict[int, Owner] = {}
-        self._threads: dict[int, Guest] | None = None
+        self._threads: dict[int, Guest] = {}
+        self._checked = False
         self._basis: object = None
         self._living: tuple[object, set[str]] = (None, set())
 
     def forget(self) -> None:
-        self._owners = {}
-        basis = [(g, g.tids, g.kernel_vhosts) for g in self.guests.all if g.process]
-        if basis != self._basis:
-            self._basis, self._threads = basis, None
+        self._owners, self._checked = {}, False
 
     def living(self) -> set[str]:
         if (guests := self.guests.all) is not self._living[0]:
@@ -41,11 +39,11 @@ class Owners:
         return self._living[1]
 
     def guest_of(self, tid: int) -> Guest | None:
-        if self._threads is None:
-            guests = [guest for guest in self.guests.all if guest.process]
-            self._threads = {
-                tid: guest for guest in guests for tid in (*guest.tids, *guest.kernel_vhosts)
-            }
+        if not self._checked:
+            basis = [(g, g.tids, g.kernel_vhosts) for g in self.guests.all if g.process]
+            if basis != self._basis:
+                self._threads = {tid: g for g, tids, vhosts in basis for tid in (*tids, *vhosts)}
+            self._basis, self._checked = basis, True
         return self._threads.get(tid)
 
     def of_process(self, pid: int, comm: bytes) -> Owner:

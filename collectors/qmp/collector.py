@@ -35,18 +35,19 @@ class QmpCollector(MonitorCollector):
         self._named: dict[str, tuple[str, str] | None] = dict.fromkeys(named_sockets)
         self._known: dict[str, Interview] = {}
         self._tables: dict[str, tuple[int, sockets.SocketTable]] = {}
+        self._listed: Sequence[Guest] = ()
+        self._reachable: list[Guest] = []
+        self._gaps: list[str] = []
 
     async def collect(self) -> Result[Monitors]:
         guests = self._guests.all
         self._tables = {}
         if self._named:
             await in_thread(lambda: self._match_named(guests))
-        reachable = [guest for guest in guests if self._sockets_of(guest)]
-        self._known = {guest.key: self._known.get(guest.key) or Interview() for guest in reachable}
-        result = await self.poll(reachable)
-        gaps = [f"no VM listens on {path}" for path, owner in self._named.items() if not owner]
-        if mute := [g.vm.name for g in guests if g.key not in self._known and not g.config.libvirt]:
-            gaps.append(f"{name_some(mute)}: no QMP socket")
+        if self._named or guests is not self._listed:
+            self._list(guests)
+        result = await self.poll(reachable := self._reachable)
+        gaps = self._gaps
         if not reachable and not gaps:
             raise Unavailable(UNUSED, "no VM needs it")
         if not reachable:
@@ -56,6 +57,13 @@ class QmpCollector(MonitorCollector):
         if result.status == OK:
             return Result(result.data, PARTIAL, "; ".join(gaps), ADD_SOCKET)
         return dataclasses.replace(result, detail="; ".join([result.detail, *gaps]))
+
+    def _list(self, guests: Sequence[Guest]) -> None:
+        self._listed, self._reachable = guests, list(filter(self._sockets_of, guests))
+        self._known = {g.key: self._known.get(g.key) or Interview() for g in self._reachable}
+        self._gaps = [f"no VM listens on {path}" for path, vm in self._named.items() if not vm]
+        if mute := [g.vm.name for g in guests if g.key not in self._known and not g.config.libvirt]:
+            self._gaps.append(f"{name_some(mute)}: no QMP socket")
 
     def _match_named(self, guests: Sequence[Guest]) -> None:
         keys = {guest.key for guest in guests}

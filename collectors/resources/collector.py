@@ -30,8 +30,9 @@ IDLE_NS = 20_000_000  # A VM that has run no longer than this since its last tur
 SLICE_S = 0.02  # Of CPU time in one tick. VMs whose turn has come beyond it wait for the next.
 
 
-@dataclass
+@dataclass(slots=True)
 class _Known:
+    spread: float  # Stretches its rounds, so that the turns of all do not come at once.
     placement: Placement = field(default_factory=Placement)
     limited: dict[Cgroup, int | None] = field(default_factory=dict)  # With the vCPUs in each.
     looked_s: float = -math.inf
@@ -65,9 +66,7 @@ class ResourcesCollector(BlockingCollector[Resources]):
             self._containers, self._searched_s = find_containers(fs), now_s
             self._nodes = memory.node_by_cpu(fs)
             self._online = set(cpu_list(read_text(f"{fs.sys}/devices/system/cpu/online") or ""))
-        guests = [guest for guest in self._guests.all if guest.process]
-        self._known = {guest.key: self._known.get(guest.key) or _Known() for guest in guests}
-        self._take_turns([guest for guest in guests if self._is_due(guest, now_s)], now_s)
+        self._take_turns(self._due(now_s), now_s)
         for known in (known for known in self._known.values() if known.limited):
             quotas = {c.path: q for c, n in known.limited.items() if (q := cgroups.quota_of(c, n))}
             known.placement = replace(known.placement, quotas=quotas)
@@ -76,16 +75,22 @@ class ResourcesCollector(BlockingCollector[Resources]):
         detail = "pinning, NUMA, cgroup limits and LXC containers"
         return Result(Resources(placements, dict(filter(None, containers))), detail=detail)
 
-    def _is_due(self, guest: Guest, now_s: float) -> bool:
-        known, spread = self._known[guest.key], 1 + guest.vm.pid % 16 / 32
-        ran_ns = guest.process.cpu_ns - known.cpu_ns if guest.process else 0
-        round_s = IDLE_ROUND_S if ran_ns else ASLEEP_ROUND_S
-        if ran_ns > IDLE_NS or guest.key == self._focus:
-            round_s = BUSY_ROUND_S
-        return now_s - known.looked_s > round_s * spread or known.threads != (
-            guest.roles,
-            guest.fds,
-        )
+    def _due(self, now_s: float) -> list[Guest]:
+        """Also forgets the VMs that have gone."""
+        old, living, due = self._known, {}, []
+        for guest in self._guests.all:
+            if (process := guest.process) is None:
+                continue
+            known = living[guest.key] = old.get(guest.key) or _Known(1 + guest.vm.pid % 16 / 32)
+            ran_ns = process.cpu_ns - known.cpu_ns
+            round_s = IDLE_ROUND_S if ran_ns else ASLEEP_ROUND_S
+            if ran_ns > IDLE_NS or guest.key == self._focus:
+                round_s = BUSY_ROUND_S
+            changed = known.threads != (guest.roles, guest.fds)
+            if changed or now_s - known.looked_s > round_s * known.spread:
+                due.append(guest)
+        self._known = living
+        return due
 
     def _take_turns(self, due: list[Guest], now_s: float) -> None:
         tables: dict[str, dict[int, tuple[int, str]]] = {}
