@@ -34,7 +34,7 @@ def _advanced(span: Span[T] | None, value: T | None, time_ns: int, step_ms: int)
         return Span(value, time_ns)
     if time_ns == span.time_ns:
         if span.held_ms + step_ms >= HOLD_MS:
-            return Span(value, time_ns)
+            return Span(value, time_ns, held_ms=HOLD_MS)
         return Span(value, time_ns, span.before, span.seconds, span.held_ms + step_ms)
     return Span(value, time_ns, span.after, (time_ns - span.time_ns) / 1e9)
 
