@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable, Mapping
 from typing import Literal
 
-from rich.color import Color, blend_rgb
+from rich.color import Color, ColorSystem, blend_rgb
 from rich.segment import Segment
 from rich.style import Style
 
@@ -85,12 +85,19 @@ def _blend(start: str, end: str, share: float) -> Style:
     return Style(color=Color.from_triplet(blend_rgb(next(ends), next(ends), share)))
 
 
+def colour_system(env: Mapping[str, str] = os.environ) -> ColorSystem:
+    if env.get("COLORTERM") in ("truecolor", "24bit"):
+        return ColorSystem.TRUECOLOR
+    has_256 = env.get("TERM", "").endswith(("256color", "kitty"))
+    return ColorSystem.EIGHT_BIT if has_256 else ColorSystem.STANDARD
+
+
 def choose_look(theme: str, ascii_only: bool, env: Mapping[str, str] = os.environ) -> Look:
     term = env.get("TERM", "")
     colours: Colours = "ansi"
     if env.get("NO_COLOR") or re.fullmatch(r"dumb|vt\d+", term):
         colours = "none"
-    elif env.get("COLORTERM") in ("truecolor", "24bit") or term.endswith(("256color", "kitty")):
+    elif colour_system(env) != ColorSystem.STANDARD:
         colours = "rgb"
     few_glyphs = re.fullmatch(r"dumb|linux|vt\d+", term) is not None
     return Look(theme, colours, ascii_only or few_glyphs or not _speaks_utf8(env))

@@ -2,13 +2,11 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterable
 
 from textual import events
 from textual.app import App, ComposeResult
 from textual.driver import Driver
 
-from vmtop.sample.tree import Tree
 from vmtop.tui.board import Board
 from vmtop.tui.surface import Surface
 
@@ -19,12 +17,10 @@ class VmtopApp(App[None], inherit_bindings=False):
     ENABLE_COMMAND_PALETTE = False
     CSS = "Screen { background: ansi_default; color: ansi_default; overflow: hidden; }"
 
-    def __init__(
-        self, dashboard: Board, trees: Iterable[Tree] = (), driver: type[Driver] | None = None
-    ) -> None:
+    def __init__(self, dashboard: Board, driver: type[Driver] | None = None) -> None:
         super().__init__(driver_class=driver, ansi_color=True)
         self.dashboard, self.surface = dashboard, Surface(dashboard.look)
-        self._trees, self._news = trees, asyncio.Event()
+        self._news = asyncio.Event()
 
     def compose(self) -> ComposeResult:
         yield self.surface
@@ -36,7 +32,7 @@ class VmtopApp(App[None], inherit_bindings=False):
             with contextlib.suppress(RuntimeError):  # The app has ended.
                 loop.call_soon_threadsafe(self._news.set)
 
-        self.dashboard.listen(self._trees, wake)
+        self.dashboard.on_news = wake
         self.run_worker(self._keep_current())
 
     async def _keep_current(self) -> None:

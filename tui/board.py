@@ -28,11 +28,17 @@ class Board:
         self.look, self.state = look, ViewState(config or Config())
         self.page: Block = []
         self.wants_to_quit = False
+        self.on_news: Callable[[], None] = lambda: None  # Called on another thread.
         self._drawn: list[Drawn] = []
         self._chooser: Chooser | None = None
 
-    def listen(self, trees: Iterable[Tree], on_news: Callable[[], None]) -> None:
+    def listen(self, trees: Iterable[Tree]) -> None:
         raise NotImplementedError
+
+    @property
+    def awaits_a_sample(self) -> bool:
+        """It has no page to show yet."""
+        return False
 
     def draw(self, width: int, height: int) -> Block:
         raise NotImplementedError

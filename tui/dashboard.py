@@ -1,7 +1,7 @@
 """The screens of one host, and the keys that move among them."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from vmtop.config.config import Config
 from vmtop.fields.text import printable
@@ -42,9 +42,13 @@ class Dashboard(ProbeKeys):
         status = read_status(self.feed, self.capture.cast is not None, " ".join(self._pressed))
         return self.feed.moment, status, self.feed.pins(), self.state.message
 
-    def listen(self, trees: Iterable[Tree], on_news: Callable[[], None]) -> None:
+    def listen(self, trees: Iterable[Tree]) -> None:
         if self.feed.live:
-            self.feed.live.listen(trees, on_news)
+            self.feed.live.listen(trees, lambda: self.on_news())
+
+    @property
+    def awaits_a_sample(self) -> bool:
+        return self.feed.moment is None
 
     def draw(self, width: int, height: int) -> Block:
         moment, status, pins, _ = self._shown = self._inputs()

@@ -1,7 +1,7 @@
 """The fleet view, and the way into each host's dashboard and back."""
 
 import time
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 
 from vmtop.config.config import Config
 from vmtop.errors import VmtopError
@@ -41,13 +41,13 @@ class FleetBoard(Board):
     def _inner(self) -> Dashboard | None:
         return None if self._host is None else self.dashboards[self._host]
 
-    def listen(self, trees: Iterable[Tree], on_news: Callable[[], None]) -> None:
+    def listen(self, trees: Iterable[Tree]) -> None:
         """Only the open host wakes the screen, or fifty would keep it busy."""
         for name, stream in self._streams.items():
 
             def tell(name: str = name) -> None:
                 if name == self._host:
-                    on_news()
+                    self.on_news()
 
             if live := self.fleet.feeds[name].live:
                 live.listen(stream, tell)

@@ -8,22 +8,19 @@ import os
 import select
 import selectors
 import signal
-import sys
-import termios
 import threading
 import types
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 from textual import constants
 from textual.drivers import linux_driver
 
 from vmtop.footprint import calm_garbage_collector
-from vmtop.sample.tree import Tree
 from vmtop.tui.app import VmtopApp
 from vmtop.tui.board import Board
+from vmtop.tui.tty import ALTERNATE_SCREEN, Tty
 
-_RESTORE = b"\x1b[0m\x1b[?2004l\x1b[?2048l\x1b[?1004l\x1b[?7h\x1b[?1049l\x1b[?25h"
 _GRACE_S = 2.0
 _POLLS = 2 + constants.ESCAPE_DELAY / 0.1
 _leaving, _leave = os.pipe()
@@ -43,10 +40,18 @@ class _RestingSelector(selectors.SelectSelector):
 
 
 class _Driver(linux_driver.LinuxDriver):
+    tty: Tty
+
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         # Textual draws on stderr, which the user may have sent to a file.
         self._file = open(1, "w", encoding="utf-8", closefd=False)  # noqa: SIM115
+
+    def write(self, data: str) -> None:
+        if data == ALTERNATE_SCREEN and self.tty.has_screen:  # It would wipe the first page.
+            self.tty.has_screen = False
+        else:
+            super().write(data)
 
     def disable_input(self) -> None:
         os.write(_leave, b"x")
@@ -59,29 +64,11 @@ def _forgiving_decoder(encoding: str) -> Callable[[], codecs.IncrementalDecoder]
     return functools.partial(codecs.getincrementaldecoder(encoding), errors="ignore")
 
 
-def _leave_on_hang_up() -> None:
-    """After a hang-up Textual can spin for ever, and SIGHUP does not always come. The agent
-    cleans up by itself when our end of its pipe closes."""
-
-    def watch() -> None:
-        terminal = select.poll()
-        terminal.register(0, select.POLLHUP)
-        terminal.poll()
-        os._exit(128 + signal.SIGHUP)
-
-    signal.signal(signal.SIGHUP, lambda number, _: os._exit(128 + number))
-    if sys.platform == "linux":  # macOS cannot poll a terminal.
-        threading.Thread(target=watch, daemon=True).start()
-
-
-def _leave_on_signals(app: VmtopApp) -> None:
+def _leave_on_signals(app: VmtopApp, tty: Tty) -> None:
     """Textual leaves echo off on SIGTERM, and cannot end at all while its output is stalled."""
-    modes = termios.tcgetattr(0)
 
     def force(code: int) -> None:
-        with contextlib.suppress(OSError, termios.error):
-            termios.tcsetattr(0, termios.TCSANOW, modes)
-            os.write(os.open(os.ttyname(1), os.O_WRONLY | os.O_NONBLOCK | os.O_NOCTTY), _RESTORE)
+        tty.give_back(screen=True)
         os._exit(code)
 
     def leave(number: int, _: object) -> None:
@@ -95,15 +82,15 @@ def _leave_on_signals(app: VmtopApp) -> None:
         signal.signal(number, leave)
 
 
-def run_dashboard(dashboard: Board, trees: Iterable[Tree] = ()) -> int:
+def run_app(dashboard: Board, tty: Tty) -> int:
     vars(linux_driver)["getincrementaldecoder"] = _forgiving_decoder
     vars(linux_driver)["selectors"] = types.SimpleNamespace(
         **vars(selectors) | {"SelectSelector": _RestingSelector}
     )
     vars(constants)["DISABLE_KITTY_KEY"] = True  # Plain keys are enough, and need no undoing.
-    app = VmtopApp(dashboard, trees, _Driver)
-    _leave_on_hang_up()
-    _leave_on_signals(app)
+    _Driver.tty = tty
+    app = VmtopApp(dashboard, _Driver)
+    _leave_on_signals(app, tty)
     calm_garbage_collector()
     app.run(mouse=False)  # The mouse stays with the terminal, for selecting text.
     return app.return_code or 0

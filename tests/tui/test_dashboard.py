@@ -22,7 +22,8 @@ class Session:
     def __init__(self):
         self.requests, self._samples = [], queue.Queue()
         feed = live_feed([], self.requests.append)
-        self.app = VmtopApp(Dashboard(feed, Look("dark")), map(Flattener(), self._feed()))
+        self.app = VmtopApp(Dashboard(feed, Look("dark")))
+        self.app.dashboard.listen(map(Flattener(), self._feed()))
 
     def _feed(self):
         for item in iter(self._samples.get, None):

@@ -12,7 +12,7 @@ from vmtop.sources.fleet import Fleet
 from vmtop.themes.look import Look, choose_look
 from vmtop.tui.dashboard import Dashboard
 from vmtop.tui.fleet_board import FleetBoard
-from vmtop.tui.terminal import run_dashboard
+from vmtop.tui.opening import open_board
 
 
 def _look(arguments: Namespace) -> Look:
@@ -24,7 +24,7 @@ def _look(arguments: Namespace) -> Look:
 def show_fleet(fleet: Fleet, arguments: Namespace, streams: Mapping[str, Iterable[Tree]]) -> int:
     board = FleetBoard(fleet, _look(arguments), arguments.config, streams)
     try:
-        return run_dashboard(board)
+        return open_board(board, ())
     finally:
         for line in (line for each in board.dashboards.values() for line in each.capture.finish()):
             say(line)
@@ -35,7 +35,7 @@ def show(feed: Feed, arguments: Namespace, trees: Iterable[Tree] = (), message: 
     state = dashboard.state
     state.view, state.show_keys, state.message = arguments.view, arguments.show_keys, message
     try:
-        return run_dashboard(dashboard, trees)
+        return open_board(dashboard, trees)
     finally:
         if feed.live and (recorder := feed.live.stop_recording()):
             dashboard.capture.close_later(recorder.spool)

@@ -80,7 +80,7 @@ def live_frames(
 def dashboard(arguments: Namespace) -> int:
     if not os.isatty(1):
         return dump(arguments)
-    with start_agent(arguments) as link:  # It gets going while Textual loads.
+    with start_agent(arguments) as link:  # It gets going while the viewer loads.
         stay_small()
         from vmtop.cli.screen import show
         from vmtop.sources.feed import Feed

@@ -1,0 +1,64 @@
+"""Takes the terminal before Textual does, and gives it back however vmtop ends."""
+
+import contextlib
+import os
+import select
+import signal
+import sys
+import termios
+import threading
+from typing import Self
+
+ALTERNATE_SCREEN = "\x1b[?1049h"
+_TAKE = f"{ALTERNATE_SCREEN}\x1b[?25l\x1b[?7l"
+_GIVE_BACK = b"\x1b[0m\x1b[?2004l\x1b[?2048l\x1b[?1004l\x1b[?7h\x1b[?1049l\x1b[?25h"
+_INPUT_FLAGS, _LOCAL_FLAGS = 0, 3
+
+
+class Tty:
+    """Keys that are typed from now on wait, unchanged and unseen, until Textual reads them."""
+
+    def __init__(self) -> None:
+        self._modes = termios.tcgetattr(0)
+        self.has_screen = False  # Whether it is for us to leave the alternate screen.
+
+    def __enter__(self) -> Self:
+        _leave_on_hang_up()
+        modes = self._modes.copy()
+        modes[_INPUT_FLAGS] &= ~(termios.ICRNL | termios.INLCR | termios.IGNCR)
+        modes[_LOCAL_FLAGS] &= ~(termios.ECHO | termios.ICANON | termios.IEXTEN | termios.ISIG)
+        with contextlib.suppress(termios.error):
+            termios.tcsetattr(0, termios.TCSANOW, modes)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.give_back(self.has_screen)
+
+    def show(self, text: str) -> None:
+        self.has_screen, rest = True, (_TAKE + text).encode()
+        with contextlib.suppress(OSError):  # It has hung up.
+            while rest:
+                rest = rest[os.write(1, rest) :]
+
+    def give_back(self, screen: bool) -> None:
+        """Never blocks, though the terminal may have stopped reading."""
+        with contextlib.suppress(OSError, termios.error):
+            termios.tcsetattr(0, termios.TCSANOW, self._modes)
+            if screen:
+                flags = os.O_WRONLY | os.O_NONBLOCK | os.O_NOCTTY
+                os.write(os.open(os.ttyname(1), flags), _GIVE_BACK)
+
+
+def _leave_on_hang_up() -> None:
+    """After a hang-up Textual can spin for ever, and SIGHUP does not always come. The agent
+    cleans up by itself when our end of its pipe closes."""
+
+    def watch() -> None:
+        terminal = select.poll()
+        terminal.register(0, select.POLLHUP)
+        terminal.poll()
+        os._exit(128 + signal.SIGHUP)
+
+    signal.signal(signal.SIGHUP, lambda number, _: os._exit(128 + number))
+    if sys.platform == "linux":  # macOS cannot poll a terminal.
+        threading.Thread(target=watch, daemon=True).start()
