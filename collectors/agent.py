@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import fcntl
 import os
 import resource
 import signal
@@ -26,6 +27,8 @@ from vmtop.collectors.scheduler import Scheduler
 from vmtop.footprint import calm_garbage_collector
 from vmtop.sample import wire
 from vmtop.sample.tree import Flattener
+
+EXPECTED_FILES = 8192
 
 
 class Agent:
@@ -100,9 +103,16 @@ class Agent:
         return due_s if now_s - due_s < self._interval_s / 10 else now_s
 
 
-def run_agent(settings: wire.Settings) -> None:
+def _make_room_for_files() -> None:
+    """Each vCPU takes two fds. Once there are threads, the kernel waits for an RCU grace period
+    whenever their table doubles, so it is made large before."""
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with contextlib.suppress(ValueError, OSError):  # Each vCPU takes two fds.
+    with contextlib.suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+        os.close(fcntl.fcntl(1, fcntl.F_DUPFD, min(most, EXPECTED_FILES) - 1))
+
+
+def run_agent(settings: wire.Settings) -> None:
+    _make_room_for_files()
     os.chdir("/")  # Keep no filesystem busy.
     asyncio.run(Agent(settings).run())
