@@ -49,10 +49,10 @@ class OnRequest(Collector[T]):
     async def _find(self, wanted: str) -> Guest:
         """By key or by name. A request may come before the VMs are known."""
         deadline_s = time.monotonic() + DISCOVERY_S
-        while not (found := [g for g in self._guests.all if wanted in (g.key, g.vm.name)]):
-            if self._guests.all or time.monotonic() > deadline_s:
-                raise Unavailable(MISSING, f"no VM is called {wanted}")
+        while not self._guests.complete and time.monotonic() < deadline_s:  # noqa: ASYNC110
             await asyncio.sleep(0.1)
+        if not (found := [g for g in self._guests.all if wanted in (g.key, g.vm.name)]):
+            raise Unavailable(MISSING, f"no VM is called {wanted}")
         if len(found) > 1:
             raise Unavailable(MISSING, f"{len(found)} VMs are called {wanted}")
         return found[0]

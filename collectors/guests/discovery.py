@@ -24,7 +24,7 @@ from vmtop.sample.vms import VMS, Drive, Image, Nic, Vm, Vms
 # while it is new, as it may be about to exec QEMU, and after that once in ROUND_S.
 NEW_S = 4
 ROUND_S, KERNEL_ROUND_S = 10, 120
-PREVIEW_VMS = 150  # On a larger host, the first paint does not wait for the rest.
+PREVIEW_VMS = 32  # About a screenful. The first paint does not wait for the rest.
 MAX_COMMAND_BYTES = 256 << 10
 _KERNEL = ("kernel thread",)
 
@@ -69,7 +69,7 @@ class DiscoveryCollector(BlockingCollector[Vms]):
             round_s = KERNEL_ROUND_S if self._shapes.get(pid) == _KERNEL else ROUND_S
             later_s = now_s + round_s - (now_s + pid * 0.618) % round_s
             due_s[pid] = now_s if now_s < new_until_s else later_s
-            if preview and len(self._found) > PREVIEW_VMS:
+            if preview and len(self._found) >= PREVIEW_VMS:
                 break
         else:
             self._listed_at, self._has_seen_all = census, True
@@ -77,6 +77,7 @@ class DiscoveryCollector(BlockingCollector[Vms]):
             self._vms_changed = False
             self._guests.all = guests = tuple(self._found.values())
             self._vms = Vms({guest.key: guest.vm for guest in guests})
+        self._guests.complete = self._has_seen_all
         if self._vhosts or any(guest.kernel_vhosts for guest in self._guests.all):
             self._assign_vhosts()
         return self._report()

@@ -72,3 +72,4 @@ class Guests:
 
     def __init__(self) -> None:
         self.all: tuple[Guest, ...] = ()
+        self.complete = False  # Until then, `all` has only those that were found first.

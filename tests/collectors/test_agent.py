@@ -1,9 +1,12 @@
+import asyncio
 import itertools
 import subprocess
 
 import msgspec
 
 from tests.lab.core import VMTOP
+from vmtop.collectors.bpf.on_request import OnRequest
+from vmtop.collectors.guests.discovery import PREVIEW_VMS
 from vmtop.sample import wire
 from vmtop.sample.lines import LINES
 from vmtop.sample.tree import SOURCES, Inflater
@@ -35,3 +38,22 @@ def test_every_source_gets_a_collector(host):
 def test_a_request_that_comes_before_its_collector_is_obeyed(host):
     samples = _samples(host, 300, b'{"trace": true}\n')
     assert any(each.sources[LINES.name].status not in ("starting", "unused") for each in samples)
+
+
+def test_the_preview_of_a_large_host_says_that_there_are_more_vms(host):
+    for number in range(PREVIEW_VMS + 5):
+        host.qemu(100 + 10 * number, f"vm-{number}")
+    readings = (each.sources["vms"] for each in _samples(host, 300))
+    preview = next(readings)
+    assert (preview.status, len(preview.data.vms)) == ("starting", PREVIEW_VMS)
+    assert len(next(each for each in readings if each.status == "ok").data.vms) == PREVIEW_VMS + 5
+
+
+async def test_a_request_may_name_a_vm_that_is_not_in_the_preview(host, monkeypatch):
+    for number in range(PREVIEW_VMS + 1):
+        host.qemu(100 + 10 * number, f"vm-{number}")
+    tick, name = host.finder(monkeypatch), f"vm-{PREVIEW_VMS}"
+    assert name not in tick()
+    finding = asyncio.create_task(OnRequest(host.fs, tick.guests, "")._find(name))
+    await asyncio.sleep(0)
+    assert tick()[name] is await finding

@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+import sys
 from pathlib import Path
 
 import psutil
@@ -85,6 +86,42 @@ def test_a_clean_end_restores_the_terminal_and_leaves_nothing(lab, tracefs, end,
     assert (agent.is_running(), instances(tracefs, agent)) == (False, [])
     assert terminal.modes() == terminal.modes_before
     assert re.search(rb"\x1b\[\?1049l.*\x1b\[\?25h", terminal.output[-200:])
+
+
+_WITH_A_GATE = """
+import sys
+from vmtop.cli.main import main
+gate = sys.argv[1]
+sys.addaudithook(lambda event, given: event == "import" and given[0] == "textual" and open(gate))
+sys.exit(main([]))
+"""
+
+
+def start_without_textual(lab):
+    """Textual does not load until the gate is opened."""
+    os.mkfifo(gate := lab.path(".fifo"))
+    terminal = Terminal(lab, sys.executable, "-c", _WITH_A_GATE, gate)
+    terminal.until(lambda text: "LIVE" in text or "Looking for VMs" in text)
+    return terminal, gate
+
+
+def test_the_first_page_does_not_wait_for_textual_and_early_keys_count(lab):
+    terminal, gate = start_without_textual(lab)
+    terminal.type("d600\r")
+    lab.callback(os.close, os.open(gate, os.O_RDWR))
+    terminal.until("LIVE 600s")
+    assert b"d600" not in terminal.output
+    assert terminal.output.count(b"\x1b[?1049h") == 1
+    terminal.type("q")
+    assert (terminal.wait(), terminal.modes()) == (0, terminal.modes_before)
+    assert terminal.output.count(b"\x1b[?1049l") == 1
+
+
+def test_sigterm_on_the_first_page_restores_the_terminal(lab):
+    terminal, _ = start_without_textual(lab)
+    terminal.process.terminate()
+    assert (terminal.wait(), terminal.modes()) == (143, terminal.modes_before)
+    assert terminal.output.endswith(b"\x1b[?1049l\x1b[?25h")
 
 
 def test_an_instance_is_removed_even_while_its_filter_is_being_changed(tracefs, monkeypatch):

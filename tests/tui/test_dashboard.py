@@ -205,6 +205,13 @@ async def test_names_are_neither_markup_nor_escapes():
         assert ui.order() == ["web[prod]", "vm[/x]", "a\\x1b[2Jb"]
 
 
+async def test_no_vm_is_said_to_be_missing_while_more_are_looked_for():
+    async with running(sample(0, vms=Reading(1, status="starting", data=Vms({})))) as ui:
+        assert "Looking for VMs" in ui.text
+        assert "0+ VMs" in ui.text
+        assert "doctor` checks" not in ui.text
+
+
 async def test_an_empty_host_gets_a_helpful_screen():
     denied = Reading(1, status="denied", detail="tracing needs root", fix="vmtop --sudo")
     async with running(sample(1, vms=Vms({}), ftrace=denied)) as ui:

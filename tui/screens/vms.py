@@ -3,6 +3,8 @@
 from vmtop.fields.resources import CONTAINERS, VM_SETUP
 from vmtop.fields.text import printable
 from vmtop.fields.vms import VMS
+from vmtop.sample import vms
+from vmtop.sample.core import STARTING
 from vmtop.sample.host import HOST
 from vmtop.tui.screens.scene import Scene
 from vmtop.tui.widgets.lines import Block
@@ -38,6 +40,8 @@ def draw_containers(scene: Scene, width: int, height: int) -> Block:
 
 
 def why_no_vms(scene: Scene) -> list[str]:
+    if scene.frame.sample.reading(vms.VMS).status == STARTING:
+        return ["Looking for VMs…"]
     if patterns := scene.frame.vm_patterns:
         return [printable(f"No VM matches --vm {' '.join(patterns)}.")]
     lines = scene.why_empty("vms", "No VM runs on this host. One that starts appears here at once.")

@@ -13,6 +13,7 @@ from vmtop.footprint import calm_garbage_collector
 from vmtop.recording.fleets import is_fleet
 
 _MODULES = {"trace": "tracing", "check": "checking", "probe": "probing", "serve": "serving"}
+_MODULES |= {"agent": "collecting"}
 _MODULES |= dict.fromkeys(("manual", "completions"), "describing")
 _MODULES |= dict.fromkeys(("report", "diff"), "reviewing")
 

@@ -8,8 +8,6 @@ from argparse import Namespace
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-import msgspec
-
 from vmtop.cli.output import dump_frames, say, write
 from vmtop.errors import VmtopError
 from vmtop.footprint import stay_small
@@ -170,17 +168,3 @@ def doctor(arguments: Namespace) -> int:
                 break
         write(write_report(frame, shutil.get_terminal_size((100, 24)).columns))
     return 0
-
-
-def agent(arguments: Namespace) -> int:
-    stay_small()
-    from vmtop.collectors.agent import run_agent
-
-    if os.isatty(1):
-        raise VmtopError("the agent writes binary samples for a viewer; run `vmtop` instead")
-    try:
-        settings = msgspec.json.decode(arguments.settings, type=Settings)
-    except msgspec.DecodeError as error:
-        raise VmtopError(f"bad --settings: {error}") from error
-    run_agent(settings)
-    os._exit(0)  # Threads may still hang in the kernel or in libvirt.
