@@ -15,8 +15,8 @@ check: .venv/installed-dev
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports
 
-benchmark: .venv/installed-dev
-	$(BIN)/python -m benchmarks.peers $(ARGS)
+benchmark: build/peers/installed
+	build/peers/bin/python -m benchmarks.peers $(ARGS)
 
 docs: .venv/installed
 	$(BIN)/python -m scripts.reference
@@ -38,3 +38,9 @@ $(BIN)/pip:
 .venv/installed-dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	@touch $@ .venv/installed
+
+# On the distribution's Python, as glances is. One from pyenv is not optimized.
+build/peers/installed: pyproject.toml
+	/usr/bin/python3 scripts/make_venv.py build/peers
+	build/peers/bin/pip install --quiet --editable '.[dev]'
+	@touch $@
