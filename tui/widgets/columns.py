@@ -13,7 +13,7 @@ from vmtop.tui.widgets.lines import Span, cells
 MAX_SPARK = 120
 
 
-@dataclass
+@dataclass(eq=False)
 class Column:
     field: Field
     width: int
@@ -56,7 +56,7 @@ def paginate(columns: list[Column], width: int, gap: int) -> list[list[Column]]:
             page.append(rest.pop(0))
             room -= page[-1].width + gap
         rest = [column for column in rest if not column.spark]
-        pages.append([column for column in columns if any(column is each for each in page)])
+        pages.append([column for column in columns if column in page])
     return pages
 
 
