@@ -1,5 +1,6 @@
 """The real program on a real pty: how it starts, draws and ends."""
 
+import contextlib
 import os
 import re
 import signal
@@ -45,12 +46,12 @@ def instances(tracefs, agent):
 
 def tracing(tracefs, agent):
     def found():
-        places = instances(tracefs, agent)
-        return [
-            place
-            for place in places
-            if (place / "tracing_on").read_text() == "1\n" and (place / "set_event").read_text()
-        ]
+        with contextlib.suppress(FileNotFoundError):  # A new instance shows before its files do.
+            return [
+                place
+                for place in instances(tracefs, agent)
+                if (place / "tracing_on").read_text() == "1\n" and (place / "set_event").read_text()
+            ]
 
     return wait_for(found, "tracing")
 
