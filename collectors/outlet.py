@@ -1,6 +1,5 @@
 """Writes samples to a viewer that may stop reading."""
 
-import os
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -10,6 +9,7 @@ import msgspec
 from vmtop.sample import wire
 from vmtop.sample.core import ERROR
 from vmtop.sample.tree import Tree
+from vmtop.writing import write_all
 
 BACKLOG = 4
 _UNFIT = (OverflowError, UnicodeEncodeError)
@@ -44,7 +44,7 @@ class Outlet:
     def _run(self) -> None:
         sent = None
         try:
-            self._write(wire.GREETING)
+            write_all(self._fd, wire.GREETING)
             while True:
                 with self._news:
                     self._news.wait_for(lambda: self._waiting)
@@ -53,14 +53,9 @@ class Outlet:
                     message = wire.encode(sent, tree)
                 except _UNFIT:
                     message = wire.encode(sent, tree := sendable(tree))
-                self._write(message)
+                write_all(self._fd, message)
                 sent = tree
         except OSError:
             pass
         finally:
             self._on_closed()
-
-    def _write(self, data: bytes) -> None:
-        rest = memoryview(data)
-        while rest:
-            rest = rest[os.write(self._fd, rest) :]

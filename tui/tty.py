@@ -9,6 +9,8 @@ import termios
 import threading
 from typing import Self
 
+from vmtop.writing import write_all
+
 ALTERNATE_SCREEN = "\x1b[?1049h"
 _TAKE = f"{ALTERNATE_SCREEN}\x1b[?25l\x1b[?7l"
 _GIVE_BACK = b"\x1b[0m\x1b[?2004l\x1b[?2048l\x1b[?1004l\x1b[?7h\x1b[?1049l\x1b[?25h"
@@ -35,10 +37,9 @@ class Tty:
         self.give_back(self.has_screen)
 
     def show(self, text: str) -> None:
-        self.has_screen, rest = True, (_TAKE + text).encode()
+        self.has_screen = True
         with contextlib.suppress(OSError):  # It has hung up.
-            while rest:
-                rest = rest[os.write(1, rest) :]
+            write_all(1, (_TAKE + text).encode())
 
     def give_back(self, screen: bool) -> None:
         """Never blocks, though the terminal may have stopped reading."""

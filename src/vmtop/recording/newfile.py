@@ -35,12 +35,6 @@ def create(path: str, force: bool = False) -> int:
         raise VmtopError(f"{path} exists, and is not a file") from error
 
 
-def write_all(fd: int, data: bytes) -> None:
-    rest = memoryview(data)
-    while rest:
-        rest = rest[os.write(fd, rest) :]
-
-
 @contextlib.contextmanager
 def whole_file(path: str, force: bool) -> Iterator[IO[bytes]]:
     """If the writing fails, no part of the new file is left, and an old one is as it was."""

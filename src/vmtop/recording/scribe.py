@@ -15,8 +15,9 @@ from typing import IO
 import msgspec
 
 from vmtop.errors import VmtopError
-from vmtop.recording.newfile import create, write_all
+from vmtop.recording.newfile import create
 from vmtop.recording.shelf import Keep, Shelf
+from vmtop.writing import write_all
 
 MESSAGE = struct.Struct("<?I")  # The flag begins a new file of a flight recorder.
 SYNC_EVERY_S = 5  # What a crash of the host may cost. Filesystems commit this often anyway.
