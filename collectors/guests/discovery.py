@@ -46,13 +46,13 @@ class DiscoveryCollector(BlockingCollector[Vms]):
         self._vhosts: dict[int, int] = {}  # Kernel threads, and the thread that each serves.
         self._vms = Vms({})
         self._listed_at: str | None = None
-        self._has_seen_all = self._vms_changed = False
+        self._vms_changed = False
         self._own_pid = os.getpid() if fs.shares_pids else None  # It has files of every VM open.
         self._rounds = self.rounds = Rounds()
 
     def read(self) -> Result[Vms]:
-        now_s, due_s, first = time.monotonic(), self._due_s, not self._has_seen_all
-        preview = not due_s
+        now_s, due_s, first = time.monotonic(), self._due_s, not self._guests.complete
+        preview, complete = not due_s, not first
         census = self._census()
         pids = due_s if census and census == self._listed_at else psutil.pids()
         for pid in due_s.keys() - pids if pids is not due_s else ():
@@ -72,12 +72,12 @@ class DiscoveryCollector(BlockingCollector[Vms]):
             if preview and len(self._found) >= PREVIEW_VMS:
                 break
         else:
-            self._listed_at, self._has_seen_all = census, True
+            self._listed_at, complete = census, True
         if self._vms_changed:
             self._vms_changed = False
             self._guests.all = guests = tuple(self._found.values())
             self._vms = Vms({guest.key: guest.vm for guest in guests})
-        self._guests.complete = self._has_seen_all
+        self._guests.complete = complete  # Only now that `all` has them.
         if self._vhosts or any(guest.kernel_vhosts for guest in self._guests.all):
             self._assign_vhosts()
         return self._report()
@@ -104,7 +104,7 @@ class DiscoveryCollector(BlockingCollector[Vms]):
         return before == guest.examined_at
 
     def _report(self) -> Result[Vms]:
-        if not self._has_seen_all:
+        if not self._guests.complete:
             return Result(self._vms, STARTING, "looking for more VMs")
         if closed := [guest.vm.name for guest in self._guests.all if guest.fds is None]:
             detail = f"may not see the taps and images of {name_some(closed)}"
