@@ -51,8 +51,8 @@ class DiscoveryCollector(BlockingCollector[Vms]):
         self._rounds = self.rounds = Rounds()
 
     def read(self) -> Result[Vms]:
-        now_s, due_s, first = time.monotonic(), self._due_s, not self._guests.complete
-        preview, complete = not due_s, not first
+        now_s, due_s, complete = time.monotonic(), self._due_s, self._guests.complete
+        preview = not due_s
         census = self._census()
         pids = due_s if census and census == self._listed_at else psutil.pids()
         for pid in due_s.keys() - pids if pids is not due_s else ():
@@ -62,7 +62,7 @@ class DiscoveryCollector(BlockingCollector[Vms]):
         # The thread collector has lost these or has yet to read them, or they have new images.
         unsure = {g.vm.pid for g in self._guests.all if g.process is None or g.files_changed}
         for pid in self._rounds.over([p for p in pids if due_s.get(p, 0) <= now_s or p in unsure]):
-            new_until_s = self._new_until_s.setdefault(pid, 0 if first else now_s + NEW_S)
+            new_until_s = self._new_until_s.setdefault(pid, now_s + NEW_S if complete else 0)
             if pid in unsure or not (self._has_slept(pid) or pid == self._own_pid):
                 self._look_at(pid)
             # Spread over the round, so that no one tick pays for all.
