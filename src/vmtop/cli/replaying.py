@@ -8,6 +8,7 @@ from vmtop.cli.output import dump_frames, say
 from vmtop.errors import VmtopError
 from vmtop.recording.files import FileTape
 from vmtop.recording.newfile import whole_file
+from vmtop.recording.times import When
 from vmtop.sources.feed import Feed
 from vmtop.sources.replay import Excerpt
 
@@ -15,11 +16,25 @@ DEMO = Path(__file__).parents[1] / "demo.vmtop"
 _DEMO_NOTICE = "This is a recording of real guests on a test host, not of this machine."
 
 
-def open_excerpt(arguments: Namespace) -> Excerpt:
-    tape = FileTape(arguments.recording)
+def open_tape(path: str) -> FileTape:
+    tape = FileTape(path)
     for reason in tape.skipped.values():
         say(f"skipped: {reason}")
-    return Excerpt(tape, arguments.begin, arguments.end)
+    return tape
+
+
+def select(tape: FileTape, begin: When | None = None, end: When | None = None) -> Excerpt:
+    excerpt = Excerpt(tape, begin, end)
+    for text in dict.fromkeys(when.text for when in excerpt.repeated):
+        say(
+            f"the clock was set back, and showed {text} more than once: a range begins at the "
+            "first and ends at the last. Times such as +90s and -10m have only one meaning"
+        )
+    return excerpt
+
+
+def open_excerpt(arguments: Namespace) -> Excerpt:
+    return select(open_tape(arguments.recording), arguments.begin, arguments.end)
 
 
 def _report_losses(excerpt: Excerpt) -> None:

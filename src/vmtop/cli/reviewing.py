@@ -3,10 +3,8 @@
 from argparse import Namespace
 
 from vmtop.cli.output import say, write
-from vmtop.cli.replaying import open_excerpt
-from vmtop.recording.files import FileTape
+from vmtop.cli.replaying import open_excerpt, open_tape, select
 from vmtop.recording.newfile import whole_file
-from vmtop.sources.replay import Excerpt
 
 
 def report(arguments: Namespace) -> int:
@@ -25,8 +23,11 @@ def report(arguments: Namespace) -> int:
 def diff(arguments: Namespace) -> int:
     from vmtop.export.diff import compare, diff_json, diff_text
 
-    before = Excerpt(FileTape(arguments.first), *arguments.before or ())
-    after = Excerpt(FileTape(arguments.second or arguments.first), *arguments.after or ())
+    tape = open_tape(arguments.first)
+    before = select(tape, *arguments.before or ())
+    after = select(
+        open_tape(arguments.second) if arguments.second else tape, *arguments.after or ()
+    )
     if arguments.second is None:  # A range that is not given is the rest, or a half.
         if arguments.before and not arguments.after:
             after.begin_us = before.end_us + 1
@@ -37,4 +38,6 @@ def diff(arguments: Namespace) -> int:
             before.end_us = after.begin_us - 1
     changes = compare(before, after, arguments.vm)
     write(diff_json(changes) if arguments.format == "json" else diff_text(changes))
+    for line in dict.fromkeys(before.describe_losses() + after.describe_losses()):
+        say(f"lost: {line}")
     return 0

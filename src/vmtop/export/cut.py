@@ -9,6 +9,7 @@ from vmtop.model.history import History
 from vmtop.recording.anonymize import Anonymizer
 from vmtop.recording.format import FILE_HEAD, MARKS, Record
 from vmtop.recording.marks import NOTE, decode_marks, encode_marks, make_mark
+from vmtop.recording.segment import Shifts
 from vmtop.recording.tape import Cursor
 from vmtop.sample.tree import Inflater
 from vmtop.sources.journal import Journal
@@ -21,6 +22,7 @@ def write_cut(excerpt: Excerpt, output: IO[bytes], anonymize: bool) -> int:
     journal, inflate, model = Journal(), Inflater(), Model()
     count, history = 0, History()
     from_us = warm_up_from(excerpt.tape, warm_up_from(excerpt.tape, excerpt.begin_us))
+    times: list[tuple[int, int]] = []  # In the new file and in the old, wherever the two drift.
     output.write(FILE_HEAD)
     for entry, frame in excerpt.read():
         if entry.time_us < from_us:  # Enough to have rates, and findings soon.
@@ -36,14 +38,18 @@ def write_cut(excerpt: Excerpt, output: IO[bytes], anonymize: bool) -> int:
             when = excerpt.spell(entry.time_us)
             raise VmtopError(f"the sample of {when} cannot be written again: {error}") from error
         output.writelines(map(Record.pack, records))
+        if not times or records[0].time_us - times[-1][0] != entry.time_us - times[-1][1]:
+            times.append((records[0].time_us, entry.time_us))
         count += not entry.lead_in
     if not count:
         raise VmtopError("no sample lies in that range")
-    _copy_notes(excerpt, output, anonymizer)
+    _copy_notes(excerpt, output, anonymizer, Shifts(times))
     return count
 
 
-def _copy_notes(excerpt: Excerpt, output: IO[bytes], anonymizer: Anonymizer | None) -> None:
+def _copy_notes(
+    excerpt: Excerpt, output: IO[bytes], anonymizer: Anonymizer | None, shifts: Shifts
+) -> None:
     """Last, when every name is known. A note may stand anywhere after the sample that it is on."""
     for record in Cursor(excerpt.tape, excerpt.begin_us).read():
         if not (isinstance(record, Record) and record.kind == MARKS):
@@ -51,4 +57,4 @@ def _copy_notes(excerpt: Excerpt, output: IO[bytes], anonymizer: Anonymizer | No
         if excerpt.begin_us <= record.time_us <= excerpt.end_us:
             for text in (mark.text for mark in decode_marks(record) if mark.kind == NOTE):
                 note = make_mark(NOTE, anonymizer.text(text) if anonymizer else text)
-                output.write(encode_marks(record.time_us, [note]).pack())
+                output.write(encode_marks(shifts.to_stored(record.time_us), [note]).pack())

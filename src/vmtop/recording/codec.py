@@ -10,7 +10,8 @@ from typing import Any
 import msgspec
 import zstandard
 
-from vmtop.recording.format import DELTA, KEY, MAX_RECORD_BYTES, MAX_TIME_US, Record
+from vmtop.recording.clocks import Clocks, elapsed_us, is_steady
+from vmtop.recording.format import CLOCK_STEP, DELTA, KEY, MAX_RECORD_BYTES, MAX_TIME_US, Record
 from vmtop.sample import patch
 from vmtop.sample.core import ERROR
 from vmtop.sample.tree import Tree
@@ -69,16 +70,26 @@ class Encoder:
         self._tree: Tree | None = None
         self._raw = b""
         self._budget = _Budget()
-        self._time_us = self._checksum = self._key_bytes = self._delta_bytes = 0
+        self._clocks: Clocks | None = None
+        self._checksum = self._key_bytes = self._delta_bytes = 0
         self._too_large: set[str] = set()
 
     def time_of(self, tree: Tree) -> int:
-        """That of the next record. While a clock that was set back catches up, time creeps."""
-        return min(max(int(tree["wall_ns"]) // 1000, self._time_us + 1), MAX_TIME_US)
+        """That of the next record."""
+        return self._clocks_of(tree).stored_us
+
+    def _clocks_of(self, tree: Tree) -> Clocks:
+        wall_us, monotonic_us = int(tree["wall_ns"]) // 1000, int(tree["time_ns"]) // 1000
+        interval_ms, boot = round(tree["interval_s"] * 1000), zlib.crc32(tree["boot_id"].encode())
+        clocks, last = Clocks(0, wall_us, monotonic_us, boot, interval_ms), self._clocks
+        time_us = last.stored_us + elapsed_us(last, clocks) if last else max(wall_us, 1)
+        return clocks._replace(stored_us=min(time_us, MAX_TIME_US))
 
     def encode(self, tree: Tree, *, key: bool = False, flags: int = 0) -> Record:
         tree = self._without_too_large(tree)
-        kind, raw = DELTA, b""
+        kind, raw, clocks = DELTA, b"", self._clocks_of(tree)
+        if self._clocks and not is_steady(self._clocks, clocks):
+            key, flags = True, flags | CLOCK_STEP  # A key's clocks can be read on their own.
         if not (key or self._key_is_due()):
             raw = msgspec.msgpack.encode(patch.diff(self._tree, tree))
         if not (raw and self._budget.spend(raw)):
@@ -86,10 +97,10 @@ class Encoder:
             if not self._budget.spend(raw) and self._leave_out_largest(tree):
                 return self.encode(tree, key=True, flags=flags)
         payload = compress(raw, self._raw if kind == DELTA else b"")
-        self._time_us = self.time_of(tree)
-        interval_ms, boot = round(tree["interval_s"] * 1000), zlib.crc32(tree["boot_id"].encode())
-        parent = self._checksum if kind == DELTA else 0
-        record = Record(kind, flags, self._time_us, interval_ms, boot, parent, payload)
+        self._clocks, parent = clocks, self._checksum if kind == DELTA else 0
+        record = Record(
+            kind, flags, clocks.stored_us, clocks.interval_ms, clocks.boot, parent, payload
+        )
         self._tree, self._raw, self._checksum = tree, raw, record.checksum()
         if kind == KEY:
             self._key_bytes, self._delta_bytes = len(payload), 0
@@ -141,3 +152,44 @@ class Decoder:
             raise Unreadable("a record does not hold a sample") from error
         self._tree = tree
         return tree  # type: ignore[no-any-return]  # Its reader checks it against the schema.
+
+
+class _Times(msgspec.Struct):
+    """A key's values, or a delta's patches of them."""
+
+    wall_ns: int | tuple[int] = 0
+    time_ns: int | tuple[int] = 0
+
+
+_TIMES = msgspec.msgpack.Decoder(_Times)
+
+
+class ClockDecoder:
+    """Like Decoder, but it reads only the clocks, which is many times faster."""
+
+    def __init__(self) -> None:
+        self._parent: int | None = None
+        self._raw, self._wall_ns, self._time_ns = b"", 0, 0
+
+    def decode(self, record: Record) -> Clocks:
+        parent, self._parent = self._parent, None
+        if record.kind == KEY:
+            self._raw, self._wall_ns, self._time_ns = b"", 0, 0
+        elif record.parent != parent:
+            raise Unreadable("the sample before it is unreadable")
+        self._raw = decompress(record.payload, self._raw)
+        try:
+            times = _TIMES.decode(self._raw)
+        except (ValueError, RecursionError) as error:
+            raise Unreadable("a record does not hold a sample") from error
+        self._wall_ns = _patched(self._wall_ns, times.wall_ns)
+        self._time_ns = _patched(self._time_ns, times.time_ns)
+        wall_us, monotonic_us = self._wall_ns // 1000, self._time_ns // 1000
+        if not (self._wall_ns > 0 and wall_us <= MAX_TIME_US and 0 <= monotonic_us < MAX_TIME_US):
+            raise Unreadable("a sample's clocks are out of range")
+        self._parent = record.checksum()
+        return Clocks(record.time_us, wall_us, monotonic_us, record.boot, record.interval_ms)
+
+
+def _patched(value: int, change: int | tuple[int]) -> int:
+    return value + change if isinstance(change, int) else change[0]

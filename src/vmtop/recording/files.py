@@ -6,10 +6,15 @@ import stat
 import weakref
 
 from vmtop.errors import VmtopError
+from vmtop.recording.clock_scan import ClockScan, clocks_of_key
+from vmtop.recording.clocks import Clocks
 from vmtop.recording.fleets import is_fleet
-from vmtop.recording.format import FILE_HEAD, SUFFIX, Record, check_file_head
+from vmtop.recording.format import FILE_HEAD, KEY, SUFFIX, Record, check_file_head
 from vmtop.recording.segment import Segment
 from vmtop.recording.tape import Tape
+from vmtop.recording.timeline import Timeline, in_order
+
+SCAN_ALL_BYTES = 32 << 20  # In a larger recording, only the parts where the clocks disagree.
 
 
 class FileSegment(Segment):
@@ -47,7 +52,7 @@ class FileTape(Tape):
         super().__init__()
         self.path, self._is_directory = path, os.path.isdir(path)
         self.skipped: dict[str, str] = {}  # Why, by file.
-        self._files: dict[str, FileSegment] = {}
+        self._files: dict[str, tuple[FileSegment, ClockScan]] = {}
         try:
             self._load()
         except OSError as error:
@@ -58,9 +63,8 @@ class FileTape(Tape):
             raise VmtopError(next(iter(self.skipped.values()), f"{path} holds no whole sample"))
 
     def refresh(self) -> None:
-        if self._is_directory:
-            with contextlib.suppress(OSError):
-                self._load()
+        with contextlib.suppress(OSError):
+            self._load()
 
     def _load(self) -> None:
         paths = [self.path]
@@ -70,11 +74,31 @@ class FileTape(Tape):
             if path not in self._files and path not in self.skipped:
                 self._open(path)
         self._files = {path: self._files[path] for path in paths if path in self._files}
-        by_time: dict[int, FileSegment] = {}  # Of copies, the longest.
-        for file in self._files.values():
-            if file.first_us not in by_time or file.size() > by_time[file.first_us].size():
-                by_time[file.first_us] = file
-        self.segments = tuple(by_time[time_us] for time_us in sorted(by_time)) or self.segments
+        by_start: dict[Clocks, tuple[Segment, ClockScan]] = {}  # Of copies, the longest.
+        for file, scan in self._files.values():
+            start = scan.first._replace(stored_us=0)
+            if start not in by_start or file.size() > by_start[start][0].size():
+                by_start[start] = file, scan
+        if by_start:
+            self._arrange(dict(by_start.values()))
+
+    def _arrange(self, scans: dict[Segment, ClockScan]) -> None:
+        files = tuple(in_order(scans))
+        thorough = sum(file.size() for file in files) <= SCAN_ALL_BYTES
+        following = [*(scans[file].first for file in files[1:]), None]
+        grown = [
+            scans[f].update(after, thorough) for f, after in zip(files, following, strict=True)
+        ]
+        if files == self.segments and not any(grown):
+            return
+        timeline = Timeline((file, scans[file]) for file in files)
+        if placed := next((file for file in reversed(self.segments) if file in scans), None):
+            move_us = placed.first_us - timeline.first_us(placed)  # Its readers keep their places.
+        elif self._is_directory:  # So that the hosts of a fleet agree once their clocks do.
+            move_us = max(timeline.last_offset_us, 1 - timeline.first_us(files[0]))
+        else:
+            move_us = 0
+        self.clock, self.segments = timeline.apply(move_us), files
 
     def _open(self, path: str) -> None:
         try:
@@ -88,12 +112,13 @@ class FileTape(Tape):
                 )
                 self.skipped[path] = reason or str(error)
             return
-        if key := file.first_key(file.start, file.size()):
-            file.first_us, self._files[path] = key.record.time_us, file
+        keys = (p.record for p in file.walk(file.start, file.size()) if p.record.kind == KEY)
+        if first := next(filter(None, map(clocks_of_key, keys)), None):
+            self._files[path] = file, ClockScan(file, first)
 
     def append(self, record: Record) -> None:
         """To the file that holds its time. One write is safe beside a recorder that appends too."""
         file = self.segments[self.place_of(record.time_us)]
         assert isinstance(file, FileSegment)
         with open(os.open(file.path, os.O_WRONLY | os.O_APPEND), "wb") as output:
-            output.write(record.pack())
+            output.write(record._replace(time_us=file.shifts.to_stored(record.time_us)).pack())

@@ -18,6 +18,7 @@ SYNC = b"\xf5vmr"
 
 KEY, DELTA, MARKS = 1, 2, 3
 LEAD_IN = 1  # A flag: the sample is there only to give those after it their rates.
+CLOCK_STEP = 2  # A flag: the wall clock stepped since the sample before.
 
 MAX_RECORD_BYTES = 32 << 20  # Packed or unpacked.
 MAX_TIME_US = 2**32 * 10**6  # The year 2106.
@@ -29,7 +30,7 @@ HEADER_BYTES = _FIELDS.size + 4
 class Record(NamedTuple):
     kind: int
     flags: int
-    time_us: int  # The wall clock, except that it rises with every sample.
+    time_us: int  # Starts at the wall clock, and does not follow its steps.
     interval_ms: int
     boot: int  # A checksum of the boot id.
     parent: int  # For a delta, the checksum of the record that it changes.

@@ -1,6 +1,7 @@
 """The recent past, in memory and in the format of a file."""
 
-from vmtop.recording.format import KEY, Record
+from vmtop.recording.clock_scan import clocks_of_key
+from vmtop.recording.format import CLOCK_STEP, KEY, Record
 from vmtop.recording.segment import MemorySegment
 from vmtop.recording.tape import Tape
 
@@ -22,6 +23,10 @@ class Ring(Tape):
     def append(self, record: Record) -> None:
         self._clock_us += record.interval_ms * 1000
         if record.kind == KEY:
+            if (record.flags & CLOCK_STEP or not self.segments) and (
+                clocks := clocks_of_key(record)
+            ):
+                self.clock.observe(record.time_us, clocks.wall_us)
             self._began_us.append(self._clock_us)
             chunks = [*self.segments, MemorySegment(record.time_us)]
             chunks[-1].data += record.pack()

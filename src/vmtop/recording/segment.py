@@ -1,7 +1,8 @@
 """One run of records, in a file or in memory. Records are found by their sync, with no index."""
 
+import bisect
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from vmtop.recording.format import FILE_HEAD, HEADER_BYTES, KEY, SYNC, Record, parse_header
@@ -17,12 +18,38 @@ class Placed(NamedTuple):
     checksum: int
 
 
+class Shifts:
+    """Converts between the times that a segment stores and those of its timeline."""
+
+    def __init__(self, pairs: Iterable[tuple[int, int]] = ((0, 0),)) -> None:
+        """Each pair is one sample's stored time and its time on the timeline. Both rise."""
+        self._stored: list[int] = []
+        self._shown: list[int] = []
+        for stored_us, shown_us in pairs:
+            if not self._stored or shown_us - stored_us != self._shown[-1] - self._stored[-1]:
+                self._stored.append(stored_us)
+                self._shown.append(shown_us)
+
+    def to_timeline(self, stored_us: int) -> int:
+        return _convert(stored_us, self._stored, self._shown)
+
+    def to_stored(self, time_us: int) -> int:
+        return _convert(time_us, self._shown, self._stored)
+
+
+def _convert(time_us: int, source: list[int], target: list[int]) -> int:
+    place = max(bisect.bisect_right(source, time_us) - 1, 0)
+    converted = target[place] + time_us - source[place]
+    return min(converted, target[place + 1] - 1) if place + 1 < len(target) else converted
+
+
 class Segment:
     start = len(FILE_HEAD)
 
     def __init__(self, name: str) -> None:
         self.name = name
         self.first_us = 0  # Of its first sample.
+        self.shifts = Shifts()
 
     def size(self) -> int:
         raise NotImplementedError
@@ -30,8 +57,9 @@ class Segment:
     def read(self, offset: int, count: int) -> bytes:
         raise NotImplementedError
 
-    def walk(self, offset: int, limit: int) -> Iterator[Placed]:
-        """The intact records that begin in this range."""
+    def walk(self, offset: int, limit: int, stored: bool = False) -> Iterator[Placed]:
+        """The intact records that begin in this range, with their times on the timeline or else
+        as they are `stored`."""
         false_headers = 0
         while offset < limit:
             step = 1
@@ -39,15 +67,29 @@ class Segment:
                 payload = self.read(offset + HEADER_BYTES, header.size)
                 end = offset + HEADER_BYTES + header.size
                 if len(payload) == header.size and zlib.crc32(payload) == header.payload_crc:
-                    yield Placed(
-                        header.record._replace(payload=payload), offset, end, header.checksum
-                    )
+                    time_us = header.record.time_us
+                    time_us = time_us if stored else self.shifts.to_timeline(time_us)
+                    record = header.record._replace(time_us=time_us, payload=payload)
+                    yield Placed(record, offset, end, header.checksum)
                     offset, false_headers = end, 0
                     continue
                 # A note may have been appended behind a record that was cut short.
                 false_headers += 1
                 step = 1 if false_headers < _PATIENCE else end - offset
             offset = self._find_sync(offset + step, limit)
+
+    def headers(self, offset: int, limit: int) -> Iterator[tuple[int, Record]]:
+        """Faster than `walk`: records as they are stored, with no payload, and their offsets."""
+        window, window_at = b"", offset
+        while offset < limit:
+            if offset + HEADER_BYTES > window_at + len(window):
+                window, window_at = self.read(offset, _WINDOW_BYTES), offset
+            place = offset - window_at
+            if header := parse_header(window[place : place + HEADER_BYTES]):
+                yield offset, header.record
+                offset += HEADER_BYTES + header.size
+            else:
+                offset = self._find_sync(offset + 1, limit)
 
     def _find_sync(self, offset: int, limit: int) -> int:
         count = 1024
@@ -57,8 +99,8 @@ class Segment:
             offset, count = offset + count, min(2 * count, _WINDOW_BYTES)
         return limit
 
-    def first_key(self, offset: int, limit: int) -> Placed | None:
-        return next((each for each in self.walk(offset, limit) if each.record.kind == KEY), None)
+    def first_key(self, offset: int, limit: int, stored: bool = False) -> Placed | None:
+        return next((p for p in self.walk(offset, limit, stored) if p.record.kind == KEY), None)
 
     def key_at(self, time_us: int) -> Placed | None:
         """The last key that is no later."""

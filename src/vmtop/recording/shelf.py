@@ -1,12 +1,12 @@
 """A flight recorder's directory, kept inside its budget."""
 
-import calendar
 import contextlib
 import fcntl
 import os
 import re
 import time
 from collections import deque
+from datetime import datetime
 
 import msgspec
 
@@ -15,7 +15,7 @@ from vmtop.recording.format import SUFFIX
 from vmtop.recording.newfile import create
 
 _STAMP = "%Y%m%dT%H%M%S"
-_OURS = re.compile(rf"flight-(\d{{8}}T\d{{6}})\.(\d{{3}})Z{re.escape(SUFFIX)}")
+_OURS = re.compile(rf"flight-(\d{{8}}T\d{{6}}\.\d{{3}}Z){re.escape(SUFFIX)}")
 
 
 class Keep(msgspec.Struct, frozen=True):
@@ -37,9 +37,17 @@ def fit_rotation(rotate: Rotate, keep: Keep) -> Rotate:
     )
 
 
+def began_ms(name: str) -> int | None:
+    """The time in the name of a flight recorder's file."""
+    with contextlib.suppress(ValueError):
+        if match := _OURS.fullmatch(name):
+            return round(datetime.fromisoformat(match[1]).timestamp() * 1000)
+    return None
+
+
 class _File(msgspec.Struct):
     path: str
-    began_s: float
+    began_s: float  # On the monotonic clock, so that a step of the wall clock deletes nothing.
     size_bytes: int = 0
 
 
@@ -56,24 +64,24 @@ class Shelf:
         except BlockingIOError as error:
             raise VmtopError(f"another vmtop already records into {directory}") from error
         self._files: deque[_File] = deque()
+        self._named_ms = 0
         for name in sorted(os.listdir(directory)):
-            if match := _OURS.fullmatch(name):
-                path = os.path.join(directory, name)
-                with contextlib.suppress(OSError, ValueError):
-                    began_s = (
-                        calendar.timegm(time.strptime(match[1], _STAMP)) + int(match[2]) / 1000
-                    )
-                    self._files.append(_File(path, began_s, os.path.getsize(path)))
+            if (named_ms := began_ms(name)) is not None:
+                path, self._named_ms = os.path.join(directory, name), named_ms
+                with contextlib.suppress(OSError):
+                    status = os.stat(path)
+                    age_s = max(time.time() - min(named_ms / 1000, status.st_mtime), 0)
+                    self._files.append(_File(path, time.monotonic() - age_s, status.st_size))
 
     def new_file(self) -> int:
-        now_ms = time.time_ns() // 10**6
+        """Names rise even if the clock is set back, so that they give the order of the files."""
         while True:
-            stamp = time.strftime(_STAMP, time.gmtime(now_ms // 1000))
-            path = os.path.join(self._directory, f"flight-{stamp}.{now_ms % 1000:03}Z{SUFFIX}")
+            named_ms = self._named_ms = max(time.time_ns() // 10**6, self._named_ms + 1)
+            stamp = time.strftime(_STAMP, time.gmtime(named_ms // 1000))
+            path = os.path.join(self._directory, f"flight-{stamp}.{named_ms % 1000:03}Z{SUFFIX}")
             if not os.path.lexists(path):
                 break
-            now_ms += 1
-        self._files.append(_File(path, now_ms / 1000))
+        self._files.append(_File(path, time.monotonic()))
         self.make_room(0)
         return create(path)
 
@@ -88,6 +96,6 @@ class Shelf:
         keep, files = self._keep, self._files
         return bool(
             (keep.files and len(files) > keep.files)
-            or (keep.age_s and time.time() - files[0].began_s > keep.age_s)
+            or (keep.age_s and time.monotonic() - files[0].began_s > keep.age_s)
             or (keep.size_bytes and sum(file.size_bytes for file in files) > keep.size_bytes)
         )

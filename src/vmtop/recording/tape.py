@@ -5,9 +5,12 @@ import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from vmtop.model.clock import WallClock
 from vmtop.recording.codec import MAX_CHUNK_SAMPLES
-from vmtop.recording.format import DELTA, KEY, LEAD_IN, MAX_TIME_US, Record
+from vmtop.recording.format import DELTA, KEY, LEAD_IN, Record
 from vmtop.recording.segment import Placed, Segment
+
+_END_US = 2**63
 
 
 class Stamp(NamedTuple):
@@ -30,6 +33,7 @@ class Tape:
 
     def __init__(self) -> None:
         self.segments: tuple[Segment, ...] = ()
+        self.clock = WallClock()
 
     def refresh(self) -> None:
         """Look for segments that have come or gone."""
@@ -42,7 +46,7 @@ class Tape:
         """The last segment that begins no later, or else the first."""
         return max(bisect.bisect_right(self.segments, time_us, key=lambda s: s.first_us) - 1, 0)
 
-    def backwards(self, time_us: int = MAX_TIME_US) -> Iterator[Stamp]:
+    def backwards(self, time_us: int = _END_US) -> Iterator[Stamp]:
         """The readable samples that are no later, newest first."""
         for segment in reversed([each for each in self.segments if each.first_us <= time_us]):
             key = segment.key_at(time_us)
@@ -97,7 +101,7 @@ class Cursor:
                 overlap = f"{following.name} overlaps {segment.name}, which is shown in its place"
                 loss = loss or Loss(self.time_us, overlap)
             self._segment, self._offset, self._parent = following, following.start, None
-            self._orphans = False
+            self._orphans = following.first_us <= self.time_us
             if loss:
                 yield loss
 
@@ -131,7 +135,8 @@ class Cursor:
             self._parent, reported, self._orphans = None, self._orphans, True
             return None if reported else Loss(self.time_us, f"a part of {segment.name} is missing")
         if record.time_us <= self.time_us:
-            self._parent, self._orphans = None, True
-            return None
+            self._parent, reported, self._orphans = None, self._orphans, True
+            what = f"a part of {segment.name} is out of order, as when files are joined with cat"
+            return None if reported else Loss(self.time_us, what)
         self._parent, self._orphans, self.time_us = placed.checksum, False, record.time_us
         return record

@@ -1,11 +1,14 @@
 """Frames from a tape, the same as they were live."""
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Self
+from datetime import datetime, timedelta, timezone
+from typing import Literal, Self
 
 from vmtop.diagnosis import findings
 from vmtop.errors import VmtopError
+from vmtop.model.clock import Period
 from vmtop.model.frame import Frame, Model
 from vmtop.model.history import History
 from vmtop.model.spans import HOLD_MS
@@ -14,6 +17,7 @@ from vmtop.recording.tape import Loss, Tape
 from vmtop.recording.times import When
 
 MAX_WARM_UP_SAMPLES = 128  # More than HOLD_MS takes at the shortest interval.
+MAX_PERIODS = 1000  # Each costs a seek when a typed time is looked up.
 
 
 def warm_up_times(tape: Tape, time_us: int) -> list[int]:
@@ -67,16 +71,61 @@ def first_frame(tape: Tape) -> tuple[int, Frame]:
     return found
 
 
-def resolve(tape: Tape, when: When, origin_us: int, first_us: int, last_us: int) -> int:
-    """In the zone that the host had then, which summer time may have changed."""
-    time_us = origin_us
-    for _ in range(2):
-        near_us = next((stamp.time_us for stamp in tape.backwards(max(time_us, first_us))), 0)
+def occurrences(tape: Tape, when: When, origin_us: int, first_us: int, last_us: int) -> list[int]:
+    """The times on the timeline that `when` may mean, in order. A clock that was set back showed
+    some times twice. For a time that it never showed, the list is empty."""
+    if when.shift_s is not None:
+        return [when.resolve(origin_us, first_us, last_us, 0)]
+    found = [
+        (time_us, period.offset_us)
+        for period, time_us in _by_period(tape, when, origin_us, first_us, last_us)
+        if period.first_us - when.spread_us <= time_us <= period.last_us
+    ]
+    wall_us = sum(min(found, key=lambda each: abs(each[0] - origin_us), default=()))
+    return [time_us for time_us, offset_us in found if time_us + offset_us == wall_us]
+
+
+def _by_period(
+    tape: Tape, when: When, origin_us: int, first_us: int, last_us: int
+) -> Iterator[tuple[Period, int]]:
+    """When the clock of each period would show it, in the zone that the host had at that time."""
+
+    @functools.cache
+    def utc_offset_s(time_us: int) -> int:
+        near_us = next((stamp.time_us for stamp in tape.backwards(time_us)), 0)
         entry = next(Reader(tape, near_us).read(), None)
-        time_us = when.resolve(
-            origin_us, first_us, last_us, entry.sample.utc_offset_s if entry else 0
-        )
-    return time_us
+        return entry.sample.utc_offset_s if entry else 0
+
+    for period in itertools.islice(tape.clock.periods(first_us, last_us), MAX_PERIODS):
+        time_us, (since_us, until_us, offset_us) = origin_us, period
+        walls_us = [min(max(us, since_us), until_us) + offset_us for us in (origin_us, *period[:2])]
+        for _ in range(2):  # Summer time may have changed the zone.
+            zone_s = utc_offset_s(min(max(time_us, since_us), until_us))
+            time_us = when.resolve(walls_us[0], walls_us[1], walls_us[2], zone_s) - offset_us
+        yield period, time_us
+
+
+def resolve(
+    tape: Tape,
+    when: When,
+    origin_us: int,
+    first_us: int,
+    last_us: int,
+    pick: Literal["first", "last", "nearest"] = "nearest",
+) -> int:
+    """A time that the clock never showed means the next sample after it, or for the `last`, the
+    one before. The result lies outside the range if there is no such sample."""
+    if found := occurrences(tape, when, origin_us, first_us, last_us):
+        nearest_us = min(found, key=lambda time_us: abs(time_us - origin_us))
+        return {"first": found[0], "last": found[-1], "nearest": nearest_us}[pick]
+    misses = list(_by_period(tape, when, origin_us, first_us, last_us))
+    if pick == "last":
+        ends = [period.last_us for period, time_us in misses if time_us > period.last_us]
+        return ends[-1] - when.spread_us if ends else misses[0][1]
+    starts = [period.first_us for period, time_us in misses if time_us < period.first_us]
+    if starts and starts[0] == first_us:
+        return misses[0][1]
+    return starts[0] if starts else misses[-1][1]
 
 
 class Excerpt:
@@ -85,25 +134,42 @@ class Excerpt:
     def __init__(self, tape: Tape, begin: When | None = None, end: When | None = None) -> None:
         self.tape = tape
         self.losses: list[Loss] = []
+        self.repeated: list[When] = []  # Typed times that the clock showed more than once.
         first_us, self._first = first_frame(tape)
         self.first_us = first_us
         last_us = next((stamp.time_us for stamp in tape.backwards()), first_us)
         self.begin_us, self.end_us, self._to_the_end = 0, last_us, end is None
         if begin:
             origin_us = first_us if begin.text.strip().startswith("+") else last_us
-            self.begin_us = resolve(tape, begin, origin_us, first_us, last_us)
+            self.begin_us = self._resolve(begin, origin_us, first_us, last_us, "first")
         if end:
             from_us = max(self.begin_us, first_us)
             origin_us = last_us if (end.shift_s or 0) < 0 else from_us
-            self.end_us = resolve(tape, end, origin_us, from_us, last_us) + end.spread_us
+            self.end_us = self._resolve(end, origin_us, from_us, last_us, "last") + end.spread_us
         if begin and end and self.end_us < self.begin_us:
             raise VmtopError(f"--end {end.text} comes before --begin {begin.text}")
         if self.begin_us > last_us or self.end_us < first_us:
             extent = f"{self.spell(first_us)} to {self.spell(last_us)}"
             raise VmtopError(f"no sample lies in that range; the recording runs from {extent}")
 
+    def _resolve(
+        self,
+        when: When,
+        origin_us: int,
+        first_us: int,
+        last_us: int,
+        pick: Literal["first", "last"],
+    ) -> int:
+        found = occurrences(self.tape, when, origin_us, first_us, last_us)
+        if len(found) > 1:
+            self.repeated.append(when)
+        return resolve(self.tape, when, origin_us, first_us, last_us, pick)
+
     def spell(self, time_us: int) -> str:
-        return f"{self._first.local_time(time_us):%Y-%m-%d %H:%M:%S} {self._first.sample.zone}"
+        sample = self._first.sample
+        zone = timezone(timedelta(seconds=sample.utc_offset_s))
+        time = datetime.fromtimestamp(self.tape.clock.wall_us(time_us) // 10**6, zone)
+        return f"{time:%Y-%m-%d %H:%M:%S} {sample.zone}"
 
     def read(self, vm_patterns: Sequence[str] = ()) -> Iterator[tuple[Entry, Frame]]:
         """What comes before the beginning is marked as a lead-in."""
