@@ -54,5 +54,7 @@ def _layout(fs: HostFs, name: str, holder_of: Callable[[str], str | None]) -> Di
         return DiskLayout("loop", file, (holder,) if holder else ())
     below = tuple(sorted(each.replace("!", "/") for each in list_dir(f"{directory}/slaves")))
     if name.startswith("dm-"):
-        return DiskLayout("dm", read_text(f"{directory}/dm/name"), below)
+        label = read_text(f"{directory}/dm/name")
+        paths = (read_text(f"{directory}/dm/uuid") or "").startswith("mpath-")
+        return DiskLayout("dm", label, below, paths)
     return DiskLayout("md" if re.fullmatch(r"md\d+|md_.*", name) else "disk", below=below)

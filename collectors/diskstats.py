@@ -1,12 +1,14 @@
 """The counters of /proc/diskstats."""
 
+import functools
 import time
 
 from vmtop.collectors.base import BlockingCollector, Result
 from vmtop.collectors.disk_layout import read_layouts
 from vmtop.collectors.hostfs import HostFs, as_text, read_bytes
+from vmtop.collectors.stuck_requests import StallWatch, held_by_driver
 from vmtop.sample.core import PARTIAL
-from vmtop.sample.disks import DISKSTATS, Disk, DiskCounters, DiskLayout, Disks
+from vmtop.sample.disks import DISKSTATS, Disk, DiskCounters, DiskLayout, Disks, Stall
 
 LAYOUT_LIFE_NS = 10 * 10**9
 # Devices that the kernel makes in advance, by the dozen.
@@ -30,6 +32,7 @@ class DiskstatsCollector(BlockingCollector[Disks]):
         self._numbers: dict[str, str] = {}
         self._layouts: dict[str, DiskLayout] = {}
         self._layouts_ns = 0
+        self._watches: dict[tuple[str, str], StallWatch] = {}
 
     def read(self) -> Result[Disks]:
         text = as_text(read_bytes(f"{self._fs.proc}/diskstats"))
@@ -48,7 +51,21 @@ class DiskstatsCollector(BlockingCollector[Disks]):
         if numbers != self._numbers or time_ns - self._layouts_ns > LAYOUT_LIFE_NS:
             self._layouts = read_layouts(self._fs, numbers)
             self._numbers, self._layouts_ns = numbers, time_ns
-        disks = Disks({name: Disk(number, row, self._layouts[name]) for name, number, row in rows})
+            self._watches = {k: w for k, w in self._watches.items() if k in numbers.items()}
+        disks = Disks(
+            {
+                name: Disk(
+                    number, row, self._layouts[name], self._stall(name, number, row, time_ns)
+                )
+                for name, number, row in rows
+            }
+        )
         if bad_lines:
             return Result(disks, PARTIAL, f"lines not understood: {bad_lines}", time_ns=time_ns)
         return Result(disks, detail=f"devices: {len(rows)}", time_ns=time_ns)
+
+    def _stall(self, name: str, number: str, counters: DiskCounters, time_ns: int) -> Stall | None:
+        if (watch := self._watches.get((name, number))) is None:
+            self._watches[name, number] = StallWatch(counters, time_ns)
+            return None
+        return watch.update(counters, time_ns, functools.partial(held_by_driver, self._fs, name))

@@ -7,11 +7,12 @@ import time
 from msgspec.structs import replace
 
 from vmtop.collectors.base import BlockingCollector, Result
+from vmtop.collectors.guests.blocked import BlockedThreads
 from vmtop.collectors.guests.guest import Guest, Guests, Roles
 from vmtop.collectors.guests.kept import KeptFiles
 from vmtop.collectors.guests.roles import find_roles, is_halted, read_threads
 from vmtop.collectors.guests.stat import Stat, parse_stat
-from vmtop.collectors.hostfs import HostFs, read_bytes, read_text
+from vmtop.collectors.hostfs import HostFs, read_bytes
 from vmtop.collectors.rounds import Rounds
 from vmtop.sample.core import PARTIAL
 from vmtop.sample.spell import name_some
@@ -19,6 +20,8 @@ from vmtop.sample.vms import THREADS, VMS, Process, Processes, ThreadTimes
 
 MEMORY_LIFE_S = 10  # While a VM runs, its swap can change and its RSS stay.
 ASLEEP_LIFE_S = 30
+SCANNED_THREADS = 100  # In each tick, for blocked ones. VMs take turns beyond that.
+STEADY_TICKS = 2
 _MEMORY = re.compile(rb"^(VmRSS|VmSwap|HugetlbPages):\s*(\d+)", re.MULTILINE)
 _RECLAIMED = re.compile(rb"\np(?:gsteal_|swpout).*")
 
@@ -40,12 +43,25 @@ class ThreadCollector(BlockingCollector[Processes]):
             self._reclaimed = _RECLAIMED.findall(read_bytes(f"{self._fs.proc}/vmstat"))
         return not before or before != self._reclaimed
 
+    def _next_to_scan(self) -> set[str]:
+        """The VMs that have waited longest for a scan, as far as the budget goes."""
+        due = [reader for reader in self._readers.values() if reader.awaits_scan]
+        keys, budget = set(), SCANNED_THREADS
+        for reader in sorted(due, key=lambda reader: reader.scanned_s):
+            if budget <= 0:
+                break
+            keys.add(reader.guest.key)
+            budget -= len(reader.guest.tids)
+        return keys
+
     def read(self) -> Result[Processes]:
         guests, reclaims = self._guests.all, self._host_reclaims()
         readers, processes, awake = self._readers, {}, {}
         now_s = (time_ns := time.monotonic_ns()) / 1e9
+        to_scan = self._next_to_scan()
         for guest in guests:
-            if not reclaims and (reader := readers.get(guest.key)) and reader.sleeps(now_s):
+            may_skip = not reclaims and guest.key not in to_scan
+            if may_skip and (reader := readers.get(guest.key)) and reader.sleeps(now_s):
                 processes[guest.key], guest.looked_ns = reader.last, time_ns
             else:
                 awake[guest.vm.pid] = guest
@@ -54,7 +70,7 @@ class ThreadCollector(BlockingCollector[Processes]):
             if (reader := readers.get(guest.key)) is None:
                 reader = readers[guest.key] = _Reader(guest, self._fs.shares_pids)
             try:
-                guest.process = processes[guest.key] = reader.read(now_s)
+                guest.process = processes[guest.key] = reader.read(now_s, guest.key in to_scan)
                 guest.looked_ns = time_ns
             except (OSError, ValueError):  # It has ended.
                 guest.process = None
@@ -79,6 +95,8 @@ class _Reader:
         self._rss_pages, self._memory_due_s, self._due_s = -1, 0.0, 0.0
         self._memory_cpu_ns, self._settled = -1, False
         self._stat: tuple[bytes, Stat] | None = None
+        self._blocked, self.awaits_scan, self.scanned_s = BlockedThreads(guest), False, 0.0
+        self._flow_ticks, self._flowed_s = 0, 0.0
 
     def sleeps(self, now_s: float) -> bool:
         """One look at its CPU clock, which cannot block, tells that all is as it was."""
@@ -93,15 +111,16 @@ class _Reader:
         except OSError:  # It has ended.
             return False
 
-    def read(self, now_s: float) -> Process:
+    def read(self, now_s: float, scan: bool) -> Process:
         guest, self._due_s = self.guest, 0
-        process = self._read_files()
-        at_rest = self._has_cpu_clock and self._settled and not process.blocked
+        process = self._read_files(now_s, scan)
+        at_rest = self._has_cpu_clock and self._settled
+        at_rest &= not (self._blocked.places or self._flow_ticks)
         self._due_s = now_s + ASLEEP_LIFE_S * (1 + guest.vm.pid % 16 / 32) if at_rest else 0
         return process
 
-    def _read_files(self) -> Process:
-        guest, last = self.guest, self.last
+    def _read_files(self, now_s: float, scan: bool) -> Process:
+        guest, last, emulator_ns = self.guest, self.last, self.guest.emulator_ns
         raw = self.files.read("stat")
         if self._stat is None or raw != self._stat[0]:
             self._stat = raw, parse_stat(raw)
@@ -115,17 +134,34 @@ class _Reader:
             process = replace(process, kernel_vhosts=self._kernel_vhosts())
         if self._update_roles(stat, ran) or ran or not self._settled:
             process = self._with_threads(process)
-        if process.blocked or guest.may_be_blocked:
-            process = replace(process, blocked=self._blocked())
+        process = self._with_blocked(process, ran, scan, now_s)
+        process = self._with_io_stop(process, guest.emulator_ns != emulator_ns, now_s)
         self.last = self._with_memory(process, stat)
         return self.last
 
-    def _blocked(self) -> dict[int, str]:
-        guest = self.guest
-        guest.may_be_blocked = False
-        threads = {} if guest.io_flows else read_threads(guest)
-        asleep = (tid for tid, stat in threads.items() if stat.state == "D")
-        return {tid: read_text(f"{guest.directory}/task/{tid}/wchan") or "" for tid in asleep}
+    def _with_blocked(self, process: Process, ran: bool, scan: bool, now_s: float) -> Process:
+        guest, blocked = self.guest, self._blocked
+        self.awaits_scan |= ran  # A thread must run before it can block.
+        if scan or guest.may_be_blocked:
+            guest.may_be_blocked, self.awaits_scan, self.scanned_s = False, ran, now_s
+            blocked.scan(now_s)
+        else:
+            blocked.recheck(now_s)
+        if not (blocked.places or process.blocked):
+            return process
+        durations = blocked.durations_ms(now_s)
+        places = {t: at for t, at in blocked.places.items() if t in durations or not guest.io_flows}
+        return replace(process, blocked=places, blocked_ms=durations)
+
+    def _with_io_stop(self, process: Process, emulator_ran: bool, now_s: float) -> Process:
+        """With asynchronous I/O no thread blocks, and only this shows who waits in a hang."""
+        if self.guest.io_flows and emulator_ran:
+            self._flow_ticks, self._flowed_s = self._flow_ticks + 1, now_s
+            return replace(process, io_stopped_ns=None) if process.io_stopped_ns else process
+        was_steady, self._flow_ticks = self._flow_ticks >= STEADY_TICKS, 0
+        return (
+            replace(process, io_stopped_ns=round(self._flowed_s * 1e9)) if was_steady else process
+        )
 
     def _update_roles(self, stat: Stat, ran: bool) -> bool:
         guest = self.guest

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from vmtop.diagnosis import words
-from vmtop.diagnosis.words import ms, others, pct, rate
+from vmtop.diagnosis.words import others, pct, rate
 from vmtop.fields.units import MICROSECONDS
 from vmtop.model.cpu import VcpuRow
 from vmtop.model.events import WARNING
@@ -22,9 +22,6 @@ SEVERE_PCT, CLEARLY_WORSE_PCT = 50, 20
 ALIKE_SHARE = 0.8  # A mean this close to the worst vCPU speaks for the whole VM.
 HOLDER_PCT = 40  # Of the victims' waiting. With less, it is just one of a crowd.
 THROTTLED_PCT = 25  # Of the quota's periods.
-LOOP_WAIT_PCT, LOOP_WANTED_PCT = 20, 90
-LOOP_BUSY_PCT = 80  # A request then queues four times as long as it is served.
-WAITING_LOOPS = "loops"  # One cause for all: on a crowded host, every VM has this symptom.
 # An exit that QEMU must handle costs some tens of microseconds, and one inside KVM about two.
 USER_STORM_PER_S, STORM_PER_S = 5_000, 50_000
 STORM_COST_PCT = 20  # Of a vCPU.
@@ -62,7 +59,7 @@ def _starved_vcpus(frame: Frame) -> dict[str, VcpuRow]:
     return {row.key[0]: row for row in sorted(rows, key=lambda row: row.steal_pct or 0)}
 
 
-def _throttled(frame: Frame) -> set[str]:
+def throttled_vms(frame: Frame) -> set[str]:
     rows = frame.vm_setup if frame.has_quotas else ()
     return {row.key for row in rows if (row.throttled_pct or 0) >= THROTTLED_PCT}
 
@@ -75,7 +72,7 @@ def _by_holder(rows: Iterable[CpuHolderRow]) -> Counter[str]:
     return held
 
 
-def _blame(frame: Frame, victims: Sequence[VmRow]) -> tuple[str | None, str, tuple[str, ...]]:
+def blame(frame: Frame, victims: Sequence[VmRow]) -> tuple[str | None, str, tuple[str, ...]]:
     """The culprit, a sentence on it, and the evidence."""
     keys = {vm.key for vm in victims}
     rows = [row for row in frame.cpu_holders if row.key[0] in keys]
@@ -101,7 +98,7 @@ def _blame(frame: Frame, victims: Sequence[VmRow]) -> tuple[str | None, str, tup
     return name, f"{name} runs during {share} of that wait.", evidence
 
 
-def _make_way(frame: Frame, culprit: str | None, victim: VmRow) -> tuple[str, str]:
+def make_way(frame: Frame, culprit: str | None, victim: VmRow) -> tuple[str, str]:
     if culprit is None:
         return (
             "See where it may run, and give it more CPUs or move a VM away.",
@@ -116,7 +113,7 @@ def starved(frame: Frame) -> Iterator[Symptom]:
     """A quota looks the same in schedstat. The one that takes the CPU is often starved too."""
     vcpus = _starved_vcpus(frame)
     steal_pct = {key: row.steal_pct or 0 for key, row in vcpus.items()}
-    keys = vcpus.keys() - _throttled(frame) if vcpus else set()
+    keys = vcpus.keys() - throttled_vms(frame) if vcpus else set()
     if not keys:
         return
     vms = [vm for vm in frame.vms if vm.key in keys]
@@ -131,7 +128,7 @@ def starved(frame: Frame) -> Iterator[Symptom]:
     # Without that, the one with the fewest vCPUs is the least likely to be the cause.
     vms.sort(key=lambda vm: (-round(steal_pct[vm.key] / 20), vm.vcpus or 0, vm.name))
     worst, names = vms[0], tuple(vm.name for vm in vms)
-    culprit, sentence, evidence = _blame(frame, vms)
+    culprit, sentence, evidence = blame(frame, vms)
     worst_pct, who = steal_pct[worst.key], worst.name
     if (worst.steal_pct or 0) < worst_pct * ALIKE_SHARE:
         who += f"'s vCPU {vcpus[worst.key].index}"
@@ -147,12 +144,12 @@ def starved(frame: Frame) -> Iterator[Symptom]:
             *map(_describe, vms[:3]),
             *evidence,
         ),
-        *_make_way(frame, culprit, worst),
+        *make_way(frame, culprit, worst),
     )
 
 
 def quotas(frame: Frame) -> Iterator[Symptom]:
-    throttled = _throttled(frame)
+    throttled = throttled_vms(frame)
     for setup, vm in zip(frame.vm_setup, frame.vms, strict=True) if throttled else ():
         # An idle VM in a cgroup that others exhaust loses nothing.
         if vm.key in throttled and max(vm.steal_pct or 0, vm.cpu_pct or 0) >= 5:
@@ -172,63 +169,6 @@ def quotas(frame: Frame) -> Iterator[Symptom]:
                 )
                 or f"cat /proc/{vm.pid}/task/*/cgroup | sort -u",
             )
-
-
-def _loop_waits(vm: VmRow) -> bool:
-    """One that is woken often waits about as long as it runs, on any busy host."""
-    wait_pct, busy_pct = vm.loop_wait_pct or 0, vm.loop_pct or 0
-    held_up = wait_pct >= 2 * busy_pct or wait_pct + busy_pct >= LOOP_WANTED_PCT
-    return wait_pct >= LOOP_WAIT_PCT and held_up
-
-
-def loops(frame: Frame) -> Iterator[Symptom]:
-    """From inside the guest, it looks like a slow disk."""
-    active = [vm for vm in frame.vms if vm.loop_pct or vm.loop_wait_pct]
-    suspects = [vm for vm in active if _loop_waits(vm) or (vm.loop_pct or 0) >= LOOP_BUSY_PCT]
-    throttled = _throttled(frame) if suspects else set()
-    suspects = [vm for vm in suspects if vm.key not in throttled]
-    if waiting := [vm for vm in suspects if _loop_waits(vm)]:
-        waiting.sort(key=lambda vm: (-round((vm.loop_wait_pct or 0) / 20), vm.name))
-        worst, names = waiting[0], tuple(vm.name for vm in waiting)
-        wait_pct, (culprit, sentence, evidence) = worst.loop_wait_pct or 0, _blame(frame, waiting)
-        what = f"waits for a CPU {pct(wait_pct)} of the time. {sentence}{others(names)}"
-        advice, command = _make_way(frame, culprit, worst)
-        yield Symptom(
-            kind="iothread-starved",
-            cause=WAITING_LOOPS,
-            severity=words.severity(wait_pct >= SEVERE_PCT),
-            harm=wait_pct / 100,
-            victims=names,
-            culprit=culprit,
-            summary=_held_up(worst, what),
-            evidence=(*map(_describe_io, waiting[:3]), *evidence),
-            advice=advice,
-            command=command,
-        )
-    for vm in (vm for vm in suspects if not _loop_waits(vm)):
-        yield Symptom(
-            kind="iothread-starved",
-            cause=f"loop {vm.key}",
-            severity=WARNING,
-            harm=0.3,
-            victims=(vm.name,),
-            culprit=None,
-            summary=_held_up(vm, f"is busy {pct(vm.loop_pct)} of the time, and can do no more."),
-            evidence=(_describe_io(vm),),
-            advice="Give its disks iothreads of their own, and its NICs vhost.",
-            command=words.profile(vm.name),
-        )
-
-
-def _held_up(vm: VmRow, what: str) -> str:
-    thread = "main loop or an iothread" if vm.iothread_pct else "main loop"
-    return f"{vm.name}'s I/O is held up in QEMU: its {thread} {what}"
-
-
-def _describe_io(vm: VmRow) -> str:
-    return (
-        f"{vm.name}: {rate(vm.ios_per_s)} IOPS, await {ms(vm.await_ms)}, steal {pct(vm.steal_pct)}"
-    )
 
 
 def _device_at(port: str) -> str:

@@ -1,4 +1,4 @@
-"""Rules for the host's block devices: one that hangs, one that is full of work, and whose work."""
+"""Rules for the host's block devices: one that is slow or saturated, and whose load that is."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -7,11 +7,11 @@ from vmtop.diagnosis import words
 from vmtop.diagnosis.words import ms, others, pct, quote, rate, size
 from vmtop.model.disks import DiskRow
 from vmtop.model.drives import DriveRow
-from vmtop.model.events import CRITICAL
 from vmtop.model.findings import USUALLY, Symptom
 from vmtop.model.frame import Frame
 
 BUSY_PCT = 85  # A device with idle moments has no queue that lasts.
+LEAST_DEPTH = 0.25  # A leaked in-flight count makes a device 100% busy with no queue at all.
 NOTICED_MS = 1  # Below this nobody is paged, whatever it used to be.
 SLOW_MS = 10  # A seek of a spinning disk: slow on anything, when a neighbour causes it.
 SATURATED_MS = 20  # A guest's own deep queue may take this long on a healthy device.
@@ -102,10 +102,36 @@ def describe_drive(drive: DriveRow) -> str:
     return f"{drive.vm} {drive.name}: {rate(drive.ios_per_s)} IOPS, await {ms(drive.await_ms)}"
 
 
+def is_busy(disk: DiskRow) -> bool:
+    if (disk.util_pct or 0) < BUSY_PCT:
+        return False
+    requests = (
+        (disk.ios_per_s, disk.await_ms),
+        (disk.discards_per_s, disk.discard_await_ms),
+        (disk.flushes_per_s, disk.flush_await_ms),
+    )
+    depth = sum((per_s or 0) * (each_ms or 0) for per_s, each_ms in requests) / 1000
+    return not disk.in_flight or depth >= LEAST_DEPTH
+
+
 def slow_devices(frame: Frame) -> Iterator[Symptom]:
+    """A multipath device and its paths, or the members of an array, give one symptom."""
+    by_whole: dict[str, list[tuple[DiskRow, Symptom]]] = {}
+    for disk, symptom in _slow_devices(frame):
+        by_whole.setdefault(disk.member_of or disk.name, []).append((disk, symptom))
+    for name, found in by_whole.items():
+        _, symptom = max(
+            found,
+            key=lambda each: (bool(each[1].culprit), each[0].name == name, each[0].await_ms or 0),
+        )
+        yield symptom._replace(cause=f"device {name}")
+
+
+def _slow_devices(frame: Frame) -> Iterator[tuple[DiskRow, Symptom]]:
     for disk in frame.disks:
-        busy, await_ms = (disk.util_pct or 0) >= BUSY_PCT, disk.await_ms or 0
+        busy, await_ms = is_busy(disk), disk.await_ms or 0
         passes_on = disk.kind in ("partition", "dm", "md") and disk.sampled is None
+        passes_on &= not disk.is_multipath
         if passes_on or not disk.vm_keys or await_ms < (NOTICED_MS if busy else VERY_SLOW_MS):
             continue
         drives = drives_on(frame, disk) + _traced_drives(frame, disk)
@@ -120,9 +146,9 @@ def slow_devices(frame: Frame) -> Iterator[Symptom]:
         # The one that causes it often has the worst latency of all.
         top = loads[0] if busy and loads and loads[0].pct >= DOMINANT_PCT else None
         if top and (victims := [d for d in slow if shares.get(d.vm, 0) < top.pct / 2]):
-            yield _neighbour(frame, disk, victims, loads)
+            yield disk, _neighbour(frame, disk, victims, loads)
         elif slow and wait_ms(slow[0]) >= SATURATED_MS:
-            yield _saturated(disk, [d for d in slow if wait_ms(d) >= SLOW_MS], loads, busy)
+            yield disk, _saturated(disk, [d for d in slow if wait_ms(d) >= SLOW_MS], loads, busy)
 
 
 def _worst_ms(frame: Frame, disk: DiskRow, drive: DriveRow) -> float:
@@ -204,63 +230,4 @@ def _saturated(disk: DiskRow, victims: list[DriveRow], loads: list[Load], busy: 
         advice="The device is the bottleneck. Look for errors or a rebuild, or spread the load.",
         command=f"dmesg --ctime | grep -w -- {quote(disk.name)}",
         figure=("vm_disks", worst.key, "await_ms"),
-    )
-
-
-def stalled_storage(frame: Frame) -> Iterator[Symptom]:
-    """It looks idle: nothing completes, so there is no latency to see."""
-    stuck = {
-        d.name: d
-        for d in frame.disks
-        if d.vm_keys and d.in_flight and d.ios_per_s == 0 and not d.flushes_per_s
-    }
-    explained = set[str]()
-    for disk in stuck.values():
-        users = set(disk.vm_keys)
-        vms = [vm for vm in frame.vms if vm.key in users]
-        if vms and stuck.keys().isdisjoint(
-            (disk.below or "").split(",")
-        ):  # The lowest is the cause.
-            names = [
-                vm.name
-                for vm in sorted(vms, key=lambda vm: (bool(vm.ios_per_s), not vm.blocked_in))
-            ]
-            what = f"{disk.name} has {disk.in_flight} in flight and completes none"
-            explained.update(names)
-            yield _stalled(
-                f"device {disk.name}", names, what, describe(disk), "dmesg --ctime | tail -n 30"
-            )
-    for volume in (volume for volume in frame.volumes if volume.hung):
-        names = list(dict.fromkeys(row.vm for row in frame.vm_storage if row.volume == volume.key))
-        if names and explained.isdisjoint(names):
-            what, mount = f"{volume.mount} does not answer", quote(volume.mount or "")
-            explained.update(names)
-            yield _stalled(
-                f"volume {volume.key}",
-                names,
-                what,
-                f"{what}; it is {volume.filesystem}",
-                f"grep -F -- {mount} /proc/mounts",
-            )
-    for vm in frame.vms:
-        idle = vm.ios_per_s == 0 or vm.monitor_status == "stale"
-        if vm.blocked_in and idle and not vm.major_faults_per_s and vm.name not in explained:
-            what, fact = (
-                f"its I/O is blocked in {vm.blocked_in}",
-                "No device hangs; a frozen filesystem does this",
-            )
-            yield _stalled(
-                f"blocked {vm.blocked_in}",
-                [vm.name],
-                what,
-                fact,
-                f"cat /proc/{vm.pid}/task/*/stack",
-            )
-
-
-def _stalled(cause: str, names: list[str], what: str, fact: str, command: str) -> Symptom:
-    summary = f"The storage of {names[0]} hangs: {what}.{others(names)}"
-    advice = "Find out why the storage does not answer. Killing the VM will not help."
-    return Symptom(
-        "disk-stalled", cause, CRITICAL, 1, tuple(names), None, summary, (fact,), advice, command
     )

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from vmtop.diagnosis import cpu, devices, guests, net, storage
+from vmtop.diagnosis import cpu, devices, guests, hangs, loops, net, storage
 from vmtop.diagnosis.blind_spots import blind_spots
 from vmtop.diagnosis.words import ms
 from vmtop.model.events import CRITICAL, INFO, EventRow
@@ -15,10 +15,10 @@ from vmtop.model.frame import Frame
 from vmtop.model.history import History, Point, make_point
 
 RULES: tuple[Callable[[Frame], Iterable[Symptom]], ...] = (
-    *(devices.slow_devices, devices.stalled_storage, storage.throttled, storage.io_errors),
+    *(devices.slow_devices, hangs.stalled_storage, storage.throttled, storage.io_errors),
     *(storage.filling, storage.unsafe_caches, storage.lock_bound, storage.cpu_bound),
-    *(cpu.starved, cpu.quotas, cpu.loops, cpu.exit_storms),
-    *(guests.swapping, guests.unresponsive, guests.stuck_migrations),
+    *(cpu.starved, cpu.quotas, loops.held_up, cpu.exit_storms),
+    *(guests.swapping, guests.memory_stalls, guests.unresponsive, guests.stuck_migrations),
     *(net.drops, net.flapping, net.nowhere_to_flood, net.small_mtus),
 )
 WINDOW = 120
@@ -62,7 +62,8 @@ _EXPLAINS = {
     "cpu-quota": ("cpu-starved", "iothread-starved", "net-drops"),
     "cpu-starved": ("iothread-starved", "net-drops"),
     "iothread-starved": ("net-drops",),
-    "swapping": ("disk-saturated", "net-drops"),
+    "swapping": ("disk-saturated", "net-drops", "memory-stalled"),
+    "memory-stalled": ("unresponsive", "net-drops"),
 }
 
 Sightings = list[tuple[int, Symptom]]  # With the place of each among the points, oldest first.
@@ -215,14 +216,16 @@ def _change(
 def _explains(one: Symptom, other: Symptom) -> bool:
     if (
         one.kind == "cpu-starved"
-        and other.cause == cpu.WAITING_LOOPS
+        and other.cause == loops.WAITING_LOOPS
         and other.culprit in (None, one.culprit)
     ):
         return True
     same_hog = one.kind in _BURN_CPU and other.kind == "cpu-starved"
     same_hog &= other.culprit in (None, one.culprit)
-    silenced = one.cause == cpu.WAITING_LOOPS and other.kind == "unresponsive"
-    explains = same_hog or silenced or other.kind in _EXPLAINS.get(one.kind, ())
+    silenced = one.cause == loops.WAITING_LOOPS and other.kind == "unresponsive"
+    same_hang = one.kind == other.kind == "disk-stalled" and not one.cause.startswith(hangs.BLOCKED)
+    same_hang &= other.cause.startswith(hangs.BLOCKED)
+    explains = same_hog or silenced or same_hang or other.kind in _EXPLAINS.get(one.kind, ())
     return explains and set(other.victims) <= set(one.victims)
 
 

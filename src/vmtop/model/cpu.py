@@ -31,6 +31,15 @@ class CpuSplit(NamedTuple):
     vhost_pct: float | None = None
 
 
+class Loops(NamedTuple):
+    """Of the main loop and the iothreads."""
+
+    most_run_pct: float | None = None
+    most_wait_pct: float | None = None
+    main_run_pct: float | None = None
+    waiter_run_pct: float | None = None  # Of the one that waits most.
+
+
 def _run_pct(old: ThreadTimes | None, new: ThreadTimes, seconds: float | None) -> float | None:
     if old is None or old.tid != new.tid:
         return None
@@ -54,25 +63,22 @@ def derive_vcpus(
     return rows
 
 
-def derive_loops(
-    old: Process, new: Process, seconds: float | None
-) -> tuple[float | None, float | None]:
-    """Of the main loop and the iothreads: the most time on a CPU, and waiting for one."""
+def derive_loops(old: Process, new: Process, seconds: float | None) -> Loops:
     if not (old.main and new.main and seconds):
-        return None, None
+        return Loops()
     if old.main == new.main and old.iothreads == new.iothreads:
-        return 0.0, 0.0
+        return Loops(0.0, 0.0, 0.0, 0.0)
     pairs = [
         (old.main, new.main),
         *((old.iothreads[t], now) for t, now in new.iothreads.items() if t in old.iothreads),
     ]
-    run_ns, wait_ns = (
-        max(b.run_ns - a.run_ns for a, b in pairs),
-        max(b.wait_ns - a.wait_ns for a, b in pairs),
-    )
-    return at_most(100, per(max(run_ns, 0), seconds, NS_TO_PCT)), at_most(
-        100, per(max(wait_ns, 0), seconds, NS_TO_PCT)
-    )
+
+    def pct(ns: int) -> float:
+        return min(max(ns, 0) * NS_TO_PCT / seconds, 100)
+
+    runs = [pct(b.run_ns - a.run_ns) for a, b in pairs]
+    waits = [pct(b.wait_ns - a.wait_ns) for a, b in pairs]
+    return Loops(max(runs), max(waits), runs[0], runs[waits.index(max(waits))])
 
 
 def _sum_pct(

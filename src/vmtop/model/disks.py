@@ -1,3 +1,5 @@
+import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -11,6 +13,7 @@ from vmtop.sample.trace import BlockTrace
 from vmtop.sample.vms import Vm
 
 SECTOR_BYTES = 512  # In diskstats, whatever the device's own size.
+_ZVOL = re.compile(r"zd\d+")  # sysfs does not list the pool's disks below it.
 
 
 class DiskRow(Struct, gc=False):
@@ -53,6 +56,10 @@ class DiskRow(Struct, gc=False):
     sampled: bool | None = None
     sequential_pct: float | None = None
     spots: tuple[int, ...] = ()
+    is_multipath: bool = False
+    member_of: str | None = None  # The multipath device or RAID array that it is part of.
+    stuck: bool | None = None  # Whether requests that do not complete are real, if that is known.
+    completed_ns: int | None = None  # Then, when it last completed one.
 
 
 class Users(NamedTuple):
@@ -77,7 +84,7 @@ def derive_disks(
     span: Span[Disks], trace: Traced[BlockTrace] | None, users: dict[str, Users]
 ) -> list[DiskRow]:
     devices, old_devices = span.after.devices, span.before.devices if span.before else {}
-    rows = []
+    rows, wholes, traceable = [], _wholes(devices, users), traceable_numbers(devices)
     for name, disk in devices.items():
         layout, (keys, names) = disk.layout, users.get(name) or Users()
         row = DiskRow(
@@ -86,17 +93,39 @@ def derive_disks(
             label=layout.label,
             kind=layout.kind,
             below=",".join(layout.below) or None,
-            in_total=not layout.below and layout.kind not in ("dm", "md"),
+            in_total=not (layout.below or layout.kind in ("dm", "md") or _ZVOL.fullmatch(name)),
             in_flight=disk.counters.in_flight,
             vms=names,
             vm_keys=keys,
+            is_multipath=layout.paths or layout.kind == "multipath",
+            member_of=wholes.get(name),
         )
+        if disk.stall:
+            row.stuck, row.completed_ns = disk.stall.real, disk.stall.completed_ns
         old = old_devices.get(name)
         if old and span.seconds and _same_device(old, disk):
             _add_rates(row, old.counters, disk.counters, span.seconds)
-        _add_latency(row, disk.number, trace)
+        if disk.number in traceable:
+            _add_latency(row, disk.number, trace)
         rows.append(row)
     return rows
+
+
+def _wholes(devices: dict[str, Disk], users: dict[str, Users]) -> dict[str, str]:
+    """For each path or RAID member, the device that they make up, if the same VMs use both."""
+    wholes: dict[str, str] = {}
+    for kind in ("dm", "multipath", "md"):  # An array may consist of multipath devices.
+        for name, disk in devices.items():
+            if disk.layout.kind == kind and (kind != "dm" or disk.layout.paths):
+                parts = with_all_below(devices, disk.layout.below)
+                wholes |= {part: name for part in parts if users.get(part) == users.get(name)}
+    return wholes
+
+
+def traceable_numbers(devices: dict[str, Disk]) -> set[str]:
+    """Hidden NVMe paths all have the number 0:0, so a trace cannot tell them apart."""
+    counts = Counter(disk.number for disk in devices.values())
+    return {number for number, count in counts.items() if count == 1}
 
 
 def _same_device(old: Disk, new: Disk) -> bool:

@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from vmtop.model.counters import at_most, growth, per, total
-from vmtop.model.disks import DiskRow
+from vmtop.model.disks import DiskRow, traceable_numbers
 from vmtop.model.latency import between
 from vmtop.model.spans import SAMPLED, Traced
 from vmtop.sample.disks import Disks
@@ -46,10 +46,10 @@ def derive_disk_users(
 ) -> list[DiskUserRow]:
     if trace is None or disks is None:
         return []
-    rows = []
+    rows, traceable = [], traceable_numbers(disks.devices)
     for disk in totals:
         number = disks.devices[disk.name].number
-        if (new := trace.after.uses.get(number)) is None:
+        if number not in traceable or (new := trace.after.uses.get(number)) is None:
             continue
         shares, source = _grown(trace.before.uses.get(number), new), trace.label(new.host.sampled)
         scale = _to_diskstats(trace, number, disk, shares) if new.host.sampled else 1.0

@@ -18,6 +18,8 @@ from vmtop.sample.core import OK, STARTING
 from vmtop.sample.host import HOST
 from vmtop.sample.vms import THREADS, Process, Vm
 
+SOMEWHERE = "the kernel"  # Where a thread is blocked, if wchan is hidden.
+
 
 class VmRow(Struct, gc=False):
     key: str
@@ -60,6 +62,11 @@ class VmRow(Struct, gc=False):
     exits_per_s: float | None = None
     user_exits_per_s: float | None = None
     exits_source: str | None = None
+    has_disks: bool = False
+    blocked_s: float | None = None  # The longest that one of its blocked threads has not run.
+    io_stopped_ns: int | None = None
+    main_loop_pct: float | None = None
+    waiting_loop_pct: float | None = None  # Time on a CPU of the loop that waits most for one.
 
 
 @dataclass
@@ -130,6 +137,8 @@ def _derive_one(
     vcpu_pct = total(vcpu.cpu_pct for vcpu in vcpus) if vcpus else None
     _add_state(row, new, monitor, vcpus_ran=bool(vcpu_pct))
     drives = derive_drives(key, vm, monitor)
+    # Other programs than QEMU may name no disks on their command line.
+    row.has_disks = bool(drives or (vm.max_vcpus is None and vm.devices))
     if monitor and monitor.io and monitor.io.seconds:
         _add_io(row, drives)
     if nics := derive_nics(key, vm, spans, links):
@@ -147,12 +156,12 @@ def _add_process(
     row.rss_bytes, row.swap_bytes = new.rss_bytes, new.swap_bytes
     row.vcpus = len(vcpus) or row.vcpus
     if new.blocked:
-        row.blocked_in = (
-            ", ".join(sorted({place for place in new.blocked.values() if place != "0"}))
-            or "the kernel"
-        )
+        row.blocked_in = ", ".join(sorted(set(new.blocked.values()) - {"", "0"})) or SOMEWHERE
+        row.blocked_s = per(max(new.blocked_ms.values(), default=None), 1000)
+    row.io_stopped_ns = new.io_stopped_ns
     if old:
-        row.loop_pct, row.loop_wait_pct = derive_loops(old, new, seconds)
+        loops = derive_loops(old, new, seconds)
+        row.loop_pct, row.loop_wait_pct, row.main_loop_pct, row.waiting_loop_pct = loops
         row.major_faults_per_s = per(growth(old.major_faults, new.major_faults), seconds)
         row.swapped_bytes_per_s = per(growth(old.swap_bytes, new.swap_bytes), seconds)
     (

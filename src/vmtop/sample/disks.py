@@ -35,12 +35,21 @@ class DiskLayout(Struct, frozen=True):
     kind: Plain  # disk, partition, dm, md, loop or multipath
     label: Path | None = None  # The mapper name, or a loop device's file.
     below: tuple[DeviceName, ...] = ()  # The devices that count its I/O a second time.
+    paths: bool = False  # It is a dm-multipath device: those below are paths to one disk.
+
+
+class Stall(Struct, frozen=True):
+    """Of a device that has requests in flight, and completed none since the last reading."""
+
+    real: bool | None  # False for a count that the kernel leaked; None if there is no telling.
+    completed_ns: int | None  # The last reading that showed a completion.
 
 
 class Disk(Struct, frozen=True):
     number: DeviceNumber
     counters: DiskCounters
     layout: DiskLayout
+    stall: Stall | None = None
 
 
 class Disks(Struct, frozen=True):

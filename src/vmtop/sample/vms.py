@@ -126,8 +126,10 @@ class Process(Struct, frozen=True, omit_defaults=True):
     kernel_vhosts: dict[int, ThreadTimes] = {}  # Their time is not in cpu_ns.
     major_faults: int | None = None
     hugetlb_bytes: int | None = None
-    # Where threads sleep uninterruptibly. It is looked at only while its disks complete nothing.
+    # Where threads are blocked. While its disks complete requests, only those that stay blocked.
     blocked: dict[int, Plain] = {}
+    blocked_ms: dict[int, int] = {}  # How long those of them have not run that were seen before.
+    io_stopped_ns: int | None = None  # When a steady flow of I/O ended, unless it has resumed.
 
 
 class Processes(Struct, frozen=True):
