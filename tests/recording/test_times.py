@@ -23,6 +23,18 @@ def us(text):
         ("2027-01-16 02:00", "16T02:00"),
         ("2027-01-15t17:00:00.250z", "16T02:00:00.250"),
         ("2027-01-15T18:00+01:00", "16T02:00"),
+        ("2027-01-15 18:00:00 +0100", "16T02:00"),
+        ("2027/1/16 2:00", "16T02:00"),
+        ("20270116020000", "16T02:00"),
+        ("20270116", "16T00:00"),
+        ("1800032400", "16T02:00"),
+        ("@1800032400", "16T02:00"),
+        ("1800032400.25", "16T02:00:00.250"),
+        ("1800032400250", "16T02:00:00.250"),
+        ("1800032400250000", "16T02:00:00.250"),
+        ("1800032400250000000", "16T02:00:00.250"),
+        ("-1,5h", "15T23:30"),
+        ("10 min ago", "16T00:50"),
     ],
 )
 def test_a_time_is_in_the_hosts_zone_and_on_a_day_of_the_recording(text, moment):
@@ -35,6 +47,20 @@ def test_a_time_is_in_the_hosts_zone_and_on_a_day_of_the_recording(text, moment)
 )
 def test_anything_else_is_refused_with_examples(text):
     with pytest.raises(VmtopError, match="is not a time; try 03:12"):
+        parse_when(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("01/02/2027 03:12", "put the year first"),
+        ("3:12 pm", "24-hour clock"),
+        ("2027-01-15 03:12:00 CST", "A zone's name is ambiguous"),
+        ("10m", "needs a sign"),
+    ],
+)
+def test_an_ambiguous_time_says_why(text, words):
+    with pytest.raises(VmtopError, match=words):
         parse_when(text)
 
 

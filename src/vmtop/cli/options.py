@@ -16,9 +16,9 @@ def add_collecting(parser: argparse.ArgumentParser) -> None:
         "-d",
         "--delay",
         dest="interval_s",
-        type=values.number(MIN_INTERVAL_S, MAX_INTERVAL_S),
+        type=values.seconds(MIN_INTERVAL_S, MAX_INTERVAL_S),
         metavar="SECONDS",
-        help="time between samples (default: 1)",
+        help="time between samples, as in 2, 2s or 500ms (default: 1)",
     )
     add(
         "--host",
@@ -41,7 +41,7 @@ def add_collecting(parser: argparse.ArgumentParser) -> None:
     add(
         "--trace-budget",
         dest="trace_budget_pct",
-        type=values.number(0, 100),
+        type=values.number(0, 100, "%"),
         metavar="PERCENT",
         help="share of one core for tracing; 0 for none, 100 never to sample (default: 3)",
     )
@@ -71,7 +71,7 @@ def add_serve(parser: argparse.ArgumentParser) -> None:
 
 
 def add_seconds(parser: argparse.ArgumentParser, defaults: str) -> None:
-    length = values.number(0.1, MAX_PROBE_S)
+    length = values.seconds(0.1, MAX_PROBE_S)
     parser.add_argument("--seconds", type=length, help=f"for how long (default: {defaults})")
 
 
@@ -107,7 +107,7 @@ def add_trace(parser: argparse.ArgumentParser) -> None:
     )
     add("--guest", metavar="FILE", help="a guest's trace to merge in; both need the x86-tsc clock")
     add("--tsc-offset", type=values.tsc_offset, metavar="N", help="guest TSC minus host TSC")
-    add("--tsc-khz", type=values.number(1, 1e8), metavar="KHZ", help="turns ticks into time")
+    add("--tsc-khz", type=values.number(1, 1e8, "khz"), metavar="KHZ", help="turns ticks into time")
     add("-o", "--output", metavar="OUT", help="(default: stdout)")
     add_force(parser)
 
@@ -144,7 +144,12 @@ def add_dashboard(parser: argparse.ArgumentParser) -> None:
 
 def add_range(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--begin", type=values.when, metavar="TIME", help="03:12, ISO 8601, -10m or +10m")
+    add(
+        "--begin",
+        type=values.when,
+        metavar="TIME",
+        help="03:12, ISO 8601, epoch seconds, -10m or +10m",
+    )
     add("--end", type=values.when, metavar="TIME", help="likewise; +10m counts from --begin")
 
 
@@ -161,7 +166,7 @@ def add_conversion(parser: argparse.ArgumentParser, output: str) -> None:
 
 def add_speed(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--speed", type=values.number(0.01, 10_000), metavar="FACTOR", help="(default: 1)"
+        "--speed", type=values.number(0.01, 10_000, "x"), metavar="FACTOR", help="(default: 1)"
     )
 
 

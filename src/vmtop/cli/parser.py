@@ -9,8 +9,9 @@ from types import MappingProxyType
 from typing import NoReturn
 
 from vmtop import __version__
-from vmtop.cli import options, values
+from vmtop.cli import limits, options, values
 from vmtop.cli.configuring import configure
+from vmtop.cli.output import say
 from vmtop.errors import VmtopError
 from vmtop.fields.text import printable
 from vmtop.sample.wire import (
@@ -221,14 +222,7 @@ def _find_conflict(arguments: argparse.Namespace) -> str:
         return f"{arguments.output!r} ends in neither .html nor .md"
     if arguments.at and not arguments.output.lower().endswith(".svg"):
         return "--at is for a still; a cast has --begin and --end"
-    rotate, keep = dict(arguments.rotate), dict(arguments.keep)
-    if "files" in rotate:
-        return "--rotate needs a unit, as in 50M or 1h"
-    if "files" in keep and not rotate:
-        return "--keep with a number of files needs --rotate"
-    if any(keep[unit] < 2 * rotate[unit] for unit in rotate.keys() & keep.keys()):
-        return "--keep must be at least twice --rotate, or each new file would evict all the rest"
-    return ""
+    return limits.find_conflict(arguments)
 
 
 def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -244,8 +238,10 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         parser.error(str(error))
     try:
         configure(arguments, vars(parsed).keys())
+        if conflict := _find_conflict(arguments):
+            parser.error(conflict)
+        if arguments.keep and (notice := limits.check_history(arguments)):
+            say(notice)
     except VmtopError as error:
         parser.exit(parser.usage_error, f"vmtop: {printable(str(error))}\n")
-    if conflict := _find_conflict(arguments):
-        parser.error(conflict)
     return arguments

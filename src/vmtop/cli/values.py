@@ -1,33 +1,60 @@
 """The values of options. Each parser raises an error that names what it wanted."""
 
 import argparse
-import math
+import functools
 import re
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import TypeVar
 
+from vmtop.cli.limits import parse_limits
 from vmtop.errors import VmtopError
-from vmtop.recording.times import When, parse_duration, parse_when
+from vmtop.quantities import parse_number, parse_seconds, parse_size, refuse_grouped
+from vmtop.recording.times import When, parse_when
 
-_SIZE = re.compile(r"(\d{1,12}(?:\.\d+)?)\s*(?:([KMGT])|([kgt])|(?i:([kmgt])i?b))")
+T = TypeVar("T")
+
+MAX_BLOCK_BYTES = 16 << 20
 
 
-def number(low: float, high: float) -> Callable[[str], float]:
-    def parse(text: str) -> float:
+def _argument(parse: Callable[[str], T]) -> Callable[[str], T]:
+    """argparse shows the message only of its own kind of error."""
+
+    @functools.wraps(parse)
+    def checked(text: str) -> T:
         try:
-            value = float(text)
-        except ValueError:
-            value = math.nan
-        if not low <= value <= high:
-            raise argparse.ArgumentTypeError(f"{text!r} is not a number from {low:g} to {high:g}")
-        return value
+            return parse(text)
+        except VmtopError as error:
+            raise argparse.ArgumentTypeError(str(error)) from error
 
-    return parse
+    return checked
 
 
+when, limits = _argument(parse_when), _argument(parse_limits)
+
+
+def _within(value: float | None, text: str, low: float, high: float, unit: str = "") -> float:
+    if value is None or not low <= value <= high:
+        raise VmtopError(f"{text!r} is not a number from {low:g} to {high:g}{unit}")
+    return value
+
+
+def number(low: float, high: float, unit: str = "") -> Callable[[str], float]:
+    """It may be followed by its `unit`, such as %."""
+    return _argument(
+        lambda text: _within(parse_number(text.strip().lower().removesuffix(unit)), text, low, high)
+    )
+
+
+def seconds(low: float, high: float) -> Callable[[str], float]:
+    unit = " seconds, or a time within that, such as 500ms, 2s or 1m"
+    return _argument(lambda text: _within(parse_seconds(text), text, low, high, unit))
+
+
+@_argument
 def count(text: str) -> int:
-    if not re.fullmatch(r"[0-9]{1,18}", text) or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of 1 or more")
+    refuse_grouped(text.strip())
+    if not re.fullmatch(r"\s*\+?[0-9]{1,18}\s*", text) or int(text) < 1:
+        raise VmtopError(f"{text!r} is not a whole number of 1 or more")
     return int(text)
 
 
@@ -41,8 +68,13 @@ def tsc_offset(text: str) -> int:
     return value
 
 
+@_argument
 def block_size(text: str) -> int:
-    return int(number(1, 16 << 20)(text))
+    refuse_grouped(text.strip())
+    size = parse_size(text) or parse_number(text)
+    if size is None or not 1 <= size <= MAX_BLOCK_BYTES or size % 1:
+        raise VmtopError(f"{text!r} is not a number of bytes from 1 to 16M, such as 512 or 8K")
+    return int(size)
 
 
 def host(text: str) -> str:
@@ -60,13 +92,6 @@ def table(text: str) -> str:
     return name
 
 
-def when(text: str) -> When:
-    try:
-        return parse_when(text)
-    except VmtopError as error:
-        raise argparse.ArgumentTypeError(str(error)) from error
-
-
 def time_range(text: str) -> tuple[When | None, When | None]:
     begin, dots, end = text.partition("..")
     if not dots:
@@ -75,10 +100,22 @@ def time_range(text: str) -> tuple[When | None, When | None]:
 
 
 def endpoint(text: str) -> tuple[str, int]:
-    match = re.fullmatch(r"(?:\[([^\]]+)\]|([^:\s]+)):([0-9]{1,5})", text.strip())
-    if not match or int(match[3]) > 65535:
-        raise argparse.ArgumentTypeError(f"{text!r} is not HOST:PORT, or [IPV6]:PORT")
-    return match[1] or match[2], int(match[3])
+    word = re.sub(r"(?i)^http://|/(metrics)?$", "", text.strip())
+    match = re.fullmatch(r"(?:\[([^\]]+)\]|([^:\s/]+)):([0-9]{1,9})", word)
+    if match and int(match[3]) <= 65535:
+        return match[1] or match[2], int(match[3])
+    if match:
+        why = "ports go up to 65535"
+    elif port := re.fullmatch(r":?([0-9]{1,5})", word):
+        why = (
+            f"it has no address. 127.0.0.1:{port[1]} is this host only, "
+            f"and 0.0.0.0:{port[1]} listens on every address"
+        )
+    elif word.count(":") > 1 and not word.startswith("[") and "/" not in word:
+        why = "an IPv6 address goes in brackets, as in [::1]:9879"
+    else:
+        why = "write it as in 127.0.0.1:9879"
+    raise argparse.ArgumentTypeError(f"{text!r} is not HOST:PORT, or [IPV6]:PORT: {why}")
 
 
 def screen_size(text: str) -> tuple[int, int]:
@@ -86,26 +123,3 @@ def screen_size(text: str) -> tuple[int, int]:
     if not (match and 20 <= int(match[1]) <= 500 and 5 <= int(match[2]) <= 200):
         raise argparse.ArgumentTypeError(f"{text!r} is not COLUMNSxROWS from 20x5 to 500x200")
     return int(match[1]), int(match[2])
-
-
-class Limit(NamedTuple):
-    unit: str  # size_bytes, age_s or files
-    amount: float
-
-
-def limits(text: str) -> list[Limit]:
-    """A small m is minutes, and a capital M is MiB."""
-    found = []
-    for word in map(str.strip, text.split(",")):
-        if size := _SIZE.fullmatch(word):
-            power = "kmgt".index((size[2] or size[3] or size[4]).lower()) + 1
-            found.append(Limit("size_bytes", int(float(size[1]) * 1024**power)))
-        elif re.fullmatch(r"[0-9]{1,9}", word):
-            found.append(Limit("files", int(word)))
-        else:
-            found.append(Limit("age_s", parse_duration(word) or 0))
-        if not found[-1].amount:
-            raise argparse.ArgumentTypeError(
-                f"{word!r} is not a size or a time, such as 500M or 12h"
-            )
-    return found

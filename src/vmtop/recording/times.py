@@ -1,4 +1,4 @@
-"""A moment, as people type it: 03:12, -10m or ISO 8601."""
+"""A moment, as people type it: 03:12, -10m, ISO 8601 or seconds since 1970."""
 
 import re
 from datetime import UTC, datetime, time, timedelta, timezone
@@ -6,36 +6,16 @@ from datetime import UTC, datetime, time, timedelta, timezone
 from msgspec import Struct
 
 from vmtop.errors import VmtopError
+from vmtop.quantities import parse_duration
 
-EXAMPLES = "03:12, 03:12:44, -10m, +90s or 2027-01-15T03:12:00Z"
+EXAMPLES = "03:12, 03:12:44, -10m, +90s, 2027-01-15T03:12:00Z or @1800000000"
 
-_UNITS_S = {"s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60}
-_UNITS_S |= {
-    "h": 3600,
-    "hr": 3600,
-    "hour": 3600,
-    "d": 86400,
-    "day": 86400,
-    "w": 604800,
-    "week": 604800,
-}
-_PART = re.compile(r"\s*(\d{1,9}(?:\.\d+)?)\s*([a-z]+)\s*")
 _CLOCK = re.compile(r"(\d{1,2})(:\d\d.*)")
+_DATE = re.compile(r"^(\d{4})[-/](\d\d?)[-/](\d\d?)(?:[T_\s]+(\d\d?)(?=:))?")
+_NUMBER = re.compile(r"(@?)\s*(\d{1,19})(?:[.,](\d{1,9}))?")
+_PER_SECOND = {13: 10**3, 16: 10**6, 19: 10**9}  # By the number of digits, from 2001 to 2286.
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _DAY_US = 86400 * 10**6
-
-
-def parse_duration(text: str) -> float | None:
-    """Such as 90s, 1h30m or 7 days, in seconds."""
-    text = text.lower()
-    if not text.strip() or _PART.sub("", text):
-        return None
-    total_s = 0.0
-    for number, unit in _PART.findall(text):
-        if (unit_s := _UNITS_S.get(unit if len(unit) < 3 else unit.removesuffix("s"))) is None:
-            return None
-        total_s += float(number) * unit_s
-    return total_s
 
 
 class When(Struct, frozen=True):
@@ -73,13 +53,50 @@ def _microseconds(moment: datetime) -> int:
     return (moment - _EPOCH) // timedelta(microseconds=1)
 
 
+def _parse_epoch(word: str) -> datetime | None:
+    """Seconds, milliseconds, microseconds or nanoseconds. Eight digits are a date."""
+    match = _NUMBER.fullmatch(word)
+    if not match or not (match[1] or len(match[2]) in (9, 10, *_PER_SECOND)):
+        return None
+    nanos = int(match[2] + (match[3] or "").ljust(9, "0")) // _PER_SECOND.get(len(match[2]), 1)
+    return _EPOCH + timedelta(microseconds=nanos // 1000)
+
+
+def _parse_shift(word: str) -> timedelta | None:
+    word = re.sub(r"^(.*\S)\s+AGO$", r"-\1", word)
+    if word[:1] not in ("-", "+") or word.endswith("MS"):
+        return None
+    seconds = parse_duration(word[1:])
+    return None if seconds is None else timedelta(seconds=-seconds if word[0] == "-" else seconds)
+
+
+def _parse_iso(word: str) -> time | datetime:
+    word = re.sub(r"\s*(?:UTC|GMT|Z)$|\s+(?=[-+]\d)", lambda m: "Z" * bool(m[0].strip()), word)
+    if clock := _CLOCK.fullmatch(word):
+        return time.fromisoformat(clock[1].zfill(2) + clock[2])
+    word = re.sub(r"^(\d{8})(\d{4}|\d{6})(?=Z?$)", r"\1T\2", word)
+    word = _DATE.sub(
+        lambda m: f"{m[1]}-{m[2]:0>2}-{m[3]:0>2}" + (f"T{m[4]:0>2}" if m[4] else ""), word
+    )
+    return datetime.fromisoformat(word)
+
+
+def _why_not(word: str) -> str:
+    if re.match(r"\d\d?[./-]\d\d?[./-]\d\d", word):
+        return " The order of its day and month is ambiguous: put the year first."
+    if re.search(r"\d\s*[AP]M$", word):
+        return " Use the 24-hour clock."
+    if re.search(r":\d\d\s*[A-Z]{3,5}$", word) and not word.endswith(("UTC", "GMT")):
+        return " A zone's name is ambiguous: leave it out for the host's zone, or write +01:00."
+    if parse_duration(word) is not None:
+        return " A length of time needs a sign: - for back, or + for ahead."
+    return ""
+
+
 def parse_when(text: str) -> When:
-    word = re.sub(r"\s*(UTC|GMT)$", "Z", text.strip().upper().replace("−", "-"))
+    word = text.strip().upper().replace("−", "-").replace("–", "-")
     try:
-        if word[:1] in ("-", "+") and (seconds := parse_duration(word[1:])) is not None:
-            return When(text, timedelta(seconds=-seconds if word[0] == "-" else seconds))
-        if clock := _CLOCK.fullmatch(word):
-            return When(text, time.fromisoformat(clock[1].zfill(2) + clock[2]))
-        return When(text, datetime.fromisoformat(word))
+        shift = _parse_shift(word)
+        return When(text, (_parse_epoch(word) or _parse_iso(word)) if shift is None else shift)
     except (ValueError, OverflowError) as error:
-        raise VmtopError(f'"{text}" is not a time; try {EXAMPLES}') from error
+        raise VmtopError(f'"{text}" is not a time; try {EXAMPLES}.{_why_not(word)}') from error

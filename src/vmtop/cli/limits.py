@@ -1,0 +1,123 @@
+"""The values of --rotate and --keep. A misread one deletes history, so nothing is guessed."""
+
+import contextlib
+import glob
+import os
+import re
+import time
+from argparse import Namespace
+from typing import NamedTuple
+
+from vmtop.errors import VmtopError
+from vmtop.quantities import parse_duration, parse_size, refuse_grouped
+from vmtop.sample.spell import spell_duration
+
+MIN_SIZE_BYTES = 4096
+_KINDS = {"size_bytes": "sizes", "age_s": "times", "files": "numbers of files"}
+_SMALL_M = re.compile(r"([\d.]+)\s*m")
+
+
+class Limit(NamedTuple):
+    unit: str  # size_bytes, age_s or files
+    amount: float
+
+
+class MinutesOrMegabytes(Limit):
+    """Typed as 500m with no size beside it, and read as minutes."""
+
+
+def _parse_limit(word: str) -> Limit:
+    for number in re.findall(r"[\d.]+", word):
+        refuse_grouped(number)
+    if re.fullmatch(r"[0-9]{1,9}", word):
+        limit = Limit("files", int(word))
+    elif not _SMALL_M.fullmatch(word) and (size := parse_size(word)) is not None:
+        if size < MIN_SIZE_BYTES:
+            raise VmtopError(f"{word!r} is {size} bytes, which is too little for a recording")
+        limit = Limit("size_bytes", size)
+    elif (age_s := parse_duration(word)) is not None:
+        limit = Limit("age_s", age_s)
+    else:
+        raise VmtopError(f"{word!r} is not a size or a time, such as 500M or 12h")
+    if not limit.amount:
+        raise VmtopError(f"{word!r} would keep nothing; for no limit, leave it out")
+    return limit
+
+
+def _refuse_decimal_comma(text: str, number: str, unit: str) -> None:
+    groups = re.findall(r"\d+", number)
+    whole, decimal = "".join(groups) + unit, f"{float('.'.join(groups[:2])):g}{unit}"
+    meant = (
+        whole if len(groups) > 2 else f"{whole} or {decimal}" if len(groups[1]) == 3 else decimal
+    )
+    raise VmtopError(
+        f"{text!r} is ambiguous, because a comma separates limits: write {meant}, "
+        "with a point for decimals. A number of files goes last, as in 2G,10"
+    )
+
+
+def parse_limits(text: str) -> list[Limit]:
+    """A small m is minutes, and a capital M is MiB."""
+    words = [word for word in map(str.strip, text.split(",")) if word] or [text]
+    if comma := re.search(r"(\d+(?:\s*,\s*\d+)+)([^,]*)", text):
+        _refuse_decimal_comma(text, *comma.groups())
+    found = list(map(_parse_limit, words))
+    units = [limit.unit for limit in found]
+    for unit in _KINDS:
+        if units.count(unit) > 1:
+            raise VmtopError(
+                f"{text!r} has two {_KINDS[unit]}; give one. M is MiB, and m or min is minutes"
+            )
+    return [
+        MinutesOrMegabytes(*limit)
+        if _SMALL_M.fullmatch(word) and "size_bytes" not in units
+        else limit
+        for word, limit in zip(words, found, strict=True)
+    ]
+
+
+def find_conflict(arguments: Namespace) -> str:
+    rotate, keep = dict(arguments.rotate), dict(arguments.keep)
+    if "files" in rotate:
+        return "--rotate needs a unit, as in 50M or 1h"
+    if "files" in keep and not rotate:
+        return (
+            f"--keep {keep['files']} has no unit: write a size or a time, as in 2G or 7d. "
+            "--keep with a number of files needs --rotate"
+        )
+    if any(keep[unit] < 2 * rotate[unit] for unit in rotate.keys() & keep.keys()):
+        return "--keep must be at least twice --rotate, or each new file would evict all the rest"
+    if keep.get("age_s", arguments.interval_s) < arguments.interval_s:
+        return "--keep is shorter than the time between two samples"
+    return ""
+
+
+def check_history(arguments: Namespace) -> str:
+    """Raises if --keep looks mistyped beside the files that it would delete. Returns a notice."""
+    from vmtop.recording.fleets import hosts_in
+    from vmtop.recording.shelf import began_ms
+
+    keep, directory = dict(arguments.keep), arguments.record
+    sizes, ages_s = [0], [0.0]
+    for place in (directory, *hosts_in(directory).values()):
+        for name in glob.glob("flight-*", root_dir=place):
+            with contextlib.suppress(OSError):
+                if (named_ms := began_ms(name)) is not None:
+                    sizes.append(os.path.getsize(os.path.join(place, name)))
+                    ages_s.append(time.time() - named_ms / 1000)
+    if keep.get("size_bytes", max(sizes)) < max(sizes) and not arguments.force:
+        raise VmtopError(
+            f"--keep is {keep['size_bytes']:,} bytes, which is less than one file in {directory} "
+            f"({max(sizes):,} bytes), so the history there would be deleted; if you mean that, "
+            "add --force"
+        )
+    if "size_bytes" in keep or not any(isinstance(k, MinutesOrMegabytes) for k in arguments.keep):
+        return ""
+    number = f"{keep['age_s'] / 60:g}"
+    advice = f"write {number}min for minutes, or {number}M for megabytes"
+    if max(ages_s) > 2 * keep["age_s"]:  # So it has not been kept to this limit before.
+        raise VmtopError(
+            f"--keep {number}m is ambiguous, and as minutes it would delete history that goes "
+            f"back {spell_duration(max(ages_s))} in {directory}: {advice}"
+        )
+    return f"--keep {number}m is read as minutes; {advice}"
