@@ -41,10 +41,17 @@ def _parse(argv: Sequence[str]) -> Namespace:
     return parse_arguments(argv)
 
 
+def _exit(number: int, _: object) -> None:
+    """By an exception, so that unfinished files are removed."""
+    sys.exit(128 + number)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     calm_garbage_collector()  # The imports to come are an eighth faster.
     arguments = _parse(sys.argv[1:] if argv is None else argv)
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    signal.signal(signal.SIGTERM, _exit)
+    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # As it is under nohup.
+        signal.signal(signal.SIGHUP, _exit)
     try:
         return _run(arguments)
     except VmtopError as error:

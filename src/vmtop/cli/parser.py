@@ -14,6 +14,7 @@ from vmtop.cli.configuring import configure
 from vmtop.cli.output import say
 from vmtop.errors import VmtopError
 from vmtop.fields.text import printable
+from vmtop.recording.newfile import descriptor_of
 from vmtop.sample.wire import (
     Settings,
 )
@@ -214,10 +215,13 @@ def _find_conflict(arguments: argparse.Namespace) -> str:
         return "--guest and --tsc-offset go together; see vcpu0/tsc-offset in KVM's debugfs"
     if arguments.record and command not in (None, "record"):
         return f"--record does not go with {command}"
-    if command == "cast" and not arguments.output.lower().endswith((".cast", ".svg")):
+    named = arguments.output is not None and descriptor_of(arguments.output) is None
+    if command == "cast" and named and not arguments.output.lower().endswith((".cast", ".svg")):
         return f"{arguments.output!r} ends in neither .cast nor .svg"
-    if command == "report" and not arguments.output.lower().endswith(
-        (".html", ".htm", ".md", ".markdown")
+    if (
+        command == "report"
+        and named
+        and not arguments.output.lower().endswith((".html", ".htm", ".md", ".markdown"))
     ):
         return f"{arguments.output!r} ends in neither .html nor .md"
     if arguments.at and not arguments.output.lower().endswith(".svg"):

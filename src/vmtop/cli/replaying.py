@@ -100,7 +100,7 @@ def cut(arguments: Namespace) -> int:
     excerpt = open_excerpt(arguments)
     with whole_file(arguments.output, arguments.force) as output:
         write_cut(excerpt, output, arguments.anonymize)
-        _report_losses(excerpt)
+    _report_losses(excerpt)
     return 0
 
 

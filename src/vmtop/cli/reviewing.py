@@ -11,7 +11,7 @@ def report(arguments: Namespace) -> int:
     from vmtop.export.report import html, markdown, story
 
     excerpt = open_excerpt(arguments)
-    writer = markdown if arguments.output.lower().endswith((".md", ".markdown")) else html
+    writer = html if arguments.output.lower().endswith((".html", ".htm")) else markdown
     with whole_file(arguments.output, arguments.force) as output:
         text = writer.write_report(story.gather(excerpt, arguments.vm))
         output.write(text.encode(errors="backslashreplace"))

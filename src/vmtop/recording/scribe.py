@@ -10,12 +10,13 @@ import signal
 import struct
 import sys
 import time
+from collections.abc import Iterator
 from typing import IO
 
 import msgspec
 
 from vmtop.errors import VmtopError
-from vmtop.recording.newfile import create
+from vmtop.recording.newfile import create, whole_file
 from vmtop.recording.shelf import Keep, Shelf
 from vmtop.writing import write_all
 
@@ -27,6 +28,23 @@ class Target(msgspec.Struct, frozen=True):
     path: str
     force: bool = False
     keep: Keep | None = None  # Set for a flight recorder, whose path is a directory.
+    whole: bool = False  # The file is one message, and is made only if all of it can be written.
+
+
+def _receive(messages: IO[bytes]) -> Iterator[tuple[bool, bytes]]:
+    while len(head := messages.read(MESSAGE.size)) == MESSAGE.size:
+        new_file, size = MESSAGE.unpack(head)
+        if len(data := messages.read(size)) < size:
+            return
+        yield new_file, data
+
+
+def _serve_whole(target: Target, messages: IO[bytes]) -> None:
+    _answer("")
+    for _, data in _receive(messages):
+        with whole_file(target.path, target.force) as file:
+            file.write(data)
+        _answer("")
 
 
 def _serve(target: Target, messages: IO[bytes]) -> None:
@@ -34,15 +52,12 @@ def _serve(target: Target, messages: IO[bytes]) -> None:
     fd = -1 if shelf else create(target.path, target.force)
     synced_s = time.monotonic()
     _answer("")
-    while len(head := messages.read(MESSAGE.size)) == MESSAGE.size:
-        new_file, size = MESSAGE.unpack(head)
-        if len(data := messages.read(size)) < size:
-            break
+    for new_file, data in _receive(messages):
         if shelf:
             if new_file:
                 _close(fd)
                 fd = shelf.new_file()
-            shelf.make_room(size)
+            shelf.make_room(len(data))
         write_all(fd, data)
         if time.monotonic() - synced_s > SYNC_EVERY_S:
             _sync(fd)
@@ -76,7 +91,7 @@ def main() -> None:
         msgspec.json.decode(sys.argv[1], type=Target), path=sys.argv[2]
     )
     try:
-        _serve(target, sys.stdin.buffer)
+        (_serve_whole if target.whole else _serve)(target, sys.stdin.buffer)
     except VmtopError as error:
         _answer(str(error))
     except OSError as error:
