@@ -1,6 +1,7 @@
 """A recording on disk: one file, or a directory of them."""
 
 import contextlib
+import errno
 import os
 import stat
 import weakref
@@ -9,7 +10,7 @@ from vmtop.errors import VmtopError
 from vmtop.recording.clock_scan import ClockScan, clocks_of_key
 from vmtop.recording.clocks import Clocks
 from vmtop.recording.fleets import is_fleet
-from vmtop.recording.format import FILE_HEAD, KEY, SUFFIX, Record, check_file_head
+from vmtop.recording.format import FILE_HEAD, KEY, MAGIC, SUFFIX, Record, check_file_head
 from vmtop.recording.segment import Segment
 from vmtop.recording.tape import Tape
 from vmtop.recording.timeline import Timeline, in_order
@@ -22,14 +23,22 @@ class FileSegment(Segment):
 
     def __init__(self, path: str, keep_open: bool) -> None:
         super().__init__(os.path.basename(path))
-        self.path, self._fd = path, None
+        self.path = path
+        self._fd: int | None = None
         if not stat.S_ISREG(os.stat(path).st_mode):
             raise VmtopError(f"{path} is not a regular file; save the recording to one first")
         with open(path, "rb") as file:
-            check_file_head(path, file.read(len(FILE_HEAD)))
-            if keep_open:
-                self._fd = os.dup(file.fileno())
-                weakref.finalize(self, os.close, self._fd)
+            head = file.peek(len(FILE_HEAD))[: len(FILE_HEAD)]
+            self.is_compressed = not MAGIC.startswith(head[: len(MAGIC)])
+            if self.is_compressed:  # Or else it is no recording, and this raises.
+                from vmtop.recording.unpacking import unpack
+
+                self._fd, self.damage = unpack(path, file, may_use_memory=keep_open)
+            else:
+                check_file_head(path, head)
+                self._fd = os.dup(file.fileno()) if keep_open else None
+        if self._fd is not None:
+            weakref.finalize(self, os.close, self._fd)
 
     def size(self) -> int:
         try:
@@ -52,6 +61,7 @@ class FileTape(Tape):
         super().__init__()
         self.path, self._is_directory = path, os.path.isdir(path)
         self.skipped: dict[str, str] = {}  # Why, by file.
+        self._foreign: set[str] = set()
         self._files: dict[str, tuple[FileSegment, ClockScan]] = {}
         try:
             self._load()
@@ -71,7 +81,7 @@ class FileTape(Tape):
         if self._is_directory:
             paths = [os.path.join(self.path, name) for name in sorted(os.listdir(self.path))]
         for path in paths:
-            if path not in self._files and path not in self.skipped:
+            if not (path in self._files or path in self.skipped or path in self._foreign):
                 self._open(path)
         self._files = {path: self._files[path] for path in paths if path in self._files}
         by_start: dict[Clocks, tuple[Segment, ClockScan]] = {}  # Of copies, the longest.
@@ -106,7 +116,10 @@ class FileTape(Tape):
         except (OSError, VmtopError) as error:
             if not self._is_directory:
                 raise
-            if path.lower().endswith(SUFFIX):  # Other files are none of our business.
+            self._foreign.add(path)
+            if (
+                SUFFIX in os.path.basename(path).lower()[1:]
+            ):  # Other files are none of our business.
                 reason = (
                     f"cannot read {path}: {error.strerror}" if isinstance(error, OSError) else ""
                 )
@@ -115,10 +128,14 @@ class FileTape(Tape):
         keys = (p.record for p in file.walk(file.start, file.size()) if p.record.kind == KEY)
         if first := next(filter(None, map(clocks_of_key, keys)), None):
             self._files[path] = file, ClockScan(file, first)
+        elif file.is_compressed:  # It will not grow.
+            self.skipped[path] = file.damage or f"{path} holds no whole sample"
 
     def append(self, record: Record) -> None:
         """To the file that holds its time. One write is safe beside a recorder that appends too."""
         file = self.segments[self.place_of(record.time_us)]
         assert isinstance(file, FileSegment)
+        if file.is_compressed:
+            raise OSError(errno.EROFS, f"{file.name} is compressed")
         with open(os.open(file.path, os.O_WRONLY | os.O_APPEND), "wb") as output:
             output.write(record._replace(time_us=file.shifts.to_stored(record.time_us)).pack())

@@ -50,6 +50,7 @@ class Segment:
         self.name = name
         self.first_us = 0  # Of its first sample.
         self.shifts = Shifts()
+        self.damage = ""  # Why its end is missing, if that is known.
 
     def size(self) -> int:
         raise NotImplementedError

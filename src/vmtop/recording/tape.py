@@ -108,6 +108,8 @@ class Cursor:
     def unfinished(self) -> Loss | None:
         """What is left over once all has been read."""
         segment = self._segment
+        if segment and segment.damage:
+            return Loss(self.time_us, segment.damage)
         if segment is None or (rest := segment.size() - self._offset) <= 0:
             return None
         return Loss(

@@ -2,19 +2,18 @@
 
 import codecs
 import contextlib
-import gzip
 import heapq
 import io
 import sys
-import zlib
 from collections.abc import Iterator
 from typing import IO, NamedTuple
 
+from vmtop.compression import Damaged, decompressed
 from vmtop.errors import VmtopError
 from vmtop.traces.parse import MAX_LINE, Line, lost_in, parse_line
 
 HOST, GUEST = "host", "guest"
-_GZIP, _TRACE_DAT = b"\x1f\x8b", b"\x17\x08\x44tracing"
+_TRACE_DAT = b"\x17\x08\x44tracing"
 
 
 class Event(NamedTuple):
@@ -24,7 +23,7 @@ class Event(NamedTuple):
 
 
 class TraceFile:
-    """`-` is stdin. It may be gzipped, and in UTF-8 or UTF-16."""
+    """`-` is stdin. It may be compressed, and in UTF-8 or UTF-16."""
 
     def __init__(self, path: str) -> None:
         self.path = path
@@ -32,10 +31,10 @@ class TraceFile:
 
     @contextlib.contextmanager
     def _open(self) -> Iterator[IO[str]]:
-        with open(sys.stdin.fileno() if self.path == "-" else self.path, "rb") as file:
-            stream: io.BufferedReader | gzip.GzipFile = file
-            if file.peek(2).startswith(_GZIP):
-                stream = gzip.GzipFile(fileobj=file)
+        with (
+            open(sys.stdin.fileno() if self.path == "-" else self.path, "rb") as file,
+            decompressed(self.path, file) as stream,
+        ):
             head = stream.peek(16)
             if head.startswith(_TRACE_DAT):
                 raise VmtopError(
@@ -58,9 +57,10 @@ class TraceFile:
                         self.lost += lost
                     elif text.strip() and not text.startswith(("#", "cpus=", "version =", "CPU ")):
                         self.skipped += 1
-        except (OSError, EOFError, zlib.error) as error:
-            why = getattr(error, "strerror", None) or error
-            raise VmtopError(f"cannot read {self.path}: {why}") from error
+        except Damaged as error:
+            raise VmtopError(f"cannot read the whole trace: {error}") from error
+        except OSError as error:
+            raise VmtopError(f"cannot read {self.path}: {error.strerror}") from error
         if not found:
             raise VmtopError(f"{self.path} holds no line of ftrace, trace-cmd report or QEMU's log")
 
