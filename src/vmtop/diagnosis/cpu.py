@@ -4,13 +4,15 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from vmtop.diagnosis import words
+from vmtop.diagnosis.carriers import is_carrier
 from vmtop.diagnosis.words import others, pct, rate
 from vmtop.fields.units import MICROSECONDS
 from vmtop.model.cpu import VcpuRow
 from vmtop.model.events import WARNING
+from vmtop.model.exits import ExitRow
 from vmtop.model.findings import Symptom
 from vmtop.model.frame import Frame
-from vmtop.model.shares import CpuHolderRow
+from vmtop.model.shares import VM, CpuHolderRow
 from vmtop.model.vms import VmRow
 from vmtop.sample.exits import HALTS
 from vmtop.sample.trace import IDLE, OTHERS
@@ -25,6 +27,10 @@ THROTTLED_PCT = 25  # Of the quota's periods.
 # An exit that QEMU must handle costs some tens of microseconds, and one inside KVM about two.
 USER_STORM_PER_S, STORM_PER_S = 5_000, 50_000
 STORM_COST_PCT = 20  # Of a vCPU.
+KERNEL_EXIT_US = 2
+HALT_POLL_US = (
+    200  # KVM's default halt_poll_ns: a vCPU may spin this long in the host at each halt.
+)
 _USER_REASONS = ("io", "IO_INSTRUCTION", "mmio")
 _PORTS = (
     (0x20, 0x21, "the PIC"),
@@ -95,6 +101,8 @@ def blame(frame: Frame, victims: Sequence[VmRow]) -> tuple[str | None, str, tupl
     if name == victims[0].name:
         return None, "Its own threads crowd each other on too few CPUs.", evidence
     share = pct(100 * most / max(held.total(), 1))
+    if is_carrier(name) and not any(row.holder == name and row.kind == VM for row in rows):
+        return None, f"{name} runs during {share} of that wait, on behalf of others.", evidence
     return name, f"{name} runs during {share} of that wait.", evidence
 
 
@@ -179,6 +187,15 @@ def _device_at(port: str) -> str:
     return next((f" ({name})" for first, last, name in _PORTS if first <= number <= last), "")
 
 
+def _host_pct_of(frame: Frame, vm: VmRow, row: ExitRow) -> float | None:
+    """The part of its vCPUs' time in the host that halt polling cannot explain."""
+    if vm.vcpu_host_pct is None:
+        return None
+    halts_per_s = sum(r.per_s for r in frame.exits if r.key[0] == vm.key and r.reason in HALTS)
+    least_pct = min(row.per_s * KERNEL_EXIT_US / 1e4, vm.vcpu_host_pct)
+    return max(vm.vcpu_host_pct - halts_per_s * HALT_POLL_US / 1e4, least_pct)
+
+
 def exit_storms(frame: Frame) -> Iterator[Symptom]:
     """Its CPU use is that of a guest at work."""
     rows = [row for row in frame.exits if row.per_s >= USER_STORM_PER_S and row.reason not in HALTS]
@@ -189,7 +206,8 @@ def exit_storms(frame: Frame) -> Iterator[Symptom]:
             row.reason not in _USER_REASONS and row.per_s < STORM_PER_S * (vm.vcpus or 1)
         ):
             continue
-        known = (row.cost_pct, row.user_us and row.user_us * row.per_s / 1e4, vm.vcpu_host_pct)
+        user_pct = row.user_us and row.user_us * row.per_s / 1e4
+        known = (row.cost_pct, user_pct, _host_pct_of(frame, vm, row))
         cost_pct = max(each or 0 for each in known)
         if any(each is not None for each in known) and cost_pct < STORM_COST_PCT:
             continue

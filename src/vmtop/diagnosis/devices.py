@@ -1,14 +1,17 @@
 """Rules for the host's block devices: one that is slow or saturated, and whose load that is."""
 
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from vmtop.diagnosis import words
+from vmtop.diagnosis.carriers import is_carrier
 from vmtop.diagnosis.words import ms, others, pct, quote, rate, size
 from vmtop.model.disks import DiskRow
 from vmtop.model.drives import DriveRow
 from vmtop.model.findings import USUALLY, Symptom
 from vmtop.model.frame import Frame
+from vmtop.model.shares import VM
 
 BUSY_PCT = 85  # A device with idle moments has no queue that lasts.
 LEAST_DEPTH = 0.25  # A leaked in-flight count makes a device 100% busy with no queue at all.
@@ -19,7 +22,7 @@ VERY_SLOW_MS = 100  # Trouble even on a device that is often idle.
 # The device must explain this share of the guest's wait. It may see a write and its flush as two.
 EXPLAINS_SHARE = 0.3
 DOMINANT_PCT = 60  # The mean of its shares of requests and of bytes: either can saturate.
-WRITEBACK = "kworker"  # It writes for everyone, so it is nobody's culprit.
+_RESYNC = re.compile(r"(md\d+)_(resync|reshape|recover\w*)")
 
 
 class Load(NamedTuple):
@@ -27,6 +30,7 @@ class Load(NamedTuple):
     ios_pct: float
     bytes_pct: float
     source: str
+    carried: bool = False  # By a kernel thread, for senders that are not known.
 
     @property
     def pct(self) -> float:
@@ -71,13 +75,19 @@ def _traced_drives(frame: Frame, disk: DiskRow) -> list[DriveRow]:
 
 
 def _loads(frame: Frame, disk: DiskRow, drives: list[DriveRow]) -> list[Load]:
-    """Largest first. QEMU's figures stand in for what is not traced, or is written back later."""
-    loads = {
-        user.name: Load(user.name, user.ios_pct or 0, user.bytes_pct or 0, user.source)
-        for user in frame.disk_users
-        if user.device == disk.name
-    }
-    unknown = loads.pop(WRITEBACK, None) or (None if loads else Load("", 100, 100, ""))
+    """Largest first, and carriers last. QEMU's figures stand in for what is not traced, or is sent by a carrier."""
+    traced = [
+        Load(
+            u.name, u.ios_pct or 0, u.bytes_pct or 0, u.source, u.kind != VM and is_carrier(u.name)
+        )
+        for u in frame.disk_users
+        if u.device == disk.name
+    ]
+    loads = {load.name: load for load in traced if not load.carried}
+    carried = [load for load in traced if load.carried]
+    unknown = carried or not traced
+    # A guest's I/O is spread over all members of an array, so its share is that of the array.
+    disk = next((d for d in frame.disks if d.name == disk.member_of and d.ios_per_s), disk)
     size_per_s = (disk.read_bytes_per_s or 0) + (disk.write_bytes_per_s or 0)
     for drive in drives if unknown and size_per_s else ():
         direct = drive.is_direct
@@ -88,7 +98,11 @@ def _loads(frame: Frame, disk: DiskRow, drives: list[DriveRow]) -> list[Load]:
         )
         load = Load(drive.vm, ios_pct, bytes_pct, "QEMU's figures")
         loads[drive.vm] = max(loads.get(drive.vm, load), load, key=lambda each: each.pct)
-    return sorted(loads.values(), key=lambda load: -load.pct)
+    return sorted((*loads.values(), *carried), key=lambda load: (load.carried, -load.pct))
+
+
+def _dominant(loads: list[Load]) -> Load | None:
+    return next((top for top in loads[:1] if top.pct >= DOMINANT_PCT and not top.carried), None)
 
 
 def describe(disk: DiskRow) -> str:
@@ -144,7 +158,7 @@ def _slow_devices(frame: Frame) -> Iterator[tuple[DiskRow, Symptom]]:
         loads = _loads(frame, disk, drives)
         shares = {load.name: load.pct for load in loads}
         # The one that causes it often has the worst latency of all.
-        top = loads[0] if busy and loads and loads[0].pct >= DOMINANT_PCT else None
+        top = _dominant(loads) if busy else None
         if top and (victims := [d for d in slow if shares.get(d.vm, 0) < top.pct / 2]):
             yield disk, _neighbour(frame, disk, victims, loads)
         elif slow and wait_ms(slow[0]) >= SATURATED_MS:
@@ -159,8 +173,9 @@ def _worst_ms(frame: Frame, disk: DiskRow, drive: DriveRow) -> float:
 
 def _evidence(disk: DiskRow, victims: list[DriveRow], loads: list[Load]) -> tuple[str, ...]:
     senders = (
-        f"{load.name} sends {pct(load.ios_pct)} of its requests and {pct(load.bytes_pct)} of its bytes, by {load.source}"
-        for load in loads[:3]
+        f"{load.name} sends {pct(load.ios_pct)} of its requests and {pct(load.bytes_pct)} of its bytes"
+        f"{' on behalf of others' * load.carried}, by {load.source}"
+        for load in sorted(loads, key=lambda load: -load.pct)[:3]
     )
     return (*map(describe_drive, victims[:3]), describe(disk), *senders)
 
@@ -180,6 +195,10 @@ def _neighbour(frame: Frame, disk: DiskRow, victims: list[DriveRow], loads: list
     own = next((drive for drive in drives_on(frame, disk) if drive.vm == top.name), None)
     limit = own and f"{quote(own.name)} --live --total-bytes-sec {(own.bytes_per_s or 0) / 4:.0f}"
     command = words.virsh(words.vm_named(frame, top.name), "blkdeviotune", limit) if limit else ""
+    advice = f"Slow {top.name} down, or move it to another device."
+    if resync := _RESYNC.fullmatch(top.name):
+        advice = f"Lower the speed at which {resync[1]} is rebuilt or checked."
+        command = f"echo 10000 > /sys/block/{resync[1]}/md/sync_speed_max"
     return Symptom(
         kind="disk-neighbour",
         cause=f"device {disk.name}",
@@ -190,7 +209,7 @@ def _neighbour(frame: Frame, disk: DiskRow, victims: list[DriveRow], loads: list
         summary=f"{_opening(worst)} {disk.name} is saturated, and {top.name} sends {pct(share)} of its {what}."
         + others(_names(victims)),
         evidence=_evidence(disk, victims, loads),
-        advice=f"Slow {top.name} down, or move it to another device."
+        advice=advice
         + ("" if command else " ionice helps only under the bfq or mq-deadline scheduler."),
         command=command or f"ionice -c 3 -p {words.threads_of(frame, top.name)}",
         figure=("vm_disks", worst.key, "await_ms"),
@@ -206,7 +225,7 @@ def _saturated(disk: DiskRow, victims: list[DriveRow], loads: list[Load], busy: 
         if busy
         else "is slow"
     )
-    if loads and loads[0].pct >= DOMINANT_PCT:
+    if _dominant(loads):
         who = (
             ""
             if not busy
@@ -214,6 +233,8 @@ def _saturated(disk: DiskRow, victims: list[DriveRow], loads: list[Load], busy: 
             if loads[0].name == worst.vm
             else f", mostly by {loads[0].name}"
         )
+    elif sum(load.pct for load in loads if load.carried) >= DOMINANT_PCT:
+        who = "; kernel threads send most of its load for others"
     elif any(load.source.startswith(("bpf", "ftrace")) for load in loads):
         who = "; no one sender stands out"
     else:

@@ -14,24 +14,32 @@ from vmtop.sample.monitor import MIGRATION, SILENCES
 
 # Pages that lie in swap hurt nobody. Pages that come back from it, or from a file, stop a vCPU.
 FAULTS_PER_S, SEVERE_FAULTS_PER_S = 50, 1000
-SWAPPED_BYTES_PER_S = 4 << 20
+# KVM's asynchronous faults are not counted as QEMU's. Then the swap moves, and tasks are stalled.
+SWAPPED_BYTES_PER_S, PRESSURE_PCT = 4 << 20, 10
 _LARGEST_PROCESSES = "ps -e -o rss,pid,comm --sort=-rss | head"
 
 
 def swapping(frame: Frame) -> Iterator[Symptom]:
+    host = frame.system[0]
+    pressed = (host.memory_pressure_pct or 0) >= PRESSURE_PCT
     vms = [
         vm
         for vm in frame.vms
         if (vm.major_faults_per_s or 0) >= FAULTS_PER_S
-        or (vm.swapped_bytes_per_s or 0) >= SWAPPED_BYTES_PER_S
+        or (pressed and abs(vm.swapped_bytes_per_s or 0) >= SWAPPED_BYTES_PER_S)
     ]
     if not vms:
         return
     vms.sort(key=lambda vm: -(vm.major_faults_per_s or 0))
-    worst, host, names = vms[0], frame.system[0], tuple(vm.name for vm in vms)
+    worst, names = vms[0], tuple(vm.name for vm in vms)
     limit = memory_limit(frame, worst)
     capped = limit is not None and limit < (worst.memory_bytes or 0) + (worst.swap_bytes or 0)
     how = f"swapped, with {size(worst.swap_bytes)} out" if worst.swap_bytes else "reclaimed"
+    effect = (
+        f"{rate(worst.major_faults_per_s)} faults a second wait for a disk"
+        if (worst.major_faults_per_s or 0) >= FAULTS_PER_S
+        else f"tasks wait for memory {pct(host.memory_pressure_pct)} of the time"
+    )
     why = (
         f" Its cgroup allows it only {size(limit)}." if capped else " The host is short of memory."
     )
@@ -42,8 +50,7 @@ def swapping(frame: Frame) -> Iterator[Symptom]:
         harm=min((worst.major_faults_per_s or 0) / SEVERE_FAULTS_PER_S, 1),
         victims=names,
         culprit=None,
-        summary=f"{worst.name}'s memory is being {how}: {rate(worst.major_faults_per_s)} faults a second wait for a disk.{why}"
-        + others(names),
+        summary=f"{worst.name}'s memory is being {how}: {effect}.{why}" + others(names),
         evidence=(
             _describe_memory(worst),
             f"The host uses {size(host.memory_used_bytes)} of {size(host.memory_bytes)}; memory pressure is {pct(host.memory_pressure_pct)}",

@@ -1,9 +1,9 @@
-"""Rules for a VM's own disks: limits, errors, space, cache modes, and a host's CPU or locks."""
+"""Rules for a VM's own disks: limits, errors, space, cache modes, and the host's locks."""
 
-import re
 from collections.abc import Iterator
 
 from vmtop.diagnosis import words
+from vmtop.diagnosis.carriers import is_carrier
 from vmtop.diagnosis.devices import NOTICED_MS, describe_drive, lost_share, wait_ms, waits
 from vmtop.diagnosis.words import others, pct, quote, rate, size
 from vmtop.model.drives import DriveRow
@@ -22,21 +22,15 @@ FILLING_PCT, FILLING_S = 20, 900  # With more room, a burst of writes says littl
 SOON_S, IMMINENT_S = 300, 60  # With any room; and critical.
 # Of the time that its requests take. The kernel does not report the spinning before a sleep.
 LOCKED_SHARE = 0.2
-SERVER_PCT = 60  # Of a core: it shares that core with the kernel's part of the same path.
-SLOW_MS = 3
-# Programs that do nothing but carry I/O.
-_IO_PATH = re.compile(
-    r"qemu-storage-|qemu-nbd|nbdkit|rbd-nbd|kworker.*(crypt|loop|btrfs)|dmcrypt_|md\d+_raid|z_(wr|rd)_|glusterfs|ceph-(osd|fuse)"
-)
 
 
-def _slow_drives(frame: Frame, from_ms: float) -> list[DriveRow]:
+def slow_drives(frame: Frame, from_ms: float) -> list[DriveRow]:
     slow = [d for d in frame.vm_disks if d.ios_per_s and wait_ms(d) >= from_ms]
     return sorted(slow, key=wait_ms, reverse=True)
 
 
 def throttled(frame: Frame) -> Iterator[Symptom]:
-    held = {d.key: d for d in _slow_drives(frame, NOTICED_MS) if lost_share(d) >= HELD_SHARE}
+    held = {d.key: d for d in slow_drives(frame, NOTICED_MS) if lost_share(d) >= HELD_SHARE}
     for limit in sorted(frame.io_limits if held else (), key=lambda row: -(row.used_pct or 0)):
         if (limit.used_pct or 0) < AT_LIMIT_PCT or (drive := held.pop(limit.key[:2], None)) is None:
             continue
@@ -191,7 +185,7 @@ def unsafe_caches(frame: Frame) -> Iterator[Symptom]:
 
 def lock_bound(frame: Frame) -> Iterator[Symptom]:
     locked = {row.key[0]: row for row in frame.lock_waits}
-    for drive in _slow_drives(frame, NOTICED_MS) if locked else ():
+    for drive in slow_drives(frame, NOTICED_MS) if locked else ():
         in_requests_pct = (drive.await_ms or 0) * (drive.ios_per_s or 0) / 10
         if (row := locked.pop(drive.key[0], None)) and row.wait_pct >= max(
             in_requests_pct * LOCKED_SHARE, 5
@@ -203,7 +197,7 @@ def lock_bound(frame: Frame) -> Iterator[Symptom]:
                 severity=WARNING,
                 harm=lost_share(drive),
                 victims=(drive.vm,),
-                culprit=row.rival,
+                culprit=None if is_carrier(row.rival or "") else row.rival,
                 summary=f"{waits(drive)} {share} of that is waiting for a lock in the host's kernel"
                 + (f", which {row.rival} contends for." if row.rival else "."),
                 evidence=(
@@ -214,36 +208,3 @@ def lock_bound(frame: Frame) -> Iterator[Symptom]:
                 command=words.profile(drive.vm),
                 figure=("vm_disks", drive.key, "await_ms"),
             )
-
-
-def cpu_bound(frame: Frame) -> Iterator[Symptom]:
-    """The device may look saturated, but what serves it is short of CPU, as with encryption."""
-    slow = [drive for drive in _slow_drives(frame, SLOW_MS) if lost_share(drive) >= HELD_SHARE]
-    if not slow:
-        return
-    servers = [p for p in frame.programs if _IO_PATH.match(p.name)]
-    workers = {vm.key: (vm.emulator_pct or 0) - (vm.loop_pct or 0) for vm in frame.vms}
-    if sum(server.cpu_pct for server in servers) >= SERVER_PCT:
-        name, cpu_pct = max(servers, key=lambda p: p.cpu_pct).name, sum(p.cpu_pct for p in servers)
-        culprit, what = name, f"{name} takes {pct(cpu_pct)} of a core in the I/O path"
-    elif slow := [drive for drive in slow if workers[drive.key[0]] >= SERVER_PCT]:
-        culprit, what = "", f"its QEMU's workers take {pct(workers[slow[0].key[0]])} of a core"
-    else:
-        return
-    victims = tuple(dict.fromkeys(drive.vm for drive in slow))
-    yield Symptom(
-        kind="cpu-bound",
-        cause=f"I/O path {culprit or victims[0]}",
-        severity=WARNING,
-        harm=lost_share(slow[0]),
-        victims=victims,
-        culprit=culprit or None,
-        summary=f"{waits(slow[0])} Its I/O is bound by CPU: {what}.{others(victims)}",
-        evidence=(
-            *map(describe_drive, slow[:3]),
-            f"The host's CPUs are {pct(frame.system[0].cpu_pct)} busy",
-        ),
-        advice="A faster device will not help. A profile shows what the time goes into.",
-        command=words.profile(),
-        figure=("vm_disks", slow[0].key, "await_ms"),
-    )

@@ -48,7 +48,7 @@ class VmRow(Struct, gc=False):
     loop_wait_pct: float | None = None
     blocked_in: str | None = None
     major_faults_per_s: float | None = None
-    swapped_bytes_per_s: float | None = None
+    swapped_bytes_per_s: float | None = None  # Negative while it comes back.
     finding: str | None = None
     rss_bytes: int | None = None
     swap_bytes: int | None = None
@@ -163,7 +163,8 @@ def _add_process(
         loops = derive_loops(old, new, seconds)
         row.loop_pct, row.loop_wait_pct, row.main_loop_pct, row.waiting_loop_pct = loops
         row.major_faults_per_s = per(growth(old.major_faults, new.major_faults), seconds)
-        row.swapped_bytes_per_s = per(growth(old.swap_bytes, new.swap_bytes), seconds)
+        if old.swap_bytes is not None and new.swap_bytes is not None:
+            row.swapped_bytes_per_s = per(new.swap_bytes - old.swap_bytes, seconds)
     (
         row.cpu_pct,
         row.guest_pct,
