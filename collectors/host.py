@@ -22,15 +22,18 @@ class HostCollector(BlockingCollector[Host]):
 
     def __init__(self, fs: HostFs, viewer_pid: int | None = None) -> None:
         self._fs, self._viewer_pid = fs, viewer_pid
+        self._idle_ms = 0
 
     def read(self) -> Result[Host]:
         memory, swap = psutil.virtual_memory(), self._swap()
         load = read_text(f"{self._fs.proc}/loadavg")
         uptime = read_text(f"{self._fs.proc}/uptime")
         cpus = psutil.cpu_times(percpu=True)
+        times, idle_before_ms = _total_cpu_times(), self._idle_ms
+        self._idle_ms = times.idle_ms + times.iowait_ms
         host = Host(
             cpus=len(cpus),
-            cpu=_total_cpu_times(),
+            cpu=times,
             memory_bytes=memory.total,
             available_bytes=memory.available,
             swap_bytes=swap["Total"],
@@ -40,6 +43,7 @@ class HostCollector(BlockingCollector[Host]):
             has_kvm=os.path.exists(f"{self._fs.sys}/class/misc/kvm"),
             uptime_ms=round(float(uptime.split()[0]) * 1000) if uptime else None,
             own_ns=self._own_ns(),
+            idle_fell=self._idle_ms < idle_before_ms,
         )
         if not host.stalled_us:
             return Result(host, PARTIAL, "the kernel keeps no pressure figures", "boot with psi=1")

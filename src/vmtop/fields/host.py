@@ -5,7 +5,7 @@ from vmtop.fields.units import BYTE_RATE, BYTES, INTEGER, NUMBER, PERCENT, RATE
 # fmt: off
 SYSTEM = Table("system", "Host", "The host as a whole, in one row.", sort="cpus", fields=(
     Field("cpus", "CPUS", INTEGER, 1, "CPUs online."),
-    Field("cpu_pct", "CPU%", PERCENT, 1, "Busy time; 100 is every CPU.", "guest + user + system"),
+    Field("cpu_pct", "CPU%", PERCENT, 1, "Busy time; 100 is every CPU. Unknown for a moment when a CPU comes or goes, or the kernel's idle time steps back.", "guest + user + system"),
     Field("guest_pct", "GUEST%", PERCENT, 1, "Time in guest code.", "Δguest / Δall, in /proc/stat"),
     Field("user_pct", "USER%", PERCENT, 2, "Time in host programs.", "Δ(user + nice - guest) / Δall"),
     Field("system_pct", "SYS%", PERCENT, 2, "Time in the host's kernel.", "Δ(system + irq + softirq) / Δall"),

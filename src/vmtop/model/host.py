@@ -1,10 +1,13 @@
 from msgspec import Struct
-from msgspec.structs import astuple
 
 from vmtop.model.counters import at_most, growth, per, total
 from vmtop.model.disks import DiskRow
 from vmtop.model.spans import Span
 from vmtop.sample.host import Host
+
+TICK_MS = 10  # The unit of /proc/stat. Each CPU's counters are rounded to it.
+# Of the time that all CPUs had. With less accounted for, a counter has stepped back.
+ACCOUNTED_SHARE = 0.75
 
 
 class HostRow(Struct, gc=False):
@@ -48,13 +51,36 @@ def derive_host(span: Span[Host] | None, disks: list[DiskRow]) -> HostRow:
     row.swap_bytes, row.swap_used_bytes = new.swap_bytes, new.swap_used_bytes
     if old is None:
         return row
-    # iowait is known to run backwards a little.
-    spent = [max(0, b - a) for a, b in zip(astuple(old.cpu), astuple(new.cpu), strict=True)]
-    shares = [per(ms, sum(spent), 100) for ms in spent]
-    row.user_pct, row.system_pct, row.guest_pct, row.iowait_pct, row.steal_pct, _ = shares
-    row.cpu_pct = total(shares[:3])
+    if span.seconds:
+        _add_cpu(row, old, new, span.seconds)
     row.cpu_pressure_pct, row.memory_pressure_pct, row.io_pressure_pct = (
         at_most(100, per(growth(old.stalled_us.get(n), new.stalled_us.get(n)), span.seconds, 1e-4))
         for n in ("cpu", "memory", "io")
     )
     return row
+
+
+def _add_cpu(row: HostRow, old: Host, new: Host, seconds: float) -> None:
+    """Idle time can step back, as when a CPU goes offline. The shares are then unknown."""
+    if old.cpus != new.cpus or old.idle_fell:  # After a fall, it may leap forward again.
+        return
+    a, b = old.cpu, new.cpu
+    all_ms, slack_ms = new.cpus * seconds * 1000, 2 * TICK_MS * new.cpus
+    busy = [b.user_ms - a.user_ms, b.system_ms - a.system_ms, b.guest_ms - a.guest_ms]
+    # The kernel moves time between these two, so only their sum keeps growing.
+    iowait_ms = b.iowait_ms - a.iowait_ms
+    idle_ms = b.idle_ms - a.idle_ms + iowait_ms
+    if min(*busy, idle_ms) < -slack_ms:
+        return
+    busy, idle_ms = [max(ms, 0) for ms in busy], max(idle_ms, 0)
+    # On a host that is itself a VM, steal jumps either way when that VM is migrated.
+    steal_ms = growth(a.steal_ms, b.steal_ms)
+    if steal_ms and steal_ms > all_ms + sum(busy) + idle_ms:
+        steal_ms = None
+    spent_ms = sum(busy) + idle_ms + (steal_ms or 0)
+    if spent_ms < all_ms * ACCOUNTED_SHARE - slack_ms:
+        return
+    row.user_pct, row.system_pct, row.guest_pct = (per(ms, spent_ms, 100) for ms in busy)
+    row.cpu_pct, row.steal_pct = per(sum(busy), spent_ms, 100), per(steal_ms, spent_ms, 100)
+    if -slack_ms <= iowait_ms <= idle_ms + slack_ms:
+        row.iowait_pct = per(min(max(iowait_ms, 0), idle_ms), spent_ms, 100)

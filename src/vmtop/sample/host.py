@@ -32,6 +32,7 @@ class Host(Struct, frozen=True):
     has_kvm: bool
     uptime_ms: int | None = None
     own_ns: int | None = None  # CPU time of the agent and its viewer.
+    idle_fell: bool = False  # Idle and iowait time together are less than in the last reading.
 
 
 class Program(Struct, frozen=True):
