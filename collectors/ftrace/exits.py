@@ -23,8 +23,12 @@ class ExitTracer(WindowedTracer):
 
     def account(self, chunk: Chunk, open_ns: int, covered_ns: int) -> int:
         counts, timed, spent_us = (Counter[tuple[int, str, bytes]]() for _ in range(3))
-        outside = self._outside
-        for tid, time_us, kind, name in kvm_events(chunk.text):
+        outside, events = self._outside, list(kvm_events(chunk.text))
+        if events and open_ns < covered_ns:
+            # A window is longer than was measured if the agent lost its CPU right after opening it.
+            seen_ns = (events[-1].time_us - events[0].time_us) * 1000
+            open_ns = min(max(open_ns, seen_ns), covered_ns - 1)
+        for tid, time_us, kind, name in events:
             if kind not in _ENDS:
                 counts[tid, kind, name] += 1
                 outside[tid, kind] = name, time_us

@@ -132,6 +132,15 @@ def test_an_exit_lasts_until_the_entry_but_never_across_a_closed_window(exit_tra
     assert (times.count, times.timed, times.total_ns) == (4, 1, 7000)
 
 
+def test_a_window_is_at_least_as_long_as_the_events_in_it(exit_tracer):
+    tracer, guest = exit_tracer
+    left, back = "kvm_exit: TRAP: HSR_EC: 0x0024 (DABT_LOW), PC: 0x4", "kvm_entry: PC: 0x4"
+    text = b"".join(at(us, left) + at(us + 400, back) for us in range(0, 5000, 500))
+    tracer.account(Chunk(text, 0, 0), open_ns=2_000_000, covered_ns=98_000_000)
+    trace = tracer.snapshot()
+    assert (trace.open_ns, trace.vms[guest.key].reasons) == (4_900_000, {"DABT_LOW": 200})
+
+
 def test_a_wait_is_shared_among_all_who_had_the_cpu(host, monkeypatch):
     host.qemu(10, "db")
     tick = host.finder(monkeypatch)

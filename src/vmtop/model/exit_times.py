@@ -4,12 +4,13 @@ from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
-from vmtop.model.counters import per
+from vmtop.model.counters import per, total
 from vmtop.model.cpu import VcpuRow
 from vmtop.model.spans import Traced
 from vmtop.sample.exits import HALTS
 from vmtop.sample.trace import ExitTimes, ExitTrace, VmExits
 
+OVERRUN_SHARE = 1.1  # Of the traced time. An exit may begin just before an interval does.
 _NONE = ExitTimes(0, 0, 0)
 # The reason with which an exit reaches QEMU.
 _USER_REASONS = {"io": "io", "IO_INSTRUCTION": "io", "mmio": "mmio"}
@@ -60,9 +61,28 @@ class VmTimes:
         old, new = trace.before.vms.get(key, VmExits()), trace.after.vms[key]
         self.threads = _grown(old.threads, new.threads)
         self.user_threads = _grown(old.user_threads, new.user_threads)
-        self._whole = is_whole(trace)
+        self._whole, self._seconds = is_whole(trace), trace.seconds
+        self._traced_ns = trace.after.open_ns - trace.before.open_ns
+        self._lossy = trace.after.lost != trace.before.lost
 
-    def fill(self, cost: Cost, reason: str, per_s: float, tid: int | None = None) -> None:
+    def _share(self, times: ExitTimes) -> float | None:
+        """Of one vCPU's time, from the trace alone. Tracing slows the exits that it times, so
+        their mean must not be multiplied by the higher rate that a counter sees between windows."""
+        if self._lossy:  # Nothing was timed around the losses.
+            return per(times.total_ns * times.count, times.timed * self._seconds * 1e9)
+        return per(times.total_ns, self._traced_ns)
+
+    def _cost_pct(self, reasons: _Reasons, reason: str) -> float | None:
+        """An exit's time is added when it ends. If that is more than the interval holds, the vCPU
+        was paused or powered off since before it, and the cost within it is unknown."""
+        shares = {why: self._share(times) for why, times in reasons.items() if why not in HALTS}
+        own, all_shares = shares[reason], sum(filter(None, shares.values()))
+        if own is None or all_shares <= OVERRUN_SHARE:
+            return per(own, max(all_shares, 1), 100)
+        largest = max(filter(None, shares.values()))
+        return 100 * own if own < largest and all_shares - largest <= 1 else None
+
+    def fill(self, cost: Cost, reason: str, tid: int | None = None) -> None:
         own, user = (
             list(each.values()) if tid is None else [each.get(tid, {})]
             for each in (self.threads, self.user_threads)
@@ -71,7 +91,9 @@ class VmTimes:
         if reason in HALTS:  # A window sees only the short ones.
             cost.halt_ms = per(mean_us, 1000) if self._whole else None
             return
-        cost.mean_us, cost.cost_pct = mean_us, per(mean_us, 1e4, per_s)
+        timed = [each for each in own if reason in each and each[reason].timed]
+        cost.mean_us = mean_us
+        cost.cost_pct = total(self._cost_pct(each, reason) for each in timed) if timed else None
         cost.user_us = _mean_us(user, _USER_REASONS.get(reason) if any(own) else reason)
 
 
@@ -91,5 +113,5 @@ def derive_vcpu_exits(
                 row = VcpuExitRow(
                     (key, tid, reason), names[key], indexes.get(tid), reason, per_s, source
                 )
-                times.fill(row, reason, per_s, tid)
+                times.fill(row, reason, tid)
                 yield row

@@ -74,7 +74,7 @@ def derive_exits(key: str, name: str, spans: Spans, vcpus_slept: bool) -> Exits:
     if rows and spans.exit_trace and key in spans.exit_trace.after.vms:
         times = VmTimes(spans.exit_trace, key)
         for row in rows:
-            times.fill(row, row.reason, row.per_s)
+            times.fill(row, row.reason)
     user_per_s = sum(traced.user_reasons.values()) or None
     if counted:
         return Exits(per_s, user_per_s, counted.source, rows)
