@@ -78,3 +78,58 @@ def test_addresses_keep_their_kind():
     assert alias("mac", "00:00:00:00:00:00") == "00:00:00:00:00:00"
     assert alias("mac", "33:33:ff:12:34:56") == "03:00:00:00:00:01"
     assert [alias("ip", ip) for ip in ("239.1.1.1", "fd00::1")] == ["233.252.0.1", "2001:db8::2"]
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "DB:54:00:0A:BC:1F",
+        "db-54-00-0a-bc-1f",
+        "db54.000a.bc1f",
+        "DB54-000A-BC1F",
+        "db5400-0abc1f",
+        "db54000abc1f",
+        "db_54_00_0a_bc_1f",
+        "db 54 00 0a bc 1f",
+        "db:54:0:a:bc:1f",
+    ],
+)
+@pytest.mark.parametrize("text", ["lost {}.", "mac:{}: gone", "enx{}", "port_{}_in", "mac{}"])
+def test_every_spelling_of_a_mac_gets_one_alias(spelling, text):
+    anonymizer = Anonymizer()
+    anonymizer.alias("vm", "db")
+    assert anonymizer.text(text.format(spelling)) == text.format("03:00:00:00:00:01")
+    assert anonymizer.alias("mac", "db:54:00:0a:bc:1f") == "03:00:00:00:00:01"
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("from fe80::5054:ff:fe12:3456: refused", "from 2001:db8::1: refused"),
+        ("addr:FE80::5054:FF:FE12:3456%eth0", "addr:2001:db8::1%eth0"),
+        ("id 5054:ff:fe12:3456", "id anon-id1"),
+        ("::ffff:10.1.2.3", "2001:db8::1"),
+        ("peer_010.001.002.003 is ip-10-1-2-3", "peer_198.18.0.1 is ip-198.18.0.1"),
+        ("MAC=52:54:00:12:34:56:52:54:00:65:43:21:08:00", "MAC=anon-id1"),
+        ("0x1a2b3c4d5e6f", "0x02:00:00:00:00:01"),
+        ("3600a098038303053453f463045727a47", "anon-id1"),
+        ("iqn.2020-01.com.acme:db, nbd://san/x, jo@acme.com", "anon-id1, anon-id2, anon-id3"),
+        ("hv-9.acme.example, san.acme.example", "anon-host1, anon"),
+        ("/srv/tenant/disk", "/anon/file2"),
+        (r"/sys/fs/cgroup/qemu\x2dweb\x2d1.scope", r"/sys/fs/cgroup/qemu\x2danon-vm1.scope"),
+        ("rip 0x7f12345678ab sector 123456789012 at 03:12:44 on 0000:3b:00.0", None),
+    ],
+)
+def test_other_identifiers_in_free_text(text, expected):
+    anonymizer = Anonymizer()
+    known = {"host": "hv-9.acme.example", "vm": "web-1", "path": "/srv", "mac": "1A:2B:3C:4D:5E:6F"}
+    for what, name in known.items():
+        anonymizer.alias(what, name)
+    assert anonymizer.text(text) == (expected or text)
+
+
+def test_a_link_that_is_named_after_an_address_is_renamed():
+    alias = Anonymizer().alias
+    names = "tap525400a1b2c3", "enx525400123456", "tun10.1.2.3", "tap100i0", "bond0.100"
+    expected = ["anon-link1", "anon-link2", "anon-link3", *names[3:]]
+    assert [alias("link", name) for name in names] == expected

@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 from msgspec import inspect
 
+from vmtop.recording.identifiers import SHAPES, looks_like_mac, normal_ip, normal_mac
 from vmtop.sample import names
 from vmtop.sample.core import Reading, Sample
 from vmtop.sample.tree import SOURCES, Flattener, Tree
@@ -39,12 +40,8 @@ _GENERIC = {
 _SUFFIXES = (".qcow2", ".raw", ".img", ".iso", ".vmdk", ".sock", ".qmp")
 _SHARED: tuple[str, ...] = ("0.0.0.0", "::", "127.0.0.1", "::1", "migration")
 _SHARED += ("00:00:00:00:00:00", "ff:ff:ff:ff:ff:ff")
-_SHAPES = (
-    r"(?P<mac>\b[0-9a-f]{2}(?:[:-][0-9a-f]{2}){5}\b)"
-    r"|(?P<ip>\b\d{1,3}(?:\.\d{1,3}){3}\b|(?<![\w:])[0-9a-f]{0,4}(?::[0-9a-f]{0,4}){2,7}(?![\w:]))"
-    r"|(?P<id>\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b)"
-    r"|(?P<path>(?<![\w/])/[^\s'\",;:]+)"
-)
+_EMBEDDED = re.compile(r"[0-9a-f]{6}|\..*\.")  # A part of a MAC, or an IPv4 address.
+_NORMAL = {names.MAC: normal_mac, names.IP: normal_ip}
 
 
 class Anonymizer:
@@ -105,9 +102,12 @@ class Anonymizer:
     def alias(self, what: str, name: str) -> str:
         if what == names.TEXT:
             return self.text(name)
+        if what in _NORMAL:
+            name = _NORMAL[what](name) or name
         if what == names.PLAIN or not name or name in _SHARED:
             return name
-        if what in _GENERIC and _GENERIC[what].fullmatch(name):
+        generic = what in _GENERIC and _GENERIC[what].fullmatch(name)
+        if generic and not (what == names.LINK and _EMBEDDED.search(name)):
             return name
         known = self._aliases.setdefault(what, {})
         if name not in known:
@@ -116,35 +116,53 @@ class Anonymizer:
 
     def text(self, text: str) -> str:
         """In free text: every name met so far, and whatever looks like an address or a path."""
-        return (self._pattern or self._learn()).sub(self._replace, text) if text else text
+        if not text:
+            return text
+        pattern, pieces, place = self._pattern or self._learn(), list[str](), 0
+        while match := pattern.search(text, place):
+            new = self._spelled.get(match[0].lower(), "anon") if match["known"] else None
+            # Of a name and a shape that begin together, such as db and db:01:…, the longer.
+            shape = SHAPES.match(text, match.start())
+            if shape and (new is None or shape.end() > match.end()) and (alias := self._of(shape)):
+                match, new = shape, alias
+            end = match.start() + 1 if new is None else match.end()
+            pieces += text[place : match.start()], new or text[match.start()]
+            place = end
+        return "".join(pieces) + text[place:]
 
     def _learn(self) -> re.Pattern[str]:
-        self._spelled = {}
+        self._spelled, domains = {}, []
         for what in sorted(self._aliases, key=lambda what: what == names.VM):
-            for name, alias in (
-                self._aliases[what].items() if what not in (names.MAC, names.IP) else ()
-            ):
-                short = name.partition(".")[0] if what == names.HOST else os.path.basename(name)
-                self._spelled |= {short.lower() or name.lower(): alias, name.lower(): alias}
-        words = "|".join(map(re.escape, sorted(self._spelled, key=len, reverse=True)))
-        known = rf"(?P<known>(?<![^\W_])(?:{words})(?![^\W_]))|" if words else ""
-        self._pattern = re.compile(known + _SHAPES, re.IGNORECASE)
+            for name, alias in self._aliases[what].items():
+                if what in _NORMAL and _NORMAL[what](name):
+                    continue
+                short, _, domain = (
+                    name.partition(".") if what == names.HOST else (os.path.basename(name), "", "")
+                )
+                spellings = short or name, name, name.replace("-", r"\x2d")  # As systemd has it.
+                self._spelled |= dict.fromkeys(map(str.lower, spellings), alias)
+                domains += (
+                    [rf"(?:[\w-]{{1,63}}\.){{0,8}}{re.escape(domain)}"] if "." in domain else []
+                )
+        words = [*domains, *map(re.escape, sorted(self._spelled, key=len, reverse=True))]
+        known = rf"(?:(?<![^\W_])|(?<=\\x2d))(?:{'|'.join(words) or '(?!)'})(?![^\W_])"
+        self._pattern = re.compile(f"(?P<known>{known})|{SHAPES.pattern}", re.IGNORECASE)
         return self._pattern
 
-    def _replace(self, match: re.Match[str]) -> str:
-        word = match[0]
-        if match.lastgroup == "known":
-            return self._spelled.get(word.lower(), "anon")
-        if match.lastgroup == names.MAC:
-            return self.alias(names.MAC, word.lower().replace("-", ":"))
-        if match.lastgroup == names.IP:
-            try:
-                word = str(ipaddress.ip_address(word))
-            except ValueError:  # A time of day.
-                return word
+    def _of(self, shape: re.Match[str]) -> str | None:
+        """None if it identifies nothing after all, as a time of day does not."""
+        word, what = shape[0], (shape.lastgroup or "").partition("_")[0]
+        if shape.lastgroup == "mac_doubtful" and not looks_like_mac(shape):
+            return self._aliases.get(names.MAC, {}).get(normal_mac(word) or "")
+        if what == names.IP and not normal_ip(word):
+            address, _, port = word.rpartition(":")
+            if normal_ip(address):
+                return f"{self.alias(names.IP, address)}:{port}"
+            is_part = "ff:fe" in word.lower() or word.count(":") > 4  # As the EUI-64 of a MAC is.
+            return self.alias(names.ID, word.lower()) if is_part else None
         if word.startswith(("/proc/", "/sys/")):
-            return word
-        return self.alias(match.lastgroup or names.ID, word)
+            return "/".join(map(self.text, word.split("/")))
+        return self.alias(what, word.lower() if what == names.ID else word)
 
 
 def _make_alias(what: str, name: str, number: int) -> str:
