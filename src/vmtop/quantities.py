@@ -42,10 +42,11 @@ def refuse_grouped(number: str) -> None:
         raise VmtopError(f"{number} may mean {decimal} or {whole}: write one of those")
 
 
-def parse_number(text: str) -> float | None:
-    """With a decimal point or a decimal comma."""
+def parse_number(text: str, unit: str = "") -> float | None:
+    """With a decimal point or a decimal comma. It may be followed by its `unit`, such as %."""
+    text = text.strip().lower().removesuffix(unit).strip()
     if "," in text:
-        refuse_grouped(text.strip())
+        refuse_grouped(text)
     try:
         return float(text.replace(",", "."))
     except ValueError:

@@ -1,5 +1,7 @@
 """Config files as people save them, their mistakes, and the column chooser."""
 
+import re
+
 import pytest
 
 from scripts.reference import DOCS
@@ -101,7 +103,7 @@ def test_the_command_line_wins(path):
     ("right", "wrong", "words"),
     [
         ("interval", "intervall", "line 3: 'intervall' is no key; the nearest is 'interval'"),
-        ("= 2", '= "2s"', "line 3: interval must be a number of seconds from 0.1 to 3600"),
+        ("= 2", '= "2h"', "line 3: interval must be a number of seconds from 0.1 to 3600"),
         ("= 2", "= nan", "line 3: interval must be a number"),
         ("= 2", "= 2\nInterval = 3", "line 4: interval is given twice"),
         ('"dusk"', '"drak"', "line 2: 'drak' is no theme; the nearest is 'dark'"),
@@ -116,6 +118,10 @@ def test_the_command_line_wins(path):
         ("cpu_pct", "state", "line 14: state is no number"),
         ("accent", "acent", "line 18: 'acent' is no colour role; the nearest is 'accent'"),
         ("#AA00ff", "red", "line 18: themes.dusk.accent must be a colour"),
+        ("= 2", '= "1,500"', "line 3: 1,500 may mean 1.5 or 1500"),
+        ("[40, 80]", "nan", "line 14: thresholds.vms.cpu_pct must be a number"),
+        ("interval", "delay", "line 3: 'delay' is no key; the key for that is 'interval'"),
+        ('"dusk"', '""', "line 2: '' is no theme; choose from dark, light"),
         ("Mine", "M\udce4ne", "line 1: this is not UTF-8"),
     ],
 )
@@ -124,6 +130,67 @@ def test_a_mistake_names_its_line_and_the_nearest_key(path, right, wrong, words)
     with pytest.raises(VmtopError) as caught:
         load_config(None)
     assert str(caught.value).startswith(f"{path}, {words}")
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "line", "words"),
+    [
+        ('"dusk"', "“dusk”", 2, "“ is a typographic quote"),
+        ('"dusk"', '"dusk”', 2, "” is a typographic quote"),
+        ('"dusk"', "dusk", 2, "text needs quotes"),
+        ('"dusk"', '"dusk', 2, "a quote is not closed"),
+        ('"dusk"', "'dusk", 2, "a quote is not closed"),
+        ("theme =", "theme\xa0=", 2, "no-break space (U+00A0)"),
+        ("theme =", "theme:", 2, "with = and not :"),
+        ("interval", "\ufeffinterval", 3, "U+FEFF"),
+        ("= 2", "= 0,5", 3, "a decimal takes a point"),
+        ("= 2", "= 2s", 3, "a number with a unit needs quotes"),
+        ("= 2", "= 2\ninterval = 3", 4, "interval is given twice"),
+        ("[sort]", "[columns]", 10, "[columns] is given twice"),
+        ("# Mine.", "; Mine.", 1, "a comment begins with #"),
+        ("# Mine.", "```toml", 1, "Markdown"),
+        ("# Mine.", "[vmtop]", 1, "delete this line"),
+        ('"a.qmp"]', '"a.qmp"', 4, "has no closing ]"),
+        ('"hv1", ', '"hv1" ', 5, "a comma is missing"),
+        ('"hv1", "root@hv2"', "hv1, hv2", 5, "text needs quotes"),
+        ('"rss_bytes", "CPU%"', '"rss_bytes, pid"', 8, "each item of a list has its own quotes"),
+        ('vms = "pid"', "interval = 5", 11, "it stands under [sort], and belongs above"),
+        ('base = "light"', 'hosts = ["a"]', 17, "it stands under [themes.dusk]"),
+        ("thresholds.vms", "thresholds", 14, "as in [thresholds.vms]"),
+        ("themes.dusk", "themes", 17, "goes under [themes.NAME]"),
+        ('"#AA00ff"', "#AA00ff", 18, "a colour needs quotes"),
+    ],
+)
+def test_a_mistake_names_its_real_cause(path, right, wrong, line, words):
+    path.write_text(TEXT.replace(right, wrong, 1))
+    with pytest.raises(VmtopError) as caught:
+        load_config(None)
+    assert str(caught.value).startswith(f"{path}, line {line}: ")
+    assert words in str(caught.value)
+
+
+def test_numbers_may_have_their_units(path):
+    path.write_text(TEXT.replace("= 2", '= "500ms"').replace("[40, 80]", '["40%", "80 %"]'))
+    assert load_config(None).interval_s == 0.5
+    rows = live_feed(map(steady_host, (1, 2))).moment.frame.vms
+    assert list(map(VMS.level, rows)) == [Level.CRITICAL, Level.WARNING, Level.NORMAL]
+
+
+def test_utf_16_with_no_bom_is_named(path):
+    path.write_bytes(TEXT.encode("utf-16-le"))
+    with pytest.raises(VmtopError, match="as UTF-16 or a binary file does; save it as UTF-8"):
+        load_config(None)
+
+
+@pytest.mark.parametrize(
+    ("host", "words"),
+    [("hv2,hv3", "one host at a time"), ('"hv2"', "the quotes")],
+)
+def test_a_mistake_in_a_list_of_hosts(tmp_path, host, words, capsys):
+    (tmp_path / "hosts").write_text(f"root@::1\n{host}\n")
+    with pytest.raises(SystemExit, match="2"):
+        parse_arguments(["--hosts", str(tmp_path / "hosts")])
+    assert re.search(f"line 2: .*{words}", capsys.readouterr().err)
 
 
 def test_the_chooser_saves_columns_and_order_and_keeps_the_rest(path):

@@ -134,3 +134,8 @@ def test_what_is_no_trace_gets_one_line(trace, content, cause):
 def test_no_line_breaks_the_parser(noise, shape, place):
     line = parse_line(shape[0][:place] + noise + shape[0][place:])
     assert line is None or (line.time >= 0 and exit_reason(line))
+
+
+def test_colour_codes_and_no_break_spaces_change_nothing(trace):
+    pasted = TRACE.replace("kvm_exit", "\x1b[01;31m\x1b[Kkvm_exit\x1b[m").replace(" ", "\xa0")
+    assert trace(pasted, "--format", "timeline") == trace(TRACE, "--format", "timeline")

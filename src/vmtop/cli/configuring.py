@@ -14,7 +14,7 @@ _NEED_NONE = ("agent", "manual", "completions")
 
 def _checked(host: str, place: str) -> str:
     try:
-        return values.host(host)
+        return values.host(host.strip())
     except argparse.ArgumentTypeError as error:
         raise VmtopError(f"{place}: {error}") from error
 

@@ -39,10 +39,7 @@ def _within(value: float | None, text: str, low: float, high: float, unit: str =
 
 
 def number(low: float, high: float, unit: str = "") -> Callable[[str], float]:
-    """It may be followed by its `unit`, such as %."""
-    return _argument(
-        lambda text: _within(parse_number(text.strip().lower().removesuffix(unit)), text, low, high)
-    )
+    return _argument(lambda text: _within(parse_number(text, unit), text, low, high))
 
 
 def seconds(low: float, high: float) -> Callable[[str], float]:
@@ -78,9 +75,15 @@ def block_size(text: str) -> int:
 
 
 def host(text: str) -> str:
-    if not re.fullmatch(r"[^\s-]\S*", text) or not text.isprintable():
-        raise argparse.ArgumentTypeError(f"{text!r} is not a host as ssh takes it")
-    return text
+    if re.search(r"[,;]|\S\s+\S", text) and not text.startswith("-"):
+        why = ": name one host at a time, with its options in ~/.ssh/config"
+    elif re.search(r"[\"'“”‘’]", text):
+        why = ": leave out the quotes"
+    elif not re.fullmatch(r"[^\s-]\S*", text) or not text.isprintable():
+        why = ""
+    else:
+        return text
+    raise argparse.ArgumentTypeError(f"{text!r} is not a host as ssh takes it{why}")
 
 
 def table(text: str) -> str:

@@ -2,27 +2,34 @@
 
 import dataclasses
 import difflib
+import functools
+import math
 import os
 import re
 import tomllib
-from collections.abc import Iterable, Iterator
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
 from vmtop.config.config import Config
+from vmtop.config.syntax import explain
 from vmtop.config.text import read_typed
 from vmtop.errors import VmtopError
 from vmtop.fields.field import Limits, Table
 from vmtop.fields.tables import TABLES
+from vmtop.quantities import parse_number, parse_seconds
 from vmtop.sample.wire import MAX_INTERVAL_S, MIN_INTERVAL_S
 from vmtop.themes.palettes import THEMES, Palette, Theme
 
 KEYS = ("themes", "theme", "interval", "qmp", "hosts", "columns", "sort", "thresholds")
 _ROLES = tuple(field.name for field in dataclasses.fields(Palette))
+_KEYS_OF_OPTIONS = {"delay": "interval", "refresh": "interval", "fleet": "hosts"}
+_MOST_LISTED = 15
 
 
 def fold(name: str) -> str:
-    return name.strip().casefold().replace("-", "_")
+    return unicodedata.normalize("NFKC", name).strip().casefold().replace("-", "_")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,14 +60,36 @@ class _Value:
     def choose(self, word: str, choices: Iterable[str], what: str) -> str:
         folded = {fold(choice): choice for choice in choices}
         if fold(word) not in folded:
-            (nearest,) = difflib.get_close_matches(fold(word), folded, 1, 0)
-            hint = f"{word!r} is no {what}; the nearest is {folded[nearest]!r}"
-            self.refuse(hint, "" if self.keys[-1:] == (word,) else word)
+            is_key = self.keys[-1:] == (word,)
+            hint = (self._misplaced() if is_key else "") or _hint(word, folded)
+            self.refuse(f"{word!r} is no {what}; {hint}", "" if is_key else word)
         return folded[fold(word)]
+
+    def _misplaced(self) -> str:
+        """Where this key belongs, if it is valid elsewhere."""
+        *outer, key = map(fold, self.keys)
+        inner = [fold(each) for each in self.value] if isinstance(self.value, dict) else []
+        if outer and key in KEYS:
+            section = ".".join(self.keys[:-1])
+            return f"it stands under [{section}], and belongs above the first [section]"
+        if not outer and key in _KEYS_OF_OPTIONS:
+            return f"the key for that is {_KEYS_OF_OPTIONS[key]!r}"
+        if not outer and key in TABLES:
+            return f"a table goes under [columns] or [sort], or is named as in [thresholds.{key}]"
+        if not outer and set(inner) & set(KEYS):
+            return "delete this line, because its keys belong above the first [section]"
+        if outer in ([], ["themes"]) and key in ("base", *_ROLES):
+            return "a colour goes under [themes.NAME]"
+        tables = (t.id for t in TABLES.values() if any(field.id == key for field in t.fields))
+        if outer == ["thresholds"] and (having := sorted(tables, key=lambda name: name != "vms")):
+            return f"a column goes under its table, as in [thresholds.{having[0]}]"
+        return ""
 
     def items(
         self, choices: Iterable[str] = (), what: str = "key"
     ) -> Iterator[tuple[str, "_Value"]]:
+        if not isinstance(self.value, dict) and (hint := self._misplaced()):
+            self.refuse(f"{self.keys[-1]!r} is misplaced; {hint}")
         self.must(isinstance(self.value, dict), f"a table, as in [{'.'.join(self.keys)}]")
         seen = set()
         for key, value in self.value.items():
@@ -80,14 +109,27 @@ class _Value:
         self.must(all(isinstance(word, str) and word for word in words), "a list of texts")
         return tuple(words)
 
+    def number(self, value: object, parse: Callable[[str], float | None]) -> float:
+        """It may be in quotes. NaN if it is no number."""
+        try:
+            found = parse(str(value)) if type(value) in (int, float, str) else None
+        except VmtopError as error:
+            self.refuse(str(error))
+        return math.nan if found is None else found
+
     def column(self, word: str, table: Table) -> str:
         """By its name in `dump`, or by its title on screen."""
         ids = {field.title: field.id for field in table.fields} | {f.id: f.id for f in table.fields}
         return ids[self.choose(word, ids, f"column of {table.id}")]
 
 
-def _is_number(value: object) -> bool:
-    return type(value) in (int, float)
+def _hint(word: str, folded: dict[str, str]) -> str:
+    if "," in word:
+        return 'each item of a list has its own quotes, as in ["a", "b"]'
+    few = len(folded) <= _MOST_LISTED
+    if nearest := difflib.get_close_matches(fold(word), folded, 1, 0.5 if few else 0):
+        return f"the nearest is {folded[nearest[0]]!r}"
+    return f"choose from {', '.join(folded.values())}"
 
 
 def _add_theme(name: str, theme: _Value) -> None:
@@ -107,8 +149,11 @@ def _add_theme(name: str, theme: _Value) -> None:
 def _set_thresholds(table: Table, thresholds: _Value) -> None:
     for _, given in thresholds.items():
         field = table[given.column(given.keys[-1], table)]
-        limits = given.value if isinstance(given.value, list) else [given.value]
-        rising = len(limits) in (1, 2) and all(map(_is_number, limits)) and limits == sorted(limits)
+        values = given.value if isinstance(given.value, list) else [given.value]
+        suffix = "%" if field.id.endswith("_pct") else ""
+        parse = functools.partial(parse_number, unit=suffix)
+        limits = [given.number(value, parse) for value in values]
+        rising = len(limits) in (1, 2) and limits[0] <= limits[-1]
         given.must(rising, "a number, or [warning, critical] in rising order")
         if not field.unit.numeric:
             given.refuse(f"{field.id} is no number, so it can have no threshold")
@@ -116,21 +161,21 @@ def _set_thresholds(table: Table, thresholds: _Value) -> None:
 
 
 def _interval_s(given: _Value) -> float:
-    within = _is_number(given.value) and MIN_INTERVAL_S <= given.value <= MAX_INTERVAL_S
+    seconds = given.number(given.value, parse_seconds)
+    within = MIN_INTERVAL_S <= seconds <= MAX_INTERVAL_S
     given.must(within, f"a number of seconds from {MIN_INTERVAL_S:g} to {MAX_INTERVAL_S:g}")
-    return float(given.value)
+    return seconds
 
 
 def read_config(path: Path) -> Config:
     text, config = read_typed(path), Config(path)
     try:
         given = dict(_Value(tomllib.loads(text), (), path, text).items(KEYS))
+    except tomllib.TOMLDecodeError as error:
+        line, why = explain(error, text)
+        raise VmtopError(f"{path}, line {line}: {why}") from error
     except (ValueError, RecursionError) as error:
-        match = re.fullmatch(r"(.*) \(at (?:line (\d+), .*|end of document)\)", str(error))
-        line = (match and match[2]) or text.rstrip().count("\n") + 1
-        raise VmtopError(
-            f"{path}, line {line}: {match[1] if match else 'this is not TOML'}"
-        ) from error
+        raise VmtopError(f"{path} has a value that is too long or too deeply nested") from error
 
     def by_table(key: str) -> Iterator[tuple[Table, _Value]]:
         for name, value in given[key].items(TABLES, "table") if key in given else ():
@@ -139,6 +184,10 @@ def read_config(path: Path) -> Config:
     for name, theme in given["themes"].items() if "themes" in given else ():
         _add_theme(name, theme)
     if chosen := given.get("theme"):
+        if isinstance(chosen.value, dict):
+            chosen.refuse(
+                'theme takes a name, as in theme = "dark"; colours go under [themes.NAME]'
+            )
         config.theme = chosen.choose(chosen.word(), THEMES, "theme")
     config.interval_s = _interval_s(given["interval"]) if "interval" in given else None
     sockets = given["qmp"].words() if "qmp" in given else ()

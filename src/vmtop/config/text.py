@@ -21,5 +21,9 @@ def read_typed(path: str | os.PathLike[str]) -> str:
         text = raw.decode("utf-16" if wide else "utf-8-sig")
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
-        raise VmtopError(f"{path}, line {line}: this is not UTF-8") from error
+        raise VmtopError(
+            f"{path}, line {line}: this is not UTF-8; save the file as UTF-8"
+        ) from error
+    if "\0" in text:
+        raise VmtopError(f"{path} has NUL bytes, as UTF-16 or a binary file does; save it as UTF-8")
     return text.replace("\r\n", "\n").replace("\r", "\n")

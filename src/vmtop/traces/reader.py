@@ -4,6 +4,7 @@ import codecs
 import contextlib
 import heapq
 import io
+import re
 import sys
 from collections.abc import Iterator
 from typing import IO, NamedTuple
@@ -14,6 +15,7 @@ from vmtop.traces.parse import MAX_LINE, Line, lost_in, parse_line
 
 HOST, GUEST = "host", "guest"
 _TRACE_DAT = b"\x17\x08\x44tracing"
+_COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")  # As grep --color leaves them.
 
 
 class Event(NamedTuple):
@@ -50,6 +52,7 @@ class TraceFile:
                 while text := (rest := file.readline(MAX_LINE)):
                     while len(rest) == MAX_LINE and not rest.endswith("\n"):
                         rest = file.readline(MAX_LINE)
+                    text = _COLOUR.sub("", text).replace("\xa0", " ")
                     if line := parse_line(text):
                         found = True
                         yield line
