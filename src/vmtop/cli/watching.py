@@ -12,12 +12,28 @@ from vmtop.cli.output import dump_frames, say, write
 from vmtop.errors import VmtopError
 from vmtop.footprint import stay_small
 from vmtop.sample.wire import Request, Settings
-from vmtop.sources.agent import AgentLink
+from vmtop.sources.agent import AgentLink, Timeouts
 from vmtop.sources.launchers import Launcher, Password, SshLauncher
 
 if TYPE_CHECKING:
     from vmtop.model.frame import Frame
     from vmtop.recording.recorder import Recorder
+
+# A command that is meant to end gives up on a host within 30 s.
+START_S, SILENCE_S, RETRY_S = 20.0, 10.0, 8.0
+TYPING_S = 100.0  # sshd itself gives a login two minutes.
+
+
+def _timeouts(arguments: Namespace, is_remote: bool) -> Timeouts:
+    if arguments.command == "check":  # A second agent cannot tell what the first one missed.
+        return Timeouts(START_S, silence_s=SILENCE_S, retry_s=0)
+    if not is_remote:
+        return Timeouts()
+    if arguments.command in ("doctor", "profile") or arguments.count:
+        # A long run outlasts an outage that is shorter than itself.
+        length_s = (arguments.count or 0) * arguments.interval_s
+        return Timeouts(START_S, TYPING_S, SILENCE_S, max(RETRY_S, length_s))
+    return Timeouts(START_S, TYPING_S)
 
 
 def start_agent(
@@ -37,7 +53,7 @@ def start_agent(
     )
     sudo = (password or Password()) if arguments.sudo else None
     launcher = SshLauncher(remote, sudo) if remote else Launcher(arguments.sudo)
-    link = AgentLink(settings, launcher, may_ask=host is None)
+    link = AgentLink(settings, launcher, host is None, _timeouts(arguments, bool(remote)))
     link.on_trouble = say
     link.send(
         Request(None, arguments.layers, arguments.profile, arguments.seconds, arguments.trace)

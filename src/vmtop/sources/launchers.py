@@ -1,16 +1,19 @@
 """The ways to start an agent: here, or through the user's own OpenSSH."""
 
+import contextlib
 import getpass
 import itertools
 import os
 import shlex
 import shutil
+import subprocess
 import sys
 from collections.abc import Iterator
 from typing import IO
 
 from vmtop.errors import VmtopError
 from vmtop.sample import wire
+from vmtop.sources.deadline import interrupted_at
 
 MAX_BANNER_LINES = 200  # A login script may print before the agent does.
 
@@ -55,13 +58,22 @@ class Launcher:
         """Before each new start in a row. After the last, vmtop gives up."""
         return iter((1, 2, 4, 8, 16))
 
-    def greet(self, stream: IO[bytes], requests: IO[bytes], may_ask: bool) -> bool:
+    def greet(self, stream: IO[bytes], requests: IO[bytes], may_ask: bool, until_s: float) -> bool:
         return stream.readline(len(wire.GREETING)) == wire.GREETING
 
     def explain(self, was_up: bool, code: int, last_words: str) -> str:
         what = "the agent has ended" if was_up else "the agent did not start"
         why = last_words or (f"killed by signal {-code}" if code < 0 else "")
         return f"{what}: {why}" if why else what
+
+    def explain_silence(self, was_up: bool, seconds: float, last_words: str) -> str:
+        what = "the agent sent no sample for" if was_up else "the agent did not start within"
+        return f"{what} {seconds:.0f} s{last_words and ': '}{last_words}"
+
+    def end(self, process: "subprocess.Popen[bytes]") -> None:
+        """It is never killed, as it has tracing to undo."""
+        with contextlib.suppress(PermissionError):
+            process.terminate()
 
 
 class Password:
@@ -77,9 +89,10 @@ class Password:
         if not self._has_worked:
             self._word = None
 
-    def get(self, host: str, may_ask: bool) -> str | None:
+    def get(self, host: str, may_ask: bool, until_s: float) -> str | None:
         if self._word is None and may_ask and os.isatty(0):
-            self._word = getpass.getpass(f"[sudo] password on {host}: ")
+            with interrupted_at(until_s):
+                self._word = getpass.getpass(f"[sudo] password on {host}: ")
         return self._word
 
 
@@ -104,7 +117,7 @@ class SshLauncher(Launcher):
     def pauses_s(self) -> Iterator[float]:
         return itertools.chain((1, 2, 4), itertools.repeat(8))
 
-    def greet(self, stream: IO[bytes], requests: IO[bytes], may_ask: bool) -> bool:
+    def greet(self, stream: IO[bytes], requests: IO[bytes], may_ask: bool, until_s: float) -> bool:
         self._refusal, word, greeted = "", None, False
         for line in itertools.islice(iter(lambda: stream.readline(4096), b""), MAX_BANNER_LINES):
             if greeted := line.endswith(wire.GREETING):
@@ -112,7 +125,7 @@ class SshLauncher(Launcher):
             if line.startswith(wire.GREETING[:-2]):
                 self._refusal = "its vmtop speaks a later protocol; upgrade this one"
             elif line == _ASKS and self._password:
-                word = self._password.get(self.host, may_ask)
+                word = self._password.get(self.host, may_ask, until_s)
                 if word is None or word == self._refused_word:
                     self._refusal, word = "sudo needs a password that vmtop does not have", None
                 else:
@@ -132,6 +145,30 @@ class SshLauncher(Launcher):
             what = "lost the connection to" if was_up else "cannot reach"
             return f"{what} {self.host}{last_words and ': '}{last_words}"
         return f"{self.host}: {self._refusal or super().explain(was_up, code, last_words)}"
+
+    def explain_silence(self, was_up: bool, seconds: float, last_words: str) -> str:
+        if was_up:
+            return f"{self.host}: {super().explain_silence(was_up, seconds, last_words)}"
+        why = last_words or f"try `ssh -v {shlex.quote(self.host)} vmtop --version`"
+        return f"the login on {self.host} did not finish within {seconds:.0f} s: {why}"
+
+    def end(self, process: "subprocess.Popen[bytes]") -> None:
+        """Also its ProxyCommand or jump host. With SIGTERM first, ssh restores the terminal."""
+        if process.poll() is not None:
+            return
+        import psutil
+
+        helpers = []
+        with contextlib.suppress(psutil.Error):
+            helpers = psutil.Process(process.pid).children(recursive=True)
+        process.terminate()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(1)
+        process.kill()
+        for helper in helpers:
+            with contextlib.suppress(psutil.Error):
+                helper.kill()
+        process.wait()
 
 
 def wants_a_user(failure: str) -> bool:
