@@ -5,6 +5,7 @@ import re
 import time
 
 import psutil
+from msgspec.structs import replace
 
 from vmtop.collectors import mounts
 from vmtop.collectors.base import RUN_AS_ROOT, BlockingCollector, Result
@@ -14,6 +15,7 @@ from vmtop.collectors.guests.guest import Guest, Guests
 from vmtop.collectors.guests.managers import Identity, identify
 from vmtop.collectors.guests.roles import VHOST
 from vmtop.collectors.guests.stat import TICK_NS, Stat, parse_stat
+from vmtop.collectors.guests.visibility import Visibility
 from vmtop.collectors.hostfs import HostFs, as_text, read_bytes, read_link, read_text
 from vmtop.collectors.rounds import Rounds
 from vmtop.sample.core import PARTIAL, STARTING
@@ -44,7 +46,9 @@ class DiscoveryCollector(BlockingCollector[Vms]):
         self._new_until_s: dict[int, float] = {}
         self._shapes: dict[int, tuple[object, ...]] = {}
         self._vhosts: dict[int, int] = {}  # Kernel threads, and the thread that each serves.
-        self._vms = Vms({})
+        self._unread: set[int] = set()  # They are there, and may be VMs.
+        self._visibility, self._sees_kernel_threads = Visibility(fs), False
+        self._vms = Vms({}, self._visibility.in_pid_namespace)
         self._listed_at: str | None = None
         self._vms_changed = False
         self._own_pid = os.getpid() if fs.shares_pids else None  # It has files of every VM open.
@@ -59,8 +63,10 @@ class DiscoveryCollector(BlockingCollector[Vms]):
             self._vms_changed |= pid in self._found
             for table in (self._found, due_s, self._new_until_s, self._shapes, self._vhosts):
                 table.pop(pid, None)
+            self._unread.discard(pid)
         # The thread collector has lost these or has yet to read them, or they have new images.
         unsure = {g.vm.pid for g in self._guests.all if g.process is None or g.files_changed}
+        unsure |= self._unread
         for pid in self._rounds.over([p for p in pids if due_s.get(p, 0) <= now_s or p in unsure]):
             new_until_s = self._new_until_s.setdefault(pid, now_s + NEW_S if complete else 0)
             if pid in unsure or not (self._has_slept(pid) or pid == self._own_pid):
@@ -76,7 +82,7 @@ class DiscoveryCollector(BlockingCollector[Vms]):
         if self._vms_changed:
             self._vms_changed = False
             self._guests.all = guests = tuple(self._found.values())
-            self._vms = Vms({guest.key: guest.vm for guest in guests})
+            self._vms = replace(self._vms, vms={guest.key: guest.vm for guest in guests})
         self._guests.complete = complete  # Only now that `all` has them.
         if self._vhosts or any(guest.kernel_vhosts for guest in self._guests.all):
             self._assign_vhosts()
@@ -106,16 +112,20 @@ class DiscoveryCollector(BlockingCollector[Vms]):
     def _report(self) -> Result[Vms]:
         if not self._guests.complete:
             return Result(self._vms, STARTING, "looking for more VMs")
+        if hidden := self._visibility.what_is_hidden(self._guests.all, self._sees_kernel_threads):
+            return Result(self._vms, PARTIAL, *hidden)
         if closed := [guest.vm.name for guest in self._guests.all if guest.fds is None]:
             detail = f"may not see the taps and images of {name_some(closed)}"
             return Result(self._vms, PARTIAL, detail, RUN_AS_ROOT)
-        if os.geteuid() and not os.path.exists(f"{self._fs.proc}/1"):
-            return Result(self._vms, PARTIAL, "/proc hides other users' processes", RUN_AS_ROOT)
+        if self._unread:
+            detail = f"cannot read process {name_some(list(map(str, self._unread)))}, perhaps a VM"
+            return Result(self._vms, PARTIAL, detail, RUN_AS_ROOT if os.geteuid() else "")
         return Result(self._vms, detail=f"VMs: {len(self._vms.vms)}")
 
     def _look_at(self, pid: int) -> None:
         directory = f"{self._fs.proc}/{pid}"
         known, guest = self._found.get(pid), None
+        self._unread.discard(pid)
         try:
             stat = parse_stat(read_bytes(f"{directory}/stat"))
             # A process cannot become a VM without changing one of these.
@@ -125,8 +135,12 @@ class DiscoveryCollector(BlockingCollector[Vms]):
             if not stat.kernel_thread and (known or self._shapes.get(pid) != shape):
                 guest = self._examine(pid, directory, stat, known)
             self._shapes[pid] = _KERNEL if stat.kernel_thread else shape
-        except (OSError, ValueError):  # It has ended.
+            self._sees_kernel_threads |= stat.kernel_thread
+        except (FileNotFoundError, ProcessLookupError):  # It has ended.
             self._shapes.pop(pid, None)
+        except (OSError, ValueError):
+            self._shapes.pop(pid, None)
+            self._unread.add(pid)
         if guest:
             self._found[pid] = guest
         else:

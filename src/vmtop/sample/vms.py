@@ -104,6 +104,10 @@ class Vm(Struct, frozen=True):
 
 class Vms(Struct, frozen=True):
     vms: dict[VmKey, Vm]
+    in_pid_namespace: bool = False  # Then the host may have more.
+
+
+USE_HOST_PIDS = "run vmtop in the host's pid namespace, or on the host's /proc with --root"
 
 
 class ThreadTimes(Struct, frozen=True):
