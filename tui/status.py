@@ -15,11 +15,13 @@ class Status:
     alarm: str
     timeline: Timeline | None  # None while the screen shows now.
     pressed: str
+    silence: str = ""  # Why the figures are not those of now.
 
 
 def read_status(feed: Feed, casting: bool, pressed: str) -> Status:
     live, player, timeline = feed.live, feed.player, None
-    mode, alarm = _mode(feed), live.alarm if live and not player else ""
+    mode = _mode(feed)
+    alarm = silence = live.alarm if live and not player else ""
     if live and live.recorder:
         spool = live.recorder.spool
         alarm = alarm or recording_trouble(spool)
@@ -27,7 +29,7 @@ def read_status(feed: Feed, casting: bool, pressed: str) -> Status:
     mode += [("  ● cast", "critical")] if casting else []
     if player:
         timeline = Timeline(player.first_us, player.moment.time_us, feed.end_us, feed.pins())
-    return Status(mode, alarm, timeline, pressed)
+    return Status(mode, alarm, timeline, pressed, silence)
 
 
 def recording_trouble(spool: Spool) -> str:

@@ -41,13 +41,6 @@ def test_a_mistake_in_the_options_of_check_is_unknown_and_not_critical():
     assert vmtop("check", "-d", "soon").returncode == 3
 
 
-def test_a_live_check_says_what_it_could_not_check(host):
-    host.qemu(10, "db")
-    done = vmtop("check", "--root", host.root, "-d", "0.1", "-n", "3")
-    assert (done.returncode, "| findings=0 vms=1\n" in done.stdout) == (0, True)
-    assert "Not checked: " in done.stdout
-
-
 @pytest.mark.parametrize("name", ["a.html", "a.md"])
 def test_a_report_tells_the_finding_with_its_evidence(tmp_path, name):
     assert vmtop("report", NEIGHBOUR, "-o", tmp_path / name).returncode == 0

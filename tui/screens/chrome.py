@@ -3,12 +3,14 @@
 import bisect
 from collections.abc import Iterable
 
+from vmtop.diagnosis.caveats import caveats_of
 from vmtop.diagnosis.findings import FINDING
 from vmtop.fields.host import SYSTEM
 from vmtop.fields.text import printable
 from vmtop.fields.units import RATE
 from vmtop.model.frame import Frame
 from vmtop.model.sources import SourceRow
+from vmtop.model.verdict import PENDING, describe_unknown
 from vmtop.sample import core
 from vmtop.sample.exits import DEBUGFS
 from vmtop.sample.layers import LAYERS
@@ -91,26 +93,36 @@ def host_line(frame: Frame, width: int) -> Line:
     return fit(joined(parts, width), width)
 
 
-def notice_line(frame: Frame, alarm: str, width: int) -> Line:
+def _with_key(text: Line, width: int) -> Line:
+    if width <= 60:
+        return fit(text, width)
+    return [*fit(text, width - 12), (" !", "accent"), (" says why ", "dim")]
+
+
+def notice_line(scene: Scene, alarm: str, width: int) -> Line:
+    """For a host without findings. It accounts for the tables that the scene has drawn."""
     if alarm:
         return fit([(f" ! {printable(alarm)}", "critical bold")], width)
+    frame, tables = scene.frame, (drawn.pane.table.id for drawn in scene.drawn)
+    if doubts := scene.verdict.doubts:
+        why = printable(describe_unknown(scene.verdict))
+        if not scene.verdict.needs_time:
+            return _with_key([(f" ? {why}", "warning bold")], width)
+        verdict = [(f" {why}", "dim")]
+        if doubts[0].reason == PENDING:
+            return fit(verdict, width)
+    else:
+        verdict = [(" No trouble found.", "ok")] if frame.vms and not frame.findings else []
+        if caveats := caveats_of(frame, tables):
+            return fit([*verdict, (printable(f" {caveats[0].upper()}{caveats[1:]}"), "")], width)
     sources = _needed(frame)
     troubled = sorted(
         (row for row in sources if row.status in _TROUBLE),
         key=lambda row: _TROUBLE.index(row.status),
     )
-    if not frame.diagnosed or frame.interval_s is None or not frame.vms:
-        verdict = [] if frame.diagnosed and frame.interval_s else [(" Measuring…", "dim")]
-    else:
-        verdict = [(" No trouble found.", "ok")]
     if frame.unchecked and frame.vms and not (troubled and troubled[0].status in _TROUBLE[:2]):
         kinds = dict.fromkeys(kind for row in frame.unchecked for kind in row.kinds.split(", "))
-        text = [*verdict, (f" Not checked: {', '.join(kinds)}", "dim")]
-        return (
-            [*fit(text, width - 12), (" !", "accent"), (" says why ", "dim")]
-            if width > 60
-            else fit(text, width)
-        )
+        return _with_key([*verdict, (f" Not checked: {', '.join(kinds)}", "dim")], width)
     if not troubled:
         starting = any(row.status == core.STARTING for row in sources)
         return fit([*verdict, ("" if starting else " Every source answers.", "dim")], width)

@@ -1,6 +1,8 @@
 """What is wrong: in a sentence on every screen, and in full with its evidence."""
 
+from vmtop.diagnosis.caveats import explain, red_cells
 from vmtop.diagnosis.findings import FINDING, WINDOW
+from vmtop.fields.commands import pasteable
 from vmtop.fields.findings import FINDINGS
 from vmtop.fields.text import printable
 from vmtop.fields.vms import VMS
@@ -93,7 +95,7 @@ def _evidence(row: FindingRow, width: int) -> Block:
 
 def _next_step(row: FindingRow, width: int) -> Block:
     """Without a frame, so that the command can be copied, however it wraps."""
-    command = printable(row.command)
+    command = pasteable(row.command)
     pieces = [command[at : at + width] for at in range(0, len(command), max(width, 1))]
     advice = paragraph(printable(f"Next: {row.advice} vmtop does not run this:"), width)
     return [fit(line, width) for line in (*advice, *([(piece, "accent bold")] for piece in pieces))]
@@ -114,12 +116,22 @@ def _histories(scene: Scene, row: FindingRow, width: int, height: int) -> Block:
 
 def _unchecked(scene: Scene, width: int) -> Block:
     lines: Block = []
+    for doubt in scene.verdict.doubts:
+        lines += paragraph(printable(f"Not known: {doubt}"), width, "warning", indent=0)
     for row in scene.frame.unchecked:
         fix = f"; try {row.fix}" if row.fix else ""
-        lines += paragraph(row.kinds, width, "bold") + paragraph(
+        vms = f" of {row.vms}" if row.vms else ""
+        lines += paragraph(printable(row.kinds + vms), width, "bold") + paragraph(
             printable(row.lacks + fix), width, indent=3
         )
     return lines or paragraph("Every check could be made.", width)
+
+
+def _why_no_findings(scene: Scene) -> str:
+    if scene.verdict.doubts:
+        return "Measuring…" if scene.verdict.needs_time else "Cannot tell: see below."
+    red = explain(red_cells(scene.frame), limit=3)
+    return printable(f"No trouble found; {red}.") if red else "No trouble found."
 
 
 def draw(scene: Scene, width: int, height: int) -> Block:
@@ -127,9 +139,7 @@ def draw(scene: Scene, width: int, height: int) -> Block:
     row, title = scene.selected(PANE, rows), [("Not checked", "dim bold")]
     if row is None:
         top = min(height, CHROME + 1)
-        table = scene.table(
-            PANE, rows, width, top, ["Nothing is wrong." if scene.frame.diagnosed else "Measuring…"]
-        )
+        table = scene.table(PANE, rows, width, top, [_why_no_findings(scene)])
         return table + box(unchecked, width, height - top, title)
     evidence, step = _evidence(row, width - 2), _next_step(row, width)
     least = [CHROME + 1, len(step), 4, len(unchecked) + 2 if height >= 28 else height]

@@ -4,6 +4,7 @@ from vmtop.fields.fleet import FLEET_VMS, MEMBERS
 from vmtop.fields.text import printable
 from vmtop.model.events import CRITICAL
 from vmtop.model.fleet import CONNECTING, UP
+from vmtop.model.verdict import OK
 from vmtop.sources.fleet import Survey
 from vmtop.tui.screens import help as help_screen
 from vmtop.tui.screens import timeline
@@ -52,8 +53,12 @@ def _headline(survey: Survey, alarm: str, width: int) -> Block:
             "~" if "warning" in role else "!",
             f"{'' if named else worst.name + ': '}{worst.summary}",
         )
-    elif all(host.summary for host in survey.hosts):
-        sign, text, role = " ", "No trouble found on any host.", "ok"
+    elif blind := [host for host in survey.hosts if host.is_blind]:
+        more = f" (and {len(blind) - 1} more)" if len(blind) > 1 else ""
+        sign, text, role = "?", f"{blind[0].name}{more}: {blind[0].summary}", "warning bold"
+    elif all(host.verdict and host.verdict.status == OK for host in survey.hosts):
+        caveats = (f" On {host.name}, {host.caveats}." for host in survey.hosts if host.caveats)
+        sign, text, role = " ", f"No trouble found on any host.{''.join(caveats)}", "ok"
     else:
         sign, text, role = " ", "Measuring…", "dim"
     first, *rest = paragraph(printable(text), width - 3, role, indent=0) or [[]]

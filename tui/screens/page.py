@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from vmtop.model.verdict import NO_SAMPLES, Doubt
 from vmtop.tui.chooser import Chooser
 from vmtop.tui.screens import (
     blockmap,
@@ -70,15 +71,19 @@ def draw_page(
 ) -> Block:
     """Exactly `width` by `height`. As the terminal shrinks, the lines around the body go first."""
     frame, state = scene.frame, scene.state
+    if status.silence:
+        scene.verdict = scene.verdict.with_doubts(Doubt(NO_SAMPLES, status.silence))
     top = [chrome.title_line(frame, status.mode, width)]
     if height >= 12:
         top.append(chrome.host_line(frame, width))
     state.on_finding = bool(frame.findings) and state.screen == HOME and not state.left_finding
+    notice_at = None
     if frame.findings and not status.alarm and height >= 8 and width >= 20:
         brief = state.screen == "findings" or height < 16
         top += findings.headline(scene, width, 1 if brief else 4 if height >= 40 else 2)
     elif height >= 16 or status.alarm:
-        top.append(chrome.notice_line(frame, status.alarm, width))
+        notice_at = len(top)
+        top.append([])
     if height >= 14:
         top += chrome.tab_lines(state, width)
     bottom = [chrome.footer_line(scene, status, width)] if height >= 8 or state.prompt else []
@@ -87,6 +92,8 @@ def draw_page(
     room = max(height - len(top) - len(bottom), 0)
     below = chooser.draw(width, room // 2) if chooser else []
     body = _body(scene, width, room - len(below)) + below
+    if notice_at is not None:
+        top[notice_at] = chrome.notice_line(scene, status.alarm, width)
     if state.help_top is not None:
         body = help_screen.page([drawn.pane.table for drawn in scene.drawn], state, width, room)
     body = body[:room] + fill([], width, room - len(body))

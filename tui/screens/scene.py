@@ -26,6 +26,7 @@ class Scene(Panes):
     def __init__(self, moment: Moment, state: ViewState, pins: Sequence[Pin]) -> None:
         super().__init__(state, moment.history)
         self.time_us, self.frame, self.pins = moment.time_us, moment.frame, pins
+        self.verdict = moment.verdict
 
     def rows(
         self, pane: Pane, rows: Sequence[Row] | None = None, filtered: bool = True

@@ -12,21 +12,18 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from vmtop.cli.output import dump_frames, say
 from vmtop.cli.watching import open_recorder, start_agent
-from vmtop.diagnosis.fleet import FdbCheck
 from vmtop.errors import VmtopError
-from vmtop.model.fleet import derive_fleet_vms
 from vmtop.model.frame import Frame
 from vmtop.recording.files import FileTape
 from vmtop.recording.fleets import directory_of, hosts_in
 from vmtop.sources.agent import EXIT_WAIT_S, AgentLink
 from vmtop.sources.feed import Feed
-from vmtop.sources.fleet import Fleet, with_stale
+from vmtop.sources.fleet import Fleet, StaleEntries
 from vmtop.sources.launchers import Password, wants_a_user
-from vmtop.sources.live import SILENCE_S, Live
+from vmtop.sources.live import Live
 from vmtop.sources.replay import Excerpt
 
 PROMPTS_WITHIN_S = 2.0  # A host that is slower to refuse cannot ask for a password.
-CHECK_EVERY_US = 500_000
 
 Heard = tuple[int, str, Frame | None]  # A time, a host, and None if it has failed.
 
@@ -102,23 +99,10 @@ def _hear(members: Mapping[str, tuple[AgentLink, Live]]) -> Iterator[Heard]:
 
 def _checked(heard: Iterable[Heard], hosts: Iterable[str], count: int | None) -> Iterator[Frame]:
     """With the stale entries among their findings, until each host has given `count` or failed."""
-    check, latest, given, open_hosts = (
-        FdbCheck(),
-        dict[str, tuple[int, Frame]](),
-        Counter[str](),
-        set(hosts),
-    )
-    stale, checked_us = {}, 0
+    stale, given, open_hosts = StaleEntries(), Counter[str](), set(hosts)
     for time_us, host, frame in heard:
         if frame and frame.interval_s is not None:
-            latest[host] = time_us + round((frame.sample.interval_s + SILENCE_S) * 1e6), frame
-            if abs(time_us - checked_us) >= CHECK_EVERY_US:
-                frames = {name: f for name, (until_us, f) in latest.items() if time_us <= until_us}
-                stale, checked_us = (
-                    check.findings(frames, derive_fleet_vms(frames), time_us),
-                    time_us,
-                )
-            frame.findings = with_stale(frame.findings, stale.get(host))
+            stale.add(time_us, host, frame)
             if given[host] != count:
                 given[host] += 1
                 yield frame
@@ -156,16 +140,22 @@ def _replayed(arguments: Namespace, host: str, tape: FileTape) -> Iterator[Heard
 
 
 def dump(arguments: Namespace) -> int:
-    count, arguments.count = arguments.count, None
+    count, uncounted = arguments.count, Namespace(**vars(arguments) | {"count": None})
     if arguments.recording:
         tapes = _tapes(arguments)
         streams = (_replayed(arguments, *each) for each in tapes.items())
         heard = heapq.merge(*streams, key=lambda each: each[0])
-        dump_frames(_checked(heard, list(tapes), count), arguments)
+        dump_frames(_checked(heard, list(tapes), count), uncounted)
         return 0
     with _connected(arguments) as members:
-        dump_frames(_checked(_hear(members), arguments.hosts, count), arguments)
+        dump_frames(_checked(_hear(members), arguments.hosts, count), uncounted)
     return 0
+
+
+def check(arguments: Namespace) -> int:
+    from vmtop.cli import checking
+
+    return checking.check(arguments)
 
 
 def record(arguments: Namespace) -> int:

@@ -1,17 +1,25 @@
 """The checks that cannot be made with the sources that there are."""
 
+from collections.abc import Iterator
+from typing import NamedTuple
+
 from vmtop.model.findings import CheckRow
 from vmtop.model.frame import Frame
-from vmtop.sample.core import OK, STARTING, UNUSED
+from vmtop.model.sources import SourceRow
+from vmtop.model.vms import VmRow
+from vmtop.sample.core import MISSING, OK, PARTIAL, STARTING, UNUSED
+from vmtop.sample.monitor import LIBVIRT, QMP
+from vmtop.sample.spell import name_some
 from vmtop.sample.trace import BPF
+from vmtop.sample.vms import THREADS, USE_HOST_PIDS, VMS
 
-_DISK = "disk-throttled, io-error, cpu-bound, unresponsive, migration-stuck"
+_MONITOR = "disk-throttled, io-error, cpu-bound, unresponsive, migration-stuck"
 _NEEDS = {
     "vms": "disk-neighbour, disk-saturated, disk-stalled, disk-filling, net-drops",
     "threads": "cpu-starved, iothread-starved, swapping",
     "diskstats": "disk-neighbour, disk-saturated, disk-stalled",
-    "qmp": _DISK,
-    "libvirt": _DISK,
+    "qmp": _MONITOR,
+    "libvirt": _MONITOR,
     "exits": "exit-storm",
     "resources": "cpu-quota",
     "space": "disk-filling",
@@ -21,12 +29,28 @@ _NEEDS = {
 }
 
 
+class _Lack(NamedTuple):
+    source: str
+    status: str
+    detail: str
+    kinds: str
+
+
+def describe(source: SourceRow) -> str:
+    return f"{source.name} {source.status}" + (f": {source.detail}" if source.detail else "")
+
+
 def blind_spots(frame: Frame) -> list[CheckRow]:
-    rows = [
-        CheckRow(row.name, _NEEDS[row.name], f"{row.name} {row.status}: {row.detail}", row.fix)
+    rows = _rows_of_vms(frame)
+    itemized = {row.source for row in rows}
+    rows += [
+        CheckRow(row.name, _NEEDS[row.name], describe(row), row.fix, row.name)
         for row in frame.sources
-        if row.name in _NEEDS and row.status not in (OK, UNUSED, STARTING)
+        if row.name in _NEEDS.keys() - itemized and row.status not in (OK, UNUSED, STARTING)
     ]
+    if (vms := frame.sample.reading(VMS).data) and vms.in_pid_namespace:
+        why = "VMs outside vmtop's pid namespace are not seen"
+        rows.append(CheckRow("pid namespace", "other VMs", why, USE_HOST_PIDS, VMS.name))
     bpf = frame.sample.reading(BPF)
     if frame.vms and bpf.status != STARTING and not (bpf.data and bpf.data.locks):
         why = (
@@ -34,5 +58,59 @@ def blind_spots(frame: Frame) -> list[CheckRow]:
             if bpf.data
             else f"bpf {bpf.status}: {bpf.detail or 'not recorded'}"
         )
-        rows.append(CheckRow(BPF.name, "lock-bound", why, bpf.fix or None))
+        rows.append(CheckRow(BPF.name, "lock-bound", why, bpf.fix or None, BPF.name))
     return rows
+
+
+def unchecked_vms(frame: Frame) -> list[VmRow]:
+    """Those that lack checks which other VMs can have."""
+    keys = {key for row in frame.unchecked for key in row.vm_keys}
+    return [vm for vm in frame.vms if vm.key in keys] if keys else []
+
+
+def _rows_of_vms(frame: Frame) -> list[CheckRow]:
+    """One row for the VMs that lack the same thing."""
+    groups: dict[_Lack, list[VmRow]] = {}
+    for vm, lack in _lacks(frame):
+        groups.setdefault(lack, []).append(vm)
+    rows = []
+    for (source, status, detail, kinds), vms in groups.items():
+        names = sorted(vm.name for vm in vms)
+        reading = frame.sample.sources.get(source)
+        rows.append(
+            CheckRow(
+                key=f"{source} {status} {detail}",
+                kinds=kinds,
+                lacks=f"{source} {status}: {name_some(names)}: {detail}",
+                fix=(reading and reading.fix) or None,
+                source=source,
+                vms=", ".join(names),
+                vm_keys=tuple(vm.key for vm in vms),
+            )
+        )
+    return rows
+
+
+def _lacks(frame: Frame) -> Iterator[tuple[VmRow, _Lack]]:
+    monitors, threads = frame.spans.monitors, frame.spans.of(THREADS)
+    for vm in frame.vms:
+        if (spans := monitors.get(vm.key)) is None:
+            yield vm, _no_monitor(frame, vm)
+        elif (monitor := spans.monitor).status != OK:
+            yield (
+                vm,
+                _Lack(spans.source, monitor.status, monitor.detail or "no answer yet", _MONITOR),
+            )
+        elif monitor.io is None and monitor.drives and vm.ios_per_s is None:
+            yield vm, _Lack(spans.source, PARTIAL, "no disk counters", "disk-throttled, cpu-bound")
+        if threads and (process := threads.after.vms.get(vm.key)) and not process.vcpus:
+            why = "cannot tell which threads are vCPUs"
+            yield vm, _Lack(THREADS.name, PARTIAL, why, "cpu-starved")
+
+
+def _no_monitor(frame: Frame, vm: VmRow) -> _Lack:
+    source = LIBVIRT if vm.manager in ("libvirt", "nova") else QMP
+    reading = frame.sample.reading(source)
+    if reading.data is None and reading.status not in (MISSING, UNUSED):
+        return _Lack(source.name, reading.status, reading.detail or "no answer yet", _MONITOR)
+    return _Lack(source.name, MISSING, "no monitor that vmtop can use", _MONITOR)

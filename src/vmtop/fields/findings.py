@@ -18,6 +18,7 @@ FINDINGS = Table("findings", "Findings", "One row for each thing that is wrong, 
 UNCHECKED = Table("unchecked", "Not checked", "One row for each group of checks that could not be made, or not for every VM.", sort="", fields=(
     Field("kinds", "CHECKS", TEXT, 0, "The kinds of finding that may be missed.", width=26),
     Field("lacks", "BECAUSE", TEXT, 0, "The source that is lacking, and why.", width=40),
+    Field("vms", "VMS", TEXT, 1, "The VMs that lack these checks. Unknown if the whole host does.", width=24),
     Field("fix", "FIX", TEXT, 2, "What would make it work.", width=30),
 ))
 # fmt: on

@@ -25,7 +25,7 @@ MEMBERS = Table("hosts", "Hosts", "One row for each host, the worst first.", sor
     _borrowed(SYSTEM, "io_pressure_pct", 5, "PSI IO"),
     Field("severity", "SEVERITY", TEXT, 6, "Of its worst finding.", width=8, judge=limits.judge_severity),
     Field("findings", "FOUND", INTEGER, 5, "The number of its findings."),
-    Field("summary", "WORST FINDING", TEXT, 0, "Or why the host is down.", width=36),
+    Field("summary", "WORST FINDING", TEXT, 0, "Or why the host is down, or cannot be judged.", width=36),
 ))
 
 FLEET_VMS = Table("fleet_vms", "VMs", "One row for each VM of every host.", sort="cpu_pct", fields=(

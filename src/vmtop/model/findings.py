@@ -48,3 +48,6 @@ class CheckRow(Struct, gc=False):
     kinds: str
     lacks: str
     fix: str | None
+    source: str
+    vms: str | None = None  # None if it holds for the whole host.
+    vm_keys: tuple[str, ...] = ()

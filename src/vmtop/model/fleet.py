@@ -7,6 +7,7 @@ from msgspec import Struct
 from vmtop.model.events import CRITICAL
 from vmtop.model.findings import FindingRow
 from vmtop.model.frame import Frame
+from vmtop.model.verdict import OK, UNKNOWN, Verdict, describe_unknown
 from vmtop.model.vms import VmRow
 from vmtop.sample.vms import VMS
 
@@ -27,6 +28,13 @@ class MemberRow(Struct, gc=False):
     disk_ios_per_s: float | None = None
     io_pressure_pct: float | None = None
     harm: float = 0.0
+    verdict: Verdict | None = None  # None unless it is up.
+    caveats: str = ""
+
+    @property
+    def is_blind(self) -> bool:
+        verdict = self.verdict
+        return verdict is not None and verdict.status == UNKNOWN and not verdict.needs_time
 
 
 class FleetVmRow(Struct, gc=False):
@@ -46,22 +54,31 @@ class FleetVmRow(Struct, gc=False):
     net_bytes_per_s: float | None
 
 
-def member_row(name: str, frame: Frame, findings: Sequence[FindingRow]) -> MemberRow:
+def member_row(
+    name: str, frame: Frame, findings: Sequence[FindingRow], verdict: Verdict, caveats: str
+) -> MemberRow:
     worst, host = findings[0] if findings else None, frame.system[0]
-    well = "No trouble found." if frame.diagnosed and frame.interval_s else None
+    if worst:
+        summary = worst.summary
+    elif verdict.status == OK:
+        summary = f"No trouble found; {caveats}." if caveats else "No trouble found."
+    else:
+        summary = describe_unknown(verdict)
     return MemberRow(
         key=name,
         name=name,
         status=UP,
-        summary=worst.summary if worst else well,
+        summary=summary,
         severity=worst.severity if worst else None,
-        findings=len(findings) if worst or well else None,
+        findings=len(findings) if verdict.status != UNKNOWN else None,
         vms=len(frame.vms) if frame.sample.reading(VMS).data else None,
         cpu_pct=host.cpu_pct,
         memory_used_bytes=host.memory_used_bytes,
         disk_ios_per_s=host.disk_ios_per_s,
         io_pressure_pct=host.io_pressure_pct,
         harm=worst.harm if worst else 0,
+        verdict=verdict,
+        caveats=caveats,
     )
 
 

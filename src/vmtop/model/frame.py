@@ -132,6 +132,7 @@ class Frame:
         self.findings: list[FindingRow] = []
         self.finding_events: list[EventRow] = []
         self.unchecked: list[CheckRow] = []
+        self.red_cells: dict[str, list[str]] = {}  # By table, once they were asked for.
 
     @cached_property
     def time(self) -> datetime:
@@ -144,6 +145,11 @@ class Frame:
 
     def shows_vm(self, name: str | None) -> bool:
         return name is None or _matches(name, self.vm_patterns)
+
+    @cached_property
+    def unmatched_patterns(self) -> list[str]:
+        vms = self._chosen_vms.values()
+        return [p for p in self.vm_patterns if not any(_matches(vm.name, [p]) for vm in vms)]
 
     @property
     def spans(self) -> Spans:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from vmtop.diagnosis.caveats import caveats_of
 from vmtop.diagnosis.fleet import PATIENCE_US, FdbCheck
 from vmtop.model.events import CRITICAL
 from vmtop.model.findings import FindingRow
@@ -17,10 +18,13 @@ from vmtop.model.fleet import (
     rank,
 )
 from vmtop.model.frame import Frame
+from vmtop.model.verdict import OK
 from vmtop.sources.feed import Feed
 from vmtop.sources.live import SILENCE_S
+from vmtop.sources.moment import Moment
 
 MAX_STEPS = 12  # Further ahead, a seek is faster.
+CHECK_EVERY_US = 500_000
 
 
 class Survey(NamedTuple):
@@ -34,6 +38,31 @@ class Survey(NamedTuple):
 def with_stale(findings: list[FindingRow], stale: FindingRow | None) -> list[FindingRow]:
     own = [row for row in findings if row.kind != "fdb-stale"]
     return sorted([*own, stale], key=lambda row: row.severity != CRITICAL) if stale else own
+
+
+def _member(name: str, moment: Moment, findings: list[FindingRow]) -> MemberRow:
+    verdict = moment.verdict._replace(has_findings=bool(findings))
+    caveats = caveats_of(moment.frame) if verdict.status == OK else ""
+    return member_row(name, moment.frame, findings, verdict, caveats)
+
+
+class StaleEntries:
+    """Adds `fdb-stale` to the findings of frames that come from several hosts in turn."""
+
+    def __init__(self) -> None:
+        self._check, self._checked_us = FdbCheck(), 0
+        self._latest: dict[str, tuple[int, Frame]] = {}  # With the time until which it holds.
+        self._found: dict[str, FindingRow] = {}
+
+    def add(self, time_us: int, host: str, frame: Frame) -> None:
+        if frame.interval_s is None:
+            return
+        self._latest[host] = time_us + round((frame.sample.interval_s + SILENCE_S) * 1e6), frame
+        if abs(time_us - self._checked_us) >= CHECK_EVERY_US:
+            frames = {n: f for n, (until_us, f) in self._latest.items() if time_us <= until_us}
+            self._found = self._check.findings(frames, derive_fleet_vms(frames), time_us)
+            self._checked_us = time_us
+        frame.findings = with_stale(frame.findings, self._found.get(host))
 
 
 class Fleet:
@@ -109,19 +138,21 @@ class Fleet:
         return None
 
     def survey(self) -> Survey:
-        absent, frames = [], {}
+        absent, moments = [], {}
         for name, feed in self.feeds.items():
             if row := self._absence(name, feed):
                 absent.append(row)
             elif moment := feed.moment:
-                frames[name] = moment.frame
+                moments[name] = moment
+        frames = {name: moment.frame for name, moment in moments.items()}
         time_us, vms = self.time_us or time.time_ns() // 1000, derive_fleet_vms(frames)
         stale = self._check.findings(frames, vms, time_us)
         victims = {name for row in stale.values() for name in row.victims}
         for vm in vms if victims else ():
             vm.finding = vm.finding or ("fdb-stale" if vm.name in victims else None)
         present = (
-            member_row(n, f, with_stale(f.findings, stale.get(n))) for n, f in frames.items()
+            _member(name, moment, with_stale(moment.frame.findings, stale.get(name)))
+            for name, moment in moments.items()
         )
         order = {name: place for place, name in enumerate(self.feeds)}
         hosts = sorted((*present, *absent), key=lambda row: (rank(row), order[row.name]))

@@ -5,9 +5,11 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 
 from vmtop.diagnosis import findings
+from vmtop.diagnosis.verdict import judge
 from vmtop.errors import VmtopError
 from vmtop.model.frame import Frame, Model
 from vmtop.model.history import History
+from vmtop.model.verdict import Verdict
 from vmtop.recording.format import Record
 from vmtop.recording.recorder import Recorder
 from vmtop.recording.ring import Ring
@@ -35,6 +37,10 @@ class Intake:
         if self.recorder and frame.sample.seq:
             self._record(tree, frame)
         return frame
+
+    def verdict(self, frame: Frame) -> Verdict:
+        """Of the frame that it took last."""
+        return judge(frame, self._history.all_points)
 
     def _advance(self, tree: Tree) -> Frame:
         frame = self._model.advance(self._inflate(tree))

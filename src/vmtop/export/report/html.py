@@ -8,6 +8,7 @@ from vmtop.export.episodes import Episode
 from vmtop.export.report import pictures
 from vmtop.export.report.pictures import text
 from vmtop.export.report.story import CHARTED, Story
+from vmtop.fields.commands import pasteable
 from vmtop.fields.field import Row, Table
 from vmtop.fields.profile import LOCKS, SYMBOLS
 from vmtop.fields.tables import TABLES
@@ -34,7 +35,7 @@ def _finding(story: Story, episode: Episode) -> str:
     return (
         f'<article class="{row.severity}"><small>{row.severity} · {row.kind} · {text(story.when(episode))}</small>'
         f"<h3>{text(row.summary)}</h3><ul>{''.join(f'<li>{text(fact)}</li>' for fact in row.facts)}</ul>"
-        f"<p><b>Next:</b> {text(row.advice)}</p><pre>{text(row.command)}</pre></article>"
+        f"<p><b>Next:</b> {text(row.advice)}</p><pre>{text(pasteable(row.command))}</pre></article>"
     )
 
 
@@ -64,12 +65,9 @@ def _sections(story: Story) -> Iterator[str]:
     yield "<h2>Findings</h2>"
     episodes = story.episodes.worst_first()
     yield from (_finding(story, episode) for episode in episodes[:MAX_FINDINGS])
-    yield "" if episodes else "<article>No trouble was found.</article>"
+    yield "" if episodes else f"<article>{text(story.conclusion())}</article>"
     yield f"<p>And {len(episodes) - MAX_FINDINGS} more.</p>" * (len(episodes) > MAX_FINDINGS)
-    yield from (
-        f'<p class="dim">Not checked: {text(row.kinds)} ({text(row.lacks)})</p>'
-        for row in story.last.unchecked
-    )
+    yield from (f'<p class="dim">{text(note)}</p>' for note in story.notes())
     yield f"<h2>Timeline</h2><figure>{pictures.timeline(story)}</figure>"
     if story.pins:
         yield _table(

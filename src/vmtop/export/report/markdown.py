@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from vmtop.export.report.story import CHARTED, Story
+from vmtop.fields.commands import pasteable
 from vmtop.fields.profile import SYMBOLS
 from vmtop.fields.tables import TABLES
 from vmtop.fields.text import printable
@@ -59,10 +60,10 @@ def _blocks(story: Story) -> Iterator[str]:
             f"**{_text(row.summary)}**",
         )
         yield "\n".join(f"- {_text(fact)}" for fact in row.facts)
-        yield from (f"Next: {_text(row.advice)}", f"    {printable(row.command)}")
+        yield from (f"Next: {_text(row.advice)}", f"    {pasteable(row.command)}")
     if not episodes:
-        yield "No trouble was found."
-    yield from (_text(f"Not checked: {row.kinds} ({row.lacks})") for row in story.last.unchecked)
+        yield _text(story.conclusion())
+    yield from map(_text, story.notes())
     if story.pins:
         yield from (
             "## Timeline",

@@ -1,13 +1,18 @@
 """Reads a recording once, and keeps what a report shows, in columns of time."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from vmtop.diagnosis.caveats import caveats_of
 from vmtop.diagnosis.findings import FINDING, FINDING_ENDED
 from vmtop.errors import VmtopError
+from vmtop.export.damage import damage
 from vmtop.export.episodes import Episode, Episodes
+from vmtop.export.notes import notes
+from vmtop.export.review import Review
 from vmtop.fields.profile import describe
+from vmtop.fields.tables import TABLES
 from vmtop.model import latency
 from vmtop.model.frame import Frame
 from vmtop.recording.index import Index, Pin
@@ -35,13 +40,27 @@ class Story:
     last_us: int
     last: Frame
     columns: int
-    episodes: Episodes = field(default_factory=Episodes)
+    review: Review
     series: defaultdict[tuple[str, str], dict[str, Series]] = field(
         default_factory=lambda: defaultdict(dict)
     )
     heatmaps: defaultdict[str, Heatmap] = field(default_factory=lambda: defaultdict(Counter))
     profiles: dict[int, tuple[str, Frame]] = field(default_factory=dict)
     pins: list[Pin] = field(default_factory=list)
+
+    @property
+    def episodes(self) -> Episodes:
+        return self.review.episodes
+
+    def conclusion(self) -> str:
+        """For a report without findings."""
+        if doubts := self.review.verdict().doubts:
+            return f"Cannot tell whether there was trouble: {doubts[0].detail}."
+        caveats = caveats_of(self.last, TABLES)
+        return f"No trouble was found; {caveats}." if caveats else "No trouble was found."
+
+    def notes(self) -> Iterator[str]:
+        return notes(self.review.verdict(), self.last)
 
     def share_at(self, time_us: int) -> float:
         return min(max((time_us - self.first_us) / max(self.last_us - self.first_us, 1), 0), 1)
@@ -69,7 +88,6 @@ class Story:
 
     def take(self, time_us: int, frame: Frame) -> None:
         self.last, column = frame, round(self.share_at(time_us) * (self.columns - 1))
-        self.episodes.take(time_us, frame)
         for table, names in CHARTED.items():
             for row in getattr(frame, table):
                 for name in (name for name in names if getattr(row, name) is not None):
@@ -88,19 +106,25 @@ class Story:
 
 
 def gather(excerpt: Excerpt, vm_patterns: Sequence[str]) -> Story:
-    story = None
+    story, review, first_us, read_us = None, Review(), 0, 0
     for entry, frame in excerpt.read(vm_patterns):
-        if entry.lead_in or frame.interval_s is None:
+        if entry.lead_in:
+            continue
+        review.take(entry.time_us, frame)
+        first_us, read_us = first_us or entry.time_us, entry.time_us
+        if frame.interval_s is None:
             continue
         if story is None:
             last_us = next(
                 (stamp.time_us for stamp in excerpt.tape.backwards(excerpt.end_us)), entry.time_us
             )
             samples = round((last_us - entry.time_us) / 1e6 / frame.sample.interval_s) + 1
-            story = Story(entry.time_us, last_us, frame, max(1, min(samples, MAX_COLUMNS)))
+            story = Story(entry.time_us, last_us, frame, max(1, min(samples, MAX_COLUMNS)), review)
         story.take(entry.time_us, frame)
     if story is None:
         raise VmtopError("that range holds no full interval")
+    for doubt in damage(excerpt, first_us, read_us):
+        review.doubt(doubt)
     index = Index(excerpt.tape)
     while not index.complete:
         index.scan()

@@ -1,0 +1,150 @@
+"""Decides whether a host without findings may be called well. Every output uses this rule.
+
+OK means that vmtop looked long enough, at the VMs that were asked for, and saw nothing.
+"""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from vmtop.diagnosis.blind_spots import describe
+from vmtop.model.events import CRITICAL
+from vmtop.model.findings import USUALLY, Symptom
+from vmtop.model.frame import Frame
+from vmtop.model.history import Point
+from vmtop.model.sources import SourceRow
+from vmtop.model.states import DEAD_STATES
+from vmtop.model.verdict import BLIND, DEAD_VM, NO_MATCH, PENDING, TOO_SHORT, Doubt, Verdict
+from vmtop.sample.core import MISSING, OK, PARTIAL, STALE, STARTING, UNUSED
+from vmtop.sample.monitor import LIBVIRT, QMP, SILENCES
+from vmtop.sample.spell import name_some
+from vmtop.sample.vms import THREADS, VMS
+
+# Most findings need this much time and this many intervals to begin.
+ENOUGH_S, ENOUGH_INTERVALS = 2.5, 2
+RECENT_S = 1.5  # Some symptoms come and go, as ARP tries once a second.
+# A symptom that has shown this long and this often without a finding was judged harmless.
+DECIDED_S, DECIDED_INTERVALS = 12.0, 4
+MILD_CPU_WAIT_S = 1.5  # Any program that starts, vmtop too, makes vCPUs wait for a moment.
+
+_ALWAYS_NEEDED = ("host", "vms", "threads", "diskstats")
+_NEEDED_FOR_VMS = ("resources", "space")
+_NEEDED_FOR_NICS = ("netdev", "links", "fdb")
+# These lack only what the frame's `unchecked` lists, or what no rule needs. Netlink is missing
+# wherever vmtop runs outside the host's network namespace.
+_TOLERATED = {("host", PARTIAL), ("threads", PARTIAL), ("links", MISSING), ("fdb", MISSING)}
+_DOCTOR = "vmtop doctor"
+_LOOK_LONGER = "look for longer, as check does without -n"
+
+
+def judge(frame: Frame, points: Sequence[Point]) -> Verdict:
+    """The frame is that of the last point."""
+    newest_first = list(itertools.takewhile(lambda p: p.has_rates, reversed(points)))
+    # More time does not help while a source or a VM is missing.
+    doubts = [*blindness(frame), *unmatched(frame)] or list(_too_short(newest_first))
+    if not frame.findings:
+        doubts += [*_dead_vms(frame), *_pending(newest_first)]
+    return Verdict(bool(frame.findings)).with_doubts(*doubts)
+
+
+def blindness(frame: Frame) -> list[Doubt]:
+    """What the host as a whole lacks. What a single VM lacks only leaves that VM unchecked."""
+    doubts = [*_blind_sources(frame), *_blind_monitors(frame)]
+    return doubts or list(_unread_vms(frame))
+
+
+def _doubt_of(source: SourceRow) -> Doubt:
+    if source.status == STARTING:
+        return Doubt(TOO_SHORT, f"the source {source.name} is still starting", _LOOK_LONGER)
+    return Doubt(BLIND, describe(source), source.fix or _DOCTOR)
+
+
+def _blind_sources(frame: Frame) -> Iterator[Doubt]:
+    sources = {row.name: row for row in frame.sources}
+    for name in _ALWAYS_NEEDED if frame.interval_s else ():
+        sources.setdefault(name, SourceRow(name, name, MISSING, "the sample does not have it"))
+    vms = frame.sample.reading(VMS).data
+    has_nics = vms is not None and any(vms.vms[vm.key].nics for vm in frame.vms)
+    needed = _ALWAYS_NEEDED + _NEEDED_FOR_VMS * bool(frame.vms) + _NEEDED_FOR_NICS * has_nics
+    for source in filter(None, map(sources.get, needed)):
+        if source.status not in (OK, UNUSED) and (source.name, source.status) not in _TOLERATED:
+            yield _doubt_of(source)
+
+
+def _unread_vms(frame: Frame) -> Iterator[Doubt]:
+    """The files of a process can block, as when its memory is locked behind hung storage."""
+    threads, reading = frame.spans.of(THREADS), frame.sample.reading(THREADS)
+    names = [vm.name for vm in frame.vms if vm.key not in threads.after.vms] if threads else []
+    # Among VMs that have figures, one that has none has just started or ended.
+    if names and (reading.status != OK or len(names) == len(frame.vms)):
+        detail = f": {reading.detail}" if reading.status != OK else ""
+        yield Doubt(BLIND, f"/proc gives no figures for {name_some(names)}{detail}", _DOCTOR)
+
+
+def _blind_monitors(frame: Frame) -> Iterator[Doubt]:
+    """A source of monitors is blind if it works for none of its VMs."""
+    for source in (row for row in frame.sources if row.name in (QMP.name, LIBVIRT.name)):
+        if frame.vms and source.status != UNUSED and _works_for_no_vm(frame, source):
+            waits = source.status == OK  # It counts a monitor that has yet to answer as working.
+            yield _doubt_of(SourceRow("", source.name, STARTING, None) if waits else source)
+
+
+def _works_for_no_vm(frame: Frame, source: SourceRow) -> bool:
+    if frame.sample.sources[source.name].data is None:
+        return source.status != MISSING and any(vm.monitor is None for vm in frame.vms)
+    own = {
+        k: each.monitor for k, each in frame.spans.monitors.items() if each.source == source.name
+    }
+    if any(each.status == OK for each in own.values()) or not any(v.key in own for v in frame.vms):
+        return False
+    # A QEMU need not have a QMP socket, but libvirt's VMs need their daemon.
+    failed = [m for m in own.values() if (source.name, m.status) != (QMP.name, MISSING)]
+    # A monitor that is silent may belong to a QEMU that hangs.
+    silent = (m.status == STARTING or (m.status == STALE and m.detail in SILENCES) for m in failed)
+    return len(failed) > 1 or any(silent)
+
+
+def unmatched(frame: Frame) -> Iterator[Doubt]:
+    reading = frame.sample.reading(VMS)
+    if reading.data is not None and reading.status != STARTING:
+        for pattern in frame.unmatched_patterns:
+            yield Doubt(NO_MATCH, f"no VM matches --vm {pattern}", "vmtop dump vms -n 1 lists them")
+
+
+def _dead_vms(frame: Frame) -> Iterator[Doubt]:
+    """A stopped QEMU becomes a finding, and is pending until then."""
+    for state in (state for state in DEAD_STATES if state != "stopped"):
+        if names := [vm.name for vm in frame.vms if vm.state == state]:
+            yield Doubt(DEAD_VM, f"the state of {name_some(names)} is {state}", "see QEMU's log")
+
+
+def _too_short(points: Sequence[Point]) -> Iterator[Doubt]:
+    seconds = sum(point.seconds for point in points)
+    intervals = sum(point.seconds > 0 for point in points)
+    if seconds < ENOUGH_S or intervals < ENOUGH_INTERVALS:
+        looked = f"{seconds:.1f} s in {intervals} interval{'s' * (intervals != 1)}"
+        needed = f"{ENOUGH_S:g} s in {ENOUGH_INTERVALS}"
+        yield Doubt(TOO_SHORT, f"looked for only {looked}, and needs {needed}", _LOOK_LONGER)
+
+
+def _pending(newest_first: Sequence[Point]) -> Iterator[Doubt]:
+    """Symptoms that are too young to be a finding."""
+    recent: dict[str, Symptom] = {}
+    seen_s = defaultdict[str, list[float]](list)
+    age_s = 0.0
+    for count, point in enumerate(newest_first, 1):
+        for symptom in point.symptoms:
+            if age_s < RECENT_S and not symptom.needs_a_rise:
+                recent.setdefault(symptom.cause, symptom)
+            seen_s[symptom.cause].append(point.seconds)
+        age_s += point.seconds
+        far_enough = age_s >= 2 * DECIDED_S and count >= 2 * DECIDED_INTERVALS
+        if far_enough or (age_s >= RECENT_S and not recent):
+            break
+    for cause, symptom in recent.items():
+        total_s = sum(seen_s[cause])
+        decided = total_s >= DECIDED_S and len(seen_s[cause]) >= DECIDED_INTERVALS
+        mild = symptom.kind == "cpu-starved" and symptom.severity != CRITICAL
+        if not (decided or (mild and total_s < MILD_CPU_WAIT_S)):
+            summary = symptom.summary.replace(USUALLY, "").rstrip(".")
+            yield Doubt(PENDING, f"not yet confirmed: {summary}", _LOOK_LONGER)

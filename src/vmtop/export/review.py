@@ -1,0 +1,90 @@
+"""The verdict on a run of frames, as `check` and `report` give it."""
+
+from collections import deque
+
+from vmtop.diagnosis import findings, verdict
+from vmtop.export.episodes import Episodes
+from vmtop.model.frame import Frame
+from vmtop.model.history import Point
+from vmtop.model.verdict import BLIND, GAP, NO_SAMPLES, Doubt, Verdict
+from vmtop.sample.spell import spell_duration
+from vmtop.sources.live import SILENCE_S
+
+MAX_DOUBTS = 10  # Of those that lie in the past.
+MAX_POINTS = 300  # More than the verdict looks back, at the shortest interval.
+_OTHER_RANGE = "choose another range, with --begin and --end"
+
+
+class Review:
+    """Adds to the verdict on the last frame what was found, and what was missed, before it."""
+
+    def __init__(self) -> None:
+        self.episodes = Episodes()
+        self.last: Frame | None = None  # The last that covers an interval.
+        self.intervals, self.seconds = 0, 0.0
+        self._previous: Frame | None = None
+        self._points = deque[Point](maxlen=MAX_POINTS)
+        self._doubts: list[Doubt] = []
+        self._blind: tuple[Frame, Doubt] | None = None  # Since when, and why.
+        self._blind_s = 0.0
+
+    def take(self, time_us: int, frame: Frame) -> None:
+        if not frame.sample.seq:  # The preview.
+            return
+        if self._previous and (gap := _gap(self._previous, frame)):
+            self.doubt(gap)
+        self._previous = frame
+        if frame.interval_s is None:
+            self._points.clear()
+            return
+        self.last = frame
+        self.intervals, self.seconds = self.intervals + 1, self.seconds + frame.interval_s
+        self.episodes.take(time_us, frame)
+        blindness = verdict.blindness(frame)
+        self._follow(frame, [doubt for doubt in blindness if doubt.reason == BLIND])
+        # Time without the sources is not time spent looking.
+        seconds = 0 if blindness or any(verdict.unmatched(frame)) else frame.interval_s
+        rules = () if self.episodes.all else findings.RULES  # After a finding, none is pending.
+        symptoms = tuple(symptom for rule in rules for symptom in rule(frame))
+        self._points.append(Point(time_us, seconds=seconds, symptoms=symptoms))
+
+    def doubt(self, doubt: Doubt) -> None:
+        if len(self._doubts) < MAX_DOUBTS or doubt.reason == NO_SAMPLES:
+            self._doubts.append(doubt)
+
+    def _follow(self, frame: Frame, blindness: list[Doubt]) -> None:
+        """A source that has come back still counts if a finding could have passed meanwhile."""
+        if blindness:
+            self._blind = self._blind or (frame, blindness[0])
+            self._blind_s += frame.interval_s or 0
+        elif self._blind:
+            first, doubt = self._blind
+            if self._blind_s >= verdict.ENOUGH_S:
+                when = f"for {spell_duration(self._blind_s)} from {_clock(first)}"
+                self.doubt(doubt._replace(detail=f"{when}, {doubt.detail}"))
+            self._blind, self._blind_s = None, 0
+
+    def verdict(self) -> Verdict:
+        found = bool(self.episodes.all)
+        if self.last is None:
+            nothing = Doubt(NO_SAMPLES, "there is no full interval to check")
+            return Verdict(found).with_doubts(*self._doubts or [nothing])
+        doubts = verdict.judge(self.last, self._points).doubts
+        return Verdict(found).with_doubts(*doubts, *self._doubts)
+
+
+def _clock(frame: Frame) -> str:
+    return f"{frame.time:%Y-%m-%d %H:%M:%S} {frame.sample.zone}"
+
+
+def _gap(before: Frame, after: Frame) -> Doubt | None:
+    """A shorter one cannot hide a finding."""
+    old, new = before.sample, after.sample
+    if old.boot_id != new.boot_id:
+        return Doubt(GAP, f"the host restarted after {_clock(before)}", _OTHER_RANGE)
+    seconds = abs(new.time_ns - old.time_ns) / 1e9
+    usual_s = max(old.interval_s, new.interval_s)
+    if seconds < (verdict.ENOUGH_S if after.interval_s is None else 3 * usual_s + SILENCE_S):
+        return None
+    detail = f"no samples for {spell_duration(seconds)} after {_clock(before)}"
+    return Doubt(GAP, detail, _OTHER_RANGE)

@@ -1,0 +1,14 @@
+"""Shell commands as text that can be shown and then pasted."""
+
+
+def pasteable(command: str, banned: str = "") -> str:
+    """The same command for any POSIX shell, in printable characters that are not `banned`."""
+    if command.isprintable() and not any(each in command for each in banned):
+        return command
+    special = banned + "\\%'"
+    escaped = "".join(c if c.isprintable() and c not in special else _octal(c) for c in command)
+    return f"""eval "$(printf '{escaped}')\""""
+
+
+def _octal(character: str) -> str:
+    return "".join(f"\\{byte:03o}" for byte in character.encode(errors="surrogateescape"))

@@ -1,0 +1,53 @@
+"""Whether a host is in trouble, is well, or cannot be judged. See vmtop.diagnosis.verdict."""
+
+from typing import NamedTuple
+
+STATUSES = TROUBLE, OK, UNKNOWN = "trouble", "ok", "unknown"
+
+# The reasons for a doubt.
+NO_SAMPLES = "no-samples"
+BLIND = "blind"
+NO_MATCH = "no-match"
+DEAD_VM = "dead-vm"
+DAMAGED = "damaged"
+GAP = "gap"
+PENDING = "pending"
+TOO_SHORT = "too-short"
+REASONS = (NO_SAMPLES, BLIND, NO_MATCH, DEAD_VM, DAMAGED, GAP, PENDING, TOO_SHORT)  # Worst first.
+
+
+class Doubt(NamedTuple):
+    """Why the absence of findings does not show that the host is well."""
+
+    reason: str
+    detail: str
+    fix: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.detail}; fix: {self.fix}" if self.fix else self.detail
+
+
+class Verdict(NamedTuple):
+    has_findings: bool
+    doubts: tuple[Doubt, ...] = ()
+
+    @property
+    def status(self) -> str:
+        return TROUBLE if self.has_findings else UNKNOWN if self.doubts else OK
+
+    @property
+    def needs_time(self) -> bool:
+        """Whether more samples are all that it lacks."""
+        return bool(self.doubts) and all(d.reason in (PENDING, TOO_SHORT) for d in self.doubts)
+
+    def with_doubts(self, *more: Doubt) -> "Verdict":
+        doubts = sorted(dict.fromkeys((*self.doubts, *more)), key=lambda d: REASONS.index(d.reason))
+        return self._replace(doubts=tuple(doubts))
+
+
+def describe_unknown(verdict: Verdict) -> str:
+    """In a line, for a screen that goes on looking."""
+    worst = verdict.doubts[0]
+    if worst.reason == TOO_SHORT:
+        return "Measuring…"
+    return f"Measuring… {worst.detail}" if worst.reason == PENDING else f"Cannot tell: {worst}"
