@@ -24,6 +24,13 @@ groups:
           severity: warning
         annotations:
           summary: "vmtop's agent on {{ $labels.instance }} sends no samples"
+      - alert: VmtopCannotTell
+        expr: vmtop_unknown{reason=~"blind|no-match|dead-vm"}
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "vmtop cannot judge {{ $labels.instance }} ({{ $labels.reason }}); run vmtop check"
       - alert: VmtopBlind
         expr: vmtop_source_ok{source=~"vms|threads|diskstats|qmp|libvirt|space"} == 0
         for: 15m

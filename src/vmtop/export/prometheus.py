@@ -2,14 +2,17 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from prometheus_client.metrics_core import Metric
 
+from vmtop.diagnosis.caveats import red_cells
 from vmtop.fields.text import printable
 from vmtop.model.events import CRITICAL, WARNING
+from vmtop.model.findings import CheckRow, FindingRow
 from vmtop.model.frame import Frame
+from vmtop.model.verdict import STATUSES, UNKNOWN, Verdict
 from vmtop.model.vms import VmRow
 from vmtop.sample.core import OK, STARTING, UNUSED
 from vmtop.sample.disks import DISKSTATS
@@ -25,10 +28,14 @@ OCTAVES = range(6, 25, 2)  # Buckets end at 2**n µs, from 64 µs to 17 s, as th
 
 # fmt: off
 METRICS = {
-    "sample_age_seconds": ("gauge", "", "Time since the agent's last sample. While it is overdue, this is the only metric."),
+    "sample_age_seconds": ("gauge", "", "Time since the agent's last sample. While it is overdue, only this, the verdict and its reasons are given."),
+    "verdict": ("gauge", "status", "1 for the one that holds of `ok`, `trouble` and `unknown`, and 0 for the others."),
+    "unknown": ("gauge", "reason", "1 for each reason why the lack of findings proves nothing."),
+    "vm_unchecked": ("gauge", "vm source kinds", "1 for a VM that lacks a source, with the checks that need it."),
+    "red_cells": ("gauge", "", "Figures that the overview shows in red, with or without a finding."),
     "source_ok": ("gauge", "source", "Whether a source that this host needs gives all that it should."),
     "left_out": ("gauge", "", "VMs, disks, NICs, reasons and findings beyond the bounds on labels."),
-    "findings": ("gauge", "severity", "The number of findings."),
+    "findings": ("gauge", "severity", "The number of findings. No series while the verdict is unknown."),
     "finding": ("gauge", "kind severity victim culprit", "1 for each finding."),
     "vm_state": ("gauge", "vm state", "1 for the state that a VM is in."),
     "vm_vcpus": ("gauge", "vm", "vCPUs present."),
@@ -98,12 +105,23 @@ class Exposition:
         self._left_out += max(len(parts or ()) - most, 0)
         return itertools.islice((parts or {}).items(), most)
 
+    def add_verdict(self, verdict: Verdict, findings: Sequence[FindingRow] = ()) -> None:
+        for status in STATUSES:
+            self.add("verdict", status == verdict.status, status)
+        for doubt in verdict.doubts:
+            self.add("unknown", 1, doubt.reason)
+        for severity in (WARNING, CRITICAL) if verdict.status != UNKNOWN else ():
+            self.add("findings", sum(row.severity == severity for row in findings), severity)
+
     def add_frame(self, frame: Frame) -> None:
         for source in frame.sources:
             if source.status not in (UNUSED, STARTING):
                 self.add("source_ok", source.status == OK, source.name)
-        for severity in (WARNING, CRITICAL) if frame.interval_s else ():
-            self.add("findings", sum(row.severity == severity for row in frame.findings), severity)
+        self.add("red_cells", len(red_cells(frame)) if frame.interval_s else None)
+        unchecked: dict[str, list[CheckRow]] = {}
+        for check in frame.unchecked:
+            for key in check.vm_keys:
+                unchecked.setdefault(key, []).append(check)
         for _, row in self._some({row.key: row for row in frame.findings}, MAX_FINDINGS):
             self.add("finding", 1, row.kind, row.severity, row.victim, row.culprit)
         names = Counter(printable(vm.name)[:MAX_LABEL] for vm in frame.vms)
@@ -112,6 +130,8 @@ class Exposition:
             name = name if names[name] == 1 else f"{name[:80]} ({vm.pid})"
             for add in (self._add_cpu, self._add_exits, self._add_drives, self._add_nics):
                 add(frame, vm, name)
+            for check in unchecked.get(vm.key, ()):
+                self.add("vm_unchecked", 1, name, check.source, check.kinds)
         self._add_devices(frame)
         self.add("left_out", self._left_out)
 
