@@ -16,12 +16,16 @@ MAX_EXPANSION = 20
 MAX_MEMORY_BYTES = 64 << 20
 
 
-def _room(packed_bytes: int, may_use_memory: bool) -> tuple[IO[bytes], int]:
-    """A file, and how much may be written to it."""
+def _room(packed_bytes: int, may_use_memory: bool) -> tuple[IO[bytes], int, str]:
+    """A file, how much may be written to it, and what sets that limit."""
     limit = max(MAX_EXPANSION * packed_bytes, MAX_MEMORY_BYTES)
+    bound = f"{limit >> 20} MiB, far more than a recording does"
     if may_use_memory and limit == MAX_MEMORY_BYTES:
-        return scratch_file(), limit
-    return tempfile.TemporaryFile(), min(limit, shutil.disk_usage(tempfile.gettempdir()).free // 2)
+        return scratch_file(), limit, bound
+    directory = tempfile.gettempdir()
+    if (room := shutil.disk_usage(directory).free // 2) < limit:
+        limit, bound = room, f"half of the free space in {directory} (TMPDIR)"
+    return tempfile.TemporaryFile(), limit, bound
 
 
 def unpack(path: str, file: io.BufferedReader, may_use_memory: bool) -> tuple[int, str]:
@@ -31,14 +35,11 @@ def unpack(path: str, file: io.BufferedReader, may_use_memory: bool) -> tuple[in
         with decompressed(path, file) as stream:
             head = stream.read(len(FILE_HEAD))
             check_file_head(path if stream is file else f"the content of {path}", head)
-            copy, limit = _room(os.fstat(file.fileno()).st_size, may_use_memory)
+            copy, limit, bound = _room(os.fstat(file.fileno()).st_size, may_use_memory)
             copy.write(head)
             while data := stream.read1(1 << 16):
                 if copy.tell() + len(data) > limit:
-                    raise VmtopError(
-                        f"{path} expands to over {limit >> 20} MiB, which is too much for a "
-                        "temporary file; decompress it first"
-                    )
+                    raise VmtopError(f"{path} expands to over {bound}; decompress it first")
                 copy.write(data)
     except Damaged as error:
         if copy is None:
