@@ -3,6 +3,8 @@
 import pytest
 
 from tests.diagnosis.stepped import IOTHREAD, MAIN, found
+from vmtop.sample.net import LinkCounters, Traffic
+from vmtop.sample.vms import Nic, Vm, Vms
 
 STARVED, SPINNING = (0.05, 0.6), (0.97, 0)
 
@@ -12,6 +14,18 @@ STARVED, SPINNING = (0.05, 0.6), (0.97, 0)
 def test_a_vm_with_no_disk_has_no_io_to_hold_up(stepped, shares, has_counters):
     stepped.vm("router", has_counters=has_counters).shares[MAIN] = shares
     assert found(stepped.run(6)) == set()
+
+
+def test_a_vm_with_no_disk_has_its_traffic_held_up(stepped):
+    def sources(tick):
+        router = Vm(100, "router", "kvm", 1, nics={"tap0": Nic()}, max_vcpus=1)
+        tap = LinkCounters(7, tick * 10**7, tick * 10**4, 0, 0, tick * 10**7, tick * 10**4, 0, 0)
+        return {"vms": Vms({"100@100": router}), "netdev": Traffic({"": {"tap0": tap}})}
+
+    stepped.vm("router").shares[MAIN], stepped.sources = STARVED, sources
+    (finding,) = stepped.run(6)[-1].findings
+    assert finding.summary.startswith("router's network traffic is held up in QEMU")
+    assert "IOPS" not in finding.evidence
 
 
 def test_a_guest_that_asks_for_no_io_is_not_held_up(stepped):

@@ -12,7 +12,7 @@ def _write_rate(row: ExitRow) -> str:
 # fmt: off
 _COST = (
     Field("mean_us", "EACH", MICROSECONDS, 2, "Mean time from the exit until the guest runs again, with any wait for a CPU. Never of halts. Tracing itself makes it longer.", "kvm_entry - kvm_exit"),
-    Field("cost_pct", "COST%", PERCENT, 2, "The time that these exits take from the guest; 100 is one vCPU. Unknown after an exit that outlasted the interval, as when a vCPU was paused.", "time in these exits / time traced"),
+    Field("cost_pct", "COST%", PERCENT, 2, "The time that these exits take from the guest; 100 is one vCPU. Unknown after an exit that outlasted the interval, as when a vCPU was paused.", "per_s × mean; if sampling makes that more than the vCPU spent outside its guest, this reason's part of HOST% + STEAL%"),
     Field("user_us", "IN QEMU", MICROSECONDS, 3, "Mean time in QEMU, of the exits that reach it.", "kvm_fpu load - kvm_userspace_exit"),
     Field("halt_ms", "HALTED", MILLISECONDS, 4, "Mean length of a halt, which is idleness and no cost. Unknown while exits are sampled.", "kvm_entry - kvm_exit"),
 )

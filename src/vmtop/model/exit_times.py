@@ -1,16 +1,17 @@
 """The time that exits take, by vCPU and reason. A halt's time is idleness, and is kept apart."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec import Struct
 
 from vmtop.model.counters import per, total
-from vmtop.model.cpu import VcpuRow
+from vmtop.model.cpu import NS_TO_PCT, VcpuRow
 from vmtop.model.spans import Traced
 from vmtop.sample.exits import HALTS
 from vmtop.sample.trace import ExitTimes, ExitTrace, VmExits
 
-OVERRUN_SHARE = 1.1  # Of the traced time. An exit may begin just before an interval does.
+OVERRUN_PCT = 110  # An exit may begin just before an interval does.
+LEAST_TIMED = 10
 _NONE = ExitTimes(0, 0, 0)
 # The reason with which an exit reaches QEMU.
 _USER_REASONS = {"io": "io", "IO_INSTRUCTION": "io", "mmio": "mmio"}
@@ -56,31 +57,58 @@ def _mean_us(threads: Iterable[_Reasons], reason: str | None) -> float | None:
     return per(sum(each.total_ns for each in found), sum(each.timed for each in found), 1e-3)
 
 
+def _whole_costs(reasons: _Reasons, seconds: float) -> dict[str, float]:
+    """An exit's time is added when it ends. If that is more than the interval holds, the vCPU was
+    paused or powered off since before it, and the cost of that reason within it is unknown."""
+    costs = {why: times.total_ns * NS_TO_PCT / seconds for why, times in reasons.items()}
+    while sum(costs.values()) > OVERRUN_PCT:
+        del costs[max(costs, key=costs.__getitem__)]
+    return _scaled_to(min(sum(costs.values()), 100), costs)
+
+
+def _scaled_to(pct: float, costs: dict[str, float]) -> dict[str, float]:
+    return {why: per(cost, sum(costs.values()), pct) or 0.0 for why, cost in costs.items()}
+
+
+def _sampled_costs(reasons: _Reasons, seconds: float, vcpu: VcpuRow | None) -> dict[str, float]:
+    """The rate times the mean. But only exits inside windows are timed, and tracing slows those.
+    If the product is more than the vCPU spent outside its guest, the means are too high. Then the
+    vCPU's own clock gives the total, and the trace only each reason's part of it."""
+    costs = {
+        why: times.total_ns / times.timed * times.count * NS_TO_PCT / seconds
+        for why, times in reasons.items()
+    }
+    outside_pct = 100 - (vcpu.guest_pct or 0 if vcpu else 0)
+    if sum(costs.values()) > outside_pct:  # One preempted exit spoils the mean of a few.
+        costs = {why: cost for why, cost in costs.items() if reasons[why].timed >= LEAST_TIMED}
+    if sum(costs.values()) <= outside_pct:
+        return costs
+    if vcpu is None or vcpu.host_pct is None:
+        return {}
+    return _scaled_to(min(vcpu.host_pct + (vcpu.steal_pct or 0), outside_pct), costs)
+
+
 class VmTimes:
-    def __init__(self, trace: Traced[ExitTrace], key: str) -> None:
+    def __init__(
+        self, trace: Traced[ExitTrace], key: str, vcpus: Mapping[int, VcpuRow], scale: float = 1
+    ) -> None:
+        """`vcpus` is by thread id. `scale` takes the trace's counts to those of a better source."""
         old, new = trace.before.vms.get(key, VmExits()), trace.after.vms[key]
         self.threads = _grown(old.threads, new.threads)
         self.user_threads = _grown(old.user_threads, new.user_threads)
-        self._whole, self._seconds = is_whole(trace), trace.seconds
-        self._traced_ns = trace.after.open_ns - trace.before.open_ns
-        self._lossy = trace.after.lost != trace.before.lost
+        self._whole = is_whole(trace)
+        self._costs: dict[int, dict[str, float]] = {}  # By thread and reason, if they are known.
+        for tid, reasons in self.threads.items():
+            timed = {why: each for why, each in reasons.items() if each.timed and why not in HALTS}
+            self._costs[tid] = (
+                _whole_costs(timed, trace.seconds)
+                if self._whole
+                else _sampled_costs(timed, trace.seconds / scale, vcpus.get(tid))
+            )
 
-    def _share(self, times: ExitTimes) -> float | None:
-        """Of one vCPU's time, from the trace alone. Tracing slows the exits that it times, so
-        their mean must not be multiplied by the higher rate that a counter sees between windows."""
-        if self._lossy:  # Nothing was timed around the losses.
-            return per(times.total_ns * times.count, times.timed * self._seconds * 1e9)
-        return per(times.total_ns, self._traced_ns)
-
-    def _cost_pct(self, reasons: _Reasons, reason: str) -> float | None:
-        """An exit's time is added when it ends. If that is more than the interval holds, the vCPU
-        was paused or powered off since before it, and the cost within it is unknown."""
-        shares = {why: self._share(times) for why, times in reasons.items() if why not in HALTS}
-        own, all_shares = shares[reason], sum(filter(None, shares.values()))
-        if own is None or all_shares <= OVERRUN_SHARE:
-            return per(own, max(all_shares, 1), 100)
-        largest = max(filter(None, shares.values()))
-        return 100 * own if own < largest and all_shares - largest <= 1 else None
+    def _cost_pct(self, reason: str, tids: Iterable[int]) -> float | None:
+        timed = [tid for tid in tids if self.threads.get(tid, {}).get(reason, _NONE).timed]
+        return total(self._costs[tid].get(reason) for tid in timed) if timed else None
 
     def fill(self, cost: Cost, reason: str, tid: int | None = None) -> None:
         own, user = (
@@ -91,9 +119,8 @@ class VmTimes:
         if reason in HALTS:  # A window sees only the short ones.
             cost.halt_ms = per(mean_us, 1000) if self._whole else None
             return
-        timed = [each for each in own if reason in each and each[reason].timed]
         cost.mean_us = mean_us
-        cost.cost_pct = total(self._cost_pct(each, reason) for each in timed) if timed else None
+        cost.cost_pct = self._cost_pct(reason, self.threads if tid is None else [tid])
         cost.user_us = _mean_us(user, _USER_REASONS.get(reason) if any(own) else reason)
 
 
@@ -104,8 +131,9 @@ def derive_vcpu_exits(
     if trace is None:
         return
     indexes, sampled = {row.tid: row.index for row in vcpus}, not is_whole(trace)
+    by_tid = {row.tid: row for row in vcpus}
     for key in (key for key in trace.after.vms if key in names):
-        times, silent = VmTimes(trace, key), not trace.after.vms[key].threads
+        times, silent = VmTimes(trace, key, by_tid), not trace.after.vms[key].threads
         source = trace.label(sampled).replace(trace.source, "userspace" if silent else trace.source)
         for tid, reasons in (times.user_threads if silent else times.threads).items():
             for reason, grown in reasons.items():

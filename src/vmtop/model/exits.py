@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from vmtop.model.counters import growth, per
+from vmtop.model.cpu import VcpuRow
 from vmtop.model.exit_times import Cost, VmTimes, is_whole
 from vmtop.model.spans import SAMPLED, Spans
 from vmtop.sample.core import Source
@@ -46,7 +47,9 @@ class _Counted(NamedTuple):
     reasons: Rates
 
 
-def derive_exits(key: str, name: str, spans: Spans, vcpus_slept: bool) -> Exits:
+def derive_exits(
+    key: str, name: str, spans: Spans, vcpus: list[VcpuRow], vcpus_slept: bool
+) -> Exits:
     """No event from a vCPU that ran proves nothing: the tracepoint may be silent, or sampled."""
     traced = _traced(key, spans)
     by_trace = _Counted(traced.source, sum(traced.reasons.values()), {}) if traced.reasons else None
@@ -59,6 +62,7 @@ def derive_exits(key: str, name: str, spans: Spans, vcpus_slept: bool) -> Exits:
     )
     if vcpus_slept:
         return Exits(0.0, 0.0, counted.source if counted else "threads")
+    scale = 1.0
     if counted and by_trace:
         scale = counted.per_s / by_trace.per_s
         reasons = [(why, rate * scale, traced.source) for why, rate in traced.reasons.items()]
@@ -72,7 +76,7 @@ def derive_exits(key: str, name: str, spans: Spans, vcpus_slept: bool) -> Exits:
         if rate > 0
     )
     if rows and spans.exit_trace and key in spans.exit_trace.after.vms:
-        times = VmTimes(spans.exit_trace, key)
+        times = VmTimes(spans.exit_trace, key, {vcpu.tid: vcpu for vcpu in vcpus}, scale)
         for row in rows:
             times.fill(row, row.reason)
     user_per_s = sum(traced.user_reasons.values()) or None

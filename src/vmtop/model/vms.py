@@ -145,7 +145,7 @@ def _derive_one(
         _add_net(row, nics)
     exits: tuple[ExitRow, ...] = ()
     if vm.accelerator == "kvm":
-        found = derive_exits(key, vm.name, spans, vcpus_slept=0 in (vcpu_pct, row.cpu_pct))
+        found = derive_exits(key, vm.name, spans, vcpus, vcpus_slept=0 in (vcpu_pct, row.cpu_pct))
         row.exits_per_s, row.user_exits_per_s, row.exits_source, exits = found
     return VmRows(row, vcpus, drives, nics, exits)
 
