@@ -150,7 +150,8 @@ def test_a_hung_filesystem_under_idle_guests_is_named_and_has_no_victim_yet(step
     (finding,) = stepped.run(5)[-1].findings
     assert (finding.kind, finding.severity, finding.victims) == ("disk-stalled", "critical", ())
     assert finding.summary == (
-        "Storage hangs: /srv does not answer. No VM waits for it yet; db, web have images there."
+        "Storage hangs: /srv does not answer. "
+        "db, web have images there, and do not wait for it yet."
     )
     db.blocked[WORKER] = "D", "rpc_wait_bit_killable"
     assert found(stepped.run(7)[-1:]) == {("disk-stalled", "db")}

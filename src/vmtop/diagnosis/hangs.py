@@ -190,8 +190,8 @@ def _summary(what: str, users: _Users) -> str:
         return f"The storage of {waiting[0]} hangs: {what}.{others(waiting)}"
     if users.unknown:
         return f"Storage hangs: {what}. {_names(users.unknown)} may be waiting for it."
-    has = "has an image" if len(users.idle) == 1 else "have images"
-    return f"Storage hangs: {what}. No VM waits for it yet; {_names(users.idle)} {has} there."
+    has = "has an image there, and does" if len(users.idle) == 1 else "have images there, and do"
+    return f"Storage hangs: {what}. {_names(users.idle)} {has} not wait for it yet."
 
 
 def _symptom(
