@@ -103,31 +103,34 @@ def notice_line(scene: Scene, alarm: str, width: int) -> Line:
     """For a host without findings. It accounts for the tables that the scene has drawn."""
     if alarm:
         return fit([(f" ! {printable(alarm)}", "critical bold")], width)
-    frame, tables = scene.frame, (drawn.pane.table.id for drawn in scene.drawn)
-    if doubts := scene.verdict.doubts:
-        why = printable(describe_unknown(scene.verdict))
-        if not scene.verdict.needs_time:
-            return _with_key([(f" ? {why}", "warning bold")], width)
-        verdict = [(f" {why}", "dim")]
-        if doubts[0].reason == PENDING:
-            return fit(verdict, width)
-    else:
-        verdict = [(" No trouble found.", "ok")] if frame.vms and not frame.findings else []
-        if caveats := caveats_of(frame, tables):
-            return fit([*verdict, (printable(f" {caveats[0].upper()}{caveats[1:]}"), "")], width)
+    frame, doubts = scene.frame, scene.verdict.doubts
     sources = _needed(frame)
     troubled = sorted(
         (row for row in sources if row.status in _TROUBLE),
         key=lambda row: _TROUBLE.index(row.status),
     )
-    if frame.unchecked and frame.vms and not (troubled and troubled[0].status in _TROUBLE[:2]):
+    failing = bool(troubled) and troubled[0].status in (core.ERROR, core.STALE)
+    if doubts:
+        why = printable(describe_unknown(scene.verdict))
+        if not scene.verdict.needs_time:
+            return _with_key([(f" ? {why}", "warning bold")], width)
+        if doubts[0].reason == PENDING and not failing:
+            return fit([(f" {why}", "dim")], width)
+        verdict = [(" Measuring…", "dim")]
+    else:
+        verdict = [(" No trouble found.", "ok")] if frame.vms and not frame.findings else []
+        if caveats := caveats_of(frame, (drawn.pane.table.id for drawn in scene.drawn)):
+            verdict.append((printable(f" {caveats[0].upper()}{caveats[1:]}"), ""))
+            if not failing:
+                return fit(verdict, width)
+    if frame.unchecked and frame.vms and not failing:
         kinds = dict.fromkeys(kind for row in frame.unchecked for kind in row.kinds.split(", "))
         return _with_key([*verdict, (f" Not checked: {', '.join(kinds)}", "dim")], width)
     if not troubled:
         starting = any(row.status == core.STARTING for row in sources)
         return fit([*verdict, ("" if starting else " Every source answers.", "dim")], width)
     worst = troubled[0]
-    role = "warning" if worst.status in (core.ERROR, core.STALE) else "dim"
+    role = "warning" if failing else "dim"
     more = f" +{len(troubled) - 1} more in view 7 " if len(troubled) > 1 else " see view 7 "
     text = [*verdict, (printable(f" ~ {worst.name} {worst.status}: {worst.detail}"), role)]
     if worst.fix and width_of(text) + len(worst.fix) + 7 < width - len(more):
