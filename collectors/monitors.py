@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import math
+import os
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -17,10 +18,11 @@ from vmtop.collectors.base import (
     Result,
     Unavailable,
 )
+from vmtop.collectors.guests import blocking
 from vmtop.collectors.guests.guest import Guest, Roles
-from vmtop.collectors.hostfs import read_bytes
+from vmtop.collectors.hostfs import HostFs, read_bytes
 from vmtop.sample.core import ERROR, OK, PARTIAL, STALE, STARTING
-from vmtop.sample.monitor import ENDED, Monitor, Monitors
+from vmtop.sample.monitor import ENDED, IO_ERROR, NO_SPACE, Monitor, Monitors
 from vmtop.sample.spell import name_some
 from vmtop.sample.vms import THREADS
 
@@ -122,9 +124,8 @@ class _Watch:
     def busy(self) -> bool:
         return self.call is not None and not self.call.done()
 
-    def question(self, now_ns: int) -> Question | None:
+    def question(self, now_ns: int, exits: bool) -> Question | None:
         guest = self.guest
-        exits = guest.needs_exits()
         if self.monitor.status != OK:
             waits = self.monitor.status == ERROR and now_ns - self.called_ns < RETRY_NS
             return None if waits else Question(exits, True)
@@ -198,13 +199,15 @@ class _Watch:
         gone = dict.fromkeys(("io", "io_ns", "exits", "exits_ns"))
         self.monitor, self.fix = replace(self.monitor, status=status, detail=detail, **gone), fix
 
-    def report(self, now_ns: int, checked_ns: int) -> Monitor:
+    def report(self, now_ns: int, checked_ns: int, exits: bool) -> Monitor:
         if now_ns - self.called_ns > STALE_AFTER_NS and self.busy():
             self.fail(STALE, "it waits behind other VMs" if self.queued else "no answer")
         self.guest.exits_in_monitor = self.monitor.exits is not None
         if self.monitor.status != OK:
             return self.monitor
-        if self.monitor.exits and not self.guest.needs_exits():
+        if self.monitor.state == IO_ERROR and self.guest.full_images:
+            self.monitor = _with_full_disks(self.monitor, self.guest.full_images)
+        if self.monitor.exits and not exits:
             self.monitor, self.exits = replace(self.monitor, exits=None), _Stillness()
         io_ns = self.io.stamp(checked_ns)
         exits_ns = self.exits.stamp(checked_ns) if self.monitor.exits else None
@@ -213,13 +216,25 @@ class _Watch:
         return self.monitor
 
 
-def _question(watch: _Watch, now_ns: int) -> Question | None:
+def _question(watch: _Watch, now_ns: int, exits: bool) -> Question | None:
     if watch.busy() or (process := watch.guest.process) is None:
         return None
     if process.state in "Tt":
         watch.fail(STALE, "QEMU is stopped", f"kill -CONT {watch.guest.vm.pid}")
         return None
-    return watch.question(now_ns)
+    return watch.question(now_ns, exits)
+
+
+def _with_full_disks(monitor: Monitor, full_images: frozenset[str]) -> Monitor:
+    """Only a blocking query tells which disk has paused a guest. One with no room left has."""
+    full = {os.path.basename(file) for file in full_images}
+    failed = {
+        name: replace(drive, io_status=NO_SPACE)
+        for name, drive in monitor.drives.items()
+        if drive.io_status is None and not drive.read_only
+        if os.path.basename(drive.file or "") in full
+    }
+    return replace(monitor, drives=monitor.drives | failed)
 
 
 def _checked(answer: Answer) -> Answer:
@@ -236,8 +251,11 @@ def _checked(answer: Answer) -> Answer:
 class MonitorCollector(Collector[Monitors]):
     after = (THREADS,)
 
-    def __init__(self, at_once: int, turn_s: float | None = None) -> None:
+    def __init__(
+        self, fs: HostFs, blocking_queries: bool, at_once: int, turn_s: float | None = None
+    ) -> None:
         """A call that takes longer than `turn_s` no longer counts towards `at_once`."""
+        self._fs, self._blocking_queries = fs, blocking_queries
         self._turn_s, self._polled_ns = turn_s, 0
         self._watches: dict[str, _Watch] = {}
         self._slots = asyncio.Semaphore(at_once)
@@ -251,24 +269,44 @@ class MonitorCollector(Collector[Monitors]):
         # One that has just ended keeps its last answer, which may tell why.
         known = [guest for guest in guests if guest.process or guest.key in self._watches]
         self._watches = {g.key: self._watches.get(g.key) or _Watch(g) for g in known}
-        due = [(w, asked) for w in self._watches.values() if (asked := _question(w, now_ns))]
+        with_exits = self._asked_for_exits(known)
+        due = [
+            (watch, asked)
+            for key, watch in self._watches.items()
+            if (asked := _question(watch, now_ns, key in with_exits))
+        ]
         chosen = self._in_turn(due, now_ns)
         if calls := [self._call(watch, question, now_ns) for watch, question in chosen]:
             await asyncio.wait(calls, timeout=WAIT_S)
         checked_ns = max([guest.looked_ns for guest in known], default=now_ns)
-        reports = {key: watch.report(now_ns, checked_ns) for key, watch in self._watches.items()}
-        monitors = Monitors(checked_ns, reports)
-        failed = [w for w in self._watches.values() if w.monitor.status not in (OK, STARTING)]
-        if not failed:
-            turns = ", of which the busy ones take turns" if len(chosen) < len(due) else ""
-            return Result(monitors, detail=f"VMs: {len(self._watches)}{turns}")
+        reports = {
+            key: watch.report(now_ns, checked_ns, key in with_exits)
+            for key, watch in self._watches.items()
+        }
+        return self._result(Monitors(checked_ns, reports), take_turns=len(chosen) < len(due))
+
+    def _asked_for_exits(self, guests: list[Guest]) -> set[str]:
+        needy = [guest for guest in guests if guest.needs_exits()]
+        if needy and not self._blocking_queries:
+            has_swap = blocking.host_has_swap(self._fs)
+            needy = [guest for guest in needy if not blocking.exits_may_block(guest, has_swap)]
+        return {guest.key for guest in needy}
+
+    def _result(self, monitors: Monitors, take_turns: bool) -> Result[Monitors]:
+        watches = self._watches.values()
+        failed = [w for w in watches if w.monitor.status not in (OK, STARTING)]
+        limited = [w for w in watches if w.monitor.status == OK and w.monitor.detail]
+        if not (failed or limited):
+            turns = ", of which the busy ones take turns" if take_turns else ""
+            return Result(monitors, detail=f"VMs: {len(watches)}{turns}")
         by_reason: dict[str, list[str]] = {}
-        for watch in failed:
+        for watch in failed + limited:
             by_reason.setdefault(watch.monitor.detail, []).append(watch.guest.vm.name)
         detail = "; ".join(f"{name_some(names)}: {reason}" for reason, names in by_reason.items())
         statuses = {watch.monitor.status for watch in failed}
-        status = failed[0].monitor.status if len(failed) == len(self._watches) else PARTIAL
-        fix = next((watch.fix for watch in failed if watch.fix), "")
+        status = failed[0].monitor.status if len(failed) == len(watches) else PARTIAL
+        fixes = [watch.fix for watch in failed] + [blocking.BLOCKING_QUERIES] * bool(limited)
+        fix = next(filter(None, fixes), "")
         return Result(monitors, STALE if STALE in statuses else status, detail, fix)
 
     def _in_turn(

@@ -1,18 +1,22 @@
-"""Free space on the filesystems that hold images."""
+"""Free space on the filesystems that hold images, and how much of it each image takes."""
 
+import contextlib
 import os
 import subprocess
 import time
 
 from vmtop.collectors.base import BlockingCollector, Result, Unavailable
 from vmtop.collectors.guests.guest import Guest, Guests
-from vmtop.collectors.hostfs import HostFs, as_text
+from vmtop.collectors.hostfs import HostFs, as_text, read_text
 from vmtop.sample.core import STALE, UNUSED
-from vmtop.sample.resources import SPACE, Space, Volumes
+from vmtop.sample.resources import SPACE, FileSize, Space, Volumes
 from vmtop.sample.spell import name_some
-from vmtop.sample.vms import VMS, Image, is_on_the_network
+from vmtop.sample.vms import VMS, Image, Vm
 
 REMOTE_EVERY_S, PATIENCE_S = 3.0, 2.0
+FILES_EVERY_S = 10.0
+# A write fails before the very last block is used.
+FULL_BYTES, FULL_SHARE = 64 << 20, 0.02
 _LOCAL = ("ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs", "tmpfs", "zfs")
 
 
@@ -51,11 +55,14 @@ class SpaceCollector(BlockingCollector[Volumes]):
         self._guests_seen: tuple[Guest, ...] = ()
         self._users: dict[str, tuple[Guest, str, Image]] = {}  # One for each volume.
         self._outcome: object = None
+        self._files: dict[str, dict[str, FileSize]] = {}
+        self._sized_at: dict[str, tuple[Vm, int | None]] = {}  # With each VM's CPU time then.
+        self._files_due_s = 0.0
 
     def read(self) -> Result[Volumes]:
         guests, spaces = self._guests.all, {}
         if guests is not self._guests_seen:
-            self._guests_seen, self._outcome = guests, None
+            self._guests_seen, self._outcome, self._files_due_s = guests, None, 0
             images = ((guest, *each) for guest in guests for each in guest.vm.images.items())
             self._users = {each[2].volume: each for each in images if each[2].volume}
         users = self._users
@@ -65,17 +72,47 @@ class SpaceCollector(BlockingCollector[Volumes]):
             if space := self._measure(volume, self._path(guest, file), image):
                 spaces[volume] = space
         hung = tuple(v for v, remote in self._remotes.items() if remote.hangs and v in users)
-        if self._outcome != (outcome := (set(spaces), hung)):
+        full = {volume for volume, space in spaces.items() if _is_full(space)}
+        if self._outcome != (outcome := (full, hung)):
             self._outcome = outcome
             for guest in guests:
-                guest.storage_answers = _answers(guest, spaces, hung)
-        if not users:
+                places = guest.vm.images.items()
+                guest.storage_hangs = any(image.volume in hung for _, image in places)
+                guest.full_images = frozenset(f for f, image in places if image.volume in full)
+        if time.monotonic() >= self._files_due_s:
+            self._files_due_s = time.monotonic() + FILES_EVERY_S
+            self._size_files(guests)
+        if not (users or any(self._files.values())):
             raise Unavailable(UNUSED, "no VM has an image on a filesystem")
-        volumes = Volumes({v: space for v, space in spaces.items() if v not in hung}, hung)
+        answering = {volume: space for volume, space in spaces.items() if volume not in hung}
+        volumes = Volumes(answering, hung, self._files)
         if hung:
             mounts = [users[volume][2].mount or volume for volume in hung]
             return Result(volumes, STALE, f"no answer from {name_some(mounts)}")
         return Result(volumes, detail=f"filesystems: {len(users)}")
+
+    def _size_files(self, guests: tuple[Guest, ...]) -> None:
+        files, sized_at = {}, {}
+        for guest in guests:
+            sized_at[guest.key] = guest.vm, guest.process.cpu_ns if guest.process else None
+            if sized_at[guest.key] == self._sized_at.get(guest.key):  # It has not run.
+                files[guest.key] = self._files[guest.key]
+                continue
+            sizes = {file: self._size(guest, file) for file in guest.vm.images}
+            files[guest.key] = {file: size for file, size in sizes.items() if size}
+        self._files, self._sized_at = files, sized_at
+
+    def _size(self, guest: Guest, file: str) -> FileSize | None:
+        image = guest.vm.images[file]
+        if image.mount is None:
+            sectors = read_text(f"{self._fs.sys}/dev/block/{image.device}/size") or ""
+            return FileSize(int(sectors) * 512) if sectors.isdecimal() else None
+        # A local filesystem answers from memory. NFS would write back the image's pages first.
+        with contextlib.suppress(OSError):
+            if image.filesystem in _LOCAL:
+                found = os.stat(self._path(guest, file))
+                return FileSize(found.st_size, found.st_blocks * 512)
+        return None
 
     def _path(self, guest: Guest, file: str) -> str:
         """Through the VM's own fd, which is right in any mount namespace."""
@@ -99,9 +136,5 @@ class SpaceCollector(BlockingCollector[Volumes]):
                 remote.child.kill()
 
 
-def _answers(guest: Guest, spaces: dict[str, Space], hung: tuple[str, ...]) -> bool | None:
-    volumes = {image.volume for image in guest.vm.images.values() if image.volume}
-    if not volumes.isdisjoint(hung):
-        return False
-    on_the_network = any(is_on_the_network(each.drive.file or "") for each in guest.config.drives)
-    return True if volumes <= spaces.keys() and not on_the_network else None
+def _is_full(space: Space) -> bool:
+    return space.free_bytes < min(FULL_BYTES, space.size_bytes * FULL_SHARE)

@@ -3,7 +3,6 @@ which may hold passwords."""
 
 import dataclasses
 import math
-import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,6 +22,14 @@ from vmtop.sample.vms import Drive, Service
 
 _MAC = re.compile(r"(?:[0-9a-f]{2}:){5}[0-9a-f]{2}")
 _GENERIC_SOCKETS = ("api", "ch", "clh-api", "cloud-hypervisor", "socket")
+# Managers whose client holds its socket, or fails if that is busy. docs/queries.md has the reasons.
+_OWNED_SOCKETS = {
+    "Ganeti": re.compile(r"\.kvmd$|/kvm-hypervisor/ctrl/|/ganeti/.*\.qmp$"),
+    "Incus or LXD": re.compile(r"(^|/)qemu\.monitor$"),
+    "Kata": re.compile(r"/vc/vm/[^/]+/qmp\.sock$"),
+    "Lima": re.compile(r"/[._]?lima/[^/]+/qmp\.sock$"),
+    "Xen": re.compile(r"/qmp-(libxl|libxenstat|event)-\d+$"),
+}
 
 
 @dataclass(frozen=True)
@@ -48,6 +55,9 @@ class Config:
     max_vcpus: int | None = None
     services: tuple[Service, ...] = ()
     agent_chardev: str | None = None
+    qmp_owner: str | None = None  # The manager to which one of its QMP sockets is left.
+    has_iothreads: bool = False
+    memory_paths: tuple[str, ...] = ()  # The files, or their directories, that back its memory.
 
 
 def parse_config(argv: Sequence[str]) -> Config:
@@ -58,6 +68,10 @@ def parse_config(argv: Sequence[str]) -> Config:
     macs = [nic.get("mac", nic.get("macaddr", "")).lower() for nic in nics]
     sockets = _listening_sockets(line)
     libvirt = "charmonitor" in sockets
+    qmp_sockets = _qmp_sockets(line, sockets)
+    owners = [_owner_of(socket.path) for socket in qmp_sockets]
+    objects = line.each("object", implied="qom-type")
+    memory_paths = [each["mem-path"] for each in objects if "mem-path" in each]
     return Config(
         name=as_text(name) if name else None,
         uuid=_last(line.values("uuid")),
@@ -67,13 +81,16 @@ def parse_config(argv: Sequence[str]) -> Config:
         drives=configured_drives(line),
         macs=tuple(mac for mac in macs if _MAC.fullmatch(mac)),
         tap_macs=_tap_macs(line),
-        qmp_sockets=_qmp_sockets(line, sockets),
+        qmp_sockets=tuple(s for s, owner in zip(qmp_sockets, owners, strict=True) if not owner),
         waits_for_client=any(socket.waits for socket in sockets.values()),
         libvirt=libvirt,
         probe=machine.get("type") == "none",
         max_vcpus=_vcpus(line, most=True),
         services=configured_services(line),
         agent_chardev=agent_chardev(line),
+        qmp_owner=next(filter(None, owners), None),
+        has_iothreads=any(each.get("qom-type") == "iothread" for each in objects),
+        memory_paths=tuple(map(as_text, memory_paths + line.values("mem-path"))),
     )
 
 
@@ -169,9 +186,8 @@ def _qmp_sockets(line: CommandLine, listening: dict[str, QmpSocket]) -> tuple[Qm
     monitors = line.each("mon", implied="chardev")
     names += [each.get("chardev", "") for each in monitors if each.get("mode") == "control"]
     sockets = [listening[name] for name in names if name in listening and name != "charmonitor"]
-    return tuple(each for each in sockets if each.path and not _has_owner(each.path))
+    return tuple(each for each in sockets if each.path)
 
 
-def _has_owner(path: str) -> bool:
-    """Ganeti's and Incus's daemons need their monitors free at any moment."""
-    return path.endswith(".kvmd") or os.path.basename(path) == "qemu.monitor"
+def _owner_of(path: str) -> str | None:
+    return next((owner for owner, paths in _OWNED_SOCKETS.items() if paths.search(path)), None)

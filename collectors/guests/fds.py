@@ -4,6 +4,7 @@ import os
 import re
 import stat
 from dataclasses import dataclass
+from pathlib import Path
 
 from vmtop.collectors import mounts
 from vmtop.collectors.hostfs import HostFs, as_text, list_dir, read_link, read_text
@@ -12,6 +13,7 @@ from vmtop.sample.vms import Image
 KVM_VM = "anon_inode:kvm-vm"
 MAX_FDS = 16_384
 _NO_IMAGES = ("/memfd:", "/proc/", "/sys/")
+NO_DISK = re.compile(r"(\.(log|pid|fd|nvram|json|conf|fifo)|/vmlinu[xz][^/]*)$")
 _MACVTAP = re.compile(r"/dev/tap(\d+)")
 
 Fds = dict[str, str]
@@ -62,18 +64,43 @@ def find_images(fs: HostFs, process_dir: str, fds: Fds) -> dict[str, Image]:
     for fd, target in fds.items():
         if int(fd) <= 2 or not target.startswith("/") or target.startswith(_NO_IMAGES):
             continue
-        if target.startswith("/dev/") and not target.startswith("/dev/shm/"):
+        if _is_device(target):
             if device := _block_device(fs, f"{process_dir}/fd/{fd}", target):
                 images[as_text(target)] = Image(device)
             continue
         info = _fdinfo(process_dir, fd)
-        if int(info.get("flags", "0"), 8) & os.O_ACCMODE != os.O_WRONLY:  # Else a log or pid file.
+        if _access_mode(info) != os.O_WRONLY:  # Else a log or pid file.
             table = table or mounts.read_mounts(process_dir)
             if mount := table.get(info.get("mnt_id", "")):
                 images[as_text(target)] = Image(
                     mounts.device_of(mount, fs), mount.point, mount.kind, mount.number
                 )
     return images
+
+
+def open_images(process_dir: str, memory_paths: tuple[str, ...]) -> dict[str, bool] | None:
+    """The files and devices that may be disks now, and whether each is open for writing."""
+    if (fds := read_fds(process_dir)) is None:
+        return None
+    files: dict[str, bool] = {}
+    for fd, target in fds.items():
+        is_file = target.startswith("/") and not target.startswith((*_NO_IMAGES, *memory_paths))
+        if int(fd) <= 2 or not is_file or NO_DISK.search(target):
+            continue
+        if _is_device(target) and not Path(f"{process_dir}/fd/{fd}").is_block_device():
+            continue
+        if (mode := _access_mode(_fdinfo(process_dir, fd))) != os.O_WRONLY:
+            path = as_text(target)
+            files[path] = files.get(path, False) or mode == os.O_RDWR
+    return files
+
+
+def _is_device(target: str) -> bool:
+    return target.startswith("/dev/") and not target.startswith("/dev/shm/")
+
+
+def _access_mode(info: dict[str, str]) -> int:
+    return int(info.get("flags", "0"), 8) & os.O_ACCMODE
 
 
 def _block_device(fs: HostFs, fd_path: str, target: str) -> str | None:

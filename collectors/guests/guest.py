@@ -26,8 +26,9 @@ class Guest:
     fds: Fds | None
     kernel_vhosts: tuple[int, ...] = ()
     examined_at: int | None = None  # Its CPU time when its open files were last read.
-    # From the space collector: whether its images' filesystems answer; None if that is not known.
-    storage_answers: bool | None = None
+    # From the space collector:
+    storage_hangs: bool = False
+    full_images: frozenset[str] = frozenset()  # Those on a filesystem that has no room left.
     # From the thread collector:
     tids: frozenset[int] = frozenset()
     roles: Roles = Roles()

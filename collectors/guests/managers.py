@@ -49,9 +49,14 @@ def identify(fs: HostFs, pid: int, argv: Sequence[str], config: Config, program:
     return Identity(None, name)
 
 
+def libvirt_status(fs: HostFs, name: str) -> bytes:
+    """The file in which libvirtd keeps a running domain's state. Only root may read it."""
+    return b"" if "/" in name else _read_plain_file(f"{fs.run}/libvirt/qemu/{name}.xml")
+
+
 def _from_libvirt(fs: HostFs, pid: int, name: str) -> Identity:
     """Anyone can give a process another VM's name, so the status file must name its pid."""
-    text = b"" if "/" in name else _read_plain_file(f"{fs.run}/libvirt/qemu/{name}.xml")
+    text = libvirt_status(fs, name)
     try:
         status = ElementTree.fromstring(text) if b"openstack.org" in text else None
     except ElementTree.ParseError:

@@ -9,10 +9,12 @@ from collections.abc import Iterator
 from ctypes import POINTER, c_char_p, c_int, c_uint, c_void_p
 from typing import Any
 
-STATE, VCPU, BLOCK = 1 << 0, 1 << 3, 1 << 5
-FREE, BACKGROUND_JOB = 0, 1
+STATE, BALLOON, VCPU = 1 << 0, 1 << 2, 1 << 3
+BLOCK = 1 << 5  # QEMU looks up the size of each image, and waits for its storage.
+ALL_DISKS = ""
 _INTERNAL_SNAPSHOTS = 1 << 8
 _MAX_DISKS = _MAX_SNAPSHOTS = 256
+_BLOCK_COUNTERS = 8
 _NOWAIT = 1 << 29  # Do not queue behind another job on the domain.
 
 Stats = dict[str, int | str]
@@ -53,10 +55,6 @@ class _DiskError(ctypes.Structure):
     _fields_ = (("disk", c_void_p), ("error", c_int))
 
 
-class _Control(ctypes.Structure):
-    _fields_ = (("state", c_uint), ("details", c_uint), ("time", ctypes.c_ulonglong))
-
-
 _Records = POINTER(POINTER(_Record))
 _MEMBERS = {1: "int", 2: "uint", 3: "llong", 4: "ullong", 7: "string"}
 _SIGNATURES = {
@@ -65,9 +63,9 @@ _SIGNATURES = {
     "virConnectClose": (c_int, c_void_p),
     "virDomainLookupByUUIDString": (c_void_p, c_void_p, c_char_p),
     "virDomainFree": (c_int, c_void_p),
+    "virDomainBlockStatsFlags": (c_int, c_void_p, c_char_p, c_void_p, c_void_p, c_uint),
     "virDomainGetXMLDesc": (c_void_p, c_void_p, c_uint),
     "virDomainGetBlockJobInfo": (c_int, c_void_p, c_char_p, POINTER(BlockJob), c_uint),
-    "virDomainGetControlInfo": (c_int, c_void_p, POINTER(_Control), c_uint),
     "virDomainGetDiskErrors": (c_int, c_void_p, POINTER(_DiskError), c_uint, c_uint),
     "virDomainGetJobStats": (c_int, c_void_p, c_void_p, c_void_p, c_void_p, c_uint),
     "virDomainSnapshotListNames": (c_int, c_void_p, POINTER(c_void_p), c_int, c_uint),
@@ -119,11 +117,12 @@ class Domain:
             raise _last_error()
         return _taken(text)
 
-    def control_state(self) -> int:
-        """Unless it is FREE or BACKGROUND_JOB, a call that needs QEMU would have to wait."""
-        info = _Control()
-        _checked(_library().virDomainGetControlInfo(self._handle, ctypes.byref(info), 0))
-        return int(info.state)
+    def block_stats(self, disk: str) -> Stats:
+        """Counters only. Unlike stats(BLOCK), it does not touch the image."""
+        parameters, count = (_Parameter * _BLOCK_COUNTERS)(), c_int(_BLOCK_COUNTERS)
+        ask = _library().virDomainBlockStatsFlags
+        _checked(ask(self._handle, disk.encode(), parameters, ctypes.byref(count), 0))
+        return dict(_parameters(_Record(None, parameters, count)))
 
     def job_stats(self) -> Stats:
         kind, parameters, count = c_int(), POINTER(_Parameter)(), c_int()
@@ -142,6 +141,7 @@ class Domain:
         return job if _checked(found) else None
 
     def disk_errors(self) -> dict[str, int]:
+        """Waits for the storage of each image."""
         errors = (_DiskError * _MAX_DISKS)()
         count = _checked(_library().virDomainGetDiskErrors(self._handle, errors, _MAX_DISKS, 0))
         return {_taken(each.disk).decode(errors="replace"): each.error for each in errors[:count]}

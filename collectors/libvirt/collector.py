@@ -8,6 +8,7 @@ import threading
 
 from vmtop.collectors.base import Result, Unavailable, in_thread
 from vmtop.collectors.guests.guest import Guest, Guests
+from vmtop.collectors.guests.managers import libvirt_status
 from vmtop.collectors.hostfs import HostFs
 from vmtop.collectors.libvirt import api
 from vmtop.collectors.libvirt.interview import Interview
@@ -16,17 +17,19 @@ from vmtop.sample.core import ERROR, MISSING, UNUSED
 from vmtop.sample.monitor import LIBVIRT, Monitors
 
 _SOCKETS = ("virtqemud-sock-ro", "libvirt-sock-ro")
+# libvirt notes what each running QEMU can do. This came with the removal of that lock, in 9.0.
+_NO_AIO_CONTEXT_LOCK = b"<flag name='virtio-blk.iothread-mapping'/>"
 _START_IT = "systemctl start libvirtd-ro.socket (or virtqemud-ro.socket)"
 
 
 class LibvirtCollector(MonitorCollector):
     source = LIBVIRT
 
-    def __init__(self, fs: HostFs, guests: Guests) -> None:
+    def __init__(self, fs: HostFs, guests: Guests, blocking_queries: bool = False) -> None:
         # libvirtd serves five calls of a client at once. This also bounds the number of its
         # workers that can hang on our behalf.
-        super().__init__(at_once=4)
-        self._fs, self._guests = fs, guests
+        super().__init__(fs, blocking_queries, at_once=4)
+        self._guests = guests
         self._connection: api.Connection | None = None
         self._connecting = threading.Lock()
         self._interviews: dict[str, Interview] = {}
@@ -35,7 +38,7 @@ class LibvirtCollector(MonitorCollector):
 
     async def collect(self) -> Result[Monitors]:
         guests = [guest for guest in self._guests.all if guest.uses_our_libvirt()]
-        self._interviews = {g.key: self._interviews.get(g.key) or Interview() for g in guests}
+        self._interviews = {g.key: self._interviews.get(g.key) or self._begin(g) for g in guests}
         uuids = (guest.config.uuid for guest in guests)
         self._turns = {uuid: self._turns.get(uuid) or threading.Lock() for uuid in uuids}
         result = await self.poll(guests)
@@ -43,12 +46,16 @@ class LibvirtCollector(MonitorCollector):
             raise Unavailable(UNUSED, "libvirt runs no VM")
         return result
 
+    def _begin(self, guest: Guest) -> Interview:
+        status = libvirt_status(self._fs, guest.config.name or "")
+        return Interview(self._blocking_queries, _NO_AIO_CONTEXT_LOCK not in status)
+
     async def ask(self, guest: Guest, question: Question) -> Answer:
         interview, turn = self._interviews[guest.key], self._turns[guest.config.uuid]
 
         def hold() -> Answer:
             with turn, self._connect().domain(guest.config.uuid or "") as handle:
-                return interview.hold(handle, question)
+                return interview.hold(handle, guest, question)
 
         try:
             return await in_thread(hold)

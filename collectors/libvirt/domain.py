@@ -1,8 +1,9 @@
 """Reads a domain's statistics."""
 
 import re
+from collections.abc import Iterable
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from vmtop.collectors.libvirt.api import BlockJob, Stats
 from vmtop.sample.exits import EXIT_COUNTERS
@@ -17,8 +18,8 @@ _PAUSED, _MIGRATION_OUT = 3, 5
 _PAUSE_REASONS = {1: "user", 2: "migration", 3: "save", 4: "dump", 7: "snapshot", 8: "shutdown"}
 _PAUSE_REASONS |= {9: "snapshot", 12: "post-copy", 13: "post-copy failed"}
 _BLOCK_JOBS = {1: "stream", 2: "mirror", 3: "commit", 4: "commit", 5: "backup"}
-_COUNTERS = ["rd.reqs", "rd.bytes", "rd.times", "wr.reqs", "wr.bytes", "wr.times"]
-_COUNTERS += ["fl.reqs", "fl.times"]
+_COUNTERS = ["rd_operations", "rd_bytes", "rd_total_times", "wr_operations", "wr_bytes"]
+_COUNTERS += ["wr_total_times", "flush_operations", "flush_total_times"]
 _VCPU_SUM = re.compile(r"vcpu\.\d+\.(\w+)\.sum")
 
 
@@ -27,19 +28,18 @@ def state_of(stats: Stats) -> str | None:
     return _PAUSES.get(int(stats.get("state.reason", 0)), state) if state == "paused" else state
 
 
-def io_of(stats: Stats) -> dict[str, DriveCounters]:
-    """Disks whose counters libvirt could not get from QEMU are left out."""
-    io = {}
-    for index in range(int(stats.get("block.count", 0))):
-        values = [stats.get(f"block.{index}.{name}") for name in _COUNTERS]
-        if None not in values:
-            io[str(stats[f"block.{index}.name"])] = DriveCounters(*(int(v or 0) for v in values))
-    return io
+def was_free(stats: Stats) -> bool:
+    """libvirt adds the RSS to the balloon's statistics only if it could take the domain's job."""
+    return "balloon.rss" in stats
 
 
-def files_of(stats: Stats) -> list[tuple[object, object]]:
-    indexes = range(int(stats.get("block.count", 0)))
-    return [(stats.get(f"block.{i}.name"), stats.get(f"block.{i}.path")) for i in indexes]
+def counters_of(block_stats: Stats) -> DriveCounters:
+    return DriveCounters(*(int(block_stats.get(name, 0)) for name in _COUNTERS))
+
+
+def sum_of(disks: Iterable[DriveCounters]) -> DriveCounters:
+    columns = zip([0] * len(_COUNTERS), *map(astuple, disks), strict=True)
+    return DriveCounters(*map(sum, columns))
 
 
 def exits_of(stats: Stats) -> dict[str, int] | None:

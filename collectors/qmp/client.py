@@ -53,6 +53,13 @@ class _Message(msgspec.Struct):
     greeting: Any = msgspec.field(name="QMP", default=None)
 
 
+def _version_of(greeting: object) -> tuple[int, int]:
+    match greeting:
+        case {"version": {"qemu": {"major": int(major), "minor": int(minor)}}}:
+            return major, minor
+    return 0, 0
+
+
 _CLOSED = "QEMU closed the socket"
 _ENCODER, _NUMBERS = msgspec.json.Encoder(), itertools.count()
 _MESSAGE = msgspec.json.Decoder(_Message)
@@ -66,6 +73,7 @@ class Session:
         self._buffer = bytearray()
         self._received_bytes = 0
         self._tickets: dict[Query, str] = {}  # Of the queries that were sent ahead.
+        self.version = (0, 0)  # Major and minor, from the greeting.
 
     def __enter__(self) -> Self:
         return self
@@ -82,7 +90,8 @@ class Session:
     async def greet(self, *queries: Query) -> None:
         """Nothing is sent to a peer that has not said that it speaks QMP. The queries go out at
         once, which spares both sides a wakeup for each; they must be asked next, in this order."""
-        await self._find(lambda message: message.greeting is not None)
+        hello = await self._find(lambda message: message.greeting is not None)
+        self.version = _version_of(hello.greeting)
         ahead: tuple[Query, ...] = ("qmp_capabilities", *queries)
         self._tickets = {query: self._ticket() for query in ahead}
         await self._send(*({"execute": query, "id": self._tickets[query]} for query in ahead))

@@ -29,9 +29,15 @@ ADD_SOCKET = "start QEMU with -qmp unix:/run/NAME.qmp,server,nowait, or name one
 class QmpCollector(MonitorCollector):
     source = QMP
 
-    def __init__(self, fs: HostFs, guests: Guests, named_sockets: Sequence[str]) -> None:
-        super().__init__(at_once=8, turn_s=0.1)
-        self._fs, self._guests = fs, guests
+    def __init__(
+        self,
+        fs: HostFs,
+        guests: Guests,
+        named_sockets: Sequence[str],
+        blocking_queries: bool = False,
+    ) -> None:
+        super().__init__(fs, blocking_queries, at_once=8, turn_s=0.1)
+        self._guests = guests
         self._named: dict[str, tuple[str, str] | None] = dict.fromkeys(named_sockets)
         self._known: dict[str, Interview] = {}
         self._tables: dict[str, tuple[int, sockets.SocketTable]] = {}
@@ -60,10 +66,17 @@ class QmpCollector(MonitorCollector):
 
     def _list(self, guests: Sequence[Guest]) -> None:
         self._listed, self._reachable = guests, list(filter(self._sockets_of, guests))
-        self._known = {g.key: self._known.get(g.key) or Interview() for g in self._reachable}
+        self._known = {
+            guest.key: self._known.get(guest.key) or Interview(self._blocking_queries)
+            for guest in self._reachable
+        }
         self._gaps = [f"no VM listens on {path}" for path, vm in self._named.items() if not vm]
-        if mute := [g.vm.name for g in guests if g.key not in self._known and not g.config.libvirt]:
-            self._gaps.append(f"{name_some(mute)}: no QMP socket")
+        by_reason: dict[str, list[str]] = {}
+        for guest in (g for g in guests if g.key not in self._known and not g.config.libvirt):
+            owner = guest.config.qmp_owner
+            reason = f"its QMP socket is left to {owner}" if owner else "no QMP socket"
+            by_reason.setdefault(reason, []).append(guest.vm.name)
+        self._gaps += [f"{name_some(names)}: {reason}" for reason, names in by_reason.items()]
 
     def _match_named(self, guests: Sequence[Guest]) -> None:
         keys = {guest.key for guest in guests}

@@ -1,96 +1,83 @@
-"""A VM's disks, from query-block and the command line together."""
+"""How a VM's disks are set up: from its command line and open files, or on request from QEMU."""
 
-from collections.abc import Sequence
-
-from msgspec import Struct, field
 from msgspec.structs import replace
 
-from vmtop.collectors.guests.drives import ConfiguredDrive, image_name
-from vmtop.collectors.qmp.replies import Backend, BlockStats
-from vmtop.sample.vms import Drive, cache_mode_of
-
-MAX_SNAPSHOTS = 100
-_FILTERS = ("throttle", "copy-on-read", "mirror_top", "commit_top", "copy-before-write")
-_LIMITS = {"iops": "iops", "read_iops": "iops_rd", "write_iops": "iops_wr"}
-_LIMITS |= {"bps": "bps", "read_bps": "bps_rd", "write_bps": "bps_wr"}
-
-
-class Snapshot(Struct):
-    name: str
+from vmtop.collectors.base import in_thread
+from vmtop.collectors.guests.guest import Guest
+from vmtop.collectors.qmp import open_images, query_block
+from vmtop.collectors.qmp.client import Session
+from vmtop.collectors.qmp.replies import BlockStats
+from vmtop.sample.monitor import IO_ERROR
+from vmtop.sample.vms import Drive
 
 
-class Image(Struct, rename="kebab"):
-    filename: str
-    format: str
-    virtual_size: int
-    actual_size: int | None = None
-    snapshots: list[Snapshot] = []
-    backing_image: "Image | None" = None
+class DriveFacts:
+    def __init__(self, blocking_queries: bool) -> None:
+        self._blocking_queries = blocking_queries
+        self._basis: object = None
+        self._drives: dict[str, Drive] = {}
+        self._first: dict[str, tuple[str, Drive]] = {}  # Each disk's first node, and its setup.
+        self._virtio: dict[str, tuple[int | None, str | None]] = {}  # Queues and iothread, by qdev.
 
+    async def ask(
+        self,
+        session: Session,
+        guest: Guest,
+        disks: list[BlockStats],
+        state: str,
+        jobs: list[str],
+        details: bool,
+    ) -> dict[str, Drive]:
+        # Storage that is known to hang is not touched even on request.
+        asks_qemu = self._blocking_queries and not guest.storage_hangs
+        if self._blocking_queries and guest.storage_hangs and self._drives:
+            return self._drives
+        nodes = [(disk.name(), disk.node_name) for disk in disks]
+        basis = asks_qemu, state, nodes, jobs, guest.vm.images
+        if basis == self._basis and not (details and asks_qemu):
+            return self._drives
+        self._first = {
+            disk.name(): self._first.get(disk.name())
+            or (disk.node_name, query_block.configured_as(disk, None, guest.config.drives))
+            for disk in disks
+        }
+        if not disks:
+            drives = {}
+        elif asks_qemu:
+            blocks = await session.ask("query-block", list[query_block.Block])
+            drives = query_block.drives_of(disks, blocks, guest.config.drives)
+        else:
+            drives = await self._from_the_host(guest, disks, state)
+        self._drives, self._basis = await self._with_virtio(drives, session, disks), basis
+        return self._drives
 
-class Cache(Struct, rename="kebab"):
-    writeback: bool
-    direct: bool
-    no_flush: bool
+    async def _from_the_host(
+        self, guest: Guest, disks: list[BlockStats], state: str
+    ) -> dict[str, Drive]:
+        known = {}
+        for disk in disks:
+            first_node, configured = self._first[disk.name()]
+            configured = replace(
+                configured,
+                backing=None if disk.backing else (),
+                io_status=None if state == IO_ERROR else "ok",
+            )
+            known[disk.name()] = open_images.Disk(
+                configured, disk.is_file(), disk.node_name != first_node
+            )
+        return await in_thread(lambda: open_images.current_drives(guest, known))
 
-
-class Medium(Struct):
-    image: Image
-    cache: Cache
-    ro: bool
-    iops: int = 0
-    iops_rd: int = 0
-    iops_wr: int = 0
-    bps: int = 0
-    bps_rd: int = 0
-    bps_wr: int = 0
-
-
-class Block(Backend):
-    inserted: Medium | None = None
-    io_status: str | None = field(name="io-status", default=None)
-
-
-def _chain(image: Image | None) -> list[Image]:
-    chain = []
-    while image:
-        chain.append(image)
-        image = image.backing_image
-    return [each for each in chain if each.format not in _FILTERS] or chain
-
-
-def configured_as(
-    disk: BlockStats, file: str | None, configured: Sequence[ConfiguredDrive]
-) -> Drive:
-    aliases = (disk.name(), disk.node_name, file)
-    return next((c.drive for alias in aliases for c in configured if alias in c.aliases), Drive())
-
-
-def drives_of(
-    disks: list[BlockStats], blocks: list[Block], configured: Sequence[ConfiguredDrive]
-) -> dict[str, Drive]:
-    """QEMU's cache flags follow the guest's switch; the configured mode is the command line's."""
-    by_name, drives = {block.name(): block for block in blocks}, {}
-    for disk in disks:
-        block = by_name.get(disk.name())
-        if not (block and (medium := block.inserted)):
-            drives[disk.name()] = configured_as(disk, None, configured)
-            continue
-        top, *below = _chain(medium.image)
-        drive = configured_as(disk, file := image_name(top.filename), configured)
-        limits = {name: limit for name, own in _LIMITS.items() if (limit := getattr(medium, own))}
-        filtered, cache = medium.image.format == "throttle", medium.cache
-        drives[disk.name()] = replace(
-            drive,
-            file=drive.file if file == "json:" else file,  # QEMU's name for an image with options.
-            effective_cache_mode=cache_mode_of(cache.writeback, cache.direct, cache.no_flush),
-            format=drive.format if top.format in _FILTERS else top.format,
-            read_only=medium.ro,
-            limits=limits or (drive.limits if filtered else {}),
-            backing=tuple(image_name(image.filename) for image in below),
-            snapshots=tuple(snapshot.name for snapshot in top.snapshots[-MAX_SNAPSHOTS:]),
-            size_bytes=top.virtual_size,
-            allocated_bytes=top.actual_size,
-            io_status=block.io_status,
-        )
-    return drives
+    async def _with_virtio(
+        self, drives: dict[str, Drive], session: Session, disks: list[BlockStats]
+    ) -> dict[str, Drive]:
+        for disk in (disk for disk in disks if disk.qdev.endswith("/virtio-backend")):
+            if disk.qdev not in self._virtio:
+                self._virtio[disk.qdev] = (
+                    await session.try_ask("qom-get", int, path=disk.qdev, property="num-queues"),
+                    await session.try_ask("qom-get", str, path=disk.qdev, property="iothread"),
+                )
+            queues, iothread = self._virtio[disk.qdev]
+            iothread = iothread and iothread.rpartition("/")[2]
+            drives[disk.name()] = replace(drives[disk.name()], queues=queues, iothread=iothread)
+        self._virtio = {d.qdev: self._virtio[d.qdev] for d in disks if d.qdev in self._virtio}
+        return drives

@@ -51,9 +51,29 @@ class Backend(Struct, rename="kebab", kw_only=True):
         return self.device or path.rpartition("/")[2]
 
 
+class Specific(Struct):
+    driver: str
+
+
+class Node(Struct, rename="kebab"):
+    parent: "Node | None" = None  # The node that stores this one's data.
+    driver_specific: Specific | None = None
+
+
 class BlockStats(Backend):
     stats: Accounting
     node_name: str = ""  # Empty in a drive with no medium.
+    parent: Node | None = None
+    driver_specific: Specific | None = None
+    backing: Node | None = None  # Or the node that this one filters.
+
+    def is_file(self) -> bool:
+        """Whether its data ends up in a file or a device of the host."""
+        node = Node(self.parent, self.driver_specific)
+        while node.parent:
+            node = node.parent
+        specific = node.driver_specific
+        return specific is not None and specific.driver in ("file", "host_device")
 
 
 def disks_of(backends: list[BlockStats]) -> list[BlockStats]:

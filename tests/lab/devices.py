@@ -32,7 +32,7 @@ def loop_device(lab, file, *options):
     return Device(path)
 
 
-def _exported(lab, *layers):
+def _exported_file(lab, *layers):
     need("root", "qemu-storage-daemon", "/dev/fuse")
     file, pid_file = lab.path(".disk"), lab.path(".pid")
     file.touch()
@@ -40,9 +40,32 @@ def _exported(lab, *layers):
     export = f"fuse,id=export,node-name=top,mountpoint={file},writable=on,allow-other=off"
     daemon = lab.spawn("qemu-storage-daemon", *layers, "--export", export, "--pidfile", pid_file)
     wait_for(pid_file.exists, "the export")
-    device = loop_device(lab, file, "--direct-io=on")
-    lab.callback(daemon.send_signal, signal.SIGCONT)  # A test may have stopped it.
-    return Device(device.path, daemon)
+    return Device(str(file), daemon)
+
+
+def _exported(lab, *layers):
+    export = _exported_file(lab, *layers)
+    device = loop_device(lab, export.path, "--direct-io=on")
+    lab.callback(export.daemon.send_signal, signal.SIGCONT)  # A test may have stopped it.
+    return Device(device.path, export.daemon)
+
+
+def fuse_image(lab):
+    """A file on a FUSE filesystem of its own. It hangs while its daemon is stopped."""
+    return _exported_file(
+        lab, "--blockdev", f"null-co,size={SIZE_BYTES},read-zeroes=on,node-name=top"
+    )
+
+
+@contextlib.contextmanager
+def stopped(*stores):
+    for store in stores:
+        store.daemon.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        for store in stores:
+            store.daemon.send_signal(signal.SIGCONT)
 
 
 def slow_device(lab, latency_ms):

@@ -19,7 +19,7 @@ _DOMAIN = """
   <os><type arch='x86_64' machine='pc'>hvm</type>{loader}</os>{more}
   <devices>
     <disk type='file' device='disk'>
-      <driver name='qemu' type='raw' cache='none'/>
+      <driver name='qemu' type='raw' cache='none' {driver}/>
       <source file='{image}'/><target dev='vda' bus='virtio'/>
     </disk>
     <interface type='ethernet'><model type='virtio'/><rom enabled='no'/></interface>
@@ -51,14 +51,20 @@ class Libvirt(Namespace):
     def virsh(self, *arguments):
         return self.run("virsh", "-c", "qemu:///system", *arguments)
 
-    def create(self, name, image, rom=None, more="", devices=""):
+    def create(self, name, image, rom=None, more="", devices="", driver=""):
         """With a ROM it runs under KVM, if any; without, it boots from the image under TCG."""
         accel = "kvm" if rom and HAS_KVM else "qemu"
         loader = f"<loader type='rom'>{rom}</loader>" if rom else ""
         xml = self._lab.path(".xml")
         xml.write_text(
             _DOMAIN.format(
-                name=name, image=image, accel=accel, loader=loader, more=more, devices=devices
+                name=name,
+                image=image,
+                accel=accel,
+                loader=loader,
+                more=more,
+                devices=devices,
+                driver=driver,
             )
         )
         self.virsh("create", xml)

@@ -105,8 +105,8 @@ def reads(name):
 class Both:
     """`vmtop dump` and the dashboard, side by side, with no tracing."""
 
-    def __init__(self, lab, view, prefix=()):
-        options = ("--trace-budget", "0")
+    def __init__(self, lab, view, prefix=(), options=()):
+        options = ("--trace-budget", "0", *options)
         self.watch = Watch(lab, *options, prefix=prefix)
         command = (*prefix, *VMTOP, *options, "-d", "0.5", "--view", view)
         self.terminal = Terminal(lab, *command, size=(150, 45))

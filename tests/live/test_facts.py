@@ -1,7 +1,6 @@
 """What is done to a real guest shows in `vmtop dump` and on the dashboard."""
 
 import os
-import signal
 import socket
 
 import pytest
@@ -13,6 +12,7 @@ from tests.lab.needs import need
 from tests.lab.watch import Both, Watch
 
 MODES = ("none", "writeback", "writethrough", "directsync", "unsafe")
+BLOCKING = ("--blocking-queries",)
 
 
 def idle_with(lab, name, *arguments, **options):
@@ -25,7 +25,7 @@ def test_all_five_cache_modes_and_a_guest_that_switches_its_cache_off(lab):
     ]
     idle_with(lab, "five", *(word for drive in drives for word in ("-drive", drive)))
     guests.disk_guest(lab, "bios", guests.boot_disk(lab, "read", hz=19))  # SeaBIOS does that.
-    both = Both(lab, "storage")
+    both = Both(lab, "storage", options=BLOCKING)
 
     def named(frame):
         for mode in MODES:
@@ -49,7 +49,7 @@ def test_the_chain_to_the_device_and_both_kinds_of_snapshot(lab):
         "-drive", f"file={image},if=none,id=d,aio=native,cache=none",
         "-device", "virtio-blk-pci,drive=d,iothread=io1,num-queues=3",
     )  # fmt: skip
-    both = Both(lab, "storage")
+    both = Both(lab, "storage", options=BLOCKING)
     frame = both.until(
         lambda f: f.row("vm_storage")["free_bytes"],
         "ext4 at .* on loop",
@@ -68,6 +68,39 @@ def test_the_chain_to_the_device_and_both_kinds_of_snapshot(lab):
         r"Backing +\S+/db.qcow2 < ",
     )
     both.logs("db got snapshot monday of d", "db got an external snapshot: d now writes to")
+
+
+def test_images_and_their_sizes_are_known_without_asking_qemu(lab):
+    raw, device, top = lab.path(".img"), devices.limited_device(lab), lab.path(".qcow2")
+    raw.write_bytes(b"x" * (1 << 20))
+    os.truncate(raw, 64 << 20)
+    (link := lab.path("-link")).symlink_to(raw)
+    guest = idle_with(
+        lab, "db", "-drive", f"file={link},format=raw,if=virtio,id=file",
+        "-drive", f"file={device.path},format=raw,if=virtio,id=device",
+    )  # fmt: skip
+    watch = Watch(lab, "--trace-budget", "0")
+    frame = watch.until(lambda f: f.row("vm_storage", file=str(raw), backing_depth=0)["size_bytes"])
+    row = frame.row("vm_storage", name="file")
+    assert (row["size_bytes"], row["allocated_bytes"]) == (64 << 20, 1 << 20)
+    assert frame.row("vm_storage", name="device")["size_bytes"] == devices.SIZE_BYTES
+    assert (row["effective_cache_mode"], row["snapshot_count"]) == (None, None)
+    guest.qmp("blockdev-snapshot-sync", **{"device": "device", "snapshot-file": str(top)})
+    late = Watch(lab, "--trace-budget", "0")
+    late.until(lambda frame: frame.vm("db")["monitor_status"] == "ok")
+    # The link and the snapshot leave two open files for two disks, so neither is guessed.
+    assert late.next().row("vm_storage", name="device")["file"] is None
+
+
+def test_a_snapshot_is_followed_without_asking_qemu(lab):
+    top = lab.path(".qcow2")
+    guest = idle_with(lab, "db", "-drive", f"file={guests.qcow2(lab)},if=virtio,id=d")
+    early = Watch(lab, "--trace-budget", "0")
+    early.until(lambda frame: frame.row("vm_storage", backing_depth=0))
+    guest.qmp("blockdev-snapshot-sync", **{"device": "d", "snapshot-file": str(top)})
+    early.until(lambda frame: frame.row("events", text=f"db disk d is now {top}"))
+    for watch in (early, Watch(lab, "--trace-budget", "0")):
+        watch.until(lambda frame: frame.row("vm_storage", file=str(top), backing_depth=None))
 
 
 def test_a_mirror_to_nbd(lab):
@@ -95,7 +128,9 @@ def test_a_mirror_to_nbd(lab):
     guest.qmp("block-job-set-speed", device="d", speed=0)
     both.until(lambda frame: frame.row("jobs", status="ready")["done_pct"] == 100, "ready +100")
     guest.qmp("block-job-complete", device="d")
-    both.logs("db mirror of d: running", "db mirror of d: ended", r"db disk d is now nbd\+unix")
+    both.logs(
+        "db mirror of d: running", "db mirror of d: ended", "db disk d is now on another image"
+    )
 
 
 def test_a_live_migration_that_does_not_converge_until_it_may_go_faster(lab):
@@ -128,10 +163,10 @@ def test_a_vcpu_and_a_disk_are_plugged_in(lab, name):
     slot = guest.qmp("query-hotpluggable-cpus")[0]
     guest.qmp("device_add", driver=slot["type"], id="cpu", **slot["props"])
     both.until(lambda frame: frame.row("vm_setup", vcpus=2, max_vcpus=4), "db +2 +4 ")
-    guest.qmp(
-        "blockdev-add", driver="file", filename=str(guests.boot_disk(lab)), **{"node-name": "n"}
-    )
+    image = guests.boot_disk(lab)
+    guest.qmp("blockdev-add", driver="file", filename=str(image), **{"node-name": "n"})
     guest.qmp("device_add", driver="virtio-blk-pci", id="data", drive="n")
+    both.until(lambda frame: frame.row("vm_storage", name="data", file=str(image)))
     both.logs("db went from 1 to 2 vCPUs", "db got disk data")
 
 
@@ -149,7 +184,7 @@ def test_a_pause_on_a_full_disk(lab):
     )
     row = frame.row("vm_storage", io_status="nospace")
     assert (row["free_pct"] < 2, row["allocated_bytes"] < row["size_bytes"]) == (True, True)
-    both.logs("db went from .* to io-error: no space for virtio0")
+    both.logs("db went from .* to io-error: .*(no space for virtio0|a full disk)")
 
 
 def test_displays_shares_the_agent_and_the_balloon(lab):
@@ -215,28 +250,6 @@ def test_pinning_and_the_limits_of_qemu_and_of_cgroups(lab):
     both.until(limited, r"capped +1 +1 +all:0 +20\.0")
     both.terminal.type("v/slow\r")
     both.until(bool, r"30 read_iops by cgroup, \d+(\.\d)?% used")
-
-
-def test_a_hung_filesystem_is_named_and_qemu_is_not_asked_to_touch_it(lab):
-    device = devices.limited_device(lab)
-    export = run("losetup", "--noheadings", "--output=BACK-FILE", device.path).strip()
-    guest = idle_with(lab, "db", "-drive", f"file={export},format=raw,if=virtio,file.locking=off")
-    watch = Watch(lab)
-    watch.until(
-        lambda frame: frame.row("vm_storage")["format"] and frame.source("space")["status"] == "ok"
-    )
-    device.daemon.send_signal(signal.SIGSTOP)
-    lab.callback(device.daemon.send_signal, signal.SIGCONT)
-    watch.until(lambda frame: export in frame.source("space")["detail"])
-    guest.qmp("human-monitor-command", **{"command-line": "info version"})  # It stirs QEMU.
-    assert all(watch.next().vm("db")["monitor_status"] in ("ok", "stale") for _ in range(16))
-    assert guest.qmp("query-status")["running"]
-    other = Watch(lab)
-    other.until(lambda frame: export in frame.source("space")["detail"])
-    other.process.terminate()
-    assert other.process.wait(4) is not None
-    device.daemon.send_signal(signal.SIGCONT)
-    watch.until(lambda frame: frame.source("space")["status"] == "ok")
 
 
 def test_another_client_is_never_kept_waiting_for_long(lab):

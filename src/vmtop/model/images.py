@@ -5,6 +5,14 @@ import os
 from vmtop.sample.vms import Image, Vm, is_on_the_network
 
 
+def find_path(vm: Vm, file: str | None) -> str | None:
+    """Under which name the file is open, if that is certain."""
+    if file is None or file in vm.images:
+        return file
+    paths = [path for path in vm.images if os.path.basename(path) == os.path.basename(file)]
+    return paths[0] if len(paths) == 1 and not is_on_the_network(file) else None
+
+
 def find_image(vm: Vm, file: str | None) -> Image | None:
     """QEMU may know it by a relative name, or by one that leads through a link."""
     if file is None or is_on_the_network(file):

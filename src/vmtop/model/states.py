@@ -1,9 +1,9 @@
 """Why a VM is in its run state."""
 
 from vmtop.sample.monitor import ENDED, MIGRATION, Monitor
+from vmtop.sample.monitor import NO_SPACE as NO_SPACE
 
 DEAD_STATES = ("stopped", "io-error", "internal-error", "guest-panicked", "watchdog")
-NO_SPACE = "nospace"
 _REASONS = {
     "finish-migrate": "migrating",
     "guest-panicked": "the guest has crashed",

@@ -7,7 +7,7 @@ from msgspec import Struct
 from vmtop.model.counters import per, total
 from vmtop.model.disks import with_all_below
 from vmtop.model.drives import DriveRow, known_drives
-from vmtop.model.images import find_image
+from vmtop.model.images import find_image, find_path
 from vmtop.model.spans import Spans
 from vmtop.sample.core import OK
 from vmtop.sample.disks import DISKSTATS, Disk
@@ -121,6 +121,10 @@ def derive_storage(vms: dict[str, Vm], spans: Spans) -> Iterator[StorageRow]:
             row.io_status = row.io_status if answers else None
             row.device_names = tuple(with_all_below(devices, [names.get(image.device or "", "")]))
             row.devices = ", ".join(_label(devices, n) for n in row.device_names) or None
+            files = volumes.after.files.get(key, {}) if volumes else {}
+            if row.size_bytes is None and (size := files.get(find_path(vm, drive.file) or "")):
+                row.size_bytes = size.length_bytes if drive.format == "raw" else None
+                row.allocated_bytes = size.allocated_bytes
             if volumes and image.volume:
                 row.hung = image.volume in volumes.after.hung
                 if space := volumes.after.volumes.get(image.volume):

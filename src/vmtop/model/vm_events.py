@@ -89,17 +89,19 @@ def _drives(was: Monitor, now: Monitor) -> Iterator[Change]:
 
 
 def _drive(name: str, old: Drive, new: Drive) -> Iterator[Change]:
-    if old.backing is None:  # All that was known was the command line.
+    if old.backing is None and new.effective_cache_mode:  # Only the command line was known.
         return
-    if old.file != new.file and len(new.backing or ()) > len(old.backing):
+    both_chains = old.backing is not None and new.backing is not None
+    if old.file != new.file and both_chains and len(new.backing or ()) > len(old.backing or ()):
         yield "snapshot", f"got an external snapshot: {name} now writes to {new.file}", INFO
     elif old.file != new.file:
-        yield "vm-disk", f"disk {name} is now {new.file}", INFO
+        yield "vm-disk", f"disk {name} is now {new.file or 'on another image'}", INFO
     elif old.snapshots is not None and new.snapshots is not None:
         for snapshot, had, has in pairs(*({n: n for n in d.snapshots or ()} for d in (old, new))):
             if not (had and has):
                 yield "snapshot", f"{'got' if has else 'lost'} snapshot {snapshot} of {name}", INFO
-    if old.effective_cache_mode != new.effective_cache_mode:
+    modes = old.effective_cache_mode, new.effective_cache_mode
+    if all(modes) and modes[0] != modes[1]:
         yield "vm-disk", f"disk {name} is now in cache mode {new.effective_cache_mode}", INFO
     if old.limits != new.limits:
         limits = ", ".join(f"{kind} {limit:,}" for kind, limit in (new.limits or {}).items())

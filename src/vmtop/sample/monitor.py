@@ -38,6 +38,7 @@ class Job(Struct, frozen=True, omit_defaults=True):
 
 
 MIGRATION = "migration"
+IO_ERROR, NO_SPACE = "io-error", "nospace"  # A run state, and the status of the drive at fault.
 SILENCES = ("no answer", "QEMU accepts no client")  # The details that blame QEMU itself.
 ENDED = ("completed", "failed", "cancelled", "concluded")  # Among the statuses of a job.
 
@@ -47,7 +48,7 @@ class Monitor(Struct, frozen=True, omit_defaults=True):
     were read, so they still hold at `Monitors.checked_ns`."""
 
     status: Plain
-    detail: Text = ""
+    detail: Text = ""  # Why it failed; or, if it is OK, what was not asked and why.
     state: Plain | None = None
     drives: dict[DriveName, Drive] = {}
     io: dict[DriveName, DriveCounters] | None = None

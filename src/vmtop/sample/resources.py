@@ -46,9 +46,15 @@ class Space(Struct, frozen=True):
     free_bytes: int  # Without what is reserved for root.
 
 
-class Volumes(Struct, frozen=True):
+class FileSize(Struct, frozen=True):
+    length_bytes: int
+    allocated_bytes: int | None = None  # A device does not tell.
+
+
+class Volumes(Struct, frozen=True, omit_defaults=True):
     volumes: dict[DeviceNumber, Space]
     hung: tuple[DeviceNumber, ...]
+    files: dict[VmKey, dict[Path, FileSize]] = {}  # Images on devices and local filesystems.
 
 
 RESOURCES = Source("resources", Resources)

@@ -35,6 +35,7 @@ class Settings(msgspec.Struct, frozen=True):
     trace_budget_pct: float = 3.0
     bpf: bool = True
     viewer_pid: int | None = None  # If it runs on the same host.
+    blocking_queries: bool = False  # Whether QEMU is also asked what can wait for storage.
 
 
 class Request(msgspec.Struct, frozen=True, omit_defaults=True):
