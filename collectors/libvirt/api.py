@@ -57,7 +57,7 @@ class _DiskError(ctypes.Structure):
 
 _Records = POINTER(POINTER(_Record))
 _MEMBERS = {1: "int", 2: "uint", 3: "llong", 4: "ullong", 7: "string"}
-_SIGNATURES = {
+SIGNATURES = {
     "virConnectOpenReadOnly": (c_void_p, c_char_p),
     "virConnectIsAlive": (c_int, c_void_p),
     "virConnectClose": (c_int, c_void_p),
@@ -82,7 +82,7 @@ _SILENCE = ctypes.CFUNCTYPE(None, c_void_p, c_void_p)(lambda _data, _error: None
 def _library() -> ctypes.CDLL:
     """Raises OSError where libvirt is not installed."""
     library = ctypes.CDLL("libvirt.so.0")
-    for name, (result, *arguments) in _SIGNATURES.items():
+    for name, (result, *arguments) in SIGNATURES.items():
         function = getattr(library, name)
         function.restype, function.argtypes = result, arguments
     library.virInitialize()

@@ -71,25 +71,24 @@ def test_the_chain_to_the_device_and_both_kinds_of_snapshot(lab):
 
 
 def test_images_and_their_sizes_are_known_without_asking_qemu(lab):
-    raw, device, top = lab.path(".img"), devices.limited_device(lab), lab.path(".qcow2")
+    raw, linked, device = lab.path(".img"), guests.boot_disk(lab), devices.limited_device(lab)
     raw.write_bytes(b"x" * (1 << 20))
     os.truncate(raw, 64 << 20)
-    (link := lab.path("-link")).symlink_to(raw)
-    guest = idle_with(
-        lab, "db", "-drive", f"file={link},format=raw,if=virtio,id=file",
-        "-drive", f"file={device.path},format=raw,if=virtio,id=device",
-    )  # fmt: skip
+    (link := lab.path("-link")).symlink_to(linked)
+    files = {"file": raw, "link": link, "device": device.path}
+    drives = (f"file={file},format=raw,if=virtio,id={name}" for name, file in files.items())
+    guest = idle_with(lab, "db", *(word for drive in drives for word in ("-drive", drive)))
     watch = Watch(lab, "--trace-budget", "0")
-    frame = watch.until(lambda f: f.row("vm_storage", file=str(raw), backing_depth=0)["size_bytes"])
+    frame = watch.until(lambda f: f.row("vm_storage", name="file", backing_depth=0)["size_bytes"])
     row = frame.row("vm_storage", name="file")
     assert (row["size_bytes"], row["allocated_bytes"]) == (64 << 20, 1 << 20)
-    assert frame.row("vm_storage", name="device")["size_bytes"] == devices.SIZE_BYTES
     assert (row["effective_cache_mode"], row["snapshot_count"]) == (None, None)
-    guest.qmp("blockdev-snapshot-sync", **{"device": "device", "snapshot-file": str(top)})
-    late = Watch(lab, "--trace-budget", "0")
-    late.until(lambda frame: frame.vm("db")["monitor_status"] == "ok")
-    # The link and the snapshot leave two open files for two disks, so neither is guessed.
-    assert late.next().row("vm_storage", name="device")["file"] is None
+    assert frame.row("vm_storage", name="device")["size_bytes"] == devices.SIZE_BYTES
+    assert frame.row("vm_storage", name="link")["file"] == str(linked)
+    # With the link, a snapshot leaves two open files for two disks. Neither is guessed.
+    top = str(lab.path(".qcow2"))
+    guest.qmp("blockdev-snapshot-sync", **{"device": "file", "snapshot-file": top})
+    watch.until(lambda frame: frame.row("vm_storage", name="file", file=None, size_bytes=None))
 
 
 def test_a_snapshot_is_followed_without_asking_qemu(lab):
