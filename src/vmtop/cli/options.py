@@ -46,6 +46,11 @@ def add_collecting(parser: argparse.ArgumentParser) -> None:
         help="share of one core for tracing; 0 for none, 100 never to sample (default: 3)",
     )
     add("--no-bpf", action="store_true", help="trace with ftrace, even where bcc is installed")
+    add(
+        "--blocking-queries",
+        action="store_true",
+        help="also ask QEMU what can wait for storage; this freezes a guest whose storage hangs",
+    )
     add("--root", type=os.path.abspath, metavar="DIR", help="read DIR/proc, DIR/sys and DIR/run")
 
 

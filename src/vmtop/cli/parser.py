@@ -146,6 +146,7 @@ _DEFAULTS = {
     "fleet": False,
     "config_file": None,
     "no_bpf": False,
+    "blocking_queries": False,
     "qmp": (),
     "trace_budget_pct": Settings().trace_budget_pct,
     "root": "/",

@@ -50,6 +50,7 @@ def start_agent(
         trace_budget_pct=arguments.trace_budget_pct,
         bpf=not arguments.no_bpf,
         viewer_pid=None if remote else os.getpid(),
+        blocking_queries=arguments.blocking_queries,
     )
     sudo = (password or Password()) if arguments.sudo else None
     launcher = SshLauncher(remote, sudo) if remote else Launcher(arguments.sudo)
