@@ -52,7 +52,7 @@ class Capture:
         self.save(frame, ".svg", draw_page(page, look))
 
     def save(self, frame: Frame, suffix: str, text: str) -> None:
-        spool = Spool(self.target(frame, suffix))
+        spool = Spool(Target(self.target(frame, suffix).path, whole=True))
         spool.offer(text.encode())
         self.close_later(spool)
 

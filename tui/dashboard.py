@@ -4,8 +4,10 @@ import time
 from collections.abc import Iterable
 
 from vmtop.config.config import Config
+from vmtop.errors import VmtopError
 from vmtop.fields.text import printable
 from vmtop.fields.vms import VMS
+from vmtop.quantities import parse_seconds
 from vmtop.recording.index import Pin
 from vmtop.sample.tree import Tree
 from vmtop.sample.wire import MAX_INTERVAL_S, MIN_INTERVAL_S
@@ -173,9 +175,10 @@ class Dashboard(ProbeKeys):
 
         def accepted(text: str) -> None:
             try:
-                seconds = float(text.strip().removesuffix("s"))
-            except ValueError:
-                seconds = 0
+                seconds = parse_seconds(text) or 0
+            except VmtopError as error:
+                self.state.message = str(error)
+                return
             if MIN_INTERVAL_S <= seconds <= MAX_INTERVAL_S:
                 live.set_interval(seconds)
             elif text:

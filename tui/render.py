@@ -55,7 +55,7 @@ def write_cast(
     for time_s, moment, pins in _play(dashboard, excerpt):
         if drawn_s is None:
             title = f"vmtop on {printable(moment.frame.sample.host)}"
-            output.write(cast.header(title, moment.time_us // 10**6))
+            output.write(cast.header(title, moment.frame.sample.wall_ns // 10**9))
         met = (vm is not None and open_vm(dashboard, vm)) or met
         output.writelines(cast.marker(time_s, printable(pin.mark.text)) for pin in pins)
         last = _is_last(dashboard, excerpt)

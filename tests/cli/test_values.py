@@ -5,7 +5,10 @@ import time
 import pytest
 
 from tests.lab.core import vmtop
+from tests.samples import live_feed, steady_host
 from vmtop.cli.parser import parse_arguments
+from vmtop.themes.look import Look
+from vmtop.tui.dashboard import Dashboard
 
 
 def refusal(capsys, *words):
@@ -113,3 +116,12 @@ def test_a_value_as_it_is_typed(line, name, value):
 )
 def test_a_refusal_names_the_cause(line, words, capsys):
     assert words in refusal(capsys, *line.split())
+
+
+@pytest.mark.parametrize(("text", "seconds"), [("500ms", 0.5), ("0,5", 0.5), ("1m", 60)])
+def test_the_dashboards_interval_prompt_takes_units_too(text, seconds):
+    sent = []
+    board = Dashboard(live_feed(map(steady_host, (1, 2)), sent.append), Look("dark"))
+    board.press("d")
+    board.state.prompt.accepted(text)
+    assert sent[-1].interval_s == seconds

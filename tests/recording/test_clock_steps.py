@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import time
 import zlib
 
@@ -9,7 +10,7 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from tests.samples import SECOND, WALL_S, live_feed, record, steady_host
+from tests.samples import SECOND, WALL_S, live_feed, record, steady_host, text_of
 from vmtop.cli.main import main
 from vmtop.recording import files
 from vmtop.recording.codec import compress
@@ -22,6 +23,8 @@ from vmtop.sample.patch import diff
 from vmtop.sample.tree import Flattener
 from vmtop.sources.feed import Feed
 from vmtop.sources.replay import Excerpt
+from vmtop.themes.look import Look
+from vmtop.tui.dashboard import Dashboard
 
 TICKS = range(1, 101)
 # By the tick from which the wall clock is so many seconds ahead.
@@ -141,6 +144,16 @@ def test_diff_halves_the_samples_and_a_cast_ends_where_it_is_told(tmp_path, writ
     cast = tmp_path / "a.cast"
     assert main(["cast", str(path), "-o", str(cast), "--begin", "+30s", "--end", "+3s"]) == 0
     assert json.loads(cast.read_text().splitlines()[-1])[0] == 3 + 2
+
+
+def test_a_report_and_the_dashboard_show_times_as_the_clock_did(tmp_path, write):
+    write(path := tmp_path / "a", samples := list(stepped({40: -3600})))
+    assert main(["report", str(path), "-o", str(tmp_path / "a.md")]) == 0
+    assert "08:00:02 to 07:01:40 UTC" in (tmp_path / "a.md").read_text()
+    for feed in (Feed(FileTape(str(path))), live_feed(samples)):
+        feed.go_to(parse_when("08:00:10"))
+        board = Dashboard(feed, Look("dark"))
+        assert re.search(r"08:00:0\d .* 07:01:40 UTC", text_of(board.draw(80, 24)))
 
 
 def flight_name(sample):

@@ -36,7 +36,7 @@ def _title(survey: Survey, status: Status, width: int) -> Line:
         (" VM  " if len(survey.vms) == 1 else " VMs  ", "dim"),
     ]
     if frame := next(iter(survey.frames.values()), None):
-        clock, zone = frame.local_time(survey.time_us), printable(frame.sample.zone)
+        clock, zone = frame.in_host_zone(survey.time_us), printable(frame.sample.zone)
         right += [(f"{clock:%H:%M:%S}", "bold"), (f" {zone} ", "dim")]
     return spread(left, right, width)
 

@@ -94,7 +94,7 @@ def _hear(members: Mapping[str, tuple[AgentLink, Live]]) -> Iterator[Heard]:
             said[host] = live.trouble
             if (moment := live.now) and moment is not last.get(host):
                 last[host] = moment
-                yield moment.time_us, host, moment.frame
+                yield moment.frame.sample.wall_ns // 1000, host, moment.frame
 
 
 def _checked(heard: Iterable[Heard], hosts: Iterable[str], count: int | None) -> Iterator[Frame]:

@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 
 from vmtop.model import resources
 from vmtop.model.changes import derive_events
+from vmtop.model.clock import WallClock
 from vmtop.model.cost import add_own_cost
 from vmtop.model.cpu import VcpuRow
 from vmtop.model.disks import DiskRow, VmsByDisk, derive_disks
@@ -125,6 +126,7 @@ class Frame:
         self.sample, self._last = sample, last
         self.interval_s = (sample.time_ns - last.time_ns) / 1e9 if last else None
         self.vm_patterns = model.vm_patterns
+        self.clock = WallClock()  # That of the timeline which it comes from.
         self._model, self._spans = model, spans
         self._all_vms = (sample.reading(VMS).data or _NO_VMS).vms
         # The diagnosis fills these in, from the frames before this one too.
@@ -137,11 +139,15 @@ class Frame:
     @cached_property
     def time(self) -> datetime:
         """In the host's own zone."""
-        return self.local_time(self.sample.wall_ns // 1000)
+        return self.in_host_zone(self.sample.wall_ns // 1000)
 
     def local_time(self, time_us: int) -> datetime:
+        """What the host's clock showed at this time of the timeline."""
+        return self.in_host_zone(self.clock.wall_us(time_us))
+
+    def in_host_zone(self, wall_us: int) -> datetime:
         zone = timezone(timedelta(seconds=self.sample.utc_offset_s), self.sample.zone)
-        return datetime.fromtimestamp(time_us // 1000 / 1000, zone)
+        return datetime.fromtimestamp(wall_us // 1000 / 1000, zone)
 
     def shows_vm(self, name: str | None) -> bool:
         return name is None or _matches(name, self.vm_patterns)

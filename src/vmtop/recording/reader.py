@@ -43,6 +43,7 @@ class Reader:
         whole_from_us: int = 0,
     ) -> None:
         self.cursor, self._from_us, self._on_loss = Cursor(tape, from_us), from_us, on_loss
+        self.tape = tape
         self._decoder, self._inflate = Decoder(), Inflater()
         self._failing, self._good_us, self._whole_from_us = False, 0, whole_from_us
 

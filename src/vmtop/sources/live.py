@@ -101,7 +101,7 @@ class Live(Intake):
             with self._writing:
                 for record in self._record(tree, frame):
                     self.ring.append(record)
-            time_us = record.time_us
+            time_us, frame.clock = record.time_us, self.ring.clock
         self._heard_s, self.trouble = time.monotonic(), ""
         self.interval_s = self.interval_s or frame.sample.interval_s
         self.now = Moment(time_us, frame, self._history)

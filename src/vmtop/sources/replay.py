@@ -52,7 +52,9 @@ class Playback:
 
     def read(self) -> Iterator[tuple[Entry, Frame]]:
         for entry in self.reader.read():
-            yield entry, self._model.advance(entry.sample)
+            frame = self._model.advance(entry.sample)
+            frame.clock = self.reader.tape.clock
+            yield entry, frame
 
 
 def first_frame(tape: Tape) -> tuple[int, Frame]:
