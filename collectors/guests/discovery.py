@@ -32,7 +32,6 @@ _KERNEL = ("kernel thread",)
 
 _QEMU = re.compile(r"qemu-system-.*|qemu-kvm|kvm")
 _OTHER_MONITORS = re.compile(r"firecracker.*|cloud-hyperviso.*|crosvm")
-_NO_DISK = re.compile(r"(\.(log|pid|fd|nvram|json|conf|fifo)|/vmlinu[xz][^/]*)$")
 _QEMU_FLAGS = frozenset(("-accel", "-enable-kvm", "-machine", "-nodefaults", "-qmp", "-smp"))
 
 
@@ -230,7 +229,7 @@ def _open_drives(identity: Identity, images: dict[str, Image]) -> dict[str, Driv
     """These managers give disks over their API, so the open files must tell."""
     if identity.manager not in ("incus", "lxd", "firecracker", "cloud-hypervisor"):
         return {}
-    return {os.path.basename(f): Drive(f) for f in images if not _NO_DISK.search(f)}
+    return {os.path.basename(f): Drive(f) for f in images if not open_files.NO_DISK.search(f)}
 
 
 def _has_qemu_flags(argv: list[str], stat: Stat) -> bool:

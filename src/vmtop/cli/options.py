@@ -206,7 +206,7 @@ def _add_text_or_json(parser: argparse.ArgumentParser) -> None:
 
 def add_check(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("-n", "--count", type=values.count, help="intervals to sample (default: 8)")
+    add("-n", "--count", type=values.count, help="intervals to sample (default: 8, or more)")
     add("--from", dest="recording", metavar="FILE", help="check a recording")
     _add_text_or_json(parser)
     add_range(parser)

@@ -200,7 +200,7 @@ def _find_conflict(arguments: argparse.Namespace) -> str:
         return f"argument --root: {arguments.root!r} has no proc directory"
     if arguments.hosts and (arguments.recording or command not in _REMOTE):
         return f"a host does not go with {'a recording' if arguments.recording else command}"
-    if len(arguments.hosts) > 1 and command not in (None, "dump", "record"):
+    if len(arguments.hosts) > 1 and command not in (None, "dump", "record", "check"):
         return f"{command} takes one host"
     if (
         command in ("dump", "profile", "check")
