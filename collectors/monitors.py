@@ -301,7 +301,7 @@ class MonitorCollector(Collector[Monitors]):
             return Result(monitors, detail=f"VMs: {len(watches)}{turns}")
         by_reason: dict[str, list[str]] = {}
         for watch in failed + limited:
-            by_reason.setdefault(watch.monitor.detail, []).append(watch.guest.vm.name)
+            by_reason.setdefault(watch.monitor.detail, []).append(watch.guest.label)
         detail = "; ".join(f"{name_some(names)}: {reason}" for reason, names in by_reason.items())
         statuses = {watch.monitor.status for watch in failed}
         status = failed[0].monitor.status if len(failed) == len(watches) else PARTIAL

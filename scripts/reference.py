@@ -34,6 +34,10 @@ def metrics_page() -> str:
             f"| `{f.id}` | {f.title} | {f.unit.name} | {f.help} | {f.formula} | {_marks(f)} |"
             for f in table.fields
         ]
+        lines += [
+            f"| `{f.key_id}` | | | The [key](vms.md#names-and-keys) of the VM in `{f.id}`. | | |"
+            for f in table.naming_vms
+        ]
         lines.append("")
     return "\n".join(lines)
 

@@ -36,10 +36,8 @@ def selected_vm(state: ViewState, drawn: Drawn, frame: Frame) -> VmRow | None:
     row = drawn.rows[min(state.panes[drawn.pane.id].index, len(drawn.rows) - 1)]
     key = row.key[0] if isinstance(row.key, tuple) else row.key
     by_key = (vm for vm in frame.vms if vm.key == key)
-    by_name = (
-        vm for vm in frame.vms if vm.name == getattr(row, "vm", getattr(row, "victim", None))
-    )
-    return next(by_key, None) or next(by_name, None)
+    named = getattr(row, "vm", getattr(row, "victim", None))
+    return next(by_key, None) or frame.vm_of(named)
 
 
 def open_selected(state: ViewState, drawn: Drawn, frame: Frame) -> None:

@@ -6,6 +6,8 @@ from typing import IO
 from vmtop.errors import VmtopError
 from vmtop.fields.text import printable
 from vmtop.recording.index import Pin
+from vmtop.sample.labels import name_of
+from vmtop.sample.spell import name_some
 from vmtop.sources.feed import wait_before
 from vmtop.sources.moment import Moment
 from vmtop.sources.replay import Excerpt
@@ -19,9 +21,14 @@ LAST_FRAME_S = 2.0
 
 def open_vm(dashboard: Dashboard, name: str) -> bool:
     moment = dashboard.feed.moment
-    if vm := next((vm for vm in (moment.frame.vms if moment else ()) if vm.name == name), None):
-        dashboard.state.vm = vm.key, vm.name
-    return vm is not None
+    rows = moment.frame.vms if moment else []
+    vms = [vm for vm in rows if name in (vm.key, vm.name, name_of(vm.name))]
+    if len(vms) > 1:
+        labels = name_some([vm.name for vm in vms])
+        raise VmtopError(f"{len(vms)} VMs are called {name}; name one of {labels}")
+    if vms:
+        dashboard.state.vm = vms[0].key, vms[0].name
+    return bool(vms)
 
 
 def _play(dashboard: Dashboard, excerpt: Excerpt) -> Iterator[tuple[float, Moment, list[Pin]]]:

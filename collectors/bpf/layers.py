@@ -98,7 +98,7 @@ class LayersCollector(OnRequest[layers.Layers]):
             raise Unavailable(MISSING, f"uprobes are not known on {os.uname().machine}")
         module = await self._compile(PART, guest.vm.pid)
         if not module.has(START):
-            raise Unavailable(MISSING, f"the program of {guest.vm.name} exports no {START.event}")
+            raise Unavailable(MISSING, f"the program of {guest.label} exports no {START.event}")
         module.set(Setting.TARGET, guest.vm.pid)
         async with module.attached(PART.hooks):
             run = self._run = _Run(module, guest, seconds)
@@ -111,4 +111,4 @@ class LayersCollector(OnRequest[layers.Layers]):
         if (run := self._run) is None:
             return None
         left_s = max(run.until_ns - time.monotonic_ns(), 0) / 1e9
-        return Result(run.snapshot(), detail=f"on for {run.guest.vm.name}, {left_s:.0f} s more")
+        return Result(run.snapshot(), detail=f"on for {run.guest.label}, {left_s:.0f} s more")

@@ -10,6 +10,7 @@ from vmtop.collectors.bpf.module import Module, Part, find_tracefs
 from vmtop.collectors.guests.guest import Guest, Guests
 from vmtop.collectors.hostfs import HostFs
 from vmtop.sample.core import DENIED, MISSING, STARTING, UNUSED
+from vmtop.sample.spell import name_some
 
 T = TypeVar("T")
 
@@ -47,14 +48,18 @@ class OnRequest(Collector[T]):
         raise Unavailable(UNUSED, self.idle)
 
     async def _find(self, wanted: str) -> Guest:
-        """By key or by name. A request may come before the VMs are known."""
+        """By key, label or name. A request may come before the VMs are known."""
         deadline_s = time.monotonic() + DISCOVERY_S
         while not self._guests.complete and time.monotonic() < deadline_s:  # noqa: ASYNC110
             await asyncio.sleep(0.1)
-        if not (found := [g for g in self._guests.all if wanted in (g.key, g.vm.name)]):
+        found = [g for g in self._guests.all if wanted in (g.key, g.label, g.vm.name)]
+        if not found:
             raise Unavailable(MISSING, f"no VM is called {wanted}")
         if len(found) > 1:
-            raise Unavailable(MISSING, f"{len(found)} VMs are called {wanted}")
+            labels = name_some([guest.label for guest in found])
+            raise Unavailable(
+                MISSING, f"{len(found)} VMs are called {wanted}; name one of {labels}"
+            )
         return found[0]
 
     async def _compile(self, part: Part, pid: int = 0) -> Module:

@@ -47,7 +47,7 @@ class ProfileCollector(OnRequest[Profile]):
 
     async def _take(self, wanted: str, seconds: float) -> None:
         guest = await self._find(wanted) if wanted else None
-        name = guest.vm.name if guest else None
+        name = guest.label if guest else None
         module = await self._compile(PART)
         if not module.has(TICK):
             raise Unavailable(DENIED, "the kernel refuses to sample stacks")

@@ -94,10 +94,10 @@ class Gathered:
                 _add(self._locks, tally.a, tally)
             elif tally.kind == Kind.CALL and guest:
                 role = _role(guest, tid, tally.comm)
-                _add(self._calls, (guest.vm.name, role, tid, tally.a), tally)
+                _add(self._calls, (guest.label, role, tid, tally.a), tally)
             elif guest:
                 role = _role(guest, tid, tally.comm)
-                self._samples[_Where(guest.vm.name, role, pid, tally.a, tally.b)] += tally.n
+                self._samples[_Where(guest.label, role, pid, tally.a, tally.b)] += tally.n
             elif tally.kind == Kind.STACK:
                 program = self._owners.of_process(pid, tally.comm).program
                 self._samples[_Where(None, program, pid, tally.a, tally.b)] += tally.n

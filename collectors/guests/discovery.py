@@ -19,6 +19,7 @@ from vmtop.collectors.guests.visibility import Visibility
 from vmtop.collectors.hostfs import HostFs, as_text, read_bytes, read_link, read_text
 from vmtop.collectors.rounds import Rounds
 from vmtop.sample.core import PARTIAL, STARTING
+from vmtop.sample.labels import label_vms
 from vmtop.sample.spell import name_some
 from vmtop.sample.vms import VMS, Drive, Image, Nic, Vm, Vms
 
@@ -80,12 +81,18 @@ class DiscoveryCollector(BlockingCollector[Vms]):
             self._listed_at, complete = census, True
         if self._vms_changed:
             self._vms_changed = False
-            self._guests.all = guests = tuple(self._found.values())
-            self._vms = replace(self._vms, vms={guest.key: guest.vm for guest in guests})
+            self._publish(tuple(self._found.values()))
         self._guests.complete = complete  # Only now that `all` has them.
         if self._vhosts or any(guest.kernel_vhosts for guest in self._guests.all):
             self._assign_vhosts()
         return self._report()
+
+    def _publish(self, guests: tuple[Guest, ...]) -> None:
+        self._vms = replace(self._vms, vms={guest.key: guest.vm for guest in guests})
+        labels = label_vms(self._vms.vms)
+        for guest in guests:
+            guest.label = str(labels[guest.key])
+        self._guests.all = guests
 
     def _census(self) -> str | None:
         """The number of threads and the last pid. While both stay, none has come or gone."""
@@ -113,7 +120,7 @@ class DiscoveryCollector(BlockingCollector[Vms]):
             return Result(self._vms, STARTING, "looking for more VMs")
         if hidden := self._visibility.what_is_hidden(self._guests.all, self._sees_kernel_threads):
             return Result(self._vms, PARTIAL, *hidden)
-        if closed := [guest.vm.name for guest in self._guests.all if guest.fds is None]:
+        if closed := [guest.label for guest in self._guests.all if guest.fds is None]:
             detail = f"may not see the taps and images of {name_some(closed)}"
             return Result(self._vms, PARTIAL, detail, RUN_AS_ROOT)
         if self._unread:
@@ -222,6 +229,7 @@ class DiscoveryCollector(BlockingCollector[Vms]):
             started_ms=stat.start_ticks * TICK_NS // 10**6,
             max_vcpus=config.max_vcpus if qemu or config.drives else None,
             services=config.services,
+            uuid=as_text(config.uuid) if config.libvirt and config.uuid else None,
         )
 
 

@@ -24,6 +24,7 @@ class Guest:
     config: Config
     vm: Vm
     fds: Fds | None
+    label: str = ""  # Its name, with a suffix if another VM has that too.
     kernel_vhosts: tuple[int, ...] = ()
     examined_at: int | None = None  # Its CPU time when its open files were last read.
     # From the space collector:

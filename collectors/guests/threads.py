@@ -78,7 +78,7 @@ class ThreadCollector(BlockingCollector[Processes]):
             if readers[key].guest.vm.pid not in self._rounds.stuck:
                 readers.pop(key).files.close()
         data = Processes(processes)
-        if vague := [g.vm.name for g in guests if g.process and not g.process.vcpus]:
+        if vague := [g.label for g in guests if g.process and not g.process.vcpus]:
             detail = f"no steal for {name_some(vague)}: cannot tell which threads are vCPUs"
             return Result(data, PARTIAL, detail, "qemu -name NAME,debug-threads=on", time_ns)
         return Result(data, detail="CPU time, steal and memory of each VM", time_ns=time_ns)

@@ -75,7 +75,7 @@ class QmpCollector(MonitorCollector):
         for guest in (g for g in guests if g.key not in self._known and not g.config.libvirt):
             owner = guest.config.qmp_owner
             reason = f"its QMP socket is left to {owner}" if owner else "no QMP socket"
-            by_reason.setdefault(reason, []).append(guest.vm.name)
+            by_reason.setdefault(reason, []).append(guest.label)
         self._gaps += [f"{name_some(names)}: {reason}" for reason, names in by_reason.items()]
 
     def _match_named(self, guests: Sequence[Guest]) -> None:

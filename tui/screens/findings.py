@@ -103,9 +103,8 @@ def _next_step(row: FindingRow, width: int) -> Block:
 
 def _histories(scene: Scene, row: FindingRow, width: int, height: int) -> Block:
     """The victim's above the culprit's."""
-    names = dict.fromkeys((row.victim, row.culprit))
-    vms = [vm for name in names for vm in scene.frame.vms if vm.name == name]
-    vms = vms[: height // MIN_CHART_HEIGHT]
+    parties = filter(None, map(scene.frame.vm_of, (row.victim, row.culprit)))
+    vms = list({vm.key: vm for vm in parties}.values())[: height // MIN_CHART_HEIGHT]
     layer = _CHARTED_FIRST.get(row.kind, ("await_ms", "ios_per_s"))
     wanted = sorted(CHARTS, key=lambda chart: (*layer, chart[1]).index(chart[1]))
     block: Block = []

@@ -68,7 +68,7 @@ def _headline(survey: Survey, alarm: str, width: int) -> Block:
 def _tables(panes: Panes, survey: Survey, width: int, height: int) -> Block:
     ranks = {host.name: place for place, host in enumerate(survey.hosts)}
     suffering = sorted((vm for vm in survey.vms if vm.finding), key=lambda vm: ranks[vm.host])
-    vms = panes.ordered(VMS_PANE, survey.vms, first=tuple(vm.name for vm in suffering))
+    vms = panes.ordered(VMS_PANE, survey.vms, first=tuple(vm.key for vm in suffering))
     hosts = panes.ordered(HOSTS_PANE, survey.hosts)
     wanted = [CHROME + len(vms), CHROME + min(max(len(hosts), 1), height // 2)]
     below, above = share(height, [CHROME + 1, CHROME + 1], wanted)

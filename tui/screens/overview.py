@@ -92,7 +92,7 @@ def _links(scene: Scene) -> list[Row]:
     taps = [link for link in frame.links if link.vm in losers] if losers else []
     own = (link for link in frame.links if not link.vm and link.name != "lo")
     rows = [*taps, *(link for link in own if link.state != "down")]
-    return scene.ordered(LINKS_PANE, rows, first=tuple(tap.name for tap in taps))
+    return scene.ordered(LINKS_PANE, rows, first=tuple(tap.key for tap in taps))
 
 
 def _bottom(

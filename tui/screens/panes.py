@@ -16,7 +16,7 @@ class Panes:
         self.drawn: list[Drawn] = []
 
     def ordered(
-        self, pane: Pane, rows: Sequence[Row], filtered: bool = True, first: Sequence[str] = ()
+        self, pane: Pane, rows: Sequence[Row], filtered: bool = True, first: Sequence[object] = ()
     ) -> list[Row]:
         state = self.state
         text = state.filter if filtered and not state.vm else ""

@@ -8,6 +8,7 @@ from vmtop.fields.vms import VMS
 from vmtop.model.history import Point
 from vmtop.recording.index import Pin
 from vmtop.sample.core import OK, STARTING
+from vmtop.sample.labels import key_of
 from vmtop.sample.spell import spell_duration
 from vmtop.sources.moment import Moment
 from vmtop.tui.screens.panes import Panes
@@ -33,7 +34,7 @@ class Scene(Panes):
     ) -> list[Row]:
         """Filtered and sorted; by default, of the whole table."""
         rows = getattr(self.frame, pane.table.id) if rows is None else rows
-        victims = (name for row in self.frame.findings for name in row.victims)
+        victims = (key_of(label) for row in self.frame.findings for label in row.victims)
         first = tuple(dict.fromkeys(victims)) if pane.table is VMS else ()
         return self.ordered(pane, rows, filtered, first)
 

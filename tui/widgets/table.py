@@ -71,15 +71,15 @@ class Drawn:
 
 
 def order_rows(
-    pane: Pane, rows: Sequence[Row], state: PaneState, text: str, first: Sequence[str] = ()
+    pane: Pane, rows: Sequence[Row], state: PaneState, text: str, first: Sequence[object] = ()
 ) -> list[Row]:
-    """Until the user chooses an order, the rows with the names in `first` lead."""
+    """Until the user chooses an order, the rows with the keys in `first` lead."""
     how = (pane.sort_id(state), state.reverse, text.casefold(), () if state.sort else first)
     if state.ordered is None or state.ordered[0] is not rows or state.ordered[1] != how:
         kept = [row for row in rows if pane.table.matches(row, how[2])] if text else rows
         state.ordered = rows, how, pane.table.sorted(kept, how[0], how[1])
-        if places_by_name := {name: place for place, name in enumerate(how[3])}:
-            state.ordered[2].sort(key=lambda row: places_by_name.get(row.name, len(how[3])))
+        if places_by_key := {key: place for place, key in enumerate(how[3])}:
+            state.ordered[2].sort(key=lambda row: places_by_key.get(row.key, len(how[3])))
     ordered = state.ordered[2]
     if state.selected is not None and not (
         state.index < len(ordered) and ordered[state.index].key == state.selected

@@ -16,7 +16,7 @@ from vmtop.sample.vms import THREADS, USE_HOST_PIDS, VMS
 _MONITOR = "disk-throttled, io-error, cpu-bound, unresponsive, migration-stuck"
 _NEEDS = {
     "vms": "disk-neighbour, disk-saturated, disk-stalled, disk-filling, net-drops",
-    "threads": "cpu-starved, iothread-starved, swapping",
+    "threads": "cpu-starved, iothread-starved, swapping, memory-stalled",
     "diskstats": "disk-neighbour, disk-saturated, disk-stalled",
     "qmp": _MONITOR,
     "libvirt": _MONITOR,

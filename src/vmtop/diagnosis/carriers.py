@@ -2,6 +2,8 @@
 
 import re
 
+from vmtop.sample.labels import identity
+
 _CARRIERS = re.compile(
     "|".join(
         (
@@ -17,5 +19,6 @@ _CARRIERS = re.compile(
 )
 
 
-def is_carrier(program: str) -> bool:
-    return _CARRIERS.fullmatch(program) is not None
+def is_carrier(name: str) -> bool:
+    """A VM is none, whatever it is called."""
+    return _CARRIERS.fullmatch(identity(name)) is not None

@@ -12,7 +12,7 @@ from vmtop.model.events import WARNING
 from vmtop.model.exits import ExitRow
 from vmtop.model.findings import Symptom
 from vmtop.model.frame import Frame
-from vmtop.model.shares import VM, CpuHolderRow
+from vmtop.model.shares import CpuHolderRow
 from vmtop.model.vms import VmRow
 from vmtop.sample.exits import HALTS
 from vmtop.sample.trace import IDLE, OTHERS
@@ -71,10 +71,10 @@ def throttled_vms(frame: Frame) -> set[str]:
 
 
 def _by_holder(rows: Iterable[CpuHolderRow]) -> Counter[str]:
-    """For how many thousandths of one thread's time each kept a VM waiting."""
+    """For how many thousandths of one thread's time each kept a VM waiting, by its key."""
     held = Counter[str]()
     for row in rows:
-        held[row.holder] += round(row.held_pct * 10)
+        held[row.key[1]] += round(row.held_pct * 10)
     return held
 
 
@@ -95,13 +95,14 @@ def blame(frame: Frame, victims: Sequence[VmRow]) -> tuple[str | None, str, tupl
         if (r.share_pct or 0) >= 1
     )
     held = _by_holder(rows)
-    name, most = held.most_common(1)[0]
-    if name in (IDLE, OTHERS) or most < held.total() * HOLDER_PCT / 100:
+    key, most = held.most_common(1)[0]
+    name = next(row.holder for row in rows if row.key[1] == key)
+    if key in (IDLE, OTHERS) or most < held.total() * HOLDER_PCT / 100:
         return None, "No one holder stands out: the CPUs are overcommitted.", evidence
-    if name == victims[0].name:
+    if key == victims[0].key:
         return None, "Its own threads crowd each other on too few CPUs.", evidence
     share = pct(100 * most / max(held.total(), 1))
-    if is_carrier(name) and not any(row.holder == name and row.kind == VM for row in rows):
+    if is_carrier(name):
         return None, f"{name} runs during {share} of that wait, on behalf of others.", evidence
     return name, f"{name} runs during {share} of that wait.", evidence
 
@@ -112,7 +113,7 @@ def make_way(frame: Frame, culprit: str | None, victim: VmRow) -> tuple[str, str
             "See where it may run, and give it more CPUs or move a VM away.",
             f"taskset -a -c -p {victim.pid}",
         )
-    lower = words.virsh(words.vm_named(frame, culprit), "schedinfo", "--live --set cpu_shares=10")
+    lower = words.virsh(frame.vm_of(culprit), "schedinfo", "--live --set cpu_shares=10")
     command = lower or f"renice -n 19 -p {words.threads_of(frame, culprit)}"
     return f"Lower the priority of {culprit}, or move it to other CPUs.", command
 
@@ -127,12 +128,12 @@ def starved(frame: Frame) -> Iterator[Symptom]:
     vms = [vm for vm in frame.vms if vm.key in keys]
     # The one that waits far longer than all others is a victim, whatever a sampled trace says.
     least_pct = max(steal_pct[key] for key in keys) - CLEARLY_WORSE_PCT
-    worst_off = [vm.name for vm in vms if steal_pct[vm.key] > least_pct]
+    worst_off = [vm.key for vm in vms if steal_pct[vm.key] > least_pct]
     spared = worst_off if len(worst_off) == 1 else []
     by_others = (r for r in frame.cpu_holders if r.key[0] in keys and r.key[0] != r.key[1])
-    held = _by_holder(row for row in by_others if row.holder not in spared)
-    greediest = [name for name, _ in held.most_common(1)]
-    vms = [vm for vm in vms if vm.name not in greediest] or vms
+    held = _by_holder(row for row in by_others if row.key[1] not in spared)
+    greediest = [key for key, _ in held.most_common(1)]
+    vms = [vm for vm in vms if vm.key not in greediest] or vms
     # Without that, the one with the fewest vCPUs is the least likely to be the cause.
     vms.sort(key=lambda vm: (-round(steal_pct[vm.key] / 20), vm.vcpus or 0, vm.name))
     worst, names = vms[0], tuple(vm.name for vm in vms)

@@ -11,7 +11,7 @@ from vmtop.model.disks import DiskRow
 from vmtop.model.drives import DriveRow
 from vmtop.model.findings import USUALLY, Symptom
 from vmtop.model.frame import Frame
-from vmtop.model.shares import VM
+from vmtop.sample.labels import identity
 
 BUSY_PCT = 85  # A device with idle moments has no queue that lasts.
 LEAST_DEPTH = 0.25  # A leaked in-flight count makes a device 100% busy with no queue at all.
@@ -31,6 +31,10 @@ class Load(NamedTuple):
     bytes_pct: float
     source: str
     carried: bool = False  # By a kernel thread, for senders that are not known.
+
+    @property
+    def key(self) -> str:
+        return identity(self.name)
 
     @property
     def pct(self) -> float:
@@ -77,13 +81,11 @@ def _traced_drives(frame: Frame, disk: DiskRow) -> list[DriveRow]:
 def _loads(frame: Frame, disk: DiskRow, drives: list[DriveRow]) -> list[Load]:
     """Largest first, and carriers last. QEMU's figures stand in for what is not traced, or is sent by a carrier."""
     traced = [
-        Load(
-            u.name, u.ios_pct or 0, u.bytes_pct or 0, u.source, u.kind != VM and is_carrier(u.name)
-        )
+        Load(u.name, u.ios_pct or 0, u.bytes_pct or 0, u.source, is_carrier(u.name))
         for u in frame.disk_users
         if u.device == disk.name
     ]
-    loads = {load.name: load for load in traced if not load.carried}
+    loads = {load.key: load for load in traced if not load.carried}
     carried = [load for load in traced if load.carried]
     unknown = carried or not traced
     # A guest's I/O is spread over all members of an array, so its share is that of the array.
@@ -97,7 +99,7 @@ def _loads(frame: Frame, disk: DiskRow, drives: list[DriveRow]) -> list[Load]:
             min(100 * (drive.ios_per_s or 0) / (disk.ios_per_s or 1), 100) if direct else bytes_pct
         )
         load = Load(drive.vm, ios_pct, bytes_pct, "QEMU's figures")
-        loads[drive.vm] = max(loads.get(drive.vm, load), load, key=lambda each: each.pct)
+        loads[load.key] = max(loads.get(load.key, load), load, key=lambda each: each.pct)
     return sorted((*loads.values(), *carried), key=lambda load: (load.carried, -load.pct))
 
 
@@ -156,10 +158,10 @@ def _slow_devices(frame: Frame) -> Iterator[tuple[DiskRow, Symptom]]:
         ]
         slow.sort(key=wait_ms, reverse=True)
         loads = _loads(frame, disk, drives)
-        shares = {load.name: load.pct for load in loads}
+        shares = {load.key: load.pct for load in loads}
         # The one that causes it often has the worst latency of all.
         top = _dominant(loads) if busy else None
-        if top and (victims := [d for d in slow if shares.get(d.vm, 0) < top.pct / 2]):
+        if top and (victims := [d for d in slow if shares.get(d.key[0], 0) < top.pct / 2]):
             yield disk, _neighbour(frame, disk, victims, loads)
         elif slow and wait_ms(slow[0]) >= SATURATED_MS:
             yield disk, _saturated(disk, [d for d in slow if wait_ms(d) >= SLOW_MS], loads, busy)
@@ -192,11 +194,11 @@ def _opening(drive: DriveRow) -> str:
 def _neighbour(frame: Frame, disk: DiskRow, victims: list[DriveRow], loads: list[Load]) -> Symptom:
     worst, top = victims[0], loads[0]
     share, what = max((top.ios_pct, "requests"), (top.bytes_pct, "bytes"))
-    own = next((drive for drive in drives_on(frame, disk) if drive.vm == top.name), None)
+    own = next((drive for drive in drives_on(frame, disk) if drive.key[0] == top.key), None)
     limit = own and f"{quote(own.name)} --live --total-bytes-sec {(own.bytes_per_s or 0) / 4:.0f}"
-    command = words.virsh(words.vm_named(frame, top.name), "blkdeviotune", limit) if limit else ""
+    command = words.virsh(frame.vm_of(top.name), "blkdeviotune", limit) if limit else ""
     advice = f"Slow {top.name} down, or move it to another device."
-    if resync := _RESYNC.fullmatch(top.name):
+    if resync := _RESYNC.fullmatch(top.key):
         advice = f"Lower the speed at which {resync[1]} is rebuilt or checked."
         command = f"echo 10000 > /sys/block/{resync[1]}/md/sync_speed_max"
     return Symptom(
@@ -230,7 +232,7 @@ def _saturated(disk: DiskRow, victims: list[DriveRow], loads: list[Load], busy: 
             ""
             if not busy
             else " by its own load"
-            if loads[0].name == worst.vm
+            if loads[0].key == worst.key[0]
             else f", mostly by {loads[0].name}"
         )
     elif sum(load.pct for load in loads if load.carried) >= DOMINANT_PCT:

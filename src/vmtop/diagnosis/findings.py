@@ -13,6 +13,7 @@ from vmtop.model.events import CRITICAL, INFO, EventRow
 from vmtop.model.findings import USUALLY, FindingRow, Symptom
 from vmtop.model.frame import Frame
 from vmtop.model.history import History, Point, make_point
+from vmtop.sample.labels import key_of
 
 RULES: tuple[Callable[[Frame], Iterable[Symptom]], ...] = (
     *(devices.slow_devices, hangs.stalled_storage, storage.throttled, storage.io_errors),
@@ -110,9 +111,9 @@ def diagnose(frame: Frame, history: History) -> None:
             if key not in before
         ),
     ]
-    kinds = {name: row.kind for row in reversed(frame.findings) for name in row.victims}
+    kinds = {key_of(vm): row.kind for row in reversed(frame.findings) for vm in row.victims}
     for vm in frame.vms:
-        vm.finding = kinds.get(vm.name)
+        vm.finding = kinds.get(vm.key)
 
 
 def _rank(symptom: Symptom) -> tuple[bool, float, str]:
@@ -177,7 +178,7 @@ def _judged(streak: Sightings, points: Sequence[Point]) -> Symptom | None:
     """The latest of those that most agree on, with what its figure used to be."""
 
     def verdict(symptom: Symptom) -> tuple[object, ...]:
-        return symptom.kind, symptom.victims[:1], symptom.culprit
+        return symptom.kind, symptom.victim_keys[:1], symptom.culprit_key
 
     voters = [symptom for _, symptom in streak[-VOTERS:]]
     stated = [symptom for symptom in voters[-2:] if _PATIENCE.get(symptom.kind) is _STATED]
@@ -217,16 +218,16 @@ def _explains(one: Symptom, other: Symptom) -> bool:
     if (
         one.kind == "cpu-starved"
         and other.cause == loops.WAITING_LOOPS
-        and other.culprit in (None, one.culprit)
+        and other.culprit_key in (None, one.culprit_key)
     ):
         return True
     same_hog = one.kind in _BURN_CPU and other.kind == "cpu-starved"
-    same_hog &= other.culprit in (None, one.culprit)
+    same_hog &= other.culprit_key in (None, one.culprit_key)
     silenced = one.cause == loops.WAITING_LOOPS and other.kind == "unresponsive"
     same_hang = one.kind == other.kind == "disk-stalled" and not one.cause.startswith(hangs.BLOCKED)
     same_hang &= other.cause.startswith(hangs.BLOCKED)
     explains = same_hog or silenced or same_hang or other.kind in _EXPLAINS.get(one.kind, ())
-    return explains and set(other.victims) <= set(one.victims)
+    return explains and set(other.victim_keys) <= set(one.victim_keys)
 
 
 def _row(symptom: Symptom, first: Point, duration_s: float) -> FindingRow:

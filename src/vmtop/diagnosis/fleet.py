@@ -10,6 +10,7 @@ from vmtop.model.fdb import FdbRow
 from vmtop.model.findings import FindingRow
 from vmtop.model.fleet import FleetVmRow
 from vmtop.model.frame import Frame
+from vmtop.sample.labels import key_of
 from vmtop.sample.net import FLOOD
 
 PATIENCE_US = 3_000_000  # A migration leaves entries behind until the guest has announced itself.
@@ -63,6 +64,7 @@ class FdbCheck:
         self._map = _Map({}, {})
         self._checked: dict[str, tuple[Sequence[FdbRow], list[FdbRow]]] = {}
         self._since_us: dict[tuple[str, str, str | None], int] = {}
+        self.victims: set[tuple[str, str | None]] = set()  # Of the last findings: host and key.
 
     def findings(
         self, frames: Mapping[str, Frame], vms: Sequence[FleetVmRow], time_us: int
@@ -71,7 +73,7 @@ class FdbCheck:
         known = _Map(_homes(vms), {host: _place_of(frame) for host, frame in frames.items()})
         if known != self._map:
             self._map, self._checked = known, {}
-        before, self._since_us, found = self._since_us, {}, {}
+        before, self._since_us, self.victims, found = self._since_us, {}, set(), {}
         for host, frame in frames.items():
             if host not in self._checked or self._checked[host][0] is not frame.fdb:
                 self._checked[host] = frame.fdb, list(_stale(host, frame.fdb, known))
@@ -82,6 +84,8 @@ class FdbCheck:
                 lasting += [(since_us, row)] if time_us - since_us >= PATIENCE_US else []
             if lasting:
                 rows = [row for _, row in lasting]
+                homes = (known.homes[row.mac] for row in rows)
+                self.victims |= {(home, key_of(label)) for label, home in homes}
                 found[host] = self._finding(host, rows, min(s for s, _ in lasting), time_us)
         return found
 

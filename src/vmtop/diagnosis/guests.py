@@ -155,7 +155,7 @@ def stuck_migrations(frame: Frame) -> Iterator[Symptom]:
                 ),
                 advice="Allow more bandwidth or downtime, or use auto-converge or post-copy.",
                 command=words.virsh(
-                    words.vm_named(frame, job.vm), "migrate-setmaxdowntime", "--downtime 2000"
+                    frame.vm_of(job.vm), "migrate-setmaxdowntime", "--downtime 2000"
                 )
                 or "vmtop dump jobs -n 1",
             )

@@ -21,7 +21,7 @@ def drops(frame: Frame) -> Iterator[Symptom]:
     for nic in dropping:
         dropped = nic.drops_per_s or 0
         share_pct = 100 * dropped / (dropped + (nic.rx_packets_per_s or 0))
-        vm = words.vm_named(frame, nic.vm)
+        vm = frame.vm_of(nic.vm)
         if share_pct >= DROPS_PCT and vm and vm.state in ("running", None):
             yield Symptom(
                 kind="net-drops",
@@ -53,7 +53,7 @@ def _senders_by_bridge(frame: Frame) -> dict[str | None, list[NicRow]]:
 
 def _loudest_beside(nic: NicRow, senders: list[NicRow]) -> Iterator[str]:
     """Counters do not tell to whom it sends, so this names no culprit."""
-    loudest = next((each for each in senders if each.vm != nic.vm), None)
+    loudest = next((each for each in senders if each.key[0] != nic.key[0]), None)
     if loudest and (sent := loudest.tx_packets_per_s or 0) >= (nic.drops_per_s or 0) / 2:
         yield f"Of the VMs on {nic.bridge}, {loudest.vm} sends the most: {rate(sent)} packets a second"
 

@@ -1,5 +1,6 @@
 """Rules for a VM's own disks: limits, errors, space, cache modes, and the host's locks."""
 
+import math
 from collections.abc import Iterator
 
 from vmtop.diagnosis import words
@@ -10,9 +11,10 @@ from vmtop.model.drives import DriveRow
 from vmtop.model.events import CRITICAL, WARNING
 from vmtop.model.findings import Symptom
 from vmtop.model.frame import Frame
-from vmtop.model.states import NO_SPACE
 from vmtop.model.storage import QEMU
 from vmtop.model.volumes import VolumeRow
+from vmtop.sample.labels import identity
+from vmtop.sample.monitor import NO_SPACE
 from vmtop.sample.spell import spell_duration
 
 AT_LIMIT_PCT = 85  # Limits are enforced in slices, so a held guest does not quite reach its own.
@@ -34,7 +36,7 @@ def throttled(frame: Frame) -> Iterator[Symptom]:
     for limit in sorted(frame.io_limits if held else (), key=lambda row: -(row.used_pct or 0)):
         if (limit.used_pct or 0) < AT_LIMIT_PCT or (drive := held.pop(limit.key[:2], None)) is None:
             continue
-        vm, in_qemu = words.vm_named(frame, drive.vm), limit.set_by == QEMU
+        vm, in_qemu = frame.vm_of(drive.vm), limit.set_by == QEMU
         amount = (
             f"{size(limit.limit)}/s" if limit.kind.endswith("bps") else f"{rate(limit.limit)} IOPS"
         )
@@ -129,7 +131,7 @@ def _filling(frame: Frame, volume: VolumeRow, left_s: float | None) -> Iterator[
         row
         for row in frame.vm_storage
         if row.volume == volume.key and not row.read_only
-        if row.allocated_bytes is None or row.allocated_bytes < (row.size_bytes or 0)
+        if row.allocated_bytes is None or row.allocated_bytes < (row.size_bytes or math.inf)
     ]
     if not thin:
         return
@@ -178,8 +180,7 @@ def unsafe_caches(frame: Frame) -> Iterator[Symptom]:
             + others(victims),
             evidence=tuple(f"{disk.vm} {disk.name} is {disk.file}" for disk in disks[:5]),
             advice="Unless its data is disposable, set cache=none and restart it.",
-            command=words.virsh(words.vm_named(frame, first.vm), "edit")
-            or "vmtop dump vm_storage -n 1",
+            command=words.virsh(frame.vm_of(first.vm), "edit") or "vmtop dump vm_storage -n 1",
         )
 
 
@@ -193,7 +194,7 @@ def lock_bound(frame: Frame) -> Iterator[Symptom]:
             share = pct(min(100, 100 * row.wait_pct / max(in_requests_pct, 1e-9)))
             yield Symptom(
                 kind="lock-bound",
-                cause=f"lock {row.rival or drive.key[0]}",
+                cause=f"lock {identity(row.rival or drive.vm)}",
                 severity=WARNING,
                 harm=lost_share(drive),
                 victims=(drive.vm,),

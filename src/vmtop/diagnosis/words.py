@@ -7,6 +7,7 @@ from vmtop.fields.units import BYTES, MILLISECONDS, RATE
 from vmtop.model.events import CRITICAL, WARNING
 from vmtop.model.frame import Frame
 from vmtop.model.vms import VmRow
+from vmtop.sample.labels import name_of
 
 ms, rate, size = MILLISECONDS.show, RATE.show, BYTES.show
 quote = shlex.quote
@@ -28,20 +29,18 @@ def others(victims: Sequence[str]) -> str:
     return f" {rest[0]} suffers too." if len(rest) == 1 else f" {len(rest)} more VMs suffer too."
 
 
-def vm_named(frame: Frame, name: str | None) -> VmRow | None:
-    return next((vm for vm in frame.vms if vm.name == name), None)
-
-
 def virsh(vm: VmRow | None, command: str, arguments: str = "") -> str:
     """Empty for a VM that is not libvirt's."""
     if vm is None or vm.manager not in ("libvirt", "nova"):
         return ""
-    return f"virsh {command} --domain {quote(vm.id or vm.name)} {arguments}".rstrip()
+    # Where the name is shared, so may be the domain's: each user can have a libvirt.
+    domain = vm.id or (vm.name if vm.name == name_of(vm.name) else vm.uuid)
+    return f"virsh {command} --domain {quote(domain)} {arguments}".rstrip() if domain else ""
 
 
 def threads_of(frame: Frame, name: str) -> str:
     """For the shell: every thread id of a VM or program."""
-    if vm := vm_named(frame, name):
+    if vm := frame.vm_of(name):
         return f"$(ls /proc/{vm.pid}/task)"
     return f"$(pgrep -w -x -- {quote(name)})"
 

@@ -13,6 +13,7 @@ from vmtop.fields.findings import FINDINGS, UNCHECKED
 from vmtop.fields.tables import TABLES
 from vmtop.fields.text import printable
 from vmtop.model.events import CRITICAL
+from vmtop.sample.labels import name_of
 
 STATUSES = ("OK", "WARNING", "CRITICAL", "UNKNOWN")
 OK, UNKNOWN = 0, 3
@@ -61,7 +62,13 @@ class _Result:
             "findings": records(FINDINGS, self.rows),
             "unchecked": records(UNCHECKED, last.unchecked),
             "unchecked_vms": [
-                {"name": vm.name, "pid": vm.pid, "kinds": row.kinds, "lacks": row.lacks}
+                {
+                    "name": name_of(vm.name),
+                    "key": vm.key,
+                    "pid": vm.pid,
+                    "kinds": row.kinds,
+                    "lacks": row.lacks,
+                }
                 for row in last.unchecked
                 for keys in [set(row.vm_keys)]
                 for vm in self.unchecked

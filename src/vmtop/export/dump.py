@@ -10,6 +10,7 @@ from rich.cells import cell_len
 from vmtop.fields.field import Field, Table
 from vmtop.fields.text import printable
 from vmtop.model.frame import Frame
+from vmtop.sample.labels import key_of, name_of
 
 TEXT_PRIORITY = 7  # When no table is named, text leaves out the columns of lesser use.
 
@@ -36,7 +37,13 @@ def _records(frame: Frame, table: Table) -> list[dict[str, object]]:
 
 
 def records(table: Table, rows: Sequence[object]) -> list[dict[str, object]]:
-    return [{field.id: _plain(getattr(row, field.id)) for field in table.fields} for row in rows]
+    """Programs get each VM's plain name, and its key beside that."""
+    found = [{field.id: _plain(getattr(row, field.id)) for field in table.fields} for row in rows]
+    for field in table.naming_vms:
+        for record, row in zip(found, rows, strict=True):
+            label = getattr(row, field.id)
+            record[field.id], record[field.key_id] = label and name_of(label), key_of(label)
+    return found
 
 
 def json_writer(tables: Sequence[Table]) -> Writer:
@@ -60,6 +67,7 @@ def csv_writer(tables: Sequence[Table]) -> Writer:
     """Several tables share one header, with a `table` column to tell their rows apart."""
     names = ["time", "interval_s", "host", *(["table"] if len(tables) > 1 else [])]
     names += dict.fromkeys(field.id for table in tables for field in table.fields)
+    names += dict.fromkeys(field.key_id for table in tables for field in table.naming_vms)
     text = io.StringIO()
     rows = csv.DictWriter(text, names, extrasaction="ignore", lineterminator="\n")
     rows.writeheader()

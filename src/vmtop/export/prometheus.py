@@ -17,6 +17,7 @@ from vmtop.model.vms import VmRow
 from vmtop.sample.core import OK, STARTING, UNUSED
 from vmtop.sample.disks import DISKSTATS
 from vmtop.sample.exits import DEBUGFS, PERF
+from vmtop.sample.labels import key_of, name_of
 from vmtop.sample.net import NETDEV
 from vmtop.sample.trace import BUCKETS_PER_OCTAVE, Latencies
 from vmtop.sample.vms import THREADS, VMS
@@ -61,6 +62,14 @@ METRICS = {
     "disk_latency_seconds": ("histogram", "disk source", "Time from issue to completion."),
 }
 # fmt: on
+
+
+def _series_names(vms: Sequence[VmRow]) -> dict[str, str]:
+    """By key. Names that are the same, or become so when they are cut, get the pid."""
+    names = {vm.key: printable(name_of(vm.name))[:MAX_LABEL] for vm in vms}
+    uses = Counter(names.values())
+    shared = (vm for vm in vms if uses[names[vm.key]] > 1)
+    return names | {vm.key: f"{names[vm.key][:80]} ({vm.pid})" for vm in shared}
 
 
 class Exposition:
@@ -122,12 +131,12 @@ class Exposition:
         for check in frame.unchecked:
             for key in check.vm_keys:
                 unchecked.setdefault(key, []).append(check)
+        names = _series_names(frame.vms)
         for _, row in self._some({row.key: row for row in frame.findings}, MAX_FINDINGS):
-            self.add("finding", 1, row.kind, row.severity, row.victim, row.culprit)
-        names = Counter(printable(vm.name)[:MAX_LABEL] for vm in frame.vms)
+            parties = (names.get(key_of(each) or "", each) for each in (row.victim, row.culprit))
+            self.add("finding", 1, row.kind, row.severity, *parties)
         for _, vm in self._some({vm.key: vm for vm in frame.vms}, MAX_VMS):
-            name = printable(vm.name)[:MAX_LABEL]
-            name = name if names[name] == 1 else f"{name[:80]} ({vm.pid})"
+            name = names[vm.key]
             for add in (self._add_cpu, self._add_exits, self._add_drives, self._add_nics):
                 add(frame, vm, name)
             for check in unchecked.get(vm.key, ()):

@@ -41,6 +41,7 @@ class Field:
     width: int = 5  # The most that its text may take while other columns want room.
     judge: Callable[[Any], Level] | None = None
     write: Callable[[Row], str] | None = None  # For text that depends on the rest of the row.
+    key_id: str = ""  # If it names a VM: the field that has that VM's key in JSON and CSV.
 
     def show(self, row: Row) -> str:
         return self.write(row) if self.write else self.unit.show(getattr(row, self.id))
@@ -70,6 +71,10 @@ class Table:
     @functools.cached_property
     def _searched(self) -> list[str]:
         return [f.id for f in self.fields if f.unit is TEXT or f.id in ("pid", "vni", "vlan")]
+
+    @functools.cached_property
+    def naming_vms(self) -> list[Field]:
+        return [field for field in self.fields if field.key_id]
 
     def __getitem__(self, field_id: str) -> Field:
         return self._by_id[field_id]

@@ -6,8 +6,8 @@ from vmtop.fields.units import SECONDS, TEXT
 FINDINGS = Table("findings", "Findings", "One row for each thing that is wrong, worst first.", sort="", fields=(
     Field("kind", "KIND", TEXT, 0, "What sort of trouble it is.", width=16),
     Field("severity", "SEVERITY", TEXT, 4, "`warning` or `critical`.", width=8, judge=limits.judge_severity),
-    Field("victim", "VICTIM", TEXT, 0, "The VM that suffers most.", width=18),
-    Field("culprit", "CULPRIT", TEXT, 0, "The VM or process that causes it. Unknown without evidence.", width=18),
+    Field("victim", "VICTIM", TEXT, 0, "The VM that suffers most.", width=18, key_id="victim_key"),
+    Field("culprit", "CULPRIT", TEXT, 0, "The VM or process that causes it. Unknown without evidence.", width=18, key_id="culprit_key"),
     Field("duration_s", "FOR", SECONDS, 1, "How long it has lasted, as far back as 120 samples.", width=6),
     Field("summary", "SUMMARY", TEXT, 3, "What is wrong, in a sentence or two.", width=20),
     Field("evidence", "EVIDENCE", TEXT, 9, "The figures behind it.", width=40),

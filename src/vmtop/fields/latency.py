@@ -7,7 +7,7 @@ from vmtop.fields.vms import VM
 _SOURCE = Field("source", "SOURCE", TEXT, 6, "`bpf` or `ftrace`, with `-sampled` if only some events were counted.", width=14)
 
 LATENCIES = Table("latencies", "Latencies", "One row for each device or VM, and each measure of it. A VM's requests are those that its own threads submit, so buffered writes are the kernel's. Buckets are 9% wide.", sort="p99_ms", fields=(
-    Field("name", "NAME", TEXT, 0, "The device or VM.", width=18),
+    Field("name", "NAME", TEXT, 0, "The device or VM.", width=18, key_id="vm_key"),
     Field("kind", "KIND", TEXT, 4, "`disk` or `vm`.", width=4),
     Field("measure", "MEASURE", TEXT, 0, "`queue` is from a request's allocation to its issue, `device` from there to its completion, and `host` both. `qemu` is a request's whole time in QEMU, while the finer layers are on. `runq` is a wait of a vCPU, iothread or main loop for a CPU.", width=7),
     Field("per_s", "N/s", RATE, 2, "Requests or waits that ended.", "Δcount / Δt"),
@@ -31,7 +31,7 @@ LAYERS = Table("layers", "Layers", "The waterfall: one row for each measured lay
 ))
 
 DISK_USERS = Table("disk_users", "Disk users", "One row for each VM or program that sent requests to a device.", sort="ios_per_s", fields=(
-    Field("name", "WHO", TEXT, 0, "The VM or program. `kworker` writes back everyone's page cache.", width=18),
+    Field("name", "WHO", TEXT, 0, "The VM or program. `kworker` writes back everyone's page cache.", width=18, key_id="vm_key"),
     Field("kind", "KIND", TEXT, 5, "`vm` or `process`.", width=7),
     Field("device", "DEVICE", TEXT, 0, "The device.", width=12),
     Field("ios_per_s", "IOPS", RATE, 0, "Reads and writes completed. A sample is scaled to add up to diskstats.", "Δrequests / Δt"),
@@ -46,7 +46,7 @@ DISK_USERS = Table("disk_users", "Disk users", "One row for each VM or program t
 
 CPU_HOLDERS = Table("cpu_holders", "CPU holders", "One row for each VM that waited for a CPU, and each VM or program that had this CPU meanwhile.", sort="held_pct", fields=(
     VM,
-    Field("holder", "WAITED FOR", TEXT, 0, "The VM or program. `(idle)` means that the CPU was free, as under a quota, and `(others)` sums up those with under 4% or 1 ms.", width=18),
+    Field("holder", "WAITED FOR", TEXT, 0, "The VM or program. `(idle)` means that the CPU was free, as under a quota, and `(others)` sums up those with under 4% or 1 ms.", width=18, key_id="holder_key"),
     Field("kind", "KIND", TEXT, 3, "`vm` or `process`.", width=7),
     Field("held_pct", "WAIT%", PERCENT, 0, "Time that the VM's threads waited for it; 100 is one thread all the time.", "Δtime / Δt", judge=limits.STEAL),
     Field("share_pct", "SHARE%", PERCENT, 1, "Its share of the VM's waiting. Waits under 50 µs are nobody's.", "Δtime / Δall waiting"),

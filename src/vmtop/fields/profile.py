@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 from vmtop.fields.field import Field, Table
 from vmtop.fields.text import printable
 from vmtop.fields.units import INTEGER, MILLISECONDS, PERCENT, TEXT
@@ -49,7 +51,7 @@ LOCKS = Table("locks", "Lock waits", "Of the latest profile: one row for each pl
 ))
 
 SYSCALLS = Table("syscalls", "System calls", "Of the latest profile: one row for each thread of a VM and each call, with the time that it slept. A vCPU runs its guest inside `ioctl`.", sort="total_ms", fields=(
-    VM,
+    replace(VM, key_id=""),  # A profile has only the text of its label.
     Field("thread", "THREAD", TEXT, 0, "What the thread does, or its name.", width=16),
     Field("tid", "TID", INTEGER, 3, "Its id."),
     Field("call", "CALL", TEXT, 0, "The system call.", width=16),

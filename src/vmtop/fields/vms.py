@@ -14,7 +14,7 @@ from vmtop.model.spans import SAMPLED
 from vmtop.model.vms import VmRow
 from vmtop.sample.core import STALE
 
-VM = Field("vm", "VM", TEXT, 0, "The VM's name.", width=18)
+VM = Field("vm", "VM", TEXT, 0, "The VM's name.", width=18, key_id="vm_key")
 
 
 def _write_exits(row: VmRow) -> str:
@@ -31,7 +31,7 @@ def _write_iops(row: VmRow) -> str:
 
 # fmt: off
 VMS = Table("vms", "VMs", "One row for each VM.", sort="cpu_pct", fields=(
-    Field("name", "NAME", TEXT, 0, "What its manager calls it; else QEMU's -name, or the program and its pid.", width=18),
+    Field("name", "NAME", TEXT, 0, "What its manager calls it; else QEMU's -name, or the program and its pid.", width=18, key_id="key"),
     Field("pid", "PID", INTEGER, 7, "The process id.", width=7),
     Field("state", "STATE", TEXT, 1, "QEMU's run state, or `stopped` if a signal has stopped the process. Without a monitor: `running` if a vCPU ran or is halted inside KVM, else unknown.", width=9, judge=limits.judge_state),
     Field("state_reason", "BECAUSE", TEXT, 6, "Why it is in that state, or that it is migrating.", width=20),

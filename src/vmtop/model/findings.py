@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from vmtop.sample.labels import identity
+
 USUALLY = "\0"  # In a summary: the place for what its figure was before.
 
 
@@ -15,7 +17,7 @@ class Symptom(NamedTuple):
     cause: str  # Those with the same cause make one finding.
     severity: str
     harm: float  # The share of its time, from 0 to 1, that the first victim loses.
-    victims: tuple[str, ...]  # Worst first.
+    victims: tuple[str, ...]  # Their labels, worst first.
     culprit: str | None
     summary: str
     evidence: tuple[str, ...]
@@ -24,6 +26,15 @@ class Symptom(NamedTuple):
     figure: tuple[str, Hashable, str] | None = None  # A latency in the history: table, key, field.
     needs_a_rise: bool = False  # That figure is no trouble unless it used to be far lower.
     load: tuple[str, Hashable, str] | None = None  # If this rose and that did not, it is harmless.
+
+    @property
+    def victim_keys(self) -> tuple[str, ...]:
+        return tuple(map(identity, self.victims))
+
+    @property
+    def culprit_key(self) -> str | None:
+        """For a program, its name."""
+        return self.culprit and identity(self.culprit)
 
 
 class FindingRow(Struct, gc=False):

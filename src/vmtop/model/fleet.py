@@ -9,6 +9,7 @@ from vmtop.model.findings import FindingRow
 from vmtop.model.frame import Frame
 from vmtop.model.verdict import OK, UNKNOWN, Verdict, describe_unknown
 from vmtop.model.vms import VmRow
+from vmtop.sample.labels import name_of
 from vmtop.sample.vms import VMS
 
 UP, DOWN, CONNECTING = "up", "down", "connecting"
@@ -99,7 +100,7 @@ def derive_fleet_vms(frames: Mapping[str, Frame]) -> list[FleetVmRow]:
     groups: dict[tuple[str, tuple[str, ...]], list[tuple[str, VmRow]]] = {}
     for host, frame in frames.items():
         for vm in frame.vms:
-            groups.setdefault((vm.name, frame.macs_of(vm.key)), []).append((host, vm))
+            groups.setdefault((name_of(vm.name), frame.macs_of(vm.key)), []).append((host, vm))
     rows = []
     for identity, ends in groups.items():
         target = None

@@ -28,6 +28,7 @@ from vmtop.model.fdb import (
 from vmtop.model.findings import CheckRow, FindingRow
 from vmtop.model.host import HostRow, derive_host
 from vmtop.model.jobs import JobRow, derive_jobs
+from vmtop.model.labels import Labeller
 from vmtop.model.latency import LatencyRow, Measured, Subject, derive_distributions, latency_row
 from vmtop.model.layers import LayerRow, derive_layers
 from vmtop.model.lines import LineRow, derive_lines
@@ -54,6 +55,7 @@ from vmtop.model.volumes import VolumeRow, derive_volumes, places_of
 from vmtop.sample.core import Sample, Source
 from vmtop.sample.disks import DISKSTATS
 from vmtop.sample.host import HOST, PROGRAMS
+from vmtop.sample.labels import key_of, name_of
 from vmtop.sample.lines import LINES
 from vmtop.sample.net import FDB, LINKS, NEIGHBOURS, NETDEV, ROUTES, Links
 from vmtop.sample.profile import PROFILE
@@ -95,11 +97,12 @@ class Model:
         self.chosen_vms = _Memo(_choose)
         self.vms_by_disk = VmsByDisk()
         self.sleepers: Sleepers[VmRows] | None = None
+        self._label = Labeller()
         self._spans = Spans()
         self._last: Sample | None = None
 
     def advance(self, sample: Sample) -> "Frame":
-        last = self._last
+        last, sample = self._last, self._label(sample)
         if last and not _continues(last, sample):
             last, self._spans = None, Spans()
         self._last, self._spans = sample, self._spans.advanced(sample)
@@ -110,8 +113,13 @@ def _choose(vms: dict[str, Vm], patterns: Sequence[str]) -> dict[str, Vm]:
     return {key: vm for key, vm in vms.items() if _matches(vm.name, patterns)} if patterns else vms
 
 
-def _matches(name: str, patterns: Sequence[str]) -> bool:
-    return not patterns or any(name == p or fnmatch.fnmatchcase(name, p) for p in patterns)
+def _matches(label: str, patterns: Sequence[str]) -> bool:
+    """A name matches all VMs that have it. A label or a key matches one."""
+    texts = (label, name_of(label))
+    return not patterns or any(
+        p in (*texts, key_of(label)) or any(fnmatch.fnmatchcase(text, p) for text in texts)
+        for p in patterns
+    )
 
 
 def _continues(last: Sample, sample: Sample) -> bool:
@@ -149,8 +157,21 @@ class Frame:
         zone = timezone(timedelta(seconds=self.sample.utc_offset_s), self.sample.zone)
         return datetime.fromtimestamp(wall_us // 1000 / 1000, zone)
 
-    def shows_vm(self, name: str | None) -> bool:
-        return name is None or _matches(name, self.vm_patterns)
+    def shows_vm(self, label: str | None) -> bool:
+        """A recording's marks have only the text of a label."""
+        if label is None or not self.vm_patterns:
+            return True
+        known = label if key_of(label) else self._labels.get(label, label)
+        return _matches(known, self.vm_patterns)
+
+    @cached_property
+    def _labels(self) -> dict[str, str]:
+        return {str(vm.name): vm.name for vm in self._all_vms.values()}
+
+    def vm_of(self, label: str | None) -> VmRow | None:
+        """None for a program, even if a VM has its name."""
+        key = key_of(label)
+        return next((vm for vm in self.vms if vm.key == key), None) if key else None
 
     @cached_property
     def unmatched_patterns(self) -> list[str]:

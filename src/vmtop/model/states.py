@@ -1,7 +1,6 @@
 """Why a VM is in its run state."""
 
-from vmtop.sample.monitor import ENDED, MIGRATION, Monitor
-from vmtop.sample.monitor import NO_SPACE as NO_SPACE
+from vmtop.sample.monitor import ENDED, MIGRATION, NO_SPACE, Monitor
 
 DEAD_STATES = ("stopped", "io-error", "internal-error", "guest-panicked", "watchdog")
 _REASONS = {

@@ -31,6 +31,7 @@ class VmRow(Struct, gc=False):
     manager: str | None
     id: str | None
     project: str | None
+    uuid: str | None = None
     uptime_s: float | None = None
     state: str | None = None
     state_reason: str | None = None
@@ -129,6 +130,7 @@ def _derive_one(
         vm.manager,
         vm.id,
         vm.project,
+        vm.uuid,
     )
     monitor = spans.monitors.get(key)
     vcpus = derive_vcpus(key, vm.name, old, new, seconds) if new else []

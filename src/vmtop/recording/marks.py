@@ -26,7 +26,7 @@ _DECODER = msgspec.msgpack.Decoder(list[Mark])
 
 
 def make_mark(kind: str, text: str, severity: str = "info", vm: str | None = None) -> Mark:
-    return Mark(kind, text[:MAX_TEXT], severity, vm and vm[:MAX_TEXT])
+    return Mark(kind, text[:MAX_TEXT], severity, vm and str(vm)[:MAX_TEXT])
 
 
 def encode_marks(time_us: int, marks: Sequence[Mark]) -> Record:

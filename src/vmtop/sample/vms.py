@@ -100,6 +100,7 @@ class Vm(Struct, frozen=True):
     started_ms: int | None = None  # Since boot.
     max_vcpus: int | None = None
     services: tuple[Service, ...] = ()
+    uuid: Identifier | None = None
 
 
 class Vms(Struct, frozen=True):

@@ -147,9 +147,9 @@ class Fleet:
         frames = {name: moment.frame for name, moment in moments.items()}
         time_us, vms = self.time_us or time.time_ns() // 1000, derive_fleet_vms(frames)
         stale = self._check.findings(frames, vms, time_us)
-        victims = {name for row in stale.values() for name in row.victims}
+        victims = self._check.victims
         for vm in vms if victims else ():
-            vm.finding = vm.finding or ("fdb-stale" if vm.name in victims else None)
+            vm.finding = vm.finding or ("fdb-stale" if (vm.host, vm.vm_key) in victims else None)
         present = (
             _member(name, moment, with_stale(moment.frame.findings, stale.get(name)))
             for name, moment in moments.items()

@@ -16,6 +16,7 @@ from vmtop.fields.tables import TABLES
 from vmtop.model import latency
 from vmtop.model.frame import Frame
 from vmtop.recording.index import Index, Pin
+from vmtop.sample.labels import key_of
 from vmtop.sample.profile import PROFILE
 from vmtop.sample.spell import spell_duration
 from vmtop.sources.replay import Excerpt
@@ -82,7 +83,8 @@ class Story:
     def leading(self, weights: dict[str, float], count: int = MOST_LINES) -> list[str]:
         """Victims and culprits first, and then the heaviest."""
         rows = [episode.row for episode in self.episodes.worst_first()]
-        named = [name for row in rows for name in (row.victim, row.culprit) if name in weights]
+        parties = (name for row in rows for name in (row.victim, row.culprit))
+        named = [name for name in parties if key_of(name) and name in weights]
         heaviest = sorted(filter(weights.get, weights), key=lambda name: -weights[name])
         return [name for name in dict.fromkeys(named + heaviest) if name][:count]
 

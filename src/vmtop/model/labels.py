@@ -1,0 +1,33 @@
+"""Puts each VM's label in the place of its name, before any row is derived."""
+
+from msgspec.structs import replace
+
+from vmtop.sample.core import Sample
+from vmtop.sample.labels import label_vms
+from vmtop.sample.vms import VMS, Vm, Vms
+
+
+class Labeller:
+    """A VM that has not changed stays the same object, which the caches of rows rely on."""
+
+    def __init__(self) -> None:
+        self._raw = self._labelled = Vms({})
+
+    def __call__(self, sample: Sample) -> Sample:
+        reading = sample.reading(VMS)
+        if reading.data is None:
+            return sample
+        if reading.data is not self._raw:
+            self._raw, self._labelled = reading.data, Vms(self._label(reading.data.vms))
+        labelled = replace(reading, data=self._labelled)
+        return replace(sample, sources=sample.sources | {VMS.name: labelled})
+
+    def _label(self, vms: dict[str, Vm]) -> dict[str, Vm]:
+        labels, labelled = label_vms(vms), {}
+        for key, vm in vms.items():
+            known = self._labelled.vms.get(key)
+            if known and vm is self._raw.vms[key] and known.name == labels[key]:
+                labelled[key] = known
+            else:
+                labelled[key] = replace(vm, name=labels[key])
+        return labelled

@@ -1,0 +1,61 @@
+"""What a VM is called on screen. Names need not be unique: two tenants may each have a "web"."""
+
+from collections.abc import Mapping, Sequence
+from typing import Self
+
+from vmtop.sample.vms import Vm
+
+
+class VmLabel(str):
+    """Text that no other VM of the host has: its name, with a suffix if another has that too.
+
+    It carries the VM's key, so whatever names a VM can tell it from a program of the same name.
+    """
+
+    __slots__ = ("key", "name")
+    key: str
+    name: str
+
+    def __new__(cls, text: str, key: str, name: str) -> Self:
+        label = super().__new__(cls, text)
+        label.key, label.name = key, name
+        return label
+
+
+def key_of(text: str | None) -> str | None:
+    """None unless it names a VM."""
+    return text.key if isinstance(text, VmLabel) else None
+
+
+def name_of(text: str) -> str:
+    """Without the suffix."""
+    return text.name if isinstance(text, VmLabel) else text
+
+
+def identity(text: str) -> str:
+    """The key of a VM, or the name of a program."""
+    return key_of(text) or text
+
+
+def label_vms(vms: Mapping[str, Vm]) -> dict[str, VmLabel]:
+    """By key: web, or else web@PROJECT, web@ID or web@pid123, whichever first tells them apart."""
+    by_name: dict[str, list[str]] = {}
+    for key, vm in vms.items():
+        by_name.setdefault(vm.name, []).append(key)
+    taken, labels = set(by_name), dict[str, VmLabel]()
+    for name, keys in by_name.items():
+        texts = [name] if len(keys) == 1 else _told_apart(name, [vms[key] for key in keys], taken)
+        taken.update(texts)
+        labels |= {key: VmLabel(text, key, name) for key, text in zip(keys, texts, strict=True)}
+    return labels
+
+
+def _told_apart(name: str, namesakes: Sequence[Vm], taken: set[str]) -> list[str]:
+    for suffixes in ([vm.project for vm in namesakes], [vm.id for vm in namesakes]):
+        texts = [f"{name}@{suffix}" for suffix in suffixes if suffix]
+        if len(set(texts) - taken) == len(namesakes):
+            return texts
+    texts = [f"{name}@pid{vm.pid}" for vm in namesakes]
+    while not taken.isdisjoint(texts):  # Someone has named a VM just so.
+        texts = [f"{text}+" for text in texts]
+    return texts
