@@ -167,3 +167,30 @@ def test_a_finding_begins_once_outlasts_lulls_and_ends_once():
     assert shown == "..." + "x" * 21 + "...."
     events = [event.kind for frame in frames for event in frame.finding_events]
     assert events == ["finding", "finding-ended"]
+
+
+@pytest.mark.parametrize(
+    ("busy", "device_ms", "expected"),
+    [(0.02, 0.3, [("disk-throttled", "db", None)]), (0.6, 20, []), (0.02, 0.3, None)],
+)
+def test_a_limit_that_qemu_was_not_asked_for_is_inferred(busy, device_ms, expected):
+    """With `expected` None, QEMU has said that there is no limit."""
+
+    def at(tick):
+        drive = steady_host(1, ["db"]).sources["qmp"].data.vms["db"].drives["vda"]
+        drives = {"vda": replace(drive, effective_cache_mode="none" if expected is None else None)}
+        monitor = Monitor(OK, "", "running", drives, {"vda": drive_counters(tick * 30, tick * 990)})
+        times = {"read_ms": round(tick * 30 * device_ms), "busy_ms": round(tick * busy * 1000)}
+        device = Disks({"sda": disk(reads=tick * 30, **times)})
+        return with_sources(tick, ["db"], diskstats=device, qmp=monitors(tick, db=monitor))
+
+    found = verdicts(diagnosed(map(at, range(1, 8)))[-1])
+    assert [each for each in found if each[0] == "disk-throttled"] == (expected or [])
+
+
+def test_a_vm_on_ceph_is_not_checked_for_hangs():
+    drive = steady_host(1, ["db"]).sources["qmp"].data.vms["db"].drives["vda"]
+    drives, io = {"vda": replace(drive, file="rbd:vms/db")}, {"vda": drive_counters()}
+    answer = Monitor(OK, "", "running", drives, io)
+    frames = diagnosed(with_sources(t, ["db"], qmp=monitors(t, db=answer)) for t in (1, 2))
+    assert ("disk-stalled", "db") in [(row.kinds, row.vms) for row in frames[-1].unchecked]

@@ -9,9 +9,10 @@ from vmtop.model.sources import SourceRow
 from vmtop.model.vms import VmRow
 from vmtop.sample.core import MISSING, OK, PARTIAL, STARTING, UNUSED
 from vmtop.sample.monitor import LIBVIRT, QMP
+from vmtop.sample.resources import SPACE
 from vmtop.sample.spell import name_some
 from vmtop.sample.trace import BPF
-from vmtop.sample.vms import THREADS, USE_HOST_PIDS, VMS
+from vmtop.sample.vms import THREADS, USE_HOST_PIDS, VMS, is_on_the_network
 
 _MONITOR = "disk-throttled, io-error, cpu-bound, unresponsive, migration-stuck"
 _NEEDS = {
@@ -42,7 +43,7 @@ def describe(source: SourceRow) -> str:
 
 def blind_spots(frame: Frame) -> list[CheckRow]:
     rows = _rows_of_vms(frame)
-    itemized = {row.source for row in rows}
+    itemized = {row.source for row in rows} - {SPACE.name}
     rows += [
         CheckRow(row.name, _NEEDS[row.name], describe(row), row.fix, row.name)
         for row in frame.sources
@@ -93,6 +94,7 @@ def _rows_of_vms(frame: Frame) -> list[CheckRow]:
 
 def _lacks(frame: Frame) -> Iterator[tuple[VmRow, _Lack]]:
     monitors, threads = frame.spans.monitors, frame.spans.of(THREADS)
+    on_the_network = {d.key[0] for d in frame.vm_disks if is_on_the_network(d.file or "")}
     for vm in frame.vms:
         if (spans := monitors.get(vm.key)) is None:
             yield vm, _no_monitor(frame, vm)
@@ -102,7 +104,20 @@ def _lacks(frame: Frame) -> Iterator[tuple[VmRow, _Lack]]:
                 _Lack(spans.source, monitor.status, monitor.detail or "no answer yet", _MONITOR),
             )
         elif monitor.io is None and monitor.drives and vm.ios_per_s is None:
-            yield vm, _Lack(spans.source, PARTIAL, "no disk counters", "disk-throttled, cpu-bound")
+            yield (
+                vm,
+                _Lack(
+                    spans.source,
+                    PARTIAL,
+                    monitor.detail or "no disk counters",
+                    "disk-throttled, cpu-bound",
+                ),
+            )
+        if vm.key in on_the_network:
+            yield (
+                vm,
+                _Lack(SPACE.name, PARTIAL, "QEMU itself speaks to its storage", "disk-stalled"),
+            )
         if threads and (process := threads.after.vms.get(vm.key)) and not process.vcpus:
             why = "cannot tell which threads are vCPUs"
             yield vm, _Lack(THREADS.name, PARTIAL, why, "cpu-starved")

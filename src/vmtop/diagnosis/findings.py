@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from vmtop.diagnosis import cpu, devices, guests, hangs, io_path, loops, net, storage
+from vmtop.diagnosis import cpu, devices, guests, hangs, io_path, loops, net, storage, unseen_limits
 from vmtop.diagnosis.blind_spots import blind_spots
 from vmtop.diagnosis.words import ms
 from vmtop.model.events import CRITICAL, INFO, EventRow
@@ -18,6 +18,7 @@ from vmtop.sample.labels import key_of
 RULES: tuple[Callable[[Frame], Iterable[Symptom]], ...] = (
     *(devices.slow_devices, hangs.stalled_storage, storage.throttled, storage.io_errors),
     *(storage.filling, storage.unsafe_caches, storage.lock_bound, io_path.cpu_bound),
+    unseen_limits.held_in_qemu,
     *(cpu.starved, cpu.quotas, loops.held_up, cpu.exit_storms),
     *(guests.swapping, guests.memory_stalls, guests.unresponsive, guests.stuck_migrations),
     *(net.drops, net.flapping, net.nowhere_to_flood, net.small_mtus),
