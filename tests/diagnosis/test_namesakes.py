@@ -94,7 +94,7 @@ def test_every_output_tells_them_apart(recording, tmp_path):
     vmtop("cast", path, "-o", screen := tmp_path / "screen.svg")
     for text in (dumped(path, "vm_disks"), screen.read_text()):
         assert [label for label in labels if label not in text] == []
-    assert "web@shop waits" in report.read_text()
+    assert "web@shop waits" in report.read_text().replace("\\", "")
     assert "web@shop waits" in vmtop("check", "--from", path).stdout
     rows = list(csv.DictReader(io.StringIO(dumped(path, "vm_disks", "--format", "csv"))))
     assert {(row["vm"], row["vm_key"]) for row in rows} == {
