@@ -93,7 +93,9 @@ def luks_image(lab):
     need("qemu-img")
     image = lab.path(".luks")
     options = "key-secret=key,iter-time=10,cipher-alg=cast5-128,cipher-mode=cbc,ivgen-alg=plain64"
-    run("qemu-img", "create", *LUKS_KEY, "-f", "luks", "-o", options, image, "64M")
+    create = ["qemu-img", "create", *LUKS_KEY, "-f", "luks", "-o", options, image, "64M"]
+    # It fails if its benchmark of the key derivation takes less than a tick of CPU time.
+    wait_for(lambda: subprocess.run(create, capture_output=True).returncode == 0, "qemu-img")
     return image
 
 
