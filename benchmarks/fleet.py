@@ -12,11 +12,11 @@ from pathlib import Path
 
 from benchmarks import hosts
 from benchmarks.meter import cpu_seconds, running
-from tests.lab.core import VMTOP, Lab, run
-from tests.lab.ssh import Ssh
-from vmtop.recording.files import FileTape
+from tests.support.core import VMTOP, Lab, run
+from tests.support.ssh import Ssh
+from vmtop.recording.files import FileRecording
 from vmtop.recording.reader import Reader
-from vmtop.sample import wire
+from vmtop.sample.wire import protocol
 
 SAMPLES, WARM_UP_S, MEASURED_S = 60, 15, 20
 KEYS = (("G", "-5000 of 5,000"), ("g", r" 1-\d+ of 5,000"))
@@ -25,9 +25,9 @@ KEYS = (("G", "-5000 of 5,000"), ("g", r" 1-\d+ of 5,000"))
 def _split_stream(lab: Lab, recording: Path) -> Path:
     (parts := lab.path("-stream")).mkdir()
     before = None
-    for number, entry in enumerate(Reader(FileTape(str(recording))).read()):
-        greeting = b"" if before else wire.GREETING
-        (parts / f"{number:03}").write_bytes(greeting + wire.encode(before, entry.tree))
+    for number, entry in enumerate(Reader(FileRecording(str(recording))).read()):
+        greeting = b"" if before else protocol.GREETING
+        (parts / f"{number:03}").write_bytes(greeting + protocol.encode(before, entry.tree))
         before = entry.tree
     return parts
 

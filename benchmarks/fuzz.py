@@ -5,7 +5,7 @@ import sys
 import time
 import traceback
 
-from tests.fuzz.targets import TARGETS, try_seed
+from tests.support.fuzz.targets import TARGETS, try_seed
 
 
 def main() -> int:

@@ -3,9 +3,9 @@
 import subprocess
 from pathlib import Path
 
-from tests.lab import guests, overlay
-from tests.lab.core import Lab, run
-from tests.lab.needs import HAS_KVM
+from tests.support import guests, overlay
+from tests.support.core import Lab, run
+from tests.support.needs import HAS_KVM
 
 _QUIET = () if HAS_KVM else ("-machine", "pit=off")  # Under TCG, that timer keeps waking QEMU.
 

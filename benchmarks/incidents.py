@@ -10,11 +10,11 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.diagnosis.judge import RECORDINGS, STARTS, judge
-from tests.lab import overlay
-from tests.lab.core import VMTOP, end
-from tests.lab.incidents import CASES, Stage
-from vmtop.recording.files import FileTape
+from tests.support import overlay
+from tests.support.core import VMTOP, end
+from tests.support.incidents import CASES, Stage
+from tests.support.judge import RECORDINGS, STARTS, judge
+from vmtop.recording.files import FileRecording
 from vmtop.recording.marks import NOTE, encode_marks, make_mark
 
 HEALTHY_S, LATE_S, INCIDENT_S = 6.5, 2, 10.5
@@ -40,7 +40,7 @@ def stage(name: str, directory: Path, seed: str | None) -> None:
         for recorder in recorders:
             end(recorder)
     for start, path in paths.items():
-        FileTape(str(path)).append(encode_marks(onsets[start], [make_mark(NOTE, "onset")]))
+        FileRecording(str(path)).append(encode_marks(onsets[start], [make_mark(NOTE, "onset")]))
         path.chmod(0o644)
 
 

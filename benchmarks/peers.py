@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 from benchmarks import hosts
 from benchmarks.meter import Cost, measure, running
-from tests.lab import devices
-from tests.lab.core import VMTOP, Lab
-from tests.lab.overlay import Host
+from tests.support import devices
+from tests.support.core import VMTOP, Lab
+from tests.support.overlay import Host
 
 WARM_UP_S = 12  # BPF has been compiled by then.
 FDB_LOADS = 15  # The kernel's part of one varies threefold.

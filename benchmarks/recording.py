@@ -13,13 +13,13 @@ import psutil
 
 from benchmarks import hosts
 from benchmarks.meter import measure
-from tests.lab.core import VMTOP, Lab, run
+from tests.support.core import VMTOP, Lab, run
 from vmtop.footprint import calm_garbage_collector
-from vmtop.recording.files import FileTape
+from vmtop.playback.feed import Feed
+from vmtop.recording.files import FileRecording
 from vmtop.recording.format import DELTA, FILE_HEAD
-from vmtop.recording.tape import Cursor
-from vmtop.sources.feed import Feed
-from vmtop.themes.look import Look
+from vmtop.recording.recording import Cursor
+from vmtop.themes.styles import Styles
 from vmtop.tui.dashboard import Dashboard
 
 SAMPLES = 60
@@ -42,7 +42,7 @@ def record_both(lab: Lab, prefix: tuple[str, ...]) -> tuple[Path, float, float]:
 
 def lengthen(source: Path, target: Path, samples: int) -> None:
     """Repeat the real records at later times, a second apart."""
-    records = [each for each in Cursor(FileTape(str(source))).read() if each.is_sample]
+    records = [each for each in Cursor(FileRecording(str(source))).read() if each.is_sample]
     parent = 0
     with open(target, "wb") as file:
         file.write(FILE_HEAD)
@@ -55,15 +55,15 @@ def lengthen(source: Path, target: Path, samples: int) -> None:
 
 def seek_about(path: Path) -> tuple[list[float], float]:
     """The ms from a seek to a drawn page, and the MiB that the process then holds."""
-    feed = Feed(FileTape(str(path)))
-    board, rng, times_ms = Dashboard(feed, Look("dark")), random.Random(1), []
+    feed = Feed(FileRecording(str(path)))
+    table_screen, rng, times_ms = Dashboard(feed, Styles("dark")), random.Random(1), []
     calm_garbage_collector()  # As the dashboard does.
     feed.settle()
     assert feed.player
     for _ in range(SEEKS):
         time_us, began_s = rng.randint(feed.player.first_us, feed.end_us), time.perf_counter()
         feed.seek(time_us)
-        board.draw(160, 48)
+        table_screen.draw(160, 48)
         times_ms.append((time.perf_counter() - began_s) * 1000)
     feed.settle()
     return sorted(times_ms), psutil.Process().memory_info().rss / 2**20

@@ -7,8 +7,8 @@ import sys
 from benchmarks import hosts
 from benchmarks.meter import Run, measure, running
 from benchmarks.peers import PROGRAMS
-from tests.lab.churn import Churn
-from tests.lab.core import VMTOP, Lab
+from tests.support.churn import Churn
+from tests.support.core import VMTOP, Lab
 
 MAX_GROWTH_MIB, MAX_GROWTH_FDS = 3, 20  # A VM that is there or not makes some difference.
 MAX_RATIO = 2  # To the memory of glances, with --steady: the VMs that are gone have a history too.
@@ -51,7 +51,7 @@ def main() -> int:
             for minute in range(STRETCH_MINUTES, arguments.minutes + 1, STRETCH_MINUTES):
                 mib, fds, threads = _stretch(run)
                 stretches.append((mib, fds))
-                cells = f"{churn.rounds if churn else 0:,} | {mib:.1f} | {mib / peer_mib:.2f}"
+                cells = f"{churn.walk if churn else 0:,} | {mib:.1f} | {mib / peer_mib:.2f}"
                 print(f"| {minute} | {cells} | {fds:,.0f} | {threads:.0f} |", flush=True)
     is_flat = mib - stretches[-2][0] <= MAX_GROWTH_MIB and fds - stretches[0][1] <= MAX_GROWTH_FDS
     is_large = arguments.steady and mib > MAX_RATIO * peer_mib

@@ -18,15 +18,15 @@ from pathlib import Path
 
 import psutil
 
-from tests.lab import guests
-from tests.lab.core import Lab
-from tests.lab.watch import Tracer
-from vmtop.collectors.bpf import exits
-from vmtop.collectors.bpf.module import Module, find_tracefs
-from vmtop.collectors.bpf.tallies import Setting
-from vmtop.collectors.ftrace.exits import ExitTracer
-from vmtop.collectors.ftrace.instance import Instance
-from vmtop.collectors.hostfs import HostFs, read_link
+from tests.support import guests
+from tests.support.core import Lab
+from tests.support.watch import Tracer
+from vmtop.collectors.system.hostfs import HostFs, read_link
+from vmtop.collectors.tracing.bpf import exits
+from vmtop.collectors.tracing.bpf.module import Module, find_tracefs
+from vmtop.collectors.tracing.bpf.tallies import Setting
+from vmtop.collectors.tracing.ftrace.exits import ExitTracer
+from vmtop.collectors.tracing.ftrace.instance import Instance
 
 Watcher = Callable[[], contextlib.AbstractContextManager[None]]
 
@@ -95,7 +95,7 @@ def rate(guest: guests.Guest) -> float:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=90)
-    rounds = parser.parse_args().rounds
+    walk = parser.parse_args().walk
     *_, ours, theirs = sorted(os.sched_getaffinity(0))
     os.sched_setaffinity(0, {ours})
     with Lab() as lab:
@@ -107,16 +107,16 @@ def main() -> int:
         watchers = {name: make(lab) for name, make in makers.items()}
         slowdowns: dict[str, list[float]] = {name: [] for name in watchers}
         alone = [rate(guest)]
-        for _ in range(rounds):
+        for _ in range(walk):
             for name, on in watchers.items():
                 with on():
                     watched = rate(guest)
                 alone.append(rate(guest))
                 slowdowns[name].append(100 * (1 - watched / statistics.mean(alone[-2:])))
-    print(f"Alone: {statistics.median(alone):,.0f} exits a second; {rounds} rounds\n")
+    print(f"Alone: {statistics.median(alone):,.0f} exits a second; {walk} rounds\n")
     print("| Watched by | Slower by | 95% interval |\n|---|---|---|")
     for name, runs in slowdowns.items():
-        error = 1.96 * statistics.stdev(runs) / math.sqrt(rounds)
+        error = 1.96 * statistics.stdev(runs) / math.sqrt(walk)
         print(f"| {name} | {statistics.mean(runs):.1f}% | ±{error:.1f} |")
     return 0 if statistics.mean(slowdowns["vmtop"]) <= 3 else 1
 

@@ -15,24 +15,24 @@ import msgspec
 import psutil
 
 from vmtop.collectors.base import Collector
-from vmtop.collectors.diskstats import DiskstatsCollector
-from vmtop.collectors.guests.discovery import DiscoveryCollector
-from vmtop.collectors.guests.guest import Guests
-from vmtop.collectors.guests.threads import ThreadCollector
-from vmtop.collectors.host import HostCollector
-from vmtop.collectors.hostfs import HostFs
-from vmtop.collectors.outlet import Outlet
-from vmtop.collectors.programs import ProgramsCollector
+from vmtop.collectors.host.collector import HostCollector
+from vmtop.collectors.host.programs import ProgramsCollector
+from vmtop.collectors.sample_writer import SampleWriter
 from vmtop.collectors.scheduler import Scheduler
+from vmtop.collectors.storage.diskstats import DiskstatsCollector
+from vmtop.collectors.system.hostfs import HostFs
+from vmtop.collectors.vms.discovery import DiscoveryCollector
+from vmtop.collectors.vms.guest import Guests
+from vmtop.collectors.vms.threads import ThreadCollector
 from vmtop.footprint import calm_garbage_collector
-from vmtop.sample import wire
-from vmtop.sample.tree import Flattener
+from vmtop.sample.wire import protocol
+from vmtop.sample.wire.tree import Flattener
 
 EXPECTED_FILES = 8192
 
 
 class Agent:
-    def __init__(self, settings: wire.Settings) -> None:
+    def __init__(self, settings: protocol.Settings) -> None:
         fs, guests = HostFs(settings.root), Guests()
         psutil.PROCFS_PATH = fs.proc
         first: list[Collector[Any]] = [
@@ -70,16 +70,16 @@ class Agent:
 
     def _obey(self, line: bytes) -> None:
         with contextlib.suppress(msgspec.DecodeError):  # Perhaps from a later viewer.
-            request = msgspec.json.decode(line, type=wire.Request)
+            request = msgspec.json.decode(line, type=protocol.Request)
             self._scheduler.obey(request)
             if request.interval_s is not None:
                 self._interval_s = request.interval_s
                 self._interval_changed.set()
 
     async def _stream(self, stop: Callable[[], None]) -> None:
-        outlet, flatten = Outlet(1, on_closed=stop), Flattener()
-        outlet.offer(flatten(await self._scheduler.preview(self._interval_s)))
-        from vmtop.collectors.roster import later_collectors
+        sample_writer, flatten = SampleWriter(1, on_closed=stop), Flattener()
+        sample_writer.offer(flatten(await self._scheduler.preview(self._interval_s)))
+        from vmtop.collectors.registry import later_collectors
 
         self._scheduler.add(later_collectors(self._settings, self._fs, self._guests))
         # Only now is there a collector for each request.
@@ -89,7 +89,7 @@ class Agent:
         calm_garbage_collector()
         tick_s = time.monotonic()
         while True:
-            outlet.offer(flatten(await self._scheduler.tick(self._interval_s)))
+            sample_writer.offer(flatten(await self._scheduler.tick(self._interval_s)))
             tick_s = await self._next_tick(tick_s)
 
     async def _next_tick(self, last_s: float) -> float:
@@ -112,7 +112,7 @@ def _make_room_for_files() -> None:
         os.close(fcntl.fcntl(1, fcntl.F_DUPFD, min(most, EXPECTED_FILES) - 1))
 
 
-def run_agent(settings: wire.Settings) -> None:
+def run_agent(settings: protocol.Settings) -> None:
     _make_room_for_files()
     os.chdir("/")  # Keep no filesystem busy.
     asyncio.run(Agent(settings).run())

@@ -8,10 +8,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
-from vmtop.collectors.relay import in_turn
-from vmtop.collectors.rounds import Rounds
+from vmtop.collectors.system.blocking_calls import in_turn
+from vmtop.collectors.system.process_walk import ProcessWalk
 from vmtop.sample.core import OK, Source
-from vmtop.sample.wire import Request
+from vmtop.sample.wire.protocol import Request
 
 T = TypeVar("T")
 
@@ -39,7 +39,7 @@ class Unavailable(Exception):
 class Collector(Generic[T]):
     source: Source[T]
     after: tuple[Source[Any], ...] = ()  # In each tick, these get a head start.
-    rounds: Rounds | None = None
+    walk: ProcessWalk | None = None
 
     async def collect(self) -> Result[T]:
         """Read the source once. Never called again before it returns, or `rounds` gives up."""

@@ -11,12 +11,12 @@ from typing import Any
 from msgspec.structs import replace
 
 from vmtop.collectors.base import RUN_AS_ROOT, STALE_AFTER_NS, Collector, Unavailable
-from vmtop.collectors.hostfs import HostFs, OutOfFiles, as_text, read_text
+from vmtop.collectors.system.hostfs import HostFs, OutOfFiles, as_text, read_text
 from vmtop.sample.core import DENIED, ERROR, MISSING, PARTIAL, STALE, STARTING, Reading, Sample
 from vmtop.sample.host import HOST
-from vmtop.sample.tree import SOURCES
 from vmtop.sample.vms import THREADS, VMS
-from vmtop.sample.wire import Request
+from vmtop.sample.wire.protocol import Request
+from vmtop.sample.wire.tree import SOURCES
 
 GRACE_S = 0.4  # The longest that a sample waits for a source.
 HEAD_START_S = 0.15
@@ -34,11 +34,11 @@ class _Slot:
         self._started_ns = 0
 
     def start(self, gate: asyncio.Task[None] | None) -> None:
-        rounds = self.collector.rounds
-        if self.call and self.busy() and rounds and rounds.give_up():
+        walk = self.collector.walk
+        if self.call and self.busy() and walk and walk.give_up():
             self.call.cancel()
             self.call = None
-            self.reading = replace(self.reading, status=STALE, detail=rounds.complaint())
+            self.reading = replace(self.reading, status=STALE, detail=walk.complaint())
         if not self.busy():
             self._started_ns = time.monotonic_ns()
             self.call = asyncio.create_task(self._run(gate))
@@ -50,7 +50,7 @@ class _Slot:
         reading: Reading[Any]
         try:
             result = await self.collector.collect()
-            if (rounds := self.collector.rounds) and (complaint := rounds.complaint()):
+            if (walk := self.collector.walk) and (complaint := walk.complaint()):
                 result = dataclasses.replace(result, status=PARTIAL, detail=complaint, fix="")
             reading = Reading(
                 0, result.time_ns, 0, result.status, result.detail, result.fix, result.data

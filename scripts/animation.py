@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from scripts.reference import DOCS
 from vmtop.cli.replaying import DEMO
-from vmtop.recording.files import FileTape
-from vmtop.sources.feed import Feed
-from vmtop.themes.look import Look
+from vmtop.playback.feed import Feed
+from vmtop.recording.files import FileRecording
+from vmtop.themes.styles import Styles
 from vmtop.tui import svg
 from vmtop.tui.dashboard import Dashboard
 from vmtop.tui.widgets.lines import Block
@@ -17,30 +17,30 @@ START_S, STEP_S = 50, 2
 TOUR = (("", 4), ("!", 4), ("enter", 3), ("escape 6", 2), ("1", 8), ("5", 3))
 
 
-def pages(look: Look) -> Iterator[Block]:
-    feed = Feed(FileTape(str(DEMO)))
+def pages(styles: Styles) -> Iterator[Block]:
+    feed = Feed(FileRecording(str(DEMO)))
     feed.is_demo = True
-    board = Dashboard(feed, look)
-    time_us = feed.tape.segments[0].first_us + START_S * 10**6
+    table_screen = Dashboard(feed, styles)
+    time_us = feed.recording.segments[0].first_us + START_S * 10**6
     for keys, frames in TOUR:
         for key in keys.split():
-            board.draw(COLUMNS, ROWS)
-            board.press(key)
+            table_screen.draw(COLUMNS, ROWS)
+            table_screen.press(key)
         for _ in range(frames):
             feed.seek(time_us)
             feed.settle()
             feed.playing, feed.speed = True, STEP_S
-            yield board.draw(COLUMNS, ROWS)
+            yield table_screen.draw(COLUMNS, ROWS)
             time_us += STEP_S * 10**6
 
 
 def animation() -> str:
     """A strip of frames that slides by. A viewer that does not animate shows the first."""
-    look, width = Look("dark"), COLUMNS * svg.CELL_WIDTH + 2 * svg.MARGIN
+    styles, width = Styles("dark"), COLUMNS * svg.CELL_WIDTH + 2 * svg.MARGIN
     lines: dict[str, int] = {}
     frames = []
-    for number, page in enumerate(pages(look)):
-        drawn = ("".join(svg.draw_line(look.segments(line), 0, look.palette)) for line in page)
+    for number, page in enumerate(pages(styles)):
+        drawn = ("".join(svg.draw_line(styles.segments(line), 0, styles.palette)) for line in page)
         uses = "".join(
             f'<use href="#l{lines.setdefault(line, len(lines))}" y="{y * svg.CELL_HEIGHT}"/>'
             for y, line in enumerate(drawn)
@@ -51,7 +51,7 @@ def animation() -> str:
     body = [f"<style>{slide}{timing}</style><defs>"]
     body += [f'<g id="l{number}">{line}</g>' for line, number in lines.items()]
     body += ['</defs><g id="film">', *frames, "</g>"]
-    return svg.frame_svg("\n".join(body), COLUMNS, ROWS, look.palette)
+    return svg.frame_svg("\n".join(body), COLUMNS, ROWS, styles.palette)
 
 
 if __name__ == "__main__":

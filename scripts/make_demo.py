@@ -3,17 +3,17 @@
 import signal
 import time
 
-from tests.lab.core import VMTOP, Lab, run
-from tests.lab.scenario import start_scenario
+from tests.support.core import VMTOP, Lab, run
+from tests.support.scenario import start_scenario
 from vmtop.cli.replaying import DEMO
-from vmtop.recording.files import FileTape
+from vmtop.recording.files import FileRecording
 from vmtop.recording.marks import NOTE, encode_marks, make_mark
 
 
 def main() -> None:
     notes = []
 
-    def scene(seconds: float, note: str = "") -> None:
+    def context(seconds: float, note: str = "") -> None:
         if note:
             notes.append(encode_marks(time.time_ns() // 1000, [make_mark(NOTE, note)]))
         time.sleep(seconds)
@@ -21,22 +21,22 @@ def main() -> None:
     with Lab() as lab:
         scenario, draft = start_scenario(lab), lab.path(".vmtop")
         recorder = lab.spawn(*scenario.host.prefix, *VMTOP, "record", draft)
-        scene(40)
+        context(40)
         backup = scenario.start_backup()
-        scene(8)
-        scene(22, "The nightly backup has begun. Enter shows the evidence")
+        context(8)
+        context(22, "The nightly backup has begun. Enter shows the evidence")
         backup.process.terminate()
-        scene(12)
+        context(12)
         scenario.vms["legacy"].qmp("cont")
-        scene(5)
-        scene(15, "View 5 has the exits of legacy")
+        context(5)
+        context(15, "View 5 has the exits of legacy")
         scenario.vms["legacy"].qmp("stop")
-        scene(10)
+        context(10)
         recorder.send_signal(signal.SIGTERM)
         recorder.wait()
-        tape = FileTape(str(draft))
+        recording = FileRecording(str(draft))
         for note in notes:
-            tape.append(note)
+            recording.append(note)
         run(*VMTOP, "cut", draft, "-o", DEMO, "--force")
     DEMO.chmod(0o644)
 

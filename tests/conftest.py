@@ -4,12 +4,12 @@ import signal
 import pytest
 from hypothesis import HealthCheck, settings
 
-pytest.register_assert_rewrite("tests.lab", "tests.fuzz")
+pytest.register_assert_rewrite("tests.support", "tests.support.fuzz")
 
-from tests.fake_host import FakeHost  # noqa: E402
-from tests.lab.core import Lab  # noqa: E402
-from tests.lab.needs import need  # noqa: E402
-from tests.lab.watch import Tracer  # noqa: E402
+from tests.support.core import Lab  # noqa: E402
+from tests.support.fake_host import FakeHost  # noqa: E402
+from tests.support.needs import need  # noqa: E402
+from tests.support.watch import Tracer  # noqa: E402
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[*HealthCheck]

@@ -7,8 +7,8 @@ from textual import events
 from textual.app import App, ComposeResult
 from textual.driver import Driver
 
-from vmtop.tui.board import Board
 from vmtop.tui.surface import Surface
+from vmtop.tui.table_screen import TableScreen
 
 BREATH_S = 0.005  # Between slices of work, for Textual to read keys and paint.
 
@@ -17,9 +17,9 @@ class VmtopApp(App[None], inherit_bindings=False):
     ENABLE_COMMAND_PALETTE = False
     CSS = "Screen { background: ansi_default; color: ansi_default; overflow: hidden; }"
 
-    def __init__(self, dashboard: Board, driver: type[Driver] | None = None) -> None:
+    def __init__(self, dashboard: TableScreen, driver: type[Driver] | None = None) -> None:
         super().__init__(driver_class=driver, ansi_color=True)
-        self.dashboard, self.surface = dashboard, Surface(dashboard.look)
+        self.dashboard, self.surface = dashboard, Surface(dashboard.styles)
         self._news = asyncio.Event()
 
     def compose(self) -> ComposeResult:
@@ -48,7 +48,7 @@ class VmtopApp(App[None], inherit_bindings=False):
     def redraw(self) -> None:
         width, height = self.size
         if width and height:
-            self.surface.show(self.dashboard.draw(width, height), self.dashboard.look, width)
+            self.surface.show(self.dashboard.draw(width, height), self.dashboard.styles, width)
 
     def on_resize(self) -> None:
         self.call_later(self.redraw)

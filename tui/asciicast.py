@@ -2,7 +2,7 @@
 
 import json
 
-from vmtop.themes.look import Look
+from vmtop.themes.styles import Styles
 from vmtop.tui.painter import Painter
 from vmtop.tui.widgets.lines import Block, width_of
 
@@ -22,13 +22,13 @@ class Asciicast:
         header = {"version": 2, "width": width, "height": height, "timestamp": timestamp_s}
         return _line(header | {"title": title, "env": {"TERM": "xterm-256color"}})
 
-    def page(self, time_s: float, page: Block, look: Look) -> bytes:
+    def page(self, time_s: float, page: Block, styles: Styles) -> bytes:
         size, resize, clear = (width_of(page[0]), len(page)), b"", ""
         if size != self._size:
             resize = _event(time_s, "r", f"{size[0]}x{size[1]}")
-        if size != self._size or self._painter is None or self._painter.look is not look:
+        if size != self._size or self._painter is None or self._painter.styles is not styles:
             self._page, clear = [[]] * len(page), f"{_BEGIN}\x1b[0m\x1b[2J"
-            self._painter = Painter(look)
+            self._painter = Painter(styles)
         text = self._painter.paint(self._page, page)
         self._page, self._size = page, size
         return resize + _event(time_s, "o", clear + text) if text else b""

@@ -6,9 +6,9 @@ import time
 from vmtop.errors import VmtopError
 from vmtop.fields.text import printable
 from vmtop.model.frame import Frame
-from vmtop.recording.scribe import Target
-from vmtop.recording.spool import Spool
-from vmtop.themes.look import Look
+from vmtop.recording.write_queue import WriteQueue
+from vmtop.recording.writer_process import Target
+from vmtop.themes.styles import Styles
 from vmtop.tui.asciicast import Asciicast
 from vmtop.tui.svg import draw_page
 from vmtop.tui.widgets.lines import Block, width_of
@@ -16,25 +16,25 @@ from vmtop.tui.widgets.lines import Block, width_of
 
 class _Cast:
     def __init__(self, target: Target, frame: Frame, page: Block) -> None:
-        self.spool, self._began_s = Spool(target), time.monotonic()
+        self.write_queue, self._began_s = WriteQueue(target), time.monotonic()
         self._size = width_of(page[0]), len(page)
         self._cast = Asciicast(*self._size)
         title = f"vmtop on {printable(frame.sample.host)}"
-        self.spool.offer(self._cast.header(title, int(time.time())))
+        self.write_queue.offer(self._cast.header(title, int(time.time())))
 
-    def add(self, page: Block, look: Look) -> None:
-        data = self._cast.page(time.monotonic() - self._began_s, page, look)
-        if data and not self.spool.offer(data):
+    def add(self, page: Block, styles: Styles) -> None:
+        data = self._cast.page(time.monotonic() - self._began_s, page, styles)
+        if data and not self.write_queue.offer(data):
             self._cast = Asciicast(*self._size)  # The next page that gets through is whole.
 
     def close(self) -> None:
-        self.spool.offer(self._cast.end(time.monotonic() - self._began_s))
+        self.write_queue.offer(self._cast.end(time.monotonic() - self._began_s))
 
 
 class Capture:
     def __init__(self) -> None:
         self.cast: _Cast | None = None
-        self._closing: list[Spool] = []
+        self._closing: list[WriteQueue] = []
         self._names: set[str] = set()
 
     def target(self, frame: Frame, suffix: str) -> Target:
@@ -48,13 +48,13 @@ class Capture:
         self._names.add(name)
         return Target(name)
 
-    def screenshot(self, frame: Frame, page: Block, look: Look) -> None:
-        self.save(frame, ".svg", draw_page(page, look))
+    def screenshot(self, frame: Frame, page: Block, styles: Styles) -> None:
+        self.save(frame, ".svg", draw_page(page, styles))
 
     def save(self, frame: Frame, suffix: str, text: str) -> None:
-        spool = Spool(Target(self.target(frame, suffix).path, whole=True))
-        spool.offer(text.encode())
-        self.close_later(spool)
+        write_queue = WriteQueue(Target(self.target(frame, suffix).path, whole=True))
+        write_queue.offer(text.encode())
+        self.close_later(write_queue)
 
     def toggle_cast(self, frame: Frame, page: Block) -> None:
         if self.cast:
@@ -65,11 +65,11 @@ class Capture:
     def _stop_cast(self, cast: _Cast) -> None:
         self.cast = None
         cast.close()
-        self.close_later(cast.spool)
+        self.close_later(cast.write_queue)
 
-    def close_later(self, spool: Spool) -> None:
-        spool.close()
-        self._closing.append(spool)
+    def close_later(self, write_queue: WriteQueue) -> None:
+        write_queue.close()
+        self._closing.append(write_queue)
 
     @property
     def busy(self) -> bool:
@@ -77,11 +77,11 @@ class Capture:
 
     def news(self) -> str:
         """What has become of a file since the last call."""
-        if self.cast and self.cast.spool.error:
+        if self.cast and self.cast.write_queue.error:
             self._stop_cast(self.cast)
-        if spool := next((each for each in self._closing if each.done), None):
-            self._closing.remove(spool)
-            return spool.error or f"Saved {spool.path}"
+        if write_queue := next((each for each in self._closing if each.done), None):
+            self._closing.remove(write_queue)
+            return write_queue.error or f"Saved {write_queue.path}"
         return ""
 
     def finish(self) -> list[str]:
@@ -89,10 +89,10 @@ class Capture:
         if self.cast:
             self._stop_cast(self.cast)
         lines = []
-        for spool in self._closing:
+        for write_queue in self._closing:
             try:
-                spool.finish()
-                lines.append(f"saved {spool.path}")
+                write_queue.finish()
+                lines.append(f"saved {write_queue.path}")
             except VmtopError as error:
                 lines.append(str(error))
         return lines

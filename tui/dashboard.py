@@ -7,22 +7,22 @@ from vmtop.config.config import Config
 from vmtop.errors import VmtopError
 from vmtop.fields.text import printable
 from vmtop.fields.vms import VMS
+from vmtop.playback.feed import Feed
+from vmtop.playback.position import Position
 from vmtop.quantities import parse_seconds
 from vmtop.recording.index import Pin
-from vmtop.sample.tree import Tree
-from vmtop.sample.wire import MAX_INTERVAL_S, MIN_INTERVAL_S
-from vmtop.sources.feed import Feed
-from vmtop.sources.moment import Moment
-from vmtop.themes.look import Look
+from vmtop.sample.wire.protocol import MAX_INTERVAL_S, MIN_INTERVAL_S
+from vmtop.sample.wire.tree import Tree
+from vmtop.themes.styles import Styles
 from vmtop.tui import navigation
-from vmtop.tui.board import sentence
 from vmtop.tui.keys import TAB_KEYS
 from vmtop.tui.probe_keys import ProbeKeys
 from vmtop.tui.screens import events
+from vmtop.tui.screens.draw_context import DrawContext
 from vmtop.tui.screens.page import draw_page
-from vmtop.tui.screens.scene import Scene
 from vmtop.tui.state import Prompt
 from vmtop.tui.status import Status, read_status
+from vmtop.tui.table_screen import sentence
 from vmtop.tui.views import HOME, TABS, siblings
 from vmtop.tui.widgets.lines import Block, fill
 
@@ -34,15 +34,15 @@ _NO_INTERVAL = "a recording has its own interval; [ and ] change the speed"
 
 
 class Dashboard(ProbeKeys):
-    def __init__(self, feed: Feed, look: Look, config: Config | None = None) -> None:
-        super().__init__(feed, look, config)
+    def __init__(self, feed: Feed, styles: Styles, config: Config | None = None) -> None:
+        super().__init__(feed, styles, config)
         self._pressed: list[str] = []
         self._pressed_s = 0.0
         self._shown: tuple[object, ...] = ()
 
-    def _inputs(self) -> tuple[Moment | None, Status, list[Pin], str]:
+    def _inputs(self) -> tuple[Position | None, Status, list[Pin], str]:
         status = read_status(self.feed, self.capture.cast is not None, " ".join(self._pressed))
-        return self.feed.moment, status, self.feed.pins(), self.state.message
+        return self.feed.position, status, self.feed.pins(), self.state.message
 
     def listen(self, trees: Iterable[Tree]) -> None:
         if self.feed.live:
@@ -50,18 +50,21 @@ class Dashboard(ProbeKeys):
 
     @property
     def awaits_a_sample(self) -> bool:
-        return self.feed.moment is None
+        return self.feed.position is None
 
     def draw(self, width: int, height: int) -> Block:
-        moment, status, pins, _ = self._shown = self._inputs()
-        if moment is None:
+        position, status, pins, _ = self._shown = self._inputs()
+        if position is None:
             return fill(
                 [[(f" {printable(status.alarm) or 'Looking for VMs…'}", "dim")]], width, height
             )
-        scene = Scene(moment, self.state, pins)
-        self.page, self._drawn = draw_page(scene, status, width, height, self._chooser), scene.drawn
+        context = DrawContext(position, self.state, pins)
+        self.page, self._drawn = (
+            draw_page(context, status, width, height, self._chooser),
+            context.drawn,
+        )
         if self.capture.cast:
-            self.capture.cast.add(self.page, self.look)
+            self.capture.cast.add(self.page, self.styles)
         return self.page
 
     @property
@@ -144,7 +147,7 @@ class Dashboard(ProbeKeys):
             self.feed.seek(focused.rows[state.panes[focused.pane.id].index].key.time_us)
             state.view = HOME
         else:
-            navigation.open_selected(state, focused, self._moment().frame)
+            navigation.open_selected(state, focused, self._position().frame)
 
     def _scroll(self, rows: int) -> None:
         state, focused = self.state, self._focused()

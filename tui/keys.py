@@ -56,7 +56,7 @@ KEYS = (
 
 # The footer drops hints from the right.
 LIVE_HINTS = ("? help", "q quit", "Enter open", "/ filter", "<> sort", "Space pause", "T rewind", "w save", "Tab pane", "←→ columns", "o choose", "-+ interval", "C theme")
-TAPE_HINTS = ("? help", "q quit", "Space play", "tT step", "nN event", "b time", "[] speed", "L latest", "a note", "Enter open", "/ filter", "<> sort")
+REPLAY_HINTS = ("? help", "q quit", "Space play", "tT step", "nN event", "b time", "[] speed", "L latest", "a note", "Enter open", "/ filter", "<> sort")
 VIEW_HINTS = {
     "latency": ("m measure",),
     "waterfall": ("l finer layers",),

@@ -3,7 +3,7 @@
 from vmtop.fields.disks import DISKS
 from vmtop.fields.net import LINKS
 from vmtop.model.frame import Frame
-from vmtop.model.vms import VmRow
+from vmtop.model.vms.rows import VmRow
 from vmtop.tui.screens import disks, net
 from vmtop.tui.state import ViewState
 from vmtop.tui.widgets.table import Drawn

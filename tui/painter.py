@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from rich.color import ColorSystem
 
-from vmtop.themes.look import Look
+from vmtop.themes.styles import Styles
 from vmtop.tui.widgets.lines import Block, Line, cells
 
 _RESET = "\x1b[0m"
@@ -59,12 +59,12 @@ def _changes(old: Line, new: Line) -> Iterator[tuple[int, int, str, str]]:
 
 
 class Painter:
-    def __init__(self, look: Look, colours: ColorSystem = ColorSystem.TRUECOLOR) -> None:
-        self.look, self._colours = look, colours
+    def __init__(self, styles: Styles, colours: ColorSystem = ColorSystem.TRUECOLOR) -> None:
+        self.styles, self._colours = styles, colours
         self._pens: dict[str, _Pen] = {}
 
     def _pen(self, role: str) -> _Pen:
-        style = self.look.style(role)
+        style = self.styles.style(role)
         effects = zip("127", (style.bold, style.dim, style.reverse), strict=True)
         colours = (
             ";".join(colour.downgrade(self._colours).get_ansi_codes(in_front)) if colour else plain
@@ -86,7 +86,7 @@ class Painter:
                 if pen is not held and not (held and text.isspace() and _blank_alike(held, pen)):
                     parts.append(_switch(held, pen))
                     held = pen
-                parts.append(self.look.text(text))
+                parts.append(self.styles.text(text))
                 at = end if end - start == len(text) else -1  # Terminals disagree on widths.
         return "".join(parts) + _RESET if parts else ""
 

@@ -4,11 +4,11 @@ from vmtop.config.config import Config
 from vmtop.errors import VmtopError
 from vmtop.fields.lines import TRACE
 from vmtop.fields.profile import folded_stacks
-from vmtop.model.vms import VmRow
+from vmtop.model.vms.rows import VmRow
+from vmtop.playback.feed import Feed
 from vmtop.sample.layers import LAYERS
-from vmtop.sample.wire import Request
-from vmtop.sources.feed import Feed
-from vmtop.themes.look import Look
+from vmtop.sample.wire.protocol import Request
+from vmtop.themes.styles import Styles
 from vmtop.tui import navigation
 from vmtop.tui.screens import latency, trace
 from vmtop.tui.state import Prompt
@@ -20,12 +20,12 @@ _NOT_LIVE = "a recording has only the probes that ran when it was made"
 
 
 class ProbeKeys(TimeKeys):
-    def __init__(self, feed: Feed, look: Look, config: Config | None) -> None:
-        super().__init__(feed, look, config)
+    def __init__(self, feed: Feed, styles: Styles, config: Config | None) -> None:
+        super().__init__(feed, styles, config)
         self._tracing, self._focus = False, ""
 
     def _selected_vm(self) -> VmRow | None:
-        frame, focused = self._moment().frame, self._focused()
+        frame, focused = self._position().frame, self._focused()
         if self.state.vm:
             return next((vm for vm in frame.vms if vm.key == self.state.vm[0]), None)
         return navigation.selected_vm(self.state, focused, frame) if focused else None
@@ -42,7 +42,7 @@ class ProbeKeys(TimeKeys):
     def _on_measure(self, _: str) -> None:
         if self.state.screen not in ("latency", "vm-latency"):
             raise VmtopError("m is for the heatmap, in view 6")
-        latency.next_measure(self.state, self._moment().frame)
+        latency.next_measure(self.state, self._position().frame)
 
     def _on_layers(self, _: str) -> None:
         live, vm = self._live(_NOT_LIVE), self._selected_vm()
@@ -67,7 +67,7 @@ class ProbeKeys(TimeKeys):
         state.vm, state.help_top, state.flame_path, state.flame_zoom = None, None, (), 0
 
     def _on_export(self, _: str) -> None:
-        frame = self._moment().frame
+        frame = self._position().frame
         if not frame.stacks:
             raise VmtopError("there is no profile to save; p takes one")
         self.capture.save(frame, ".folded", folded_stacks(frame.stacks))
@@ -99,14 +99,14 @@ class ProbeKeys(TimeKeys):
 
     def _walk_flame(self, key: str) -> bool:
         """Whether the key was the flame graph's."""
-        state, moment = self.state, self.feed.moment
-        if state.screen != "profile" or state.help_top is not None or moment is None:
+        state, position = self.state, self.feed.position
+        if state.screen != "profile" or state.help_top is not None or position is None:
             return False
-        path = flame.existing(moment.frame.flame, state.flame_path)
+        path = flame.existing(position.frame.flame, state.flame_path)
         if key == "enter" or (key == "escape" and state.flame_zoom):
             state.flame_zoom = len(path) if key == "enter" else 0
         elif key in flame.MOVES:
-            state.flame_path = flame.walk(moment.frame.flame, path, key)
+            state.flame_path = flame.walk(position.frame.flame, path, key)
             state.flame_zoom = min(state.flame_zoom, len(state.flame_path))
         else:
             return False

@@ -5,12 +5,12 @@ from typing import IO
 
 from vmtop.errors import VmtopError
 from vmtop.fields.text import printable
+from vmtop.formatting import name_some
+from vmtop.playback.feed import wait_before
+from vmtop.playback.position import Position
+from vmtop.playback.replay import Excerpt
 from vmtop.recording.index import Pin
 from vmtop.sample.labels import name_of
-from vmtop.sample.spell import name_some
-from vmtop.sources.feed import wait_before
-from vmtop.sources.moment import Moment
-from vmtop.sources.replay import Excerpt
 from vmtop.tui.asciicast import Asciicast
 from vmtop.tui.dashboard import Dashboard
 from vmtop.tui.svg import draw_page
@@ -20,8 +20,8 @@ LAST_FRAME_S = 2.0
 
 
 def open_vm(dashboard: Dashboard, name: str) -> bool:
-    moment = dashboard.feed.moment
-    rows = moment.frame.vms if moment else []
+    position = dashboard.feed.position
+    rows = position.frame.vms if position else []
     vms = [vm for vm in rows if name in (vm.key, vm.name, name_of(vm.name))]
     if len(vms) > 1:
         labels = name_some([vm.name for vm in vms])
@@ -31,43 +31,43 @@ def open_vm(dashboard: Dashboard, name: str) -> bool:
     return bool(vms)
 
 
-def _play(dashboard: Dashboard, excerpt: Excerpt) -> Iterator[tuple[float, Moment, list[Pin]]]:
+def _play(dashboard: Dashboard, excerpt: Excerpt) -> Iterator[tuple[float, Position, list[Pin]]]:
     """Each moment, with its time in the cast and the marks since the moment before."""
     feed, player = dashboard.feed, dashboard.feed.player
     assert player
     player.seek(excerpt.begin_us)
-    if player.moment.time_us < excerpt.begin_us:
+    if player.position.time_us < excerpt.begin_us:
         player.step()
     feed.settle()
-    time_s, since_us = 0.0, player.moment.time_us
+    time_s, since_us = 0.0, player.position.time_us
     if since_us > excerpt.end_us:
         raise VmtopError("no sample lies in that range")
-    while (moment := player.moment).time_us <= excerpt.end_us:
-        pins = feed.index.between(since_us, moment.time_us)
+    while (position := player.position).time_us <= excerpt.end_us:
+        pins = feed.index.between(since_us, position.time_us)
         yield (
             time_s,
-            moment,
-            [pin for pin in pins if pin.rank >= 0 and moment.frame.shows_vm(pin.mark.vm)],
+            position,
+            [pin for pin in pins if pin.rank >= 0 and position.frame.shows_vm(pin.mark.vm)],
         )
         if not player.step():
             return
-        time_s += wait_before(player.moment.frame.interval_s) / feed.speed
-        since_us = moment.time_us + 1
+        time_s += wait_before(player.position.frame.interval_s) / feed.speed
+        since_us = position.time_us + 1
 
 
 def write_cast(
     dashboard: Dashboard, excerpt: Excerpt, size: tuple[int, int], vm: str | None, output: IO[bytes]
 ) -> None:
     cast, drawn_s, met = Asciicast(*size), None, vm is None
-    for time_s, moment, pins in _play(dashboard, excerpt):
+    for time_s, position, pins in _play(dashboard, excerpt):
         if drawn_s is None:
-            title = f"vmtop on {printable(moment.frame.sample.host)}"
-            output.write(cast.header(title, moment.frame.sample.wall_ns // 10**9))
+            title = f"vmtop on {printable(position.frame.sample.host)}"
+            output.write(cast.header(title, position.frame.sample.wall_ns // 10**9))
         met = (vm is not None and open_vm(dashboard, vm)) or met
         output.writelines(cast.marker(time_s, printable(pin.mark.text)) for pin in pins)
         last = _is_last(dashboard, excerpt)
         if drawn_s is None or pins or last or time_s - drawn_s >= MIN_FRAME_S:
-            output.write(cast.page(time_s, dashboard.draw(*size), dashboard.look))
+            output.write(cast.page(time_s, dashboard.draw(*size), dashboard.styles))
             drawn_s = time_s
     if not met:
         raise VmtopError(f"no VM is called {vm} in that range")
@@ -86,4 +86,4 @@ def write_still(
     dashboard.feed.settle()
     if vm is not None and not open_vm(dashboard, vm):
         raise VmtopError(f"no VM is called {vm} at that time")
-    output.write(draw_page(dashboard.draw(*size), dashboard.look).encode())
+    output.write(draw_page(dashboard.draw(*size), dashboard.styles).encode())

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from vmtop.recording.spool import Spool
-from vmtop.sample.spell import spell_duration
-from vmtop.sources.feed import Feed
+from vmtop.formatting import format_duration
+from vmtop.playback.feed import Feed
+from vmtop.recording.write_queue import WriteQueue
 from vmtop.tui.screens.timeline import Timeline
 from vmtop.tui.widgets.lines import Line
 
@@ -23,19 +23,19 @@ def read_status(feed: Feed, casting: bool, pressed: str) -> Status:
     mode = _mode(feed)
     alarm = silence = live.alarm if live and not player else ""
     if live and live.recorder:
-        spool = live.recorder.spool
-        alarm = alarm or recording_trouble(spool)
-        mode += [] if spool.error else [("  ● rec", "critical")]
+        write_queue = live.recorder.write_queue
+        alarm = alarm or recording_trouble(write_queue)
+        mode += [] if write_queue.error else [("  ● rec", "critical")]
     mode += [("  ● cast", "critical")] if casting else []
     if player:
-        timeline = Timeline(player.first_us, player.moment.time_us, feed.end_us, feed.pins())
+        timeline = Timeline(player.first_us, player.position.time_us, feed.end_us, feed.pins())
     return Status(mode, alarm, timeline, pressed, silence)
 
 
-def recording_trouble(spool: Spool) -> str:
-    if spool.error:
-        return f"Recording has stopped: {spool.error}"
-    stalled_s = spool.stalled_s
+def recording_trouble(write_queue: WriteQueue) -> str:
+    if write_queue.error:
+        return f"Recording has stopped: {write_queue.error}"
+    stalled_s = write_queue.stalled_s
     return f"The recording's disk has not answered for {stalled_s:.0f} s" if stalled_s else ""
 
 
@@ -47,7 +47,7 @@ def _mode(feed: Feed) -> Line:
         return [("● LIVE", "ok bold"), (f" {live.interval_s:g}s", "dim")]
     pace = [(f"▸ {feed.speed:g}x", "ok bold")] if feed.playing else [("PAUSED", "warning bold")]
     if live and player:
-        behind = spell_duration((feed.end_us - player.moment.time_us) / 1e6)
+        behind = format_duration((feed.end_us - player.position.time_us) / 1e6)
         return [*pace, (f" {behind} ago", "dim")]
     if feed.playing and feed.at_end:
         pace = [("at its end", "dim")]

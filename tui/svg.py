@@ -11,8 +11,8 @@ from rich.segment import Segment
 from rich.style import Style
 
 from vmtop.themes.glyphs import BARS, FILLED
-from vmtop.themes.look import Look
 from vmtop.themes.palettes import Palette
+from vmtop.themes.styles import Styles
 from vmtop.tui.widgets.lines import Block
 
 CELL_WIDTH, CELL_HEIGHT, MARGIN = 9, 18, 10
@@ -95,7 +95,7 @@ def draw_svg(lines: Sequence[Sequence[Segment]], palette: Palette) -> str:
     return frame_svg("\n".join(body), columns, len(lines), palette)
 
 
-def draw_page(page: Block, look: Look) -> str:
+def draw_page(page: Block, styles: Styles) -> str:
     """In full colour, whatever the terminal can show."""
-    look = Look(look.theme, "rgb", look.ascii_only)
-    return draw_svg([look.segments(line) for line in page], look.palette)
+    styles = Styles(styles.theme, "rgb", styles.ascii_only)
+    return draw_svg([styles.segments(line) for line in page], styles.palette)

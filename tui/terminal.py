@@ -18,7 +18,7 @@ from textual.drivers import linux_driver
 
 from vmtop.footprint import calm_garbage_collector
 from vmtop.tui.app import VmtopApp
-from vmtop.tui.board import Board
+from vmtop.tui.table_screen import TableScreen
 from vmtop.tui.tty import ALTERNATE_SCREEN, Tty
 
 _GRACE_S = 2.0
@@ -82,7 +82,7 @@ def _leave_on_signals(app: VmtopApp, tty: Tty) -> None:
         signal.signal(number, leave)
 
 
-def run_app(dashboard: Board, tty: Tty) -> int:
+def run_app(dashboard: TableScreen, tty: Tty) -> int:
     vars(linux_driver)["getincrementaldecoder"] = _forgiving_decoder
     vars(linux_driver)["selectors"] = types.SimpleNamespace(
         **vars(selectors) | {"SelectSelector": _RestingSelector}

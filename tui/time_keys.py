@@ -2,26 +2,26 @@
 
 from vmtop.config.config import Config
 from vmtop.errors import VmtopError
+from vmtop.playback.feed import Feed
+from vmtop.playback.live import Live
+from vmtop.playback.position import Position
 from vmtop.recording.format import SUFFIX
 from vmtop.recording.times import parse_when
-from vmtop.sources.feed import Feed
-from vmtop.sources.live import Live
-from vmtop.sources.moment import Moment
-from vmtop.themes.look import Look
-from vmtop.tui.board import Board
+from vmtop.themes.styles import Styles
 from vmtop.tui.capture import Capture
 from vmtop.tui.state import Prompt
+from vmtop.tui.table_screen import TableScreen
 
 
-class TimeKeys(Board):
-    def __init__(self, feed: Feed, look: Look, config: Config | None) -> None:
-        super().__init__(look, config)
+class TimeKeys(TableScreen):
+    def __init__(self, feed: Feed, styles: Styles, config: Config | None) -> None:
+        super().__init__(styles, config)
         self.feed, self.capture = feed, Capture()
 
-    def _moment(self) -> Moment:
-        if self.feed.moment is None or not self.page:
+    def _position(self) -> Position:
+        if self.feed.position is None or not self.page:
             raise VmtopError("there is no sample yet")
-        return self.feed.moment
+        return self.feed.position
 
     def _live(self, otherwise: str) -> Live:
         if self.feed.live is None:
@@ -53,21 +53,23 @@ class TimeKeys(Board):
         self.feed.go_to_now()
 
     def _on_note(self, _: str) -> None:
-        moment = self._moment()  # The one on screen now, however long the typing takes.
-        if not moment.time_us:
+        position = self._position()  # The one on screen now, however long the typing takes.
+        if not position.time_us:
             raise VmtopError("there is no history yet")
 
         def accepted(text: str) -> None:
             if text.strip():
-                self.feed.add_note(moment.time_us, text.strip())
+                self.feed.add_note(position.time_us, text.strip())
 
-        self.state.prompt = Prompt(f"Note at {moment.frame.time:%H:%M:%S}:", "", accepted=accepted)
+        self.state.prompt = Prompt(
+            f"Note at {position.frame.time:%H:%M:%S}:", "", accepted=accepted
+        )
 
     def _on_save(self, _: str) -> None:
         live = self._live("this is a recording already; `vmtop cut` saves a part of it")
-        if live.recorder and not live.recorder.spool.error:
-            raise VmtopError(f"already recording to {live.recorder.spool.path}; W stops")
-        target = self.capture.target(self._moment().frame, SUFFIX)
+        if live.recorder and not live.recorder.write_queue.error:
+            raise VmtopError(f"already recording to {live.recorder.write_queue.path}; W stops")
+        target = self.capture.target(self._position().frame, SUFFIX)
         live.start_recording(target)
         self.state.message = f"Saving the history, and recording on, to {target.path}"
 
@@ -75,13 +77,13 @@ class TimeKeys(Board):
         recorder = self.feed.live.stop_recording() if self.feed.live else None
         if recorder is None:
             raise VmtopError("nothing is being recorded")
-        self.capture.close_later(recorder.spool)
+        self.capture.close_later(recorder.write_queue)
 
     def _on_screenshot(self, _: str) -> None:
-        self.capture.screenshot(self._moment().frame, self.page, self.look)
+        self.capture.screenshot(self._position().frame, self.page, self.styles)
 
     def _on_cast(self, _: str) -> None:
-        self.capture.toggle_cast(self._moment().frame, self.page)
+        self.capture.toggle_cast(self._position().frame, self.page)
 
     def _on_show_keys(self, _: str) -> None:
         self.state.show_keys ^= True

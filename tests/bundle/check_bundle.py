@@ -4,12 +4,12 @@ import json
 import shutil
 from pathlib import Path
 
-from tests.lab import guests
-from tests.lab.core import Namespace, run
-from tests.lab.needs import need
-from tests.lab.ssh import Ssh
-from tests.lab.terminal import Terminal
-from tests.lab.watch import Watch
+from tests.support import guests
+from tests.support.core import Namespace, run
+from tests.support.needs import need
+from tests.support.ssh import Ssh
+from tests.support.terminal import Terminal
+from tests.support.watch import Watch
 
 BUNDLE = Path(__file__).parents[2] / "dist/vmtop"
 

@@ -3,9 +3,9 @@
 from vmtop.fields.disks import DISKS
 from vmtop.fields.latency import DISK_USERS
 from vmtop.fields.text import printable
-from vmtop.model.disks import DiskRow
+from vmtop.model.storage.disks import DiskRow
+from vmtop.tui.screens.draw_context import DrawContext
 from vmtop.tui.screens.latency import why_untraced
-from vmtop.tui.screens.scene import Scene
 from vmtop.tui.widgets import grids
 from vmtop.tui.widgets.box import box
 from vmtop.tui.widgets.lines import Block, Line, beside, paragraph, split
@@ -25,31 +25,34 @@ USERS_PANE = Pane("disk-users", "Sent by", "disk", DISK_USERS, without=("device"
 _SIZES = ((8, "4K"), (128, "64K"), (2048, "1M"))
 
 
-def draw(scene: Scene, width: int, height: int) -> Block:
-    rows = scene.rows(PANE, [disk for disk in scene.frame.disks if disk.sampled is not None])
-    disk, empty = scene.pinned(PANE, rows), why_untraced(scene, "No request has been traced yet.")
+def draw(context: DrawContext, width: int, height: int) -> Block:
+    rows = context.rows(PANE, [disk for disk in context.frame.disks if disk.sampled is not None])
+    disk, empty = (
+        context.pinned(PANE, rows),
+        why_untraced(context, "No request has been traced yet."),
+    )
     top = min(max(CHROME + len(rows), height // 4, CHROME + 2), max(height // 3, CHROME + 1))
     if disk is None or height - top < 6 or width < 40:
-        return scene.table(PANE, rows, width, height, empty)
+        return context.table(PANE, rows, width, height, empty)
     left, right = split(width, 2)
-    users = scene.rows(
-        USERS_PANE, [row for row in scene.frame.disk_users if row.device == disk.name]
+    users = context.rows(
+        USERS_PANE, [row for row in context.frame.disk_users if row.device == disk.name]
     )
     return [
         *beside(
-            scene.table(PANE, rows, left, top, empty),
-            scene.table(USERS_PANE, users, right, top, ["Nobody, in this interval."]),
+            context.table(PANE, rows, left, top, empty),
+            context.table(USERS_PANE, users, right, top, ["Nobody, in this interval."]),
         ),
         *beside(
-            _map(scene, disk, False, left, height - top),
-            _map(scene, disk, True, right, height - top),
+            _map(context, disk, False, left, height - top),
+            _map(context, disk, True, right, height - top),
         ),
     ]
 
 
-def _map(scene: Scene, disk: DiskRow, writes: bool, width: int, height: int) -> Block:
+def _map(context: DrawContext, disk: DiskRow, writes: bool, width: int, height: int) -> Block:
     what, role = ("writes", "memory") if writes else ("reads", "disk")
-    points = scene.history.points[-(width - 2 - grids.AXIS) :]
+    points = context.history.points[-(width - 2 - grids.AXIS) :]
     spots = [point.spots.get(disk.name, ()) for point in points]
     legend: Line = [(" " * grids.AXIS, "")]
     for sectors, size in _SIZES:
@@ -58,4 +61,4 @@ def _map(scene: Scene, disk: DiskRow, writes: bool, width: int, height: int) -> 
     if not any(spot & 1 == writes for column in spots for spot in column):
         body = paragraph(f"No {what} were seen.", width - 2)
     title = [(printable(disk.name), f"{role} bold"), (f" {what}", "")]
-    return box(body, width, height, title, f"last {scene.length_of(points)}")
+    return box(body, width, height, title, f"last {context.length_of(points)}")

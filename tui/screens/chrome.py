@@ -17,9 +17,9 @@ from vmtop.sample.layers import LAYERS
 from vmtop.sample.lines import LINES
 from vmtop.sample.profile import PROFILE
 from vmtop.sample.vms import VMS
-from vmtop.tui.keys import LIVE_HINTS, TAB_KEYS, TAPE_HINTS, VIEW_HINTS
+from vmtop.tui.keys import LIVE_HINTS, REPLAY_HINTS, TAB_KEYS, VIEW_HINTS
 from vmtop.tui.screens import timeline
-from vmtop.tui.screens.scene import Scene
+from vmtop.tui.screens.draw_context import DrawContext
 from vmtop.tui.state import ViewState
 from vmtop.tui.status import Status
 from vmtop.tui.views import HOME, TABS, siblings
@@ -99,11 +99,11 @@ def _with_key(text: Line, width: int) -> Line:
     return [*fit(text, width - 12), (" !", "accent"), (" says why ", "dim")]
 
 
-def notice_line(scene: Scene, alarm: str, width: int) -> Line:
+def notice_line(context: DrawContext, alarm: str, width: int) -> Line:
     """For a host without findings. It accounts for the tables that the scene has drawn."""
     if alarm:
         return fit([(f" ! {printable(alarm)}", "critical bold")], width)
-    frame, doubts = scene.frame, scene.verdict.doubts
+    frame, doubts = context.frame, context.verdict.doubts
     sources = _needed(frame)
     troubled = sorted(
         (row for row in sources if row.status in _TROUBLE),
@@ -111,15 +111,15 @@ def notice_line(scene: Scene, alarm: str, width: int) -> Line:
     )
     failing = bool(troubled) and troubled[0].status in (core.ERROR, core.STALE)
     if doubts:
-        why = printable(describe_unknown(scene.verdict))
-        if not scene.verdict.needs_time:
+        why = printable(describe_unknown(context.verdict))
+        if not context.verdict.needs_time:
             return _with_key([(f" ? {why}", "warning bold")], width)
         if doubts[0].reason == PENDING and not failing:
             return fit([(f" {why}", "dim")], width)
         verdict = [(" Measuring…", "dim")]
     else:
         verdict = [(" No trouble found.", "ok")] if frame.vms and not frame.findings else []
-        if caveats := caveats_of(frame, (drawn.pane.table.id for drawn in scene.drawn)):
+        if caveats := caveats_of(frame, (drawn.pane.table.id for drawn in context.drawn)):
             verdict.append((printable(f" {caveats[0].upper()}{caveats[1:]}"), ""))
             if not failing:
                 return fit(verdict, width)
@@ -164,10 +164,10 @@ def tab_lines(state: ViewState, width: int) -> Block:
     return [spread([*tabs, ("   ", ""), *views] if views else tabs, text, width)]
 
 
-def footer_line(scene: Scene, status: Status, width: int) -> Line:
+def footer_line(context: DrawContext, status: Status, width: int) -> Line:
     keys = [(f" {printable(status.pressed)} ", "warning inverse bold"), (" ", "")]
     keys = keys if status.pressed and width > 2 * width_of(keys) else []
-    return [*_footer(scene, status, width - width_of(keys)), *keys]
+    return [*_footer(context, status, width - width_of(keys)), *keys]
 
 
 def input_line(state: ViewState, width: int) -> Line:
@@ -187,13 +187,13 @@ def hint_line(hints: Iterable[str], width: int) -> Line:
     return fit([(" ", ""), *joined(parts, width - 1)], width)
 
 
-def _footer(scene: Scene, status: Status, width: int) -> Line:
-    state = scene.state
+def _footer(context: DrawContext, status: Status, width: int) -> Line:
+    state = context.state
     if line := input_line(state, width):
         return line
-    if news := _news(scene):
+    if news := _news(context):
         return spread(news, [("? ", "accent bold"), ("help ", "dim")], width)
-    common = TAPE_HINTS if status.timeline else LIVE_HINTS
+    common = REPLAY_HINTS if status.timeline else LIVE_HINTS
     wanted = {h.split()[0]: h for h in (*common[:2], *VIEW_HINTS.get(state.screen, ()))}
     if state.in_fleet and state.screen == HOME:
         wanted["Esc"] = "Esc fleet"
@@ -203,16 +203,16 @@ def _footer(scene: Scene, status: Status, width: int) -> Line:
     return hint_line(wanted.values(), width)
 
 
-def _news(scene: Scene) -> Line:
+def _news(context: DrawContext) -> Line:
     """The weightiest mark of the last few seconds."""
     start, end = (
-        bisect.bisect_right(scene.pins, time_us, key=lambda pin: pin.time_us)
-        for time_us in (scene.time_us - _NEWS_US, scene.time_us)
+        bisect.bisect_right(context.pins, time_us, key=lambda pin: pin.time_us)
+        for time_us in (context.time_us - _NEWS_US, context.time_us)
     )
-    pin = max(reversed(scene.pins[start:end]), key=lambda pin: pin.rank, default=None)
+    pin = max(reversed(context.pins[start:end]), key=lambda pin: pin.rank, default=None)
     if pin is None or pin.rank < 0 or pin.mark.kind == FINDING:  # That is at the top already.
         return []
     sign, role = timeline.sign_of(pin)
     more = f"  +{end - start - 1} more in view 8" if end - start > 1 else ""
-    time = f"{scene.frame.local_time(pin.time_us):%H:%M:%S} "
+    time = f"{context.frame.local_time(pin.time_us):%H:%M:%S} "
     return [(f" {sign} ", role), (time, "dim"), (printable(pin.mark.text), "bold"), (more, "dim")]

@@ -2,7 +2,7 @@
 
 from vmtop.fields.disks import DISKS
 from vmtop.fields.host import SYSTEM
-from vmtop.tui.screens.scene import Scene
+from vmtop.tui.screens.draw_context import DrawContext
 from vmtop.tui.widgets.lines import Block
 from vmtop.tui.widgets.table import CHROME, Pane
 
@@ -15,20 +15,22 @@ _CHARTS = (
 )
 
 
-def draw(scene: Scene, width: int, height: int) -> Block:
-    rows = scene.rows(PANE)
-    selected = scene.selected(PANE, rows)
-    charts = scene.charts_below(DISKS, selected, _CHARTS, width, height, CHROME + len(rows))
-    table = scene.table(PANE, rows, width, height - len(charts), why_none(scene), totals(scene))
+def draw(context: DrawContext, width: int, height: int) -> Block:
+    rows = context.rows(PANE)
+    selected = context.selected(PANE, rows)
+    charts = context.charts_below(DISKS, selected, _CHARTS, width, height, CHROME + len(rows))
+    table = context.table(
+        PANE, rows, width, height - len(charts), why_none(context), totals(context)
+    )
     return table + charts
 
 
-def why_none(scene: Scene) -> list[str]:
-    return scene.why_empty("diskstats", "This host has no block device.")
+def why_none(context: DrawContext) -> list[str]:
+    return context.why_empty("diskstats", "This host has no block device.")
 
 
-def totals(scene: Scene) -> str:
-    host = scene.frame.system[0]
+def totals(context: DrawContext) -> str:
+    host = context.frame.system[0]
     iops, read, written = (
         SYSTEM[f"disk_{name}_per_s"].show(host) for name in ("ios", "read_bytes", "write_bytes")
     )

@@ -8,7 +8,7 @@ from vmtop.fields.field import Field, Table
 from vmtop.fields.units import TEXT
 from vmtop.model.frame import Frame
 from vmtop.recording.index import Pin
-from vmtop.tui.screens.scene import Scene
+from vmtop.tui.screens.draw_context import DrawContext
 from vmtop.tui.widgets.lines import Block
 from vmtop.tui.widgets.table import Pane
 
@@ -35,7 +35,7 @@ def _rows(pins: Sequence[Pin], frame: Frame) -> list[LogRow]:
     ]
 
 
-def draw(scene: Scene, width: int, height: int) -> Block:
-    rows = scene.rows(PANE, _rows(scene.pins, scene.frame))
+def draw(context: DrawContext, width: int, height: int) -> Block:
+    rows = context.rows(PANE, _rows(context.pins, context.frame))
     empty = ["Nothing has happened yet. VMs, disks and links that change appear here, as do notes."]
-    return scene.table(PANE, rows, width, height, empty, "Enter goes there" if rows else "")
+    return context.table(PANE, rows, width, height, empty, "Enter goes there" if rows else "")

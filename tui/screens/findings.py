@@ -6,11 +6,11 @@ from vmtop.fields.commands import pasteable
 from vmtop.fields.findings import FINDINGS
 from vmtop.fields.text import printable
 from vmtop.fields.vms import VMS
+from vmtop.formatting import format_duration
 from vmtop.model.events import CRITICAL
 from vmtop.model.findings import FindingRow
-from vmtop.sample.spell import spell_duration
 from vmtop.themes.glyphs import CURSOR
-from vmtop.tui.screens.scene import Scene, named_after
+from vmtop.tui.screens.draw_context import DrawContext, named_after
 from vmtop.tui.screens.vms import CHARTS
 from vmtop.tui.widgets.box import box
 from vmtop.tui.widgets.lines import Block, fill, fit, paragraph, share, split
@@ -38,26 +38,26 @@ def _role(row: FindingRow) -> str:
     return "critical" if row.severity == CRITICAL else "warning"
 
 
-def _age(scene: Scene, row: FindingRow) -> str:
+def _age(context: DrawContext, row: FindingRow) -> str:
     """The timeline may know of a start that lies before the findings' own window."""
-    seconds, points = row.duration_s, scene.history.all_points
+    seconds, points = row.duration_s, context.history.all_points
     if sum(point.time_us >= row.since_us for point in points) >= WINDOW - 5:
         starts = (
-            p for p in reversed(scene.pins) if p.mark.kind == FINDING and p.mark.vm == row.victim
+            p for p in reversed(context.pins) if p.mark.kind == FINDING and p.mark.vm == row.victim
         )
         began_us = next(
-            (pin.time_us for pin in starts if pin.time_us <= scene.time_us), row.since_us
+            (pin.time_us for pin in starts if pin.time_us <= context.time_us), row.since_us
         )
-        seconds = max(seconds, (scene.time_us - began_us) / 1e6)
-    return spell_duration(seconds)
+        seconds = max(seconds, (context.time_us - began_us) / 1e6)
+    return format_duration(seconds)
 
 
-def headline(scene: Scene, width: int, most_lines: int) -> Block:
+def headline(context: DrawContext, width: int, most_lines: int) -> Block:
     """The worst one, and on a tall screen the next ones too."""
-    rows = scene.frame.findings
+    rows = context.frame.findings
     block: Block = []
     for place, row in enumerate(rows):
-        chosen = scene.state.on_finding and not place
+        chosen = context.state.on_finding and not place
         hidden = len(rows) - place - 1
         lines = paragraph(
             printable(row.summary), width - 9, "" if place else f"{_role(row)} bold", indent=0
@@ -75,7 +75,7 @@ def headline(scene: Scene, width: int, most_lines: int) -> Block:
         ]
         for number, line in enumerate(lines):
             last = number == len(lines) - 1 and hidden and len(block) + 1 >= most_lines
-            tail = f"+{hidden}" if last else "" if number else _age(scene, row)
+            tail = f"+{hidden}" if last else "" if number else _age(context, row)
             block.append(
                 [
                     *fit([*(signs if not number else [("   ", "")]), *line], width - 7),
@@ -101,23 +101,23 @@ def _next_step(row: FindingRow, width: int) -> Block:
     return [fit(line, width) for line in (*advice, *([(piece, "accent bold")] for piece in pieces))]
 
 
-def _histories(scene: Scene, row: FindingRow, width: int, height: int) -> Block:
+def _histories(context: DrawContext, row: FindingRow, width: int, height: int) -> Block:
     """The victim's above the culprit's."""
-    parties = filter(None, map(scene.frame.vm_of, (row.victim, row.culprit)))
+    parties = filter(None, map(context.frame.vm_of, (row.victim, row.culprit)))
     vms = list({vm.key: vm for vm in parties}.values())[: height // MIN_CHART_HEIGHT]
     layer = _CHARTED_FIRST.get(row.kind, ("await_ms", "ios_per_s"))
     wanted = sorted(CHARTS, key=lambda chart: (*layer, chart[1]).index(chart[1]))
     block: Block = []
     for vm, part in zip(vms, split(height, len(vms)), strict=True) if vms else ():
-        block += scene.charts(VMS, vm, named_after(VMS, vm, wanted), width, part)
+        block += context.charts(VMS, vm, named_after(VMS, vm, wanted), width, part)
     return fill(block, width, height)
 
 
-def _unchecked(scene: Scene, width: int) -> Block:
+def _unchecked(context: DrawContext, width: int) -> Block:
     lines: Block = []
-    for doubt in scene.verdict.doubts:
+    for doubt in context.verdict.doubts:
         lines += paragraph(printable(f"Not known: {doubt}"), width, "warning", indent=0)
-    for row in scene.frame.unchecked:
+    for row in context.frame.unchecked:
         fix = f"; try {row.fix}" if row.fix else ""
         vms = f" of {row.vms}" if row.vms else ""
         lines += paragraph(printable(row.kinds + vms), width, "bold") + paragraph(
@@ -126,19 +126,19 @@ def _unchecked(scene: Scene, width: int) -> Block:
     return lines or paragraph("Every check could be made.", width)
 
 
-def _why_no_findings(scene: Scene) -> str:
-    if scene.verdict.doubts:
-        return "Measuring…" if scene.verdict.needs_time else "Cannot tell: see below."
-    red = explain(red_cells(scene.frame), limit=3)
+def _why_no_findings(context: DrawContext) -> str:
+    if context.verdict.doubts:
+        return "Measuring…" if context.verdict.needs_time else "Cannot tell: see below."
+    red = explain(red_cells(context.frame), limit=3)
     return printable(f"No trouble found; {red}.") if red else "No trouble found."
 
 
-def draw(scene: Scene, width: int, height: int) -> Block:
-    rows, unchecked = scene.rows(PANE), _unchecked(scene, width - 2)
-    row, title = scene.selected(PANE, rows), [("Not checked", "dim bold")]
+def draw(context: DrawContext, width: int, height: int) -> Block:
+    rows, unchecked = context.rows(PANE), _unchecked(context, width - 2)
+    row, title = context.selected(PANE, rows), [("Not checked", "dim bold")]
     if row is None:
         top = min(height, CHROME + 1)
-        table = scene.table(PANE, rows, width, top, [_why_no_findings(scene)])
+        table = context.table(PANE, rows, width, top, [_why_no_findings(context)])
         return table + box(unchecked, width, height - top, title)
     evidence, step = _evidence(row, width - 2), _next_step(row, width)
     least = [CHROME + 1, len(step), 4, len(unchecked) + 2 if height >= 28 else height]
@@ -147,9 +147,9 @@ def draw(scene: Scene, width: int, height: int) -> Block:
     )
     top, spare = min(top, CHROME + max(len(rows), 1)), max(top - CHROME - max(len(rows), 1), 0)
     return [
-        *scene.table(PANE, rows, width, top, []),
+        *context.table(PANE, rows, width, top, []),
         *box(evidence, width, middle, [("Evidence", "accent bold")], "Enter opens the victim"),
         *step[:below],
-        *_histories(scene, row, width, spare),
+        *_histories(context, row, width, spare),
         *box(unchecked, width, bottom, title),
     ]

@@ -5,7 +5,7 @@ from vmtop.fields.text import printable
 from vmtop.model.events import CRITICAL
 from vmtop.model.fleet import CONNECTING, UP
 from vmtop.model.verdict import OK
-from vmtop.sources.fleet import Survey
+from vmtop.playback.fleet import Survey
 from vmtop.tui.screens import help as help_screen
 from vmtop.tui.screens import timeline
 from vmtop.tui.screens.chrome import hint_line, input_line

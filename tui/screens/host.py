@@ -3,7 +3,7 @@
 from vmtop.fields.host import SYSTEM
 from vmtop.fields.sources import SOURCES
 from vmtop.fields.text import printable
-from vmtop.tui.screens.scene import Scene
+from vmtop.tui.screens.draw_context import DrawContext
 from vmtop.tui.widgets.box import box
 from vmtop.tui.widgets.charts import LEVEL_ROLES, meter
 from vmtop.tui.widgets.lines import Block, Line, beside, paragraph, share
@@ -21,9 +21,9 @@ _METERS_WIDTH = 34
 _DETAIL_HEIGHT = 4
 
 
-def draw(scene: Scene, width: int, height: int) -> Block:
-    rows, host = scene.rows(PANE), scene.frame.system[0]
-    selected = scene.selected(PANE, rows)
+def draw(context: DrawContext, width: int, height: int) -> Block:
+    rows, host = context.rows(PANE), context.frame.system[0]
+    selected = context.selected(PANE, rows)
     table, detail, top, pressure = share(
         height,
         [CHROME + min(len(rows), max(height - 7, 1)), _DETAIL_HEIGHT, STRIP_HEIGHT, 6],
@@ -32,9 +32,9 @@ def draw(scene: Scene, width: int, height: int) -> Block:
     if not top and height >= 19:  # Half of the sources at a time, for the sake of one chart.
         table, top = table - STRIP_HEIGHT, STRIP_HEIGHT
     block = [
-        *strip(scene, width, top),
-        *scene.charts(SYSTEM, host, _PRESSURE, width, pressure),
-        *scene.table(PANE, rows, width, table, ()),
+        *strip(context, width, top),
+        *context.charts(SYSTEM, host, _PRESSURE, width, pressure),
+        *context.table(PANE, rows, width, table, ()),
     ]
     if selected and detail:
         lines = paragraph(printable(selected.detail or ""), width - 2, "")
@@ -44,25 +44,25 @@ def draw(scene: Scene, width: int, height: int) -> Block:
     return block
 
 
-def strip(scene: Scene, width: int, height: int) -> Block:
+def strip(context: DrawContext, width: int, height: int) -> Block:
     if not height:
         return []
-    host = scene.frame.system[0]
+    host = context.frame.system[0]
     blocks = []
     if width >= 3 * _METERS_WIDTH + 20:
         part = (width - _METERS_WIDTH) // 3
         blocks.append(
-            scene.chart(SYSTEM, host, ("Host IOPS", "disk_ios_per_s", "disk"), part, height)
+            context.chart(SYSTEM, host, ("Host IOPS", "disk_ios_per_s", "disk"), part, height)
         )
         width -= part
     if width < 2 * _METERS_WIDTH:
-        return scene.chart(SYSTEM, host, _CPU, width, height)
-    cpu = scene.chart(SYSTEM, host, _CPU, width - _METERS_WIDTH, height)
-    return beside(cpu, _meters(scene, height), *blocks)
+        return context.chart(SYSTEM, host, _CPU, width, height)
+    cpu = context.chart(SYSTEM, host, _CPU, width - _METERS_WIDTH, height)
+    return beside(cpu, _meters(context, height), *blocks)
 
 
-def _meters(scene: Scene, height: int) -> Block:
-    host = scene.frame.system[0]
+def _meters(context: DrawContext, height: int) -> Block:
+    host = context.frame.system[0]
 
     def row(label: str, name: str, whole: float | None, role: str) -> Line:
         field, value = SYSTEM[name], getattr(host, name)

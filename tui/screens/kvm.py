@@ -6,7 +6,7 @@ from vmtop.fields.vms import VMS
 from vmtop.model import sources
 from vmtop.model.spans import SAMPLED
 from vmtop.sample.trace import BPF, FTRACE
-from vmtop.tui.screens.scene import Scene
+from vmtop.tui.screens.draw_context import DrawContext
 from vmtop.tui.widgets.lines import Block, share
 from vmtop.tui.widgets.table import CHROME, Pane
 
@@ -31,42 +31,44 @@ REASONS_PANE = Pane("kvm-reasons", "Exits by reason", "kvm", EXITS, sparks=("per
 VCPUS_PANE = Pane("kvm-vcpus", "Exits by vCPU", "kvm", VCPU_EXITS)
 
 
-def draw(scene: Scene, width: int, height: int) -> Block:
-    vms = scene.rows(VMS_PANE, [vm for vm in scene.frame.vms if vm.accelerator == "kvm"])
+def draw(context: DrawContext, width: int, height: int) -> Block:
+    vms = context.rows(VMS_PANE, [vm for vm in context.frame.vms if vm.accelerator == "kvm"])
     least = CHROME + 1
     below, above = share(height, [least, least], [height // 2, CHROME + len(vms)])
     return [
-        *scene.table(VMS_PANE, vms, width, above, why_none(scene), origin(scene)),
-        *scene.table(
+        *context.table(VMS_PANE, vms, width, above, why_none(context), origin(context)),
+        *context.table(
             REASONS_PANE,
-            scene.rows(REASONS_PANE),
+            context.rows(REASONS_PANE),
             width,
             below,
-            why_none(scene),
-            _tracing(scene),
+            why_none(context),
+            _tracing(context),
         ),
     ]
 
 
-def draw_vcpus(scene: Scene, width: int, height: int) -> Block:
-    empty = scene.why_empty(FTRACE.name, "No exit was traced in this interval.")
-    return scene.table(VCPUS_PANE, scene.rows(VCPUS_PANE), width, height, empty, _tracing(scene))
+def draw_vcpus(context: DrawContext, width: int, height: int) -> Block:
+    empty = context.why_empty(FTRACE.name, "No exit was traced in this interval.")
+    return context.table(
+        VCPUS_PANE, context.rows(VCPUS_PANE), width, height, empty, _tracing(context)
+    )
 
 
-def _tracing(scene: Scene) -> str:
+def _tracing(context: DrawContext) -> str:
     for source in (BPF, FTRACE):
-        if (reading := scene.frame.sample.reading(source)).data and reading.data.exits:
+        if (reading := context.frame.sample.reading(source)).data and reading.data.exits:
             return printable(f"{source.name}: {reading.detail}")
     return ""
 
 
-def why_none(scene: Scene) -> list[str]:
-    if not any(vm.accelerator == "kvm" for vm in scene.frame.vms):
+def why_none(context: DrawContext) -> list[str]:
+    if not any(vm.accelerator == "kvm" for vm in context.frame.vms):
         return ["No KVM guest runs."]
-    return scene.why_empty(sources.EXITS, "No exits in this interval.")
+    return context.why_empty(sources.EXITS, "No exits in this interval.")
 
 
-def origin(scene: Scene) -> str:
-    names = {vm.exits_source for vm in scene.frame.vms if vm.exits_source} - {"threads"}
+def origin(context: DrawContext) -> str:
+    names = {vm.exits_source for vm in context.frame.vms if vm.exits_source} - {"threads"}
     names = {name for name in names if name + SAMPLED not in names}
     return "from " + ", ".join(sorted(names)) if names else ""

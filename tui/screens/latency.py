@@ -3,10 +3,10 @@
 from vmtop.fields.latency import LATENCIES
 from vmtop.fields.text import printable
 from vmtop.fields.units import RATE
-from vmtop.model import latency
 from vmtop.model.frame import Frame
-from vmtop.model.latency import LatencyRow, Measured, combined, latency_row
-from vmtop.tui.screens.scene import Scene
+from vmtop.model.tracing import latency
+from vmtop.model.tracing.latency import LatencyRow, Measured, combined, latency_row
+from vmtop.tui.screens.draw_context import DrawContext
 from vmtop.tui.state import ViewState
 from vmtop.tui.widgets import grids
 from vmtop.tui.widgets.box import box
@@ -42,29 +42,29 @@ def next_measure(state: ViewState, frame: Frame) -> None:
         pane.selected = pane.selected[0], state.measure
 
 
-def why_untraced(scene: Scene, otherwise: str) -> list[str]:
-    return scene.why_empty("ftrace", otherwise)
+def why_untraced(context: DrawContext, otherwise: str) -> list[str]:
+    return context.why_empty("ftrace", otherwise)
 
 
-def draw(scene: Scene, width: int, height: int) -> Block:
-    measure = measure_of(scene.state, scene.frame)
-    rows = scene.rows(PANE, [row for row in scene.frame.latencies if row.measure == measure])
-    selected = scene.pinned(PANE, rows)
+def draw(context: DrawContext, width: int, height: int) -> Block:
+    measure = measure_of(context.state, context.frame)
+    rows = context.rows(PANE, [row for row in context.frame.latencies if row.measure == measure])
+    selected = context.pinned(PANE, rows)
     table = min(CHROME + max(len(rows), 1), max(height * 2 // 5, CHROME + 1))
     below = height - table if selected and height - table >= _MIN_CHART else 0
-    empty = why_untraced(scene, "No request has been traced yet.")
-    block = scene.table(PANE, rows, width, height - below, empty, f"m: {TITLES[measure]}")
-    return block + (distribution(scene, selected, width, below) if selected and below else [])
+    empty = why_untraced(context, "No request has been traced yet.")
+    block = context.table(PANE, rows, width, height - below, empty, f"m: {TITLES[measure]}")
+    return block + (distribution(context, selected, width, below) if selected and below else [])
 
 
-def distribution(scene: Scene, row: LatencyRow, width: int, height: int) -> Block:
+def distribution(context: DrawContext, row: LatencyRow, width: int, height: int) -> Block:
     """The histogram and its figures are of all that the heatmap shows."""
     role = "cpu" if row.measure == latency.RUNQ else "disk"
     title = [(printable(row.name), f"{role} bold"), (f" {TITLES[row.measure]}", "")]
     right = max(min(width // 4, 44), 12) if width >= 50 else 0
     left = width - 2 - right
-    points = scene.history.points[-max(left - grids.AXIS, 1) :]
-    parts = scene.history.distributions(row.key, len(points))
+    points = context.history.points[-max(left - grids.AXIS, 1) :]
+    parts = context.history.distributions(row.key, len(points))
     whole = combined([part for part in parts if part])
     if whole is None or height < 5 or left <= grids.AXIS:
         return box(paragraph("None in the last samples.", width - 2), width, height, title)
@@ -72,7 +72,7 @@ def distribution(scene: Scene, row: LatencyRow, width: int, height: int) -> Bloc
     body = grids.heatmap(parts, bands, left, role)
     body = beside(body, grids.histogram(whole, bands, right, role)) if right else body
     summary = latency_row(row.key, Measured(row.name, False, row.source, 1, whole))
-    note = f"{RATE.show(whole.size)} in {scene.length_of(points)}, from {row.source}"
+    note = f"{RATE.show(whole.size)} in {context.length_of(points)}, from {row.source}"
     return box([*body, _figures(summary, width - 3)], width, height, title, note)
 
 

@@ -1,8 +1,8 @@
 """Links, VXLAN devices, the forwarding database and routes."""
 
 from vmtop.fields.net import ENDPOINTS, FDB, LINKS, ROUTES
-from vmtop.model.fdb import endpoint_of
-from vmtop.tui.screens.scene import Scene
+from vmtop.model.net.fdb import endpoint_of
+from vmtop.tui.screens.draw_context import DrawContext
 from vmtop.tui.widgets.lines import Block, share
 from vmtop.tui.widgets.table import CHROME, Pane
 
@@ -36,9 +36,11 @@ ADDRESSES_PANE = Pane(
 )
 
 
-def draw(scene: Scene, width: int, height: int) -> Block:
-    links, fdb = scene.rows(LINKS_PANE), scene.rows(FDB_PANE)
-    vxlans = scene.rows(VXLAN_PANE, [link for link in scene.frame.links if link.kind == "vxlan"])
+def draw(context: DrawContext, width: int, height: int) -> Block:
+    links, fdb = context.rows(LINKS_PANE), context.rows(FDB_PANE)
+    vxlans = context.rows(
+        VXLAN_PANE, [link for link in context.frame.links if link.kind == "vxlan"]
+    )
     least = CHROME + 1
     fdb_height, links_height, vxlan_height = share(
         height,
@@ -46,40 +48,40 @@ def draw(scene: Scene, width: int, height: int) -> Block:
         [CHROME + len(fdb), CHROME + len(links), CHROME + len(vxlans)],
     )
     no_links, no_fdb = (
-        scene.why_empty("netdev", "No links."),
-        scene.why_empty("fdb", "It is empty."),
+        context.why_empty("netdev", "No links."),
+        context.why_empty("fdb", "It is empty."),
     )
     return [
-        *scene.table(LINKS_PANE, links, width, links_height, no_links),
-        *scene.table(VXLAN_PANE, vxlans, width, vxlan_height, ()),
-        *scene.table(FDB_PANE, fdb, width, fdb_height, no_fdb),
+        *context.table(LINKS_PANE, links, width, links_height, no_links),
+        *context.table(VXLAN_PANE, vxlans, width, vxlan_height, ()),
+        *context.table(FDB_PANE, fdb, width, fdb_height, no_fdb),
     ]
 
 
-def draw_endpoints(scene: Scene, width: int, height: int) -> Block:
+def draw_endpoints(context: DrawContext, width: int, height: int) -> Block:
     """The filter also finds an endpoint by what is behind it."""
-    entries = scene.rows(FDB_PANE)
+    entries = context.rows(FDB_PANE)
     found = set(map(endpoint_of, entries))
-    endpoints = [row for row in scene.frame.endpoints if row.remote in found]
-    endpoints = scene.rows(ENDPOINTS_PANE, endpoints, filtered=False)
-    chosen = scene.selected(ENDPOINTS_PANE, endpoints)
+    endpoints = [row for row in context.frame.endpoints if row.remote in found]
+    endpoints = context.rows(ENDPOINTS_PANE, endpoints, filtered=False)
+    chosen = context.selected(ENDPOINTS_PANE, endpoints)
     behind = [row for row in entries if chosen and endpoint_of(row) == chosen.remote]
     below, above = share(height, [CHROME + 1] * 2, [CHROME + len(behind), CHROME + len(endpoints)])
-    empty = scene.why_empty("fdb", "No VXLAN knows a remote endpoint.")
+    empty = context.why_empty("fdb", "No VXLAN knows a remote endpoint.")
     return [
-        *scene.table(ENDPOINTS_PANE, endpoints, width, above, empty),
-        *scene.table(
-            BEHIND_PANE, scene.rows(BEHIND_PANE, behind, filtered=False), width, below, []
+        *context.table(ENDPOINTS_PANE, endpoints, width, above, empty),
+        *context.table(
+            BEHIND_PANE, context.rows(BEHIND_PANE, behind, filtered=False), width, below, []
         ),
     ]
 
 
-def draw_routes(scene: Scene, width: int, height: int) -> Block:
-    routes = scene.rows(ROUTES_PANE)
-    links = scene.rows(ADDRESSES_PANE, [link for link in scene.frame.links if link.addresses])
+def draw_routes(context: DrawContext, width: int, height: int) -> Block:
+    routes = context.rows(ROUTES_PANE)
+    links = context.rows(ADDRESSES_PANE, [link for link in context.frame.links if link.addresses])
     above, below = share(height, [CHROME + 1] * 2, [CHROME + len(routes), CHROME + len(links)])
-    empty = scene.why_empty("routes", "None.")
+    empty = context.why_empty("routes", "None.")
     return [
-        *scene.table(ROUTES_PANE, routes, width, above, empty),
-        *scene.table(ADDRESSES_PANE, links, width, below, empty),
+        *context.table(ROUTES_PANE, routes, width, above, empty),
+        *context.table(ADDRESSES_PANE, links, width, below, empty),
     ]

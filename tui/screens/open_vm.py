@@ -4,20 +4,20 @@ from collections.abc import Callable
 
 from vmtop.fields.text import printable
 from vmtop.fields.vms import VMS
-from vmtop.model.vms import VmRow
-from vmtop.tui.screens.scene import Scene
+from vmtop.model.vms.rows import VmRow
+from vmtop.tui.screens.draw_context import DrawContext
 from vmtop.tui.widgets.box import box
 from vmtop.tui.widgets.charts import LEVEL_ROLES
 from vmtop.tui.widgets.lines import Block, Line, paragraph
 
 
 def of_open_vm(
-    draw: Callable[[Scene, VmRow, int, int], Block],
-) -> Callable[[Scene, int, int], Block]:
-    def draw_if_there(scene: Scene, width: int, height: int) -> Block:
-        key, name = scene.state.vm or ("", "")
-        if vm := next((row for row in scene.frame.vms if row.key == key), None):
-            return draw(scene, vm, width, height)
+    draw: Callable[[DrawContext, VmRow, int, int], Block],
+) -> Callable[[DrawContext, int, int], Block]:
+    def draw_if_there(context: DrawContext, width: int, height: int) -> Block:
+        key, name = context.state.vm or ("", "")
+        if vm := next((row for row in context.frame.vms if row.key == key), None):
+            return draw(context, vm, width, height)
         gone = paragraph("This VM does not run now. Esc goes back.", width - 2)
         return box(gone, width, height, [(printable(name), "bold")])
 

@@ -8,7 +8,7 @@ from vmtop.fields.field import Row
 from vmtop.fields.net import LINKS
 from vmtop.fields.vms import VMS
 from vmtop.tui.screens import disks, host, kvm, vms
-from vmtop.tui.screens.scene import Scene
+from vmtop.tui.screens.draw_context import DrawContext
 from vmtop.tui.widgets.lines import Block, beside, share
 from vmtop.tui.widgets.table import CHROME, Pane
 
@@ -57,12 +57,12 @@ _LEAST = CHROME + 1
 _MOST_ABOVE, _MOST_BELOW = 11, 12
 
 
-def draw(scene: Scene, width: int, height: int) -> Block:
-    frame = scene.frame
-    vm_rows = scene.rows(VMS_PANE)
+def draw(context: DrawContext, width: int, height: int) -> Block:
+    frame = context.frame
+    vm_rows = context.rows(VMS_PANE)
     whole = [disk for disk in frame.disks if disk.kind != "partition"]
-    disk_rows, exit_rows = scene.rows(DISKS_PANE, whole), scene.rows(EXITS_PANE)
-    link_rows = _links(scene)
+    disk_rows, exit_rows = context.rows(DISKS_PANE, whole), context.rows(EXITS_PANE)
+    link_rows = _links(context)
     # Exits come and go, so their number must not move the other panes.
     below = min(max(len(link_rows), height // 7, 2), _MOST_BELOW)
     wanted = [
@@ -76,27 +76,27 @@ def draw(scene: Scene, width: int, height: int) -> Block:
     wanted[2] += max(0, min(spare - strip, _MOST_BELOW - below) // 2)
     heights = share(height - strip, [_LEAST, _LEAST, _LEAST if width >= 56 else height], wanted)
     return [
-        *host.strip(scene, width, strip),
-        *scene.table(VMS_PANE, vm_rows, width, heights[0], vms.why_no_vms(scene)),
-        *scene.table(
-            DISKS_PANE, disk_rows, width, heights[1], disks.why_none(scene), disks.totals(scene)
+        *host.strip(context, width, strip),
+        *context.table(VMS_PANE, vm_rows, width, heights[0], vms.why_no_vms(context)),
+        *context.table(
+            DISKS_PANE, disk_rows, width, heights[1], disks.why_none(context), disks.totals(context)
         ),
-        *_bottom(scene, whole, exit_rows, link_rows, width, heights[2]),
+        *_bottom(context, whole, exit_rows, link_rows, width, heights[2]),
     ]
 
 
-def _links(scene: Scene) -> list[Row]:
+def _links(context: DrawContext) -> list[Row]:
     """The host's own, after the taps that a finding is about."""
-    frame = scene.frame
+    frame = context.frame
     losers = {row.victim for row in frame.findings if row.kind == "net-drops"}
     taps = [link for link in frame.links if link.vm in losers] if losers else []
     own = (link for link in frame.links if not link.vm and link.name != "lo")
     rows = [*taps, *(link for link in own if link.state != "down")]
-    return scene.ordered(LINKS_PANE, rows, first=tuple(tap.key for tap in taps))
+    return context.ordered(LINKS_PANE, rows, first=tuple(tap.key for tap in taps))
 
 
 def _bottom(
-    scene: Scene,
+    context: DrawContext,
     disk_rows: Sequence[Row],
     exit_rows: Sequence[Row],
     link_rows: Sequence[Row],
@@ -106,13 +106,15 @@ def _bottom(
     blocks = []
     if width >= 150:
         part = width * 3 // 10
-        rows = scene.rows(LATENCY_PANE, disk_rows)
-        blocks.append(scene.table(LATENCY_PANE, rows, part, height, disks.why_none(scene)))
+        rows = context.rows(LATENCY_PANE, disk_rows)
+        blocks.append(context.table(LATENCY_PANE, rows, part, height, disks.why_none(context)))
         width -= part
     left = width * 9 // 20
-    no_links = scene.why_empty("netdev", "No link is up.")
+    no_links = context.why_empty("netdev", "No link is up.")
     return beside(
         *blocks,
-        scene.table(EXITS_PANE, exit_rows, left, height, kvm.why_none(scene), kvm.origin(scene)),
-        scene.table(LINKS_PANE, link_rows, width - left, height, no_links),
+        context.table(
+            EXITS_PANE, exit_rows, left, height, kvm.why_none(context), kvm.origin(context)
+        ),
+        context.table(LINKS_PANE, link_rows, width - left, height, no_links),
     )

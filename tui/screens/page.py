@@ -27,12 +27,12 @@ from vmtop.tui.screens import (
     waterfall,
 )
 from vmtop.tui.screens import help as help_screen
-from vmtop.tui.screens.scene import Scene
+from vmtop.tui.screens.draw_context import DrawContext
 from vmtop.tui.status import Status
 from vmtop.tui.views import HOME
 from vmtop.tui.widgets.lines import Block, fill
 
-SCREENS: dict[str, Callable[[Scene, int, int], Block]] = {
+SCREENS: dict[str, Callable[[DrawContext, int, int], Block]] = {
     "overview": overview.draw,
     "findings": findings.draw,
     "vms": vms.draw,
@@ -67,12 +67,12 @@ SCREENS: dict[str, Callable[[Scene, int, int], Block]] = {
 
 
 def draw_page(
-    scene: Scene, status: Status, width: int, height: int, chooser: Chooser | None
+    context: DrawContext, status: Status, width: int, height: int, chooser: Chooser | None
 ) -> Block:
     """Exactly `width` by `height`. As the terminal shrinks, the lines around the body go first."""
-    frame, state = scene.frame, scene.state
+    frame, state = context.frame, context.state
     if status.silence:
-        scene.verdict = scene.verdict.with_doubts(Doubt(NO_SAMPLES, status.silence))
+        context.verdict = context.verdict.with_doubts(Doubt(NO_SAMPLES, status.silence))
     top = [chrome.title_line(frame, status.mode, width)]
     if height >= 12:
         top.append(chrome.host_line(frame, width))
@@ -80,32 +80,32 @@ def draw_page(
     notice_at = None
     if frame.findings and not status.alarm and height >= 8 and width >= 20:
         brief = state.screen == "findings" or height < 16
-        top += findings.headline(scene, width, 1 if brief else 4 if height >= 40 else 2)
+        top += findings.headline(context, width, 1 if brief else 4 if height >= 40 else 2)
     elif height >= 16 or status.alarm:
         notice_at = len(top)
         top.append([])
     if height >= 14:
         top += chrome.tab_lines(state, width)
-    bottom = [chrome.footer_line(scene, status, width)] if height >= 8 or state.prompt else []
+    bottom = [chrome.footer_line(context, status, width)] if height >= 8 or state.prompt else []
     if status.timeline and height >= 10:
         bottom.insert(0, timeline.draw(status.timeline, frame, width))
     room = max(height - len(top) - len(bottom), 0)
     below = chooser.draw(width, room // 2) if chooser else []
-    body = _body(scene, width, room - len(below)) + below
+    body = _body(context, width, room - len(below)) + below
     if notice_at is not None:
-        top[notice_at] = chrome.notice_line(scene, status.alarm, width)
+        top[notice_at] = chrome.notice_line(context, status.alarm, width)
     if state.help_top is not None:
-        body = help_screen.page([drawn.pane.table for drawn in scene.drawn], state, width, room)
+        body = help_screen.page([drawn.pane.table for drawn in context.drawn], state, width, room)
     body = body[:room] + fill([], width, room - len(body))
     return [*top, *body, *bottom][-height:] if state.prompt else [*top, *body, *bottom][:height]
 
 
-def _body(scene: Scene, width: int, height: int) -> Block:
-    state = scene.state
+def _body(context: DrawContext, width: int, height: int) -> Block:
+    state = context.state
     draw = SCREENS[state.screen]
-    body = draw(scene, width, height)
-    if scene.drawn and all(each.pane.id != state.focus[state.screen] for each in scene.drawn):
+    body = draw(context, width, height)
+    if context.drawn and all(each.pane.id != state.focus[state.screen] for each in context.drawn):
         del state.focus[state.screen]  # The pane with the focus no longer fits.
-        scene.drawn.clear()
-        body = draw(scene, width, height)
+        context.drawn.clear()
+        body = draw(context, width, height)
     return body

@@ -1,10 +1,10 @@
 """The way from a VM's NIC to the wire, hop by hop."""
 
 from vmtop.fields.net import PATHS, VM_NICS
-from vmtop.model.net import NicRow
-from vmtop.model.vms import VmRow
+from vmtop.model.net.links import NicRow
+from vmtop.model.vms.rows import VmRow
+from vmtop.tui.screens.draw_context import DrawContext, of_vm
 from vmtop.tui.screens.open_vm import of_open_vm
-from vmtop.tui.screens.scene import Scene, of_vm
 from vmtop.tui.widgets.lines import Block, share
 from vmtop.tui.widgets.table import CHROME, Pane
 
@@ -13,24 +13,24 @@ OWN_PANE = Pane("vm-net-nics", "NICs", "net", VM_NICS, without=("vm",), sort="na
 PANE = Pane("paths", "Path", "net", PATHS, without=("vm", "nic", "hop", "depth", "bytes_per_s"))
 
 
-def _draw(scene: Scene, pane: Pane, nics: list[NicRow], width: int, height: int) -> Block:
-    nic = scene.selected(pane, nics)
-    hops = [row for row in scene.frame.paths if nic and row.key[:2] == nic.key]
+def _draw(context: DrawContext, pane: Pane, nics: list[NicRow], width: int, height: int) -> Block:
+    nic = context.selected(pane, nics)
+    hops = [row for row in context.frame.paths if nic and row.key[:2] == nic.key]
     least = CHROME + 1
     top, bottom = share(
         height, [least, least], [CHROME + len(nics), max(CHROME + len(hops), height * 3 // 5)]
     )
     return [
-        *scene.table(pane, nics, width, top, ["No tap is known."]),
-        *scene.table(PANE, scene.rows(PANE, hops, filtered=False), width, bottom, ["None."]),
+        *context.table(pane, nics, width, top, ["No tap is known."]),
+        *context.table(PANE, context.rows(PANE, hops, filtered=False), width, bottom, ["None."]),
     ]
 
 
-def draw(scene: Scene, width: int, height: int) -> Block:
-    return _draw(scene, NICS_PANE, scene.rows(NICS_PANE), width, height)
+def draw(context: DrawContext, width: int, height: int) -> Block:
+    return _draw(context, NICS_PANE, context.rows(NICS_PANE), width, height)
 
 
 @of_open_vm
-def draw_of_vm(scene: Scene, vm: VmRow, width: int, height: int) -> Block:
-    nics = scene.rows(OWN_PANE, of_vm(scene.frame.vm_nics, vm.key))
-    return _draw(scene, OWN_PANE, nics, width, height)
+def draw_of_vm(context: DrawContext, vm: VmRow, width: int, height: int) -> Block:
+    nics = context.rows(OWN_PANE, of_vm(context.frame.vm_nics, vm.key))
+    return _draw(context, OWN_PANE, nics, width, height)

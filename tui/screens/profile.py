@@ -4,7 +4,7 @@ from vmtop.fields.profile import LOCKS, SYMBOLS, SYSCALLS, describe
 from vmtop.fields.text import printable
 from vmtop.sample.core import STARTING, UNUSED
 from vmtop.sample.profile import PROFILE
-from vmtop.tui.screens.scene import Scene
+from vmtop.tui.screens.draw_context import DrawContext
 from vmtop.tui.widgets import flame
 from vmtop.tui.widgets.box import box
 from vmtop.tui.widgets.lines import Block, fill, paragraph, spread
@@ -19,29 +19,29 @@ _HOW = (
 )
 
 
-def _note(scene: Scene) -> str:
-    profile = scene.frame.sample.reading(PROFILE).data
+def _note(context: DrawContext) -> str:
+    profile = context.frame.sample.reading(PROFILE).data
     return printable(describe(profile)) if profile else ""
 
 
-def _why_none(scene: Scene, otherwise: str) -> list[str]:
-    reading = scene.frame.sample.reading(PROFILE)
+def _why_none(context: DrawContext, otherwise: str) -> list[str]:
+    reading = context.frame.sample.reading(PROFILE)
     if reading.status == UNUSED or not reading.detail:
         return list(_HOW)
     if reading.status == STARTING:
         return [printable(f"{reading.detail[:1].upper()}{reading.detail[1:]}…")]
-    return scene.why_empty(PROFILE.name, otherwise)
+    return context.why_empty(PROFILE.name, otherwise)
 
 
-def draw_flame(scene: Scene, width: int, height: int) -> Block:
-    root, title = scene.frame.flame, [("Flame graph", "cpu bold")]
+def draw_flame(context: DrawContext, width: int, height: int) -> Block:
+    root, title = context.frame.flame, [("Flame graph", "cpu bold")]
     if not root.samples or width < 12 or height < 4:
-        why = _why_none(scene, "It never ran on a CPU.")
+        why = _why_none(context, "It never ran on a CPU.")
         return box(
             [line for text in why for line in paragraph(text, width - 2)], width, height, title
         )
-    path = flame.existing(root, scene.state.flame_path)
-    node, zoom = flame.node_at(root, path), min(scene.state.flame_zoom, len(path))
+    path = flame.existing(root, context.state.flame_path)
+    node, zoom = flame.node_at(root, path), min(context.state.flame_zoom, len(path))
     own = node.samples - sum(child.samples for child in node.children.values())
     figures = [
         (f" {100 * node.samples / root.samples:.1f}%", "bold"),
@@ -50,26 +50,26 @@ def draw_flame(scene: Scene, width: int, height: int) -> Block:
     name = [(f" {printable(node.name)}", "bold"), (" kernel" if node.kernel else "", "warning")]
     graph = fill(flame.draw(root, path, zoom, width - 2, height - 3), width - 2, height - 3)
     return box(
-        [*graph, spread(name, figures, width - 2)], width, height, title, _note(scene), "cpu:1"
+        [*graph, spread(name, figures, width - 2)], width, height, title, _note(context), "cpu:1"
     )
 
 
-def _table(scene: Scene, pane: Pane, width: int, height: int, otherwise: str) -> Block:
-    return scene.table(
-        pane, scene.rows(pane), width, height, _why_none(scene, otherwise), _note(scene)
+def _table(context: DrawContext, pane: Pane, width: int, height: int, otherwise: str) -> Block:
+    return context.table(
+        pane, context.rows(pane), width, height, _why_none(context, otherwise), _note(context)
     )
 
 
-def draw_symbols(scene: Scene, width: int, height: int) -> Block:
-    return _table(scene, SYMBOLS_PANE, width, height, "It never ran on a CPU.")
+def draw_symbols(context: DrawContext, width: int, height: int) -> Block:
+    return _table(context, SYMBOLS_PANE, width, height, "It never ran on a CPU.")
 
 
-def draw_locks(scene: Scene, width: int, height: int) -> Block:
-    profile = scene.frame.sample.reading(PROFILE).data
+def draw_locks(context: DrawContext, width: int, height: int) -> Block:
+    profile = context.frame.sample.reading(PROFILE).data
     unknown = profile is not None and profile.locks is None
     why = "Unknown: it needs Linux 5.19." if unknown else "Nothing waited for a kernel lock."
-    return _table(scene, LOCKS_PANE, width, height, why)
+    return _table(context, LOCKS_PANE, width, height, why)
 
 
-def draw_calls(scene: Scene, width: int, height: int) -> Block:
-    return _table(scene, CALLS_PANE, width, height, "No VM finished a system call.")
+def draw_calls(context: DrawContext, width: int, height: int) -> Block:
+    return _table(context, CALLS_PANE, width, height, "No VM finished a system call.")

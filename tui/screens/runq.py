@@ -1,9 +1,9 @@
 """How long VMs wait for a CPU, and for whom."""
 
 from vmtop.fields.latency import CPU_HOLDERS, LATENCIES
-from vmtop.model.latency import RUNQ
+from vmtop.model.tracing.latency import RUNQ
 from vmtop.tui.screens import latency
-from vmtop.tui.screens.scene import Scene, of_vm
+from vmtop.tui.screens.draw_context import DrawContext, of_vm
 from vmtop.tui.widgets.lines import Block, share
 from vmtop.tui.widgets.table import CHROME, Pane
 
@@ -11,17 +11,17 @@ PANE = Pane("runq", "Waits for a CPU", "cpu", LATENCIES, without=("measure", "ki
 HOLDERS_PANE = Pane("runq-holders", "Who had the CPU", "cpu", CPU_HOLDERS)
 
 
-def draw(scene: Scene, width: int, height: int) -> Block:
-    rows = scene.rows(PANE, [row for row in scene.frame.latencies if row.measure == RUNQ])
-    selected = scene.pinned(PANE, rows)
-    empty = latency.why_untraced(scene, "No VM has waited for a CPU.")
+def draw(context: DrawContext, width: int, height: int) -> Block:
+    rows = context.rows(PANE, [row for row in context.frame.latencies if row.measure == RUNQ])
+    selected = context.pinned(PANE, rows)
+    empty = latency.why_untraced(context, "No VM has waited for a CPU.")
     if selected is None:
-        return scene.table(PANE, rows, width, height, empty)
-    holders = scene.rows(HOLDERS_PANE, of_vm(scene.frame.cpu_holders, selected.key[0]))
+        return context.table(PANE, rows, width, height, empty)
+    holders = context.rows(HOLDERS_PANE, of_vm(context.frame.cpu_holders, selected.key[0]))
     least = [CHROME + 1, CHROME + 1, 10 if height >= 26 else height]
     top, middle, bottom = share(height, least, [CHROME + len(rows), CHROME + 7, height])
     return [
-        *scene.table(PANE, rows, width, top, empty),
-        *scene.table(HOLDERS_PANE, holders, width, middle, ["Nobody, in this interval."]),
-        *(latency.distribution(scene, selected, width, bottom) if bottom else []),
+        *context.table(PANE, rows, width, top, empty),
+        *context.table(HOLDERS_PANE, holders, width, middle, ["Nobody, in this interval."]),
+        *(latency.distribution(context, selected, width, bottom) if bottom else []),
     ]

@@ -4,13 +4,13 @@ from functools import partial
 
 from vmtop.fields.resources import VM_SERVICES, VM_SETUP
 from vmtop.fields.vms import VMS
-from vmtop.model.resources import SetupRow
-from vmtop.model.vms import VmRow
+from vmtop.model.vms.resources import SetupRow
+from vmtop.model.vms.rows import VmRow
+from vmtop.tui.screens.draw_context import DrawContext, of_vm
 from vmtop.tui.screens.open_vm import of_open_vm, title_of
-from vmtop.tui.screens.scene import Scene, of_vm
 from vmtop.tui.widgets.box import box
+from vmtop.tui.widgets.fact_list import Fact, fact_list, phrase
 from vmtop.tui.widgets.lines import Block, beside, split
-from vmtop.tui.widgets.sheet import Fact, phrase, sheet
 from vmtop.tui.widgets.table import Pane
 
 SERVICES_PANE = Pane(
@@ -69,14 +69,14 @@ def _memory(vm: VmRow, setup: SetupRow) -> list[Fact]:
 
 
 @of_open_vm
-def draw(scene: Scene, vm: VmRow, width: int, height: int) -> Block:
-    setup = next(row for row in scene.frame.vm_setup if row.key == vm.key)
+def draw(context: DrawContext, vm: VmRow, width: int, height: int) -> Block:
+    setup = next(row for row in context.frame.vm_setup if row.key == vm.key)
     left, right = split(width, 2)
-    block = box(sheet(_identity(vm), width - 2), width, 5, title_of(vm), "Esc back")
+    block = box(fact_list(_identity(vm), width - 2), width, 5, title_of(vm), "Esc back")
     block += beside(
-        box(sheet(_cpu(vm, setup), left - 2), left, 8, [("CPU", "cpu bold")]),
-        box(sheet(_memory(vm, setup), right - 2), right, 8, [("Memory", "memory bold")]),
+        box(fact_list(_cpu(vm, setup), left - 2), left, 8, [("CPU", "cpu bold")]),
+        box(fact_list(_memory(vm, setup), right - 2), right, 8, [("Memory", "memory bold")]),
     )
-    services = scene.rows(SERVICES_PANE, of_vm(scene.frame.vm_services, vm.key))
+    services = context.rows(SERVICES_PANE, of_vm(context.frame.vm_services, vm.key))
     empty = ["It has no guest agent, share or display."]
-    return block + scene.table(SERVICES_PANE, services, width, height - len(block), empty)
+    return block + context.table(SERVICES_PANE, services, width, height - len(block), empty)

@@ -4,14 +4,14 @@ from functools import partial
 
 from vmtop.fields.storage import IO_LIMITS, JOBS, VM_STORAGE
 from vmtop.fields.text import printable
-from vmtop.model.storage import StorageRow
-from vmtop.model.vms import VmRow
+from vmtop.model.storage.drive_setup import StorageRow
+from vmtop.model.vms.rows import VmRow
+from vmtop.tui.screens.draw_context import DrawContext, of_vm
 from vmtop.tui.screens.open_vm import of_open_vm
-from vmtop.tui.screens.scene import Scene, of_vm
 from vmtop.tui.widgets.box import box
 from vmtop.tui.widgets.charts import LEVEL_ROLES, meter
+from vmtop.tui.widgets.fact_list import Fact, fact_list, phrase
 from vmtop.tui.widgets.lines import Block, Line, share
-from vmtop.tui.widgets.sheet import Fact, phrase, sheet
 from vmtop.tui.widgets.table import CHROME, Pane
 
 PANE = Pane("storage", "Storage", "disk", VM_STORAGE)
@@ -22,15 +22,15 @@ _SHEET = 10
 _NONE: Line = [("none", "dim")]
 
 
-def _limits(scene: Scene, disk: StorageRow) -> Line:
+def _limits(context: DrawContext, disk: StorageRow) -> Line:
     line: Line = []
-    for row in (row for row in scene.frame.io_limits if row.key[:2] == disk.key):
+    for row in (row for row in context.frame.io_limits if row.key[:2] == disk.key):
         parts = (("{} ", "limit"), ("{} by ", "kind"), ("{}", "set_by"), (", {}% used", "used_pct"))
         line += [("; " * bool(line), "dim"), *phrase(IO_LIMITS, row, *parts)]
     return line or [("none known", "dim")]
 
 
-def _facts(scene: Scene, disk: StorageRow) -> list[Fact]:
+def _facts(context: DrawContext, disk: StorageRow) -> list[Fact]:
     say, mode = partial(phrase, VM_STORAGE, disk), disk.effective_cache_mode or disk.cache_mode
     lies_on = say(
         ("{}", "filesystem"),
@@ -61,45 +61,45 @@ def _facts(scene: Scene, disk: StorageRow) -> list[Fact]:
         ),
         ("Cache", cache),
         ("Served by", say(("{}", "iothread"), (", aio {}", "aio"), (", queues {}", "queues"))),
-        ("Limits", _limits(scene, disk)),
+        ("Limits", _limits(context, disk)),
         ("Errors", say(("{}", "io_status"), (", {} failed requests", "failures"))),
     ]
 
 
-def _sheet(scene: Scene, disk: StorageRow | None, width: int, height: int) -> Block:
+def _fact_box(context: DrawContext, disk: StorageRow | None, width: int, height: int) -> Block:
     if disk is None:
         return box([], width, height, [("No disk", "dim")])
     title = [
         (printable(f"{disk.vm} {disk.name}"), "disk bold"),
         (" read-only" * bool(disk.read_only), "dim"),
     ]
-    return box(sheet(_facts(scene, disk), width - 2), width, height, title)
+    return box(fact_list(_facts(context, disk), width - 2), width, height, title)
 
 
-def draw(scene: Scene, width: int, height: int) -> Block:
-    rows = scene.rows(PANE)
+def draw(context: DrawContext, width: int, height: int) -> Block:
+    rows = context.rows(PANE)
     below = _SHEET if rows and height >= _SHEET + CHROME + 2 else 0
-    table = scene.table(PANE, rows, width, height - below, ["No VM has a disk that is known."])
-    return table + _sheet(scene, scene.selected(PANE, rows), width, below)
+    table = context.table(PANE, rows, width, height - below, ["No VM has a disk that is known."])
+    return table + _fact_box(context, context.selected(PANE, rows), width, below)
 
 
 @of_open_vm
-def draw_of_vm(scene: Scene, vm: VmRow, width: int, height: int) -> Block:
-    disks = scene.rows(OWN_PANE, of_vm(scene.frame.vm_storage, vm.key))
-    jobs = scene.rows(OWN_JOBS_PANE, of_vm(scene.frame.jobs, vm.key))
+def draw_of_vm(context: DrawContext, vm: VmRow, width: int, height: int) -> Block:
+    disks = context.rows(OWN_PANE, of_vm(context.frame.vm_storage, vm.key))
+    jobs = context.rows(OWN_JOBS_PANE, of_vm(context.frame.jobs, vm.key))
     least = [CHROME + 1, _SHEET, CHROME + 1]
     top, middle, bottom = share(height, least, [CHROME + len(disks), _SHEET, height])
     no_jobs = "No block job or migration runs." if vm.monitor else "Unknown without QMP or libvirt."
     return [
-        *scene.table(OWN_PANE, disks, width, top, ["None known."]),
-        *_sheet(scene, scene.selected(OWN_PANE, disks), width, middle),
-        *scene.table(OWN_JOBS_PANE, jobs, width, bottom, [no_jobs]),
+        *context.table(OWN_PANE, disks, width, top, ["None known."]),
+        *_fact_box(context, context.selected(OWN_PANE, disks), width, middle),
+        *context.table(OWN_JOBS_PANE, jobs, width, bottom, [no_jobs]),
     ]
 
 
-def draw_jobs(scene: Scene, width: int, height: int) -> Block:
-    rows = scene.rows(JOBS_PANE)
-    shown = rows[scene.state.panes[JOBS_PANE.id].top :][: max(height // 2 - 3, 0)]
+def draw_jobs(context: DrawContext, width: int, height: int) -> Block:
+    rows = context.rows(JOBS_PANE)
+    shown = rows[context.state.panes[JOBS_PANE.id].top :][: max(height // 2 - 3, 0)]
     bars = [
         (
             printable(f"{job.vm} {job.kind}")[:24],
@@ -115,12 +115,12 @@ def draw_jobs(scene: Scene, width: int, height: int) -> Block:
         for job in shown
     ]
     below = (
-        box(sheet(bars, width - 2), width, len(bars) + 2, [("Progress", "accent bold")])
+        box(fact_list(bars, width - 2), width, len(bars) + 2, [("Progress", "accent bold")])
         if bars
         else []
     )
     return (
-        scene.table(
+        context.table(
             JOBS_PANE, rows, width, height - len(below), ["No block job or migration runs."]
         )
         + below

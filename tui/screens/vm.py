@@ -4,11 +4,11 @@ from vmtop.fields.exits import EXITS
 from vmtop.fields.net import VM_NICS
 from vmtop.fields.text import printable
 from vmtop.fields.vms import VCPUS, VM_DISKS, VMS
-from vmtop.model.vms import VmRow
+from vmtop.model.vms.rows import VmRow
 from vmtop.sample.core import OK
 from vmtop.tui.screens import latency, vms, waterfall
+from vmtop.tui.screens.draw_context import DrawContext, of_vm
 from vmtop.tui.screens.open_vm import of_open_vm, title_of
-from vmtop.tui.screens.scene import Scene, of_vm
 from vmtop.tui.widgets.box import box
 from vmtop.tui.widgets.charts import LEVEL_ROLES
 from vmtop.tui.widgets.lines import Block, Line, beside, joined, paragraph, share
@@ -38,26 +38,26 @@ NICS_PANE = Pane(
 
 
 @of_open_vm
-def draw_latency(scene: Scene, vm: VmRow, width: int, height: int) -> Block:
+def draw_latency(context: DrawContext, vm: VmRow, width: int, height: int) -> Block:
     """The waterfalls of its busiest disks, and its heatmap."""
-    frame = scene.frame
+    frame = context.frame
     block: Block = []
     for drive in VM_DISKS.sorted(of_vm(frame.vm_disks, vm.key))[: max(height // 20, 1)]:
-        block += waterfall.waterfall(scene, drive, width, min(waterfall.HEIGHT - 1, height))
-    subject = vm.key, latency.measure_of(scene.state, frame)
+        block += waterfall.waterfall(context, drive, width, min(waterfall.HEIGHT - 1, height))
+    subject = vm.key, latency.measure_of(context.state, frame)
     if row := next((row for row in frame.latencies if row.key == subject), None):
-        return block + latency.distribution(scene, row, width, height - len(block))
-    why = latency.why_untraced(scene, "None of its requests or waits has been traced yet.")
+        return block + latency.distribution(context, row, width, height - len(block))
+    why = latency.why_untraced(context, "None of its requests or waits has been traced yet.")
     return block + box(
         paragraph(" ".join(why), width - 2), width, height - len(block), title_of(vm)
     )
 
 
 @of_open_vm
-def draw(scene: Scene, vm: VmRow, width: int, height: int) -> Block:
-    frame, key = scene.frame, vm.key
+def draw(context: DrawContext, vm: VmRow, width: int, height: int) -> Block:
+    frame, key = context.frame, vm.key
     vcpus, exits, disks, nics = (
-        scene.rows(pane, of_vm(getattr(frame, pane.table.id), key))
+        context.rows(pane, of_vm(getattr(frame, pane.table.id), key))
         for pane in (VCPUS_PANE, EXITS_PANE, DISKS_PANE, NICS_PANE)
     )
     facts = _facts(vm, width - 4)
@@ -68,21 +68,21 @@ def draw(scene: Scene, vm: VmRow, width: int, height: int) -> Block:
     heights = share(height - charts, [least, len(facts) + 2, least, least], wanted)
     half = width * 11 // 20 if width >= 60 else width
     no_exits = "It does not use KVM." if vm.accelerator == "tcg" else "Unknown."
-    no_vcpus = scene.why_empty("threads", "Measuring…")
-    row = [scene.table(VCPUS_PANE, vcpus, half, heights[0], no_vcpus)]
+    no_vcpus = context.why_empty("threads", "Measuring…")
+    row = [context.table(VCPUS_PANE, vcpus, half, heights[0], no_vcpus)]
     if half < width:
         note = f"from {vm.exits_source}" if vm.exits_source else ""
         empty = ["None in this interval." if vm.exits_per_s == 0 else no_exits]
-        row.append(scene.table(EXITS_PANE, exits, width - half, heights[0], empty, note))
+        row.append(context.table(EXITS_PANE, exits, width - half, heights[0], empty, note))
     hosts = ", ".join(printable(disk.name) for disk in frame.disks if key in disk.vm_keys)
     return [
         *box([[(" ", ""), *line] for line in facts], width, heights[1], title_of(vm), "Esc back"),
-        *scene.chart_grid(VMS, vm, vms.CHARTS, width, charts),
+        *context.chart_grid(VMS, vm, vms.CHARTS, width, charts),
         *beside(*row),
-        *scene.table(
+        *context.table(
             DISKS_PANE, disks, width, heights[2], ["None known."], hosts and f"on {hosts}"
         ),
-        *scene.table(NICS_PANE, nics, width, heights[3], ["No tap is known."]),
+        *context.table(NICS_PANE, nics, width, heights[3], ["No tap is known."]),
     ]
 
 

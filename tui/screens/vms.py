@@ -6,7 +6,7 @@ from vmtop.fields.vms import VMS
 from vmtop.sample import vms
 from vmtop.sample.core import STARTING
 from vmtop.sample.host import HOST
-from vmtop.tui.screens.scene import Scene
+from vmtop.tui.screens.draw_context import DrawContext
 from vmtop.tui.widgets.lines import Block
 from vmtop.tui.widgets.table import CHROME, Pane
 
@@ -23,29 +23,31 @@ CHARTS = (
 )
 
 
-def draw(scene: Scene, width: int, height: int) -> Block:
-    rows = scene.rows(PANE)
-    selected = scene.selected(PANE, rows)
-    charts = scene.charts_below(VMS, selected, CHARTS, width, height, CHROME + len(rows))
-    return [*scene.table(PANE, rows, width, height - len(charts), why_no_vms(scene)), *charts]
+def draw(context: DrawContext, width: int, height: int) -> Block:
+    rows = context.rows(PANE)
+    selected = context.selected(PANE, rows)
+    charts = context.charts_below(VMS, selected, CHARTS, width, height, CHROME + len(rows))
+    return [*context.table(PANE, rows, width, height - len(charts), why_no_vms(context)), *charts]
 
 
-def draw_setup(scene: Scene, width: int, height: int) -> Block:
-    return scene.table(SETUP_PANE, scene.rows(SETUP_PANE), width, height, why_no_vms(scene))
+def draw_setup(context: DrawContext, width: int, height: int) -> Block:
+    return context.table(SETUP_PANE, context.rows(SETUP_PANE), width, height, why_no_vms(context))
 
 
-def draw_containers(scene: Scene, width: int, height: int) -> Block:
-    empty = scene.why_empty("resources", "libvirt runs no LXC container.")
-    return scene.table(CONTAINERS_PANE, scene.rows(CONTAINERS_PANE), width, height, empty)
+def draw_containers(context: DrawContext, width: int, height: int) -> Block:
+    empty = context.why_empty("resources", "libvirt runs no LXC container.")
+    return context.table(CONTAINERS_PANE, context.rows(CONTAINERS_PANE), width, height, empty)
 
 
-def why_no_vms(scene: Scene) -> list[str]:
-    if scene.frame.sample.reading(vms.VMS).status == STARTING:
+def why_no_vms(context: DrawContext) -> list[str]:
+    if context.frame.sample.reading(vms.VMS).status == STARTING:
         return ["Looking for VMs…"]
-    if patterns := scene.frame.vm_patterns:
+    if patterns := context.frame.vm_patterns:
         return [printable(f"No VM matches --vm {' '.join(patterns)}.")]
-    lines = scene.why_empty("vms", "No VM runs on this host. One that starts appears here at once.")
-    host = scene.frame.sample.reading(HOST).data
+    lines = context.why_empty(
+        "vms", "No VM runs on this host. One that starts appears here at once."
+    )
+    host = context.frame.sample.reading(HOST).data
     if host and not host.has_kvm:
         lines.append("KVM is not loaded: try `modprobe kvm_intel` or `modprobe kvm_amd`.")
     return [

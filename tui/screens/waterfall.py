@@ -4,12 +4,12 @@ from vmtop.fields.latency import LAYERS
 from vmtop.fields.text import printable
 from vmtop.fields.units import MICROSECONDS
 from vmtop.fields.vms import VM_DISKS
-from vmtop.model import layers
-from vmtop.model.drives import DriveRow
-from vmtop.model.layers import LayerRow
+from vmtop.model.storage import layers
+from vmtop.model.storage.drives import DriveRow
+from vmtop.model.storage.layers import LayerRow
 from vmtop.sample import layers as probe
 from vmtop.sample.core import STARTING, UNUSED
-from vmtop.tui.screens.scene import Scene
+from vmtop.tui.screens.draw_context import DrawContext
 from vmtop.tui.widgets.box import box
 from vmtop.tui.widgets.lines import Block, Line, fit, paragraph
 from vmtop.tui.widgets.table import CHROME, Pane
@@ -27,20 +27,20 @@ _LAYERS = {
 _LEFT, _SOURCE = 34, 16
 
 
-def draw(scene: Scene, width: int, height: int) -> Block:
+def draw(context: DrawContext, width: int, height: int) -> Block:
     """On a tall screen, also of the disks below the selected one."""
-    rows = scene.rows(PANE)
-    scene.pinned(PANE, rows)
+    rows = context.rows(PANE)
+    context.pinned(PANE, rows)
     table = min(CHROME + max(len(rows), 1), max(height * 2 // 5, height % HEIGHT, CHROME + 1))
-    shown = rows[scene.state.panes[PANE.id].index :][: max((height - table) // HEIGHT, 1)]
+    shown = rows[context.state.panes[PANE.id].index :][: max((height - table) // HEIGHT, 1)]
     each = min(HEIGHT, height - table)
-    falls = [line for row in shown for line in waterfall(scene, row, width, each) if each >= 4]
-    empty = scene.why_empty("qmp", "No VM has a disk that QMP or libvirt tells of.")
-    return scene.table(PANE, rows, width, height - len(falls), empty) + falls
+    falls = [line for row in shown for line in waterfall(context, row, width, each) if each >= 4]
+    empty = context.why_empty("qmp", "No VM has a disk that QMP or libvirt tells of.")
+    return context.table(PANE, rows, width, height - len(falls), empty) + falls
 
 
-def waterfall(scene: Scene, drive: DriveRow, width: int, height: int) -> Block:
-    rows = [row for row in scene.frame.layers if row.key[:2] == drive.key]
+def waterfall(context: DrawContext, drive: DriveRow, width: int, height: int) -> Block:
+    rows = [row for row in context.frame.layers if row.key[:2] == drive.key]
     title = [(printable(f"{drive.vm} {drive.name}"), "disk bold")]
     if rows:
         title += [
@@ -57,7 +57,7 @@ def waterfall(scene: Scene, drive: DriveRow, width: int, height: int) -> Block:
             "No request in this interval." if known else "QEMU's figures are unknown.", width - 2
         )
     spare = height - 2 - len(lines)
-    lines += [[]] * (spare - 1) + [_probe_status(scene, drive.key[0])] * (spare > 0)
+    lines += [[]] * (spare - 1) + [_probe_status(context, drive.key[0])] * (spare > 0)
     return box(lines, width, height, title)
 
 
@@ -75,8 +75,8 @@ def _layer(row: LayerRow, before_pct: float, width: int) -> Line:
     return [*line, *fit(bar, room), (f" {row.source or ''}", "dim")]
 
 
-def _probe_status(scene: Scene, key: str) -> Line:
-    reading = scene.frame.sample.reading(probe.LAYERS)
+def _probe_status(context: DrawContext, key: str) -> Line:
+    reading = context.frame.sample.reading(probe.LAYERS)
     if reading.data and reading.data.vm == key:
         return [
             (" ● ", "ok"),

@@ -8,7 +8,7 @@ from vmtop.fields.field import Field, Level
 from vmtop.fields.units import BYTE_RATE, MILLISECONDS, PERCENT, RATE
 from vmtop.model.history import Series
 from vmtop.themes.glyphs import BARS, EMPTY, FILLED, GAP
-from vmtop.themes.look import SHADES
+from vmtop.themes.styles import SHADES
 from vmtop.tui.widgets.lines import Block, Line, Span
 
 LEVEL_ROLES = {Level.NORMAL: "", Level.WARNING: "warning", Level.CRITICAL: "critical"}

@@ -3,7 +3,7 @@
 import zlib
 
 from vmtop.fields.text import printable
-from vmtop.model.profile import Flame
+from vmtop.model.tracing.profile import Flame
 from vmtop.sample.trace import IDLE
 from vmtop.themes.glyphs import CURSOR
 from vmtop.tui.widgets.lines import Block, Line, fit

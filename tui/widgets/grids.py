@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from vmtop.fields import limits
 from vmtop.fields.units import BYTES, MILLISECONDS
-from vmtop.model.latency import Distribution
+from vmtop.model.tracing.latency import Distribution
 from vmtop.sample.trace import BUCKETS_PER_OCTAVE
 from vmtop.themes.glyphs import DENSITIES, FILLED, GAP
-from vmtop.themes.look import SHADES
+from vmtop.themes.styles import SHADES
 from vmtop.tui.widgets.charts import LEVEL_ROLES, runs
 from vmtop.tui.widgets.lines import Block, Line, Span
 

@@ -17,11 +17,11 @@ from vmtop.export.review import Review
 from vmtop.model.events import CRITICAL
 from vmtop.model.frame import Frame
 from vmtop.model.verdict import NO_SAMPLES, Doubt
-from vmtop.recording.files import FileTape
+from vmtop.playback.agent_link import AgentLink
+from vmtop.playback.fleet import StaleEntries
+from vmtop.playback.replay import Excerpt
+from vmtop.recording.files import FileRecording
 from vmtop.recording.fleets import hosts_in, is_fleet
-from vmtop.sources.agent import AgentLink
-from vmtop.sources.fleet import StaleEntries
-from vmtop.sources.replay import Excerpt
 
 INTERVALS, LEAST_S = 8, 7.5  # What the slowest findings take to begin.
 MORE_INTERVALS, MOST_S = 2, 20.0  # For a symptom that is pending then.
@@ -93,7 +93,11 @@ def _watch_fleet(arguments: Namespace) -> dict[str, Review]:
 def _replay(path: str, arguments: Namespace, review: Review) -> Iterator[tuple[int, Frame]]:
     """Yields each frame before the review takes it."""
     try:
-        excerpt, first_us, last_us = Excerpt(FileTape(path), arguments.begin, arguments.end), 0, 0
+        excerpt, first_us, last_us = (
+            Excerpt(FileRecording(path), arguments.begin, arguments.end),
+            0,
+            0,
+        )
         for entry, frame in excerpt.read(arguments.vm):
             if not entry.lead_in:
                 yield entry.time_us, frame

@@ -7,7 +7,7 @@ import msgspec
 
 from vmtop.errors import VmtopError
 from vmtop.footprint import stay_small
-from vmtop.sample.wire import Settings
+from vmtop.sample.wire.protocol import Settings
 
 
 def agent(arguments: Namespace) -> int:

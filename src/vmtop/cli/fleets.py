@@ -14,14 +14,14 @@ from vmtop.cli.output import dump_frames, say
 from vmtop.cli.watching import open_recorder, start_agent
 from vmtop.errors import VmtopError
 from vmtop.model.frame import Frame
-from vmtop.recording.files import FileTape
+from vmtop.playback.agent_link import EXIT_WAIT_S, AgentLink
+from vmtop.playback.feed import Feed
+from vmtop.playback.fleet import Fleet, StaleEntries
+from vmtop.playback.launchers import Password, wants_a_user
+from vmtop.playback.live import Live
+from vmtop.playback.replay import Excerpt
+from vmtop.recording.files import FileRecording
 from vmtop.recording.fleets import directory_of, hosts_in
-from vmtop.sources.agent import EXIT_WAIT_S, AgentLink
-from vmtop.sources.feed import Feed
-from vmtop.sources.fleet import Fleet, StaleEntries
-from vmtop.sources.launchers import Password, wants_a_user
-from vmtop.sources.live import Live
-from vmtop.sources.replay import Excerpt
 
 PROMPTS_WITHIN_S = 2.0  # A host that is slower to refuse cannot ask for a password.
 
@@ -59,7 +59,7 @@ def _connected(arguments: Namespace) -> Iterator[dict[str, tuple[AgentLink, Live
             link.on_trouble = members[host][1].report
         for _, live in members.values():
             if live.recorder:
-                live.recorder.spool.check_opened()
+                live.recorder.write_queue.check_opened()
         _let_prompt({host: link for host, (link, _) in members.items()})
         yield members
     finally:
@@ -70,7 +70,7 @@ def _connected(arguments: Namespace) -> Iterator[dict[str, tuple[AgentLink, Live
             link.close(deadline_s)
             if recorder := live.stop_recording():
                 try:
-                    recorder.spool.finish()
+                    recorder.write_queue.finish()
                 except VmtopError as error:
                     say(str(error))
 
@@ -86,15 +86,15 @@ def _hear(members: Mapping[str, tuple[AgentLink, Live]]) -> Iterator[Heard]:
         for host, (_, live) in members.items():
             if live.crash:
                 raise live.crash
-            if live.recorder and live.recorder.spool.error:
-                raise VmtopError(live.recorder.spool.error)
+            if live.recorder and live.recorder.write_queue.error:
+                raise VmtopError(live.recorder.write_queue.error)
             if live.trouble and live.trouble != said.get(host):
                 say(live.trouble)
                 yield 0, host, None
             said[host] = live.trouble
-            if (moment := live.now) and moment is not last.get(host):
-                last[host] = moment
-                yield moment.frame.sample.wall_ns // 1000, host, moment.frame
+            if (position := live.now) and position is not last.get(host):
+                last[host] = position
+                yield position.frame.sample.wall_ns // 1000, host, position.frame
 
 
 def _checked(heard: Iterable[Heard], hosts: Iterable[str], count: int | None) -> Iterator[Frame]:
@@ -114,21 +114,21 @@ def _checked(heard: Iterable[Heard], hosts: Iterable[str], count: int | None) ->
         raise VmtopError(f"nothing came from {', '.join(missing)}")
 
 
-def _tapes(arguments: Namespace) -> dict[str, FileTape]:
-    tapes = {}
+def _recordings(arguments: Namespace) -> dict[str, FileRecording]:
+    recordings = {}
     for host, path in hosts_in(arguments.recording).items():
         try:
-            tapes[host] = FileTape(path)
+            recordings[host] = FileRecording(path)
         except VmtopError as error:
             say(f"skipped: {error}")
-    if not tapes:
+    if not recordings:
         raise VmtopError(f"{arguments.recording} holds no whole sample")
-    return tapes
+    return recordings
 
 
-def _replayed(arguments: Namespace, host: str, tape: FileTape) -> Iterator[Heard]:
+def _replayed(arguments: Namespace, host: str, recording: FileRecording) -> Iterator[Heard]:
     try:
-        excerpt = Excerpt(tape, arguments.begin, arguments.end)
+        excerpt = Excerpt(recording, arguments.begin, arguments.end)
     except VmtopError as error:
         say(f"{host}: {error}")
         return
@@ -142,10 +142,10 @@ def _replayed(arguments: Namespace, host: str, tape: FileTape) -> Iterator[Heard
 def dump(arguments: Namespace) -> int:
     count, uncounted = arguments.count, Namespace(**vars(arguments) | {"count": None})
     if arguments.recording:
-        tapes = _tapes(arguments)
-        streams = (_replayed(arguments, *each) for each in tapes.items())
+        recordings = _recordings(arguments)
+        streams = (_replayed(arguments, *each) for each in recordings.items())
         heard = heapq.merge(*streams, key=lambda each: each[0])
-        dump_frames(_checked(heard, list(tapes), count), uncounted)
+        dump_frames(_checked(heard, list(recordings), count), uncounted)
         return 0
     with _connected(arguments) as members:
         dump_frames(_checked(_hear(members), arguments.hosts, count), uncounted)
@@ -180,10 +180,10 @@ def replay(arguments: Namespace) -> int:
         return dump(arguments)
     from vmtop.cli.screen import show_fleet
 
-    tapes = _tapes(arguments)
-    fleet = Fleet({host: Feed(tape, arguments.vm) for host, tape in tapes.items()})
+    recordings = _recordings(arguments)
+    fleet = Fleet({host: Feed(recording, arguments.vm) for host, recording in recordings.items()})
     fleet.speed = arguments.speed
     if arguments.begin:
-        earliest = min(tapes.values(), key=lambda tape: tape.segments[0].first_us)
+        earliest = min(recordings.values(), key=lambda recording: recording.segments[0].first_us)
         fleet.seek(Excerpt(earliest, arguments.begin).begin_us)
     return show_fleet(fleet, arguments, {})

@@ -9,8 +9,8 @@ from argparse import Namespace
 from typing import NamedTuple
 
 from vmtop.errors import VmtopError
+from vmtop.formatting import format_duration
 from vmtop.quantities import parse_duration, parse_size, refuse_grouped
-from vmtop.sample.spell import spell_duration
 
 MIN_SIZE_BYTES = 4096
 _KINDS = {"size_bytes": "sizes", "age_s": "times", "files": "numbers of files"}
@@ -95,7 +95,7 @@ def find_conflict(arguments: Namespace) -> str:
 def check_history(arguments: Namespace) -> str:
     """Raises if --keep looks mistyped beside the files that it would delete. Returns a notice."""
     from vmtop.recording.fleets import hosts_in
-    from vmtop.recording.shelf import began_ms
+    from vmtop.recording.rotation import began_ms
 
     keep, directory = dict(arguments.keep), arguments.record
     sizes, ages_s = [0], [0.0]
@@ -118,6 +118,6 @@ def check_history(arguments: Namespace) -> str:
     if max(ages_s) > 2 * keep["age_s"]:  # So it has not been kept to this limit before.
         raise VmtopError(
             f"--keep {number}m is ambiguous, and as minutes it would delete history that goes "
-            f"back {spell_duration(max(ages_s))} in {directory}: {advice}"
+            f"back {format_duration(max(ages_s))} in {directory}: {advice}"
         )
     return f"--keep {number}m is read as minutes; {advice}"

@@ -5,7 +5,13 @@ import os
 
 from vmtop.cli import values
 from vmtop.probes.disk import METHODS, ORDERS
-from vmtop.sample.wire import LAYERS_S, MAX_INTERVAL_S, MAX_PROBE_S, MIN_INTERVAL_S, PROFILE_S
+from vmtop.sample.wire.protocol import (
+    LAYERS_S,
+    MAX_INTERVAL_S,
+    MAX_PROBE_S,
+    MIN_INTERVAL_S,
+    PROFILE_S,
+)
 from vmtop.themes.names import THEME_NAMES
 from vmtop.tui.views import VIEW_NAMES
 

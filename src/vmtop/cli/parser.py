@@ -15,9 +15,7 @@ from vmtop.cli.output import say
 from vmtop.errors import VmtopError
 from vmtop.fields.text import printable
 from vmtop.recording.newfile import descriptor_of
-from vmtop.sample.wire import (
-    Settings,
-)
+from vmtop.sample.wire.protocol import Settings
 from vmtop.themes.names import THEME_NAMES
 from vmtop.tui.views import VIEW_NAMES
 

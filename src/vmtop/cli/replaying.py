@@ -6,25 +6,25 @@ from pathlib import Path
 
 from vmtop.cli.output import dump_frames, say
 from vmtop.errors import VmtopError
-from vmtop.recording.files import FileTape
+from vmtop.playback.feed import Feed
+from vmtop.playback.replay import Excerpt
+from vmtop.recording.files import FileRecording
 from vmtop.recording.newfile import whole_file
 from vmtop.recording.times import When
-from vmtop.sources.feed import Feed
-from vmtop.sources.replay import Excerpt
 
 DEMO = Path(__file__).parents[1] / "demo.vmtop"
 _DEMO_NOTICE = "This is a recording of real guests on a test host, not of this machine."
 
 
-def open_tape(path: str) -> FileTape:
-    tape = FileTape(path)
-    for reason in tape.skipped.values():
+def open_recording(path: str) -> FileRecording:
+    recording = FileRecording(path)
+    for reason in recording.skipped.values():
         say(f"skipped: {reason}")
-    return tape
+    return recording
 
 
-def select(tape: FileTape, begin: When | None = None, end: When | None = None) -> Excerpt:
-    excerpt = Excerpt(tape, begin, end)
+def select(recording: FileRecording, begin: When | None = None, end: When | None = None) -> Excerpt:
+    excerpt = Excerpt(recording, begin, end)
     for text in dict.fromkeys(when.text for when in excerpt.repeated):
         say(
             f"the clock was set back, and showed {text} more than once: a range begins at the "
@@ -34,7 +34,7 @@ def select(tape: FileTape, begin: When | None = None, end: When | None = None) -
 
 
 def open_excerpt(arguments: Namespace) -> Excerpt:
-    return select(open_tape(arguments.recording), arguments.begin, arguments.end)
+    return select(open_recording(arguments.recording), arguments.begin, arguments.end)
 
 
 def _report_losses(excerpt: Excerpt) -> None:
@@ -62,7 +62,7 @@ def replay(arguments: Namespace) -> int:
 
 
 def _feed(excerpt: Excerpt, arguments: Namespace) -> Feed:
-    feed = Feed(excerpt.tape, arguments.vm)
+    feed = Feed(excerpt.recording, arguments.vm)
     feed.speed, feed.is_demo = (
         arguments.speed,
         Path(arguments.recording).resolve() == DEMO.resolve(),
@@ -105,7 +105,7 @@ def cut(arguments: Namespace) -> int:
 
 
 def cast(arguments: Namespace) -> int:
-    from vmtop.themes.look import Look
+    from vmtop.themes.styles import Styles
     from vmtop.tui import render
     from vmtop.tui.dashboard import Dashboard
 
@@ -116,7 +116,7 @@ def cast(arguments: Namespace) -> int:
         arguments.begin = arguments.begin or arguments.at
     excerpt = open_excerpt(arguments)
     dashboard = Dashboard(
-        _feed(excerpt, arguments), Look(arguments.theme, "rgb", arguments.ascii), arguments.config
+        _feed(excerpt, arguments), Styles(arguments.theme, "rgb", arguments.ascii), arguments.config
     )
     dashboard.state.view = arguments.view
     with whole_file(arguments.output, arguments.force) as output:

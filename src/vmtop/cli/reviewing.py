@@ -3,17 +3,17 @@
 from argparse import Namespace
 
 from vmtop.cli.output import say, write
-from vmtop.cli.replaying import open_excerpt, open_tape, select
+from vmtop.cli.replaying import open_excerpt, open_recording, select
 from vmtop.recording.newfile import whole_file
 
 
 def report(arguments: Namespace) -> int:
-    from vmtop.export.report import html, markdown, story
+    from vmtop.export.report import html, markdown, report_data
 
     excerpt = open_excerpt(arguments)
     writer = html if arguments.output.lower().endswith((".html", ".htm")) else markdown
     with whole_file(arguments.output, arguments.force) as output:
-        text = writer.write_report(story.gather(excerpt, arguments.vm))
+        text = writer.write_report(report_data.gather(excerpt, arguments.vm))
         output.write(text.encode(errors="backslashreplace"))
     for line in excerpt.describe_losses():
         say(f"lost: {line}")
@@ -23,10 +23,10 @@ def report(arguments: Namespace) -> int:
 def diff(arguments: Namespace) -> int:
     from vmtop.export.diff import compare, diff_json, diff_text
 
-    tape = open_tape(arguments.first)
-    before = select(tape, *arguments.before or ())
+    recording = open_recording(arguments.first)
+    before = select(recording, *arguments.before or ())
     after = select(
-        open_tape(arguments.second) if arguments.second else tape, *arguments.after or ()
+        open_recording(arguments.second) if arguments.second else recording, *arguments.after or ()
     )
     if arguments.second is None:  # A range that is not given is the rest, or a half.
         if arguments.before and not arguments.after:

@@ -6,38 +6,40 @@ from collections.abc import Iterable, Mapping
 
 from vmtop.cli.output import say
 from vmtop.errors import VmtopError
-from vmtop.sample.tree import Tree
-from vmtop.sources.feed import Feed
-from vmtop.sources.fleet import Fleet
-from vmtop.themes.look import Look, choose_look
+from vmtop.playback.feed import Feed
+from vmtop.playback.fleet import Fleet
+from vmtop.sample.wire.tree import Tree
+from vmtop.themes.styles import Styles, choose_styles
 from vmtop.tui.dashboard import Dashboard
-from vmtop.tui.fleet_board import FleetBoard
-from vmtop.tui.opening import open_board
+from vmtop.tui.first_paint import open_screen
+from vmtop.tui.fleet_screen import FleetScreen
 
 
-def _look(arguments: Namespace) -> Look:
+def _styles(arguments: Namespace) -> Styles:
     if not os.isatty(0):
         raise VmtopError("the dashboard reads keys from a terminal; try `vmtop dump`")
-    return choose_look(arguments.theme, arguments.ascii)
+    return choose_styles(arguments.theme, arguments.ascii)
 
 
 def show_fleet(fleet: Fleet, arguments: Namespace, streams: Mapping[str, Iterable[Tree]]) -> int:
-    board = FleetBoard(fleet, _look(arguments), arguments.config, streams)
+    table_screen = FleetScreen(fleet, _styles(arguments), arguments.config, streams)
     try:
-        return open_board(board, ())
+        return open_screen(table_screen, ())
     finally:
-        for line in (line for each in board.dashboards.values() for line in each.capture.finish()):
+        for line in (
+            line for each in table_screen.dashboards.values() for line in each.capture.finish()
+        ):
             say(line)
 
 
 def show(feed: Feed, arguments: Namespace, trees: Iterable[Tree] = (), message: str = "") -> int:
-    dashboard = Dashboard(feed, _look(arguments), arguments.config)
+    dashboard = Dashboard(feed, _styles(arguments), arguments.config)
     state = dashboard.state
     state.view, state.show_keys, state.message = arguments.view, arguments.show_keys, message
     try:
-        return open_board(dashboard, trees)
+        return open_screen(dashboard, trees)
     finally:
         if feed.live and (recorder := feed.live.stop_recording()):
-            dashboard.capture.close_later(recorder.spool)
+            dashboard.capture.close_later(recorder.write_queue)
         for line in dashboard.capture.finish():
             say(line)

@@ -15,7 +15,7 @@ from vmtop.export.http_server import HttpServer
 from vmtop.export.prometheus import Exposition
 from vmtop.model.frame import Frame
 from vmtop.model.verdict import NO_SAMPLES, Doubt, Verdict
-from vmtop.sources.live import SILENCE_S, Intake
+from vmtop.playback.live import SILENCE_S, Intake
 
 _SILENT = Verdict(False, (Doubt(NO_SAMPLES, "the agent sends no samples"),))
 

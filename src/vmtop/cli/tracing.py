@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from vmtop.cli.output import write
 from vmtop.export.trace import chrome_json, summary_text, timeline_text
 from vmtop.recording.newfile import whole_file
-from vmtop.traces.reader import TraceFile, host_events, merged_events
-from vmtop.traces.summary import Clock, Summary
+from vmtop.tracefile.reader import TraceFile, host_events, merged_events
+from vmtop.tracefile.summary import Clock, Summary
 
 
 def _pieces(arguments: Namespace) -> Iterator[str]:

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 from vmtop.cli.output import dump_frames, say, write
 from vmtop.errors import VmtopError
 from vmtop.footprint import stay_small
-from vmtop.sample.wire import Request, Settings
-from vmtop.sources.agent import AgentLink, Timeouts
-from vmtop.sources.launchers import Launcher, Password, SshLauncher
+from vmtop.playback.agent_link import AgentLink, Timeouts
+from vmtop.playback.launchers import Launcher, Password, SshLauncher
+from vmtop.sample.wire.protocol import Request, Settings
 
 if TYPE_CHECKING:
     from vmtop.model.frame import Frame
@@ -68,14 +68,14 @@ def _start_recorder(link: AgentLink, arguments: Namespace) -> "Recorder | None":
     if arguments.record is None:
         return None
     recorder = open_recorder(arguments, arguments.record)
-    recorder.spool.check_opened()
+    recorder.write_queue.check_opened()
     return recorder
 
 
 def open_recorder(arguments: Namespace, path: str, as_directory: bool = False) -> "Recorder":
     from vmtop.recording.recorder import Recorder
-    from vmtop.recording.scribe import Target
-    from vmtop.recording.shelf import Keep, Rotate, fit_rotation
+    from vmtop.recording.rotation import Keep, Rotate, fit_rotation
+    from vmtop.recording.writer_process import Target
 
     keep = rotate = None
     if arguments.rotate or arguments.keep or as_directory:
@@ -87,7 +87,7 @@ def open_recorder(arguments: Namespace, path: str, as_directory: bool = False) -
 def live_frames(
     link: AgentLink, arguments: Namespace, recorder: "Recorder | None"
 ) -> Iterator["Frame"]:
-    from vmtop.sources.live import Intake
+    from vmtop.playback.live import Intake
 
     return map(Intake(arguments.vm, recorder).take, link.trees())
 
@@ -98,8 +98,8 @@ def dashboard(arguments: Namespace) -> int:
     with start_agent(arguments) as link:  # It gets going while the viewer loads.
         stay_small()
         from vmtop.cli.screen import show
-        from vmtop.sources.feed import Feed
-        from vmtop.sources.live import Live
+        from vmtop.playback.feed import Feed
+        from vmtop.playback.live import Live
 
         live = Live(link.send, arguments.vm, _start_recorder(link, arguments))
         link.on_trouble = live.report
@@ -113,24 +113,24 @@ def dump(arguments: Namespace) -> int:
         if recorder is None:
             dump_frames(frames, arguments)
             return 0
-        from vmtop.sources.ahead import read_ahead
+        from vmtop.playback.read_ahead import read_ahead
 
         try:
             dump_frames(read_ahead(_reporting(frames, recorder)), arguments)
         finally:
-            if not recorder.spool.error:
-                recorder.spool.finish()
+            if not recorder.write_queue.error:
+                recorder.write_queue.finish()
     return 0
 
 
 def _reporting(frames: Iterator["Frame"], recorder: "Recorder") -> Iterator["Frame"]:
     """Says on stderr what the dashboard would say on screen."""
-    spool, said = recorder.spool, ""
+    write_queue, said = recorder.write_queue, ""
     for frame in frames:
-        news = f"the disk of {spool.path} does not answer" if spool.stalled_s else ""
-        news = f"recording has stopped: {spool.error}" if spool.error else news
+        news = f"the disk of {write_queue.path} does not answer" if write_queue.stalled_s else ""
+        news = f"recording has stopped: {write_queue.error}" if write_queue.error else news
         if news != said:
-            say(news or f"the disk of {spool.path} answers again")
+            say(news or f"the disk of {write_queue.path} answers again")
         said = news
         yield frame
 
@@ -140,7 +140,7 @@ def record(arguments: Namespace) -> int:
         recorder = _start_recorder(link, arguments)
         assert recorder
         frames = itertools.takewhile(
-            lambda _: not recorder.spool.error, live_frames(link, arguments, recorder)
+            lambda _: not recorder.write_queue.error, live_frames(link, arguments, recorder)
         )
         covering = (f for f in _reporting(frames, recorder) if f.interval_s is not None)
         try:
@@ -149,7 +149,7 @@ def record(arguments: Namespace) -> int:
         except (KeyboardInterrupt, SystemExit):  # Being stopped is how it is meant to end.
             pass
         finally:
-            recorder.spool.finish()
+            recorder.write_queue.finish()
     return 0
 
 

@@ -19,7 +19,7 @@ from vmtop.errors import VmtopError
 from vmtop.fields.field import Limits, Table
 from vmtop.fields.tables import TABLES
 from vmtop.quantities import parse_number, parse_seconds
-from vmtop.sample.wire import MAX_INTERVAL_S, MIN_INTERVAL_S
+from vmtop.sample.wire.protocol import MAX_INTERVAL_S, MIN_INTERVAL_S
 from vmtop.themes.palettes import THEMES, Palette, Theme
 
 KEYS = ("themes", "theme", "interval", "qmp", "hosts", "columns", "sort", "thresholds")

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from vmtop.formatting import name_some
 from vmtop.model.findings import CheckRow
 from vmtop.model.frame import Frame
 from vmtop.model.sources import SourceRow
-from vmtop.model.vms import VmRow
+from vmtop.model.vms.rows import VmRow
 from vmtop.sample.core import MISSING, OK, PARTIAL, STARTING, UNUSED
 from vmtop.sample.monitor import LIBVIRT, QMP
 from vmtop.sample.resources import SPACE
-from vmtop.sample.spell import name_some
 from vmtop.sample.trace import BPF
 from vmtop.sample.vms import THREADS, USE_HOST_PIDS, VMS, is_on_the_network
 

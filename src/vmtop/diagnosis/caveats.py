@@ -6,8 +6,8 @@ from operator import attrgetter
 from vmtop.diagnosis.blind_spots import unchecked_vms
 from vmtop.fields.field import Level, Table
 from vmtop.fields.tables import TABLES
+from vmtop.formatting import name_some
 from vmtop.model.frame import Frame
-from vmtop.sample.spell import name_some
 
 # Every frame derives these anyway, for its charts.
 OVERVIEW = ("vms", "disks", "system", "links", "exits")

@@ -6,9 +6,13 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from vmtop.diagnosis import cpu, devices, guests, hangs, io_path, loops, net, storage, unseen_limits
 from vmtop.diagnosis.blind_spots import blind_spots
-from vmtop.diagnosis.words import ms
+from vmtop.diagnosis.cpu import starvation
+from vmtop.diagnosis.kvm import exit_storms
+from vmtop.diagnosis.net import links
+from vmtop.diagnosis.storage import devices, drives, hangs, io_path, unseen_limits
+from vmtop.diagnosis.vms import event_loops, memory, qemu
+from vmtop.diagnosis.wording import ms
 from vmtop.model.events import CRITICAL, INFO, EventRow
 from vmtop.model.findings import USUALLY, FindingRow, Symptom
 from vmtop.model.frame import Frame
@@ -16,12 +20,12 @@ from vmtop.model.history import History, Point, make_point
 from vmtop.sample.labels import key_of
 
 RULES: tuple[Callable[[Frame], Iterable[Symptom]], ...] = (
-    *(devices.slow_devices, hangs.stalled_storage, storage.throttled, storage.io_errors),
-    *(storage.filling, storage.unsafe_caches, storage.lock_bound, io_path.cpu_bound),
+    *(devices.slow_devices, hangs.stalled_storage, drives.throttled, drives.io_errors),
+    *(drives.filling, drives.unsafe_caches, drives.lock_bound, io_path.cpu_bound),
     unseen_limits.held_in_qemu,
-    *(cpu.starved, cpu.quotas, loops.held_up, cpu.exit_storms),
-    *(guests.swapping, guests.memory_stalls, guests.unresponsive, guests.stuck_migrations),
-    *(net.drops, net.flapping, net.nowhere_to_flood, net.small_mtus),
+    *(starvation.starved, starvation.quotas, event_loops.held_up, exit_storms.exit_storms),
+    *(memory.swapping, memory.memory_stalls, qemu.unresponsive, qemu.stuck_migrations),
+    *(links.drops, links.flapping, links.nowhere_to_flood, links.small_mtus),
 )
 WINDOW = 120
 FINDING, FINDING_ENDED = "finding", "finding-ended"
@@ -32,7 +36,7 @@ NEW_LOAD = 1.2  # Times the usual requests. A dominant sender adds at least so m
 USUAL_POINTS = 3
 
 
-class Patience(NamedTuple):
+class Debounce(NamedTuple):
     """It begins with so many seconds of symptoms within so many, and ends after so many without."""
 
     seen_s: float = 2.5
@@ -42,15 +46,15 @@ class Patience(NamedTuple):
     mild_share: float = 1.0  # How much a second counts whose symptom is not critical.
 
 
-_STATED = Patience(seen_s=0, least=1, gone_s=2.5)  # QEMU or the configuration says so.
-_PATIENCE = {
+_STATED = Debounce(seen_s=0, least=1, gone_s=2.5)  # QEMU or the configuration says so.
+_DEBOUNCE = {
     "io-error": _STATED,
     "unsafe-cache": _STATED,
     # Any program that starts, vmtop too, makes vCPUs wait a little for some seconds.
-    "cpu-starved": Patience(within_s=7.5, mild_share=0.45),
-    "mac-flapping": Patience(seen_s=0, within_s=12, gone_s=12, least=3),
-    "fdb-missing": Patience(seen_s=0, within_s=10, gone_s=10, least=3),  # ARP tries once a second.
-    "disk-filling": Patience(seen_s=0, within_s=10, gone_s=10, least=3),  # Writeback has pauses.
+    "cpu-starved": Debounce(within_s=7.5, mild_share=0.45),
+    "mac-flapping": Debounce(seen_s=0, within_s=12, gone_s=12, least=3),
+    "fdb-missing": Debounce(seen_s=0, within_s=10, gone_s=10, least=3),  # ARP tries once a second.
+    "disk-filling": Debounce(seen_s=0, within_s=10, gone_s=10, least=3),  # Writeback has pauses.
 }
 _SLOW_DISKS = ("disk-neighbour", "disk-saturated", "lock-bound", "cpu-bound")
 _BURN_CPU = ("lock-bound", "cpu-bound")
@@ -151,9 +155,9 @@ def find(points: Sequence[Point]) -> list[FindingRow]:
 
 def _streak(sightings: Sightings, ends_s: list[float]) -> Sightings:
     """Those that lead up to now without a long break."""
-    patience = _PATIENCE.get(sightings[-1][1].kind, Patience())
+    debounce = _DEBOUNCE.get(sightings[-1][1].kind, Debounce())
     start, later = len(sightings), len(ends_s) - 1
-    while start and ends_s[later] - ends_s[sightings[start - 1][0] + 1] <= patience.gone_s:
+    while start and ends_s[later] - ends_s[sightings[start - 1][0] + 1] <= debounce.gone_s:
         start -= 1
         later = sightings[start][0]
     return sightings[start:]
@@ -161,16 +165,16 @@ def _streak(sightings: Sightings, ends_s: list[float]) -> Sightings:
 
 def _begins_at(streak: Sightings, ends_s: list[float]) -> int | None:
     """The place where they first were dense enough for a finding."""
-    patience = _PATIENCE.get(streak[-1][1].kind, Patience())
-    shares = {p: 1 if each.severity == CRITICAL else patience.mild_share for p, each in streak}
+    debounce = _DEBOUNCE.get(streak[-1][1].kind, Debounce())
+    shares = {p: 1 if each.severity == CRITICAL else debounce.mild_share for p, each in streak}
     places = list(shares)
     for first, begin in enumerate(places):
         seen_s = 0.0
         for count, place in enumerate(places[first:], 1):
-            if ends_s[place + 1] - ends_s[begin] > patience.within_s and place - begin >= count:
+            if ends_s[place + 1] - ends_s[begin] > debounce.within_s and place - begin >= count:
                 break
             seen_s += (ends_s[place + 1] - ends_s[place]) * shares[place]
-            if count >= patience.least and seen_s >= patience.seen_s:
+            if count >= debounce.least and seen_s >= debounce.seen_s:
                 return place
     return None
 
@@ -182,7 +186,7 @@ def _judged(streak: Sightings, points: Sequence[Point]) -> Symptom | None:
         return symptom.kind, symptom.victim_keys[:1], symptom.culprit_key
 
     voters = [symptom for _, symptom in streak[-VOTERS:]]
-    stated = [symptom for symptom in voters[-2:] if _PATIENCE.get(symptom.kind) is _STATED]
+    stated = [symptom for symptom in voters[-2:] if _DEBOUNCE.get(symptom.kind) is _STATED]
     # One that names a culprit has had a source that the others lacked.
     votes = Counter(map(verdict, stated[-1:] or voters + [s for s in voters if s.culprit] * 2))
     agreed = [symptom for symptom in voters if verdict(symptom) == votes.most_common(1)[0][0]]
@@ -218,13 +222,13 @@ def _change(
 def _explains(one: Symptom, other: Symptom) -> bool:
     if (
         one.kind == "cpu-starved"
-        and other.cause == loops.WAITING_LOOPS
+        and other.cause == event_loops.WAITING_LOOPS
         and other.culprit_key in (None, one.culprit_key)
     ):
         return True
     same_hog = one.kind in _BURN_CPU and other.kind == "cpu-starved"
     same_hog &= other.culprit_key in (None, one.culprit_key)
-    silenced = one.cause == loops.WAITING_LOOPS and other.kind == "unresponsive"
+    silenced = one.cause == event_loops.WAITING_LOOPS and other.kind == "unresponsive"
     same_hang = one.kind == other.kind == "disk-stalled" and not one.cause.startswith(hangs.BLOCKED)
     same_hang &= other.cause.startswith(hangs.BLOCKED)
     explains = same_hog or silenced or same_hang or other.kind in _EXPLAINS.get(one.kind, ())

@@ -8,16 +8,16 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from vmtop.diagnosis.blind_spots import describe
+from vmtop.formatting import name_some
 from vmtop.model.events import CRITICAL
 from vmtop.model.findings import USUALLY, Symptom
 from vmtop.model.frame import Frame
 from vmtop.model.history import Point
 from vmtop.model.sources import SourceRow
-from vmtop.model.states import DEAD_STATES
 from vmtop.model.verdict import BLIND, DEAD_VM, NO_MATCH, PENDING, TOO_SHORT, Doubt, Verdict
+from vmtop.model.vms.states import DEAD_STATES
 from vmtop.sample.core import MISSING, OK, PARTIAL, STALE, STARTING, UNUSED
 from vmtop.sample.monitor import LIBVIRT, QMP, SILENCES
-from vmtop.sample.spell import name_some
 from vmtop.sample.vms import THREADS, VMS
 
 # Most findings need this much time and this many intervals to begin.

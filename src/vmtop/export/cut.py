@@ -6,22 +6,22 @@ from vmtop.diagnosis import findings
 from vmtop.errors import VmtopError
 from vmtop.model.frame import Model
 from vmtop.model.history import History
+from vmtop.playback.frame_records import FrameRecords
+from vmtop.playback.replay import Excerpt, warm_up_from
 from vmtop.recording.anonymize import Anonymizer
 from vmtop.recording.format import FILE_HEAD, MARKS, Record
 from vmtop.recording.marks import NOTE, decode_marks, encode_marks, make_mark
+from vmtop.recording.recording import Cursor
 from vmtop.recording.segment import Shifts
-from vmtop.recording.tape import Cursor
-from vmtop.sample.tree import Inflater
-from vmtop.sources.journal import Journal
-from vmtop.sources.replay import Excerpt, warm_up_from
+from vmtop.sample.wire.tree import Inflater
 
 
 def write_cut(excerpt: Excerpt, output: IO[bytes], anonymize: bool) -> int:
     """Returns the number of samples. Events are derived again, so they have the new names."""
     anonymizer = Anonymizer() if anonymize else None
-    journal, inflate, model = Journal(), Inflater(), Model()
+    frame_records, inflate, model = FrameRecords(), Inflater(), Model()
     count, history = 0, History()
-    from_us = warm_up_from(excerpt.tape, warm_up_from(excerpt.tape, excerpt.begin_us))
+    from_us = warm_up_from(excerpt.recording, warm_up_from(excerpt.recording, excerpt.begin_us))
     times: list[tuple[int, int]] = []  # In the new file and in the old, wherever the two drift.
     output.write(FILE_HEAD)
     for entry, frame in excerpt.read():
@@ -33,7 +33,7 @@ def write_cut(excerpt: Excerpt, output: IO[bytes], anonymize: bool) -> int:
             frame = model.advance(inflate(tree))
             history = findings.advance(history, entry.time_us, frame)
         try:
-            records = journal.write(tree, frame, lead_in=entry.lead_in)
+            records = frame_records.write(tree, frame, lead_in=entry.lead_in)
         except (OverflowError, RecursionError) as error:
             when = excerpt.spell(entry.time_us)
             raise VmtopError(f"the sample of {when} cannot be written again: {error}") from error
@@ -51,7 +51,7 @@ def _copy_notes(
     excerpt: Excerpt, output: IO[bytes], anonymizer: Anonymizer | None, shifts: Shifts
 ) -> None:
     """Last, when every name is known. A note may stand anywhere after the sample that it is on."""
-    for record in Cursor(excerpt.tape, excerpt.begin_us).read():
+    for record in Cursor(excerpt.recording, excerpt.begin_us).read():
         if not (isinstance(record, Record) and record.kind == MARKS):
             continue
         if excerpt.begin_us <= record.time_us <= excerpt.end_us:

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from vmtop.model.verdict import DAMAGED, GAP, Doubt
-from vmtop.recording.files import FileTape
+from vmtop.playback.live import SILENCE_S
+from vmtop.playback.replay import Excerpt
+from vmtop.recording.files import FileRecording
 from vmtop.recording.format import MAX_TIME_US
-from vmtop.recording.tape import Cursor, Tape
-from vmtop.sources.live import SILENCE_S
-from vmtop.sources.replay import Excerpt
+from vmtop.recording.recording import Cursor, Recording
 
 _INTACT_RANGE = "choose an intact range, with --begin and --end"
 
@@ -15,11 +15,11 @@ _INTACT_RANGE = "choose an intact range, with --begin and --end"
 def damage(excerpt: Excerpt, first_us: int, last_us: int, whole: bool = True) -> Iterator[Doubt]:
     """For an excerpt whose frames were read from `first_us` to `last_us`; `whole` unless the
     reader stopped before its end."""
-    tape = excerpt.tape
-    newest = next(tape.backwards(), None)
+    recording = excerpt.recording
+    newest = next(recording.backwards(), None)
     reaches_the_end = whole and (newest is None or excerpt.end_us >= newest.time_us)
-    before = next(tape.backwards(first_us - 1), None) if excerpt.begin_us else None
-    cursor = Cursor(tape, MAX_TIME_US)
+    before = next(recording.backwards(first_us - 1), None) if excerpt.begin_us else None
+    cursor = Cursor(recording, MAX_TIME_US)
     for _ in cursor.read():
         pass
     tail = cursor.unfinished()
@@ -27,10 +27,10 @@ def damage(excerpt: Excerpt, first_us: int, last_us: int, whole: bool = True) ->
         in_range = (before.time_us if before else 0) <= loss.after_us < excerpt.end_us
         if loss != tail and (in_range or (reaches_the_end and loss.after_us >= last_us)):
             yield Doubt(DAMAGED, loss.what, _INTACT_RANGE)
-    if tail and reaches_the_end and not _is_one_torn_record(tape):
+    if tail and reaches_the_end and not _is_one_torn_record(recording):
         yield Doubt(DAMAGED, tail.what, _INTACT_RANGE)
-    if isinstance(tape, FileTape) and (reaches_the_end or not before):
-        yield from (Doubt(DAMAGED, why, "mend or remove it") for why in tape.skipped.values())
+    if isinstance(recording, FileRecording) and (reaches_the_end or not before):
+        yield from (Doubt(DAMAGED, why, "mend or remove it") for why in recording.skipped.values())
     slack_us = ((newest.interval_ms if newest else 0) / 1000 * 3 + SILENCE_S) * 1e6
     if before and first_us - excerpt.begin_us > slack_us:
         yield Doubt(GAP, f"no samples in the range before {excerpt.spell(first_us)}", _INTACT_RANGE)
@@ -38,9 +38,9 @@ def damage(excerpt: Excerpt, first_us: int, last_us: int, whole: bool = True) ->
         yield Doubt(GAP, f"no samples in the range after {excerpt.spell(last_us)}", _INTACT_RANGE)
 
 
-def _is_one_torn_record(tape: Tape) -> bool:
+def _is_one_torn_record(recording: Recording) -> bool:
     """A recorder that is still writing, or that lost power, leaves that much at the end."""
-    segment = tape.segments[-1]
+    segment = recording.segments[-1]
     key = segment.key_at(MAX_TIME_US)
     records = list(segment.walk(key.offset, segment.size())) if key else []
     largest = max((each.end - each.offset for each in records), default=0)

@@ -11,7 +11,7 @@ from vmtop.export.dump import aligned
 from vmtop.fields import units
 from vmtop.fields.field import Field, Row
 from vmtop.fields.tables import TABLES
-from vmtop.sources.replay import Excerpt
+from vmtop.playback.replay import Excerpt
 
 TOP_ROWS = 30
 MIN_RATIO = 1.3  # Less is what any two stretches differ by.

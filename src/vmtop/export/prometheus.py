@@ -13,7 +13,7 @@ from vmtop.model.events import CRITICAL, WARNING
 from vmtop.model.findings import CheckRow, FindingRow
 from vmtop.model.frame import Frame
 from vmtop.model.verdict import STATUSES, UNKNOWN, Verdict
-from vmtop.model.vms import VmRow
+from vmtop.model.vms.rows import VmRow
 from vmtop.sample.core import OK, STARTING, UNUSED
 from vmtop.sample.disks import DISKSTATS
 from vmtop.sample.exits import DEBUGFS, PERF

@@ -4,11 +4,11 @@ from collections import deque
 
 from vmtop.diagnosis import findings, verdict
 from vmtop.export.episodes import Episodes
+from vmtop.formatting import format_duration
 from vmtop.model.frame import Frame
 from vmtop.model.history import Point
 from vmtop.model.verdict import BLIND, GAP, NO_SAMPLES, Doubt, Verdict
-from vmtop.sample.spell import spell_duration
-from vmtop.sources.live import SILENCE_S
+from vmtop.playback.live import SILENCE_S
 
 MAX_DOUBTS = 10  # Of those that lie in the past.
 MAX_POINTS = 300  # More than the verdict looks back, at the shortest interval.
@@ -60,7 +60,7 @@ class Review:
         elif self._blind:
             first, doubt = self._blind
             if self._blind_s >= verdict.ENOUGH_S:
-                when = f"for {spell_duration(self._blind_s)} from {_clock(first)}"
+                when = f"for {format_duration(self._blind_s)} from {_clock(first)}"
                 self.doubt(doubt._replace(detail=f"{when}, {doubt.detail}"))
             self._blind, self._blind_s = None, 0
 
@@ -86,5 +86,5 @@ def _gap(before: Frame, after: Frame) -> Doubt | None:
     usual_s = max(old.interval_s, new.interval_s)
     if seconds < (verdict.ENOUGH_S if after.interval_s is None else 3 * usual_s + SILENCE_S):
         return None
-    detail = f"no samples for {spell_duration(seconds)} after {_clock(before)}"
+    detail = f"no samples for {format_duration(seconds)} after {_clock(before)}"
     return Doubt(GAP, detail, _OTHER_RANGE)

@@ -9,9 +9,9 @@ from vmtop.export.dump import aligned
 from vmtop.fields.field import Field
 from vmtop.fields.text import printable
 from vmtop.fields.units import INTEGER, MICROSECONDS, MILLISECONDS, PERCENT, RATE, TEXT, Unit
-from vmtop.traces import pairs
-from vmtop.traces.reader import GUEST, HOST, Event
-from vmtop.traces.summary import Clock, Row
+from vmtop.tracefile import pairs
+from vmtop.tracefile.reader import GUEST, HOST, Event
+from vmtop.tracefile.summary import Clock, Row
 
 MAX_EVENT_ROWS = 20
 _PROCESSES = {HOST: 1, GUEST: 2}

@@ -13,7 +13,7 @@ from vmtop.fields.units import (
     RATE,
     TEXT,
 )
-from vmtop.model.disks import DiskRow
+from vmtop.model.storage.disks import DiskRow
 
 
 def _write_name(row: DiskRow) -> str:

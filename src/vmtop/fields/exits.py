@@ -2,7 +2,7 @@ from vmtop.fields import limits
 from vmtop.fields.field import Field, Table
 from vmtop.fields.units import INTEGER, MICROSECONDS, MILLISECONDS, PERCENT, RATE, TEXT
 from vmtop.fields.vms import VM
-from vmtop.model.exits import ExitRow
+from vmtop.model.kvm.exits import ExitRow
 
 
 def _write_rate(row: ExitRow) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from vmtop.fields.field import Level, Limits
 from vmtop.model.events import CRITICAL, WARNING
-from vmtop.model.states import DEAD_STATES
+from vmtop.model.vms.states import DEAD_STATES
 from vmtop.sample.core import ERROR, STALE
 
 STEAL = Limits(10, 30)  # Guests feel a tenth of their time going missing.

@@ -1,6 +1,6 @@
 from vmtop.fields.field import Field, Table
 from vmtop.fields.units import INTEGER, TEXT
-from vmtop.model.lines import LineRow
+from vmtop.model.tracing.lines import LineRow
 
 
 def _write_clock(row: LineRow) -> str:

@@ -4,8 +4,8 @@ from vmtop.fields import limits
 from vmtop.fields.field import Field, Table
 from vmtop.fields.units import BYTE_RATE, FLAG, INTEGER, RATE, TEXT
 from vmtop.fields.vms import VM
-from vmtop.model.fdb import FdbRow
-from vmtop.model.paths import HopRow
+from vmtop.model.net.fdb import FdbRow
+from vmtop.model.net.paths import HopRow
 
 
 def _is_own_address(row: FdbRow) -> bool:

@@ -4,7 +4,7 @@ from vmtop.fields.field import Field, Table
 from vmtop.fields.text import printable
 from vmtop.fields.units import INTEGER, MILLISECONDS, PERCENT, TEXT
 from vmtop.fields.vms import VM
-from vmtop.model.profile import StackRow
+from vmtop.model.tracing.profile import StackRow
 from vmtop.sample.profile import Profile
 
 

@@ -2,7 +2,7 @@ from vmtop.fields import limits
 from vmtop.fields.field import Field, Table
 from vmtop.fields.units import BYTE_RATE, BYTES, FLAG, INTEGER, NUMBER, PERCENT, RATE, SECONDS, TEXT
 from vmtop.fields.vms import VM
-from vmtop.model.storage import LimitRow
+from vmtop.model.storage.drive_setup import LimitRow
 
 
 def _write_limit(row: LimitRow) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from vmtop.fields.text import printable
-from vmtop.sample.spell import spell_duration
+from vmtop.formatting import format_duration
 
 UNKNOWN = "-"
 
@@ -60,6 +60,6 @@ PERCENT = Unit("%", _percent)
 RATE = Unit("per second", lambda value: _scaled(value, 1000, "kMGT"))
 BYTES = Unit("bytes", _bytes)
 BYTE_RATE = Unit("bytes per second", _bytes)
-SECONDS = Unit("s", spell_duration)
+SECONDS = Unit("s", format_duration)
 MILLISECONDS = Unit("ms", _duration)
 MICROSECONDS = Unit("µs", lambda us: f"{us:.1f}us" if 0.05 <= us < 9.95 else _duration(us / 1000))

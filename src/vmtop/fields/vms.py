@@ -11,7 +11,7 @@ from vmtop.fields.units import (
     TEXT,
 )
 from vmtop.model.spans import SAMPLED
-from vmtop.model.vms import VmRow
+from vmtop.model.vms.rows import VmRow
 from vmtop.sample.core import STALE
 
 VM = Field("vm", "VM", TEXT, 0, "The VM's name.", width=18, key_id="vm_key")

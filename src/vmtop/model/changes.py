@@ -3,14 +3,14 @@
 import itertools
 from collections.abc import Iterator
 
+from vmtop.formatting import format_duration
 from vmtop.model.events import INFO, WARNING, EventRow, changed, pairs, vm_name
-from vmtop.model.net_events import net_events
-from vmtop.model.vm_events import vm_events
+from vmtop.model.net.events import net_events
+from vmtop.model.vms.events import vm_events
 from vmtop.sample.core import ERROR, STALE, Sample
 from vmtop.sample.disks import DISKSTATS
 from vmtop.sample.layers import LAYERS
 from vmtop.sample.profile import PROFILE
-from vmtop.sample.spell import spell_duration
 
 MAX_EVENTS = 200  # In one interval.
 CLOCK_JUMP_S = 2
@@ -28,10 +28,10 @@ def derive_events(old: Sample, new: Sample) -> list[EventRow]:
 def _clock(old: Sample, new: Sample) -> Iterator[EventRow]:
     jump_s = (new.wall_ns - old.wall_ns - new.time_ns + old.time_ns) / 1e9
     if jump_s > CLOCK_JUMP_S:
-        text = f"The clock jumped {spell_duration(jump_s)} ahead, or the host was suspended"
+        text = f"The clock jumped {format_duration(jump_s)} ahead, or the host was suspended"
         yield EventRow("clock", text, WARNING)
     elif jump_s < -CLOCK_JUMP_S:
-        yield EventRow("clock", f"The clock was set back by {spell_duration(jump_s)}", WARNING)
+        yield EventRow("clock", f"The clock was set back by {format_duration(jump_s)}", WARNING)
 
 
 def _disks(old: Sample, new: Sample) -> Iterator[EventRow]:

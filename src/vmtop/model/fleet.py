@@ -8,7 +8,7 @@ from vmtop.model.events import CRITICAL
 from vmtop.model.findings import FindingRow
 from vmtop.model.frame import Frame
 from vmtop.model.verdict import OK, UNKNOWN, Verdict, describe_unknown
-from vmtop.model.vms import VmRow
+from vmtop.model.vms.rows import VmRow
 from vmtop.sample.labels import name_of
 from vmtop.sample.vms import VMS
 

@@ -7,17 +7,17 @@ from datetime import datetime, timedelta, timezone
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
-from vmtop.model import resources
 from vmtop.model.changes import derive_events
-from vmtop.model.clock import WallClock
-from vmtop.model.cost import add_own_cost
-from vmtop.model.cpu import VcpuRow
-from vmtop.model.disks import DiskRow, VmsByDisk, derive_disks
-from vmtop.model.drives import DriveRow
+from vmtop.model.cpu.holders import CpuHolderRow, derive_cpu_holders
+from vmtop.model.cpu.threads import VcpuRow
 from vmtop.model.events import EventRow
-from vmtop.model.exit_times import VcpuExitRow, derive_vcpu_exits
-from vmtop.model.exits import ExitRow
-from vmtop.model.fdb import (
+from vmtop.model.findings import CheckRow, FindingRow
+from vmtop.model.host.own_cost import add_own_cost
+from vmtop.model.host.programs import LockWaitRow, ProgramRow, derive_lock_waits, derive_programs
+from vmtop.model.host.system import HostRow, derive_host
+from vmtop.model.kvm.exit_times import VcpuExitRow, derive_vcpu_exits
+from vmtop.model.kvm.exits import ExitRow
+from vmtop.model.net.fdb import (
     EndpointRow,
     FdbRow,
     count_entries,
@@ -25,16 +25,26 @@ from vmtop.model.fdb import (
     derive_fdb,
     moved_keys,
 )
-from vmtop.model.findings import CheckRow, FindingRow
-from vmtop.model.host import HostRow, derive_host
-from vmtop.model.jobs import JobRow, derive_jobs
-from vmtop.model.labels import Labeller
-from vmtop.model.latency import LatencyRow, Measured, Subject, derive_distributions, latency_row
-from vmtop.model.layers import LayerRow, derive_layers
-from vmtop.model.lines import LineRow, derive_lines
-from vmtop.model.net import LinkIndex, LinkRow, LinkRows, NicRow
-from vmtop.model.paths import HopRow, Topology, derive_paths
-from vmtop.model.profile import (
+from vmtop.model.net.links import LinkIndex, LinkRow, LinkRows, NicRow
+from vmtop.model.net.paths import HopRow, Topology, derive_paths
+from vmtop.model.net.routes import RouteRow, derive_routes
+from vmtop.model.sources import SourceRow, derive_sources
+from vmtop.model.spans import Spans
+from vmtop.model.storage.disk_users import DiskUserRow, derive_disk_users
+from vmtop.model.storage.disks import DiskRow, VmsByDisk, derive_disks
+from vmtop.model.storage.drive_setup import LimitRow, StorageRow, derive_limits, derive_storage
+from vmtop.model.storage.drives import DriveRow
+from vmtop.model.storage.layers import LayerRow, derive_layers
+from vmtop.model.storage.volumes import VolumeRow, derive_volumes, places_of
+from vmtop.model.tracing.latency import (
+    LatencyRow,
+    Measured,
+    Subject,
+    derive_distributions,
+    latency_row,
+)
+from vmtop.model.tracing.lines import LineRow, derive_lines
+from vmtop.model.tracing.profile import (
     CallRow,
     Flame,
     LockRow,
@@ -43,15 +53,12 @@ from vmtop.model.profile import (
     SymbolRow,
     derive_profile,
 )
-from vmtop.model.programs import LockWaitRow, ProgramRow, derive_lock_waits, derive_programs
-from vmtop.model.routes import RouteRow, derive_routes
-from vmtop.model.shares import CpuHolderRow, DiskUserRow, derive_cpu_holders, derive_disk_users
-from vmtop.model.sleepers import Sleepers
-from vmtop.model.sources import SourceRow, derive_sources
-from vmtop.model.spans import Spans
-from vmtop.model.storage import LimitRow, StorageRow, derive_limits, derive_storage
-from vmtop.model.vms import VmRow, VmRows, VmTables, derive_vms
-from vmtop.model.volumes import VolumeRow, derive_volumes, places_of
+from vmtop.model.vms import resources
+from vmtop.model.vms.jobs import JobRow, derive_jobs
+from vmtop.model.vms.labels import Labeller
+from vmtop.model.vms.row_cache import RowCache
+from vmtop.model.vms.rows import VmRow, VmRows, VmTables, derive_vms
+from vmtop.model.wall_clock import WallClock
 from vmtop.sample.core import Sample, Source
 from vmtop.sample.disks import DISKSTATS
 from vmtop.sample.host import HOST, PROGRAMS
@@ -96,7 +103,7 @@ class Model:
         self.profile_tables = _Memo(derive_profile)
         self.chosen_vms = _Memo(_choose)
         self.vms_by_disk = VmsByDisk()
-        self.sleepers: Sleepers[VmRows] | None = None
+        self.row_cache: RowCache[VmRows] | None = None
         self._label = Labeller()
         self._spans = Spans()
         self._last: Sample | None = None
@@ -197,8 +204,8 @@ class Frame:
     @cached_property
     def _vm_tables(self) -> VmTables:
         basis = self._chosen_vms, self._spans, self._links
-        self._model.sleepers = sleepers = Sleepers(*basis, self._model.sleepers)
-        return derive_vms(*basis, sleepers)
+        self._model.row_cache = row_cache = RowCache(*basis, self._model.row_cache)
+        return derive_vms(*basis, row_cache)
 
     @property
     def vms(self) -> list[VmRow]:

@@ -10,11 +10,11 @@ from operator import attrgetter
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from vmtop.model.columns import BLOCK, Columns, Place, in_blocks, sharing
 from vmtop.model.findings import Symptom
 from vmtop.model.frame import Frame
-from vmtop.model.latency import Distribution, Subject
-from vmtop.model.lines import LineRow
+from vmtop.model.packed_columns import BLOCK, Columns, Place, in_blocks, sharing
+from vmtop.model.tracing.latency import Distribution, Subject
+from vmtop.model.tracing.lines import LineRow
 
 LENGTH = 240
 _KEY = attrgetter("key")

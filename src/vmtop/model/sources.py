@@ -2,9 +2,9 @@
 
 from msgspec import Struct
 
-from vmtop.model.vms import VmRow
+from vmtop.formatting import name_some
+from vmtop.model.vms.rows import VmRow
 from vmtop.sample.core import MISSING, OK, PARTIAL, STARTING, UNUSED, Sample
-from vmtop.sample.spell import name_some
 
 EXITS = "exits"
 _GET_EXITS = "vmtop --sudo; failing that, a QMP socket on QEMU 7.1 or later"

@@ -13,7 +13,7 @@ from msgspec import inspect
 from vmtop.recording.identifiers import SHAPES, looks_like_mac, normal_ip, normal_mac
 from vmtop.sample import names
 from vmtop.sample.core import Reading, Sample
-from vmtop.sample.tree import SOURCES, Flattener, Tree
+from vmtop.sample.wire.tree import SOURCES, Flattener, Tree
 
 Rewrite = Callable[[Any], Any]
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from vmtop.model.clock import STEP_US
+from vmtop.model.wall_clock import STEP_US
 
 
 class Clocks(NamedTuple):

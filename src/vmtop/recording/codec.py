@@ -12,9 +12,9 @@ import zstandard
 
 from vmtop.recording.clocks import Clocks, elapsed_us, is_steady
 from vmtop.recording.format import CLOCK_STEP, DELTA, KEY, MAX_RECORD_BYTES, MAX_TIME_US, Record
-from vmtop.sample import patch
 from vmtop.sample.core import ERROR
-from vmtop.sample.tree import Tree
+from vmtop.sample.wire import patch
+from vmtop.sample.wire.tree import Tree
 
 KEY_EVERY = 30  # A seek decodes this many samples at most, and damage costs as many.
 KEY_AFTER_BYTES = 48 << 10  # Of deltas. On a busy host, that comes sooner.

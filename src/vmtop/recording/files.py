@@ -11,8 +11,8 @@ from vmtop.recording.clock_scan import ClockScan, clocks_of_key
 from vmtop.recording.clocks import Clocks
 from vmtop.recording.fleets import is_fleet
 from vmtop.recording.format import FILE_HEAD, KEY, MAGIC, SUFFIX, Record, check_file_head
+from vmtop.recording.recording import Recording
 from vmtop.recording.segment import Segment
-from vmtop.recording.tape import Tape
 from vmtop.recording.timeline import Timeline, in_order
 
 SCAN_ALL_BYTES = 32 << 20  # In a larger recording, only the parts where the clocks disagree.
@@ -56,7 +56,7 @@ class FileSegment(Segment):
             return b""
 
 
-class FileTape(Tape):
+class FileRecording(Recording):
     def __init__(self, path: str) -> None:
         super().__init__()
         self.path, self._is_directory = path, os.path.isdir(path)

@@ -4,10 +4,10 @@ import bisect
 import itertools
 from typing import NamedTuple
 
+from vmtop.formatting import format_duration
 from vmtop.recording.format import LEAD_IN, MARKS, Record
 from vmtop.recording.marks import GAP, LOST, NOTE, REBOOT, Mark, decode_marks, make_mark
-from vmtop.recording.tape import Cursor, Loss, Tape
-from vmtop.sample.spell import spell_duration
+from vmtop.recording.recording import Cursor, Loss, Recording
 
 MAX_MARKS = 10_000
 _BATCH = 500
@@ -29,14 +29,14 @@ def _time_of(pin: Pin) -> int:
 
 
 class Index:
-    def __init__(self, tape: Tape) -> None:
-        self._tape, self._cursor = tape, Cursor(tape)
+    def __init__(self, recording: Recording) -> None:
+        self._recording, self._cursor = recording, Cursor(recording)
         self._last: Record | None = None
         self._tail: Loss | None = None
         self.pins: list[Pin] = []  # In order of time. Replaced whole.
         self.thinned = False
         self.complete = False
-        self.end_us = next((stamp.time_us for stamp in tape.backwards()), 0)
+        self.end_us = next((stamp.time_us for stamp in recording.backwards()), 0)
 
     def scan(self) -> None:
         """Read one batch. `complete` tells whether that was all that there is by now."""
@@ -62,7 +62,7 @@ class Index:
         self.add(found)
 
     def _pin_loss(self, loss: Loss) -> Pin:
-        time_us = loss.after_us or self._tape.segments[0].first_us
+        time_us = loss.after_us or self._recording.segments[0].first_us
         return Pin(time_us, make_mark(LOST, f"Lost: {loss.what}", "warning"), time_us)
 
     def add(self, pins: list[Pin]) -> None:
@@ -83,10 +83,10 @@ def _between(before: Record | None, after: Record) -> list[Pin]:
     seconds = (after.time_us - before.time_us) / 1e6
     if before.boot != after.boot:
         mark = Mark(
-            REBOOT, f"The host rebooted; no samples for {spell_duration(seconds)}", "warning"
+            REBOOT, f"The host rebooted; no samples for {format_duration(seconds)}", "warning"
         )
     elif seconds > 2 + 3 * max(before.interval_ms, after.interval_ms) / 1000:
-        mark = Mark(GAP, f"No samples for {spell_duration(seconds)}", "warning")
+        mark = Mark(GAP, f"No samples for {format_duration(seconds)}", "warning")
     else:
         return []
     return [Pin(after.time_us, mark, before.time_us)]

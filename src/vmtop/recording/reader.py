@@ -7,13 +7,13 @@ import msgspec
 
 from vmtop.recording.codec import Decoder, Unreadable
 from vmtop.recording.format import LEAD_IN
-from vmtop.recording.tape import Cursor, Loss, Tape
+from vmtop.recording.recording import Cursor, Loss, Recording
 from vmtop.sample.core import Sample, Source
 from vmtop.sample.net import NETDEV
-from vmtop.sample.patch import Parts, without
 from vmtop.sample.trace import BPF, FTRACE
-from vmtop.sample.tree import Inflater, Tree
 from vmtop.sample.vms import THREADS
+from vmtop.sample.wire.patch import Parts, without
+from vmtop.sample.wire.tree import Inflater, Tree
 
 # What is large, and new in nearly every sample.
 _BULKY: tuple[Source[Any], ...] = (THREADS, NETDEV, BPF, FTRACE)
@@ -37,13 +37,13 @@ class Reader:
 
     def __init__(
         self,
-        tape: Tape,
+        recording: Recording,
         from_us: int = 0,
         on_loss: Callable[[Loss], None] = lambda _: None,
         whole_from_us: int = 0,
     ) -> None:
-        self.cursor, self._from_us, self._on_loss = Cursor(tape, from_us), from_us, on_loss
-        self.tape = tape
+        self.cursor, self._from_us, self._on_loss = Cursor(recording, from_us), from_us, on_loss
+        self.recording = recording
         self._decoder, self._inflate = Decoder(), Inflater()
         self._failing, self._good_us, self._whole_from_us = False, 0, whole_from_us
 

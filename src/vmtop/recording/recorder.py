@@ -4,9 +4,9 @@ import time
 from collections.abc import Sequence
 
 from vmtop.recording.format import FILE_HEAD, KEY, Record
-from vmtop.recording.scribe import Target
-from vmtop.recording.shelf import Rotate
-from vmtop.recording.spool import Spool
+from vmtop.recording.rotation import Rotate
+from vmtop.recording.write_queue import WriteQueue
+from vmtop.recording.writer_process import Target
 
 
 class Recorder:
@@ -14,17 +14,17 @@ class Recorder:
         self, target: Target, rotate: Rotate | None = None, past: Sequence[bytes] = ()
     ) -> None:
         """`past` is a run of records that the next sample goes on from."""
-        self.spool, self._rotate = Spool(target), rotate
+        self.write_queue, self._rotate = WriteQueue(target), rotate
         self._began_s: float | None = None
         self._size_bytes = self._last_bytes = 0
         self._broken = not past  # The next sample has nothing in the file to build on.
         if past:
             self._began_s = time.monotonic()
             for data in (FILE_HEAD, *past):
-                self.spool.offer(data, counted=False)
+                self.write_queue.offer(data, counted=False)
 
     def wants_key(self) -> bool:
-        return not self.spool.error and (self._broken or self._is_full())
+        return not self.write_queue.error and (self._broken or self._is_full())
 
     def _is_full(self) -> bool:
         rotate, began_s = self._rotate, self._began_s
@@ -42,7 +42,7 @@ class Recorder:
         if first.kind != KEY and (self._began_s is None or (self._broken and first.is_sample)):
             return
         data = b"".join([FILE_HEAD if new_file else b"", *map(Record.pack, records)])
-        accepted = self.spool.offer(data, new_file=new_file)
+        accepted = self.write_queue.offer(data, new_file=new_file)
         if first.is_sample:
             self._broken = not accepted
         if accepted:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from vmtop.recording.format import FILE_HEAD, HEADER_BYTES, KEY, SYNC, Record, parse_header
 
 _WINDOW_BYTES = 1 << 16
-_PATIENCE = 8  # After so many false headers in a row, what they cover is skipped unread.
+_DEBOUNCE = 8  # After so many false headers in a row, what they cover is skipped unread.
 
 
 class Placed(NamedTuple):
@@ -76,7 +76,7 @@ class Segment:
                     continue
                 # A note may have been appended behind a record that was cut short.
                 false_headers += 1
-                step = 1 if false_headers < _PATIENCE else end - offset
+                step = 1 if false_headers < _DEBOUNCE else end - offset
             offset = self._find_sync(offset + step, limit)
 
     def headers(self, offset: int, limit: int) -> Iterator[tuple[int, Record]]:

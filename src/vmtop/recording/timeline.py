@@ -6,11 +6,11 @@ wall clock, and older files lose the spacing of their samples when that clock st
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from vmtop.model.clock import STEP_US, WallClock
+from vmtop.model.wall_clock import STEP_US, WallClock
 from vmtop.recording.clock_scan import ClockScan
 from vmtop.recording.clocks import Clocks, elapsed_us
+from vmtop.recording.rotation import began_ms
 from vmtop.recording.segment import Segment, Shifts
-from vmtop.recording.shelf import began_ms
 
 
 def in_order(scans: Mapping[Segment, ClockScan]) -> list[Segment]:

@@ -49,8 +49,8 @@ class When(Struct, frozen=True):
         )
 
 
-def _microseconds(moment: datetime) -> int:
-    return (moment - _EPOCH) // timedelta(microseconds=1)
+def _microseconds(position: datetime) -> int:
+    return (position - _EPOCH) // timedelta(microseconds=1)
 
 
 def _parse_epoch(word: str) -> datetime | None:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from vmtop.export.report.story import CHARTED, Story
+from vmtop.export.report.report_data import CHARTED, ReportData
 from vmtop.fields.commands import pasteable
 from vmtop.fields.profile import SYMBOLS
 from vmtop.fields.tables import TABLES
@@ -22,8 +22,8 @@ def _table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return "\n".join([lines[0], "|---" * len(titles) + "|", *lines[1:]])
 
 
-def _peaks(story: Story, table: str) -> Iterator[str]:
-    fields, series = [TABLES[table][name] for name in CHARTED[table]], story.series
+def _peaks(report_data: ReportData, table: str) -> Iterator[str]:
+    fields, series = [TABLES[table][name] for name in CHARTED[table]], report_data.series
     weights = {
         name: max(values.values())
         for field in reversed(fields)
@@ -37,7 +37,7 @@ def _peaks(story: Story, table: str) -> Iterator[str]:
                 for f in fields
             ),
         ]
-        for name in story.leading(weights, TOP_ROWS)
+        for name in report_data.leading(weights, TOP_ROWS)
     ]
     if rows:
         yield from (
@@ -46,35 +46,38 @@ def _peaks(story: Story, table: str) -> Iterator[str]:
         )
 
 
-def _blocks(story: Story) -> Iterator[str]:
+def _blocks(report_data: ReportData) -> Iterator[str]:
     yield from (
-        f"# vmtop report on {_text(story.last.sample.host)}",
-        _text(story.extent),
+        f"# vmtop report on {_text(report_data.last.sample.host)}",
+        _text(report_data.extent),
         "## Findings",
     )
-    episodes = story.episodes.worst_first()
+    episodes = report_data.episodes.worst_first()
     for episode in episodes[:MAX_FINDINGS]:
         row = episode.row
         yield from (
-            f"### {row.kind} ({row.severity}), {story.when(episode)}",
+            f"### {row.kind} ({row.severity}), {report_data.when(episode)}",
             f"**{_text(row.summary)}**",
         )
         yield "\n".join(f"- {_text(fact)}" for fact in row.facts)
         yield from (f"Next: {_text(row.advice)}", f"    {pasteable(row.command)}")
     if not episodes:
-        yield _text(story.conclusion())
-    yield from map(_text, story.notes())
-    if story.pins:
+        yield _text(report_data.conclusion())
+    yield from map(_text, report_data.notes())
+    if report_data.pins:
         yield from (
             "## Timeline",
-            _table(("Time", "What"), ((story.clock(p.time_us), p.mark.text) for p in story.pins)),
+            _table(
+                ("Time", "What"),
+                ((report_data.clock(p.time_us), p.mark.text) for p in report_data.pins),
+            ),
         )
-    yield from (*_peaks(story, "vms"), *_peaks(story, "disks"))
-    for title, frame in story.profiles.values():
+    yield from (*_peaks(report_data, "vms"), *_peaks(report_data, "disks"))
+    for title, frame in report_data.profiles.values():
         fields = [SYMBOLS[name] for name in ("symbol", "share_pct", "cumulative_pct", "owner")]
         rows = ([field.show(row) for field in fields] for row in frame.symbols[:TOP_ROWS])
         yield from ("## Profile", _text(title), _table([field.title for field in fields], rows))
 
 
-def write_report(story: Story) -> str:
-    return "\n\n".join(_blocks(story)) + "\n"
+def write_report(report_data: ReportData) -> str:
+    return "\n\n".join(_blocks(report_data)) + "\n"

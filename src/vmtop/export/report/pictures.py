@@ -5,11 +5,11 @@ import itertools
 import math
 from collections.abc import Iterator
 
-from vmtop.export.report.story import BAND_BUCKETS, Heatmap, Series, Story
+from vmtop.export.report.report_data import BAND_BUCKETS, Heatmap, ReportData, Series
 from vmtop.fields.field import Field
 from vmtop.fields.text import printable
 from vmtop.fields.units import MILLISECONDS, PERCENT
-from vmtop.model.profile import Flame
+from vmtop.model.tracing.profile import Flame
 from vmtop.sample.trace import BUCKETS_PER_OCTAVE
 
 WIDE, NARROW, HEIGHT, LEFT, BOTTOM = 1080, 520, 150, 46, 18
@@ -38,17 +38,17 @@ def _box(
     return f'<rect {place} class="{style}"{more}>{tip and f"<title>{text(tip)}</title>"}</rect>'
 
 
-def _time_axis(story: Story, left: float, width: float, y: float) -> Iterator[str]:
+def _time_axis(report_data: ReportData, left: float, width: float, y: float) -> Iterator[str]:
     for share, anchor in ((0, "start"), (0.5, "middle"), (1, "end")):
-        time_us = round(story.first_us + share * (story.last_us - story.first_us))
-        yield _label(left + share * (width - left), y, story.clock(time_us), anchor)
+        time_us = round(report_data.first_us + share * (report_data.last_us - report_data.first_us))
+        yield _label(left + share * (width - left), y, report_data.clock(time_us), anchor)
 
 
-def timeline(story: Story) -> str:
-    episodes = story.episodes.worst_first()[:20]
+def timeline(report_data: ReportData) -> str:
+    episodes = report_data.episodes.worst_first()[:20]
     parts, y = [], 4.0
     for episode in episodes:
-        start, end = (WIDE * story.share_at(us) for us in (episode.began_us, episode.seen_us))
+        start, end = (WIDE * report_data.share_at(us) for us in (episode.began_us, episode.seen_us))
         row = episode.row
         parts += [
             _box(0, y + 16, WIDE, 8, "track"),
@@ -61,16 +61,16 @@ def timeline(story: Story) -> str:
         )
         y += 32
     parts.append(_box(0, y + 8, WIDE, 1, "rule"))
-    for pin in story.pins:
-        x = min(max(WIDE * story.share_at(pin.time_us), 5), WIDE - 5)
+    for pin in report_data.pins:
+        x = min(max(WIDE * report_data.share_at(pin.time_us), 5), WIDE - 5)
         style = "note" if pin.mark.kind == "note" else pin.mark.severity
         parts.append(
             f'<circle cx="{x:.1f}" cy="{y + 8.5}" r="4.5" class="{text(style)}"><title>{text(pin.mark.text)}</title></circle>'
         )
-    return _svg(WIDE, y + 34, "Timeline", [*parts, *_time_axis(story, 0, WIDE, y + 30)])
+    return _svg(WIDE, y + 34, "Timeline", [*parts, *_time_axis(report_data, 0, WIDE, y + 30)])
 
 
-def chart(story: Story, field: Field, lines: dict[int, Series]) -> str:
+def chart(report_data: ReportData, field: Field, lines: dict[int, Series]) -> str:
     """`lines` is by colour. Where a figure is unknown, its line has a gap."""
     top = max(
         [
@@ -80,9 +80,9 @@ def chart(story: Story, field: Field, lines: dict[int, Series]) -> str:
     )
     room, floor = NARROW - LEFT, HEIGHT - BOTTOM
     parts = []
-    for episode in story.episodes.all[:50]:
+    for episode in report_data.episodes.all[:50]:
         start, end = (
-            LEFT + room * story.share_at(us) for us in (episode.began_us, episode.seen_us)
+            LEFT + room * report_data.share_at(us) for us in (episode.began_us, episode.seen_us)
         )
         parts.append(_box(start, 6, end - start, floor - 6, f"{episode.row.severity} wash"))
     for share in (0, 0.5, 1):
@@ -93,16 +93,18 @@ def chart(story: Story, field: Field, lines: dict[int, Series]) -> str:
         ]
     for colour, series in reversed(lines.items()):
         steps = (
-            f"{'L' if column - 1 in series else 'M'}{LEFT + room * column / max(story.columns - 1, 1):.1f} {floor - value / top * (floor - 6):.1f}h0"
+            f"{'L' if column - 1 in series else 'M'}{LEFT + room * column / max(report_data.columns - 1, 1):.1f} {floor - value / top * (floor - 6):.1f}h0"
             for column, value in sorted(series.items())
         )
         parts.append(f'<path d="{"".join(steps)}" class="line c{colour}"/>')
-    return _svg(NARROW, HEIGHT, field.help, [*parts, *_time_axis(story, LEFT, NARROW, HEIGHT - 3)])
+    return _svg(
+        NARROW, HEIGHT, field.help, [*parts, *_time_axis(report_data, LEFT, NARROW, HEIGHT - 3)]
+    )
 
 
-def heatmap(story: Story, counts: Heatmap) -> str:
+def heatmap(report_data: ReportData, counts: Heatmap) -> str:
     low, high = min(band for _, band in counts), max(band for _, band in counts)
-    width, height = (NARROW - LEFT) / story.columns, (HEIGHT - BOTTOM - 6) / (high - low + 1)
+    width, height = (NARROW - LEFT) / report_data.columns, (HEIGHT - BOTTOM - 6) / (high - low + 1)
     peaks: dict[int, int] = {}
     for (column, _), count in counts.items():
         peaks[column] = max(peaks.get(column, 1), count)
@@ -125,7 +127,10 @@ def heatmap(story: Story, counts: Heatmap) -> str:
             _label(LEFT - 6, 6 + (high - band + 1) * height, MILLISECONDS.show(from_ms), "end")
         )
     return _svg(
-        NARROW, HEIGHT, "Latency heatmap", [*parts, *_time_axis(story, LEFT, NARROW, HEIGHT - 3)]
+        NARROW,
+        HEIGHT,
+        "Latency heatmap",
+        [*parts, *_time_axis(report_data, LEFT, NARROW, HEIGHT - 3)],
     )
 
 
@@ -145,7 +150,7 @@ def _frames(root: Flame) -> Iterator[tuple[Flame, int, float, float]]:
             ]
 
 
-def _look(node: Flame, depth: int, share: float) -> tuple[str, str]:
+def _styles(node: Flame, depth: int, share: float) -> tuple[str, str]:
     return (
         "kernel" if node.kernel else "owner" if depth < 2 else "user",
         f"{node.name}: {share:.1%}",
@@ -158,7 +163,7 @@ def flame_graph(root: Flame) -> str:
     for node, depth, start, end in frames:
         y, letters = height - ROW * (depth + 1), int((end - start) * WIDE / 6.8) - 1
         parts.append(
-            _box(start * WIDE, y, (end - start) * WIDE, ROW, *_look(node, depth, end - start))
+            _box(start * WIDE, y, (end - start) * WIDE, ROW, *_styles(node, depth, end - start))
         )
         if letters >= 3:
             parts.append(_label(start * WIDE + 3, y + 12.5, node.name[:letters], style="frame"))
@@ -176,7 +181,7 @@ def sunburst(root: Flame) -> str:
     parts, names = [], []
     for node, depth, start, end in frames:
         inner, outer, end = ring * (depth + 1), ring * (depth + 2), min(end, start + 0.9999)
-        large, (style, tip) = int(end - start > 0.5), _look(node, depth, end - start)
+        large, (style, tip) = int(end - start > 0.5), _styles(node, depth, end - start)
         path = f"M{at(outer, start)}A{outer:.1f} {outer:.1f} 0 {large} 1 {at(outer, end)}L{at(inner, end)}A{inner:.1f} {inner:.1f} 0 {large} 0 {at(inner, start)}z"
         parts.append(f'<path d="{path}" class="{style}"><title>{text(tip)}</title></path>')
         if depth == 1 and end - start > 0.1:

@@ -1,1 +1,0 @@
-"""Finds VMs in /proc, and reads their threads."""

@@ -1,0 +1,1 @@
+"""KVM's exit counters, from debugfs and perf."""

@@ -1,0 +1,1 @@
+"""Queries to QEMU, over QMP or through libvirt."""

@@ -1,0 +1,51 @@
+"""When a query that reads only QEMU's memory could still wait for storage.
+
+QEMU answers a query in its main loop. While that waits, the guest stands still. docs/queries.md
+follows each query through the source.
+"""
+
+from collections.abc import Iterable
+
+from vmtop.collectors.system.hostfs import HostFs, read_text
+from vmtop.collectors.vms.fds import count_vcpus
+from vmtop.collectors.vms.guest import Guest
+from vmtop.sample.vms import Drive
+
+BLOCKING_QUERIES = "vmtop --blocking-queries, if its storage is sound"
+SHARED_LOCK = "disk counters are not asked for: before QEMU 9.0 that can wait for its iothread"
+# These submit a request in the thread that serves the disk, and the system call can block.
+_SUBMITS_IN_PLACE = ("native", "io_uring")
+_IN_MEMORY = ("hugetlbfs", "tmpfs", "ramfs")
+
+
+def iothread_may_block(guest: Guest, drives: Iterable[Drive]) -> bool:
+    """Before QEMU 9.0 it does so with a lock held that the block queries take too."""
+    has_iothreads = guest.config.has_iothreads or bool(guest.roles.iothreads)
+    return any(
+        drive.aio in _SUBMITS_IN_PLACE
+        # A SCSI disk does not tell: its controller has the iothread.
+        and (has_iothreads if drive.iothread is None else bool(drive.iothread))
+        for drive in drives
+    )
+
+
+def host_has_swap(fs: HostFs) -> bool:
+    return "\n" in (read_text(f"{fs.proc}/swaps") or "")  # After the heading.
+
+
+def exits_may_block(guest: Guest, has_swap: bool) -> bool:
+    """Before QEMU 8.1, query-stats waits for each vCPU, which may be waiting for a page.
+
+    Later versions keep a statistics fd open for each vCPU, and read that instead.
+    """
+    fds = guest.fds or {}
+    kept_open = sum(target.startswith("anon_inode:kvm-vcpu-stats") for target in fds.values())
+    if kept_open >= max(count_vcpus(fds), 1):
+        return False
+    return has_swap or not all(_is_in_memory(guest, path) for path in guest.config.memory_paths)
+
+
+def _is_in_memory(guest: Guest, path: str) -> bool:
+    """Given a directory, QEMU makes a file in it."""
+    kinds = [image.filesystem for file, image in guest.vm.images.items() if file.startswith(path)]
+    return bool(kinds) and all(kind in _IN_MEMORY for kind in kinds)

@@ -1,0 +1,114 @@
+"""What libvirt is asked of one domain, and what is remembered between questions.
+
+docs/queries.md says what each call touches. Add none without reading its source.
+"""
+
+import time
+
+from msgspec.structs import replace
+
+from vmtop.collectors.base import Unavailable
+from vmtop.collectors.monitors import blocking
+from vmtop.collectors.monitors.libvirt import api, domain
+from vmtop.collectors.monitors.libvirt.description import Description, describe
+from vmtop.collectors.monitors.polling import Answer, Question
+from vmtop.collectors.vms.guest import Guest
+from vmtop.sample.core import OK, STALE
+from vmtop.sample.monitor import IO_ERROR, MIGRATION, DriveCounters, Job, Monitor
+from vmtop.sample.vms import Drive
+
+_IO_STATUSES = {1: "failed", 2: "nospace"}
+BUSY_TRIES, BUSY_PAUSE_S = 3, 0.02  # Another client's query takes a few milliseconds.
+
+
+def _state_when_free(handle: api.Domain) -> api.Stats:
+    """The other calls would queue behind a job on the domain for 30 s, in one of the daemon's
+    few workers. This one does not, and tells whether there is such a job."""
+    for _ in range(BUSY_TRIES):
+        if domain.was_free(stats := handle.stats(api.STATE | api.BALLOON)):
+            return stats
+        time.sleep(BUSY_PAUSE_S)
+    raise Unavailable(STALE, "libvirt is busy with another job on it")
+
+
+class DomainQueries:
+    def __init__(self, blocking_queries: bool, has_aio_context_lock: bool) -> None:
+        self._blocking_queries = blocking_queries
+        self._minds_iothreads = has_aio_context_lock and not blocking_queries
+        self._state: str | None = None
+        self._description = Description({}, (), None, set())
+        self._is_outdated = True
+        self._jobs: dict[str, Job] = {}
+        self._io: dict[str, DriveCounters] = {}
+        self._was_idle = False
+
+    def ask(self, handle: api.Domain, guest: Guest, question: Question) -> Answer:
+        """Blocks."""
+        stats = _state_when_free(handle)
+        state = domain.state_of(stats)
+        refresh = self._is_outdated or state != self._state or question.details or bool(self._jobs)
+        if refresh:
+            description = describe(handle.xml(), handle.internal_snapshots())
+            drives = self._with_status(description.drives, handle, guest, state)
+            self._description = description._replace(drives=drives)
+            self._state, self._is_outdated = state, False
+        drives, services, balloon_bytes, _ = self._description
+        monitor = Monitor(
+            status=OK,
+            state=state,
+            reason=domain.reason_of(stats),
+            drives=drives,
+            services=services,
+            balloon_bytes=balloon_bytes,
+        )
+        if self._minds_iothreads and blocking.iothread_may_block(guest, drives.values()):
+            monitor, io_ns = replace(monitor, detail=blocking.SHARED_LOCK), time.monotonic_ns()
+        else:
+            io, io_ns = self._counters(handle), time.monotonic_ns()
+            self._update_jobs(handle, refresh)
+            monitor = replace(monitor, io=io, jobs=self._jobs)
+        exits = domain.exits_of(handle.stats(api.VCPU)) if question.exits else None
+        return Answer(monitor, io_ns, exits, time.monotonic_ns())
+
+    def _with_status(
+        self, drives: dict[str, Drive], handle: api.Domain, guest: Guest, state: str | None
+    ) -> dict[str, Drive]:
+        # Storage that is known to hang is not touched even on request.
+        if not self._blocking_queries or guest.storage_hangs:
+            status = None if state == IO_ERROR else "ok"
+            return {name: replace(drive, io_status=status) for name, drive in drives.items()}
+        errors = handle.disk_errors() if state == IO_ERROR else {}
+        return {
+            name: replace(drive, io_status=_IO_STATUSES.get(errors.get(name, 0), "ok"))
+            for name, drive in domain.with_sizes(drives, handle.stats(api.BLOCK)).items()
+        }
+
+    def _counters(self, handle: api.Domain) -> dict[str, DriveCounters]:
+        """Each disk takes a call, so one for their sum first tells whether any has moved. That
+        is also how a QEMU without disks shows that it answers."""
+        names = self._description.drives.keys()
+        if not names or (self._was_idle and len(names) > 1 and names == self._io.keys()):
+            total = domain.counters_of(handle.block_stats(api.ALL_DISKS))
+            if total == domain.sum_of(self._io.values()):
+                return self._io
+        io = {}
+        for name in names:
+            try:
+                io[name] = domain.counters_of(handle.block_stats(name))
+            except api.LibvirtError:
+                self._is_outdated = True  # It has been unplugged.
+                if len(names) == 1:
+                    raise
+        self._was_idle, self._io = io == self._io, io
+        return io
+
+    def _update_jobs(self, handle: api.Domain, refresh: bool) -> None:
+        leaving = MIGRATION in self._jobs and self._state != "running"
+        if migration := domain.migration_of(handle.job_stats()):
+            self._jobs = {MIGRATION: migration}
+        elif refresh and not leaving:
+            drives, _, _, ready = self._description
+            found = {name: handle.block_job(name) for name in drives}
+            self._jobs = {
+                n: domain.block_job_of(job, n in ready) for n, job in found.items() if job
+            }

@@ -1,0 +1,167 @@
+"""Run state, disk counters and exits of VMs that have a QMP socket to spare."""
+
+import asyncio
+import contextlib
+import dataclasses
+import random
+import time
+from collections.abc import Sequence
+
+from vmtop.collectors.base import RUN_AS_ROOT, Result, Unavailable, in_thread
+from vmtop.collectors.monitors.polling import Answer, MonitorCollector, Question
+from vmtop.collectors.monitors.qmp import client, replies, sockets
+from vmtop.collectors.monitors.qmp.queries import QmpQueries
+from vmtop.collectors.system.blocking_calls import in_turn
+from vmtop.collectors.system.hostfs import HostFs
+from vmtop.collectors.vms.guest import Guest, Guests
+from vmtop.formatting import name_some
+from vmtop.sample.core import DENIED, ERROR, MISSING, OK, PARTIAL, STALE, UNUSED
+from vmtop.sample.exits import EXIT_COUNTERS
+from vmtop.sample.monitor import QMP, Monitors
+
+DEADLINE_S = 2.0
+EXITS_DEADLINE_S = 0.5
+TABLE_LIFE_NS = 30_000_000
+BUSY_TRIES = 4
+ADD_SOCKET = "start QEMU with -qmp unix:/run/NAME.qmp,server,nowait, or name one with --qmp"
+
+
+class QmpCollector(MonitorCollector):
+    source = QMP
+
+    def __init__(
+        self,
+        fs: HostFs,
+        guests: Guests,
+        named_sockets: Sequence[str],
+        blocking_queries: bool = False,
+    ) -> None:
+        super().__init__(fs, blocking_queries, at_once=8, turn_s=0.1)
+        self._guests = guests
+        self._named: dict[str, tuple[str, str] | None] = dict.fromkeys(named_sockets)
+        self._known: dict[str, QmpQueries] = {}
+        self._tables: dict[str, tuple[int, sockets.SocketTable]] = {}
+        self._listed: Sequence[Guest] = ()
+        self._reachable: list[Guest] = []
+        self._gaps: list[str] = []
+
+    async def collect(self) -> Result[Monitors]:
+        guests = self._guests.all
+        self._tables = {}
+        if self._named:
+            await in_thread(lambda: self._match_named(guests))
+        if self._named or guests is not self._listed:
+            self._list(guests)
+        result = await self.poll(reachable := self._reachable)
+        gaps = self._gaps
+        if not reachable and not gaps:
+            raise Unavailable(UNUSED, "no VM needs it")
+        if not reachable:
+            raise Unavailable(MISSING, "; ".join(gaps), ADD_SOCKET)
+        if not gaps:
+            return result
+        if result.status == OK:
+            return Result(result.data, PARTIAL, "; ".join(gaps), ADD_SOCKET)
+        return dataclasses.replace(result, detail="; ".join([result.detail, *gaps]))
+
+    def _list(self, guests: Sequence[Guest]) -> None:
+        self._listed, self._reachable = guests, list(filter(self._sockets_of, guests))
+        self._known = {
+            guest.key: self._known.get(guest.key) or QmpQueries(self._blocking_queries)
+            for guest in self._reachable
+        }
+        self._gaps = [f"no VM listens on {path}" for path, vm in self._named.items() if not vm]
+        by_reason: dict[str, list[str]] = {}
+        for guest in (g for g in guests if g.key not in self._known and not g.config.libvirt):
+            owner = guest.config.qmp_owner
+            reason = f"its QMP socket is left to {owner}" if owner else "no QMP socket"
+            by_reason.setdefault(reason, []).append(guest.label)
+        self._gaps += [f"{name_some(names)}: {reason}" for reason, names in by_reason.items()]
+
+    def _match_named(self, guests: Sequence[Guest]) -> None:
+        keys = {guest.key for guest in guests}
+        for path, owner in self._named.items():
+            if owner is None or owner[0] not in keys:
+                owners = (
+                    (guest.key, name)
+                    for guest in guests
+                    if not guest.config.libvirt
+                    for name in self._table(guest).names_of(guest)
+                    if sockets.is_named(guest, name, path)
+                )
+                self._named[path] = next(owners, None)
+
+    def _sockets_of(self, guest: Guest) -> list[str]:
+        named = [owner[1] for owner in self._named.values() if owner and owner[0] == guest.key]
+        if named or guest.config.libvirt:
+            return named
+        return [socket.path for socket in guest.config.qmp_sockets]
+
+    def _table(self, guest: Guest) -> sockets.SocketTable:
+        now_ns, cached = time.monotonic_ns(), self._tables.get(guest.vm.netns)
+        if cached is None or now_ns - cached[0] > TABLE_LIFE_NS:
+            cached = self._tables[guest.vm.netns] = now_ns, sockets.read_table(guest.directory)
+        return cached[1]
+
+    async def _free_socket(self, guest: Guest) -> tuple[str, int]:
+        if guest.fds is None:
+            raise Unavailable(DENIED, "another user's socket", RUN_AS_ROOT)
+        if guest.config.waits_for_client and not guest.has_started():
+            raise Unavailable(MISSING, "QEMU may still wait for its first client")
+        listening, foreign = self._table(guest).names_of(guest), self._known[guest.key].foreign
+        names = [n for n in self._sockets_of(guest) if n in listening and n not in foreign]
+        if not names:
+            raise Unavailable(MISSING, "its QMP socket is gone", ADD_SOCKET)
+        # Other clients, such as a second vmtop, mostly stay for a few milliseconds.
+        for tries_left in reversed(range(BUSY_TRIES)):
+            table = self._table(guest)
+            for name in names:
+                if not table.is_busy(guest, name):
+                    return name, listening[name]
+            if tries_left:
+                await asyncio.sleep(TABLE_LIFE_NS / 1e9 * random.uniform(1, 2))
+        if all(0 in table.clients[name] for name in names):
+            raise Unavailable(STALE, "QEMU accepts no client")
+        raise Unavailable(STALE, "another client holds the socket", ADD_SOCKET)
+
+    async def ask(self, guest: Guest, question: Question) -> Answer:
+        name, listener = await self._free_socket(guest)
+        try:
+            endpoint = await in_turn(lambda: sockets.connect(guest, name, listener, self._fs.root))
+            with client.Session(endpoint) as session:
+                if self._is_foreign(guest, session.peer_pid()):
+                    self._known[guest.key].foreign.add(name)
+                    raise sockets.Foreign
+                return await self._converse(session, guest, question)
+        except sockets.Foreign as error:
+            detail = "its QMP socket is gone, and the path leads to another"
+            raise Unavailable(MISSING, detail, ADD_SOCKET) from error
+        except (TimeoutError, BlockingIOError) as error:
+            raise Unavailable(STALE, "no answer") from error
+        except PermissionError as error:
+            raise Unavailable(DENIED, "may not open the socket", RUN_AS_ROOT) from error
+        except (FileNotFoundError, ConnectionRefusedError) as error:
+            raise Unavailable(MISSING, "its QMP socket is gone", ADD_SOCKET) from error
+        except (client.ProtocolError, client.Refused) as error:
+            raise Unavailable(ERROR, str(error)) from error
+
+    def _is_foreign(self, guest: Guest, peer_pid: int) -> bool:
+        """Another process has bound the same path since. A socket that QEMU was handed as an fd
+        carries the pid of its maker, so one that the user named is taken on trust."""
+        named = any(owner and owner[0] == guest.key for owner in self._named.values())
+        return self._fs.shares_pids and not named and peer_pid != guest.vm.pid
+
+    async def _converse(self, session: client.Session, guest: Guest, question: Question) -> Answer:
+        async with asyncio.timeout(DEADLINE_S):
+            answer = await self._known[guest.key].ask(session, guest, question.details)
+        with contextlib.suppress(TimeoutError, client.Refused):  # query-stats came with QEMU 7.1.
+            async with asyncio.timeout(EXITS_DEADLINE_S):
+                if question.exits:
+                    providers = [{"provider": "kvm", "names": EXIT_COUNTERS}]
+                    vcpus = await session.ask(
+                        "query-stats", list[replies.VcpuStats], target="vcpu", providers=providers
+                    )
+                    exits, now_ns = replies.exits_of(vcpus), time.monotonic_ns()
+                    answer = dataclasses.replace(answer, exits=exits, exits_ns=now_ns)
+                await session.leave()
+        return answer

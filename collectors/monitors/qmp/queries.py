@@ -1,0 +1,90 @@
+"""What one VM's QEMU is asked, and what is remembered between questions.
+
+docs/queries.md says what each query touches. Add none without reading its source.
+"""
+
+import time
+
+from msgspec.structs import replace
+
+from vmtop.collectors.monitors import blocking
+from vmtop.collectors.monitors.polling import Answer
+from vmtop.collectors.monitors.qmp import jobs, replies
+from vmtop.collectors.monitors.qmp.client import Query, Session
+from vmtop.collectors.monitors.qmp.drives import DriveFacts
+from vmtop.collectors.monitors.qmp.services import ask_services
+from vmtop.collectors.vms.guest import Guest, Roles
+from vmtop.sample.core import OK
+from vmtop.sample.monitor import Monitor
+
+_BLOCK_QUERIES: tuple[Query, ...] = ("query-blockstats", "query-block-jobs")
+_WITHOUT_AIO_CONTEXT_LOCK = (9, 0)
+
+
+class QmpQueries:
+    def __init__(self, blocking_queries: bool) -> None:
+        self.foreign: set[str] = set()  # Sockets that turned out to be another process's.
+        self._blocking_queries = blocking_queries
+        self._drives = DriveFacts(blocking_queries)
+        self._last = Monitor(OK)
+        self._version = (0, 0)
+        self._vcpus: int | None = -1
+        self._has_balloon = True
+
+    def _may_ask_of_disks(self, guest: Guest) -> bool:
+        if self._blocking_queries or self._version >= _WITHOUT_AIO_CONTEXT_LOCK:
+            return True
+        configured = [each.drive for each in guest.config.drives]
+        # A disk that was plugged in later may use any aio mode.
+        plugged = [replace(d, aio="native") for d in self._last.drives.values() if not d.cache_mode]
+        return not blocking.iothread_may_block(guest, configured + plugged)
+
+    async def ask(self, session: Session, guest: Guest, details: bool) -> Answer:
+        ahead = _BLOCK_QUERIES if self._may_ask_of_disks(guest) else ()
+        await session.greet("query-status", "query-migrate", *ahead)
+        self._version = session.version
+        status = await session.ask("query-status", replies.Status)
+        migration = await session.try_ask("query-migrate", jobs.Migration)
+        monitor = replace(self._last, state=status.status)
+        if ahead or self._may_ask_of_disks(guest):
+            backends = await session.ask("query-blockstats", list[replies.BlockStats])
+            io_ns, disks = time.monotonic_ns(), replies.disks_of(backends)
+            block_jobs = await session.try_ask("query-block-jobs", list[jobs.BlockJob])
+            found = jobs.jobs_of(block_jobs or [], migration)
+            monitor = replace(
+                monitor,
+                io={disk.name(): replies.counters_of(disk) for disk in disks},
+                failures={disk.name(): replies.failures_of(disk) for disk in disks},
+                jobs=found,
+                drives=await self._drives.ask(
+                    session, guest, disks, status.status, list(found), details
+                ),
+            )
+        else:
+            io_ns, found = time.monotonic_ns(), jobs.jobs_of([], migration)
+            monitor = replace(
+                monitor, detail=blocking.SHARED_LOCK, io=None, failures=None, jobs=found
+            )
+        if details:
+            monitor = await self._with_details(monitor, session, guest)
+        self._last = monitor
+        return Answer(monitor, io_ns, roles=await self._roles(session, guest, details))
+
+    async def _with_details(self, monitor: Monitor, session: Session, guest: Guest) -> Monitor:
+        balloon = (
+            await session.try_ask("query-balloon", dict[str, int]) if self._has_balloon else None
+        )
+        self._has_balloon = balloon is not None
+        services = await ask_services(session, guest.config)
+        return replace(monitor, services=services, balloon_bytes=(balloon or {}).get("actual"))
+
+    async def _roles(self, session: Session, guest: Guest, details: bool) -> Roles | None:
+        may_be_plugged = details and guest.vm.max_vcpus != guest.config.vcpus
+        if self._vcpus == guest.vm.vcpus and not may_be_plugged:
+            return None
+        cpus = await session.ask("query-cpus-fast", list[replies.Cpu])
+        iothreads = await session.ask("query-iothreads", list[replies.Iothread])
+        self._vcpus = guest.vm.vcpus
+        return Roles(
+            {c.cpu_index: c.thread_id for c in cpus}, tuple(t.thread_id for t in iothreads)
+        )

@@ -1,0 +1,122 @@
+"""Finds a VM's QMP socket, and tells whether it is free without connecting to it.
+
+A socket serves one client. A second gets no greeting, and keeps one of two backlog slots even
+after it has left.
+"""
+
+import contextlib
+import os
+import socket
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from vmtop.collectors.net.netlink import HEADER, attributes
+from vmtop.collectors.system.hostfs import read_bytes, read_link, read_text
+from vmtop.collectors.vms import fds
+from vmtop.collectors.vms.guest import Guest
+
+_LISTENING = 0x10000
+_NETLINK_SOCK_DIAG, _BY_FAMILY, _SHOW_FILE, _FILE, _ALL = 4, 20, 2, 1, 0xFFFFFFFF
+
+
+@dataclass
+class SocketTable:
+    """/proc/net/unix. An accepted or waiting connection has the name of its listener."""
+
+    listeners: dict[int, str] = field(default_factory=dict)
+    clients: dict[str, list[int]] = field(default_factory=dict)  # Inode 0: not yet accepted.
+
+    def names_of(self, guest: Guest) -> dict[str, int]:
+        """The sockets on which the VM listens, with their inodes."""
+        return {self.listeners[i]: i for i in fds.socket_inodes(guest.fds) if i in self.listeners}
+
+    def is_busy(self, guest: Guest, name: str) -> bool:
+        clients = self.clients.get(name)
+        if not clients:
+            return False
+        # VMs in different directories or containers may use one name.
+        return 0 in clients or bool(fds.socket_inodes(fds.read_fds(guest.directory)) & {*clients})
+
+
+def read_table(process_dir: str) -> SocketTable:
+    table = SocketTable()
+    for line in read_bytes(f"{process_dir}/net/unix").split(b"\n")[1:]:
+        parts = line.split(None, 7)
+        if len(parts) == 8:
+            with contextlib.suppress(ValueError):
+                inode, name = int(parts[6]), os.fsdecode(parts[7])
+                if int(parts[3], 16) & _LISTENING:
+                    table.listeners[inode] = name
+                else:
+                    table.clients.setdefault(name, []).append(inode)
+    return table
+
+
+def places(guest: Guest, name: str) -> Iterator[str]:
+    """Where the socket that QEMU bound as `name` may be, seen from here."""
+    if os.path.isabs(name):
+        yield f"{guest.directory}/root{name}"
+        return
+    yield f"{guest.directory}/cwd/{name}"
+    if read_link(f"{guest.directory}/cwd") == "/":  # -daemonize has left the directory.
+        with contextlib.suppress(OSError):
+            for variable in read_bytes(f"{guest.directory}/environ").split(b"\0"):
+                if variable.startswith(b"PWD=/"):
+                    yield f"{guest.directory}/root{os.fsdecode(variable[4:])}/{name}"
+
+
+def is_named(guest: Guest, name: str, path: str) -> bool:
+    """Whether the user's `path` is the socket that this VM bound as `name`."""
+    for place in places(guest, name):
+        with contextlib.suppress(OSError):
+            if os.path.samefile(place, path):
+                return True
+    return False
+
+
+class Foreign(Exception):
+    """The path leads to another socket than the one on which the VM listens."""
+
+
+def _bound_file(listener: int) -> tuple[int, int] | None:
+    """The device and the low half of the inode. Only our own network namespace tells."""
+    request = struct.pack("=BxxxIIIQ", socket.AF_UNIX, _ALL, listener, _SHOW_FILE, 2**64 - 1)
+    with (
+        contextlib.suppress(OSError, KeyError),
+        socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_SOCK_DIAG) as diag,
+    ):
+        diag.send(HEADER.pack(HEADER.size + len(request), _BY_FAMILY, 1, 1, 0) + request)
+        if HEADER.unpack_from(reply := diag.recv(4096))[1] == _BY_FAMILY:
+            inode, device = struct.unpack("=II", attributes(reply, HEADER.size + 16)[_FILE])
+            return os.makedev(device >> 20, device & 0xFFFFF), inode
+    return None
+
+
+def _is_its_own(guest: Guest, file: os.stat_result, listener: int) -> bool:
+    """Its user can point the path anywhere, and root may connect to anything. Where the kernel
+    does not tell, or a filesystem has device numbers of its own, the file must be that user's."""
+    bound = _bound_file(listener)
+    if bound and (bound[1] != file.st_ino & _ALL or bound[0] == file.st_dev):
+        return bound[1] == file.st_ino & _ALL
+    return f"\nUid:\t{file.st_uid}\t" in (read_text(f"{guest.directory}/status") or "")
+
+
+def connect(guest: Guest, name: str, listener: int, root: str) -> socket.socket:
+    """Blocks if the socket lies on a filesystem that hangs."""
+    candidates = [*places(guest, name), *([root + name] if os.path.isabs(name) else [])]
+    for place in candidates:
+        with contextlib.suppress(FileNotFoundError):
+            fd = os.open(place, os.O_PATH | os.O_CLOEXEC | os.O_NOFOLLOW)
+            break
+    else:
+        raise FileNotFoundError(name)
+    with contextlib.ExitStack() as undo:
+        undo.callback(os.close, fd)
+        if not _is_its_own(guest, os.fstat(fd), listener):
+            raise Foreign
+        with socket.socket(socket.AF_UNIX) as endpoint:
+            endpoint.setblocking(False)
+            # The very file that was checked, by a path that is short enough.
+            endpoint.connect(f"/proc/self/fd/{fd}")
+            return endpoint.dup()

@@ -1,0 +1,1 @@
+"""Links, their counters, routes and the forwarding database."""

@@ -1,1 +1,0 @@
-"""Links and the forwarding database: dumped once, then kept current by events."""

@@ -1,1 +1,0 @@
-"""Pinning, NUMA, cgroups and containers."""

@@ -1,0 +1,1 @@
+"""Block devices, how they are stacked, and the filesystems that hold images."""

@@ -1,0 +1,60 @@
+"""How block devices are stacked on each other, from sysfs."""
+
+import functools
+import re
+from collections.abc import Callable
+
+from vmtop.collectors.storage import mounts
+from vmtop.collectors.system.hostfs import HostFs, list_dir, read_text
+from vmtop.sample.disks import DiskLayout
+
+_NVME_PATH = re.compile(r"(nvme\d+)c\d+(n\d+)")
+_PARTITION = re.compile(r"(.*\d)p\d+|(.*\D)\d+")
+
+
+def read_layouts(fs: HostFs, numbers: dict[str, str]) -> dict[str, DiskLayout]:
+    """`numbers` has the major:minor of every device, by name."""
+    names = {number: name for name, number in numbers.items()}
+    mount_table = functools.cache(lambda: mounts.read_mounts(fs.own))
+    paths: dict[str, list[str]] = {}
+    for name in numbers:
+        if match := _NVME_PATH.fullmatch(name):
+            paths.setdefault(match[1] + match[2], []).append(name)
+
+    def holder_of(file: str) -> str | None:
+        node = mounts.device_node(file, fs) if file.startswith("/dev/") else None
+        return names.get(node or mounts.device_of(mounts.mount_of(file, mount_table()), fs) or "")
+
+    layouts = {}
+    for name in numbers:
+        if name in paths:
+            layouts[name] = DiskLayout("multipath", below=tuple(paths[name]))
+        elif whole := _whole_disk(fs, name, numbers):
+            layouts[name] = DiskLayout("partition", below=(whole,))
+        else:
+            layouts[name] = _layout(fs, name, holder_of)
+    return layouts
+
+
+def _directory(fs: HostFs, name: str) -> str:
+    return f"{fs.sys}/block/{name.replace('/', '!')}"
+
+
+def _whole_disk(fs: HostFs, name: str, known: dict[str, str]) -> str | None:
+    match = _PARTITION.fullmatch(name)
+    whole = match and (match[1] or match[2])
+    # /sys/block lists whole disks only.
+    return whole if whole in known and not list_dir(_directory(fs, name)) else None
+
+
+def _layout(fs: HostFs, name: str, holder_of: Callable[[str], str | None]) -> DiskLayout:
+    directory = _directory(fs, name)
+    if file := read_text(f"{directory}/loop/backing_file"):
+        holder = holder_of(file)
+        return DiskLayout("loop", file, (holder,) if holder else ())
+    below = tuple(sorted(each.replace("!", "/") for each in list_dir(f"{directory}/slaves")))
+    if name.startswith("dm-"):
+        label = read_text(f"{directory}/dm/name")
+        paths = (read_text(f"{directory}/dm/uuid") or "").startswith("mpath-")
+        return DiskLayout("dm", label, below, paths)
+    return DiskLayout("md" if re.fullmatch(r"md\d+|md_.*", name) else "disk", below=below)

@@ -1,0 +1,1 @@
+"""Access to the host: its files under --root, calls that may hang, and system calls."""

@@ -1,0 +1,1 @@
+"""Collectors that use BPF or ftrace, and the totals that they share."""

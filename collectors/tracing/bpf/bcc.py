@@ -1,0 +1,66 @@
+"""Finds the Python that has the distribution's bcc, and gives it a job. Every call blocks."""
+
+import contextlib
+import json
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+from vmtop.collectors.base import Unavailable
+from vmtop.collectors.tracing.bpf.child import NO_BCC
+from vmtop.sample.core import ERROR, MISSING
+from vmtop.scratch import scratch_file
+
+INSTALL = "apt install python3-bpfcc, or dnf install python3-bcc"
+PYTHONS = ("/usr/bin/python3", "/usr/libexec/platform-python", sys.executable)
+PATIENCE_S = 600  # It runs at a low priority, on a host that may be very busy.
+_HERE = Path(__file__).parent
+_MAX_FDS = 64
+
+
+class Killed(Unavailable):
+    """Worth another try."""
+
+
+def run(job: dict[str, Any]) -> tuple[dict[str, Any], list[int]]:
+    for python in filter(os.path.exists, dict.fromkeys(PYTHONS)):
+        if answer := _run_under(python, job):
+            return answer
+    raise Unavailable(MISSING, "bcc is not installed", INSTALL)
+
+
+def _run_under(python: str, job: dict[str, Any]) -> tuple[dict[str, Any], list[int]] | None:
+    ours, theirs = socket.socketpair()
+    ours.settimeout(PATIENCE_S)
+    env = {"PATH": os.defpath, "BCC_KERNEL_SOURCE": str(_HERE / "headers")}
+    command = [python, "-I", "-B", str(_HERE / "child.py"), str(os.getpid())]
+    with ours, scratch_file() as log:
+        with theirs:
+            child = subprocess.Popen(
+                command, stdin=theirs.fileno(), stdout=log, stderr=log, env=env
+            )
+        fds: list[int] = []
+        try:
+            with contextlib.suppress(ConnectionError, ValueError):
+                ours.sendall(json.dumps(job).encode())
+                ours.shutdown(socket.SHUT_WR)
+                _, fds, _, _ = socket.recv_fds(ours, 1, _MAX_FDS)
+                with ours.makefile("rb") as rest:
+                    return json.load(rest), fds
+            for fd in fds:
+                os.close(fd)
+            code = child.wait(PATIENCE_S)
+        finally:
+            child.kill()
+            child.wait()
+        if code == NO_BCC:
+            return None
+        if code < 0:
+            raise Killed(ERROR, f"bcc was killed by signal {-code}")
+        log.seek(0)
+        lines = log.read().decode(errors="replace").strip().splitlines() or [f"exit status {code}"]
+    cause = next((line for line in lines if "error" in line or "could not" in line), lines[-1])
+    raise Unavailable(ERROR, f"bcc failed: {cause[:200]}")

@@ -1,0 +1,108 @@
+"""bpf(2): maps, and raw tracepoints."""
+
+import contextlib
+import ctypes
+import errno
+import os
+import struct
+from collections.abc import Iterator
+
+from vmtop.collectors.system import syscalls
+
+_NUMBERS = {"x86_64": 321, "aarch64": 280, "riscv64": 280, "ppc64le": 361, "s390x": 351}
+_LOOKUP, _UPDATE, _DELETE, _NEXT_KEY, _OPEN_RAW_TRACEPOINT, _TAKE_BATCH = 1, 2, 3, 4, 17, 25
+_BATCH = 1024
+
+Buffer = ctypes.Array[ctypes.c_char]
+
+
+def _bpf(command: int, attributes: Buffer) -> int:
+    if (number := _NUMBERS.get(os.uname().machine)) is None:
+        raise OSError(errno.ENOSYS, f"BPF is not known on {os.uname().machine}")
+    return syscalls.call(number, command, attributes, len(attributes))
+
+
+def _attributes(layout: str, *values: int | Buffer | None) -> Buffer:
+    words = [v if isinstance(v, int) else ctypes.addressof(v) if v else 0 for v in values]
+    packed = struct.pack(layout, *words)
+    return ctypes.create_string_buffer(packed, len(packed))
+
+
+def attach_raw(program: int, tracepoint: str) -> int:
+    """It stays attached while the fd that is returned is open."""
+    name = ctypes.create_string_buffer(tracepoint.encode())
+    return _bpf(_OPEN_RAW_TRACEPOINT, _attributes("=QI4x", name, program))
+
+
+class Map:
+    """`key` and `value` are formats of the struct module."""
+
+    def __init__(self, fd: int, key: str, value: str) -> None:
+        self._fd, self._key, self._value = fd, struct.Struct(f"={key}"), struct.Struct(f"={value}")
+        self._has_batches = True
+
+    def _call(self, command: int, key: bytes | None, value: Buffer | None) -> bool:
+        buffer = ctypes.create_string_buffer(key) if key else None
+        try:
+            _bpf(command, _attributes("=I4xQQQ", self._fd, buffer, value, 0))
+        except OSError as error:
+            if error.errno not in (errno.ENOENT, errno.E2BIG):
+                raise
+            return False
+        return True
+
+    def _read(self, key: bytes) -> bytes | None:
+        value = ctypes.create_string_buffer(self._value.size)
+        return value.raw if self._call(_LOOKUP, key, value) else None
+
+    def get(self, key: int) -> tuple[int, ...] | None:
+        value = self._read(self._key.pack(key))
+        return self._value.unpack(value) if value else None
+
+    def put(self, key: int, *value: int) -> bool:
+        """With no value, zeros. False if the map is full."""
+        packed = self._value.pack(*value) if value else b""
+        buffer = ctypes.create_string_buffer(packed, self._value.size)
+        return self._call(_UPDATE, self._key.pack(key), buffer)
+
+    def remove(self, key: int) -> None:
+        self._call(_DELETE, self._key.pack(key), None)
+
+    def take_all(self) -> Iterator[tuple[bytes, bytes]]:
+        """Keys and values, each run together, in some number of batches. Empties the map."""
+        if self._has_batches:
+            try:
+                yield from self._take_batches()
+                return
+            except OSError as error:  # They came with Linux 5.6.
+                if error.errno != errno.EINVAL:
+                    raise
+                self._has_batches = False
+        yield from self._take_one_by_one()
+
+    def _take_batches(self) -> Iterator[tuple[bytes, bytes]]:
+        sizes = (self._key.size * _BATCH, self._value.size * _BATCH, 8)
+        keys, values, place = map(ctypes.create_string_buffer, sizes)
+        start: Buffer | None = None
+        more = True
+        while more:
+            batch = _attributes("=QQQQIIQQ", start, place, keys, values, _BATCH, self._fd, 0, 0)
+            start, more = place, False
+            with contextlib.suppress(FileNotFoundError):  # The last batch.
+                _bpf(_TAKE_BATCH, batch)
+                more = True
+            (count,) = struct.unpack_from("=I", batch, 32)
+            yield (
+                ctypes.string_at(keys, count * self._key.size),
+                ctypes.string_at(values, count * self._value.size),
+            )
+
+    def _take_one_by_one(self) -> Iterator[tuple[bytes, bytes]]:
+        keys: list[bytes] = []
+        following = ctypes.create_string_buffer(self._key.size)
+        while self._call(_NEXT_KEY, keys[-1] if keys else None, following):
+            keys.append(following.raw)
+        for key in keys:
+            if value := self._read(key):
+                self._call(_DELETE, key, None)
+                yield key, value

@@ -1,0 +1,62 @@
+"""Counts and times exits by vCPU and reason."""
+
+from collections import Counter
+
+from vmtop.collectors.tracing.ftrace.instance import Chunk, Instance
+from vmtop.collectors.tracing.ftrace.lines import (
+    ENTRY,
+    EXIT,
+    PORT,
+    USER_ENTRY,
+    USER_EXIT,
+    kvm_events,
+)
+from vmtop.collectors.tracing.ftrace.windows import WindowedTracer
+from vmtop.collectors.tracing.totals.exits import ExitTotals
+from vmtop.collectors.tracing.totals.owners import Owners
+from vmtop.sample.trace import ExitTrace
+
+_ENDS = {ENTRY: EXIT, USER_ENTRY: USER_EXIT}
+
+
+class ExitTracer(WindowedTracer):
+    events = tuple(f"kvm/kvm_{name}" for name in ("exit", "entry", "userspace_exit", "fpu", "pio"))
+    min_window_s = 0.002
+
+    def __init__(self, instance: Instance, budget: float, owners: Owners) -> None:
+        super().__init__(instance, budget)
+        self._totals = ExitTotals(owners)
+        self._outside: dict[tuple[int, str], tuple[bytes, int]] = {}
+
+    def account(self, chunk: Chunk, open_ns: int, covered_ns: int) -> int:
+        counts, timed, spent_us = (Counter[tuple[int, str, bytes]]() for _ in range(3))
+        outside, events = self._outside, list(kvm_events(chunk.text))
+        if events and open_ns < covered_ns:
+            # A window is longer than was measured if the agent lost its CPU right after opening it.
+            seen_ns = (events[-1].time_us - events[0].time_us) * 1000
+            open_ns = min(max(open_ns, seen_ns), covered_ns - 1)
+        for tid, time_us, kind, name in events:
+            if kind not in _ENDS:
+                counts[tid, kind, name] += 1
+                outside[tid, kind] = name, time_us
+            elif (left := outside.pop((tid, _ENDS[kind]), None)) and not chunk.lost:
+                timed[tid, _ENDS[kind], left[0]] += 1
+                spent_us[tid, _ENDS[kind], left[0]] += time_us - left[1]
+        if chunk.lost or open_ns < covered_ns:
+            outside.clear()
+        seen = counts.total() + timed.total()
+        read = chunk.text.count(b"\n")  # Those that were lost are of every kind, used or not.
+        scale = (1 + chunk.lost / max(read, 1)) * covered_ns / open_ns
+        for key in counts | timed:
+            (tid, kind, name), count = key, counts[key] * scale
+            reason = name.decode(errors="replace")
+            if kind == PORT:
+                self._totals.add_port(tid, reason, count)
+            else:
+                user, ns = kind == USER_EXIT, spent_us[key] * 1000
+                self._totals.add(tid, reason, user=user, count=count, timed=timed[key], ns=ns)
+        self._totals.cover(open_ns, covered_ns, seen, chunk.lost)
+        return seen
+
+    def snapshot(self) -> ExitTrace:
+        return self._totals.snapshot()

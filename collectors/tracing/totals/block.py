@@ -1,0 +1,75 @@
+"""Block requests by device, by VM and by program."""
+
+import math
+import operator
+from collections import defaultdict
+
+from msgspec.structs import astuple
+
+from vmtop.collectors.tracing.totals.accumulators import ByOwner, Histogram
+from vmtop.collectors.tracing.totals.owners import Owner, Owners
+from vmtop.sample.trace import BlockTrace, DeviceUse, RequestTimes, Share
+
+SPOTS = 32  # For each device and reading.
+
+
+def fair_share(demands: list[float], supply: float) -> float:
+    """The cap at which all demands fit, with the small ones left whole."""
+    for served, demand in enumerate(sorted(demands)):
+        if demand > supply / (len(demands) - served):
+            return supply / (len(demands) - served)
+        supply -= demand
+    return math.inf
+
+
+def _plus(a: Share, b: Share) -> Share:
+    return Share(*map(operator.add, astuple(a), astuple(b)))
+
+
+def _thinned(spots: list[int]) -> tuple[int, ...]:
+    return tuple(spots[:: math.ceil(len(spots) / SPOTS) or 1])
+
+
+class Times:
+    def __init__(self) -> None:
+        self.host, self.queue, self.device = Histogram(), Histogram(), Histogram()
+
+    def snapshot(self, sampled: bool) -> RequestTimes:
+        return RequestTimes(*(h.snapshot(sampled) for h in (self.host, self.queue, self.device)))
+
+
+class DeviceTotals:
+    def __init__(self) -> None:
+        self.times = Times()
+        self.shares = ByOwner(Share(), _plus)
+        self.judged = self.sequential = 0
+        self.spots: list[int] = []
+        self.sampled = False  # Since the last snapshot.
+
+
+class BlockTotals:
+    def __init__(self, owners: Owners) -> None:
+        self.owners, self.lost = owners, 0
+        self.devices: defaultdict[str, DeviceTotals] = defaultdict(DeviceTotals)
+        self._vms: defaultdict[str, Times] = defaultdict(Times)
+
+    def times_of(self, number: str, owner: Owner | None) -> tuple[Times, ...]:
+        """All that a request counts in."""
+        device = self.devices[number].times
+        return (device, self._vms[owner.vm]) if owner and owner.vm else (device,)
+
+    def snapshot(self) -> BlockTrace:
+        living, thinned = self.owners.living(), set[str]()
+        latencies, uses = {}, {}
+        for number, device in self.devices.items():
+            times = device.times.snapshot(device.sampled)
+            vms, programs = device.shares.snapshot()
+            counts = (device.judged, device.sequential, _thinned(device.spots))
+            latencies[number] = times.device
+            uses[number] = DeviceUse(times.host, times.queue, vms, programs, *counts)
+            thinned.update(vms if device.sampled else ())
+            device.spots, device.sampled = [], False
+        for key in self._vms.keys() - living:
+            del self._vms[key]
+        by_vm = {key: times.snapshot(key in thinned) for key, times in self._vms.items()}
+        return BlockTrace(self.lost, latencies, uses, by_vm)

@@ -1,0 +1,86 @@
+"""Exits by VM, thread and reason."""
+
+from collections import Counter, defaultdict
+
+from vmtop.collectors.tracing.totals.owners import Owners
+from vmtop.sample.trace import ExitTimes, ExitTrace, VmExits
+
+SETTLED_NS = 10 * 10**9
+MAX_NAMES = 256  # A guest chooses its ports, so it could fill our memory with them.
+
+_Threads = defaultdict[int, dict[str, list[float]]]
+
+
+class _Totals:
+    def __init__(self) -> None:
+        self.threads: _Threads = defaultdict(dict)
+        self.user_threads: _Threads = defaultdict(dict)
+        self.ports: dict[str, float] = {}
+        self.last: VmExits | None = None
+
+    def snapshot(self) -> VmExits:
+        if self.last is None:
+            threads, user_threads = _rounded(self.threads), _rounded(self.user_threads)
+            ports = {port: round(count) for port, count in self.ports.items()}
+            self.last = VmExits(_sums(threads), _sums(user_threads), ports, threads, user_threads)
+        return self.last
+
+
+def _rounded(threads: _Threads) -> dict[int, dict[str, ExitTimes]]:
+    return {
+        tid: {name: ExitTimes(*map(round, totals)) for name, totals in reasons.items()}
+        for tid, reasons in threads.items()
+    }
+
+
+def _sums(threads: dict[int, dict[str, ExitTimes]]) -> dict[str, int]:
+    sums: Counter[str] = Counter()
+    for reasons in threads.values():
+        for name, times in reasons.items():
+            sums[name] += times.count
+    return dict(sums)
+
+
+class ExitTotals:
+    def __init__(self, owners: Owners) -> None:
+        self._owners = owners
+        self._vms: defaultdict[str, _Totals] = defaultdict(_Totals)
+        self._covered_ns = self._open_ns = self._seen = self._lost = 0
+        self._sampled_ns = -SETTLED_NS  # When, in covered time, events were last left out.
+
+    def _totals(self, tid: int) -> _Totals | None:
+        if (guest := self._owners.guest_of(tid)) is None:
+            return None
+        totals = self._vms[guest.key]
+        totals.last = None
+        return totals
+
+    def add(
+        self, tid: int, reason: str, *, user: bool, count: float = 0, timed: int = 0, ns: int = 0
+    ) -> None:
+        if totals := self._totals(tid):
+            reasons = (totals.user_threads if user else totals.threads)[tid]
+            if reason in reasons or len(reasons) < MAX_NAMES:
+                old = reasons.get(reason, (0, 0, 0))
+                reasons[reason] = [old[0] + count, old[1] + timed, old[2] + ns]
+
+    def add_port(self, tid: int, port: str, count: float) -> None:
+        totals = self._totals(tid)
+        if totals and (port in totals.ports or len(totals.ports) < MAX_NAMES):
+            totals.ports[port] = totals.ports.get(port, 0) + count
+
+    def cover(self, open_ns: int, covered_ns: int, seen: int, lost: int) -> None:
+        if seen and (lost or open_ns < covered_ns):
+            self._sampled_ns = self._covered_ns + covered_ns
+        self._seen, self._lost = self._seen + seen, self._lost + lost
+        self._open_ns, self._covered_ns = self._open_ns + open_ns, self._covered_ns + covered_ns
+
+    def snapshot(self) -> ExitTrace:
+        for key in self._vms.keys() - self._owners.living():
+            del self._vms[key]
+        vms = {key: totals.snapshot() for key, totals in self._vms.items()}
+        whole = self._covered_ns - self._sampled_ns >= SETTLED_NS
+        for guest in self._owners.guests.all:
+            fires = guest.key in vms and bool(vms[guest.key].reasons)
+            guest.exits_in_trace, guest.exits_sampled = fires and whole, fires and not whole
+        return ExitTrace(self._covered_ns, self._open_ns, self._seen, self._lost, vms)

@@ -1,0 +1,1 @@
+"""Finds VMs in /proc, and reads their threads, cgroups and memory."""

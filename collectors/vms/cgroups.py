@@ -1,0 +1,98 @@
+"""The limits and counters of cgroups, in version 1 and 2."""
+
+import functools
+import os
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from vmtop.collectors.system.hostfs import HostFs, read_text
+from vmtop.sample.resources import Quota
+from vmtop.sample.vms import IoLimits
+
+_NO_LIMIT = 2**62  # Version 1 writes a huge number.
+_IO_KEYS = {"rbps": "read_bps", "wbps": "write_bps", "riops": "read_iops", "wiops": "write_iops"}
+
+
+@functools.lru_cache(maxsize=256)
+def _read(path: str) -> str:
+    return read_text(path) or ""
+
+
+def forget() -> None:
+    """Until then each file is read once, however many VMs lie below its cgroup."""
+    _read.cache_clear()
+
+
+class Cgroup(NamedTuple):
+    top: str  # Where its hierarchy is mounted.
+    path: str
+    is_v2: bool
+
+    def read(self, name: str) -> str:
+        return _read(f"{self.top}{self.path}/{name}")
+
+    def number(self, name: str) -> int | None:
+        text = self.read(name)
+        return int(text) if text.isdecimal() and int(text) < _NO_LIMIT else None
+
+    def stats(self, name: str) -> dict[str, int]:
+        return {key: int(value) for key, value in re.findall(r"(?m)^(\w+) (\d+)$", self.read(name))}
+
+    def lineage(self) -> Iterator["Cgroup"]:
+        """Itself and its ancestors, any of which may set a limit; not the root."""
+        path = self.path
+        while path not in ("", "/"):
+            yield self._replace(path=path)
+            path = os.path.dirname(path)
+
+
+def unified_top(fs: HostFs) -> str:
+    top = f"{fs.sys}/fs/cgroup"
+    return top if os.path.exists(f"{top}/cgroup.controllers") else f"{top}/unified"
+
+
+def cgroup_of(fs: HostFs, membership: str, controller: str) -> Cgroup | None:
+    """`membership` is the text of a thread's cgroup file, and `controller` version 1's name."""
+    found = None
+    for names, path in re.findall(r"(?m)^\d+:([^:\n]*):(/.*)$", membership):
+        if "/.." in path:  # Outside our cgroup namespace.
+            continue
+        if controller in names.split(","):
+            return Cgroup(f"{fs.sys}/fs/cgroup/{names}", path, False)
+        found = found if names else Cgroup(unified_top(fs), path, True)
+    return found
+
+
+def quota_of(cgroup: Cgroup, vcpus: int | None) -> Quota | None:
+    names = ("cpu.max",) if cgroup.is_v2 else ("cpu.cfs_quota_us", "cpu.cfs_period_us")
+    match = re.fullmatch(r"([1-9]\d*) ([1-9]\d*)", " ".join(map(cgroup.read, names)))
+    if match is None:
+        return None
+    stats = cgroup.stats("cpu.stat")
+    periods = stats.get("nr_periods", 0), stats.get("nr_throttled", 0)
+    return Quota(int(match[1]), int(match[2]), *periods, vcpus)
+
+
+def io_limits_of(cgroup: Cgroup) -> dict[str, IoLimits]:
+    """The tightest, by device. In version 1 they are not inherited."""
+    found: list[tuple[str, str, str]] = []
+    for each in cgroup.lineage() if cgroup.is_v2 else ():
+        for device, rest in re.findall(r"(?m)^(\d+:\d+) (.*)", each.read("io.max")):
+            found += [
+                (device, _IO_KEYS[k], v) for k, v in re.findall(r"\b([rw](?:bps|iops))=(\d+)", rest)
+            ]
+    for name in () if cgroup.is_v2 else _IO_KEYS.values():
+        text = cgroup.read(f"blkio.throttle.{name}_device")
+        found += [(device, name, value) for device, value in re.findall(r"(\d+:\d+) (\d+)", text)]
+    limits: dict[str, IoLimits] = {}
+    for device, name, value in found:
+        own = limits.setdefault(device, {})
+        own[name] = min(int(value), own.get(name, _NO_LIMIT))
+    return limits
+
+
+def memory_limit_of(cgroup: Cgroup) -> int | None:
+    names = ("memory.max", "memory.high") if cgroup.is_v2 else ("memory.limit_in_bytes",)
+    limits = (each.number(name) for each in cgroup.lineage() for name in names)
+    return min(filter(None, limits), default=None)

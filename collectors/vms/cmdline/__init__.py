@@ -1,0 +1,1 @@
+"""Pure parsers of a VM's command line."""

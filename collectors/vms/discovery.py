@@ -1,0 +1,247 @@
+"""Tells VMs from other processes, and describes them."""
+
+import os
+import re
+import time
+
+import psutil
+from msgspec.structs import replace
+
+from vmtop.collectors.base import RUN_AS_ROOT, BlockingCollector, Result
+from vmtop.collectors.storage import mounts
+from vmtop.collectors.system.hostfs import HostFs, as_text, read_bytes, read_link, read_text
+from vmtop.collectors.system.process_walk import ProcessWalk
+from vmtop.collectors.vms import fds as open_files
+from vmtop.collectors.vms.cmdline.config import Config, parse_cloud_hypervisor, parse_config
+from vmtop.collectors.vms.guest import Guest, Guests
+from vmtop.collectors.vms.managers import Identity, identify
+from vmtop.collectors.vms.roles import VHOST
+from vmtop.collectors.vms.stat import TICK_NS, Stat, parse_stat
+from vmtop.collectors.vms.visibility import Visibility
+from vmtop.formatting import name_some
+from vmtop.sample.core import PARTIAL, STARTING
+from vmtop.sample.labels import label_vms
+from vmtop.sample.vms import VMS, Drive, Image, Nic, Vm, Vms
+
+# Reading every process in every tick is what makes top expensive. A process is watched closely
+# while it is new, as it may be about to exec QEMU, and after that once in ROUND_S.
+NEW_S = 4
+ROUND_S, KERNEL_ROUND_S = 10, 120
+PREVIEW_VMS = 32  # About a screenful. The first paint does not wait for the rest.
+MAX_COMMAND_BYTES = 256 << 10
+_KERNEL = ("kernel thread",)
+
+_QEMU = re.compile(r"qemu-system-.*|qemu-kvm|kvm")
+_OTHER_MONITORS = re.compile(r"firecracker.*|cloud-hyperviso.*|crosvm")
+_QEMU_FLAGS = frozenset(("-accel", "-enable-kvm", "-machine", "-nodefaults", "-qmp", "-smp"))
+
+
+class DiscoveryCollector(BlockingCollector[Vms]):
+    source = VMS
+
+    def __init__(self, fs: HostFs, guests: Guests) -> None:
+        self._fs, self._guests = fs, guests
+        self._found: dict[int, Guest] = {}
+        self._due_s: dict[int, float] = {}
+        self._new_until_s: dict[int, float] = {}
+        self._shapes: dict[int, tuple[object, ...]] = {}
+        self._vhosts: dict[int, int] = {}  # Kernel threads, and the thread that each serves.
+        self._unread: set[int] = set()  # They are there, and may be VMs.
+        self._visibility, self._sees_kernel_threads = Visibility(fs), False
+        self._vms = Vms({}, self._visibility.in_pid_namespace)
+        self._listed_at: str | None = None
+        self._vms_changed = False
+        self._own_pid = os.getpid() if fs.shares_pids else None  # It has files of every VM open.
+        self._walk = self.walk = ProcessWalk()
+
+    def read(self) -> Result[Vms]:
+        now_s, due_s, complete = time.monotonic(), self._due_s, self._guests.complete
+        preview = not due_s
+        census = self._census()
+        pids = due_s if census and census == self._listed_at else psutil.pids()
+        for pid in due_s.keys() - pids if pids is not due_s else ():
+            self._vms_changed |= pid in self._found
+            for table in (self._found, due_s, self._new_until_s, self._shapes, self._vhosts):
+                table.pop(pid, None)
+            self._unread.discard(pid)
+        # The thread collector has lost these or has yet to read them, or they have new images.
+        unsure = {g.vm.pid for g in self._guests.all if g.process is None or g.files_changed}
+        unsure |= self._unread
+        for pid in self._walk.over([p for p in pids if due_s.get(p, 0) <= now_s or p in unsure]):
+            new_until_s = self._new_until_s.setdefault(pid, now_s + NEW_S if complete else 0)
+            if pid in unsure or not (self._has_slept(pid) or pid == self._own_pid):
+                self._look_at(pid)
+            # Spread over the round, so that no one tick pays for all.
+            round_s = KERNEL_ROUND_S if self._shapes.get(pid) == _KERNEL else ROUND_S
+            later_s = now_s + round_s - (now_s + pid * 0.618) % round_s
+            due_s[pid] = now_s if now_s < new_until_s else later_s
+            if preview and len(self._found) >= PREVIEW_VMS:
+                break
+        else:
+            self._listed_at, complete = census, True
+        if self._vms_changed:
+            self._vms_changed = False
+            self._publish(tuple(self._found.values()))
+        self._guests.complete = complete  # Only now that `all` has them.
+        if self._vhosts or any(guest.kernel_vhosts for guest in self._guests.all):
+            self._assign_vhosts()
+        return self._report()
+
+    def _publish(self, guests: tuple[Guest, ...]) -> None:
+        self._vms = replace(self._vms, vms={guest.key: guest.vm for guest in guests})
+        labels = label_vms(self._vms.vms)
+        for guest in guests:
+            guest.label = str(labels[guest.key])
+        self._guests.all = guests
+
+    def _census(self) -> str | None:
+        """The number of threads and the last pid. While both stay, none has come or gone."""
+        loadavg = read_text(f"{self._fs.proc}/loadavg") if self._fs.shares_pids else None
+        return loadavg and loadavg.partition("/")[2]
+
+    def _assign_vhosts(self) -> None:
+        served: dict[int, list[int]] = {}
+        for pid, tid in self._vhosts.items():
+            served.setdefault(tid, []).append(pid)
+        for guest in self._guests.all:
+            tids = served.keys() & {guest.vm.pid, *guest.tids}
+            guest.kernel_vhosts = tuple(sorted(pid for tid in tids for pid in served[tid]))
+
+    def _has_slept(self, pid: int) -> bool:
+        """A VM that has not run since the last look has opened no file."""
+        guest = self._found.get(pid)
+        if guest is None or guest.process is None or not self._fs.shares_pids:
+            return False
+        before, guest.examined_at = guest.examined_at, guest.process.cpu_ns
+        return before == guest.examined_at
+
+    def _report(self) -> Result[Vms]:
+        if not self._guests.complete:
+            return Result(self._vms, STARTING, "looking for more VMs")
+        if hidden := self._visibility.what_is_hidden(self._guests.all, self._sees_kernel_threads):
+            return Result(self._vms, PARTIAL, *hidden)
+        if closed := [guest.label for guest in self._guests.all if guest.fds is None]:
+            detail = f"may not see the taps and images of {name_some(closed)}"
+            return Result(self._vms, PARTIAL, detail, RUN_AS_ROOT)
+        if self._unread:
+            detail = f"cannot read process {name_some(list(map(str, self._unread)))}, perhaps a VM"
+            return Result(self._vms, PARTIAL, detail, RUN_AS_ROOT if os.geteuid() else "")
+        return Result(self._vms, detail=f"VMs: {len(self._vms.vms)}")
+
+    def _look_at(self, pid: int) -> None:
+        directory = f"{self._fs.proc}/{pid}"
+        known, guest = self._found.get(pid), None
+        self._unread.discard(pid)
+        try:
+            stat = parse_stat(read_bytes(f"{directory}/stat"))
+            # A process cannot become a VM without changing one of these.
+            shape = (stat.comm, stat.start_ticks, stat.threads, stat.virtual_bytes)
+            if stat.kernel_thread and (match := VHOST.fullmatch(stat.comm)):
+                self._vhosts[pid] = int(match[1])
+            if not stat.kernel_thread and (known or self._shapes.get(pid) != shape):
+                guest = self._examine(pid, directory, stat, known)
+            self._shapes[pid] = _KERNEL if stat.kernel_thread else shape
+            self._sees_kernel_threads |= stat.kernel_thread
+        except (FileNotFoundError, ProcessLookupError):  # It has ended.
+            self._shapes.pop(pid, None)
+        except (OSError, ValueError):
+            self._shapes.pop(pid, None)
+            self._unread.add(pid)
+        if guest:
+            self._found[pid] = guest
+        else:
+            self._found.pop(pid, None)
+        self._vms_changed |= guest is not known
+
+    def _examine(self, pid: int, directory: str, stat: Stat, known: Guest | None) -> Guest | None:
+        fds = open_files.read_fds(directory)
+        if known and known.start_ticks != stat.start_ticks:
+            known = None
+        if known:
+            known.files_changed = False
+        if known and fds and fds == known.fds:
+            return known
+        command = read_bytes(f"{directory}/cmdline")[:MAX_COMMAND_BYTES]
+        argv = os.fsdecode(command).rstrip("\0").split("\0")
+        holds_kvm = fds is not None and open_files.KVM_VM in fds.values()
+        programs = [
+            os.path.basename(each) for each in (argv[0], read_link(f"{directory}/exe") or "")
+        ]
+        qemu = any(map(_QEMU.fullmatch, programs)) or _has_qemu_flags(argv, stat)
+        if not (holds_kvm or qemu or (fds is None and _OTHER_MONITORS.fullmatch(programs[0]))):
+            return None
+        program = next(filter(_OTHER_MONITORS.fullmatch, programs), "")
+        config = (parse_cloud_hypervisor if program.startswith("cloud") else parse_config)(argv)
+        if config.probe or stat.state == "Z":
+            return None
+        identity = identify(self._fs, pid, argv, config, program)
+        vm = self._describe(pid, directory, stat, config, identity, fds, qemu)
+        if known:
+            changed = (known.config, known.vm) != (config, vm)
+            known.config, known.vm, known.fds = config, vm, fds
+            self._vms_changed |= changed
+            return known
+        return Guest(f"{pid}@{stat.start_ticks}", directory, stat.start_ticks, config, vm, fds)
+
+    def _describe(
+        self,
+        pid: int,
+        directory: str,
+        stat: Stat,
+        config: Config,
+        identity: Identity,
+        fds: open_files.Fds | None,
+        qemu: bool,
+    ) -> Vm:
+        accelerator, vcpus = config.accelerator, config.vcpus if qemu else None
+        nics = {name: Nic(mac) for name, mac in config.tap_macs.items() if not name.isdigit()}
+        if fds is not None:
+            if open_files.KVM_VM in fds.values():
+                accelerator, vcpus = "kvm", open_files.count_vcpus(fds) or vcpus
+            elif accelerator is None and stat.threads > 2:  # It has started, and without KVM.
+                accelerator = "tcg"
+            nics = {}
+            for tap in open_files.find_taps(self._fs, directory, fds):  # One for each queue.
+                mac = config.tap_macs.get(tap.name) or config.tap_macs.get(tap.fd)
+                if mac or tap.name not in nics:
+                    nics[tap.name] = Nic(mac, tap.macvtap)
+        images = open_files.find_images(self._fs, directory, fds or {})
+        for file in (each.drive.file or "" for each in config.drives):
+            if file.startswith("/dev/") and file not in images:  # As /dev/vg/lv is a link.
+                images[file] = Image(mounts.device_node(file, self._fs))
+        netns = read_link(f"{directory}/ns/net")
+        return Vm(
+            pid=pid,
+            name=identity.name or f"{as_text(stat.comm)}-{pid}",
+            accelerator=accelerator,
+            vcpus=vcpus,
+            memory_bytes=config.memory_bytes or identity.memory_bytes,
+            netns=netns if netns and self._fs.netns not in (None, netns) else "",
+            nics=nics if nics or fds is not None else None,
+            macs=config.macs,
+            drives={each.name: each.drive for each in config.drives}
+            or _open_drives(identity, images),
+            devices=tuple(sorted({image.device for image in images.values() if image.device})),
+            images=images,
+            manager=identity.manager,
+            id=identity.id,
+            project=identity.project,
+            started_ms=stat.start_ticks * TICK_NS // 10**6,
+            max_vcpus=config.max_vcpus if qemu or config.drives else None,
+            services=config.services,
+            uuid=as_text(config.uuid) if config.libvirt and config.uuid else None,
+        )
+
+
+def _open_drives(identity: Identity, images: dict[str, Image]) -> dict[str, Drive]:
+    """These managers give disks over their API, so the open files must tell."""
+    if identity.manager not in ("incus", "lxd", "firecracker", "cloud-hypervisor"):
+        return {}
+    return {os.path.basename(f): Drive(f) for f in images if not open_files.NO_DISK.search(f)}
+
+
+def _has_qemu_flags(argv: list[str], stat: Stat) -> bool:
+    """A QEMU under another name. Wrappers such as sudo carry its flags too, but not its threads."""
+    return (
+        stat.threads > 2 and len(argv) > 1 and argv[1][:1] == "-" and bool(_QEMU_FLAGS & set(argv))
+    )

@@ -1,0 +1,171 @@
+"""Looks at each VM in its turn, and reads the counters of CPU quotas in every tick."""
+
+import contextlib
+import functools
+import math
+import re
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from vmtop.collectors.base import BlockingCollector, Result
+from vmtop.collectors.system.hostfs import HostFs, cpu_list, read_bytes, read_text
+from vmtop.collectors.system.process_walk import ProcessWalk
+from vmtop.collectors.vms import cgroups, memory
+from vmtop.collectors.vms.cgroups import Cgroup
+from vmtop.collectors.vms.containers import find_containers, read_container
+from vmtop.collectors.vms.display_clients import read_connections
+from vmtop.collectors.vms.fds import socket_inodes
+from vmtop.collectors.vms.guest import Guest, Guests
+from vmtop.collectors.vms.stat import parse_stat
+from vmtop.sample.resources import RESOURCES, Placement, Resources
+from vmtop.sample.vms import THREADS
+from vmtop.sample.wire.protocol import Request
+
+BUSY_ROUND_S, IDLE_ROUND_S, MEMORY_ROUND_S, CONTAINER_ROUND_S = 4, 60, 60, 5
+ASLEEP_ROUND_S = 240  # For a VM that has not run at all, and so has felt no limit.
+IDLE_NS = 20_000_000  # A VM that has run no longer than this since its last turn can wait.
+SLICE_S = 0.02  # Of CPU time in one tick. VMs whose turn has come beyond it wait for the next.
+
+
+@dataclass(slots=True)
+class _Known:
+    spread: float  # Stretches its rounds, so that the turns of all do not come at once.
+    placement: Placement = field(default_factory=Placement)
+    limited: dict[Cgroup, int | None] = field(default_factory=dict)  # With the vCPUs in each.
+    looked_s: float = -math.inf
+    memory_s: float = -math.inf
+    cpu_ns: int = 0
+    threads: object = None
+    sockets: frozenset[int] = frozenset()
+
+
+class ResourcesCollector(BlockingCollector[Resources]):
+    source = RESOURCES
+    after = (THREADS,)
+
+    def __init__(self, fs: HostFs, guests: Guests) -> None:
+        self._fs, self._guests = fs, guests
+        self._known: dict[str, _Known] = {}
+        self._containers: dict[str, str] = {}
+        self._searched_s = float("-inf")
+        self._nodes: dict[int, int] = {}
+        self._online: set[int] = set()
+        self._focus = ""
+        self._walk = self.walk = ProcessWalk()
+
+    def obey(self, request: Request) -> None:
+        self._focus = self._focus if request.focus is None else request.focus
+
+    def read(self) -> Result[Resources]:
+        now_s, fs = time.monotonic(), self._fs
+        cgroups.forget()
+        if now_s - self._searched_s > CONTAINER_ROUND_S:
+            self._containers, self._searched_s = find_containers(fs), now_s
+            self._nodes = memory.node_by_cpu(fs)
+            self._online = set(cpu_list(read_text(f"{fs.sys}/devices/system/cpu/online") or ""))
+        self._take_turns(self._due(now_s), now_s)
+        for known in (known for known in self._known.values() if known.limited):
+            quotas = {c.path: q for c, n in known.limited.items() if (q := cgroups.quota_of(c, n))}
+            known.placement = replace(known.placement, quotas=quotas)
+        containers = (read_container(fs, *found) for found in self._containers.items())
+        placements = {key: known.placement for key, known in self._known.items()}
+        detail = "pinning, NUMA, cgroup limits and LXC containers"
+        return Result(Resources(placements, dict(filter(None, containers))), detail=detail)
+
+    def _due(self, now_s: float) -> list[Guest]:
+        """Also forgets the VMs that have gone."""
+        old, living, due = self._known, {}, []
+        for guest in self._guests.all:
+            if (process := guest.process) is None:
+                continue
+            known = living[guest.key] = old.get(guest.key) or _Known(1 + guest.vm.pid % 16 / 32)
+            ran_ns = process.cpu_ns - known.cpu_ns
+            round_s = IDLE_ROUND_S if ran_ns else ASLEEP_ROUND_S
+            if ran_ns > IDLE_NS or guest.key == self._focus:
+                round_s = BUSY_ROUND_S
+            changed = known.threads != (guest.roles, guest.fds)
+            if changed or now_s - known.looked_s > round_s * known.spread:
+                due.append(guest)
+        self._known = living
+        return due
+
+    def _take_turns(self, due: list[Guest], now_s: float) -> None:
+        tables: dict[str, dict[int, tuple[int, str]]] = {}
+        deadline_s = time.thread_time() + SLICE_S
+        by_pid = {g.vm.pid: g for g in sorted(due, key=lambda g: self._known[g.key].looked_s)}
+        for pid in self._walk.over(by_pid):
+            guest = by_pid[pid]
+            known = self._known[guest.key]
+            with contextlib.suppress(OSError, ValueError):  # It has ended.
+                self._look(guest, known, now_s)
+            sockets = socket_inodes(guest.fds)
+            if sockets != known.sockets and (
+                ports := {s.port for s in guest.vm.services if s.port}
+            ):
+                if guest.vm.netns not in tables:
+                    tables[guest.vm.netns] = read_connections(guest.directory)
+                own = [
+                    tables[guest.vm.netns][inode]
+                    for inode in sockets & tables[guest.vm.netns].keys()
+                ]
+                clients = {
+                    port: tuple(sorted(peer for at, peer in own if at == port)) for port in ports
+                }
+                known.placement = replace(known.placement, clients=clients)
+            known.looked_s, known.threads, known.sockets = (
+                now_s,
+                (guest.roles, guest.fds),
+                sockets,
+            )
+            known.cpu_ns = guest.process.cpu_ns if guest.process else 0
+            if time.thread_time() > deadline_s:
+                return
+
+    def _look(self, guest: Guest, known: _Known, now_s: float) -> None:
+        tasks = {index: f"{guest.directory}/task/{tid}" for index, tid in guest.roles.vcpus.items()}
+        membership = read_text(f"{guest.directory}/cgroup") or ""
+        cgroup_of = functools.partial(cgroups.cgroup_of, self._fs)
+        cpu, io, own = (cgroup_of(membership, name) for name in ("cpu", "blkio", "memory"))
+        # libvirt gives each vCPU a cgroup, and a quota may be on those alone.
+        in_vcpus = (cgroup_of(read_text(f"{task}/cgroup") or "", "cpu") for task in tasks.values())
+        holders: dict[Cgroup, int | None] = {
+            **Counter(c for v in in_vcpus if v for c in v.lineage())
+        }
+        holders |= dict.fromkeys(cpu.lineage() if cpu else ())
+        known.limited = {c: vcpus for c, vcpus in holders.items() if cgroups.quota_of(c, vcpus)}
+        known.placement = replace(
+            known.placement,
+            pins=self._pins(tasks),
+            vcpu_nodes=self._vcpu_nodes(tasks),
+            quotas={} if cpu else None,
+            io_limits=cgroups.io_limits_of(io) if io else None,
+            memory_limit_bytes=cgroups.memory_limit_of(own) if own else None,
+        )
+        if now_s - known.memory_s > MEMORY_ROUND_S:
+            known.memory_s, own = now_s, memory.own_cgroup(guest, own)
+            known.placement = replace(
+                known.placement,
+                memory_nodes=memory.memory_nodes(guest, own, set(self._nodes.values())),
+                thp_bytes=memory.thp_bytes(guest, own),
+                ksm_bytes=memory.ksm_bytes(guest),
+            )
+
+    def _pins(self, tasks: dict[int, str]) -> dict[int, str] | None:
+        pins = {}
+        for index, task in tasks.items():
+            match = re.search(r"Cpus_allowed_list:\s*(\S+)", read_text(f"{task}/status") or "")
+            if not (match and self._online):
+                return None
+            if not self._online <= set(cpu_list(match[1])):
+                pins[index] = match[1]
+        return pins if tasks else None
+
+    def _vcpu_nodes(self, tasks: dict[int, str]) -> tuple[int, ...] | None:
+        nodes = set(self._nodes.values())
+        if len(nodes) > 1:
+            cpus = (parse_stat(read_bytes(f"{task}/stat")).processor for task in tasks.values())
+            nodes = {self._nodes[cpu] for cpu in cpus if cpu in self._nodes}
+        return tuple(sorted(nodes)) or None

@@ -1,0 +1,45 @@
+"""Which of a VM's threads are its vCPUs and its iothreads."""
+
+import contextlib
+import re
+
+from vmtop.collectors.system.hostfs import list_dir, read_bytes, read_text
+from vmtop.collectors.vms.guest import Guest, Roles
+from vmtop.collectors.vms.stat import Stat, parse_stat
+
+# QEMU with debug-threads=on, Firecracker, Cloud Hypervisor, crosvm and kvmtool.
+_VCPU = re.compile(rb"(?:CPU |fc_vcpu |vcpu|crosvm_vcpu|kvm-vcpu-)(\d+)(?:/\w+)?")
+_IOTHREAD = re.compile(rb"IO (?!mon_iothread)")
+VHOST = re.compile(rb"vhost-(\d+)")  # After the thread that set it up.
+
+
+def read_threads(guest: Guest) -> dict[int, Stat]:
+    threads = {}
+    for tid in list_dir(f"{guest.directory}/task"):
+        with contextlib.suppress(OSError, ValueError):  # Threads end in mid-scan.
+            threads[int(tid)] = parse_stat(read_bytes(f"{guest.directory}/task/{tid}/stat"))
+    return threads
+
+
+def find_roles(guest: Guest, threads: dict[int, Stat]) -> Roles:
+    named = {int(m[1]): tid for tid, stat in threads.items() if (m := _VCPU.fullmatch(stat.comm))}
+    told = {index: tid for index, tid in guest.told_roles.vcpus.items() if tid in threads}
+    if len(set(told.values())) < len(told):  # TCG may run all vCPUs on one thread.
+        told = {}
+    iothreads = {tid for tid, stat in threads.items() if _IOTHREAD.match(stat.comm)}
+    iothreads |= threads.keys() & guest.told_roles.iothreads
+    vhosts = tuple(sorted(tid for tid, stat in threads.items() if VHOST.fullmatch(stat.comm)))
+    return Roles(named or told or _by_behaviour(guest, threads), tuple(sorted(iothreads)), vhosts)
+
+
+def _by_behaviour(guest: Guest, threads: dict[int, Stat]) -> dict[int, int]:
+    """Only a vCPU has guest time, or sleeps in KVM. They are made in the order of their indexes."""
+    if guest.vm.accelerator != "kvm":
+        return {}
+    tids = [tid for tid, stat in threads.items() if stat.guest_ns or is_halted(guest, tid)]
+    tids.sort(key=lambda tid: (threads[tid].start_ticks, tid))
+    return dict(enumerate(tids)) if len(tids) == guest.vm.vcpus else {}
+
+
+def is_halted(guest: Guest, tid: int) -> bool:
+    return (read_text(f"{guest.directory}/task/{tid}/wchan") or "").startswith("kvm_vcpu_block")

@@ -1,0 +1,1 @@
+"""What the rules know about the host's own processes."""

@@ -1,0 +1,1 @@
+"""Rules for block devices, filesystems and VMs' disks."""

@@ -1,0 +1,211 @@
+"""Rules for a VM's own disks: limits, errors, space, cache modes, and the host's locks."""
+
+import math
+from collections.abc import Iterator
+
+from vmtop.diagnosis import wording
+from vmtop.diagnosis.host.kernel_threads import is_carrier
+from vmtop.diagnosis.storage.devices import NOTICED_MS, describe_drive, lost_share, wait_ms, waits
+from vmtop.diagnosis.wording import others, pct, quote, rate, size
+from vmtop.formatting import format_duration
+from vmtop.model.events import CRITICAL, WARNING
+from vmtop.model.findings import Symptom
+from vmtop.model.frame import Frame
+from vmtop.model.storage.drive_setup import QEMU
+from vmtop.model.storage.drives import DriveRow
+from vmtop.model.storage.volumes import VolumeRow
+from vmtop.sample.labels import identity
+from vmtop.sample.monitor import NO_SPACE
+
+AT_LIMIT_PCT = 85  # Limits are enforced in slices, so a held guest does not quite reach its own.
+HELD_SHARE = 0.5  # Of its time spent waiting. With less, a guest merely runs near its limit.
+FULL_PCT = 2
+FILLING_PCT, FILLING_S = 20, 900  # With more room, a burst of writes says little.
+SOON_S, IMMINENT_S = 300, 60  # With any room; and critical.
+# Of the time that its requests take. The kernel does not report the spinning before a sleep.
+LOCKED_SHARE = 0.2
+
+
+def slow_drives(frame: Frame, from_ms: float) -> list[DriveRow]:
+    slow = [d for d in frame.vm_disks if d.ios_per_s and wait_ms(d) >= from_ms]
+    return sorted(slow, key=wait_ms, reverse=True)
+
+
+def throttled(frame: Frame) -> Iterator[Symptom]:
+    held = {d.key: d for d in slow_drives(frame, NOTICED_MS) if lost_share(d) >= HELD_SHARE}
+    for limit in sorted(frame.io_limits if held else (), key=lambda row: -(row.used_pct or 0)):
+        if (limit.used_pct or 0) < AT_LIMIT_PCT or (drive := held.pop(limit.key[:2], None)) is None:
+            continue
+        vm, in_qemu = frame.vm_of(drive.vm), limit.set_by == QEMU
+        amount = (
+            f"{size(limit.limit)}/s" if limit.kind.endswith("bps") else f"{rate(limit.limit)} IOPS"
+        )
+        option = ("" if "_" in limit.kind else "total-") + limit.kind.replace("_", "-").replace(
+            "bps", "bytes"
+        )
+        raise_it = wording.virsh(
+            vm, "blkdeviotune", f"{quote(drive.name)} --live --{option}-sec {2 * limit.limit}"
+        )
+        look = (
+            f"vmtop dump io_limits -n 1 --vm={quote(drive.vm)}"
+            if in_qemu or not vm
+            else f"cat /proc/{vm.pid}/cgroup"
+        )
+        yield Symptom(
+            kind="disk-throttled",
+            cause=f"limit {drive.key[0]}",
+            severity=WARNING,
+            harm=lost_share(drive),
+            victims=(drive.vm,),
+            culprit=None,
+            summary=f"{waits(drive)} It is held by its own {'QEMU' if in_qemu else 'cgroup'} limit of {amount} on {drive.name}.",
+            evidence=(
+                describe_drive(drive),
+                f"It uses {pct(limit.used_pct)} of its {limit.kind} limit",
+            ),
+            advice="The device is not at fault. Raise the limit"
+            + (
+                ", as QMP's block_set_io_throttle does."
+                if in_qemu
+                else " in io.max or blkio.throttle of its cgroup."
+            ),
+            command=(in_qemu and raise_it) or look,
+            figure=("vm_disks", drive.key, "await_ms"),
+        )
+
+
+def io_errors(frame: Frame) -> Iterator[Symptom]:
+    """A paused guest looks idle, and none of its requests counts as failed."""
+    by_cause: dict[str, list[Symptom]] = {}
+    for vm in (vm for vm in frame.vms if vm.state == "io-error"):
+        disks = [
+            d for d in frame.vm_storage if d.key[0] == vm.key and d.io_status not in ("ok", None)
+        ]
+        full = next((disk for disk in disks if disk.io_status == NO_SPACE), None)
+        place = full and (full.mount or full.devices)
+        resume = wording.virsh(vm, "resume")
+        symptom = Symptom(
+            kind="io-error",
+            cause=f"volume {full.volume}" if full and full.volume else f"error {vm.key}",
+            severity=CRITICAL,
+            harm=1,
+            victims=(vm.name,),
+            culprit=None,
+            summary=f"{vm.name} is paused: {vm.state_reason}."
+            + (f" {place} is full." if place else ""),
+            evidence=tuple(
+                f"{d.name} is {d.file}: {d.io_status}, {size(d.free_bytes)} free" for d in disks
+            ),
+            advice=f"{'Make room' if full else 'Mend the storage'}, then resume it. The request is tried again.",
+            command=resume
+            or (
+                f"du -xh -d 1 -- {quote(full.mount)} | sort -h"
+                if full and full.mount
+                else "dmesg --ctime | tail -n 30"
+            ),
+        )
+        by_cause.setdefault(symptom.cause, []).append(symptom)
+    for first, *rest in by_cause.values():
+        victims = (*first.victims, *(each.victims[0] for each in rest))
+        yield first._replace(victims=victims, summary=first.summary + others(victims))
+
+
+def filling(frame: Frame) -> Iterator[Symptom]:
+    for volume in frame.volumes:
+        if volume.free_bytes is None or volume.free_pct is None:
+            continue
+        left_s = (
+            volume.free_bytes / volume.filling_bytes_per_s if volume.filling_bytes_per_s else None
+        )
+        soon = left_s is not None and left_s <= (
+            FILLING_S if volume.free_pct <= FILLING_PCT else SOON_S
+        )
+        if soon or volume.free_pct <= FULL_PCT:
+            yield from _filling(frame, volume, left_s if soon else None)
+
+
+def _filling(frame: Frame, volume: VolumeRow, left_s: float | None) -> Iterator[Symptom]:
+    """An image that has all its blocks needs no more."""
+    written = {drive.key: drive.write_bytes_per_s or 0 for drive in frame.vm_disks}
+    thin = [
+        row
+        for row in frame.vm_storage
+        if row.volume == volume.key and not row.read_only
+        if row.allocated_bytes is None or row.allocated_bytes < (row.size_bytes or math.inf)
+    ]
+    if not thin:
+        return
+    thin.sort(key=lambda row: -written.get(row.key, 0))
+    victims = tuple(dict.fromkeys(row.vm for row in thin))
+    fills = (
+        left_s is not None and written.get(thin[0].key, 0) >= (volume.filling_bytes_per_s or 0) / 2
+    )
+    when = "is almost full" if left_s is None else f"will be full in {format_duration(left_s)}"
+    who = f" {victims[0]} writes most of it." if fills else ""
+    yield Symptom(
+        kind="disk-filling",
+        cause=f"volume {volume.key}",
+        severity=wording.severity(left_s is not None and left_s <= IMMINENT_S),
+        harm=0.2,
+        victims=victims,
+        culprit=victims[0] if fills else None,
+        summary=f"{volume.mount} {when}, with {size(volume.free_bytes)} free. Then {victims[0]} will pause or fail.{who}",
+        evidence=(
+            f"{pct(volume.free_pct)} of {size(volume.size_bytes)} is free, and it fills at {size(volume.filling_bytes_per_s)}/s",
+            *(
+                f"{r.vm} {r.name} takes {size(r.allocated_bytes)} of {size(r.size_bytes)}"
+                for r in thin[:3]
+            ),
+        ),
+        advice="Make room before the thin images need it.",
+        command=f"du -xh -d 1 -- {quote(volume.mount or '')} | sort -h",
+    )
+
+
+def unsafe_caches(frame: Frame) -> Iterator[Symptom]:
+    if not any(drive.cache_mode == "unsafe" for drive in frame.vm_disks):
+        return
+    if disks := [
+        row for row in frame.vm_storage if row.cache_mode == "unsafe" and not row.read_only
+    ]:
+        first, victims = disks[0], tuple(dict.fromkeys(disk.vm for disk in disks))
+        yield Symptom(
+            kind="unsafe-cache",
+            cause="unsafe cache",
+            severity=WARNING,
+            harm=0,
+            victims=victims,
+            culprit=None,
+            summary=f"{first.vm} will lose data if the host crashes: {first.name} has cache=unsafe, which ignores its flushes."
+            + others(victims),
+            evidence=tuple(f"{disk.vm} {disk.name} is {disk.file}" for disk in disks[:5]),
+            advice="Unless its data is disposable, set cache=none and restart it.",
+            command=wording.virsh(frame.vm_of(first.vm), "edit") or "vmtop dump vm_storage -n 1",
+        )
+
+
+def lock_bound(frame: Frame) -> Iterator[Symptom]:
+    locked = {row.key[0]: row for row in frame.lock_waits}
+    for drive in slow_drives(frame, NOTICED_MS) if locked else ():
+        in_requests_pct = (drive.await_ms or 0) * (drive.ios_per_s or 0) / 10
+        if (row := locked.pop(drive.key[0], None)) and row.wait_pct >= max(
+            in_requests_pct * LOCKED_SHARE, 5
+        ):
+            share = pct(min(100, 100 * row.wait_pct / max(in_requests_pct, 1e-9)))
+            yield Symptom(
+                kind="lock-bound",
+                cause=f"lock {identity(row.rival or drive.vm)}",
+                severity=WARNING,
+                harm=lost_share(drive),
+                victims=(drive.vm,),
+                culprit=None if is_carrier(row.rival or "") else row.rival,
+                summary=f"{waits(drive)} {share} of that is waiting for a lock in the host's kernel"
+                + (f", which {row.rival} contends for." if row.rival else "."),
+                evidence=(
+                    describe_drive(drive),
+                    f"Its threads wait for locks for {pct(row.wait_pct)} of one thread's time",
+                ),
+                advice="Neither the device nor the CPU is the limit. A profile names the call site.",
+                command=wording.profile(drive.vm),
+                figure=("vm_disks", drive.key, "await_ms"),
+            )

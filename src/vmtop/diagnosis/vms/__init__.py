@@ -1,0 +1,1 @@
+"""Rules for a VM's QEMU process and its memory."""

@@ -1,0 +1,71 @@
+"""Rules for a QEMU that does not answer, or whose migration does not converge."""
+
+from collections.abc import Iterator
+
+from vmtop.diagnosis import wording
+from vmtop.diagnosis.wording import pct, size
+from vmtop.model.events import CRITICAL, WARNING
+from vmtop.model.findings import Symptom
+from vmtop.model.frame import Frame
+from vmtop.sample.core import OK, STALE
+from vmtop.sample.monitor import MIGRATION, SILENCES
+
+
+def unresponsive(frame: Frame) -> Iterator[Symptom]:
+    """Not if another client has the socket, nor if it is libvirt that answers for none."""
+    for vm in frame.vms:
+        if vm.state == "stopped":
+            what, advice = (
+                "is stopped by a signal or a debugger",
+                ("Let it go on.", f"kill -CONT {vm.pid}"),
+            )
+        elif vm.monitor_status == STALE and vm.monitor_detail in SILENCES:
+            if vm.monitor == "libvirt" and not any(
+                (v.monitor, v.monitor_status) == ("libvirt", OK) for v in frame.vms
+            ):
+                continue
+            what, advice = (
+                "does not answer",
+                ("See where its main loop is.", f"cat /proc/{vm.pid}/stack"),
+            )
+        else:
+            continue
+        evidence = (
+            f"Process {vm.pid} takes {pct(vm.cpu_pct)} of a core",
+            f"Its monitor: {vm.monitor_detail or 'none'}",
+        )
+        summary = f"{vm.name}'s QEMU {what}."
+        yield Symptom(
+            "unresponsive",
+            f"qemu {vm.key}",
+            CRITICAL,
+            1,
+            (vm.name,),
+            None,
+            summary,
+            evidence,
+            *advice,
+        )
+
+
+def stuck_migrations(frame: Frame) -> Iterator[Symptom]:
+    for job in frame.jobs:
+        if job.kind == MIGRATION and job.converges is False:
+            yield Symptom(
+                kind="migration-stuck",
+                cause=f"migration {job.key[0]}",
+                severity=WARNING,
+                harm=0.2,
+                victims=(job.vm,),
+                culprit=None,
+                summary=f"{job.vm}'s migration will not converge: it dirties {size(job.dirtied_bytes_per_s)}/s, "
+                f"and {size(job.bytes_per_s)}/s is sent.",
+                evidence=(
+                    f"In pass {job.passes}, {size(job.remaining_bytes)} of {size(job.total_bytes)} is left",
+                ),
+                advice="Allow more bandwidth or downtime, or use auto-converge or post-copy.",
+                command=wording.virsh(
+                    frame.vm_of(job.vm), "migrate-setmaxdowntime", "--downtime 2000"
+                )
+                or "vmtop dump jobs -n 1",
+            )

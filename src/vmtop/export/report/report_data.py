@@ -1,0 +1,146 @@
+"""Reads a recording once, and keeps what a report shows, in columns of time."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from vmtop.diagnosis.caveats import caveats_of
+from vmtop.diagnosis.findings import FINDING, FINDING_ENDED
+from vmtop.errors import VmtopError
+from vmtop.export.damage import damage
+from vmtop.export.episodes import Episode, Episodes
+from vmtop.export.notes import notes
+from vmtop.export.review import Review
+from vmtop.fields.profile import describe
+from vmtop.fields.tables import TABLES
+from vmtop.formatting import format_duration
+from vmtop.model.frame import Frame
+from vmtop.model.tracing import latency
+from vmtop.playback.replay import Excerpt
+from vmtop.recording.index import Index, Pin
+from vmtop.sample.labels import key_of
+from vmtop.sample.profile import PROFILE
+
+MAX_COLUMNS = 300
+MAX_PROFILES, MAX_EVENTS = 3, 200
+MOST_LINES = 6
+BAND_BUCKETS = 4
+CHARTED = {
+    "system": ("cpu_pct", "cpu_pressure_pct", "io_pressure_pct"),
+    "vms": ("await_ms", "ios_per_s", "cpu_pct", "steal_pct", "exits_per_s", "net_bytes_per_s"),
+    "disks": ("await_ms", "util_pct", "ios_per_s"),
+}
+
+Series = dict[int, float]  # The highest value in each column.
+Heatmap = Counter[tuple[int, int]]  # By column and band.
+
+
+@dataclass
+class ReportData:
+    first_us: int
+    last_us: int
+    last: Frame
+    columns: int
+    review: Review
+    series: defaultdict[tuple[str, str], dict[str, Series]] = field(
+        default_factory=lambda: defaultdict(dict)
+    )
+    heatmaps: defaultdict[str, Heatmap] = field(default_factory=lambda: defaultdict(Counter))
+    profiles: dict[int, tuple[str, Frame]] = field(default_factory=dict)
+    pins: list[Pin] = field(default_factory=list)
+
+    @property
+    def episodes(self) -> Episodes:
+        return self.review.episodes
+
+    def conclusion(self) -> str:
+        """For a report without findings."""
+        if doubts := self.review.verdict().doubts:
+            return f"Cannot tell whether there was trouble: {doubts[0].detail}."
+        caveats = caveats_of(self.last, TABLES)
+        return f"No trouble was found; {caveats}." if caveats else "No trouble was found."
+
+    def notes(self) -> Iterator[str]:
+        return notes(self.review.verdict(), self.last)
+
+    def share_at(self, time_us: int) -> float:
+        return min(max((time_us - self.first_us) / max(self.last_us - self.first_us, 1), 0), 1)
+
+    def clock(self, time_us: int) -> str:
+        days = self.last_us - self.first_us > 12 * 3600 * 10**6
+        return f"{self.last.local_time(time_us):{'%m-%d ' * days}%H:%M:%S}"
+
+    def when(self, episode: Episode) -> str:
+        length = format_duration((episode.seen_us - episode.began_us) / 1e6)
+        end = self.clock(episode.seen_us) if episode.ended else "the end"
+        return f"{self.clock(episode.began_us)} to {end}, {length}"
+
+    @property
+    def extent(self) -> str:
+        first, last = (self.last.local_time(time_us) for time_us in (self.first_us, self.last_us))
+        return f"{first:%Y-%m-%d %H:%M:%S} to {last:{'%Y-%m-%d ' * (last.date() != first.date())}%H:%M:%S} {self.last.sample.zone}"
+
+    def leading(self, weights: dict[str, float], count: int = MOST_LINES) -> list[str]:
+        """Victims and culprits first, and then the heaviest."""
+        rows = [episode.row for episode in self.episodes.worst_first()]
+        parties = (name for row in rows for name in (row.victim, row.culprit))
+        named = [name for name in parties if key_of(name) and name in weights]
+        heaviest = sorted(filter(weights.get, weights), key=lambda name: -weights[name])
+        return [name for name in dict.fromkeys(named + heaviest) if name][:count]
+
+    def take(self, time_us: int, frame: Frame) -> None:
+        self.last, column = frame, round(self.share_at(time_us) * (self.columns - 1))
+        for table, names in CHARTED.items():
+            for row in getattr(frame, table):
+                for name in (name for name in names if getattr(row, name) is not None):
+                    series = self.series[table, name].setdefault(getattr(row, "name", "host"), {})
+                    series[column] = max(series.get(column, 0), getattr(row, name))
+        for (_, measure), measured in frame.distributions.items():
+            if measure == latency.DEVICE and (found := measured.distribution):
+                for bucket, count in zip(found.buckets, found.counts, strict=True):
+                    self.heatmaps[measured.name][column, bucket // BAND_BUCKETS] += round(count)
+        profile = frame.sample.reading(PROFILE).data
+        if profile and profile.ended_ns not in self.profiles and len(self.profiles) < MAX_PROFILES:
+            self.profiles[profile.ended_ns] = (
+                f"{describe(profile)}, at {self.clock(time_us)}",
+                frame,
+            )
+
+
+def gather(excerpt: Excerpt, vm_patterns: Sequence[str]) -> ReportData:
+    report_data, review, first_us, read_us = None, Review(), 0, 0
+    for entry, frame in excerpt.read(vm_patterns):
+        if entry.lead_in:
+            continue
+        review.take(entry.time_us, frame)
+        first_us, read_us = first_us or entry.time_us, entry.time_us
+        if frame.interval_s is None:
+            continue
+        if report_data is None:
+            last_us = next(
+                (stamp.time_us for stamp in excerpt.recording.backwards(excerpt.end_us)),
+                entry.time_us,
+            )
+            samples = round((last_us - entry.time_us) / 1e6 / frame.sample.interval_s) + 1
+            report_data = ReportData(
+                entry.time_us, last_us, frame, max(1, min(samples, MAX_COLUMNS)), review
+            )
+        report_data.take(entry.time_us, frame)
+    if report_data is None:
+        raise VmtopError("that range holds no full interval")
+    for doubt in damage(excerpt, first_us, read_us):
+        review.doubt(doubt)
+    index = Index(excerpt.recording)
+    while not index.complete:
+        index.scan()
+    pins = [
+        pin
+        for pin in index.between(excerpt.begin_us, report_data.last_us + 10**6)
+        if pin.rank >= 0
+        and pin.mark.kind not in (FINDING, FINDING_ENDED)
+        and report_data.last.shows_vm(pin.mark.vm)
+    ]
+    report_data.pins = sorted(
+        sorted(pins, key=lambda pin: -pin.rank)[:MAX_EVENTS], key=lambda pin: pin.time_us
+    )
+    return report_data

@@ -1,0 +1,1 @@
+"""The tables of vCPU time and of run-queue waits."""

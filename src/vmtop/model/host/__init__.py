@@ -1,0 +1,1 @@
+"""The tables of the host and its processes."""

@@ -1,0 +1,145 @@
+"""The time that exits take, by vCPU and reason. A halt's time is idleness, and is kept apart."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from msgspec import Struct
+
+from vmtop.model.counters import per, total
+from vmtop.model.cpu.threads import NS_TO_PCT, VcpuRow
+from vmtop.model.spans import Traced
+from vmtop.sample.exits import HALTS
+from vmtop.sample.trace import ExitTimes, ExitTrace, VmExits
+
+OVERRUN_PCT = 110  # An exit may begin just before an interval does.
+LEAST_TIMED = 10
+_NONE = ExitTimes(0, 0, 0)
+# The reason with which an exit reaches QEMU.
+_USER_REASONS = {"io": "io", "IO_INSTRUCTION": "io", "mmio": "mmio"}
+
+_Reasons = dict[str, ExitTimes]
+
+
+class Cost(Struct, gc=False, kw_only=True):
+    mean_us: float | None = None
+    cost_pct: float | None = None
+    user_us: float | None = None
+    halt_ms: float | None = None
+
+
+class VcpuExitRow(Cost):
+    key: tuple[str, int, str]
+    vm: str
+    vcpu: int | None
+    reason: str
+    per_s: float
+    source: str
+
+
+def is_whole(trace: Traced[ExitTrace]) -> bool:
+    a, b = trace.before, trace.after
+    return b.open_ns - a.open_ns == b.covered_ns - a.covered_ns and b.lost == a.lost
+
+
+def _grown(old: dict[int, _Reasons], new: dict[int, _Reasons]) -> dict[int, _Reasons]:
+    return {
+        tid: {
+            why: ExitTimes(b.count - a.count, b.timed - a.timed, b.total_ns - a.total_ns)
+            for why, b in reasons.items()
+            if b != (a := old.get(tid, {}).get(why, _NONE))
+            and (b.count >= a.count and b.timed >= a.timed and b.total_ns >= a.total_ns)
+        }
+        for tid, reasons in new.items()
+    }
+
+
+def _mean_us(threads: Iterable[_Reasons], reason: str | None) -> float | None:
+    found = [reasons[reason] for reasons in threads if reason in reasons]
+    return per(sum(each.total_ns for each in found), sum(each.timed for each in found), 1e-3)
+
+
+def _whole_costs(reasons: _Reasons, seconds: float) -> dict[str, float]:
+    """An exit's time is added when it ends. If that is more than the interval holds, the vCPU was
+    paused or powered off since before it, and the cost of that reason within it is unknown."""
+    costs = {why: times.total_ns * NS_TO_PCT / seconds for why, times in reasons.items()}
+    while sum(costs.values()) > OVERRUN_PCT:
+        del costs[max(costs, key=costs.__getitem__)]
+    return _scaled_to(min(sum(costs.values()), 100), costs)
+
+
+def _scaled_to(pct: float, costs: dict[str, float]) -> dict[str, float]:
+    return {why: per(cost, sum(costs.values()), pct) or 0.0 for why, cost in costs.items()}
+
+
+def _sampled_costs(reasons: _Reasons, seconds: float, vcpu: VcpuRow | None) -> dict[str, float]:
+    """The rate times the mean. But only exits inside windows are timed, and tracing slows those.
+    If the product is more than the vCPU spent outside its guest, the means are too high. Then the
+    vCPU's own clock gives the total, and the trace only each reason's part of it."""
+    costs = {
+        why: times.total_ns / times.timed * times.count * NS_TO_PCT / seconds
+        for why, times in reasons.items()
+    }
+    outside_pct = 100 - (vcpu.guest_pct or 0 if vcpu else 0)
+    if sum(costs.values()) > outside_pct:  # One preempted exit spoils the mean of a few.
+        costs = {why: cost for why, cost in costs.items() if reasons[why].timed >= LEAST_TIMED}
+    if sum(costs.values()) <= outside_pct:
+        return costs
+    if vcpu is None or vcpu.host_pct is None:
+        return {}
+    return _scaled_to(min(vcpu.host_pct + (vcpu.steal_pct or 0), outside_pct), costs)
+
+
+class VmTimes:
+    def __init__(
+        self, trace: Traced[ExitTrace], key: str, vcpus: Mapping[int, VcpuRow], scale: float = 1
+    ) -> None:
+        """`vcpus` is by thread id. `scale` takes the trace's counts to those of a better source."""
+        old, new = trace.before.vms.get(key, VmExits()), trace.after.vms[key]
+        self.threads = _grown(old.threads, new.threads)
+        self.user_threads = _grown(old.user_threads, new.user_threads)
+        self._whole = is_whole(trace)
+        self._costs: dict[int, dict[str, float]] = {}  # By thread and reason, if they are known.
+        for tid, reasons in self.threads.items():
+            timed = {why: each for why, each in reasons.items() if each.timed and why not in HALTS}
+            self._costs[tid] = (
+                _whole_costs(timed, trace.seconds)
+                if self._whole
+                else _sampled_costs(timed, trace.seconds / scale, vcpus.get(tid))
+            )
+
+    def _cost_pct(self, reason: str, tids: Iterable[int]) -> float | None:
+        timed = [tid for tid in tids if self.threads.get(tid, {}).get(reason, _NONE).timed]
+        return total(self._costs[tid].get(reason) for tid in timed) if timed else None
+
+    def fill(self, cost: Cost, reason: str, tid: int | None = None) -> None:
+        own, user = (
+            list(each.values()) if tid is None else [each.get(tid, {})]
+            for each in (self.threads, self.user_threads)
+        )
+        mean_us = _mean_us(own, reason)
+        if reason in HALTS:  # A window sees only the short ones.
+            cost.halt_ms = per(mean_us, 1000) if self._whole else None
+            return
+        cost.mean_us = mean_us
+        cost.cost_pct = self._cost_pct(reason, self.threads if tid is None else [tid])
+        cost.user_us = _mean_us(user, _USER_REASONS.get(reason) if any(own) else reason)
+
+
+def derive_vcpu_exits(
+    trace: Traced[ExitTrace] | None, names: dict[str, str], vcpus: list[VcpuRow]
+) -> Iterator[VcpuExitRow]:
+    """Where kvm_exit is silent, the exits that reached QEMU."""
+    if trace is None:
+        return
+    indexes, sampled = {row.tid: row.index for row in vcpus}, not is_whole(trace)
+    by_tid = {row.tid: row for row in vcpus}
+    for key in (key for key in trace.after.vms if key in names):
+        times, silent = VmTimes(trace, key, by_tid), not trace.after.vms[key].threads
+        source = trace.label(sampled).replace(trace.source, "userspace" if silent else trace.source)
+        for tid, reasons in (times.user_threads if silent else times.threads).items():
+            for reason, grown in reasons.items():
+                per_s = grown.count / trace.seconds
+                row = VcpuExitRow(
+                    (key, tid, reason), names[key], indexes.get(tid), reason, per_s, source
+                )
+                times.fill(row, reason, tid)
+                yield row

@@ -1,0 +1,1 @@
+"""The tables of links, routes and the forwarding database."""

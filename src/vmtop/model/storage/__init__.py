@@ -1,0 +1,1 @@
+"""The tables of block devices, filesystems and VMs' disks."""

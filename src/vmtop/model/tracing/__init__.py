@@ -1,0 +1,1 @@
+"""The tables of latency distributions, trace events and profiles."""

@@ -1,0 +1,1 @@
+"""The tables of VMs: their state, setup, jobs and events."""

@@ -1,0 +1,154 @@
+"""A VM's CPUs and memory as they are set up and placed, its services, and containers."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from vmtop.model.counters import at_most, growth, per
+from vmtop.model.cpu.threads import NS_TO_PCT
+from vmtop.model.spans import Spans
+from vmtop.model.vms.rows import VmRow
+from vmtop.sample.core import OK
+from vmtop.sample.resources import RESOURCES, Placement, Quota
+from vmtop.sample.vms import THREADS, Service, Vm
+
+
+class SetupRow(Struct, gc=False, kw_only=True):
+    key: str
+    vm: str
+    vcpus: int | None
+    max_vcpus: int | None
+    pinning: str | None
+    quota_pct: float | None
+    throttled_pct: float | None
+    vcpu_nodes: str | None
+    memory_nodes: str | None
+    remote_memory_pct: float | None
+    memory_limit_bytes: int | None
+    balloon_bytes: int | None
+    hugetlb_bytes: int | None
+    thp_bytes: int | None
+    ksm_bytes: int | None
+    major_faults_per_s: float | None
+
+
+class ServiceRow(Struct, gc=False):
+    key: tuple[str, int]
+    vm: str
+    kind: str
+    tag: str | None
+    address: str | None
+    connected: bool | None
+    clients: str | None
+
+
+class ContainerRow(Struct, gc=False):
+    key: int
+    name: str
+    cpu_pct: float | None
+    memory_bytes: int | None
+    tasks: int | None
+
+
+def _quota_pct(quotas: list[Quota], vcpus: int | None) -> float | None:
+    """The tightest of those on the whole VM, and of the sum of those on each vCPU."""
+    whole = [per(q.quota_us, q.period_us, 100) for q in quotas if q.vcpus in (None, vcpus)]
+    each = [per(q.quota_us, q.period_us, 100) or 0 for q in quotas if q.vcpus == 1 != vcpus]
+    if each and vcpus:
+        whole.append(sum(each) + 100 * max(vcpus - len(each), 0))
+    return min(filter(None, whole), default=None)
+
+
+def _throttled_pct(old: Placement | None, new: Placement) -> float | None:
+    shares = [
+        per(
+            growth(was.throttled_periods, now.throttled_periods),
+            growth(was.periods, now.periods),
+            100,
+        )
+        or 0.0
+        for path, now in (new.quotas or {}).items()
+        if (was := (old.quotas or {}).get(path) if old else None)
+    ]
+    return at_most(100, max(shares, default=0.0 if new.quotas == {} else None))
+
+
+def _pinning(pins: dict[int, str] | None, vcpus: int | None) -> str | None:
+    if not pins:
+        return None if pins is None else "none"
+    if len(pins) == vcpus and len(set(pins.values())) == 1:
+        return f"all:{next(iter(pins.values()))}"
+    return " ".join(f"{index}:{cpus}" for index, cpus in sorted(pins.items()))
+
+
+def derive_setup(rows: list[VmRow], vms: dict[str, Vm], spans: Spans) -> Iterator[SetupRow]:
+    resources, threads = spans.of(RESOURCES), spans.of(THREADS)
+    for row in rows:
+        key, monitor = row.key, spans.monitors.get(row.key)
+        new = (resources.after.vms.get(key) if resources else None) or Placement()
+        old = resources.before.vms.get(key) if resources and resources.before else None
+        process = threads.after.vms.get(key) if threads else None
+        sizes, near = new.memory_nodes or {}, new.vcpu_nodes
+        size, remote = (
+            sum(sizes.values()),
+            sum(b for n, b in sizes.items() if n not in (near or ())),
+        )
+        answers = monitor is not None and monitor.monitor.status == OK
+        yield SetupRow(
+            key=key,
+            vm=row.name,
+            vcpus=row.vcpus,
+            max_vcpus=vms[key].max_vcpus,
+            pinning=_pinning(new.pins, row.vcpus),
+            quota_pct=_quota_pct(list((new.quotas or {}).values()), row.vcpus),
+            throttled_pct=_throttled_pct(old, new),
+            vcpu_nodes=",".join(map(str, near or ())) or None,
+            memory_nodes=" ".join(f"{n}:{b / size:.0%}" for n, b in sorted(sizes.items()) if size)
+            or None,
+            remote_memory_pct=per(remote, size, 100) if near else None,
+            memory_limit_bytes=new.memory_limit_bytes,
+            balloon_bytes=monitor.monitor.balloon_bytes if monitor and answers else None,
+            hugetlb_bytes=process.hugetlb_bytes if process else None,
+            thp_bytes=new.thp_bytes,
+            ksm_bytes=new.ksm_bytes,
+            major_faults_per_s=row.major_faults_per_s,
+        )
+
+
+def _address(service: Service) -> str | None:
+    if service.port is None:
+        return service.path or service.address
+    host = service.address or ""
+    return f"[{host}]:{service.port}" if ":" in host else f"{host}:{service.port}"
+
+
+def derive_services(vms: dict[str, Vm], spans: Spans) -> Iterator[ServiceRow]:
+    resources = spans.of(RESOURCES)
+    for key, vm in vms.items():
+        monitor = spans.monitors[key].monitor if key in spans.monitors else None
+        told = monitor.services if monitor and monitor.status == OK else None
+        placement = resources.after.vms.get(key) if resources else None
+        by_port = (placement.clients if placement else None) or {}
+        for number, service in enumerate(vm.services if told is None else told):
+            clients = by_port.get(service.port or 0) if service.clients is None else service.clients
+            connected = service.connected if clients is None else bool(clients)
+            names = ", ".join(dict.fromkeys(clients or ())) or None
+            yield ServiceRow(
+                (key, number),
+                vm.name,
+                service.kind,
+                service.tag,
+                _address(service),
+                connected,
+                names,
+            )
+
+
+def derive_containers(spans: Spans) -> Iterator[ContainerRow]:
+    span = spans.of(RESOURCES)
+    for key, new in span.after.containers.items() if span else ():
+        old = span.before.containers.get(key) if span and span.before else None
+        cpu_pct = (
+            per(growth(old.cpu_ns, new.cpu_ns), span.seconds, NS_TO_PCT) if span and old else None
+        )
+        yield ContainerRow(key, new.name, cpu_pct, new.memory_bytes, new.tasks)

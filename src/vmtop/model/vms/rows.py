@@ -1,0 +1,207 @@
+"""One row for each VM, which sums up its vCPUs, disks, NICs and exits."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from vmtop.model.counters import growth, per, total
+from vmtop.model.cpu.threads import VcpuRow, derive_loops, derive_split, derive_vcpus
+from vmtop.model.kvm.exits import ExitRow, derive_exits
+from vmtop.model.net.links import LinkIndex, NicRow, derive_nics
+from vmtop.model.spans import MonitorSpans, Spans
+from vmtop.model.storage.drives import DriveRow, derive_drives
+from vmtop.model.vms.row_cache import RowCache
+from vmtop.model.vms.states import state_reason
+from vmtop.sample.core import OK, STARTING
+from vmtop.sample.host import HOST
+from vmtop.sample.vms import THREADS, Process, Vm
+
+SOMEWHERE = "the kernel"  # Where a thread is blocked, if wchan is hidden.
+
+
+class VmRow(Struct, gc=False):
+    key: str
+    name: str
+    pid: int
+    accelerator: str | None
+    vcpus: int | None
+    memory_bytes: int | None
+    manager: str | None
+    id: str | None
+    project: str | None
+    uuid: str | None = None
+    uptime_s: float | None = None
+    state: str | None = None
+    state_reason: str | None = None
+    monitor: str | None = None
+    monitor_status: str | None = None
+    monitor_detail: str | None = None
+    cpu_pct: float | None = None
+    guest_pct: float | None = None
+    vcpu_host_pct: float | None = None
+    emulator_pct: float | None = None
+    iothread_pct: float | None = None
+    steal_pct: float | None = None
+    vhost_pct: float | None = None
+    loop_pct: float | None = None
+    loop_wait_pct: float | None = None
+    blocked_in: str | None = None
+    major_faults_per_s: float | None = None
+    swapped_bytes_per_s: float | None = None  # Negative while it comes back.
+    finding: str | None = None
+    rss_bytes: int | None = None
+    swap_bytes: int | None = None
+    ios_per_s: float | None = None
+    io_bytes_per_s: float | None = None
+    await_ms: float | None = None
+    net_bytes_per_s: float | None = None
+    rx_bytes_per_s: float | None = None
+    tx_bytes_per_s: float | None = None
+    drops_per_s: float | None = None
+    exits_per_s: float | None = None
+    user_exits_per_s: float | None = None
+    exits_source: str | None = None
+    has_disks: bool = False
+    blocked_s: float | None = None  # The longest that one of its blocked threads has not run.
+    io_stopped_ns: int | None = None
+    main_loop_pct: float | None = None
+    waiting_loop_pct: float | None = None  # Time on a CPU of the loop that waits most for one.
+
+
+@dataclass
+class VmTables:
+    vms: list[VmRow] = field(default_factory=list)
+    vcpus: list[VcpuRow] = field(default_factory=list)
+    drives: list[DriveRow] = field(default_factory=list)
+    nics: list[NicRow] = field(default_factory=list)
+    exits: list[ExitRow] = field(default_factory=list)
+
+
+class VmRows(NamedTuple):
+    vm: VmRow
+    vcpus: list[VcpuRow]
+    drives: list[DriveRow]
+    nics: list[NicRow]
+    exits: tuple[ExitRow, ...]
+
+
+def derive_vms(
+    vms: dict[str, Vm], spans: Spans, links: LinkIndex, row_cache: RowCache[VmRows]
+) -> VmTables:
+    tables, threads = VmTables(), spans.of(THREADS)
+    uptime_ms = host.after.uptime_ms if (host := spans.of(HOST)) else None
+    before = threads.before.vms if threads and threads.before else {}
+    after, seconds = (threads.after.vms, threads.seconds) if threads else ({}, None)
+    for key, vm in vms.items():
+        if (rows := row_cache.rows.get(key)) is None:
+            old, new = before.get(key), after.get(key)
+            if old and not new:  # It ended after the list of VMs was made.
+                continue
+            rows = _derive_one(key, vm, old, new, seconds, spans, links)
+            if new:
+                row_cache.offer(key, rows)
+        row, vcpus, drives, nics, exits = rows
+        tables.vms.append(replace(row, uptime_s=per(growth(vm.started_ms, uptime_ms), 1000)))
+        tables.vcpus += vcpus
+        tables.drives += drives
+        tables.nics += nics
+        tables.exits += exits
+    return tables
+
+
+def _derive_one(
+    key: str,
+    vm: Vm,
+    old: Process | None,
+    new: Process | None,
+    seconds: float | None,
+    spans: Spans,
+    links: LinkIndex,
+) -> VmRows:
+    row = VmRow(
+        key,
+        vm.name,
+        vm.pid,
+        vm.accelerator,
+        vm.vcpus,
+        vm.memory_bytes,
+        vm.manager,
+        vm.id,
+        vm.project,
+        vm.uuid,
+    )
+    monitor = spans.monitors.get(key)
+    vcpus = derive_vcpus(key, vm.name, old, new, seconds) if new else []
+    if new:
+        _add_process(row, old, new, vcpus, seconds)
+    vcpu_pct = total(vcpu.cpu_pct for vcpu in vcpus) if vcpus else None
+    _add_state(row, new, monitor, vcpus_ran=bool(vcpu_pct))
+    drives = derive_drives(key, vm, monitor)
+    # Other programs than QEMU may name no disks on their command line.
+    row.has_disks = bool(drives or (vm.max_vcpus is None and vm.devices))
+    if monitor and monitor.io and monitor.io.seconds:
+        _add_io(row, drives)
+    if nics := derive_nics(key, vm, spans, links):
+        _add_net(row, nics)
+    exits: tuple[ExitRow, ...] = ()
+    if vm.accelerator == "kvm":
+        found = derive_exits(key, vm.name, spans, vcpus, vcpus_slept=0 in (vcpu_pct, row.cpu_pct))
+        row.exits_per_s, row.user_exits_per_s, row.exits_source, exits = found
+    return VmRows(row, vcpus, drives, nics, exits)
+
+
+def _add_process(
+    row: VmRow, old: Process | None, new: Process, vcpus: list[VcpuRow], seconds: float | None
+) -> None:
+    row.rss_bytes, row.swap_bytes = new.rss_bytes, new.swap_bytes
+    row.vcpus = len(vcpus) or row.vcpus
+    if new.blocked:
+        row.blocked_in = ", ".join(sorted(set(new.blocked.values()) - {"", "0"})) or SOMEWHERE
+        row.blocked_s = per(max(new.blocked_ms.values(), default=None), 1000)
+    row.io_stopped_ns = new.io_stopped_ns
+    if old:
+        loops = derive_loops(old, new, seconds)
+        row.loop_pct, row.loop_wait_pct, row.main_loop_pct, row.waiting_loop_pct = loops
+        row.major_faults_per_s = per(growth(old.major_faults, new.major_faults), seconds)
+        if old.swap_bytes is not None and new.swap_bytes is not None:
+            row.swapped_bytes_per_s = per(new.swap_bytes - old.swap_bytes, seconds)
+    (
+        row.cpu_pct,
+        row.guest_pct,
+        row.vcpu_host_pct,
+        row.emulator_pct,
+        row.iothread_pct,
+        row.steal_pct,
+        row.vhost_pct,
+    ) = derive_split(old, new, vcpus, seconds)
+
+
+def _add_state(
+    row: VmRow, process: Process | None, spans: MonitorSpans | None, vcpus_ran: bool
+) -> None:
+    """Without a monitor, a paused guest cannot be told from one that /proc shows asleep."""
+    if spans and spans.monitor.status != STARTING:
+        row.monitor, row.monitor_status = spans.source, spans.monitor.status
+        row.monitor_detail = spans.monitor.detail or None
+    if process and process.state in ("T", "t"):
+        row.state, row.state_reason = "stopped", "by a signal"
+    elif spans and spans.monitor.status == OK:
+        row.state, row.state_reason = spans.monitor.state, state_reason(spans.monitor)
+    elif process and (vcpus_ran or process.halted):
+        row.state = "running"
+
+
+def _add_io(row: VmRow, drives: list[DriveRow]) -> None:
+    row.ios_per_s = total(drive.ios_per_s for drive in drives)
+    row.io_bytes_per_s = total(drive.bytes_per_s for drive in drives)
+    waited_ms = sum((drive.await_ms or 0) * (drive.ios_per_s or 0) for drive in drives)
+    row.await_ms = per(waited_ms, row.ios_per_s)
+
+
+def _add_net(row: VmRow, nics: list[NicRow]) -> None:
+    row.net_bytes_per_s = total(nic.bytes_per_s for nic in nics)
+    row.rx_bytes_per_s = total(nic.rx_bytes_per_s for nic in nics)
+    row.tx_bytes_per_s = total(nic.tx_bytes_per_s for nic in nics)
+    row.drops_per_s = total(nic.drops_per_s for nic in nics)

@@ -1,0 +1,201 @@
+"""Which moment the dashboard shows: now, or one on the tape, held or playing."""
+
+import time
+from collections.abc import Sequence
+
+from vmtop.errors import VmtopError
+from vmtop.playback.live import Live
+from vmtop.playback.player import Player
+from vmtop.playback.position import Position
+from vmtop.playback.replay import resolve
+from vmtop.recording.index import Index, Pin
+from vmtop.recording.marks import NOTE, encode_marks, make_mark
+from vmtop.recording.recording import Recording
+from vmtop.recording.times import When
+
+SPEEDS = (0.25, 0.5, 1, 2, 4, 8, 16, 32, 64)
+SLICE_S = 0.03  # Of work at a time, so that keys are answered.
+FOLLOW_S = 0.25
+IDLE_S = 1.0
+MAX_WAIT_S = 5.0  # Of the recording's time between two samples.
+
+
+class Feed:
+    def __init__(self, source: Live | Recording, vm_patterns: Sequence[str] = ()) -> None:
+        self.live = source if isinstance(source, Live) else None
+        self.recording = source.ring if isinstance(source, Live) else source
+        self.index = Index(self.recording)
+        self.player = None if self.live else Player(self.recording, vm_patterns)
+        self.playing, self.speed = True, 1.0
+        self.is_demo = False
+        self._vm_patterns = vm_patterns
+        self._travelled = False  # Since the pause.
+        self._stepped_s = self._refreshed_s = time.monotonic()
+
+    @property
+    def position(self) -> Position | None:
+        return self.player.position if self.player else self.live.now if self.live else None
+
+    @property
+    def first_us(self) -> int:
+        return self.player.first_us if self.player else self.recording.segments[0].first_us
+
+    @property
+    def end_us(self) -> int:
+        newest = self.live.now if self.live else self.position
+        return max(self.index.end_us, newest.time_us if newest else 0)
+
+    @property
+    def at_end(self) -> bool:
+        return self.player is None or self.player.peek() is None
+
+    def work(self) -> float:
+        """Play on, and do some of what is left to do. Returns the seconds until the next call."""
+        now_s = time.monotonic()
+        if now_s - self._refreshed_s >= IDLE_S:
+            self._refreshed_s = now_s
+            self.recording.refresh()
+        wait_s = self._play(now_s) if self.playing else IDLE_S
+        deadline_s = time.monotonic() + SLICE_S
+        while self.player and self.player.work():
+            if time.monotonic() > deadline_s:
+                return 0
+        self.index.scan()
+        return wait_s if self.index.complete else 0
+
+    def settle(self) -> None:
+        """Do all that is left to do, for one who will not wait for it on screen."""
+        while self.player and self.player.work():
+            pass
+        self.index.scan()
+        while not self.index.complete:
+            self.index.scan()
+
+    def _play(self, now_s: float) -> float:
+        while player := self.player:
+            if (ahead := player.peek()) is None:
+                if self.live:
+                    self.go_to_now()
+                self._stepped_s = now_s - MAX_WAIT_S / self.speed  # What comes next is news.
+                return FOLLOW_S
+            due_s = self._stepped_s + wait_before(ahead[1].interval_s) / self.speed
+            if due_s > now_s:
+                return due_s - now_s
+            player.step()
+            self._stepped_s = due_s if now_s - due_s < FOLLOW_S else now_s
+            if time.monotonic() > now_s + SLICE_S:
+                return 0
+        return IDLE_S
+
+    def _hold(self) -> Player:
+        if self.player is None:
+            now = self.position
+            if now is None or not now.time_us:
+                raise VmtopError("there is no history yet")
+            self.player = Player(self.recording, self._vm_patterns, now)
+        self.playing, self._travelled = False, True
+        return self.player
+
+    def toggle_pause(self) -> None:
+        """After a mere pause, live goes on from now; after a rewind, from there."""
+        if self.playing:
+            was_now = self.player is None
+            self._hold()
+            self._travelled = not was_now
+        elif self._travelled:
+            self.playing, self._stepped_s = True, time.monotonic()
+        else:
+            self.go_to_now()
+
+    def go_to_now(self) -> None:
+        if self.live:
+            self.player = None
+        elif self.player:
+            self.recording.refresh()
+            self.player.seek(next((s.time_us for s in self.recording.backwards()), self.end_us))
+        self.playing = True
+
+    def step(self, forward: bool) -> None:
+        if forward and self.player is None:
+            raise VmtopError("this is now; T steps back")
+        player = self._hold()
+        if forward and not player.step():
+            if not self.live:
+                raise VmtopError("this is the last sample")
+            self.go_to_now()
+        elif not forward:
+            if player.position.time_us <= player.first_us:
+                raise VmtopError("this is the first sample")
+            player.seek(player.position.time_us - 1)
+
+    def seek(self, time_us: int) -> None:
+        self._hold().seek(time_us)
+
+    def move_to(self, time_us: int, most_steps: int) -> None:
+        """Like `seek`, but a little way ahead it steps, which keeps the history."""
+        player = self._hold()
+        for _ in range(most_steps):
+            if max(time_us, player.first_us) < player.position.time_us:
+                break
+            if (ahead := player.peek()) is None or ahead[0].time_us > time_us:
+                return
+            player.step()
+        player.seek(time_us)
+
+    def go_to(self, when: When) -> None:
+        """A time beyond either end leads to that end, and raises to say so."""
+        player = self._hold()
+        first_us, last_us = player.first_us, self.end_us
+        time_us = resolve(self.recording, when, player.position.time_us, first_us, last_us)
+        player.seek(min(time_us + when.spread_us, last_us))
+        if time_us + when.spread_us < first_us:
+            raise VmtopError(f"{when.text} is before the first sample")
+        if time_us > last_us:
+            raise VmtopError(f"{when.text} is after the last sample")
+
+    def change_speed(self, faster: bool) -> None:
+        self.speed = next_speed(self.speed, faster)
+
+    def pins(self) -> list[Pin]:
+        """Without the marks of VMs that --vm hides."""
+        position, pins = self.position, self.index.pins
+        if position is None or not self._vm_patterns:
+            return pins
+        return [pin for pin in pins if position.frame.shows_vm(pin.mark.vm)]
+
+    def go_to_pin(self, forward: bool) -> None:
+        position = self.position
+        here_us = position.time_us if position else 0
+        first_us = self.recording.segments[0].first_us if self.recording.segments else 0
+        times = [pin.time_us for pin in self.pins() if pin.time_us >= first_us and pin.rank >= 0]
+        beyond = [t for t in times if (t > here_us if forward else t < here_us)]
+        for time_us in beyond if forward else reversed(beyond):
+            self.seek(time_us)
+            if (
+                self.position and self.position.time_us != here_us
+            ):  # A note may lie between samples.
+                return
+        reading = "" if self.index.complete else " so far"
+        raise VmtopError(f"no {'later' if forward else 'earlier'} event{reading}")
+
+    def add_note(self, time_us: int, text: str) -> None:
+        """Raises if it could not be saved, in which case it still shows until vmtop ends."""
+        mark = make_mark(NOTE, text)
+        self.index.add([Pin(time_us, mark, time_us)])
+        try:
+            if self.live:
+                self.live.add_marks(encode_marks(time_us, [mark]))
+            elif not self.is_demo:
+                self.recording.append(encode_marks(time_us, [mark]))
+        except OSError as error:
+            raise VmtopError(f"the note is not saved: {error.strerror}") from error
+
+
+def next_speed(speed: float, faster: bool) -> float:
+    speeds = [each for each in SPEEDS if (each > speed if faster else each < speed)]
+    return (min if faster else max)(speeds, default=speed)
+
+
+def wait_before(interval_s: float | None) -> float:
+    """The seconds that playing takes to reach a frame. A gap takes one."""
+    return min(interval_s or 1.0, MAX_WAIT_S)

@@ -1,0 +1,145 @@
+"""Takes in an agent's samples on a thread of its own, so that a stalled terminal costs none."""
+
+import threading
+import time
+from collections.abc import Callable, Iterable, Sequence
+
+from vmtop.diagnosis import findings
+from vmtop.diagnosis.verdict import judge
+from vmtop.errors import VmtopError
+from vmtop.model.frame import Frame, Model
+from vmtop.model.history import History
+from vmtop.model.verdict import Verdict
+from vmtop.playback.frame_records import FrameRecords
+from vmtop.playback.position import Position
+from vmtop.recording.format import Record
+from vmtop.recording.recorder import Recorder
+from vmtop.recording.ring_buffer import RingBuffer
+from vmtop.recording.writer_process import Target
+from vmtop.sample.wire.protocol import Request
+from vmtop.sample.wire.tree import Inflater, Tree
+
+SILENCE_S = 3.0  # Beyond the interval.
+# Hosts take turns, so that the screen contends for the interpreter with one thread, not fifty.
+_TURN = threading.Lock()
+
+
+class Intake:
+    """Makes a frame of each sample, and records it."""
+
+    def __init__(self, vm_patterns: Sequence[str], recorder: Recorder | None = None) -> None:
+        self.recorder = recorder
+        self._inflate, self._model, self._frame_records = (
+            Inflater(),
+            Model(vm_patterns),
+            FrameRecords(),
+        )
+        self._history = History()
+
+    def take(self, tree: Tree) -> Frame:
+        frame = self._advance(tree)
+        if self.recorder and frame.sample.seq:
+            self._record(tree, frame)
+        return frame
+
+    def verdict(self, frame: Frame) -> Verdict:
+        """Of the frame that it took last."""
+        return judge(frame, self._history.all_points)
+
+    def _advance(self, tree: Tree) -> Frame:
+        frame = self._model.advance(self._inflate(tree))
+        if frame.sample.seq:
+            self._history = findings.advance(
+                self._history, self._frame_records.time_of(tree), frame
+            )
+        return frame
+
+    def _record(self, tree: Tree, frame: Frame) -> list[Record]:
+        recorder = self.recorder
+        records = self._frame_records.write(
+            tree, frame, key=recorder is not None and recorder.wants_key()
+        )
+        if recorder:
+            recorder.add(records)
+        return records
+
+
+class Live(Intake):
+    """Also keeps the newest moment, and the past half hour."""
+
+    def __init__(
+        self,
+        send: Callable[[Request], None],
+        vm_patterns: Sequence[str] = (),
+        recorder: Recorder | None = None,
+    ) -> None:
+        super().__init__(vm_patterns, recorder)
+        self.now: Position | None = None
+        self.ring = RingBuffer()
+        self.interval_s = 0.0
+        self.crash: Exception | None = None
+        self.send = send
+        self._heard_s, self.trouble = time.monotonic(), ""
+        self._writing = threading.Lock()
+
+    def listen(self, trees: Iterable[Tree], on_news: Callable[[], None]) -> None:
+        def run() -> None:
+            try:
+                for tree in trees:
+                    with _TURN:
+                        self.take(tree)
+                    on_news()
+            except VmtopError as error:
+                self.report(str(error))
+            except Exception as error:  # Raised here, it would only end this thread.
+                self.crash = error
+            on_news()
+
+        threading.Thread(target=run, daemon=True).start()
+
+    def report(self, trouble: str) -> None:
+        """It shows until the next sample."""
+        self.trouble = trouble
+
+    def take(self, tree: Tree) -> Frame:
+        frame, time_us = self._advance(tree), 0
+        if frame.sample.seq:
+            with self._writing:
+                for record in self._record(tree, frame):
+                    self.ring.append(record)
+            time_us, frame.clock = record.time_us, self.ring.clock
+        self._heard_s, self.trouble = time.monotonic(), ""
+        self.interval_s = self.interval_s or frame.sample.interval_s
+        self.now = Position(time_us, frame, self._history)
+        return frame
+
+    @property
+    def alarm(self) -> str:
+        """Why the newest figures are not those of now."""
+        silent_s = time.monotonic() - self._heard_s
+        why = self.trouble.replace("the agent", "The agent", self.trouble.startswith("the agent"))
+        if not why and silent_s > self.interval_s + SILENCE_S:
+            why = f"No word from the agent for {silent_s:.0f} s"
+        return f"{why}. These figures are old." if why and self.now else why
+
+    def set_interval(self, interval_s: float) -> None:
+        self._heard_s, self.interval_s = time.monotonic(), interval_s
+        self.send(Request(interval_s))
+
+    def add_marks(self, record: Record) -> None:
+        with self._writing:
+            self.ring.append(record)
+            if self.recorder:
+                self.recorder.add([record])
+
+    def start_recording(self, target: Target) -> None:
+        """The file begins with all the history."""
+        with self._writing:
+            self.recorder = Recorder(target, past=self.ring.contents())
+
+    def stop_recording(self) -> Recorder | None:
+        with self._writing:
+            recorder, self.recorder = self.recorder, None
+        if recorder:
+            recorder.write_queue.close()
+        return recorder

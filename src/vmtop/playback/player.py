@@ -1,0 +1,129 @@
+"""A place on a tape that can move both ways. Charts and findings are filled in afterwards."""
+
+import contextlib
+import itertools
+from collections import deque
+from collections.abc import Iterator, Sequence
+
+from vmtop.diagnosis import findings
+from vmtop.errors import VmtopError
+from vmtop.model.frame import Frame
+from vmtop.model.history import LENGTH, History, Point
+from vmtop.playback.position import Position
+from vmtop.playback.replay import Playback, first_frame, warm_up_times
+from vmtop.recording.reader import Entry, Reader, renews_bulk
+from vmtop.recording.recording import Recording
+
+_FILL_BATCH = 60
+_WHOLE = 3
+
+
+class Player:
+    def __init__(
+        self, recording: Recording, vm_patterns: Sequence[str], position: Position | None = None
+    ) -> None:
+        self._recording, self._vm_patterns = recording, vm_patterns
+        self._playback: Playback | None = None
+        self._ahead: tuple[Entry, Frame] | None = None
+        self._filling: Iterator[None] | None = None
+        self._first = (-1, 0)  # When the tape began at the one time, it was shown from the other.
+        if position:
+            self.position = position
+        else:
+            self.position = Position(*first_frame(recording), History())
+            self.seek(self.position.time_us)
+
+    @property
+    def first_us(self) -> int:
+        segments = self._recording.segments
+        if segments and segments[0].first_us != self._first[0]:
+            with contextlib.suppress(VmtopError):  # Its files have been deleted.
+                self._first = segments[0].first_us, first_frame(self._recording)[0]
+        return self._first[1]
+
+    def seek(self, time_us: int) -> None:
+        """To the last sample that is no later, or else to the first."""
+        time_us = max(time_us, self.first_us)
+        if found := self._start_at(time_us):
+            entry, frame = found
+            reach_us = LENGTH * frame.sample.interval_s * 1e6
+            points = self.position.history.points
+            known = [p for p in points if 0 <= entry.time_us - p.time_us <= reach_us]
+            self.position = Position(
+                entry.time_us, frame, History([Point(0), Point(entry.time_us)])
+            )
+            reusable = {point.time_us: point for point in known if point.tables}
+            self._filling = self._fill(self.position, reusable)
+            if reusable:  # With nothing to reuse, the figures should not wait for the charts.
+                self.work()
+
+    def _start_at(self, time_us: int) -> tuple[Entry, Frame] | None:
+        """Mostly the last few samples have all the bulk that a frame needs."""
+        times = warm_up_times(self._recording, time_us) or [0]
+        time_us, whole_from_us = times[0] or time_us, times[:_WHOLE][-1]
+        last = self._read_up_to(
+            time_us, Reader(self._recording, times[-1], whole_from_us=whole_from_us)
+        )
+        whole = [entry.sample for entry, _ in last if entry.time_us >= whole_from_us]
+        if not (whole and renews_bulk(whole)):
+            last = self._read_up_to(time_us, Reader(self._recording, times[-1]))
+        return last[-1] if last else None
+
+    def _read_up_to(self, time_us: int, reader: Reader) -> deque[tuple[Entry, Frame]]:
+        self._playback = Playback(reader, self._vm_patterns)
+        last, self._ahead = deque[tuple[Entry, Frame]](maxlen=_WHOLE), None
+        for entry, frame in self._playback.read():
+            if entry.time_us > time_us:
+                self._ahead = entry, frame
+                break
+            last.append((entry, frame))
+            if entry.time_us == time_us:
+                break
+        return last
+
+    def peek(self) -> tuple[Entry, Frame] | None:
+        if self._playback is None:
+            self._start_at(self.position.time_us)
+        if self._ahead is None and self._playback:
+            self._ahead = next(self._playback.read(), None)
+        return self._ahead
+
+    def step(self) -> bool:
+        if (ahead := self.peek()) is None:
+            return False
+        (entry, frame), self._ahead = ahead, None
+        self.position = Position(
+            entry.time_us, frame, findings.advance(self.position.history, entry.time_us, frame)
+        )
+        return True
+
+    def work(self) -> bool:
+        """Do a little for the charts, and tell whether there is more to do."""
+        if self._filling and next(self._filling, True):
+            self._filling = None
+        return self._filling is not None
+
+    def _fill(self, newest: Position, known: dict[int, Point]) -> Iterator[None]:
+        """Newest first. The player may step on meanwhile."""
+        stamps = (s for s in self._recording.backwards(newest.time_us) if not s.lead_in)
+        times = [stamp.time_us for stamp in itertools.islice(stamps, LENGTH)]
+        known[newest.time_us] = findings.point_of(newest.time_us, newest.frame)
+        self._show(times, known)
+        missing = [time_us for time_us in times if time_us not in known]
+        for start in range(0, len(missing), _FILL_BATCH):
+            yield
+            wanted, point = set(missing[start : start + _FILL_BATCH]), None
+            for entry, frame in Playback.at(self._recording, min(wanted), self._vm_patterns).read():
+                if entry.time_us in wanted:
+                    point = known[entry.time_us] = findings.point_of(entry.time_us, frame, point)
+                if entry.time_us >= max(wanted):
+                    break
+                yield
+            self._show(times, known)
+
+    def _show(self, times: list[int], known: dict[int, Point]) -> None:
+        newest_us = times[0] if times else 0
+        later = [point for point in self.position.history.all_points if point.time_us > newest_us]
+        earlier = [known.get(time_us) or Point(time_us) for time_us in reversed(times)]
+        self.position = self.position._replace(history=History(earlier + later))
+        findings.diagnose(self.position.frame, self.position.history)

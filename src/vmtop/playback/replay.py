@@ -1,0 +1,211 @@
+"""Frames from a tape, the same as they were live."""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime, timedelta, timezone
+from typing import Literal, Self
+
+from vmtop.diagnosis import findings
+from vmtop.errors import VmtopError
+from vmtop.model.frame import Frame, Model
+from vmtop.model.history import History
+from vmtop.model.spans import HOLD_MS
+from vmtop.model.wall_clock import Period
+from vmtop.recording.reader import Entry, Reader
+from vmtop.recording.recording import Loss, Recording
+from vmtop.recording.times import When
+
+MAX_WARM_UP_SAMPLES = 128  # More than HOLD_MS takes at the shortest interval.
+MAX_PERIODS = 1000  # Each costs a seek when a typed time is looked up.
+
+
+def warm_up_times(recording: Recording, time_us: int) -> list[int]:
+    """Of the samples that the frame at this time depends on, newest first."""
+    held_ms, times = 0, []
+    for stamp in recording.backwards(time_us):
+        times.append(stamp.time_us)
+        if held_ms >= HOLD_MS or len(times) > MAX_WARM_UP_SAMPLES:
+            break
+        held_ms += stamp.interval_ms
+    return times
+
+
+def warm_up_from(recording: Recording, time_us: int) -> int:
+    return min(warm_up_times(recording, time_us), default=0)
+
+
+class Playback:
+    def __init__(self, reader: Reader, vm_patterns: Sequence[str] = ()) -> None:
+        self.reader, self._model = reader, Model(vm_patterns)
+
+    @classmethod
+    def at(
+        cls,
+        recording: Recording,
+        time_us: int = 0,
+        vm_patterns: Sequence[str] = (),
+        on_loss: Callable[[Loss], None] = lambda _: None,
+    ) -> Self:
+        """Starts early enough that the frames from `time_us` on are right."""
+        return cls(Reader(recording, warm_up_from(recording, time_us), on_loss), vm_patterns)
+
+    def read(self) -> Iterator[tuple[Entry, Frame]]:
+        for entry in self.reader.read():
+            frame = self._model.advance(entry.sample)
+            frame.clock = self.reader.recording.clock
+            yield entry, frame
+
+
+def first_frame(recording: Recording) -> tuple[int, Frame]:
+    """The first that is shown, with its time: one with rates, if there is any near the start."""
+    found = None
+    for count, (entry, frame) in enumerate(
+        pair for pair in Playback.at(recording).read() if not pair[0].lead_in
+    ):
+        if frame.interval_s is not None:
+            return entry.time_us, frame
+        found = found or (entry.time_us, frame)
+        if count > MAX_WARM_UP_SAMPLES:
+            break
+    if found is None:
+        raise VmtopError("the recording holds no readable sample")
+    return found
+
+
+def occurrences(
+    recording: Recording, when: When, origin_us: int, first_us: int, last_us: int
+) -> list[int]:
+    """The times on the timeline that `when` may mean, in order. A clock that was set back showed
+    some times twice. For a time that it never showed, the list is empty."""
+    if when.shift_s is not None:
+        return [when.resolve(origin_us, first_us, last_us, 0)]
+    found = [
+        (time_us, period.offset_us)
+        for period, time_us in _by_period(recording, when, origin_us, first_us, last_us)
+        if period.first_us - when.spread_us <= time_us <= period.last_us
+    ]
+    wall_us = sum(min(found, key=lambda each: abs(each[0] - origin_us), default=()))
+    return [time_us for time_us, offset_us in found if time_us + offset_us == wall_us]
+
+
+def _by_period(
+    recording: Recording, when: When, origin_us: int, first_us: int, last_us: int
+) -> Iterator[tuple[Period, int]]:
+    """When the clock of each period would show it, in the zone that the host had at that time."""
+
+    @functools.cache
+    def utc_offset_s(time_us: int) -> int:
+        near_us = next((stamp.time_us for stamp in recording.backwards(time_us)), 0)
+        entry = next(Reader(recording, near_us).read(), None)
+        return entry.sample.utc_offset_s if entry else 0
+
+    for period in itertools.islice(recording.clock.periods(first_us, last_us), MAX_PERIODS):
+        time_us, (since_us, until_us, offset_us) = origin_us, period
+        walls_us = [min(max(us, since_us), until_us) + offset_us for us in (origin_us, *period[:2])]
+        for _ in range(2):  # Summer time may have changed the zone.
+            zone_s = utc_offset_s(min(max(time_us, since_us), until_us))
+            time_us = when.resolve(walls_us[0], walls_us[1], walls_us[2], zone_s) - offset_us
+        yield period, time_us
+
+
+def resolve(
+    recording: Recording,
+    when: When,
+    origin_us: int,
+    first_us: int,
+    last_us: int,
+    pick: Literal["first", "last", "nearest"] = "nearest",
+) -> int:
+    """A time that the clock never showed means the next sample after it, or for the `last`, the
+    one before. The result lies outside the range if there is no such sample."""
+    if found := occurrences(recording, when, origin_us, first_us, last_us):
+        nearest_us = min(found, key=lambda time_us: abs(time_us - origin_us))
+        return {"first": found[0], "last": found[-1], "nearest": nearest_us}[pick]
+    misses = list(_by_period(recording, when, origin_us, first_us, last_us))
+    if pick == "last":
+        ends = [period.last_us for period, time_us in misses if time_us > period.last_us]
+        return ends[-1] - when.spread_us if ends else misses[0][1]
+    starts = [period.first_us for period, time_us in misses if time_us < period.first_us]
+    if starts and starts[0] == first_us:
+        return misses[0][1]
+    return starts[0] if starts else misses[-1][1]
+
+
+class Excerpt:
+    """The part of a tape between two times."""
+
+    def __init__(
+        self, recording: Recording, begin: When | None = None, end: When | None = None
+    ) -> None:
+        self.recording = recording
+        self.losses: list[Loss] = []
+        self.repeated: list[When] = []  # Typed times that the clock showed more than once.
+        first_us, self._first = first_frame(recording)
+        self.first_us = first_us
+        last_us = next((stamp.time_us for stamp in recording.backwards()), first_us)
+        self.begin_us, self.end_us, self._to_the_end = 0, last_us, end is None
+        if begin:
+            origin_us = first_us if begin.text.strip().startswith("+") else last_us
+            self.begin_us = self._resolve(begin, origin_us, first_us, last_us, "first")
+        if end:
+            from_us = max(self.begin_us, first_us)
+            origin_us = last_us if (end.shift_s or 0) < 0 else from_us
+            self.end_us = self._resolve(end, origin_us, from_us, last_us, "last") + end.spread_us
+        if begin and end and self.end_us < self.begin_us:
+            raise VmtopError(f"--end {end.text} comes before --begin {begin.text}")
+        if self.begin_us > last_us or self.end_us < first_us:
+            extent = f"{self.spell(first_us)} to {self.spell(last_us)}"
+            raise VmtopError(f"no sample lies in that range; the recording runs from {extent}")
+
+    def _resolve(
+        self,
+        when: When,
+        origin_us: int,
+        first_us: int,
+        last_us: int,
+        pick: Literal["first", "last"],
+    ) -> int:
+        found = occurrences(self.recording, when, origin_us, first_us, last_us)
+        if len(found) > 1:
+            self.repeated.append(when)
+        return resolve(self.recording, when, origin_us, first_us, last_us, pick)
+
+    def spell(self, time_us: int) -> str:
+        sample = self._first.sample
+        zone = timezone(timedelta(seconds=sample.utc_offset_s))
+        time = datetime.fromtimestamp(self.recording.clock.wall_us(time_us) // 10**6, zone)
+        return f"{time:%Y-%m-%d %H:%M:%S} {sample.zone}"
+
+    def read(self, vm_patterns: Sequence[str] = ()) -> Iterator[tuple[Entry, Frame]]:
+        """What comes before the beginning is marked as a lead-in."""
+        earlier = itertools.islice(self.recording.backwards(self.begin_us), findings.WINDOW + 2)
+        from_us, history = (
+            min((stamp.time_us for stamp in earlier), default=self.begin_us),
+            History(),
+        )
+        playback = Playback.at(self.recording, from_us, vm_patterns, self._lose)
+        for entry, frame in playback.read():
+            if entry.time_us > self.end_us:
+                return
+            history = findings.advance(history, entry.time_us, frame)
+            yield entry._replace(lead_in=entry.lead_in or entry.time_us < self.begin_us), frame
+        if self._to_the_end and (loss := playback.reader.cursor.unfinished()):
+            self._lose(loss)
+
+    def frames(self, vm_patterns: Sequence[str] = ()) -> Iterator[Frame]:
+        return (frame for entry, frame in self.read(vm_patterns) if not entry.lead_in)
+
+    def _lose(self, loss: Loss) -> None:
+        if len(self.losses) < 100:
+            self.losses.append(loss)
+
+    def describe_losses(self) -> list[str]:
+        lines = []
+        for after_us, what in self.losses:
+            later = (e.time_us for e in Reader(self.recording, after_us + 1).read())
+            resumes_us = next(later, None)
+            since = f"after {self.spell(after_us)}" if after_us else "at the start"
+            until = f"it goes on at {self.spell(resumes_us)}" if resumes_us else "nothing follows"
+            lines.append(f"{what}, {since}; {until}")
+        return lines

@@ -1,0 +1,1 @@
+"""How samples are serialized between the agent and the viewer."""

@@ -1,0 +1,70 @@
+"""The byte stream between agent and viewer.
+
+The agent writes GREETING, then for each sample a 32-bit big-endian length and a MessagePack patch
+against the sample that it sent before. The viewer writes one JSON `Request` per line.
+"""
+
+import struct
+from collections.abc import Iterator
+from typing import IO, Annotated
+
+import msgspec
+
+from vmtop.errors import VmtopError
+from vmtop.sample.wire import patch
+from vmtop.sample.wire.tree import Tree
+
+GREETING = b"vmtop stream 1\n"
+MAX_MESSAGE_BYTES = 256 << 20
+MIN_INTERVAL_S = 0.1
+MAX_INTERVAL_S = 3600.0
+MAX_PROBE_S = 600.0
+LAYERS_S, PROFILE_S = 30.0, 10.0
+_LENGTH = struct.Struct(">I")
+
+
+Interval = Annotated[float, msgspec.Meta(ge=MIN_INTERVAL_S, le=MAX_INTERVAL_S)]
+
+
+class Settings(msgspec.Struct, frozen=True):
+    """What an agent is started with."""
+
+    interval_s: Interval = 1.0
+    root: str = "/"
+    qmp_sockets: tuple[str, ...] = ()
+    trace_budget_pct: float = 3.0
+    bpf: bool = True
+    viewer_pid: int | None = None  # If it runs on the same host.
+    blocking_queries: bool = False  # Whether QEMU is also asked what can wait for storage.
+
+
+class Request(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A VM is given by its key or its name."""
+
+    interval_s: Interval | None = None
+    layers: str | None = None  # Time the finer layers of this VM; "" stops.
+    profile: str | None = None  # Profile this VM; "" is the host.
+    seconds: Annotated[float, msgspec.Meta(gt=0, le=MAX_PROBE_S)] | None = None  # For either.
+    trace: bool | None = None  # Whether single events are wanted.
+    focus: str | None = None  # The VM that is open, whose facts are kept fresh; "" for none.
+
+
+def encode(before: Tree | None, tree: Tree) -> bytes:
+    body = msgspec.msgpack.encode(patch.diff(before, tree))
+    return _LENGTH.pack(len(body)) + body
+
+
+def decode(stream: IO[bytes]) -> Iterator[Tree]:
+    """Yield the trees that follow the greeting, until the stream ends."""
+    tree = None
+    while len(head := stream.read(_LENGTH.size)) == _LENGTH.size:
+        (size,) = _LENGTH.unpack(head)
+        if size > MAX_MESSAGE_BYTES:
+            raise VmtopError(f"the agent sent a sample of {size} bytes, which is over the limit")
+        if len(body := stream.read(size)) < size:
+            return
+        try:
+            tree = patch.apply(tree, msgspec.msgpack.decode(body))
+        except (ValueError, RecursionError) as error:
+            raise VmtopError(f"the agent sent a damaged sample: {error}") from error
+        yield tree

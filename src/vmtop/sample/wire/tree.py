@@ -1,0 +1,102 @@
+"""Samples as plain trees, and back. Data that did not change is converted only once."""
+
+import functools
+from typing import Any
+
+import msgspec
+from msgspec.structs import asdict, replace
+
+from vmtop.sample import (
+    disks,
+    exits,
+    host,
+    layers,
+    lines,
+    monitor,
+    net,
+    profile,
+    resources,
+    trace,
+    vms,
+)
+from vmtop.sample.core import ERROR, Reading, Sample, Source
+from vmtop.sample.wire.converter import Converter, Path
+
+Tree = dict[str, Any]
+
+SOURCES: tuple[Source[Any], ...] = (
+    host.HOST,
+    vms.VMS,
+    vms.THREADS,
+    host.PROGRAMS,
+    disks.DISKSTATS,
+    exits.DEBUGFS,
+    trace.FTRACE,
+    trace.BPF,
+    layers.LAYERS,
+    profile.PROFILE,
+    lines.LINES,
+    exits.PERF,
+    monitor.QMP,
+    monitor.LIBVIRT,
+    net.NETDEV,
+    net.LINKS,
+    net.FDB,
+    net.ROUTES,
+    net.NEIGHBOURS,
+    resources.RESOURCES,
+    resources.SPACE,
+)
+
+
+# Where a source has an entry for each VM, device or link, of which most stay as they were.
+_VMS = (("vms",),)
+_TRACED = (("exits", "vms"), ("block", "vms"), ("runq", "vms"))
+_TABLES: dict[str, tuple[Path, ...]] = {
+    **dict.fromkeys((vms.VMS.name, vms.THREADS.name, exits.DEBUGFS.name), _VMS),
+    **dict.fromkeys((monitor.QMP.name, monitor.LIBVIRT.name, resources.RESOURCES.name), _VMS),
+    **dict.fromkeys((trace.BPF.name, trace.FTRACE.name), _TRACED),
+    disks.DISKSTATS.name: (("devices",),),
+    net.NETDEV.name: (("namespaces", ""),),
+    net.LINKS.name: (("links",),),
+    net.FDB.name: (("entries",),),
+}
+
+
+class Flattener:
+    def __init__(self) -> None:
+        self._converters: dict[str, Converter] = {}
+
+    def __call__(self, sample: Sample) -> Tree:
+        sources = {}
+        for name, reading in sample.sources.items():
+            if name not in self._converters:
+                self._converters[name] = Converter(msgspec.to_builtins, _TABLES.get(name, ()))
+            sources[name] = {**asdict(reading), "data": self._converters[name](reading.data)}
+        return {**asdict(sample), "sources": sources}
+
+
+class Inflater:
+    """Decodes each source apart, so that one that is unreadable costs only itself."""
+
+    def __init__(self) -> None:
+        self._converters = {
+            source.name: Converter(
+                functools.partial(msgspec.convert, type=source.data_type),
+                _TABLES.get(source.name, ()),
+            )
+            for source in SOURCES
+        }
+
+    def __call__(self, tree: Tree) -> Sample:
+        sample = msgspec.convert(tree, Sample)
+        sources = {name: self._typed(name, reading) for name, reading in sample.sources.items()}
+        return replace(sample, sources=sources)
+
+    def _typed(self, name: str, reading: Reading[Any]) -> Reading[Any]:
+        if reading.data is None or name not in self._converters:
+            return reading
+        try:
+            return replace(reading, data=self._converters[name](reading.data))
+        except msgspec.ValidationError as error:
+            return replace(reading, status=ERROR, detail=f"unreadable: {error}", data=None)

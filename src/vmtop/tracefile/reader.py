@@ -1,0 +1,89 @@
+"""A saved trace, read as a stream, and merged with a guest's."""
+
+import codecs
+import contextlib
+import heapq
+import io
+import re
+import sys
+from collections.abc import Iterator
+from typing import IO, NamedTuple
+
+from vmtop.compression import Damaged, decompressed
+from vmtop.errors import VmtopError
+from vmtop.tracefile.parse import MAX_LINE, Line, lost_in, parse_line
+
+HOST, GUEST = "host", "guest"
+_TRACE_DAT = b"\x17\x08\x44tracing"
+_COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")  # As grep --color leaves them.
+
+
+class Event(NamedTuple):
+    time: float | int  # On the host's clock.
+    side: str
+    line: Line
+
+
+class TraceFile:
+    """`-` is stdin. It may be compressed, and in UTF-8 or UTF-16."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.lost = self.skipped = 0
+
+    @contextlib.contextmanager
+    def _open(self) -> Iterator[IO[str]]:
+        with (
+            open(sys.stdin.fileno() if self.path == "-" else self.path, "rb") as file,
+            decompressed(self.path, file) as stream,
+        ):
+            head = stream.peek(16)
+            if head.startswith(_TRACE_DAT):
+                raise VmtopError(
+                    f"{self.path} is binary; try: trace-cmd report {self.path} | vmtop trace -"
+                )
+            wide = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+            yield io.TextIOWrapper(stream, "utf-16" if wide else "utf-8-sig", "replace")
+
+    def lines(self) -> Iterator[Line]:
+        found = False
+        try:
+            with self._open() as file:
+                while text := (rest := file.readline(MAX_LINE)):
+                    while len(rest) == MAX_LINE and not rest.endswith("\n"):
+                        rest = file.readline(MAX_LINE)
+                    text = _COLOUR.sub("", text).replace("\xa0", " ")
+                    if line := parse_line(text):
+                        found = True
+                        yield line
+                    elif lost := lost_in(text):
+                        self.lost += lost
+                    elif text.strip() and not text.startswith(("#", "cpus=", "version =", "CPU ")):
+                        self.skipped += 1
+        except Damaged as error:
+            raise VmtopError(f"cannot read the whole trace: {error}") from error
+        except OSError as error:
+            raise VmtopError(f"cannot read {self.path}: {error.strerror}") from error
+        if not found:
+            raise VmtopError(f"{self.path} holds no line of ftrace, trace-cmd report or QEMU's log")
+
+
+def host_events(host: TraceFile) -> Iterator[Event]:
+    return (Event(line.time, HOST, line) for line in host.lines())
+
+
+def merged_events(host: TraceFile, guest: TraceFile, tsc_offset: int) -> Iterator[Event]:
+    """A guest's TSC is the host's plus the offset, modulo 2**64."""
+
+    def events(file: TraceFile, side: str, offset: int) -> Iterator[Event]:
+        for line in file.lines():
+            if not isinstance(line.time, int):
+                raise VmtopError(
+                    f"{file.path} counts in seconds; to be merged, both traces need the TSC: "
+                    "echo x86-tsc > /sys/kernel/tracing/trace_clock"
+                )
+            yield Event((line.time - offset) % 2**64, side, line)
+
+    return heapq.merge(
+        events(host, HOST, 0), events(guest, GUEST, tsc_offset), key=lambda e: e.time
+    )

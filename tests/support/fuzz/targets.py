@@ -1,0 +1,26 @@
+"""Each target, with how many seeds the tests try. benchmarks/fuzz.py goes on from there."""
+
+import random
+import tempfile
+from pathlib import Path
+
+from tests.support.fuzz import parsers, recordings
+
+TARGETS = {
+    parsers.command_lines: 300,
+    parsers.proc_files: 150,
+    parsers.trace_lines: 150,
+    parsers.netlink_messages: 1000,
+    parsers.qmp: 150,
+    recordings.recordings: 50,
+    recordings.keys: 12,
+}
+
+
+def try_seed(target, seed):
+    with tempfile.TemporaryDirectory() as directory:
+        try:
+            target(random.Random(seed), Path(directory))
+        except Exception as error:
+            error.add_note(f"{target.__name__}, seed {seed}")
+            raise

@@ -1,0 +1,77 @@
+"""Runs a program on a real pty, and keeps the screen that a terminal would show."""
+
+import os
+import select
+import termios
+import time
+
+import pyte
+
+from tests.support.core import PATIENCE_S
+
+UTF8 = {"TERM": "xterm-256color", "LANG": "C.UTF-8"}
+
+
+class Terminal:
+    def __init__(self, lab, *command, size=(80, 24), env=UTF8, controlling=True, **popen):
+        self._master, self._slave = os.openpty()
+        lab.callback(self._close)
+        self.screen = pyte.Screen(*size)
+        self._stream = pyte.ByteStream(self.screen)
+        self.output = b""
+        termios.tcsetwinsize(self._slave, size[::-1])
+        self.modes_before = self.modes()
+        self.process = lab.spawn(
+            *("setsid", *(["--ctty"] if controlling else []), *command),
+            **{"stdin": self._slave, "stdout": self._slave, "stderr": self._slave} | popen,
+            env={"PATH": os.environ["PATH"], "HOME": str(lab.directory)} | env,
+        )
+
+    def modes(self):
+        return termios.tcgetattr(self._slave)
+
+    @property
+    def text(self):
+        return "\n".join(self.screen.display)
+
+    def pump(self, timeout_s=0.05):
+        while self._master is not None and select.select([self._master], [], [], timeout_s)[0]:
+            data = os.read(self._master, 1 << 16)
+            self.output += data
+            self._stream.feed(data)
+            timeout_s = 0
+
+    def until(self, check):
+        """`check` is a piece of text, or a function of the whole screen's text."""
+        deadline = time.monotonic() + PATIENCE_S
+        while not (check(self.text) if callable(check) else check in self.text):
+            assert time.monotonic() < deadline, f"{check!r} never showed:\n{self.text}"
+            self.pump()
+        return self.text
+
+    def type(self, keys):
+        os.write(self._master, keys if isinstance(keys, bytes) else keys.encode())
+
+    def resize(self, columns, rows):
+        self.screen.resize(rows, columns)
+        termios.tcsetwinsize(self._slave, (rows, columns))
+
+    def wait(self):
+        self.until(lambda _: self.process.poll() is not None)
+        self.pump(0)
+        return self.process.returncode
+
+    def stop_output(self):
+        termios.tcflow(self._slave, termios.TCOOFF)
+
+    def start_output(self):
+        termios.tcflow(self._slave, termios.TCOON)
+
+    def hang_up(self):
+        os.close(self._master)
+        self._master = None
+
+    def _close(self):
+        os.close(self._slave)
+        if self._master is not None:
+            self.hang_up()

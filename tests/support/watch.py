@@ -1,0 +1,133 @@
+"""Runs `vmtop dump`, and waits for the frame that a test is after."""
+
+import contextlib
+import json
+import queue
+import re
+import subprocess
+import threading
+import time
+from typing import NamedTuple
+
+import pytest
+
+from tests.support.core import PATIENCE_S, VMTOP
+from tests.support.terminal import Terminal
+
+
+class Frame(dict):
+    def rows(self, table, **wanted):
+        return [row for row in self[table] if wanted.items() <= row.items()]
+
+    def row(self, table, **wanted):
+        """Raises LookupError if there is none."""
+        return self.rows(table, **wanted)[0]
+
+    def vm(self, name):
+        return self.row("vms", name=name)
+
+    def disk(self, name):
+        return self.row("disks", name=name)
+
+    def source(self, name):
+        return self.row("sources", name=name)
+
+
+class Tracer(NamedTuple):
+    name: str
+    options: tuple
+
+    def watch(self, lab, *arguments, **options):
+        """Once this tracer is the one that counts."""
+        watch = Watch(lab, *arguments, *self.options, **options)
+        if self.name == "bpf":
+            watch.until(lambda frame: "stands by" in frame.source("ftrace")["detail"])
+        return watch
+
+
+class Watch:
+    def __init__(self, lab, *arguments, interval_s=0.5, prefix=(), vmtop=VMTOP, **popen):
+        command = (*prefix, *vmtop, "dump", "--format", "json", "-d", interval_s, *arguments)
+        self.process = lab.spawn(*command, stdout=subprocess.PIPE, **popen)
+        self._lines = queue.Queue()
+        threading.Thread(target=self._read, daemon=True).start()
+
+    def _read(self):
+        with contextlib.suppress(ValueError):  # The lab has closed the pipe.
+            for line in self.process.stdout:
+                self._lines.put(line)
+        self._lines.put(None)
+
+    def next(self):
+        line = self._lines.get(timeout=PATIENCE_S)
+        assert line, "vmtop has ended"
+        return Frame(json.loads(line))
+
+    def fresh(self):
+        """A frame whose whole interval lies after this call."""
+        for _ in range(self._lines.qsize() + 2):
+            self.next()
+        return self.next()
+
+    def until(self, check):
+        """Return the first frame for which `check` is true.
+
+        A missing row, and arithmetic on an unknown figure, both mean "not yet".
+        """
+        deadline = time.monotonic() + PATIENCE_S
+        while True:
+            frame = self.next()
+            try:
+                assert check(frame), f"never true; last frame: {frame}"
+                return frame
+            except (AssertionError, LookupError, TypeError):
+                if time.monotonic() > deadline:
+                    raise
+
+
+def agree(watch, count, figure):
+    """Wait until `figure(frame)` is within a tenth of the rate at which `count()` grows."""
+
+    def close_enough(_):
+        before, began_s = count(), time.monotonic()
+        frame = watch.fresh()
+        truth = (count() - before) / (time.monotonic() - began_s)
+        assert figure(frame) == pytest.approx(truth, rel=0.1)
+        return truth > 0
+
+    watch.until(close_enough)
+
+
+def reads(name):
+    return lambda frame: frame.vm(name)["ios_per_s"] > 0
+
+
+class Both:
+    """`vmtop dump` and the dashboard, side by side, with no tracing."""
+
+    def __init__(self, lab, view, prefix=(), options=()):
+        options = ("--trace-budget", "0", *options)
+        self.watch = Watch(lab, *options, prefix=prefix)
+        command = (*prefix, *VMTOP, *options, "-d", "0.5", "--view", view)
+        self.terminal = Terminal(lab, *command, size=(150, 45))
+        self._events = []
+        self.until(lambda frame: not frame.rows("vms", monitor_status=None), "own CPU")
+
+    def until(self, check, *patterns):
+        """First in dump, and then each pattern on screen."""
+
+        def noting(frame):
+            self._events += [event["text"] for event in frame["events"]]
+            self.terminal.pump(0)
+            return check(frame)
+
+        frame = self.watch.until(noting)
+        self.terminal.until(lambda text: all(re.search(each, text) for each in patterns))
+        return frame
+
+    def logs(self, *patterns):
+        """This leaves the dashboard on its events."""
+        self.terminal.type("18")
+        self.until(
+            lambda _: all(re.search(p, "\n".join(self._events)) for p in patterns), *patterns
+        )

@@ -1,0 +1,8 @@
+import pytest
+
+from tests.support.stepped_host import SteppedHost
+
+
+@pytest.fixture
+def stepped(host, monkeypatch):
+    return SteppedHost(host, monkeypatch)

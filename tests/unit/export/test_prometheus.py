@@ -1,0 +1,43 @@
+from msgspec.structs import replace
+
+from tests.support.samples import last_frame, probed_host, sample
+from vmtop.export import prometheus
+from vmtop.sample.core import STALE
+
+
+def series(*samples):
+    (exposition := prometheus.Exposition()).add_frame(last_frame(*samples))
+    found = (each for metric in exposition.metrics() for each in metric.samples)
+    return {(each.name.removeprefix("vmtop_"), *each.labels.values()): each.value for each in found}
+
+
+def test_counters_are_raw_and_buckets_exact():
+    found = series(probed_host(9), probed_host(10))
+    assert found["vm_cpu_seconds_total", "db-1"] == 9
+    assert found["vm_disk_requests_total", "db-1", "vda", "read"] == 1000
+    assert found["vm_network_bytes_total", "db-1", "tap0", "transmit"] == 90_000
+    ends = ("0.001024", "0.004096", "0.065536", "0.262144", "+Inf")
+    assert [found["disk_latency_seconds_bucket", "sda", "bpf", le] for le in ends] == [
+        0,
+        1980,
+        1980,
+        2000,
+        2000,
+    ]
+
+
+def test_a_source_that_hangs_has_no_series():
+    old, new = probed_host(1), probed_host(9)
+    hung = replace(old.sources["threads"], status=STALE)
+    found = series(probed_host(8), replace(new, sources=new.sources | {"threads": hung}))
+    assert ("vm_cpu_seconds_total", "db-1") not in found
+    assert found["source_ok", "threads"] == 0
+    assert ("findings", "critical") not in series(sample(1))
+
+
+def test_labels_are_bounded_and_what_is_left_out_is_counted(monkeypatch):
+    monkeypatch.setattr(prometheus, "MAX_VMS", 3)
+    names = ["x" * 5000 + end for end in "abcde"]
+    found = series(probed_host(1, names), probed_host(2, names))
+    assert (sum(key[0] == "vm_vcpus" for key in found), found["left_out",]) == (3, 2)
+    assert max(len(label) for key in found for label in key) <= prometheus.MAX_LABEL

@@ -1,0 +1,135 @@
+import json
+import re
+
+import pytest
+from msgspec.structs import replace
+
+from tests.support.samples import as_json, record, steady_host
+from vmtop.cli.main import main
+from vmtop.playback.feed import Feed
+from vmtop.playback.replay import Excerpt
+from vmtop.recording.anonymize import Anonymizer
+from vmtop.recording.files import FileRecording
+from vmtop.recording.reader import Reader
+from vmtop.sample.core import Reading
+from vmtop.sample.net import Link, Links
+
+DETAIL = "Payroll: cannot open /run/acme/x.qmp from 10.9.8.7 or fd00::17 at 03:12:44"
+
+
+def secret_host(tick):
+    base = steady_host(tick, ["payroll", "web-1", *["acme-crm"] * (tick < 4)])
+    sources = dict(base.sources, future=Reading(data={"owner": "acme"}))
+    keys = {"payroll": "1@1", "web-1": "2@1", "acme-crm": "3@1"}
+
+    def rekeyed(data):
+        return replace(data, vms={keys[name]: vm for name, vm in data.vms.items()})
+
+    for name in ("vms", "threads", "qmp"):
+        sources[name] = replace(sources[name], data=rekeyed(sources[name].data))
+    trace = sources["ftrace"].data
+    sources["ftrace"] = replace(sources["ftrace"], data=replace(trace, exits=rekeyed(trace.exits)))
+    links = Links(sources["links"].data.links | {77: Link("br-acme", "bridge", "up")})
+    sources["links"] = replace(sources["links"], data=links)
+    sources["libvirt"] = Reading(status="error", detail=DETAIL)
+    return replace(base, host="hv-9.acme.example", boot_id="acme", sources=sources)
+
+
+@pytest.fixture
+def pair(tmp_path):
+    before, after = tmp_path / "a.vmtop", tmp_path / "b.vmtop"
+    record(before, map(secret_host, range(1, 6)))
+    feed = Feed(FileRecording(str(before)))
+    feed.add_note(feed.position.time_us, "PAYROLL on hv-9 lost 52-54-00-00-00-00")
+    assert main(["cut", str(before), "-o", str(after), "--anonymize"]) == 0
+    return FileRecording(str(before)), FileRecording(str(after))
+
+
+def test_no_name_is_left_in_any_field(pair):
+    feed = Feed(pair[1])
+    feed.settle()
+    everything = repr([entry.tree for entry in Reader(pair[1]).read()]) + repr(feed.pins())
+    for secret in ("payroll", "acme", "web-1", "hv-9", "/srv", "52:54", "10.0.0.2", "10.9.8.7"):
+        assert secret not in everything.lower()
+    assert not re.search(r"239\.1\.1\.7|fd00::17", everything)
+    assert [pin.mark.text for pin in feed.pins()][:2] == [
+        "anon-vm1 on anon-host1 lost 02:00:00:00:00:01",
+        "anon-vm3 ended",
+    ]
+    assert "anon-vm1: cannot open /anon/file3.qmp from 198.18.0." in everything
+    assert "at 03:12:44" in everything
+
+
+def test_figures_and_relations_stay(pair):
+    old, new = (json.loads(as_json(list(Excerpt(recording).frames())[2])) for recording in pair)
+
+    def figures(rows):
+        return sorted(repr([v for v in row.values() if not isinstance(v, str)]) for row in rows)
+
+    for table in ("vms", "vm_disks", "vm_nics", "disks", "exits", "links", "fdb"):
+        assert figures(old[table]) == figures(new[table]) != []
+    (nic,) = (row for row in new["vm_nics"] if row["vm"] == "anon-vm2")
+    (entry,) = (row for row in new["fdb"] if row["vm"] == "anon-vm2")
+    assert (nic["mac"], nic["name"]) == (entry["mac"], entry["device"])
+
+
+def test_addresses_keep_their_kind():
+    alias = Anonymizer().alias
+    assert alias("mac", "00:00:00:00:00:00") == "00:00:00:00:00:00"
+    assert alias("mac", "33:33:ff:12:34:56") == "03:00:00:00:00:01"
+    assert [alias("ip", ip) for ip in ("239.1.1.1", "fd00::1")] == ["233.252.0.1", "2001:db8::2"]
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "DB:54:00:0A:BC:1F",
+        "db-54-00-0a-bc-1f",
+        "db54.000a.bc1f",
+        "DB54-000A-BC1F",
+        "db5400-0abc1f",
+        "db54000abc1f",
+        "db_54_00_0a_bc_1f",
+        "db 54 00 0a bc 1f",
+        "db:54:0:a:bc:1f",
+    ],
+)
+@pytest.mark.parametrize("text", ["lost {}.", "mac:{}: gone", "enx{}", "port_{}_in", "mac{}"])
+def test_every_spelling_of_a_mac_gets_one_alias(spelling, text):
+    anonymizer = Anonymizer()
+    anonymizer.alias("vm", "db")
+    assert anonymizer.text(text.format(spelling)) == text.format("03:00:00:00:00:01")
+    assert anonymizer.alias("mac", "db:54:00:0a:bc:1f") == "03:00:00:00:00:01"
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("from fe80::5054:ff:fe12:3456: refused", "from 2001:db8::1: refused"),
+        ("addr:FE80::5054:FF:FE12:3456%eth0", "addr:2001:db8::1%eth0"),
+        ("id 5054:ff:fe12:3456", "id anon-id1"),
+        ("::ffff:10.1.2.3", "2001:db8::1"),
+        ("peer_010.001.002.003 is ip-10-1-2-3", "peer_198.18.0.1 is ip-198.18.0.1"),
+        ("MAC=52:54:00:12:34:56:52:54:00:65:43:21:08:00", "MAC=anon-id1"),
+        ("0x1a2b3c4d5e6f", "0x02:00:00:00:00:01"),
+        ("3600a098038303053453f463045727a47", "anon-id1"),
+        ("iqn.2020-01.com.acme:db, nbd://san/x, jo@acme.com", "anon-id1, anon-id2, anon-id3"),
+        ("hv-9.acme.example, san.acme.example", "anon-host1, anon"),
+        ("/srv/tenant/disk", "/anon/file2"),
+        (r"/sys/fs/cgroup/qemu\x2dweb\x2d1.scope", r"/sys/fs/cgroup/qemu\x2danon-vm1.scope"),
+        ("rip 0x7f12345678ab sector 123456789012 at 03:12:44 on 0000:3b:00.0", None),
+    ],
+)
+def test_other_identifiers_in_free_text(text, expected):
+    anonymizer = Anonymizer()
+    known = {"host": "hv-9.acme.example", "vm": "web-1", "path": "/srv", "mac": "1A:2B:3C:4D:5E:6F"}
+    for what, name in known.items():
+        anonymizer.alias(what, name)
+    assert anonymizer.text(text) == (expected or text)
+
+
+def test_a_link_that_is_named_after_an_address_is_renamed():
+    alias = Anonymizer().alias
+    names = "tap525400a1b2c3", "enx525400123456", "tun10.1.2.3", "tap100i0", "bond0.100"
+    expected = ["anon-link1", "anon-link2", "anon-link3", *names[3:]]
+    assert [alias("link", name) for name in names] == expected
