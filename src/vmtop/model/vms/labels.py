@@ -18,7 +18,8 @@ class Labeller:
         if reading.data is None:
             return sample
         if reading.data is not self._raw:
-            self._raw, self._labelled = reading.data, Vms(self._label(reading.data.vms))
+            self._labelled = replace(reading.data, vms=self._label(reading.data.vms))
+            self._raw = reading.data
         labelled = replace(reading, data=self._labelled)
         return replace(sample, sources=sample.sources | {VMS.name: labelled})
 
