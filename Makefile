@@ -1,13 +1,18 @@
 PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN := .venv/bin
+JOBS ?= auto
 
-.PHONY: run test check benchmark docs bundle test-bundle
+.PHONY: run test test-lab check benchmark docs bundle test-bundle
 
 run: .venv/installed
 	@$(BIN)/vmtop $(ARGS)
 
 test: .venv/installed-dev
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses $(JOBS) --dist worksteal $(ARGS)
+
+# One at a time, because most lab tests see every guest on the machine.
+test-lab: .venv/installed-dev
+	$(BIN)/pytest --override-ini testpaths=tests/lab $(ARGS)
 
 check: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -26,7 +31,7 @@ bundle:
 	$(PYTHON) scripts/bundle.py
 
 test-bundle: bundle .venv/installed-dev
-	$(BIN)/pytest tests/bundle/check_bundle.py
+	$(BIN)/pytest tests/lab/check_bundle.py
 
 $(BIN)/pip:
 	$(PYTHON) scripts/make_venv.py .venv

@@ -8,8 +8,6 @@ pytest.register_assert_rewrite("tests.support", "tests.support.fuzz")
 
 from tests.support.core import Lab  # noqa: E402
 from tests.support.fake_host import FakeHost  # noqa: E402
-from tests.support.needs import need  # noqa: E402
-from tests.support.watch import Tracer  # noqa: E402
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[*HealthCheck]
@@ -28,13 +26,6 @@ for number in (signal.SIGINT, signal.SIGHUP):
 def lab():
     with Lab() as lab:
         yield lab
-
-
-@pytest.fixture(params=["bpf", "ftrace"])
-def tracer(request):
-    """Each way of tracing: its name, and the options that choose it."""
-    need("bcc" if request.param == "bpf" else "root")
-    return Tracer(request.param, () if request.param == "bpf" else ("--no-bpf",))
 
 
 @pytest.fixture

@@ -29,6 +29,8 @@ QEMU = ("qemu-system-x86_64", "nasm")
 HAS_KVM = os.access("/dev/kvm", os.R_OK | os.W_OK)
 ACCEL = "kvm" if HAS_KVM else "tcg"
 
+in_unit_test = False  # Set by tests/unit/conftest.py.
+
 
 @functools.cache
 def _lack(thing):
@@ -52,6 +54,8 @@ def give_up(reason):
 
 def need(*things):
     """Each is "root", "bcc", "kvm", a device or a program."""
+    if in_unit_test:
+        pytest.fail(f"A unit test may not need {', '.join(things)}. Move it to tests/lab.")
     if "kvm" in things and os.environ.get("VMTOP_LAB_NO_KVM"):
         pytest.skip("needs KVM, and VMTOP_LAB_NO_KVM is set")
     for reason in filter(None, map(_lack, things)):

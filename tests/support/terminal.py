@@ -4,10 +4,11 @@ import os
 import select
 import termios
 import time
+from pathlib import Path
 
 import pyte
 
-from tests.support.core import PATIENCE_S
+from tests.support.core import PATIENCE_S, wait_for
 
 UTF8 = {"TERM": "xterm-256color", "LANG": "C.UTF-8"}
 
@@ -63,6 +64,16 @@ class Terminal:
 
     def stop_output(self):
         termios.tcflow(self._slave, termios.TCOOFF)
+
+    def stall(self):
+        """Stop the terminal's output, and make vmtop draw until it can write no more."""
+        self.stop_output()
+        self.type("23" * 200)
+        threads = Path(f"/proc/{self.process.pid}/task")
+        wait_for(
+            lambda: any(t.read_text().startswith("1 0x1 ") for t in threads.glob("*/syscall")),
+            "a blocked write",
+        )
 
     def start_output(self):
         termios.tcflow(self._slave, termios.TCOON)

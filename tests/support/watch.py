@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import queue
 import re
 import subprocess
@@ -83,6 +84,18 @@ class Watch:
             except (AssertionError, LookupError, TypeError):
                 if time.monotonic() > deadline:
                     raise
+
+
+class CheckedWatch(Watch):
+    """Fails on any frame with an impossible figure."""
+
+    def next(self):
+        frame = super().next()
+        for table in ("vms", "vm_disks", "vm_nics", "disks", "links", "system"):
+            numbers = (v for row in frame[table] for v in row.values() if type(v) is float)
+            assert min(numbers, default=0) >= 0, frame[table]
+        assert all((vm["cpu_pct"] or 0) <= 150 * os.cpu_count() for vm in frame["vms"])
+        return frame
 
 
 def agree(watch, count, figure):

@@ -1,4 +1,4 @@
-"""`check` with a real agent, on made-up hosts and in real namespaces."""
+"""`check` with a real agent, on made-up hosts."""
 
 import contextlib
 import json
@@ -9,9 +9,8 @@ import subprocess
 import psutil
 import pytest
 
-from tests.support.core import PATIENCE_S, VMTOP, Namespace
+from tests.support.core import PATIENCE_S, VMTOP
 from tests.support.fake_host import FakeHost
-from tests.support.needs import need
 from vmtop.cli import watching
 from vmtop.cli.main import main
 from vmtop.export.review import Review
@@ -68,12 +67,6 @@ def test_a_process_that_cannot_be_read_may_be_a_vm(lab, host):
     assert (code, "cannot read process 10" in found["error"]) == (3, True)
 
 
-def test_a_pid_namespace_without_vms_is_unknown(lab):
-    need("root", "unshare")
-    code, found = outcome(start(lab, "-n", 1, prefix=Namespace(lab, "pid", "mount").prefix))
-    assert (code, "pid namespace hides" in found["error"]) == (3, True)
-
-
 @pytest.mark.parametrize(("instances", "hides"), [(1, False), (2, True)])
 def test_in_a_pid_namespace_kvm_tells_whether_all_vms_are_seen(lab, host, instances, hides):
     host.qemu(10, "db")
@@ -84,16 +77,6 @@ def test_in_a_pid_namespace_kvm_tells_whether_all_vms_are_seen(lab, host, instan
     _, found = outcome(start(lab, "--root", host.root, "-n", 1))
     assert ("hides 1 of KVM's VMs" in found["error"]) == hides
     assert any("pid namespace" in row["lacks"] for row in found["unchecked"])
-
-
-@pytest.mark.parametrize("hidepid", [1, 2])
-def test_hidepid_is_unknown(lab, hidepid):
-    need("root", "unshare", "setpriv")
-    mounts = Namespace(lab, "mount")
-    mounts.run("mount", "-t", "proc", "-o", f"hidepid={hidepid},gid=4711", "proc", "/proc")
-    prefix = (*mounts.prefix, "setpriv", "--bounding-set=-sys_ptrace")
-    code, found = outcome(start(lab, "-n", 1, prefix=prefix))
-    assert (code, "vms partial: /proc hides" in found["error"]) == (3, True)
 
 
 def test_the_status_holds_when_nobody_reads_the_output(lab):

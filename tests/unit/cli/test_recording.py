@@ -8,13 +8,11 @@ import signal
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import psutil
 import pytest
 
-from tests.support.core import VMTOP, run, vmtop, wait_for
-from tests.support.needs import need
+from tests.support.core import VMTOP, vmtop, wait_for
 from tests.support.samples import incident, record
 from tests.support.terminal import Terminal
 from vmtop.cli.parser import parse_arguments
@@ -181,15 +179,6 @@ def test_what_a_hung_disk_costs_is_a_gap_and_no_more(tmp_path, monkeypatch):
     assert 2 < len(kept) < 37
 
 
-def test_the_unit_file_is_sound():
-    need("systemd-analyze")
-    unit = Path(__file__).parents[3] / "contrib/vmtop-record.service"
-    (command,) = re.findall(r"(?m)^ExecStart=(.*)", unit.read_text())
-    assert dict(parse_arguments(command.split()[2:]).keep).keys() == {"size_bytes", "age_s"}
-    done = subprocess.run(["systemd-analyze", "verify", unit], capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (0, "")
-
-
 _AS_ON_A_MAC = """
 import os, select, sys
 sys.modules.update(dict.fromkeys(["vmtop.collectors", "pyroute2", "psutil"]))
@@ -212,16 +201,6 @@ def test_the_demo_is_labelled_and_plays_with_nothing_of_linux(lab):
 def test_without_a_terminal_the_demo_dumps():
     done = vmtop("demo")
     assert (done.returncode, "db-1" in done.stdout, "recording" in done.stderr) == (0, True, True)
-
-
-def test_asciinema_plays_a_cast(lab, tmp_path):
-    need("asciinema")
-    record(tmp_path / "a", incident(range(1, 25)))
-    run(*VMTOP, "cast", tmp_path / "a", "-o", tmp_path / "a.cast", "--size", "80x24")
-    assert '"m", "web-2 ended"' in (tmp_path / "a.cast").read_text()
-    terminal = Terminal(lab, "asciinema", "play", "--speed", "50", tmp_path / "a.cast")
-    assert terminal.wait() == 0
-    assert re.search(r"(?s)08:00:24 UTC.*db-1 +running", terminal.text)
 
 
 def test_damage_is_reported_and_the_rest_is_printed(tmp_path):

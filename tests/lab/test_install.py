@@ -16,7 +16,7 @@ from tests.support.needs import give_up, need
 from tests.support.terminal import Terminal
 from tests.support.watch import Watch
 
-CHECKOUT = Path(__file__).parents[3]
+CHECKOUT = Path(__file__).parents[2]
 PIP = (sys.executable, "-m", "pip", "--quiet")
 NOBODY = 65534
 

@@ -81,7 +81,8 @@ def test_it_negotiates_as_the_prometheus_client_does(server):
         assert client.recv(100).startswith(b"HTTP/1.0 400 ")
 
 
-def test_the_metrics_follow_the_verdict(server):
+def test_the_metrics_follow_the_verdict(lab):
+    server = Server(lab)  # Not the shared one, because this test breaks it.
     found = server.until("verdict", "ok")
     assert found["findings", "critical"] == 0
     assert ("forged",) not in found

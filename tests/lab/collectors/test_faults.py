@@ -16,7 +16,7 @@ from tests.support.churn import Churn
 from tests.support.core import VMTOP, end, run, wait_for
 from tests.support.needs import need
 from tests.support.terminal import Terminal
-from tests.support.watch import Watch
+from tests.support.watch import CheckedWatch
 
 HZ = 40
 UNTRACED = ("--trace-budget", "0")
@@ -26,15 +26,11 @@ def steady(lab, **options):
     return guests.disk_guest(lab, "steady", guests.boot_disk(lab, "read", hz=HZ), **options)
 
 
-class Audit(Watch):
-    """Fails on any frame with a figure that cannot be."""
+class Audit(CheckedWatch):
+    """Also checks the I/O rate of the guest named "steady"."""
 
     def next(self):
         frame = super().next()
-        for table in ("vms", "vm_disks", "vm_nics", "disks", "links", "system"):
-            numbers = (v for row in frame[table] for v in row.values() if type(v) is float)
-            assert min(numbers, default=0) >= 0, frame[table]
-        assert all((vm["cpu_pct"] or 0) <= 150 * os.cpu_count() for vm in frame["vms"])
         for vm in frame.rows("vms", name="steady"):
             assert (vm["ios_per_s"] or 0) <= 4 * HZ
         return frame
@@ -107,30 +103,6 @@ def test_an_agent_that_is_killed_is_started_again(lab):
     watch.agent.kill()
     assert b"killed by signal 9; trying again" in watch.process.stderr.readline()
     watch.recovers()
-
-
-@pytest.mark.parametrize("name", ["cmdline", "stat"])
-def test_a_process_whose_files_block_costs_only_its_own_figures(lab, host, name):
-    host.qemu(10, "sound")
-    watch = Audit(lab, "--root", host.root, *UNTRACED, interval_s=0.2)
-    host.qemu(20, "stuck")
-    path = host.root / "proc/20" / name
-    if name == "stat":
-        watch.until(lambda frame: frame.vm("stuck")["cpu_pct"] is not None)
-    content = path.read_bytes()
-    os.mkfifo(fifo := lab.path(".fifo"))
-    os.link(fifo, draft := host.root / "fifo")
-    draft.replace(path)
-    (host.root / "proc/20/fd/30").symlink_to("/dev/null")  # A reason to look again.
-    source = "threads" if name == "stat" else "vms"
-    watch.until(lambda f: f.source(source)["detail"] == "/proc does not answer for process 20")
-    host.qemu(30, "later")
-    frame = watch.until(lambda f: f.vm("later")["cpu_pct"] == f.vm("sound")["cpu_pct"] == 0)
-    assert name == "cmdline" or frame.vm("stuck")["cpu_pct"] is None
-    host.write(f"proc/20/{name}", content)
-    with open(fifo, "wb") as waking:
-        waking.write(content)
-    watch.until(lambda f: f.vm("stuck")["cpu_pct"] == 0 and f.source(source)["status"] == "ok")
 
 
 def test_qmp_peers_that_talk_nonsense(lab):

@@ -1,21 +1,16 @@
 """check, report and diff."""
 
-import html
 import json
-import os
 import re
 
 import pytest
 
-from tests.support.core import run, vmtop
+from tests.support.core import vmtop
 from tests.support.judge import RECORDINGS
-from tests.support.needs import need
-from tests.support.samples import probed_host, record
 
 NEIGHBOUR = RECORDINGS / "a-vm-saturates-a-store.running.vmtop"
 THROTTLED = RECORDINGS / "a-qemu-limit-holds-a-vm.running.vmtop"
 HEALTHY = RECORDINGS / "idle-guests.running.vmtop"
-HOSTILE = "<img src=x onerror=document.title='owned'>|*a*"
 
 
 @pytest.mark.parametrize(
@@ -49,28 +44,6 @@ def test_a_report_tells_the_finding_with_its_evidence(tmp_path, name):
     assert not re.search(r"(src|href)=.(?!#|data:)|url\((?!#)|<script", text)
     assert (tmp_path / name).stat().st_mode & 0o777 == 0o600
     assert "exists" in vmtop("report", NEIGHBOUR, "-o", tmp_path / name).stderr
-
-
-def test_in_a_browser_a_report_has_its_pictures_and_names_stay_text(tmp_path):
-    need("chromium")
-    record(tmp_path / "a", [probed_host(tick, (HOSTILE, "web")) for tick in range(1, 9)])
-    assert vmtop("report", tmp_path / "a", "-o", tmp_path / "a.html").returncode == 0
-    options = [
-        "--headless",
-        "--disable-gpu",
-        "--no-first-run",
-        f"--user-data-dir={tmp_path}/profile",
-    ]
-    options += [
-        f"--disable-{part}"
-        for part in ("background-networking", "component-update", "sync", "quic")
-    ]
-    options += ["--host-resolver-rules=MAP * ~NOTFOUND", *["--no-sandbox"] * (os.geteuid() == 0)]
-    page = run("chromium", *options, "--dump-dom", (tmp_path / "a.html").as_uri())
-    assert "<img" not in page
-    assert "<title>owned" not in page
-    assert HOSTILE in html.unescape(page)
-    assert all(word in page for word in ("<svg", "vcpu_run", "<path"))
 
 
 def test_diff_puts_the_configuration_beside_the_figures_that_it_moved():

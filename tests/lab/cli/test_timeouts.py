@@ -46,10 +46,6 @@ def ssh(lab, monkeypatch):
     wait_for(lambda: not left(), "ssh and its ProxyCommand to end")
 
 
-def test_the_limits_add_up_to_less_than_30_s():
-    assert watching.START_S + watching.RETRY_S < 30
-
-
 def test_check_gives_up_on_a_login_that_hangs(ssh, capfd):
     assert main(["check", "--host", "mute"]) == 3
     assert capfd.readouterr().out.startswith("VMTOP UNKNOWN - the login on mute did not finish")
@@ -81,7 +77,7 @@ def test_check_does_not_wait_for_ever_at_a_sudo_prompt(lab):
     (path := (ssh := Ssh(lab)).add("hv") / "sudo").write_text("#!/bin/sh\nexit 1\n")
     path.chmod(0o755)
     code = """from vmtop.cli import main, watching
-from vmtop.sources import deadline, launchers
+from vmtop.playback import deadline, launchers
 launchers.interrupted_at = lambda s: deadline.interrupted_at(s - watching.START_S + 1)
 exit(main.main())"""
     terminal = Terminal(lab, VMTOP[0], "-c", code, "check", "--host", "hv", "--sudo", env=ssh.env)

@@ -4,7 +4,6 @@ import contextlib
 import os
 import re
 import signal
-import sys
 from pathlib import Path
 
 import psutil
@@ -13,7 +12,7 @@ import pytest
 from tests.support import guests
 from tests.support.core import VMTOP, Namespace, wait_for
 from tests.support.needs import need
-from tests.support.terminal import UTF8, Terminal
+from tests.support.terminal import Terminal
 from tests.support.watch import Watch
 from vmtop.collectors.tracing.ftrace.instance import Instance
 
@@ -89,42 +88,6 @@ def test_a_clean_end_restores_the_terminal_and_leaves_nothing(lab, tracefs, end,
     assert re.search(rb"\x1b\[\?1049l.*\x1b\[\?25h", terminal.output[-200:])
 
 
-_WITH_A_GATE = """
-import sys
-from vmtop.cli.main import main
-gate = sys.argv[1]
-sys.addaudithook(lambda event, given: event == "import" and given[0] == "textual" and open(gate))
-sys.exit(main([]))
-"""
-
-
-def start_without_textual(lab):
-    """Textual does not load until the gate is opened."""
-    os.mkfifo(gate := lab.path(".fifo"))
-    terminal = Terminal(lab, sys.executable, "-c", _WITH_A_GATE, gate)
-    terminal.until(lambda text: "LIVE" in text or "Looking for VMs" in text)
-    return terminal, gate
-
-
-def test_the_first_page_does_not_wait_for_textual_and_early_keys_count(lab):
-    terminal, gate = start_without_textual(lab)
-    terminal.type("d600\r")
-    lab.callback(os.close, os.open(gate, os.O_RDWR))
-    terminal.until("LIVE 600s")
-    assert b"d600" not in terminal.output
-    assert terminal.output.count(b"\x1b[?1049h") == 1
-    terminal.type("q")
-    assert (terminal.wait(), terminal.modes()) == (0, terminal.modes_before)
-    assert terminal.output.count(b"\x1b[?1049l") == 1
-
-
-def test_sigterm_on_the_first_page_restores_the_terminal(lab):
-    terminal, _ = start_without_textual(lab)
-    terminal.process.terminate()
-    assert (terminal.wait(), terminal.modes()) == (143, terminal.modes_before)
-    assert terminal.output.endswith(b"\x1b[?1049l\x1b[?25h")
-
-
 def test_an_instance_is_removed_even_while_its_filter_is_being_changed(tracefs, monkeypatch):
     instance = Instance(str(tracefs), "test")
     (place,) = tracefs.glob(f"instances/vmtop-{os.getpid()}-*")
@@ -134,42 +97,17 @@ def test_an_instance_is_removed_even_while_its_filter_is_being_changed(tracefs, 
     assert not place.exists()
 
 
-def stall(terminal):
-    """Stop the terminal's output, and make vmtop draw until it can write no more."""
-    terminal.stop_output()
-    terminal.type("23" * 200)
-    threads = Path(f"/proc/{terminal.process.pid}/task")
-    wait_for(
-        lambda: any(t.read_text().startswith("1 0x1 ") for t in threads.glob("*/syscall")),
-        "a blocked write",
-    )
-
-
 @pytest.mark.parametrize("stalled", [False, True], ids=["flowing", "stalled"])
 def test_a_dropped_connection_ends_everything(lab, tracefs, stalled):
     terminal = start(lab)
     agent = agent_of(terminal.process)
     tracing(tracefs, agent)
     if stalled:
-        stall(terminal)
+        terminal.stall()
     terminal.hang_up()
     assert terminal.process.wait(60) == 129
     wait_until_ended(agent)
     assert instances(tracefs, agent) == []
-
-
-def test_a_hang_up_without_a_signal_ends_it_too(lab):
-    terminal = start(lab, controlling=False)
-    terminal.hang_up()
-    assert terminal.process.wait(60) == 129
-
-
-def test_sigterm_works_while_the_terminal_is_stalled(lab):
-    terminal = start(lab)
-    stall(terminal)
-    terminal.process.terminate()
-    assert terminal.process.wait(60) == 143
-    assert terminal.modes() == terminal.modes_before
 
 
 def test_killing_the_viewer_leaves_nothing(lab, tracefs):
@@ -209,41 +147,3 @@ def test_the_screen_ticks_on_beside_a_stopped_qemu(lab):
     assert "qmp stale: sick: QEMU is stopped" in text
     clock = re.search(r"\d\d:\d\d:\d\d", text)[0]
     terminal.until(lambda text: clock not in text)
-
-
-def test_stray_bytes_a_resize_and_a_new_interval(lab):
-    terminal = start(lab, stderr=lab.enter_context(open(lab.path(".log"), "w")))  # noqa: SIM115
-    terminal.type(b"\xff\xfe7")
-    terminal.until("SOURCE")
-    terminal.resize(130, 40)
-    terminal.until(lambda _: "? help" in terminal.screen.display[39])
-    terminal.type("d600\r")
-    terminal.until("LIVE 600s")
-    terminal.type("d0.1\r")
-    clock = re.search(r"\d\d:\d\d:\d\d", terminal.until("LIVE 0.1s"))[0]
-    terminal.until(lambda text: clock not in text)
-
-
-def colour_codes(lab, **env):
-    terminal = start(lab, env=UTF8 | env)
-    terminal.until("r_await")
-    return {
-        int(n) for sgr in re.findall(rb"\x1b\[([\d;]+)m", terminal.output) for n in sgr.split(b";")
-    }
-
-
-def test_no_color_writes_no_colour(lab):
-    assert colour_codes(lab, NO_COLOR="1") <= {0, 1, 2, 7, 39, 49}
-
-
-def test_a_terminal_with_16_colours_gets_only_those(lab):
-    codes = colour_codes(lab, TERM="xterm")
-    assert 32 in codes
-    assert not codes & {38, 48}
-
-
-@pytest.mark.parametrize("env", [{"LANG": "C"}, {"LC_ALL": "POSIX"}, {}])
-def test_a_locale_without_utf8_gets_ascii(lab, env):
-    terminal = start(lab, env={"TERM": "xterm-256color"} | env)
-    assert "+- Disks" in terminal.until("r_await")
-    assert terminal.output.isascii()

@@ -78,11 +78,6 @@ def test_a_host_behind_a_jump_host(lab, host):
     assert json.loads(dump(ssh, "--host", "hv", "--root", host.root).stdout)["host"] == "hv-9"
 
 
-def test_a_host_is_never_taken_for_an_option():
-    done = vmtop("dump", "--host=-oProxyCommand=false")
-    assert (done.returncode, "is not a host" in done.stderr) == (2, True)
-
-
 def test_sudo_there_asks_for_its_password_here(lab, host):
     need("sudo", "openssl")
     ssh, mounts = Ssh(lab), Namespace(lab, "mount")
