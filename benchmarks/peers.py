@@ -28,8 +28,8 @@ PROGRAMS = {
 KEYS = (("G", r"-1000 of 1,000"), ("g", r" 1-\d+ of 1,000"), ("M", "▼RSS"), ("P", "▼CPU%"))
 _LOAD_FDB = """
 import time
-from vmtop.collectors.hostfs import HostFs
-from vmtop.collectors.netlink.fdb import FdbCollector
+from vmtop.collectors.system.hostfs import HostFs
+from vmtop.collectors.net.fdb import FdbCollector
 began_s = time.monotonic()
 print([len(FdbCollector(HostFs()).read().data.entries), time.monotonic() - began_s])
 """

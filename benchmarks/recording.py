@@ -56,14 +56,14 @@ def lengthen(source: Path, target: Path, samples: int) -> None:
 def seek_about(path: Path) -> tuple[list[float], float]:
     """The ms from a seek to a drawn page, and the MiB that the process then holds."""
     feed = Feed(FileRecording(str(path)))
-    table_screen, rng, times_ms = Dashboard(feed, Styles("dark")), random.Random(1), []
+    dashboard, rng, times_ms = Dashboard(feed, Styles("dark")), random.Random(1), []
     calm_garbage_collector()  # As the dashboard does.
     feed.settle()
     assert feed.player
     for _ in range(SEEKS):
         time_us, began_s = rng.randint(feed.player.first_us, feed.end_us), time.perf_counter()
         feed.seek(time_us)
-        table_screen.draw(160, 48)
+        dashboard.draw(160, 48)
         times_ms.append((time.perf_counter() - began_s) * 1000)
     feed.settle()
     return sorted(times_ms), psutil.Process().memory_info().rss / 2**20

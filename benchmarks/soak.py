@@ -51,7 +51,7 @@ def main() -> int:
             for minute in range(STRETCH_MINUTES, arguments.minutes + 1, STRETCH_MINUTES):
                 mib, fds, threads = _stretch(run)
                 stretches.append((mib, fds))
-                cells = f"{churn.walk if churn else 0:,} | {mib:.1f} | {mib / peer_mib:.2f}"
+                cells = f"{churn.rounds if churn else 0:,} | {mib:.1f} | {mib / peer_mib:.2f}"
                 print(f"| {minute} | {cells} | {fds:,.0f} | {threads:.0f} |", flush=True)
     is_flat = mib - stretches[-2][0] <= MAX_GROWTH_MIB and fds - stretches[0][1] <= MAX_GROWTH_FDS
     is_large = arguments.steady and mib > MAX_RATIO * peer_mib

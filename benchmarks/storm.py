@@ -95,7 +95,7 @@ def rate(guest: guests.Guest) -> float:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=90)
-    walk = parser.parse_args().walk
+    rounds = parser.parse_args().rounds
     *_, ours, theirs = sorted(os.sched_getaffinity(0))
     os.sched_setaffinity(0, {ours})
     with Lab() as lab:
@@ -107,16 +107,16 @@ def main() -> int:
         watchers = {name: make(lab) for name, make in makers.items()}
         slowdowns: dict[str, list[float]] = {name: [] for name in watchers}
         alone = [rate(guest)]
-        for _ in range(walk):
+        for _ in range(rounds):
             for name, on in watchers.items():
                 with on():
                     watched = rate(guest)
                 alone.append(rate(guest))
                 slowdowns[name].append(100 * (1 - watched / statistics.mean(alone[-2:])))
-    print(f"Alone: {statistics.median(alone):,.0f} exits a second; {walk} rounds\n")
+    print(f"Alone: {statistics.median(alone):,.0f} exits a second; {rounds} rounds\n")
     print("| Watched by | Slower by | 95% interval |\n|---|---|---|")
     for name, runs in slowdowns.items():
-        error = 1.96 * statistics.stdev(runs) / math.sqrt(walk)
+        error = 1.96 * statistics.stdev(runs) / math.sqrt(rounds)
         print(f"| {name} | {statistics.mean(runs):.1f}% | ±{error:.1f} |")
     return 0 if statistics.mean(slowdowns["vmtop"]) <= 3 else 1
 

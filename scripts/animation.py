@@ -20,17 +20,17 @@ TOUR = (("", 4), ("!", 4), ("enter", 3), ("escape 6", 2), ("1", 8), ("5", 3))
 def pages(styles: Styles) -> Iterator[Block]:
     feed = Feed(FileRecording(str(DEMO)))
     feed.is_demo = True
-    table_screen = Dashboard(feed, styles)
+    dashboard = Dashboard(feed, styles)
     time_us = feed.recording.segments[0].first_us + START_S * 10**6
     for keys, frames in TOUR:
         for key in keys.split():
-            table_screen.draw(COLUMNS, ROWS)
-            table_screen.press(key)
+            dashboard.draw(COLUMNS, ROWS)
+            dashboard.press(key)
         for _ in range(frames):
             feed.seek(time_us)
             feed.settle()
             feed.playing, feed.speed = True, STEP_S
-            yield table_screen.draw(COLUMNS, ROWS)
+            yield dashboard.draw(COLUMNS, ROWS)
             time_us += STEP_S * 10**6
 
 

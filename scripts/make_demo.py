@@ -13,7 +13,7 @@ from vmtop.recording.marks import NOTE, encode_marks, make_mark
 def main() -> None:
     notes = []
 
-    def context(seconds: float, note: str = "") -> None:
+    def phase(seconds: float, note: str = "") -> None:
         if note:
             notes.append(encode_marks(time.time_ns() // 1000, [make_mark(NOTE, note)]))
         time.sleep(seconds)
@@ -21,17 +21,17 @@ def main() -> None:
     with Lab() as lab:
         scenario, draft = start_scenario(lab), lab.path(".vmtop")
         recorder = lab.spawn(*scenario.host.prefix, *VMTOP, "record", draft)
-        context(40)
+        phase(40)
         backup = scenario.start_backup()
-        context(8)
-        context(22, "The nightly backup has begun. Enter shows the evidence")
+        phase(8)
+        phase(22, "The nightly backup has begun. Enter shows the evidence")
         backup.process.terminate()
-        context(12)
+        phase(12)
         scenario.vms["legacy"].qmp("cont")
-        context(5)
-        context(15, "View 5 has the exits of legacy")
+        phase(5)
+        phase(15, "View 5 has the exits of legacy")
         scenario.vms["legacy"].qmp("stop")
-        context(10)
+        phase(10)
         recorder.send_signal(signal.SIGTERM)
         recorder.wait()
         recording = FileRecording(str(draft))

@@ -12,7 +12,7 @@ class Churn(threading.Thread):
     def __init__(self, lab, host, pause_s=0.0):
         super().__init__(daemon=True)
         self._host, self._pause_s, self._rom = host, pause_s, guests.rom(lab, "idle")
-        self._ending, self._error, self.walk = threading.Event(), None, 0
+        self._ending, self._error, self.rounds = threading.Event(), None, 0
         self.start()
         lab.callback(self.stop)
 
@@ -29,11 +29,11 @@ class Churn(threading.Thread):
         labs = {}
         try:
             while not self._ending.wait(self._pause_s):
-                if (place := self.walk % 4) in labs:
+                if (place := self.rounds % 4) in labs:
                     labs[place].close()
                 labs[place] = Lab()
                 self._renew(labs[place], place)
-                self.walk += 1
+                self.rounds += 1
         except Exception as error:
             self._error = error
         for lab in labs.values():

@@ -56,7 +56,7 @@ def test_vms_disks_and_links_that_come_and_go(lab):
     watch = Audit(lab, interval_s=0.2, prefix=host.prefix)
     disks = {disk["name"] for disk in watch.recovers()["disks"]}
     churn, kinds = Churn(lab, host), set()
-    while churn.is_alive() and (churn.walk < 16 or not kinds >= {"vm-ended", "link"}):
+    while churn.is_alive() and (churn.rounds < 16 or not kinds >= {"vm-ended", "link"}):
         frame = watch.next()
         kinds |= {event["kind"] for event in frame["events"]}
         assert not frame.rows("sources", status="error")

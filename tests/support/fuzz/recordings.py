@@ -44,8 +44,8 @@ def _records(rng):
         yield record.pack()
 
 
-def _draws(table_screen, width, height):
-    page = table_screen.draw(width, height)
+def _draws(dashboard, width, height):
+    page = dashboard.draw(width, height)
     assert [width_of(line) for line in page] == [width] * height
     assert all(text.isprintable() for line in page for text, _ in line)
 
@@ -58,15 +58,15 @@ def recordings(rng, directory):
     writers = dump.json_writer(tables), dump.csv_writer(tables), dump.text_writer(tables, True)
     for frame in Excerpt(recording).frames():
         assert all(write(frame).replace("\n", "").isprintable() for write in writers)
-    table_screen = Dashboard(Feed(recording), Styles("dark"))
+    dashboard = Dashboard(Feed(recording), Styles("dark"))
     for key in "tLT":
-        table_screen.press(key)
-        table_screen.feed.settle()
-        for table_screen.state.view in rng.sample(VIEW_NAMES, 6):
-            _draws(table_screen, 150, 40)
+        dashboard.press(key)
+        dashboard.feed.settle()
+        for dashboard.state.view in rng.sample(VIEW_NAMES, 6):
+            _draws(dashboard, 150, 40)
         for key in ("1", "enter", *"v" * rng.randrange(5), "escape"):
-            _draws(table_screen, 150, 40)
-            table_screen.press(key)
+            _draws(dashboard, 150, 40)
+            dashboard.press(key)
     try:
         write_cut(Excerpt(recording), io.BytesIO(), anonymize=True)
     except VmtopError as error:
@@ -80,17 +80,17 @@ def keys(rng, directory):
     trees = (entry.tree for entry in Reader(recording).read())
     feed = Feed(live or recording)
     feed.is_demo = True  # So that no note is saved.
-    table_screen = Dashboard(feed, Styles("dark"))
-    table_screen.state.view, size = rng.choice(VIEW_NAMES), (80, 24)
+    dashboard = Dashboard(feed, Styles("dark"))
+    dashboard.state.view, size = rng.choice(VIEW_NAMES), (80, 24)
     with contextlib.chdir(directory):
         for _ in range(120):
             if live and rng.random() < 0.2 and (tree := next(trees, None)):
                 live.take(tree)
             if rng.random() < 0.15:
                 size = rng.choice([(rng.randint(1, 240), rng.randint(1, 70)), (80, 24)])
-            table_screen.work()
-            _draws(table_screen, *size)
-            table_screen.press(rng.choice([*sorted(ACTIONS), *["enter", "v", "escape"] * 6, "数"]))
+            dashboard.work()
+            _draws(dashboard, *size)
+            dashboard.press(rng.choice([*sorted(ACTIONS), *["enter", "v", "escape"] * 6, "数"]))
         if live and (recorder := live.stop_recording()):
-            table_screen.capture.close_later(recorder.write_queue)
-        table_screen.capture.finish()
+            dashboard.capture.close_later(recorder.write_queue)
+        dashboard.capture.finish()

@@ -96,10 +96,10 @@ def test_a_locked_down_kernel_gives_exits_through_tracepoints(lab):
 _COUNTER = """
 import glob, json, sys, time
 import msgspec
-from vmtop.sample.tree import Inflater
+from vmtop.sample.wire.tree import Inflater
 from vmtop.sample.trace import BPF, FTRACE
-from vmtop.sample.wire import Settings
-from vmtop.sources.agent import AgentLink
+from vmtop.sample.wire.protocol import Settings
+from vmtop.playback.agent_link import AgentLink
 def exits(source):
     link = AgentLink(Settings(trace_budget_pct=100, bpf=source is BPF))
     link.wait_until_up()
