@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from scripts.reference import DOCS
-from vmtop.cli.replaying import DEMO
+from vmtop.cli.recordings import DEMO
 from vmtop.playback.feed import Feed
 from vmtop.recording.files import FileRecording
 from vmtop.themes.styles import Styles

@@ -5,7 +5,7 @@ import time
 
 from tests.support.core import VMTOP, Lab, run
 from tests.support.scenario import start_scenario
-from vmtop.cli.replaying import DEMO
+from vmtop.cli.recordings import DEMO
 from vmtop.recording.files import FileRecording
 from vmtop.recording.marks import NOTE, encode_marks, make_mark
 

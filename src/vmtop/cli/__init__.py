@@ -1,1 +1,1 @@
-"""The command line. Each command imports only what it needs."""
+"""The command line: the entry point, the commands, and the helpers that they share."""

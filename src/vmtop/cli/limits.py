@@ -76,22 +76,6 @@ def parse_limits(text: str) -> list[Limit]:
     ]
 
 
-def find_conflict(arguments: Namespace) -> str:
-    rotate, keep = dict(arguments.rotate), dict(arguments.keep)
-    if "files" in rotate:
-        return "--rotate needs a unit, as in 50M or 1h"
-    if "files" in keep and not rotate:
-        return (
-            f"--keep {keep['files']} has no unit: write a size or a time, as in 2G or 7d. "
-            "--keep with a number of files needs --rotate"
-        )
-    if any(keep[unit] < 2 * rotate[unit] for unit in rotate.keys() & keep.keys()):
-        return "--keep must be at least twice --rotate, or each new file would evict all the rest"
-    if keep.get("age_s", arguments.interval_s) < arguments.interval_s:
-        return "--keep is shorter than the time between two samples"
-    return ""
-
-
 def check_history(arguments: Namespace) -> str:
     """Raises if --keep looks mistyped beside the files that it would delete. Returns a notice."""
     from vmtop.recording.fleets import hosts_in

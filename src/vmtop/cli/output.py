@@ -1,4 +1,4 @@
-"""What commands print."""
+"""Writes messages to stderr, and results to stdout."""
 
 import itertools
 import os
@@ -14,8 +14,13 @@ if TYPE_CHECKING:
     from vmtop.model.frame import Frame
 
 
-def say(text: str) -> None:
+def print_message(text: str) -> None:
     print(f"vmtop: {printable(text)}", file=sys.stderr)
+
+
+def discard_stdout() -> None:
+    """Call after a failed write, or Python fails again when it flushes stdout at exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def write(text: str) -> None:
@@ -25,12 +30,12 @@ def write(text: str) -> None:
     except BrokenPipeError:
         raise
     except OSError as error:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        discard_stdout()
         raise VmtopError(f"cannot write the output: {error.strerror}") from error
 
 
 def dump_frames(frames: Iterable["Frame"], arguments: Namespace) -> None:
-    """Only those that cover an interval."""
+    """Skips the frames that have no rates, such as the first."""
     from vmtop.export import dump
     from vmtop.fields.tables import TABLES
 
@@ -39,6 +44,6 @@ def dump_frames(frames: Iterable["Frame"], arguments: Namespace) -> None:
         writer = dump.text_writer(tables, every_column=bool(arguments.tables))
     else:
         writer = (dump.json_writer if arguments.format == "json" else dump.csv_writer)(tables)
-    covering = (frame for frame in frames if frame.interval_s is not None)
-    for frame in itertools.islice(covering, arguments.count):
+    with_rates = (frame for frame in frames if frame.interval_s is not None)
+    for frame in itertools.islice(with_rates, arguments.count):
         write(writer(frame))

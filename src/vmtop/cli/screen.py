@@ -1,10 +1,10 @@
-"""Opens the dashboard."""
+"""Opens the dashboard of a host or a fleet on the terminal."""
 
 import os
 from argparse import Namespace
 from collections.abc import Iterable, Mapping
 
-from vmtop.cli.output import say
+from vmtop.cli.output import print_message
 from vmtop.errors import VmtopError
 from vmtop.playback.feed import Feed
 from vmtop.playback.fleet import Fleet
@@ -22,14 +22,12 @@ def _styles(arguments: Namespace) -> Styles:
 
 
 def show_fleet(fleet: Fleet, arguments: Namespace, streams: Mapping[str, Iterable[Tree]]) -> int:
-    table_screen = FleetScreen(fleet, _styles(arguments), arguments.config, streams)
+    screen = FleetScreen(fleet, _styles(arguments), arguments.config, streams)
     try:
-        return open_screen(table_screen, ())
+        return open_screen(screen, ())
     finally:
-        for line in (
-            line for each in table_screen.dashboards.values() for line in each.capture.finish()
-        ):
-            say(line)
+        for line in (line for each in screen.dashboards.values() for line in each.capture.finish()):
+            print_message(line)
 
 
 def show(feed: Feed, arguments: Namespace, trees: Iterable[Tree] = (), message: str = "") -> int:
@@ -42,4 +40,4 @@ def show(feed: Feed, arguments: Namespace, trees: Iterable[Tree] = (), message: 
         if feed.live and (recorder := feed.live.stop_recording()):
             dashboard.capture.close_later(recorder.write_queue)
         for line in dashboard.capture.finish():
-            say(line)
+            print_message(line)

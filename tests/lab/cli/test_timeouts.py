@@ -9,7 +9,8 @@ from tests.support.core import VMTOP, wait_for
 from tests.support.samples import steady_host, stream_of
 from tests.support.ssh import Ssh
 from tests.support.terminal import Terminal
-from vmtop.cli import fleets, watching
+from vmtop.cli import live
+from vmtop.cli.commands import check
 from vmtop.cli.main import main
 from vmtop.cli.parser import parse_arguments
 from vmtop.playback.agent_link import AgentLink
@@ -36,7 +37,7 @@ def ssh(lab, monkeypatch):
         (stream := lab.path(".stream")).write_bytes(protocol.GREETING + stream_of(trees))
         ssh.add(name, agent=f"cat {stream}; cat >/dev/null")
     monkeypatch.setenv("PATH", ssh.env["PATH"])
-    monkeypatch.setattr(watching, "AgentLink", impatient_link)
+    monkeypatch.setattr(live, "AgentLink", impatient_link)
     yield ssh
     place = str(ssh.directory)
 
@@ -60,7 +61,7 @@ def test_other_commands_give_up_too(ssh, capfd, command):
 def test_each_host_of_a_fleet_has_its_own_verdict(ssh, capfd):
     arguments = parse_arguments(["check", "--format", "json", "-d", "0.1"])
     arguments.hosts = ["sound", "mute", "halting"]
-    assert fleets.check(arguments) == 3
+    assert check.run(arguments) == 3
     hosts = json.loads(capfd.readouterr().out)["hosts"]
     assert hosts["sound"]["status"] == "ok"
     assert "did not finish" in hosts["mute"]["error"]
@@ -76,9 +77,9 @@ def test_a_fleet_is_dumped_without_the_host_that_hangs(ssh, capfd):
 def test_check_does_not_wait_for_ever_at_a_sudo_prompt(lab):
     (path := (ssh := Ssh(lab)).add("hv") / "sudo").write_text("#!/bin/sh\nexit 1\n")
     path.chmod(0o755)
-    code = """from vmtop.cli import main, watching
+    code = """from vmtop.cli import main, live
 from vmtop.playback import deadline, launchers
-launchers.interrupted_at = lambda s: deadline.interrupted_at(s - watching.START_S + 1)
+launchers.interrupted_at = lambda s: deadline.interrupted_at(s - live.START_S + 1)
 exit(main.main())"""
     terminal = Terminal(lab, VMTOP[0], "-c", code, "check", "--host", "hv", "--sudo", env=ssh.env)
     terminal.until("[sudo] password on hv:")

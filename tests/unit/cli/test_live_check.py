@@ -11,7 +11,7 @@ import pytest
 
 from tests.support.core import PATIENCE_S, VMTOP
 from tests.support.fake_host import FakeHost
-from vmtop.cli import watching
+from vmtop.cli import live
 from vmtop.cli.main import main
 from vmtop.export.review import Review
 
@@ -53,7 +53,7 @@ def test_an_agent_that_ends_or_stops_half_way_is_unknown(host, monkeypatch, capf
             agents[0].send_signal(number)
 
     monkeypatch.setattr(Review, "take", take_and_signal)
-    monkeypatch.setattr(watching, "SILENCE_S", 0.1 if number == signal.SIGSTOP else PATIENCE_S)
+    monkeypatch.setattr(live, "SILENCE_S", 0.1 if number == signal.SIGSTOP else PATIENCE_S)
     code = main(["check", "--root", str(host.root), *QUICK])
     with contextlib.suppress(psutil.NoSuchProcess):
         agents[0].kill()

@@ -183,7 +183,7 @@ _AS_ON_A_MAC = """
 import os, select, sys
 sys.modules.update(dict.fromkeys(["vmtop.collectors", "pyroute2", "psutil"]))
 del os.memfd_create, os.fdatasync, os.pidfd_open, select.poll
-import vmtop.cli.replaying, vmtop.cli.screen
+import vmtop.cli.recordings, vmtop.cli.screen
 sys.platform = "darwin"
 from vmtop.cli.main import main
 sys.exit(main())

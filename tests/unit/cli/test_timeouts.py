@@ -1,7 +1,7 @@
 """Time limits for remote hosts."""
 
-from vmtop.cli import watching
+from vmtop.cli import live
 
 
 def test_the_limits_add_up_to_less_than_30_s():
-    assert watching.START_S + watching.RETRY_S < 30
+    assert live.START_S + live.RETRY_S < 30

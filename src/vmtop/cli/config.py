@@ -1,4 +1,4 @@
-"""Fills in from the config file what the command line leaves open."""
+"""Applies the config file and the hosts file to the options that the command line omits."""
 
 import argparse
 from collections.abc import Container
@@ -9,10 +9,10 @@ from vmtop.config.text import read_typed
 from vmtop.errors import VmtopError
 from vmtop.themes.palettes import THEMES
 
-_NEED_NONE = ("agent", "manual", "completions")
+_COMMANDS_WITHOUT_CONFIG = ("agent", "manual", "completions")
 
 
-def _checked(host: str, place: str) -> str:
+def _parse_host(host: str, place: str) -> str:
     try:
         return values.host(host.strip())
     except argparse.ArgumentTypeError as error:
@@ -22,13 +22,13 @@ def _checked(host: str, place: str) -> str:
 def _read_hosts(path: str) -> list[str]:
     lines = enumerate(read_typed(path).split("\n"), 1)
     words = ((number, line.partition("#")[0].strip()) for number, line in lines)
-    if hosts := [_checked(word, f"{path}, line {number}") for number, word in words if word]:
+    if hosts := [_parse_host(word, f"{path}, line {number}") for number, word in words if word]:
         return hosts
     raise VmtopError(f"{path} names no host")
 
 
-def configure(arguments: argparse.Namespace, given: Container[str]) -> None:
-    if arguments.command in _NEED_NONE:
+def apply_config(arguments: argparse.Namespace, given: Container[str]) -> None:
+    if arguments.command in _COMMANDS_WITHOUT_CONFIG:
         return
     config = arguments.config = load_config(arguments.config_file)
     for name, value in (("theme", config.theme), ("interval_s", config.interval_s)):
@@ -39,7 +39,7 @@ def configure(arguments: argparse.Namespace, given: Container[str]) -> None:
     if arguments.fleet and not config.hosts:
         raise VmtopError(f'--fleet needs hosts = ["hv1", "hv2"] in {config.path}')
     listed = _read_hosts(arguments.hosts_file) if arguments.hosts_file else []
-    listed += [_checked(host, str(config.path)) for host in config.hosts if arguments.fleet]
+    listed += [_parse_host(host, str(config.path)) for host in config.hosts if arguments.fleet]
     arguments.hosts = list(dict.fromkeys((*arguments.hosts, *listed)))
-    if not arguments.hosts:  # The config's sockets are this host's.
+    if not arguments.hosts:  # The sockets in the config file are local paths.
         arguments.qmp = [*arguments.qmp, *config.qmp]

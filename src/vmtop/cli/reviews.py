@@ -1,17 +1,14 @@
-"""`vmtop check`: live or from a recording, of one host or of several."""
+"""Feeds frames into the reviews that `vmtop check` judges: live or recorded, one for each host."""
 
 import contextlib
 import heapq
-import os
-import sys
 import threading
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from vmtop.cli.output import say, write
+from vmtop.cli.live import live_frames, start_agent
 from vmtop.errors import VmtopError
-from vmtop.export import check as plugin
 from vmtop.export.damage import damage
 from vmtop.export.review import Review
 from vmtop.model.events import CRITICAL
@@ -21,36 +18,34 @@ from vmtop.playback.agent_link import AgentLink
 from vmtop.playback.fleet import StaleEntries
 from vmtop.playback.replay import Excerpt
 from vmtop.recording.files import FileRecording
-from vmtop.recording.fleets import hosts_in, is_fleet
+from vmtop.recording.fleets import hosts_in
 
-INTERVALS, LEAST_S = 8, 7.5  # What the slowest findings take to begin.
-MORE_INTERVALS, MOST_S = 2, 20.0  # For a symptom that is pending then.
+INTERVALS, MIN_S = 8, 7.5  # The time that the slowest findings need to appear.
+EXTRA_INTERVALS, MAX_S = 2, 20.0  # How long to go on if a symptom is still pending.
 
-# Sees each frame, with its time, before the review does.
+# Called with each frame and its time, before the frame is added to the review.
 Observer = Callable[[int, Frame], None]
 
 
 def _fail(review: Review, error: VmtopError) -> None:
-    """What was found until then still counts."""
+    """Adds the error as a doubt, and keeps the findings made before it."""
     review.doubt(Doubt(NO_SAMPLES, str(error)))
 
 
 def _is_done(review: Review, count: int | None) -> bool:
-    """Without -n, it looks on for as long as that may decide the verdict."""
+    """Without -n, sampling continues while more samples may change the verdict."""
     if count:
         return review.intervals >= count
     if review.intervals < INTERVALS:
         return False
-    if review.seconds < LEAST_S:
+    if review.seconds < MIN_S:
         return any(episode.row.severity == CRITICAL for episode in review.episodes.all)
     verdict = review.verdict()
-    overdue = review.intervals >= INTERVALS + MORE_INTERVALS and review.seconds >= MOST_S
+    overdue = review.intervals >= INTERVALS + EXTRA_INTERVALS and review.seconds >= MAX_S
     return verdict.has_findings or not verdict.needs_time or overdue
 
 
 def _watch(link: AgentLink, arguments: Namespace, observe: Observer = lambda *_: None) -> Review:
-    from vmtop.cli.watching import live_frames
-
     review = Review()
     try:
         for frame in live_frames(link, arguments, None):
@@ -63,22 +58,18 @@ def _watch(link: AgentLink, arguments: Namespace, observe: Observer = lambda *_:
     return review
 
 
-def _watch_host(arguments: Namespace) -> Review:
-    from vmtop.cli.watching import start_agent
-
+def of_live_host(arguments: Namespace) -> Review:
     with start_agent(arguments) as link:
         return _watch(link, arguments)
 
 
-def _watch_fleet(arguments: Namespace) -> dict[str, Review]:
-    """All hosts at once, and without prompts."""
-    from vmtop.cli.watching import start_agent
-
-    stale, turn = StaleEntries(), threading.Lock()
+def of_live_fleet(arguments: Namespace) -> dict[str, Review]:
+    """Samples all hosts in parallel, without password prompts."""
+    stale, lock = StaleEntries(), threading.Lock()
 
     def watch(host: str, link: AgentLink) -> Review:
         def observe(time_us: int, frame: Frame) -> None:
-            with turn:
+            with lock:
                 stale.add(time_us, host, frame)
 
         with link:
@@ -91,13 +82,10 @@ def _watch_fleet(arguments: Namespace) -> dict[str, Review]:
 
 
 def _replay(path: str, arguments: Namespace, review: Review) -> Iterator[tuple[int, Frame]]:
-    """Yields each frame before the review takes it."""
+    """Yields each frame before it is added to the review."""
     try:
-        excerpt, first_us, last_us = (
-            Excerpt(FileRecording(path), arguments.begin, arguments.end),
-            0,
-            0,
-        )
+        excerpt = Excerpt(FileRecording(path), arguments.begin, arguments.end)
+        first_us = last_us = 0
         for entry, frame in excerpt.read(arguments.vm):
             if not entry.lead_in:
                 yield entry.time_us, frame
@@ -112,13 +100,13 @@ def _replay(path: str, arguments: Namespace, review: Review) -> Iterator[tuple[i
         _fail(review, error)
 
 
-def _replay_host(arguments: Namespace) -> Review:
+def of_recording(arguments: Namespace) -> Review:
     for _ in _replay(arguments.recording, arguments, review := Review()):
         pass
     return review
 
 
-def _replay_fleet(arguments: Namespace) -> dict[str, Review]:
+def of_recorded_fleet(arguments: Namespace) -> dict[str, Review]:
     paths, stale = hosts_in(arguments.recording), StaleEntries()
     reviews = {host: Review() for host in paths}
 
@@ -131,28 +119,6 @@ def _replay_fleet(arguments: Namespace) -> dict[str, Review]:
     return reviews
 
 
-def _judge(arguments: Namespace, as_json: bool) -> tuple[int, str]:
-    if is_fleet(arguments.recording):
-        return plugin.of_fleet(_replay_fleet(arguments), as_json)
-    if arguments.recording is not None:
-        return plugin.of_host(_replay_host(arguments), as_json)
-    if len(arguments.hosts) > 1:
-        return plugin.of_fleet(_watch_fleet(arguments), as_json)
-    return plugin.of_host(_watch_host(arguments), as_json)
-
-
-def check(arguments: Namespace) -> int:
-    as_json = arguments.format == "json"
-    try:
-        code, text = _judge(arguments, as_json)
-    except VmtopError as error:
-        _fail(review := Review(), error)
-        code, text = plugin.of_host(review, as_json)
-    try:
-        write(text)
-    except BrokenPipeError:  # The status holds, whether or not anyone reads the reasons.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except VmtopError as error:
-        say(str(error))
-        return code or plugin.UNKNOWN
-    return code
+def of_error(error: VmtopError) -> Review:
+    _fail(review := Review(), error)
+    return review

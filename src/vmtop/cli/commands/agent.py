@@ -1,7 +1,10 @@
-"""The agent's command. The first paint waits for it, so it imports nothing of the viewer."""
+"""`vmtop agent`: collects samples for a viewer.
+
+The first paint waits for the agent, so this module imports none of the viewer's code.
+"""
 
 import os
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 
 import msgspec
 
@@ -9,8 +12,14 @@ from vmtop.errors import VmtopError
 from vmtop.footprint import stay_small
 from vmtop.sample.wire.protocol import Settings
 
+SUMMARY = "collect for a viewer, which starts it"
 
-def agent(arguments: Namespace) -> int:
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--settings", default="{}", metavar="JSON")
+
+
+def run(arguments: Namespace) -> int:
     stay_small()
     from vmtop.collectors.agent import run_agent
 
@@ -21,4 +30,4 @@ def agent(arguments: Namespace) -> int:
     except msgspec.DecodeError as error:
         raise VmtopError(f"bad --settings: {error}") from error
     run_agent(settings)
-    os._exit(0)  # Threads may still hang in the kernel or in libvirt.
+    os._exit(0)  # Skips joining threads, which may be blocked in the kernel or in libvirt.

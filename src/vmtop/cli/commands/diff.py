@@ -1,0 +1,54 @@
+"""`vmtop diff`: compares two ranges or recordings. It needs neither root nor Linux."""
+
+from argparse import ArgumentParser, Namespace
+
+from vmtop.cli import options, values
+from vmtop.cli.output import print_message, write
+
+SUMMARY = "rank what changed between two ranges or recordings"
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("first", metavar="FILE", help="alone and with no range, its two halves are compared")
+    add("second", nargs="?", default=None, metavar="OTHER", help="a later recording")
+    add(
+        "--before",
+        type=values.time_range,
+        default=None,
+        metavar="TIME..TIME",
+        help="a range of FILE",
+    )
+    add(
+        "--after",
+        type=values.time_range,
+        default=None,
+        metavar="TIME..TIME",
+        help="of OTHER, or else of FILE",
+    )
+    options.add_text_or_json(parser)
+    options.add_vm_filter(parser)
+
+
+def run(arguments: Namespace) -> int:
+    from vmtop.cli.recordings import open_recording, select
+    from vmtop.export.diff import compare, diff_json, diff_text
+
+    recording = open_recording(arguments.first)
+    before = select(recording, *arguments.before or ())
+    after = select(
+        open_recording(arguments.second) if arguments.second else recording, *arguments.after or ()
+    )
+    if arguments.second is None:  # An omitted range is the rest of the recording, or half of it.
+        if arguments.before and not arguments.after:
+            after.begin_us = before.end_us + 1
+        elif not arguments.before:
+            after.begin_us = (
+                after.begin_us if arguments.after else (before.first_us + before.end_us) // 2
+            )
+            before.end_us = after.begin_us - 1
+    changes = compare(before, after, arguments.vm)
+    write(diff_json(changes) if arguments.format == "json" else diff_text(changes))
+    for line in dict.fromkeys(before.describe_losses() + after.describe_losses()):
+        print_message(f"lost: {line}")
+    return 0
