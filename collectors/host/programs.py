@@ -44,7 +44,8 @@ class ProgramsCollector(BlockingCollector[Programs]):
 
     def _others_s(self) -> float:
         times = psutil.cpu_times()
-        vms_ns = sum(guest.process.cpu_ns for guest in self._guests.all if guest.process)
+        threads = self._guests.threads
+        vms_ns = sum([p.cpu_ns for guest in self._guests.all if (p := threads[guest.key].process)])
         return float(times.user + times.nice + times.system - vms_ns / 1e9 - time.process_time())
 
     def _stats(self, pids: list[int]) -> dict[int, Stat]:

@@ -21,6 +21,7 @@ class DebugfsCollector(BlockingCollector[KvmCounters]):
 
     def __init__(self, fs: HostFs, guests: Guests) -> None:
         self._fs, self._guests = fs, guests
+        self._has_exits = guests.debugfs_has_exits.claim()
         self._refusal: tuple[str, str] | None = None  # Every refused try is logged, so try once.
         self._last: dict[str, tuple[int | None, dict[str, int]]] = {}
 
@@ -28,6 +29,7 @@ class DebugfsCollector(BlockingCollector[KvmCounters]):
         if self._refusal:
             raise Unavailable(DENIED, *self._refusal)
         guests = [guest for guest in self._guests.all if guest.vm.accelerator == "kvm"]
+        self._has_exits.retain({guest.key for guest in guests})
         if not guests:
             raise Unavailable(UNUSED, "no KVM guest runs")
         lockdown = read_text(f"{self._fs.sys}/kernel/security/lockdown")
@@ -55,11 +57,12 @@ class DebugfsCollector(BlockingCollector[KvmCounters]):
     def _read_vm(
         self, guest: Guest, top: str, directories: dict[str, str]
     ) -> tuple[int | None, dict[str, int]] | None:
-        vcpu_ns, last = guest.vcpu_ns(), self._last.get(guest.key)
-        fresh = time.monotonic_ns() - guest.looked_ns < FRESH_NS
+        fresh = time.monotonic_ns() - self._guests.threads_checked_ns[guest.key] < FRESH_NS
+        threads = self._guests.threads[guest.key]
+        vcpu_ns, last = threads.vcpu_ns(), self._last.get(guest.key)
         if last and fresh and vcpu_ns is not None and last[0] == vcpu_ns:
             return last
-        name = next((directories[t] for t in map(str, guest.tids) if t in directories), None)
+        name = next((directories[t] for t in map(str, threads.tids) if t in directories), None)
         if name is None:
             return None
         counters = {}
@@ -72,5 +75,5 @@ class DebugfsCollector(BlockingCollector[KvmCounters]):
                 continue
         if "exits" not in counters:
             return None
-        guest.exits_in_debugfs = True
+        self._has_exits.publish(guest.key, True)
         return vcpu_ns, counters

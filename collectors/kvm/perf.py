@@ -30,8 +30,8 @@ class PerfCollector(BlockingCollector[KvmCounters]):
         wanted = {
             (guest.key, tid)
             for guest in self._guests.all
-            if guest.needs_perf() and self._fs.shares_pids
-            for tid in guest.roles.vcpus.values()
+            if self._guests.needs_perf_exits(guest) and self._fs.shares_pids
+            for tid in self._guests.threads[guest.key].roles.vcpus.values()
         }
         # When a VM's vCPUs change, it has no total for one reading and then starts again.
         changed = {key for key, _ in wanted ^ self._fds.keys()}

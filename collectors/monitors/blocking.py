@@ -7,6 +7,7 @@ follows each query through the source.
 from collections.abc import Iterable
 
 from vmtop.collectors.system.hostfs import HostFs, read_text
+from vmtop.collectors.vms.facts import Roles
 from vmtop.collectors.vms.fds import count_vcpus
 from vmtop.collectors.vms.guest import Guest
 from vmtop.sample.vms import Drive
@@ -18,9 +19,9 @@ _SUBMITS_IN_PLACE = ("native", "io_uring")
 _IN_MEMORY = ("hugetlbfs", "tmpfs", "ramfs")
 
 
-def iothread_may_block(guest: Guest, drives: Iterable[Drive]) -> bool:
+def iothread_may_block(guest: Guest, roles: Roles, drives: Iterable[Drive]) -> bool:
     """Before QEMU 9.0 it does so with a lock held that the block queries take too."""
-    has_iothreads = guest.config.has_iothreads or bool(guest.roles.iothreads)
+    has_iothreads = guest.config.has_iothreads or bool(roles.iothreads)
     return any(
         drive.aio in _SUBMITS_IN_PLACE
         # A SCSI disk does not tell: its controller has the iothread.

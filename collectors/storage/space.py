@@ -7,6 +7,7 @@ import time
 
 from vmtop.collectors.base import BlockingCollector, Result, Unavailable
 from vmtop.collectors.system.hostfs import HostFs, as_text, read_text
+from vmtop.collectors.vms.facts import StorageFacts
 from vmtop.collectors.vms.guest import Guest, Guests
 from vmtop.formatting import name_some
 from vmtop.sample.core import STALE, UNUSED
@@ -51,6 +52,7 @@ class SpaceCollector(BlockingCollector[Volumes]):
 
     def __init__(self, fs: HostFs, guests: Guests) -> None:
         self._fs, self._guests = fs, guests
+        self._facts = guests.space.claim()
         self._remotes: dict[str, _Remote] = {}
         self._guests_seen: tuple[Guest, ...] = ()
         self._users: dict[str, tuple[Guest, str, Image]] = {}  # One for each volume.
@@ -62,7 +64,9 @@ class SpaceCollector(BlockingCollector[Volumes]):
     def read(self) -> Result[Volumes]:
         guests, spaces = self._guests.all, {}
         if guests is not self._guests_seen:
-            self._guests_seen, self._outcome, self._files_due_s = guests, None, 0
+            if [guest.vm for guest in guests] != [guest.vm for guest in self._guests_seen]:
+                self._files_due_s = 0
+            self._guests_seen, self._outcome = guests, None
             images = ((guest, *each) for guest in guests for each in guest.vm.images.items())
             self._users = {each[2].volume: each for each in images if each[2].volume}
         users = self._users
@@ -75,10 +79,7 @@ class SpaceCollector(BlockingCollector[Volumes]):
         full = {volume for volume, space in spaces.items() if _is_full(space)}
         if self._outcome != (outcome := (full, hung)):
             self._outcome = outcome
-            for guest in guests:
-                places = guest.vm.images.items()
-                guest.storage_hangs = any(image.volume in hung for _, image in places)
-                guest.full_images = frozenset(f for f, image in places if image.volume in full)
+            self._facts.replace_all({guest.key: _facts_of(guest, hung, full) for guest in guests})
         if time.monotonic() >= self._files_due_s:
             self._files_due_s = time.monotonic() + FILES_EVERY_S
             self._size_files(guests)
@@ -94,7 +95,8 @@ class SpaceCollector(BlockingCollector[Volumes]):
     def _size_files(self, guests: tuple[Guest, ...]) -> None:
         files, sized_at = {}, {}
         for guest in guests:
-            sized_at[guest.key] = guest.vm, guest.process.cpu_ns if guest.process else None
+            process = self._guests.threads[guest.key].process
+            sized_at[guest.key] = guest.vm, process.cpu_ns if process else None
             if sized_at[guest.key] == self._sized_at.get(guest.key):  # It has not run.
                 files[guest.key] = self._files[guest.key]
                 continue
@@ -134,6 +136,14 @@ class SpaceCollector(BlockingCollector[Volumes]):
         for remote in self._remotes.values():
             if remote.child:
                 remote.child.kill()
+
+
+def _facts_of(guest: Guest, hung: tuple[str, ...], full: set[str]) -> StorageFacts:
+    images = guest.vm.images
+    return StorageFacts(
+        hangs=any(image.volume in hung for image in images.values()),
+        full_images=frozenset(file for file, image in images.items() if image.volume in full),
+    )
 
 
 def _is_full(space: Space) -> bool:

@@ -11,31 +11,30 @@ _FUSE_WAITS = ("request_wait_answer", "fuse_")
 
 
 class BlockedThreads:
-    def __init__(self, guest: Guest) -> None:
-        self._guest = guest
+    def __init__(self) -> None:
         self.places: dict[int, str] = {}  # The wchan, by thread id.
         self._since: dict[int, tuple[str | None, float]] = {}  # Its schedstat, and since when.
 
-    def scan(self, now_s: float) -> None:
+    def scan(self, guest: Guest, now_s: float) -> None:
         """Look at all threads."""
-        names = list_dir(f"{self._guest.directory}/task")
-        self._look_at([int(name) for name in names if name.isdigit()], now_s)
+        names = list_dir(f"{guest.directory}/task")
+        self._inspect(guest, [int(name) for name in names if name.isdigit()], now_s)
 
-    def recheck(self, now_s: float) -> None:
+    def recheck(self, guest: Guest, now_s: float) -> None:
         """Look only at those that were blocked."""
         if self.places:
-            self._look_at(list(self.places), now_s)
+            self._inspect(guest, list(self.places), now_s)
 
     def durations_ms(self, now_s: float) -> dict[int, int]:
         """Of the threads that have not run since an earlier look."""
         return {tid: round((now_s - s) * 1000) for tid, (_, s) in self._since.items() if s < now_s}
 
-    def _look_at(self, tids: list[int], now_s: float) -> None:
-        images = self._guest.vm.images.values()
+    def _inspect(self, guest: Guest, tids: list[int], now_s: float) -> None:
+        images = guest.vm.images.values()
         on_fuse = any((image.filesystem or "").startswith(("fuse", "virtiofs")) for image in images)
         places, since = {}, {}
         for tid in tids:
-            directory = f"{self._guest.directory}/task/{tid}"
+            directory = f"{guest.directory}/task/{tid}"
             with contextlib.suppress(OSError, ValueError):  # Threads end in mid-scan.
                 state = parse_stat(read_bytes(f"{directory}/stat")).state
                 if state != "D" and not (on_fuse and state == "S"):

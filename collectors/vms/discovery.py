@@ -1,5 +1,6 @@
 """Tells VMs from other processes, and describes them."""
 
+import dataclasses
 import os
 import re
 import time
@@ -42,6 +43,8 @@ class DiscoveryCollector(BlockingCollector[Vms]):
     def __init__(self, fs: HostFs, guests: Guests) -> None:
         self._fs, self._guests = fs, guests
         self._found: dict[int, Guest] = {}
+        self._examined_cpu_ns: dict[int, int] = {}  # Each VM's CPU time when its fds were read.
+        self._images_seen: dict[int, int] = {}  # Each VM's images_generation at that time.
         self._due_s: dict[int, float] = {}
         self._new_until_s: dict[int, float] = {}
         self._shapes: dict[int, tuple[object, ...]] = {}
@@ -49,6 +52,7 @@ class DiscoveryCollector(BlockingCollector[Vms]):
         self._unread: set[int] = set()  # They are there, and may be VMs.
         self._visibility, self._sees_kernel_threads = Visibility(fs), False
         self._vms = Vms({}, self._visibility.in_pid_namespace)
+        self._labels: dict[str, str] = {}
         self._listed_at: str | None = None
         self._vms_changed = False
         self._own_pid = os.getpid() if fs.shares_pids else None  # It has files of every VM open.
@@ -64,9 +68,8 @@ class DiscoveryCollector(BlockingCollector[Vms]):
             for table in (self._found, due_s, self._new_until_s, self._shapes, self._vhosts):
                 table.pop(pid, None)
             self._unread.discard(pid)
-        # The thread collector has lost these or has yet to read them, or they have new images.
-        unsure = {g.vm.pid for g in self._guests.all if g.process is None or g.files_changed}
-        unsure |= self._unread
+            self._forget_examination(pid)
+        unsure = self._outdated_pids() | self._unread
         for pid in self._walk.over([p for p in pids if due_s.get(p, 0) <= now_s or p in unsure]):
             new_until_s = self._new_until_s.setdefault(pid, now_s + NEW_S if complete else 0)
             if pid in unsure or not (self._has_slept(pid) or pid == self._own_pid):
@@ -79,20 +82,37 @@ class DiscoveryCollector(BlockingCollector[Vms]):
                 break
         else:
             self._listed_at, complete = census, True
-        if self._vms_changed:
-            self._vms_changed = False
-            self._publish(tuple(self._found.values()))
-        self._guests.complete = complete  # Only now that `all` has them.
         if self._vhosts or any(guest.kernel_vhosts for guest in self._guests.all):
             self._assign_vhosts()
+        if self._vms_changed:
+            self._vms_changed = False
+            self._publish()
+        self._guests.complete = complete  # Must follow the update of `all`.
         return self._report()
 
-    def _publish(self, guests: tuple[Guest, ...]) -> None:
-        self._vms = replace(self._vms, vms={guest.key: guest.vm for guest in guests})
-        labels = label_vms(self._vms.vms)
-        for guest in guests:
-            guest.label = str(labels[guest.key])
-        self._guests.all = guests
+    def _outdated_pids(self) -> set[int]:
+        """The VMs that have new images, or that the thread collector has lost or not yet read."""
+        guests, seen = self._guests, self._images_seen
+        return {
+            guest.vm.pid
+            for guest in guests.all
+            if guests.threads[guest.key].process is None
+            or guests.monitor(guest).images_generation != seen.get(guest.vm.pid, 0)
+        }
+
+    def _forget_examination(self, pid: int) -> None:
+        self._examined_cpu_ns.pop(pid, None)
+        self._images_seen.pop(pid, None)
+
+    def _publish(self) -> None:
+        found = self._found.copy()
+        if (vms := {guest.key: guest.vm for guest in found.values()}) != self._vms.vms:
+            self._vms = replace(self._vms, vms=vms)
+            self._labels = {key: str(label) for key, label in label_vms(vms).items()}
+        for pid, guest in found.items():
+            if guest.label != (label := self._labels[guest.key]):
+                found[pid] = self._found[pid] = dataclasses.replace(guest, label=label)
+        self._guests.all = tuple(found.values())
 
     def _census(self) -> str | None:
         """The number of threads and the last pid. While both stay, none has come or gone."""
@@ -103,17 +123,21 @@ class DiscoveryCollector(BlockingCollector[Vms]):
         served: dict[int, list[int]] = {}
         for pid, tid in self._vhosts.items():
             served.setdefault(tid, []).append(pid)
-        for guest in self._guests.all:
-            tids = served.keys() & {guest.vm.pid, *guest.tids}
-            guest.kernel_vhosts = tuple(sorted(pid for tid in tids for pid in served[tid]))
+        for pid, guest in self._found.copy().items():
+            tids = served.keys() & {pid, *self._guests.threads[guest.key].tids}
+            vhosts = tuple(sorted(vhost for tid in tids for vhost in served[tid]))
+            if vhosts != guest.kernel_vhosts:
+                self._found[pid] = dataclasses.replace(guest, kernel_vhosts=vhosts)
+                self._vms_changed = True
 
     def _has_slept(self, pid: int) -> bool:
-        """A VM that has not run since the last look has opened no file."""
+        """A VM that has not run since it was last examined has opened no file."""
         guest = self._found.get(pid)
-        if guest is None or guest.process is None or not self._fs.shares_pids:
+        process = self._guests.threads[guest.key].process if guest else None
+        if process is None or not self._fs.shares_pids:
             return False
-        before, guest.examined_at = guest.examined_at, guest.process.cpu_ns
-        return before == guest.examined_at
+        before_ns, self._examined_cpu_ns[pid] = self._examined_cpu_ns.get(pid), process.cpu_ns
+        return before_ns == process.cpu_ns
 
     def _report(self) -> Result[Vms]:
         if not self._guests.complete:
@@ -154,11 +178,12 @@ class DiscoveryCollector(BlockingCollector[Vms]):
         self._vms_changed |= guest is not known
 
     def _examine(self, pid: int, directory: str, stat: Stat, known: Guest | None) -> Guest | None:
-        fds = open_files.read_fds(directory)
-        if known and known.start_ticks != stat.start_ticks:
+        if known and known.start_ticks == stat.start_ticks:
+            self._images_seen[pid] = self._guests.monitor(known).images_generation
+        else:
             known = None
-        if known:
-            known.files_changed = False
+            self._forget_examination(pid)
+        fds = open_files.read_fds(directory)
         if known and fds and fds == known.fds:
             return known
         command = read_bytes(f"{directory}/cmdline")[:MAX_COMMAND_BYTES]
@@ -176,12 +201,12 @@ class DiscoveryCollector(BlockingCollector[Vms]):
             return None
         identity = identify(self._fs, pid, argv, config, program)
         vm = self._describe(pid, directory, stat, config, identity, fds, qemu)
-        if known:
-            changed = (known.config, known.vm) != (config, vm)
-            known.config, known.vm, known.fds = config, vm, fds
-            self._vms_changed |= changed
+        if known is None:
+            return Guest(f"{pid}@{stat.start_ticks}", directory, stat.start_ticks, config, vm, fds)
+        if (known.config, known.vm, known.fds) == (config, vm, fds):
             return known
-        return Guest(f"{pid}@{stat.start_ticks}", directory, stat.start_ticks, config, vm, fds)
+        vm = known.vm if vm == known.vm else vm  # Later stages skip an unchanged one by identity.
+        return dataclasses.replace(known, config=config, vm=vm, fds=fds)
 
     def _describe(
         self,

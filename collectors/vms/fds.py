@@ -3,8 +3,10 @@
 import os
 import re
 import stat
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from types import MappingProxyType
 
 from vmtop.collectors.storage import mounts
 from vmtop.collectors.system.hostfs import HostFs, as_text, list_dir, read_link, read_text
@@ -16,7 +18,7 @@ _NO_IMAGES = ("/memfd:", "/proc/", "/sys/")
 NO_DISK = re.compile(r"(\.(log|pid|fd|nvram|json|conf|fifo)|/vmlinu[xz][^/]*)$")
 _MACVTAP = re.compile(r"/dev/tap(\d+)")
 
-Fds = dict[str, str]
+Fds = Mapping[str, str]
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,8 @@ def read_fds(process_dir: str) -> Fds | None:
     """Where each fd points, or None if we may not know."""
     numbers = list_dir(f"{process_dir}/fd")[:MAX_FDS]
     fds = {fd: target for fd in numbers if (target := read_link(f"{process_dir}/fd/{fd}"))}
-    return fds if fds or (not numbers and os.access(f"{process_dir}/fd", os.R_OK)) else None
+    readable = fds or (not numbers and os.access(f"{process_dir}/fd", os.R_OK))
+    return MappingProxyType(fds) if readable else None
 
 
 def socket_inodes(fds: Fds | None) -> frozenset[int]:

@@ -1,77 +1,79 @@
-"""What the collectors know of a VM among themselves."""
+"""The VMs that discovery has found, and the tables of facts that other collectors add."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from vmtop.collectors.vms.cmdline.config import Config
+from vmtop.collectors.vms.facts import (
+    FactTable,
+    MonitorFacts,
+    StorageFacts,
+    ThreadFacts,
+    TraceCoverage,
+)
 from vmtop.collectors.vms.fds import Fds, count_vcpus
-from vmtop.sample.vms import Process, Vm
+from vmtop.sample.vms import Vm
 
 
-@dataclass(frozen=True)
-class Roles:
-    """Which thread does what."""
-
-    vcpus: dict[int, int] = field(default_factory=dict)  # Thread id by vCPU index.
-    iothreads: tuple[int, ...] = ()
-    vhosts: tuple[int, ...] = ()
-
-
-@dataclass(eq=False, slots=True)
+@dataclass(frozen=True, eq=False, slots=True)
 class Guest:
+    """Describes one VM. When anything changes, discovery publishes a new one with the same key."""
+
     key: str
     directory: str  # In /proc.
     start_ticks: int
     config: Config
     vm: Vm
     fds: Fds | None
-    label: str = ""  # Its name, with a suffix if another VM has that too.
+    label: str = ""  # The VM's name, with a suffix if another VM has the same name.
     kernel_vhosts: tuple[int, ...] = ()
-    examined_at: int | None = None  # Its CPU time when its open files were last read.
-    # From the space collector:
-    storage_hangs: bool = False
-    full_images: frozenset[str] = frozenset()  # Those on a filesystem that has no room left.
-    # From the thread collector:
-    tids: frozenset[int] = frozenset()
-    roles: Roles = Roles()
-    process: Process | None = None
-    looked_ns: int = 0  # When that was true.
-    emulator_ns: int | None = None  # Run time of the main thread and the iothreads.
-    # From QMP or libvirt, for threads that have no telling names:
-    told_roles: Roles = Roles()
-    files_changed: bool = False
-    io_flows: bool = False
-    may_be_blocked: bool = True
-    # From debugfs, and from ftrace while it reads every event:
-    exits_in_debugfs: bool = False
-    exits_in_trace: bool = False
-    exits_in_monitor: bool = False
-    exits_sampled: bool = False  # kvm_exit fires for it, too often to read every event.
 
-    def uses_our_libvirt(self) -> bool:
+    def uses_host_libvirt(self) -> bool:
         """KubeVirt has a libvirt in each pod, with no read-only socket."""
         return self.config.libvirt and self.vm.manager != "kubevirt"
 
-    def needs_exits(self) -> bool:
-        """Asking QEMU for exits interrupts every vCPU, so the kernel's sources go first."""
-        return self.vm.accelerator == "kvm" and not (self.exits_in_debugfs or self.exits_in_trace)
-
-    def needs_perf(self) -> bool:
-        return self.exits_sampled and not (self.exits_in_debugfs or self.exits_in_monitor)
-
-    def has_started(self) -> bool:
-        """QEMU makes its vCPUs only after every socket that waits for a client has had one."""
-        return bool(self.roles.vcpus) or count_vcpus(self.fds or {}) > 0
-
-    def vcpu_ns(self) -> int | None:
-        if self.process is None or not self.process.vcpus:
-            return None
-        return sum(thread.run_ns for thread in self.process.vcpus.values())
-
 
 class Guests:
-    """The discovery collector replaces `all` whole, so any thread may read it. It does so only
-    when a VM has come, gone or changed."""
+    """All that collectors share. Each attribute has one writer, and any thread may read it."""
 
     def __init__(self) -> None:
+        # Discovery replaces `all` only when a VM has started, exited or changed, so readers can
+        # compare it by identity.
         self.all: tuple[Guest, ...] = ()
-        self.complete = False  # Until then, `all` has only those that were found first.
+        self.complete = False  # While False, `all` has only the VMs that were found first.
+        # Each table is written by the collector that it is named after.
+        self.threads = FactTable(ThreadFacts())
+        # When `threads` was last known to be current. This changes in every tick, and is kept
+        # apart so that a sleeping VM needs no new facts. Read it before `threads`.
+        self.threads_checked_ns = FactTable(0)
+        self.space = FactTable(StorageFacts())
+        self.qmp = FactTable(MonitorFacts())
+        self.libvirt = FactTable(MonitorFacts())
+        self.debugfs_has_exits = FactTable(False)
+        self.ftrace_exits = FactTable[TraceCoverage | None](None)
+        self.bpf_exits = FactTable[TraceCoverage | None](None)
+
+    def find(self, key: str) -> Guest | None:
+        return next((guest for guest in self.all if guest.key == key), None)
+
+    def monitor(self, guest: Guest) -> MonitorFacts:
+        """A VM is polled through libvirt or over QMP, never both."""
+        return (self.libvirt if guest.config.libvirt else self.qmp)[guest.key]
+
+    def needs_monitor_exits(self, guest: Guest) -> bool:
+        """Querying QEMU for exits interrupts every vCPU, so the kernel's sources are preferred."""
+        key = guest.key
+        if guest.vm.accelerator != "kvm" or self.debugfs_has_exits[key]:
+            return False
+        return (self.bpf_exits[key] or self.ftrace_exits[key]) is not TraceCoverage.COMPLETE
+
+    def needs_perf_exits(self, guest: Guest) -> bool:
+        """Whether a sampled trace is the VM's only other source of exits."""
+        key = guest.key
+        if self.debugfs_has_exits[key]:
+            return False
+        sampled = (self.bpf_exits[key] or self.ftrace_exits[key]) is TraceCoverage.SAMPLED
+        return sampled and not self.monitor(guest).has_exits
+
+    def has_started(self, guest: Guest) -> bool:
+        """QEMU creates its vCPUs only after every socket that waits for a client has had one."""
+        return bool(self.threads[guest.key].roles.vcpus) or count_vcpus(guest.fds or {}) > 0

@@ -7,6 +7,7 @@ from collections import Counter
 from vmtop.collectors.system.hostfs import HostFs, cpu_list, list_dir, read_text
 from vmtop.collectors.vms.cgroups import Cgroup
 from vmtop.collectors.vms.guest import Guest
+from vmtop.sample.vms import Process
 
 PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 # numa_maps and smaps_rollup walk the page tables, and hold the VM's memory map locked meanwhile.
@@ -28,17 +29,19 @@ def own_cgroup(guest: Guest, cgroup: Cgroup | None) -> Cgroup | None:
     return cgroup if cgroup.read("cgroup.procs").split() == [str(guest.vm.pid)] else None
 
 
-def _may_walk(guest: Guest) -> bool:
-    return guest.process is not None and (guest.process.rss_bytes or 0) <= MAX_WALK_BYTES
+def _may_walk(process: Process | None) -> bool:
+    return process is not None and (process.rss_bytes or 0) <= MAX_WALK_BYTES
 
 
-def memory_nodes(guest: Guest, cgroup: Cgroup | None, nodes: set[int]) -> dict[int, int] | None:
-    process, sizes = guest.process, Counter[int]()
+def memory_nodes(
+    guest: Guest, process: Process | None, cgroup: Cgroup | None, nodes: set[int]
+) -> dict[int, int] | None:
+    sizes = Counter[int]()
     if process is None or process.rss_bytes is None:
         return None
     if len(nodes) == 1:
         return {min(nodes): process.rss_bytes + (process.hugetlb_bytes or 0)}
-    if _may_walk(guest):
+    if _may_walk(process):
         for line in (read_text(f"{guest.directory}/numa_maps") or "").split("\n"):
             if page := re.search(r" kernelpagesize_kB=(\d+)$", line):
                 for node, pages in re.findall(r" N(\d+)=(\d+)", line):
@@ -50,10 +53,10 @@ def memory_nodes(guest: Guest, cgroup: Cgroup | None, nodes: set[int]) -> dict[i
     return dict(sizes) or None
 
 
-def thp_bytes(guest: Guest, cgroup: Cgroup | None) -> int | None:
+def thp_bytes(guest: Guest, process: Process | None, cgroup: Cgroup | None) -> int | None:
     if cgroup and (stats := cgroup.stats("memory.stat")):
         return stats.get("anon_thp" if cgroup.is_v2 else "rss_huge")
-    text = read_text(f"{guest.directory}/smaps_rollup") if _may_walk(guest) else None
+    text = read_text(f"{guest.directory}/smaps_rollup") if _may_walk(process) else None
     match = re.search(r"AnonHugePages:\s*(\d+)", text or "")
     return int(match[1]) * 1024 if match else None
 

@@ -17,6 +17,7 @@ from vmtop.collectors.vms import cgroups, memory
 from vmtop.collectors.vms.cgroups import Cgroup
 from vmtop.collectors.vms.containers import find_containers, read_container
 from vmtop.collectors.vms.display_clients import read_connections
+from vmtop.collectors.vms.facts import ThreadFacts
 from vmtop.collectors.vms.fds import socket_inodes
 from vmtop.collectors.vms.guest import Guest, Guests
 from vmtop.collectors.vms.stat import parse_stat
@@ -79,14 +80,15 @@ class ResourcesCollector(BlockingCollector[Resources]):
         """Also forgets the VMs that have gone."""
         old, living, due = self._known, {}, []
         for guest in self._guests.all:
-            if (process := guest.process) is None:
+            threads = self._guests.threads[guest.key]
+            if (process := threads.process) is None:
                 continue
             known = living[guest.key] = old.get(guest.key) or _Known(1 + guest.vm.pid % 16 / 32)
             ran_ns = process.cpu_ns - known.cpu_ns
             round_s = IDLE_ROUND_S if ran_ns else ASLEEP_ROUND_S
             if ran_ns > IDLE_NS or guest.key == self._focus:
                 round_s = BUSY_ROUND_S
-            changed = known.threads != (guest.roles, guest.fds)
+            changed = known.threads != (threads.roles, guest.fds)
             if changed or now_s - known.looked_s > round_s * known.spread:
                 due.append(guest)
         self._known = living
@@ -98,9 +100,9 @@ class ResourcesCollector(BlockingCollector[Resources]):
         by_pid = {g.vm.pid: g for g in sorted(due, key=lambda g: self._known[g.key].looked_s)}
         for pid in self._walk.over(by_pid):
             guest = by_pid[pid]
-            known = self._known[guest.key]
+            known, threads = self._known[guest.key], self._guests.threads[guest.key]
             with contextlib.suppress(OSError, ValueError):  # It has ended.
-                self._look(guest, known, now_s)
+                self._look(guest, threads, known, now_s)
             sockets = socket_inodes(guest.fds)
             if sockets != known.sockets and (
                 ports := {s.port for s in guest.vm.services if s.port}
@@ -117,15 +119,17 @@ class ResourcesCollector(BlockingCollector[Resources]):
                 known.placement = replace(known.placement, clients=clients)
             known.looked_s, known.threads, known.sockets = (
                 now_s,
-                (guest.roles, guest.fds),
+                (threads.roles, guest.fds),
                 sockets,
             )
-            known.cpu_ns = guest.process.cpu_ns if guest.process else 0
+            known.cpu_ns = threads.process.cpu_ns if threads.process else 0
             if time.thread_time() > deadline_s:
                 return
 
-    def _look(self, guest: Guest, known: _Known, now_s: float) -> None:
-        tasks = {index: f"{guest.directory}/task/{tid}" for index, tid in guest.roles.vcpus.items()}
+    def _look(self, guest: Guest, threads: ThreadFacts, known: _Known, now_s: float) -> None:
+        tasks = {
+            index: f"{guest.directory}/task/{tid}" for index, tid in threads.roles.vcpus.items()
+        }
         membership = read_text(f"{guest.directory}/cgroup") or ""
         cgroup_of = functools.partial(cgroups.cgroup_of, self._fs)
         cpu, io, own = (cgroup_of(membership, name) for name in ("cpu", "blkio", "memory"))
@@ -148,8 +152,10 @@ class ResourcesCollector(BlockingCollector[Resources]):
             known.memory_s, own = now_s, memory.own_cgroup(guest, own)
             known.placement = replace(
                 known.placement,
-                memory_nodes=memory.memory_nodes(guest, own, set(self._nodes.values())),
-                thp_bytes=memory.thp_bytes(guest, own),
+                memory_nodes=memory.memory_nodes(
+                    guest, threads.process, own, set(self._nodes.values())
+                ),
+                thp_bytes=memory.thp_bytes(guest, threads.process, own),
                 ksm_bytes=memory.ksm_bytes(guest),
             )
 

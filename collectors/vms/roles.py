@@ -4,7 +4,8 @@ import contextlib
 import re
 
 from vmtop.collectors.system.hostfs import list_dir, read_bytes, read_text
-from vmtop.collectors.vms.guest import Guest, Roles
+from vmtop.collectors.vms.facts import Roles
+from vmtop.collectors.vms.guest import Guest
 from vmtop.collectors.vms.stat import Stat, parse_stat
 
 # QEMU with debug-threads=on, Firecracker, Cloud Hypervisor, crosvm and kvmtool.
@@ -21,15 +22,15 @@ def read_threads(guest: Guest) -> dict[int, Stat]:
     return threads
 
 
-def find_roles(guest: Guest, threads: dict[int, Stat]) -> Roles:
+def find_roles(guest: Guest, threads: dict[int, Stat], reported: Roles) -> Roles:
     named = {int(m[1]): tid for tid, stat in threads.items() if (m := _VCPU.fullmatch(stat.comm))}
-    told = {index: tid for index, tid in guest.told_roles.vcpus.items() if tid in threads}
-    if len(set(told.values())) < len(told):  # TCG may run all vCPUs on one thread.
-        told = {}
+    listed = {index: tid for index, tid in reported.vcpus.items() if tid in threads}
+    if len(set(listed.values())) < len(listed):  # TCG may run all vCPUs on one thread.
+        listed = {}
     iothreads = {tid for tid, stat in threads.items() if _IOTHREAD.match(stat.comm)}
-    iothreads |= threads.keys() & guest.told_roles.iothreads
+    iothreads |= threads.keys() & reported.iothreads
     vhosts = tuple(sorted(tid for tid, stat in threads.items() if VHOST.fullmatch(stat.comm)))
-    return Roles(named or told or _by_behaviour(guest, threads), tuple(sorted(iothreads)), vhosts)
+    return Roles(named or listed or _by_behaviour(guest, threads), tuple(sorted(iothreads)), vhosts)
 
 
 def _by_behaviour(guest: Guest, threads: dict[int, Stat]) -> dict[int, int]:

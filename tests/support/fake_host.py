@@ -80,4 +80,5 @@ class FakeHost:
             return {guest.vm.name: guest for guest in guests.all}
 
         tick.guests = guests
+        tick.threads = lambda name: guests.threads[tick()[name].key]
         return tick

@@ -9,6 +9,7 @@ from tests.support.fake_host import stat_line
 from tests.support.samples import SECOND, drive_counters, monitors, sample
 from vmtop.collectors.storage.diskstats import DiskstatsCollector
 from vmtop.collectors.vms.discovery import DiscoveryCollector
+from vmtop.collectors.vms.facts import MonitorFacts
 from vmtop.collectors.vms.guest import Guests
 from vmtop.collectors.vms.threads import ThreadCollector
 from vmtop.diagnosis import findings
@@ -79,6 +80,7 @@ class SteppedHost:
         self.host, self.disks, self.vms, self.tick = host, {}, {}, 0
         self.sources = lambda tick: {}  # More of them, made up.
         self._guests, self._model, self._history = Guests(), Model(), History()
+        self._monitor_facts = self._guests.qmp.claim()
         monkeypatch.setattr(psutil, "PROCFS_PATH", host.fs.proc)
         monkeypatch.setattr(time, "monotonic_ns", lambda: (1000 + self.tick) * SECOND)
         self._collectors = (
@@ -130,7 +132,8 @@ class SteppedHost:
     def _answer(self, guest):
         vm, drives = self.vms[guest.vm.name], guest.vm.drives
         io = dict.fromkeys(drives, drive_counters(vm.requests, vm.waited_ms))
-        guest.io_flows = vm.has_counters and bool(vm.iops)
+        io_active = vm.has_counters and bool(vm.iops)
+        self._monitor_facts.publish(guest.key, MonitorFacts(io_active=io_active))
         return Monitor(OK, "", "running", drives, io if vm.has_counters else None)
 
 

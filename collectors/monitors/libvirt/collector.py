@@ -7,9 +7,10 @@ import os
 import threading
 
 from vmtop.collectors.base import Result, Unavailable, in_thread
+from vmtop.collectors.monitors.collector import MonitorCollector
 from vmtop.collectors.monitors.libvirt import api
 from vmtop.collectors.monitors.libvirt.queries import DomainQueries
-from vmtop.collectors.monitors.polling import Answer, MonitorCollector, Question
+from vmtop.collectors.monitors.poll import PollRequest, PollResult
 from vmtop.collectors.system.hostfs import HostFs
 from vmtop.collectors.vms.guest import Guest, Guests
 from vmtop.collectors.vms.managers import libvirt_status
@@ -28,8 +29,7 @@ class LibvirtCollector(MonitorCollector):
     def __init__(self, fs: HostFs, guests: Guests, blocking_queries: bool = False) -> None:
         # libvirtd serves five calls of a client at once. This also bounds the number of its
         # workers that can hang on our behalf.
-        super().__init__(fs, blocking_queries, at_once=4)
-        self._guests = guests
+        super().__init__(fs, guests, guests.libvirt.claim(), blocking_queries, concurrency=4)
         self._connection: api.Connection | None = None
         self._connecting = threading.Lock()
         self._queries: dict[str, DomainQueries] = {}
@@ -37,7 +37,7 @@ class LibvirtCollector(MonitorCollector):
         self._turns: dict[str | None, threading.Lock] = {}
 
     async def collect(self) -> Result[Monitors]:
-        guests = [guest for guest in self._guests.all if guest.uses_our_libvirt()]
+        guests = [guest for guest in self._guests.all if guest.uses_host_libvirt()]
         self._queries = {g.key: self._queries.get(g.key) or self._begin(g) for g in guests}
         uuids = (guest.config.uuid for guest in guests)
         self._turns = {uuid: self._turns.get(uuid) or threading.Lock() for uuid in uuids}
@@ -48,14 +48,16 @@ class LibvirtCollector(MonitorCollector):
 
     def _begin(self, guest: Guest) -> DomainQueries:
         status = libvirt_status(self._fs, guest.config.name or "")
-        return DomainQueries(self._blocking_queries, _NO_AIO_CONTEXT_LOCK not in status)
+        return DomainQueries(
+            self._guests, self._blocking_queries, _NO_AIO_CONTEXT_LOCK not in status
+        )
 
-    async def ask(self, guest: Guest, question: Question) -> Answer:
+    async def query(self, guest: Guest, request: PollRequest) -> PollResult:
         queries, turn = self._queries[guest.key], self._turns[guest.config.uuid]
 
-        def ask() -> Answer:
+        def ask() -> PollResult:
             with turn, self._connect().domain(guest.config.uuid or "") as handle:
-                return queries.ask(handle, guest, question)
+                return queries.ask(handle, guest, request)
 
         try:
             return await in_thread(ask)

@@ -11,8 +11,8 @@ from vmtop.collectors.base import Unavailable
 from vmtop.collectors.monitors import blocking
 from vmtop.collectors.monitors.libvirt import api, domain
 from vmtop.collectors.monitors.libvirt.description import Description, describe
-from vmtop.collectors.monitors.polling import Answer, Question
-from vmtop.collectors.vms.guest import Guest
+from vmtop.collectors.monitors.poll import PollRequest, PollResult
+from vmtop.collectors.vms.guest import Guest, Guests
 from vmtop.sample.core import OK, STALE
 from vmtop.sample.monitor import IO_ERROR, MIGRATION, DriveCounters, Job, Monitor
 from vmtop.sample.vms import Drive
@@ -32,8 +32,8 @@ def _state_when_free(handle: api.Domain) -> api.Stats:
 
 
 class DomainQueries:
-    def __init__(self, blocking_queries: bool, has_aio_context_lock: bool) -> None:
-        self._blocking_queries = blocking_queries
+    def __init__(self, guests: Guests, blocking_queries: bool, has_aio_context_lock: bool) -> None:
+        self._guests, self._blocking_queries = guests, blocking_queries
         self._minds_iothreads = has_aio_context_lock and not blocking_queries
         self._state: str | None = None
         self._description = Description({}, (), None, set())
@@ -42,11 +42,11 @@ class DomainQueries:
         self._io: dict[str, DriveCounters] = {}
         self._was_idle = False
 
-    def ask(self, handle: api.Domain, guest: Guest, question: Question) -> Answer:
+    def ask(self, handle: api.Domain, guest: Guest, request: PollRequest) -> PollResult:
         """Blocks."""
         stats = _state_when_free(handle)
         state = domain.state_of(stats)
-        refresh = self._is_outdated or state != self._state or question.details or bool(self._jobs)
+        refresh = self._is_outdated or state != self._state or request.details or bool(self._jobs)
         if refresh:
             description = describe(handle.xml(), handle.internal_snapshots())
             drives = self._with_status(description.drives, handle, guest, state)
@@ -61,20 +61,21 @@ class DomainQueries:
             services=services,
             balloon_bytes=balloon_bytes,
         )
-        if self._minds_iothreads and blocking.iothread_may_block(guest, drives.values()):
+        roles = self._guests.threads[guest.key].roles
+        if self._minds_iothreads and blocking.iothread_may_block(guest, roles, drives.values()):
             monitor, io_ns = replace(monitor, detail=blocking.SHARED_LOCK), time.monotonic_ns()
         else:
             io, io_ns = self._counters(handle), time.monotonic_ns()
             self._update_jobs(handle, refresh)
             monitor = replace(monitor, io=io, jobs=self._jobs)
-        exits = domain.exits_of(handle.stats(api.VCPU)) if question.exits else None
-        return Answer(monitor, io_ns, exits, time.monotonic_ns())
+        exits = domain.exits_of(handle.stats(api.VCPU)) if request.exits else None
+        return PollResult(monitor, io_ns, exits, time.monotonic_ns())
 
     def _with_status(
         self, drives: dict[str, Drive], handle: api.Domain, guest: Guest, state: str | None
     ) -> dict[str, Drive]:
         # Storage that is known to hang is not touched even on request.
-        if not self._blocking_queries or guest.storage_hangs:
+        if not self._blocking_queries or self._guests.space[guest.key].hangs:
             status = None if state == IO_ERROR else "ok"
             return {name: replace(drive, io_status=status) for name, drive in drives.items()}
         errors = handle.disk_errors() if state == IO_ERROR else {}

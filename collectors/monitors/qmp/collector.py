@@ -8,7 +8,8 @@ import time
 from collections.abc import Sequence
 
 from vmtop.collectors.base import RUN_AS_ROOT, Result, Unavailable, in_thread
-from vmtop.collectors.monitors.polling import Answer, MonitorCollector, Question
+from vmtop.collectors.monitors.collector import MonitorCollector
+from vmtop.collectors.monitors.poll import PollRequest, PollResult
 from vmtop.collectors.monitors.qmp import client, replies, sockets
 from vmtop.collectors.monitors.qmp.queries import QmpQueries
 from vmtop.collectors.system.blocking_calls import in_turn
@@ -36,8 +37,9 @@ class QmpCollector(MonitorCollector):
         named_sockets: Sequence[str],
         blocking_queries: bool = False,
     ) -> None:
-        super().__init__(fs, blocking_queries, at_once=8, turn_s=0.1)
-        self._guests = guests
+        super().__init__(
+            fs, guests, guests.qmp.claim(), blocking_queries, concurrency=8, slot_timeout_s=0.1
+        )
         self._named: dict[str, tuple[str, str] | None] = dict.fromkeys(named_sockets)
         self._known: dict[str, QmpQueries] = {}
         self._tables: dict[str, tuple[int, sockets.SocketTable]] = {}
@@ -67,7 +69,8 @@ class QmpCollector(MonitorCollector):
     def _list(self, guests: Sequence[Guest]) -> None:
         self._listed, self._reachable = guests, list(filter(self._sockets_of, guests))
         self._known = {
-            guest.key: self._known.get(guest.key) or QmpQueries(self._blocking_queries)
+            guest.key: self._known.get(guest.key)
+            or QmpQueries(self._guests, self._blocking_queries)
             for guest in self._reachable
         }
         self._gaps = [f"no VM listens on {path}" for path, vm in self._named.items() if not vm]
@@ -106,7 +109,7 @@ class QmpCollector(MonitorCollector):
     async def _free_socket(self, guest: Guest) -> tuple[str, int]:
         if guest.fds is None:
             raise Unavailable(DENIED, "another user's socket", RUN_AS_ROOT)
-        if guest.config.waits_for_client and not guest.has_started():
+        if guest.config.waits_for_client and not self._guests.has_started(guest):
             raise Unavailable(MISSING, "QEMU may still wait for its first client")
         listening, foreign = self._table(guest).names_of(guest), self._known[guest.key].foreign
         names = [n for n in self._sockets_of(guest) if n in listening and n not in foreign]
@@ -124,7 +127,7 @@ class QmpCollector(MonitorCollector):
             raise Unavailable(STALE, "QEMU accepts no client")
         raise Unavailable(STALE, "another client holds the socket", ADD_SOCKET)
 
-    async def ask(self, guest: Guest, question: Question) -> Answer:
+    async def query(self, guest: Guest, request: PollRequest) -> PollResult:
         name, listener = await self._free_socket(guest)
         try:
             endpoint = await in_turn(lambda: sockets.connect(guest, name, listener, self._fs.root))
@@ -132,7 +135,7 @@ class QmpCollector(MonitorCollector):
                 if self._is_foreign(guest, session.peer_pid()):
                     self._known[guest.key].foreign.add(name)
                     raise sockets.Foreign
-                return await self._converse(session, guest, question)
+                return await self._converse(session, guest, request)
         except sockets.Foreign as error:
             detail = "its QMP socket is gone, and the path leads to another"
             raise Unavailable(MISSING, detail, ADD_SOCKET) from error
@@ -151,12 +154,14 @@ class QmpCollector(MonitorCollector):
         named = any(owner and owner[0] == guest.key for owner in self._named.values())
         return self._fs.shares_pids and not named and peer_pid != guest.vm.pid
 
-    async def _converse(self, session: client.Session, guest: Guest, question: Question) -> Answer:
+    async def _converse(
+        self, session: client.Session, guest: Guest, request: PollRequest
+    ) -> PollResult:
         async with asyncio.timeout(DEADLINE_S):
-            answer = await self._known[guest.key].ask(session, guest, question.details)
+            answer = await self._known[guest.key].ask(session, guest, request.details)
         with contextlib.suppress(TimeoutError, client.Refused):  # query-stats came with QEMU 7.1.
             async with asyncio.timeout(EXITS_DEADLINE_S):
-                if question.exits:
+                if request.exits:
                     providers = [{"provider": "kvm", "names": EXIT_COUNTERS}]
                     vcpus = await session.ask(
                         "query-stats", list[replies.VcpuStats], target="vcpu", providers=providers

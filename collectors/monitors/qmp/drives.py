@@ -6,14 +6,14 @@ from vmtop.collectors.base import in_thread
 from vmtop.collectors.monitors.qmp import open_images, query_block
 from vmtop.collectors.monitors.qmp.client import Session
 from vmtop.collectors.monitors.qmp.replies import BlockStats
-from vmtop.collectors.vms.guest import Guest
+from vmtop.collectors.vms.guest import Guest, Guests
 from vmtop.sample.monitor import IO_ERROR
 from vmtop.sample.vms import Drive
 
 
 class DriveFacts:
-    def __init__(self, blocking_queries: bool) -> None:
-        self._blocking_queries = blocking_queries
+    def __init__(self, guests: Guests, blocking_queries: bool) -> None:
+        self._guests, self._blocking_queries = guests, blocking_queries
         self._basis: object = None
         self._drives: dict[str, Drive] = {}
         self._first: dict[str, tuple[str, Drive]] = {}  # Each disk's first node, and its setup.
@@ -29,8 +29,9 @@ class DriveFacts:
         details: bool,
     ) -> dict[str, Drive]:
         # Storage that is known to hang is not touched even on request.
-        asks_qemu = self._blocking_queries and not guest.storage_hangs
-        if self._blocking_queries and guest.storage_hangs and self._drives:
+        storage_hangs = self._guests.space[guest.key].hangs
+        asks_qemu = self._blocking_queries and not storage_hangs
+        if self._blocking_queries and storage_hangs and self._drives:
             return self._drives
         nodes = [(disk.name(), disk.node_name) for disk in disks]
         basis = asks_qemu, state, nodes, jobs, guest.vm.images

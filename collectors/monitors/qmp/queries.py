@@ -8,12 +8,13 @@ import time
 from msgspec.structs import replace
 
 from vmtop.collectors.monitors import blocking
-from vmtop.collectors.monitors.polling import Answer
+from vmtop.collectors.monitors.poll import PollResult
 from vmtop.collectors.monitors.qmp import jobs, replies
 from vmtop.collectors.monitors.qmp.client import Query, Session
 from vmtop.collectors.monitors.qmp.drives import DriveFacts
 from vmtop.collectors.monitors.qmp.services import ask_services
-from vmtop.collectors.vms.guest import Guest, Roles
+from vmtop.collectors.vms.facts import Roles
+from vmtop.collectors.vms.guest import Guest, Guests
 from vmtop.sample.core import OK
 from vmtop.sample.monitor import Monitor
 
@@ -22,10 +23,10 @@ _WITHOUT_AIO_CONTEXT_LOCK = (9, 0)
 
 
 class QmpQueries:
-    def __init__(self, blocking_queries: bool) -> None:
+    def __init__(self, guests: Guests, blocking_queries: bool) -> None:
         self.foreign: set[str] = set()  # Sockets that turned out to be another process's.
-        self._blocking_queries = blocking_queries
-        self._drives = DriveFacts(blocking_queries)
+        self._guests, self._blocking_queries = guests, blocking_queries
+        self._drives = DriveFacts(guests, blocking_queries)
         self._last = Monitor(OK)
         self._version = (0, 0)
         self._vcpus: int | None = -1
@@ -37,9 +38,10 @@ class QmpQueries:
         configured = [each.drive for each in guest.config.drives]
         # A disk that was plugged in later may use any aio mode.
         plugged = [replace(d, aio="native") for d in self._last.drives.values() if not d.cache_mode]
-        return not blocking.iothread_may_block(guest, configured + plugged)
+        roles = self._guests.threads[guest.key].roles
+        return not blocking.iothread_may_block(guest, roles, configured + plugged)
 
-    async def ask(self, session: Session, guest: Guest, details: bool) -> Answer:
+    async def ask(self, session: Session, guest: Guest, details: bool) -> PollResult:
         ahead = _BLOCK_QUERIES if self._may_ask_of_disks(guest) else ()
         await session.greet("query-status", "query-migrate", *ahead)
         self._version = session.version
@@ -68,7 +70,7 @@ class QmpQueries:
         if details:
             monitor = await self._with_details(monitor, session, guest)
         self._last = monitor
-        return Answer(monitor, io_ns, roles=await self._roles(session, guest, details))
+        return PollResult(monitor, io_ns, roles=await self._roles(session, guest, details))
 
     async def _with_details(self, monitor: Monitor, session: Session, guest: Guest) -> Monitor:
         balloon = (

@@ -39,6 +39,7 @@ class BpfCollector(Collector[Trace]):
         self._fs, self._guests, self._budget = fs, guests, budget
         self._off, self._covered = off, covered
         self._owners = Owners(fs, guests)
+        self._exit_coverage = guests.bpf_exits.claim()
         self._loading: asyncio.Task[Module] | None = None
         self._module: Module | None = None
         self._block: block.BlockProbes | None = None
@@ -76,6 +77,8 @@ class BpfCollector(Collector[Trace]):
         # With a second reading there are rates.
         self._covered.update(part for part in PARTS if getattr(self._last, part))
         self._last = trace
+        if self._exits:
+            self._exit_coverage.replace_all(self._exits.totals.coverage())
         return Result(trace, *self._describe(module, trace), time_ns=time_ns)
 
     async def _await_module(self) -> Module:

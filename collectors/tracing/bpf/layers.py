@@ -102,7 +102,7 @@ class LayersCollector(OnRequest[layers.Layers]):
         module.set(Setting.TARGET, guest.vm.pid)
         async with module.attached(PART.hooks):
             run = self._run = _Run(module, guest, seconds)
-            while time.monotonic_ns() < run.until_ns and guest in self._guests.all:
+            while time.monotonic_ns() < run.until_ns and self._guests.find(guest.key):
                 await asyncio.sleep(POLL_S)
                 run.drain()
             self._run = None
@@ -111,4 +111,5 @@ class LayersCollector(OnRequest[layers.Layers]):
         if (run := self._run) is None:
             return None
         left_s = max(run.until_ns - time.monotonic_ns(), 0) / 1e9
-        return Result(run.snapshot(), detail=f"on for {run.guest.label}, {left_s:.0f} s more")
+        label = (self._guests.find(run.guest.key) or run.guest).label
+        return Result(run.snapshot(), detail=f"on for {label}, {left_s:.0f} s more")

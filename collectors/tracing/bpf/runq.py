@@ -33,10 +33,11 @@ class RunqProbes(Windowed):
         self._roles: object = None
 
     def watch(self) -> None:
-        roles = [(guest, guest.roles) for guest in self._owners.guests.all]
+        guests = self._owners.guests
+        roles = [(guest.key, guests.threads[guest.key].roles) for guest in guests.all]
         if roles == self._roles:
             return
-        self._roles, wanted = roles, watched_threads(self._owners.guests)
+        self._roles, wanted = roles, watched_threads(guests)
         for tid in self._watched - wanted:
             self._map.remove(tid)
         for tid in wanted - self._watched:

@@ -10,7 +10,7 @@ from vmtop.collectors.tracing.bpf import bcc
 from vmtop.collectors.tracing.bpf.module import Module
 from vmtop.collectors.tracing.bpf.tallies import Kind, Tally
 from vmtop.collectors.tracing.totals.owners import Owners, comm_text
-from vmtop.collectors.vms.guest import Guest
+from vmtop.collectors.vms.guest import Guest, Guests
 from vmtop.sample.profile import Calls, LockWaits, Stack
 
 K = TypeVar("K", bound=Hashable)
@@ -51,13 +51,14 @@ def _longest(times: Mapping[K, _Times]) -> list[tuple[K, _Times]]:
     return sorted(times.items(), key=lambda item: -item[1].total_ns)[:MAX_ROWS]
 
 
-def _role(guest: Guest, tid: int, comm: bytes) -> str:
+def _role(guests: Guests, guest: Guest, tid: int, comm: bytes) -> str:
     if tid == guest.vm.pid:
         return "main loop"
-    index = next((index for index, own in guest.roles.vcpus.items() if own == tid), None)
+    roles = guests.threads[guest.key].roles
+    index = next((index for index, own in roles.vcpus.items() if own == tid), None)
     if index is not None:
         return f"vCPU {index}"
-    return "iothread" if tid in guest.roles.iothreads else comm_text(comm)
+    return "iothread" if tid in roles.iothreads else comm_text(comm)
 
 
 def _believable(symbols: list[str], pid: int) -> list[str]:
@@ -93,10 +94,10 @@ class Gathered:
             if tally.kind == Kind.LOCK:
                 _add(self._locks, tally.a, tally)
             elif tally.kind == Kind.CALL and guest:
-                role = _role(guest, tid, tally.comm)
+                role = _role(self._owners.guests, guest, tid, tally.comm)
                 _add(self._calls, (guest.label, role, tid, tally.a), tally)
             elif guest:
-                role = _role(guest, tid, tally.comm)
+                role = _role(self._owners.guests, guest, tid, tally.comm)
                 self._samples[_Where(guest.label, role, pid, tally.a, tally.b)] += tally.n
             elif tally.kind == Kind.STACK:
                 program = self._owners.of_process(pid, tally.comm).program

@@ -60,6 +60,7 @@ class FtraceCollector(Collector[Trace]):
 
     def __init__(self, fs: HostFs, guests: Guests, budget: float, covered: set[str]) -> None:
         self._guests, self._budget, self._covered = guests, budget, covered
+        self._exit_coverage = guests.ftrace_exits.claim()
         self._instances, self._owners = Instances(fs), Owners(fs, guests)
         owners = self._owners
         self._block = _Part(
@@ -87,11 +88,15 @@ class FtraceCollector(Collector[Trace]):
             self._block.tracer.snapshot() if self._block.tracer else None,
             self._runq.tracer.snapshot() if self._runq.tracer else None,
         )
+        exits = self._exits.tracer
+        self._exit_coverage.replace_all(exits.totals.coverage() if exits else {})
         return Result(trace, detail=self._describe(trace))
 
     def _vcpus_wait(self) -> bool:
         now_ns, before = time.monotonic_ns(), self._waits
-        processes = filter(None, (guest.process for guest in self._guests.all))
+        processes = filter(
+            None, (self._guests.threads[guest.key].process for guest in self._guests.all)
+        )
         self._waits = {t.tid: t.wait_ns for process in processes for t in process.vcpus.values()}
         limit_ns, self._looked_ns = (now_ns - self._looked_ns) * WAITING_SHARE, now_ns
         if any(ns - before.get(tid, ns) > limit_ns for tid, ns in self._waits.items()):

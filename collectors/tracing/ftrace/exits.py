@@ -25,7 +25,7 @@ class ExitTracer(WindowedTracer):
 
     def __init__(self, instance: Instance, budget: float, owners: Owners) -> None:
         super().__init__(instance, budget)
-        self._totals = ExitTotals(owners)
+        self.totals = ExitTotals(owners)
         self._outside: dict[tuple[int, str], tuple[bytes, int]] = {}
 
     def account(self, chunk: Chunk, open_ns: int, covered_ns: int) -> int:
@@ -51,12 +51,12 @@ class ExitTracer(WindowedTracer):
             (tid, kind, name), count = key, counts[key] * scale
             reason = name.decode(errors="replace")
             if kind == PORT:
-                self._totals.add_port(tid, reason, count)
+                self.totals.add_port(tid, reason, count)
             else:
                 user, ns = kind == USER_EXIT, spent_us[key] * 1000
-                self._totals.add(tid, reason, user=user, count=count, timed=timed[key], ns=ns)
-        self._totals.cover(open_ns, covered_ns, seen, chunk.lost)
+                self.totals.add(tid, reason, user=user, count=count, timed=timed[key], ns=ns)
+        self.totals.cover(open_ns, covered_ns, seen, chunk.lost)
         return seen
 
     def snapshot(self) -> ExitTrace:
-        return self._totals.snapshot()
+        return self.totals.snapshot()

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 
 from vmtop.collectors.tracing.totals.owners import Owners
+from vmtop.collectors.vms.facts import TraceCoverage
 from vmtop.sample.trace import ExitTimes, ExitTrace, VmExits
 
 SETTLED_NS = 10 * 10**9
@@ -79,8 +80,10 @@ class ExitTotals:
         for key in self._vms.keys() - self._owners.living():
             del self._vms[key]
         vms = {key: totals.snapshot() for key, totals in self._vms.items()}
-        whole = self._covered_ns - self._sampled_ns >= SETTLED_NS
-        for guest in self._owners.guests.all:
-            fires = guest.key in vms and bool(vms[guest.key].reasons)
-            guest.exits_in_trace, guest.exits_sampled = fires and whole, fires and not whole
         return ExitTrace(self._covered_ns, self._open_ns, self._seen, self._lost, vms)
+
+    def coverage(self) -> dict[str, TraceCoverage]:
+        """By VM key, for the VMs whose exits have been seen."""
+        complete = self._covered_ns - self._sampled_ns >= SETTLED_NS
+        level = TraceCoverage.COMPLETE if complete else TraceCoverage.SAMPLED
+        return {key: level for key, totals in self._vms.items() if totals.snapshot().reasons}

@@ -40,9 +40,10 @@ class Owners:
 
     def guest_of(self, tid: int) -> Guest | None:
         if not self._checked:
-            basis = [(g, g.tids, g.kernel_vhosts) for g in self.guests.all if g.process]
+            threads = self.guests.threads
+            basis = [(g, t.tids) for g in self.guests.all if (t := threads[g.key]).process]
             if basis != self._basis:
-                self._threads = {tid: g for g, tids, vhosts in basis for tid in (*tids, *vhosts)}
+                self._threads = {tid: g for g, tids in basis for tid in (*tids, *g.kernel_vhosts)}
             self._basis, self._checked = basis, True
         return self._threads.get(tid)
 

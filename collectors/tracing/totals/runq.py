@@ -13,11 +13,11 @@ NAMED_FROM_SHARE, NAMED_FROM_NS = 0.1, 1_000_000
 
 
 def watched_threads(guests: Guests) -> set[int]:
-    return {
-        tid
-        for guest in guests.all
-        for tid in (guest.vm.pid, *guest.roles.vcpus.values(), *guest.roles.iothreads)
-    }
+    tids = set[int]()
+    for guest in guests.all:
+        roles = guests.threads[guest.key].roles
+        tids.update((guest.vm.pid, *roles.vcpus.values(), *roles.iothreads))
+    return tids
 
 
 class WaitTotals:

@@ -4,9 +4,10 @@ which may hold passwords."""
 import dataclasses
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
+from types import MappingProxyType
 
 from vmtop.collectors.system.hostfs import as_text
 from vmtop.collectors.vms.cmdline.drives import ConfiguredDrive, configured_drives
@@ -47,7 +48,7 @@ class Config:
     memory_bytes: int | None
     drives: tuple[ConfiguredDrive, ...]
     macs: tuple[str, ...]
-    tap_macs: dict[str, str | None]  # By interface name or fd number, whichever QEMU was given.
+    tap_macs: Mapping[str, str | None]  # By interface name or fd number, whichever QEMU was given.
     qmp_sockets: tuple[QmpSocket, ...]
     waits_for_client: bool
     libvirt: bool
@@ -80,7 +81,7 @@ def parse_config(argv: Sequence[str]) -> Config:
         memory_bytes=parse_memory(line.merged("m", implied="size").get("size", "")),
         drives=configured_drives(line),
         macs=tuple(mac for mac in macs if _MAC.fullmatch(mac)),
-        tap_macs=_tap_macs(line),
+        tap_macs=MappingProxyType(_tap_macs(line)),
         qmp_sockets=tuple(s for s, owner in zip(qmp_sockets, owners, strict=True) if not owner),
         waits_for_client=any(socket.waits for socket in sockets.values()),
         libvirt=libvirt,
@@ -119,7 +120,9 @@ def parse_cloud_hypervisor(argv: Sequence[str]) -> Config:
         max_vcpus=parse_count(cpus.get("max") or cpus.get("boot", "")),
         drives=tuple(ConfiguredDrive(name, frozenset(), drive) for name, drive in drives.items()),
         macs=tuple(filter(_MAC.fullmatch, macs.values())),
-        tap_macs={tap: mac if _MAC.fullmatch(mac) else None for tap, mac in macs.items()},
+        tap_macs=MappingProxyType(
+            {tap: mac if _MAC.fullmatch(mac) else None for tap, mac in macs.items()}
+        ),
         services=tuple(
             Service("virtiofs", as_text(share.get("tag", "")), as_text(share.get("socket", "")))
             for share in map(parse_option, line.lists("fs"))

@@ -16,7 +16,7 @@ from tests.support.fuzz.mutate import VALUES, mutate_bytes, mutate_text, mutate_
 from tests.support.samples import received, sample, stream_of
 from vmtop.cli.main import main
 from vmtop.collectors.base import Unavailable
-from vmtop.collectors.monitors import polling
+from vmtop.collectors.monitors import poll
 from vmtop.collectors.monitors.qmp import client
 from vmtop.collectors.monitors.qmp.queries import QmpQueries
 from vmtop.collectors.net import fdb, fdb_parser, netlink, routes
@@ -109,11 +109,12 @@ def proc_files(rng, directory):
     host.write("proc/diskstats", mutate_text(DISKSTATS, rng) + b"\n8 16 sdb" + b" 1" * 11)
     host.write("proc/net/dev", NETDEV + mutate_text(NETDEV[16:], rng).replace(b"eth0", b"eth1"))
     guests = _guests(host)
-    assert guests.all[-1].process.vcpus
+    assert guests.threads[guests.all[-1].key].process.vcpus
     disks, traffic = DiskstatsCollector(host.fs).read(), NetdevCollector(host.fs, guests).read()
     assert "sdb" in disks.data.devices
     assert "eth0" in traffic.data.namespaces[""]
-    vms, threads = Vms({g.key: g.vm for g in guests.all}), {g.key: g.process for g in guests.all}
+    vms = Vms({g.key: g.vm for g in guests.all})
+    threads = {g.key: guests.threads[g.key].process for g in guests.all}
     threads = Processes({key: process for key, process in threads.items() if process})
     made = sample(1, vms=vms, threads=threads, diskstats=disks.data, netdev=traffic.data)
     (arrived,) = received(stream_of([sendable(Flattener()(made))]))
@@ -190,7 +191,8 @@ async def _answer(peer, rng):
 def qmp(rng, directory):
     host = FakeHost(directory)
     host.qemu(10, "db", *map(os.fsdecode, COMMAND_LINES[0].split()[3:]))
-    (guest,) = _guests(host).all
+    guests = _guests(host)
+    (guest,) = guests.all
 
     async def queries():
         ours, theirs = socket.socketpair(type=socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
@@ -198,8 +200,8 @@ def qmp(rng, directory):
         with theirs, client.Session(ours) as session:
             with contextlib.suppress(client.ProtocolError, client.Refused, Unavailable):
                 _fits(
-                    polling._checked(
-                        await QmpQueries(blocking_queries=rng.random() < 0.5).ask(
+                    poll.checked(
+                        await QmpQueries(guests, blocking_queries=rng.random() < 0.5).ask(
                             session, guest, True
                         )
                     ).monitor

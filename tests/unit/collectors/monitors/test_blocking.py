@@ -3,6 +3,7 @@
 import pytest
 
 from vmtop.collectors.monitors import blocking
+from vmtop.collectors.vms.facts import Roles
 
 SWAPS = "Filename\tType\tSize\tUsed\tPriority\n"
 STATS_FD = {12: "anon_inode:kvm-vcpu-stats:0"}
@@ -46,4 +47,4 @@ def test_exits_are_not_asked_for_if_a_vcpu_can_wait_for_a_page(
 def test_an_iothread_blocks_if_it_submits_requests_itself(host, monkeypatch, aio, devices, blocks):
     line = f"-object iothread,id=io -drive file=/a.img,if=none,id=d,aio={aio} {devices}"
     guest = guest_with(host, monkeypatch, line)
-    assert blocking.iothread_may_block(guest, guest.vm.drives.values()) == blocks
+    assert blocking.iothread_may_block(guest, Roles(), guest.vm.drives.values()) == blocks

@@ -11,6 +11,7 @@ from vmtop.collectors.tracing.ftrace.runq import RunqTracer
 from vmtop.collectors.tracing.totals.block import fair_share
 from vmtop.collectors.tracing.totals.exits import MAX_NAMES
 from vmtop.collectors.tracing.totals.owners import Owners
+from vmtop.collectors.vms.facts import TraceCoverage
 from vmtop.collectors.vms.guest import Guests
 
 
@@ -109,7 +110,7 @@ def test_counts_are_scaled_by_closed_time_and_lost_events(exit_tracer):
     tracer.account(Chunk(text, 0, 0), open_ns=100, covered_ns=100)
     trace = tracer.snapshot()
     assert (trace.vms[guest.key].reasons, trace.seen, trace.lost) == ({"HLT": 810}, 20, 30)
-    assert guest.needs_exits()  # An estimate does not replace an exact count.
+    assert tracer.totals.coverage() == {guest.key: TraceCoverage.SAMPLED}
 
 
 def test_a_guest_cannot_fill_memory_with_ports(exit_tracer):

@@ -12,8 +12,8 @@ def test_any_program_that_holds_a_kvm_vm_is_one(host, monkeypatch):
     host.process(10, ["/opt/firecracker", "--id", "fc"], KVM_FDS, ["fc_vcpu 0"])
     host.process(20, ["/opt/homemade"], KVM_FDS, ["vcpu0"])
     host.process(30, ["/opt/opens-kvm-only"], {3: "/dev/kvm"})
-    found = host.finder(monkeypatch)()
-    assert {name: guest.roles.vcpus for name, guest in found.items()} == {
+    tick = host.finder(monkeypatch)
+    assert {name: tick.threads(name).roles.vcpus for name in tick()} == {
         "fc": {0: 11},
         "homemade-20": {0: 21},
     }
@@ -32,7 +32,7 @@ def test_a_reused_pid_is_another_vm(host, monkeypatch):
     tick = host.finder(monkeypatch)
     old = tick()["old"]
     host.qemu(10, "new", start=900)
-    assert tick()["old"].process is None
+    assert tick.threads("old").process is None
     assert tick()["new"].key != old.key
 
 
@@ -58,14 +58,14 @@ def test_an_old_process_that_execs_qemu_is_found_in_the_next_round(host, monkeyp
 def test_a_thread_that_vanishes_in_mid_scan_costs_nothing_else(host, monkeypatch):
     host.qemu(10, "db")
     (host.root / "proc/10/task/99").mkdir()
-    process = host.finder(monkeypatch)()["db"].process
+    process = host.finder(monkeypatch).threads("db").process
     assert (list(process.vcpus), process.rss_bytes, process.swap_bytes) == ([0], 2 << 20, 512 << 10)
 
 
 def test_without_schedstat_steal_is_unknown(host, monkeypatch):
     host.qemu(10, "db")
     host.write("proc/10/task/12/schedstat", "0 0 0\n")
-    assert host.finder(monkeypatch)()["db"].process.vcpus == {}
+    assert host.finder(monkeypatch).threads("db").process.vcpus == {}
 
 
 def test_taps_passed_as_fds_get_their_names_and_macs(host, monkeypatch):

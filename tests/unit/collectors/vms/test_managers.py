@@ -110,11 +110,9 @@ def test_vhost_threads_count_to_their_vm_in_both_forms(host, monkeypatch):
     fields[8] = b"%d" % 0x200000
     host.write("proc/90/stat", b" ".join(fields))
     host.write("proc/90/schedstat", "5000 0 1\n")
-    guests = host.finder(monkeypatch)()
-    assert (list(guests["new"].process.vhosts), list(guests["old"].process.kernel_vhosts)) == (
-        [12],
-        [90],
-    )
+    tick = host.finder(monkeypatch)
+    old, new = tick.threads("old").process, tick.threads("new").process
+    assert (list(new.vhosts), list(old.kernel_vhosts)) == ([12], [90])
 
     def at(tick):
         busy = {7: ThreadTimes(7, tick * 3 * 10**8, 0)}

@@ -1,0 +1,102 @@
+"""The state of one VM's monitor: its last result or failure, and the facts derived from them."""
+
+import asyncio
+import dataclasses
+import os
+
+from msgspec.structs import replace
+
+from vmtop.collectors.base import STALE_AFTER_NS
+from vmtop.collectors.monitors.poll import PollRequest, PollResult
+from vmtop.collectors.monitors.schedule import PollSchedule
+from vmtop.collectors.vms.facts import MonitorFacts, Publisher
+from vmtop.collectors.vms.guest import Guest, Guests
+from vmtop.sample.core import OK, STALE, STARTING
+from vmtop.sample.monitor import IO_ERROR, NO_SPACE, Monitor
+
+
+class PolledVm:
+    def __init__(self, guest: Guest, guests: Guests, publisher: Publisher[MonitorFacts]) -> None:
+        self.guest, self._guests, self._publisher = guest, guests, publisher
+        self.schedule = PollSchedule(guests)
+        self.monitor = Monitor(STARTING)
+        self.fix = ""
+        self.call: asyncio.Task[None] | None = None  # At most one is in flight.
+        self.queued = False
+        self._facts = MonitorFacts()
+
+    def busy(self) -> bool:
+        return self.call is not None and not self.call.done()
+
+    def due(self, now_ns: int, exits: bool) -> PollRequest | None:
+        if self.busy() or (process := self._guests.threads[self.guest.key].process) is None:
+            return None
+        if process.state in "Tt":
+            self.fail(STALE, "QEMU is stopped", f"kill -CONT {self.guest.vm.pid}")
+            return None
+        return self.schedule.due(self.guest, self.monitor, now_ns, exits)
+
+    def succeed(self, request: PollRequest, result: PollResult) -> None:
+        old, new, facts = self.monitor, result.monitor, self._facts
+        did_io = new.io != old.io
+        images_changed = old.state is not None and _image_files(old) != _image_files(new)
+        may_have_stalled = not did_io and (facts.io_active or request.details)
+        self._publish(
+            dataclasses.replace(
+                facts,
+                roles=result.roles or facts.roles,
+                io_active=did_io and old.io is not None,
+                images_generation=facts.images_generation + images_changed,
+                stall_generation=facts.stall_generation + may_have_stalled,
+            )
+        )
+        self.schedule.record(self.guest, request, result, did_io)
+        self.monitor, self.fix = replace(new, exits=result.exits or old.exits), ""
+
+    def fail(self, status: str, detail: str, fix: str = "") -> None:
+        """Drops the counters. The rest is kept, so that changes during the failure are detected."""
+        stalls = self._facts.stall_generation + (status == STALE)
+        self._publish(dataclasses.replace(self._facts, io_active=False, stall_generation=stalls))
+        gone = dict.fromkeys(("io", "io_ns", "exits", "exits_ns"))
+        self.monitor, self.fix = replace(self.monitor, status=status, detail=detail, **gone), fix
+
+    def report(self, now_ns: int, checked_ns: int, exits: bool) -> Monitor:
+        schedule = self.schedule
+        if now_ns - schedule.started_ns > STALE_AFTER_NS and self.busy():
+            self.fail(STALE, "it waits behind other VMs" if self.queued else "no answer")
+        if (has_exits := self.monitor.exits is not None) != self._facts.has_exits:
+            self._publish(dataclasses.replace(self._facts, has_exits=has_exits))
+        if self.monitor.status != OK:
+            return self.monitor
+        if self.monitor.state == IO_ERROR and (
+            full_images := self._guests.space[self.guest.key].full_images
+        ):
+            self.monitor = _with_full_disks(self.monitor, full_images)
+        if self.monitor.exits and not exits:
+            self.monitor = replace(self.monitor, exits=None)
+            schedule.forget_exits()
+        io_ns = schedule.io.timestamp(checked_ns)
+        exits_ns = schedule.exits.timestamp(checked_ns) if self.monitor.exits else None
+        if io_ns or exits_ns:
+            return replace(self.monitor, io_ns=io_ns, exits_ns=exits_ns)
+        return self.monitor
+
+    def _publish(self, facts: MonitorFacts) -> None:
+        self._facts = facts
+        self._publisher.publish(self.guest.key, facts)
+
+
+def _image_files(monitor: Monitor) -> list[str | None]:
+    return [drive.file for drive in monitor.drives.values()]
+
+
+def _with_full_disks(monitor: Monitor, full_images: frozenset[str]) -> Monitor:
+    """Infers from free space which disk paused the guest; only a blocking query reports it."""
+    full = {os.path.basename(file) for file in full_images}
+    failed = {
+        name: replace(drive, io_status=NO_SPACE)
+        for name, drive in monitor.drives.items()
+        if drive.io_status is None and not drive.read_only
+        if os.path.basename(drive.file or "") in full
+    }
+    return replace(monitor, drives=monitor.drives | failed)

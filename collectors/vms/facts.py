@@ -1,0 +1,106 @@
+"""The immutable facts about a VM that collectors publish for each other, and their tables."""
+
+import enum
+from collections.abc import Mapping, Set
+from dataclasses import dataclass, field
+from types import MappingProxyType
+from typing import Generic, TypeVar
+
+from vmtop.sample.vms import Process
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Roles:
+    """Which threads of a VM are vCPUs, iothreads and vhost workers."""
+
+    vcpus: Mapping[int, int] = field(default_factory=dict)  # Thread id by vCPU index.
+    iothreads: tuple[int, ...] = ()
+    vhosts: tuple[int, ...] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "vcpus", MappingProxyType(dict(self.vcpus)))
+
+
+NO_ROLES = Roles()
+
+
+@dataclass(frozen=True, slots=True)
+class ThreadFacts:
+    process: Process | None = None  # None before the first read, and after the VM has exited.
+    tids: frozenset[int] = frozenset()
+    roles: Roles = NO_ROLES
+    emulator_ns: int | None = None  # Run time of the main thread and the iothreads.
+
+    def vcpu_ns(self) -> int | None:
+        if self.process is None or not self.process.vcpus:
+            return None
+        return sum(thread.run_ns for thread in self.process.vcpus.values())
+
+
+@dataclass(frozen=True, slots=True)
+class StorageFacts:
+    hangs: bool = False
+    full_images: frozenset[str] = frozenset()  # The images on a filesystem with no free space.
+
+
+@dataclass(frozen=True, slots=True)
+class MonitorFacts:
+    """A reader acts on a generation when it differs from the one that the reader last saw."""
+
+    roles: Roles = NO_ROLES  # As QEMU reports them, for threads whose names do not show a role.
+    io_active: bool = False  # The disk counters changed between the last two polls.
+    has_exits: bool = False
+    images_generation: int = 0  # Advances when the VM's image files change.
+    stall_generation: int = 0  # Advances when one of the VM's threads may have blocked.
+
+
+class TraceCoverage(enum.Enum):
+    """How many of a VM's kvm_exit events a tracer reads."""
+
+    COMPLETE = enum.auto()
+    SAMPLED = enum.auto()
+
+
+class FactTable(Generic[T]):
+    """One collector's facts by VM key. Any thread may read them without a lock."""
+
+    __slots__ = ("_claimed", "_default", "_values")
+
+    def __init__(self, default: T) -> None:
+        self._default, self._claimed = default, False
+        self._values: dict[str, T] = {}
+
+    def __getitem__(self, key: str) -> T:
+        """Returns the default for a VM about which nothing is published."""
+        return self._values.get(key, self._default)
+
+    def claim(self) -> "Publisher[T]":
+        """Returns the only means of writing to this table. A second claim is a bug."""
+        if self._claimed:
+            raise RuntimeError("this table of facts already has a writer")
+        self._claimed = True
+        return Publisher(self._values)
+
+
+class Publisher(Generic[T]):
+    """Replaces the facts in a table. Each VM's value changes atomically."""
+
+    def __init__(self, values: dict[str, T]) -> None:
+        self._values = values
+
+    def publish(self, key: str, facts: T) -> None:
+        self._values[key] = facts
+
+    def update(self, facts: Mapping[str, T]) -> None:
+        self._values.update(facts)
+
+    def replace_all(self, facts: Mapping[str, T]) -> None:
+        self.update(facts)
+        self.retain(facts.keys())
+
+    def retain(self, keys: Set[str]) -> None:
+        """Drops the facts of all other VMs."""
+        for key in set(self._values).difference(keys):
+            self._values.pop(key, None)
