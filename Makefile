@@ -44,7 +44,7 @@ $(BIN)/pip:
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	@touch $@ .venv/installed
 
-# On the distribution's Python, as glances is. One from pyenv is not optimized.
+# Uses the distribution's Python, as glances does. A pyenv build is not optimized.
 build/peers/installed: pyproject.toml
 	/usr/bin/python3 scripts/make_venv.py build/peers
 	build/peers/bin/pip install --quiet --editable '.[dev]'

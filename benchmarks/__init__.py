@@ -1,1 +1,1 @@
-"""Measures vmtop beside its peers. Run each module with `python -m`, as root."""
+"""Benchmarks of vmtop and of comparable tools. Run each module with `python -m`, as root."""

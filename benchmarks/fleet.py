@@ -1,7 +1,7 @@
-"""What the viewer costs with many hosts, each behind its own sshd.
+"""Measures the viewer's CPU, memory and key latency with many hosts, each behind its own sshd.
 
-Two cores cannot run 5,000 VMs, so each host's agent is a stand-in that sends, once a second, the
-stream that a real agent made beside 100 real guests, 20 of them busy.
+Two cores cannot run 5,000 VMs, so each host's agent is a script that replays, at one sample a
+second, a real agent's stream from a host with 100 real guests, 20 of them busy.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""Fuzzes each parser, and the keys, at length. Prints the first seed for each place that fails."""
+"""Fuzzes each parser and the key handling. Prints the first seed for each line that fails."""
 
 import argparse
 import sys
@@ -13,7 +13,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", action="append", choices=targets)
     parser.add_argument("--seconds", type=float, default=120, help="for each target")
-    arguments, places = parser.parse_args(), set()
+    arguments, locations = parser.parse_args(), set()
     for name in arguments.only or targets:
         end_s, seed, failures = time.monotonic() + arguments.seconds, 0, 0
         while time.monotonic() < end_s:
@@ -21,12 +21,12 @@ def main() -> int:
                 try_seed(targets[name], seed)
             except Exception as error:
                 frame, failures = traceback.extract_tb(error.__traceback__)[-1], failures + 1
-                if (place := (frame.filename, frame.lineno, type(error))) not in places:
-                    places.add(place)
+                if (location := (frame.filename, frame.lineno, type(error))) not in locations:
+                    locations.add(location)
                     print(f"  seed {seed}: {frame.filename}:{frame.lineno}: {error!r:.150}")
             seed += 1
         print(f"{name}: {seed:,} inputs, {failures} failures", flush=True)
-    return 1 if places else 0
+    return 1 if locations else 0
 
 
 if __name__ == "__main__":

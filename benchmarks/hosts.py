@@ -1,4 +1,4 @@
-"""Large hosts, each in a network namespace of its own."""
+"""Builds hosts with many guests, each in its own network namespace."""
 
 import subprocess
 from pathlib import Path
@@ -12,13 +12,13 @@ _QUIET = () if HAS_KVM else ("-machine", "pit=off")  # Under TCG, that timer kee
 
 def empty_host(lab: Lab) -> overlay.Host:
     host = overlay.start_overlay(lab).near
-    # Else the host's side of each tap floods the others with IPv6 for the first minutes.
+    # Otherwise the host's side of each tap floods the others with IPv6 for the first minutes.
     host.run("sh", "-c", "echo 1 > /proc/sys/net/ipv6/conf/default/disable_ipv6")
     return host
 
 
 def add_idle_guests(lab: Lab, host: overlay.Host, count: int) -> list[int]:
-    """QEMU with a disk, a tap and QMP. Returns their pids."""
+    """Start idle QEMUs, each with a disk, a tap and QMP. Returns their pids."""
     rom, pids = guests.rom(lab, "idle"), []
     for number in range(count):
         image = lab.path(".img")
@@ -31,7 +31,7 @@ def add_idle_guests(lab: Lab, host: overlay.Host, count: int) -> list[int]:
 
 
 def add_busy_guests(lab: Lab, host: overlay.Host, count: int, flood: bool) -> list[int]:
-    """Each reads and broadcasts 19 times a second. A flood wakes every other QEMU each time."""
+    """Each guest reads and broadcasts 19 times a second. With `flood`, that wakes every QEMU."""
     pids = []
     for number in range(count):
         mac = f"52:54:00:01:00:{number:02x}"
@@ -50,6 +50,6 @@ def add_light_vms(lab: Lab, host: overlay.Host, count: int, first: int = 0) -> l
     for process in started:
         assert process.stdout.read(1), "a VM did not start"
         process.stdout.close()
-        lab.callback(process.kill)  # All at once, for each takes a while to end.
+        lab.callback(process.kill)  # Kill all at once, because each is slow to exit.
     host.ip(*(f"link set tapl{number} master br0 up" for number in numbers))
     return [process.pid for process in started]

@@ -1,7 +1,7 @@
 """Stages the lab's incidents and controls, records them, and prints what vmtop found and when.
 
 One vmtop runs from before the onset, and one starts in mid-incident. --judge stages nothing.
---vary stages them at other sizes and loads, and leaves the kept recordings alone.
+--vary stages them at other sizes and loads, and leaves the committed recordings unchanged.
 """
 
 import argparse
@@ -47,23 +47,23 @@ def stage(name: str, directory: Path, seed: str | None) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="CASE", help="(default: all)")
-    parser.add_argument("--judge", action="store_true", help="use the recordings that there are")
+    parser.add_argument("--judge", action="store_true", help="use the existing recordings")
     parser.add_argument("--vary", metavar="SEED", help="choose other sizes and loads")
     parser.add_argument("--directory", type=Path, help="for the recordings")
     arguments = parser.parse_args()
-    usual = Path(tempfile.mkdtemp(prefix="vmtop-incidents-")) if arguments.vary else RECORDINGS
-    directory = arguments.directory or usual
+    default = Path(tempfile.mkdtemp(prefix="vmtop-incidents-")) if arguments.vary else RECORDINGS
+    directory = arguments.directory or default
     print(f"The recordings are in {directory}.\n")
     print("| Case | Kind | Victim | Culprit | Running, s | Started in it, s |\n" + "|---" * 6 + "|")
-    right = True
+    all_correct = True
     for name in arguments.names or CASES:
         if not arguments.judge:
             stage(name, directory, arguments.vary)
         verdicts = [judge(name, start, directory) for start in STARTS]
         cells = [each or "" for each in CASES[name][1]] + [str(verdict) for verdict in verdicts]
         print(f"| {name.replace('-', ' ')} | {' | '.join(cells)} |", flush=True)
-        right &= not any(verdict.mistake for verdict in verdicts)
-    return 0 if right else 1
+        all_correct &= not any(verdict.mistake for verdict in verdicts)
+    return 0 if all_correct else 1
 
 
 if __name__ == "__main__":

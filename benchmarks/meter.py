@@ -1,4 +1,4 @@
-"""What a terminal program and its children cost: first paint, CPU, memory and output."""
+"""Measures a terminal program and its children: first paint, CPU, memory and output."""
 
 import contextlib
 import os
@@ -15,7 +15,7 @@ import psutil
 import pyte
 
 COLUMNS, ROWS = 160, 48
-PATIENCE_S = 60
+TIMEOUT_S = 60
 _ESCAPES = re.compile(rb"\x1b(?:\[[0-?]*[ -/]*[@-~]|[()].|[=>78])")
 
 
@@ -25,7 +25,7 @@ class Cost:
     cpu_pct: float
     rss_mib: float
     bytes_per_s: float
-    guests_pct: float  # What the guests' processes took meanwhile.
+    guests_pct: float  # CPU that the guests' processes used during the measurement.
 
 
 def cpu_seconds(pids: Sequence[int]) -> float:
@@ -48,7 +48,7 @@ class Run:
         os.write(self._terminal, key.encode())
 
     def wait_for(self, marker: str) -> None:
-        deadline_s, shown = time.monotonic() + PATIENCE_S, b""
+        deadline_s, shown = time.monotonic() + TIMEOUT_S, b""
         while marker.encode() not in _ESCAPES.sub(b"", shown):
             if time.monotonic() > deadline_s:
                 raise TimeoutError(f"{self._process.name()} never showed {marker!r}")
@@ -64,7 +64,7 @@ class Run:
         return [self._process, *self._process.children(recursive=True)]
 
     def cpu_seconds(self) -> float:
-        """With the children that have ended."""
+        """Includes children that have exited."""
         tree = self.tree()
         reaped_s = sum(sum(each.cpu_times()[2:4]) for each in tree)
         return reaped_s + cpu_seconds([each.pid for each in tree])
@@ -89,9 +89,9 @@ class Run:
             self.press(key)
             began_s, ended_s = time.monotonic(), None
             while ended_s is None:
-                assert time.monotonic() < began_s + PATIENCE_S, "\n".join(screen.display)
+                assert time.monotonic() < began_s + TIMEOUT_S, "\n".join(screen.display)
                 chunks = []
-                while data := self.read(0.06):  # The emulator is slow, so it comes afterwards.
+                while data := self.read(0.06):  # Only timestamp here: the emulator is slow.
                     chunks.append((time.monotonic(), data))
                 for time_s, data in chunks:
                     stream.feed(data)

@@ -1,4 +1,7 @@
-"""vmtop beside htop, btop, glances and `bridge`, each at 1 s and 160x48. Exits 1 on a miss."""
+"""Compares vmtop with htop, btop, glances and `bridge`, each at 1 s and 160x48.
+
+Exits with 1 if a target is missed.
+"""
 
 import argparse
 import json
@@ -17,8 +20,8 @@ from tests.support.core import VMTOP, Lab
 from tests.support.overlay import Host
 
 WARM_UP_S = 12  # BPF has been compiled by then.
-FDB_LOADS = 15  # The kernel's part of one varies threefold.
-# Each with what shows once it lists the VMs, or any processes.
+FDB_LOADS = 15  # The kernel's time for one load varies threefold.
+# Each command, and text that appears once it lists the VMs or any processes.
 PROGRAMS = {
     "vmtop": ((*VMTOP, "-d", "1"), "guest-"),
     "htop": (("htop", "-d", "10"), "Command"),
@@ -40,16 +43,16 @@ class Line(NamedTuple):
     ours: float
     peer: str
     theirs: float
-    most: float | None  # The ratio that is aimed at.
+    target: float | None  # The highest ratio that passes.
 
     @property
     def met(self) -> bool:
-        return self.most is None or self.ours <= self.most * self.theirs
+        return self.target is None or self.ours <= self.target * self.theirs
 
     def __str__(self) -> str:
         ours, theirs = (f"{n:,.{0 if n >= 50 else 2}f}" for n in (self.ours, self.theirs))
         ratio = f"{self.ours / self.theirs:.2f}" if self.theirs >= 0.01 else ""
-        aim = "" if self.most is None else f"{self.most:g}{'' if self.met else ', missed'}"
+        aim = "" if self.target is None else f"{self.target:g}{'' if self.met else ', missed'}"
         return f"| {self.measure} | {ours} | {self.peer} | {theirs} | {ratio} | {aim} |"
 
 
@@ -64,13 +67,13 @@ class Bench:
         self._seconds, self._runs = seconds, runs
 
     def _costs(self, lab: Lab, host: Host, pids: Sequence[int], *peers: str) -> list[Cost]:
-        """The medians of vmtop and of each peer, which take turns."""
+        """The median costs of vmtop and of each peer. Their runs are interleaved."""
         (lab.directory / ".config/btop").mkdir(parents=True, exist_ok=True)
         (lab.directory / ".config/btop/btop.conf").write_text("update_ms = 1000\n")
         runs: dict[str, list[Cost]] = {name: [] for name in ("vmtop", *peers)}
         for name in list(runs) * self._runs:
             command, marker = PROGRAMS[name]
-            # Of glances, only the first paint and the memory count.
+            # For glances, only the first paint and the memory are used.
             times_s = {"vmtop": (WARM_UP_S, self._seconds), "glances": (2, 2)}
             times = times_s.get(name, (2, self._seconds))
             runs[name].append(
@@ -112,7 +115,7 @@ class Bench:
         for count in (20, 180):
             for _ in range(count):
                 with open(devices.loop_device(lab, image).path, "rb") as device:
-                    device.read(1)  # One that was never used is not listed.
+                    device.read(1)  # vmtop does not list a device that was never used.
             hosts.add_light_vms(lab, host, 1, first=count)
             costs += self._costs(lab, host, ())
         yield Line("CPU, 200 disks, %", costs[1].cpu_pct, "with 20", costs[0].cpu_pct, 10)

@@ -1,4 +1,4 @@
-"""The size of a sample beside `atop -w`'s, and opening and seeking in a recording of a day."""
+"""Compares the sample size with `atop -w`, and times opening and seeking in a day's recording."""
 
 import argparse
 import itertools
@@ -25,12 +25,12 @@ from vmtop.tui.dashboard import Dashboard
 SAMPLES = 60
 SEEKS = 200
 GUESTS = 100
-# How many are busy, and whether they flood the others.
+# How many guests are busy, and whether they flood the others.
 HOSTS = {"idle": (0, False), "20 busy": (20, False), "overcommitted": (20, True)}
 
 
 def record_both(lab: Lab, prefix: tuple[str, ...]) -> tuple[Path, float, float]:
-    """Side by side. atop's first sample, which covers the time since boot, is left out."""
+    """Record with both at once. atop's first sample covers the time since boot, and is omitted."""
     ours, theirs, first = lab.path(".vmtop"), lab.path(".atop"), lab.path(".atop")
     run("atop", "-w", first, "1", "1")
     atop = lab.spawn("atop", "-w", theirs, "1", SAMPLES + 1)
@@ -53,7 +53,7 @@ def lengthen(source: Path, target: Path, samples: int) -> None:
             parent = record.checksum()
 
 
-def seek_about(path: Path) -> tuple[list[float], float]:
+def time_seeks(path: Path) -> tuple[list[float], float]:
     """The ms from a seek to a drawn page, and the MiB that the process then holds."""
     feed = Feed(FileRecording(str(path)))
     dashboard, rng, times_ms = Dashboard(feed, Styles("dark")), random.Random(1), []
@@ -91,7 +91,7 @@ def main() -> int:
             runs = (measure(command, "guest-", files.directory, 0, 0.1) for _ in range(3))
             paint_s = statistics.median(cost.first_paint_s for cost in runs)
             with multiprocessing.get_context("spawn").Pool(1) as fresh:
-                times_ms, rss_mib = fresh.apply(seek_about, [path])
+                times_ms, rss_mib = fresh.apply(time_seeks, [path])
             p50, p99 = times_ms[SEEKS // 2], times_ms[SEEKS * 99 // 100 - 1]
             size = f"{what} | {hours} h | {path.stat().st_size / 2**20:.0f}"
             print(f"| {size} | {paint_s:.2f} | {p50:.0f} | {p99:.0f} | {rss_mib:.0f} |", flush=True)

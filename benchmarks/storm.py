@@ -1,4 +1,4 @@
-"""How much each way of watching slows a guest that exits as fast as it can.
+"""Measures how much each tracing method slows a guest that exits as fast as it can.
 
 A guest's speed drifts by more than the effect, so each watcher is on for a second at a time, and is
 compared with the seconds before and after. vmtop is switched off by stopping its processes at a
@@ -43,7 +43,7 @@ def vmtop(lab: Lab) -> Watcher:
             agent.suspend()
             time.sleep(0.05)
             files = [read_link(str(fd)) for fd in Path(f"/proc/{agent.pid}/fd").iterdir()]
-            if files.count("anon_inode:[perf_event]") == 1:  # That of block_getrq.
+            if files.count("anon_inode:[perf_event]") == 1:  # Only block_getrq is attached.
                 return
             agent.resume()
             time.sleep(0.1)

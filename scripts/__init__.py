@@ -1,1 +1,1 @@
-"""Tools for working on vmtop."""
+"""Development scripts: generated docs, the demo, the venv and the single-file bundle."""

@@ -35,7 +35,7 @@ def pages(styles: Styles) -> Iterator[Block]:
 
 
 def animation() -> str:
-    """A strip of frames that slides by. A viewer that does not animate shows the first."""
+    """Frames side by side, scrolled by CSS. A viewer without animation shows the first."""
     styles, width = Styles("dark"), COLUMNS * svg.CELL_WIDTH + 2 * svg.MARGIN
     lines: dict[str, int] = {}
     frames = []

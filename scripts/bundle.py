@@ -1,4 +1,4 @@
-"""Builds dist/vmtop: one file that carries its own Python. Needs micromamba.
+"""Builds dist/vmtop: one file that includes its own Python. Needs micromamba.
 
 conda-forge's Python runs from any directory and on an old glibc. It is a real interpreter, so the
 agent, the writer and sudo start it as they would any other, and no library path leaks to children.
@@ -44,13 +44,13 @@ def _assemble(work: Path) -> Path:
     old_wheels = ("--only-binary=:all:", f"--platform=manylinux2014_{platform.machine()}")
     packages = tree / library / "site-packages"
     _run(*pip, "install", *old_wheels, "--no-compile", "--target", packages, *work.glob("*.whl"))
-    waiting = _binaries(tree)
-    while waiting:  # Each library that a binary names, and those that it names in turn.
-        for name in re.findall(rb"\0(lib[\w+-]+\.so[\d.]*)(?=\0)", waiting.pop().read_bytes()):
-            found, kept = (each / "lib" / name.decode() for each in (conda, tree))
-            if found.exists() and not kept.exists():
-                waiting.append(Path(shutil.copy(found, kept)))
-    # By hash, so that unpacking, which may change the files' times, does not outdate the bytecode.
+    pending = _binaries(tree)
+    while pending:  # Copy the libraries that the binaries depend on, transitively.
+        for name in re.findall(rb"\0(lib[\w+-]+\.so[\d.]*)(?=\0)", pending.pop().read_bytes()):
+            found, bundled = (each / "lib" / name.decode() for each in (conda, tree))
+            if found.exists() and not bundled.exists():
+                pending.append(Path(shutil.copy(found, bundled)))
+    # Hash-based bytecode stays valid when unpacking changes the files' times.
     compiling = ("-m", "compileall", "-qq", "-f", "-j0", "--invalidation-mode=unchecked-hash")
     _run(conda / "bin/python3", *compiling, tree / library)
     return tree

@@ -1,5 +1,5 @@
 #!/bin/sh
-# vmtop with its own Python, for glibc @GLIBC@ or later. The archive behind this script is unpacked once.
+# vmtop with its own Python, for glibc @GLIBC@ or later. The archive after this script is unpacked once.
 home=${VMTOP_HOME:-${XDG_CACHE_HOME:-${HOME:-/root}/.cache}}/vmtop-@DIGEST@-$(id -u)
 if [ ! -x "$home/bin/python3" ]; then
     draft=

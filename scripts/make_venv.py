@@ -11,7 +11,7 @@ def main(directory: str) -> None:
         sys.exit("vmtop needs Python 3.11 or later. Name one with: make PYTHON=/path/to/python")
     if importlib.util.find_spec("ensurepip"):
         venv.create(directory, with_pip=True, symlinks=True)
-    elif importlib.util.find_spec("pip"):  # Debian packages the two apart from Python.
+    elif importlib.util.find_spec("pip"):  # Debian packages both separately from Python.
         venv.create(directory, symlinks=True)
         pip = [sys.executable, "-m", "pip", "--python", f"{directory}/bin/python"]
         subprocess.run([*pip, "install", "--quiet", "pip"], check=True)

@@ -1,3 +1,5 @@
+"""Settings and fixtures for both test tiers."""
+
 import os
 import signal
 

@@ -12,7 +12,7 @@ import pytest
 
 from tests.support import guests
 from tests.support.core import Lab, Namespace, run, wait_for
-from tests.support.needs import give_up, need
+from tests.support.needs import need, skip_or_fail
 from tests.support.terminal import Terminal
 from tests.support.watch import Watch
 
@@ -26,7 +26,7 @@ def repository():
     """The working tree as a commit, so that changes are tested before they are committed."""
     need("git")
     if not (CHECKOUT / ".git").exists():
-        give_up("needs a git checkout")
+        skip_or_fail("needs a git checkout")
     with Lab() as lab:
         names = run(
             "git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=CHECKOUT

@@ -1,1 +1,1 @@
-"""Starts real guests, devices, networks and daemons for tests, and cleans up after them."""
+"""Test support: fake hosts and samples, and real guests, devices, networks and daemons."""

@@ -1,17 +1,17 @@
-"""A cgroup of our own, in whichever version has the controller."""
+"""Temporary cgroups with CPU, I/O or memory limits, on cgroup v1 or v2."""
 
 import os
 import re
 from pathlib import Path
 
 from tests.support.core import wait_for
-from tests.support.needs import give_up, need
+from tests.support.needs import need, skip_or_fail
 
 TOP = Path("/sys/fs/cgroup")
 
 
 class Cgroup:
-    """Make it before the processes that go into it, so that it is removed after they have ended."""
+    """Create the cgroup before its processes, so that it is removed after they exit."""
 
     def __init__(self, lab, controller):
         need("root")
@@ -21,7 +21,7 @@ class Cgroup:
         )
         top = TOP / controller / own[1] if own else TOP
         if not os.access(top, os.W_OK):
-            give_up(f"needs a {controller} cgroup")
+            skip_or_fail(f"needs a {controller} cgroup")
         if self.is_v2:
             (top / "cgroup.subtree_control").write_text(f"+{controller.replace('blkio', 'io')}")
         self.path = top / f"{lab.directory.name}-{lab.path('').name}"

@@ -1,4 +1,4 @@
-"""The lab itself: a directory, and the processes that end with it."""
+"""`Lab`, a temporary directory with processes that are stopped on exit, and process helpers."""
 
 import contextlib
 import ctypes
@@ -12,15 +12,15 @@ from pathlib import Path
 
 import psutil
 
-PATIENCE_S = 60
+TIMEOUT_S = 60
 VMTOP = (sys.executable, "-m", "vmtop")
 
 
-def wait_for(condition, what, patience_s=PATIENCE_S):
+def wait_for(condition, what, timeout_s=TIMEOUT_S):
     """Return the first true value of `condition()`."""
-    deadline = time.monotonic() + patience_s
+    deadline = time.monotonic() + timeout_s
     while not (value := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        assert time.monotonic() < deadline, f"timed out waiting for {what}"
         time.sleep(0.02)
     return value
 
@@ -33,7 +33,7 @@ def run(*command, **options):
 
 def vmtop(*arguments, **options):
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
-    return subprocess.run([*VMTOP, *map(str, arguments)], text=True, timeout=PATIENCE_S, **options)
+    return subprocess.run([*VMTOP, *map(str, arguments)], text=True, timeout=TIMEOUT_S, **options)
 
 
 def _die_with_parent():
@@ -43,7 +43,7 @@ def _die_with_parent():
 class Lab(contextlib.ExitStack):
     def __init__(self):
         super().__init__()
-        # Short, for socket paths; on a disk, for O_DIRECT.
+        # The path must be short enough for Unix sockets, and on a disk for O_DIRECT.
         self.directory = Path(tempfile.mkdtemp(prefix="vmtop-lab-", dir="/var/tmp"))
         self.callback(shutil.rmtree, self.directory, ignore_errors=True)
         self._files = 0
@@ -71,7 +71,7 @@ def end(process):
 
 
 class Namespace:
-    """New namespaces, which last as long as the lab. `prefix` runs a command inside."""
+    """New namespaces that last until the lab closes. `prefix` runs a command inside them."""
 
     def __init__(self, lab, *kinds):
         flags = [f"--{kind}" for kind in kinds]

@@ -51,7 +51,7 @@ def _exported(lab, *layers):
 
 
 def fuse_image(lab):
-    """A file on a FUSE filesystem of its own. It hangs while its daemon is stopped."""
+    """A file on its own FUSE filesystem. Access hangs while its daemon is stopped."""
     return _exported_file(
         lab, "--blockdev", f"null-co,size={SIZE_BYTES},read-zeroes=on,node-name=top"
     )
@@ -69,13 +69,13 @@ def stopped(*stores):
 
 
 def slow_device(lab, latency_ms):
-    """Keeps no data. Every request takes that long, however many there are."""
+    """A device that stores nothing and has a fixed latency at any queue depth."""
     null = f"null-co,size={SIZE_BYTES},read-zeroes=on,latency-ns={round(latency_ms * 1e6)}"
     return _exported(lab, "--blockdev", f"{null},node-name=top")
 
 
 def limited_device(lab, iops=0, bytes_per_s=0):
-    """Keeps its data, and saturates."""
+    """A device that stores its data, and saturates at the given limits."""
     image = lab.path(".img")
     with open(image, "wb") as file:
         file.truncate(SIZE_BYTES)
@@ -89,18 +89,18 @@ def limited_device(lab, iops=0, bytes_per_s=0):
 
 
 def luks_image(lab):
-    """Its cipher is slow."""
+    """A LUKS image with a deliberately slow cipher."""
     need("qemu-img")
     image = lab.path(".luks")
     options = "key-secret=key,iter-time=10,cipher-alg=cast5-128,cipher-mode=cbc,ivgen-alg=plain64"
     create = ["qemu-img", "create", *LUKS_KEY, "-f", "luks", "-o", options, image, "64M"]
-    # It fails if its benchmark of the key derivation takes less than a tick of CPU time.
+    # qemu-img fails if its key derivation benchmark takes less than a tick of CPU time.
     wait_for(lambda: subprocess.run(create, capture_output=True).returncode == 0, "qemu-img")
     return image
 
 
 def encrypted_device(lab):
-    """Bound by the CPU of its daemon."""
+    """A device whose throughput is limited by its daemon's CPU."""
     image = luks_image(lab)
     file = f"file,node-name=file,filename={image},cache.no-flush=on"
     return _exported(
@@ -130,7 +130,7 @@ def start_fio(lab, device, *options, **popen):
 
 
 def filesystem(lab, size_bytes=64 << 20):
-    """The mount point of a small ext4 of its own, to fill or freeze."""
+    """The mount point of a new, small ext4 filesystem, to fill or freeze."""
     need("mkfs.ext4", "fsfreeze")
     image, point = lab.path(".ext4"), lab.path("-mount")
     point.mkdir()

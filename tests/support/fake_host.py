@@ -1,4 +1,4 @@
-"""A /proc and /sys made of plain files, for hosts that we lack and for faults."""
+"""A /proc and /sys made of plain files, for faults and for hosts that the lab cannot build."""
 
 import os
 import shutil
@@ -44,7 +44,7 @@ class FakeHost:
         draft.replace(path)
 
     def process(self, pid, argv, fds=None, threads=(), start=100, state="S"):
-        """`threads` are the comms of those after the first. They get the next ids."""
+        """`threads` names the threads after the main one. Their ids follow the pid."""
         self.end(pid)
         comm = os.path.basename(argv[0])[:15]
         for tid, name in enumerate((comm, *threads), pid):
@@ -69,7 +69,7 @@ class FakeHost:
         return HostFs(str(self.root))
 
     def finder(self, monkeypatch):
-        """Returns a function that gives the VMs and their processes by name, as of one tick."""
+        """Returns a function that runs one tick of discovery, and returns the guests by name."""
         fs, guests = self.fs, Guests()
         monkeypatch.setattr(psutil, "PROCFS_PATH", fs.proc)
         discovery, threads = DiscoveryCollector(fs, guests), ThreadCollector(fs, guests)

@@ -64,9 +64,9 @@ class Guest:
         return self
 
     def qmp(self, command, **arguments):
-        """Ask with QEMU's own library, as the socket's owner would."""
+        """Run a command with QEMU's own client library, as a VM manager would."""
 
-        async def ask():
+        async def execute():
             client = QMPClient()
             await client.connect(str(self.socket))
             try:
@@ -74,7 +74,7 @@ class Guest:
             finally:
                 await client.disconnect()
 
-        return asyncio.run(asyncio.wait_for(ask(), 30))
+        return asyncio.run(asyncio.wait_for(execute(), 30))
 
     def exits(self):
         vcpus = self.qmp("query-stats", target="vcpu")
@@ -112,7 +112,7 @@ def rom_guest(lab, name, mode="idle", *arguments, **options):
 
 
 def disk_guest(lab, name, image, *arguments, drive="cache=none", accel="tcg", **options):
-    """Under TCG by default: some KVM back ends take ten seconds over the BIOS."""
+    """Under TCG by default: some KVM back ends take ten seconds to run the BIOS."""
     disk = ("-drive", f"file={image},format=raw,if=virtio,{drive}")
     return start_guest(lab, name, *disk, *arguments, accel=accel, **options)
 

@@ -1,6 +1,6 @@
-"""Real incidents, and healthy hosts to set against them.
+"""Real incidents, and healthy hosts as controls.
 
-Each is a generator: it sets up a healthy host, yields, and then makes the trouble begin.
+Each case is a generator: it sets up a healthy host, yields, and then starts the incident.
 """
 
 import os
@@ -28,7 +28,7 @@ class Stage(Lab):
         super().__init__()
         self._random = None if seed is None else random.Random(seed)
 
-    def about(self, number):
+    def vary(self, number):
         return round(number * self._random.uniform(0.7, 1.8)) if self._random else number
 
     def size(self):
@@ -55,17 +55,17 @@ def pinned():
 
 
 def worker(lab, name, io="read", hz=19, sectors=8, onto=None, **options):
-    hz = hz and max(lab.about(hz), 19)  # The slowest that its timer goes.
+    hz = hz and max(lab.vary(hz), 19)  # The lowest rate of the guest's timer.
     image = guests.boot_disk(lab, io, sectors, hz, onto=onto)
     return guests.disk_guest(lab, name, image, *lab.size(), **options)
 
 
-def looper(lab, name, mode, *arguments, **options):
+def looping_guest(lab, name, mode, *arguments, **options):
     return guests.rom_guest(lab, name, mode, *arguments, *lab.size(), **options)
 
 
 def second_disk_reader(lab, name, device, sectors=8, hz=None, options=""):
-    """It starts paused."""
+    """The guest starts paused."""
     boot = guests.boot_disk(lab, "read", sectors, hz, second_disk=True)
     disk = f"file={device.path},format=raw,if=virtio,cache=none,file.locking=off{options}"
     guest = guests.disk_guest(lab, name, boot, "-drive", disk)
@@ -80,7 +80,7 @@ def throttle(guest, **limits):
 
 @case("disk-neighbour", "db-1", "backup-3")
 def a_vm_saturates_a_store(lab, network):
-    store = devices.limited_device(lab, bytes_per_s=lab.about(900_000))
+    store = devices.limited_device(lab, bytes_per_s=lab.vary(900_000))
     worker(lab, "db-1", "write", onto=store.path)
     backup = second_disk_reader(lab, "backup-3", store, 127)
     yield
@@ -89,15 +89,15 @@ def a_vm_saturates_a_store(lab, network):
 
 @case("disk-neighbour", "ledger", "fio")
 def a_process_saturates_a_store(lab, network):
-    store = devices.limited_device(lab, iops=lab.about(400))
+    store = devices.limited_device(lab, iops=lab.vary(400))
     worker(lab, "ledger", hz=40, onto=store.path)
     yield
-    devices.start_fio(lab, store, f"--iodepth={lab.about(24)}")
+    devices.start_fio(lab, store, f"--iodepth={lab.vary(24)}")
 
 
 @case("disk-saturated", "warehouse", None)
 def a_vm_outgrows_its_store(lab, network):
-    guest = second_disk_reader(lab, "warehouse", devices.limited_device(lab, iops=lab.about(20)))
+    guest = second_disk_reader(lab, "warehouse", devices.limited_device(lab, iops=lab.vary(20)))
     yield
     guest.qmp("cont")
 
@@ -124,7 +124,7 @@ def a_filesystem_is_frozen(lab, network):
 def a_qemu_limit_holds_a_vm(lab, network):
     guest = worker(lab, "search", hz=100)
     yield
-    throttle(guest, iops=lab.about(30))
+    throttle(guest, iops=lab.vary(30))
 
 
 @case("disk-throttled", "queue-2", None)
@@ -132,7 +132,7 @@ def a_cgroup_limit_holds_a_vm(lab, network):
     cgroup, store = Cgroup(lab, "blkio"), devices.limited_device(lab)
     worker(lab, "queue-2", hz=100, onto=store.path, prefix=cgroup.prefix)
     yield
-    cgroup.limit_reads(store, lab.about(20))
+    cgroup.limit_reads(store, lab.vary(20))
 
 
 def thin_writer(lab, name, size_bytes):
@@ -145,7 +145,7 @@ def thin_writer(lab, name, size_bytes):
 
 @case("io-error", "logs", None)
 def a_full_store_pauses_a_vm(lab, network):
-    guest, point = thin_writer(lab, "logs", lab.about(32) << 20)
+    guest, point = thin_writer(lab, "logs", lab.vary(32) << 20)
     yield
     found = os.statvfs(point)
     run("fallocate", "-l", found.f_bavail * found.f_frsize - 65536, point / "filler")
@@ -154,7 +154,7 @@ def a_full_store_pauses_a_vm(lab, network):
 
 @case("disk-filling", "uploads", "uploads")
 def a_store_fills_up(lab, network):
-    guest, _ = thin_writer(lab, "uploads", lab.about(48) << 20)
+    guest, _ = thin_writer(lab, "uploads", lab.vary(48) << 20)
     yield
     guest.qmp("cont")
 
@@ -170,7 +170,7 @@ def encryption_takes_a_core(lab, network):
     store = devices.encrypted_device(lab)
     worker(lab, "vault", hz=100, onto=store.path)
     yield
-    devices.start_fio(lab, store, f"--bs={lab.about(128) * 4}k", "--iodepth=2")
+    devices.start_fio(lab, store, f"--bs={lab.vary(128) * 4}k", "--iodepth=2")
 
 
 @case("lock-bound", "builder", "fio")
@@ -178,7 +178,7 @@ def writers_contend_for_a_file(lab, network):
     image = guests.boot_disk(lab, "write", hz=40)
     run("truncate", "--size=256M", image)
     first, *_, last = sorted(os.sched_getaffinity(0))
-    apart = ("nice", "-n", "-15", "taskset", "--cpu-list", first)  # So only the lock holds it.
+    apart = ("nice", "-n", "-15", "taskset", "--cpu-list", first)  # Only the lock delays it.
     guests.disk_guest(lab, "builder", image, drive="cache=writeback", prefix=apart)
     yield
     options = (
@@ -191,14 +191,14 @@ def writers_contend_for_a_file(lab, network):
         f"--cpus_allowed={last}",
     )
     devices.start_fio(
-        lab, devices.Device(image), *options, f"--numjobs={lab.about(8)}", "--invalidate=0"
+        lab, devices.Device(image), *options, f"--numjobs={lab.vary(8)}", "--invalidate=0"
     )
 
 
 @case("cpu-starved", "api", "miner")
 def vms_overcommit_a_cpu(lab, network):
-    looper(lab, "api", "spin", prefix=pinned())
-    miner = looper(lab, "miner", "spin", prefix=("nice", "-n", "-5", *pinned()))
+    looping_guest(lab, "api", "spin", prefix=pinned())
+    miner = looping_guest(lab, "miner", "spin", prefix=("nice", "-n", "-5", *pinned()))
     miner.qmp("stop")
     yield
     miner.qmp("cont")
@@ -206,18 +206,18 @@ def vms_overcommit_a_cpu(lab, network):
 
 @case("cpu-starved", "render", "sha256sum")
 def a_process_takes_a_cpu(lab, network):
-    looper(lab, "render", "spin", prefix=pinned())
+    looping_guest(lab, "render", "spin", prefix=pinned())
     yield
-    for _ in range(lab.about(2)):
+    for _ in range(lab.vary(2)):
         lab.spawn(*pinned(), "sha256sum", "/dev/zero")
 
 
 @case("cpu-quota", "batch", None)
 def a_quota_holds_a_vm(lab, network):
     cgroup = Cgroup(lab, "cpu")
-    looper(lab, "batch", "spin", prefix=cgroup.prefix)
+    looping_guest(lab, "batch", "spin", prefix=cgroup.prefix)
     yield
-    cgroup.limit_cpu(lab.about(30))
+    cgroup.limit_cpu(lab.vary(30))
 
 
 @case("iothread-starved", "files", "sha256sum")
@@ -227,14 +227,14 @@ def a_main_loop_is_starved(lab, network):
     os.sched_setaffinity(guest.pid, {last})
     os.sched_setscheduler(guest.pid, os.SCHED_BATCH, os.sched_param(0))
     yield
-    for _ in range(lab.about(3)):
+    for _ in range(lab.vary(3)):
         lab.spawn(*pinned(), "sha256sum", "/dev/zero")
 
 
 @case("iothread-starved", "archive", None)
 def a_main_loop_is_saturated(lab, network):
-    """It decrypts each request several times, once for each copy in a quorum."""
-    image, copies = devices.luks_image(lab), range(lab.about(32))
+    """QEMU decrypts each request several times, once for each copy in a quorum."""
+    image, copies = devices.luks_image(lab), range(lab.vary(32))
     layers = [*devices.LUKS_KEY]
     for copy in copies:
         file = f"file.driver=file,file.filename={image}"
@@ -250,7 +250,7 @@ def a_main_loop_is_saturated(lab, network):
 
 @case("exit-storm", "legacy", "legacy")
 def a_guest_hammers_a_port(lab, network):
-    guest = looper(lab, "legacy", "pio")
+    guest = looping_guest(lab, "legacy", "pio")
     guest.qmp("stop")
     yield
     guest.qmp("cont")
@@ -262,9 +262,9 @@ def a_guests_memory_is_reclaimed(lab, network):
     run("dd", "if=/dev/zero", f"of={file}", "bs=1M", "count=256", "oflag=direct")
     backend = f"memory-backend-file,id=ram,size=256M,mem-path={file},share=on"
     memory = ("-m", "256", "-object", backend, "-machine", "memory-backend=ram")
-    looper(lab, "cache", "roam", *memory, prefix=cgroup.prefix)
+    looping_guest(lab, "cache", "roam", *memory, prefix=cgroup.prefix)
     yield
-    cgroup.limit_memory((256 - lab.about(100)) << 20)
+    cgroup.limit_memory((256 - lab.vary(100)) << 20)
 
 
 @case("unresponsive", "dns", None)
@@ -281,7 +281,7 @@ def a_migration_does_not_converge(lab, network):
     guests.start_guest(lab, "redis-next", "-bios", rom, "-incoming", f"unix:{path}", wait=False)
     wait_for(path.exists, "the target")
     source.qmp(
-        "migrate-set-parameters", **{"max-bandwidth": lab.about(1 << 20), "downtime-limit": 10}
+        "migrate-set-parameters", **{"max-bandwidth": lab.vary(1 << 20), "downtime-limit": 10}
     )
     yield
     source.qmp("migrate", uri=f"unix:{path}")
@@ -299,7 +299,7 @@ def a_guest_takes_no_packets(lab, network):
     )
     guests.rom_guest(lab, "proxy", "idle", *nic, prefix=host.prefix)
     yield
-    host.talker("crawler", "tap1", "52:54:00:00:00:07", hz=lab.about(300))
+    host.talker("crawler", "tap1", "52:54:00:00:00:07", hz=lab.vary(300))
 
 
 @case("mac-flapping", "web-1", None)
@@ -334,7 +334,7 @@ def idle_guests(lab, network):
 def a_guest_computes(lab, network):
     worker(lab, "bystander")
     yield
-    looper(lab, "solver", "spin")
+    looping_guest(lab, "solver", "spin")
 
 
 @case()
@@ -346,7 +346,7 @@ def a_guest_reads_flat_out(lab, network):
 
 @case()
 def a_process_saturates_another_store(lab, network):
-    store = devices.limited_device(lab, iops=lab.about(200))
+    store = devices.limited_device(lab, iops=lab.vary(200))
     worker(lab, "bystander", "write")
     yield
     devices.start_fio(lab, store, "--iodepth=16")

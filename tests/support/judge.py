@@ -28,18 +28,18 @@ def judge(name, start, directory=RECORDINGS):
     feed = Feed(recording)
     feed.settle()
     onset_us = next(pin.time_us for pin in feed.pins() if pin.mark.kind == NOTE)
-    right_from_s = None
+    correct_from_s = None
     for entry, frame in Excerpt(recording).read():
         after_s = (entry.time_us - onset_us) / 1e6
         found = [(row.kind, row.victim, row.culprit) for row in frame.findings]
         if found and (after_s < 0 or expected.kind is None):
             return Verdict(mistake=f"WRONG: {found} on a healthy host")
         if found[:1] == [expected]:
-            right_from_s = right_from_s or after_s
-        elif right_from_s or (
+            correct_from_s = correct_from_s or after_s
+        elif correct_from_s or (
             found and found[0] != (*expected[:2], None)
-        ):  # A culprit may come later.
+        ):  # The culprit may be named later.
             return Verdict(mistake=f"WRONG: {found} after {after_s:.1f} s")
-    if expected.kind and (right_from_s is None or right_from_s > WITHIN_S):
-        return Verdict(mistake=f"LATE: {right_from_s}, with {found}")
-    return Verdict(right_from_s)
+    if expected.kind and (correct_from_s is None or correct_from_s > WITHIN_S):
+        return Verdict(mistake=f"LATE: {correct_from_s}, with {found}")
+    return Verdict(correct_from_s)

@@ -1,4 +1,4 @@
-"""A libvirtd of our own, in its own namespaces and with no systemd."""
+"""A private libvirtd, in its own namespaces and with no systemd."""
 
 import contextlib
 import os
@@ -40,19 +40,19 @@ class Libvirt(Namespace):
         (self._root / "etc/libvirt/libvirtd.conf").write_text(
             f'auth_unix_ro="none"\nauth_unix_rw="none"\nhost_uuid="{uuid.uuid4()}"\n'
         )
-        lab.callback(self._end_guests)
+        lab.callback(self._kill_guests)
         self.start_daemon()
 
     def start_daemon(self):
         self.daemon = self._lab.spawn(*self.prefix, "libvirtd", stderr=subprocess.DEVNULL)
-        ask = [*self.prefix, "virsh", "-r", "-c", "qemu:///system", "list"]
-        wait_for(lambda: subprocess.run(ask, capture_output=True).returncode == 0, "libvirtd")
+        query = [*self.prefix, "virsh", "-r", "-c", "qemu:///system", "list"]
+        wait_for(lambda: subprocess.run(query, capture_output=True).returncode == 0, "libvirtd")
 
     def virsh(self, *arguments):
         return self.run("virsh", "-c", "qemu:///system", *arguments)
 
     def create(self, name, image, rom=None, more="", devices="", driver=""):
-        """With a ROM it runs under KVM, if any; without, it boots from the image under TCG."""
+        """With a ROM the guest uses KVM if available. Without, it boots the image under TCG."""
         accel = "kvm" if rom and HAS_KVM else "qemu"
         loader = f"<loader type='rom'>{rom}</loader>" if rom else ""
         xml = self._lab.path(".xml")
@@ -70,8 +70,8 @@ class Libvirt(Namespace):
         self.virsh("create", xml)
         return int((self._root / f"run/libvirt/qemu/{name}.pid").read_text())
 
-    def _end_guests(self):
-        """Also those that have migrated here. They outlive their daemon."""
+    def _kill_guests(self):
+        """Guests outlive libvirtd, so kill them, including any that migrated here."""
         for file in (self._root / "run/libvirt/qemu").glob("*.pid"):
             with contextlib.suppress(OSError):
                 pidfd = os.pidfd_open(pid := int(file.read_text()))

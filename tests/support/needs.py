@@ -1,4 +1,4 @@
-"""What a test needs of the machine. A newcomer's run skips, and CI fails."""
+"""Requirements of lab tests. A missing one skips the test, or fails it if CI is set."""
 
 import functools
 import os
@@ -33,30 +33,30 @@ in_unit_test = False  # Set by tests/unit/conftest.py.
 
 
 @functools.cache
-def _lack(thing):
+def _why_missing(thing):
     if thing == "kvm":
-        return _lack("/dev/kvm")
+        return _why_missing("/dev/kvm")
     if thing == "root":
         return None if os.geteuid() == 0 else "needs root"
     if thing == "bcc":
         found = subprocess.run(["/usr/bin/python3", "-I", "-c", "import bcc"], capture_output=True)
-        return "needs bcc (package python3-bpfcc)" if found.returncode else _lack("root")
+        return "needs bcc (package python3-bpfcc)" if found.returncode else _why_missing("root")
     if thing.startswith("/dev/"):
         return None if os.access(thing, os.R_OK | os.W_OK) else f"needs access to {thing}"
     return None if shutil.which(thing) else f"needs {thing} (package {_PACKAGES.get(thing, thing)})"
 
 
-def give_up(reason):
+def skip_or_fail(reason):
     if os.environ.get("CI"):
         pytest.fail(f"{reason}, and CI may not skip", pytrace=False)
     pytest.skip(reason)
 
 
 def need(*things):
-    """Each is "root", "bcc", "kvm", a device or a program."""
+    """Each requirement is "root", "bcc", "kvm", a device or a program."""
     if in_unit_test:
         pytest.fail(f"A unit test may not need {', '.join(things)}. Move it to tests/lab.")
     if "kvm" in things and os.environ.get("VMTOP_LAB_NO_KVM"):
         pytest.skip("needs KVM, and VMTOP_LAB_NO_KVM is set")
-    for reason in filter(None, map(_lack, things)):
-        give_up(reason)
+    for reason in filter(None, map(_why_missing, things)):
+        skip_or_fail(reason)

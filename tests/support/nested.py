@@ -1,6 +1,6 @@
 """A stock Debian kernel under TCG with AMD's SVM: real exit reasons, debugfs counters, dm and md.
 
-It sees this machine's files read-only, so the same Python, vmtop and QEMU run inside.
+It mounts this machine's files read-only, so the same Python, vmtop and QEMU run inside.
 """
 
 import os
@@ -11,7 +11,7 @@ import subprocess
 from pathlib import Path
 
 from tests.support.core import run
-from tests.support.needs import QEMU, give_up, need
+from tests.support.needs import QEMU, need, skip_or_fail
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "vmtop-lab"
 _MODULES = ("virtio_pci", "virtio_blk", "9pnet_virtio", "9p", "kvm_amd", "dm_mod", "raid0")
@@ -31,12 +31,12 @@ chroot /host /bin/sh -c {command}
 
 
 def _kernel():
-    """The unpacked package, which is fetched once."""
+    """The directory and release of Debian's kernel package, which is downloaded once."""
     root = CACHE / "kernel"
     if not root.exists():
         depends = run("apt-cache", "depends", "linux-image-amd64")
         if not (package := re.search(r"Depends: (linux-image\S+)", depends)):
-            give_up("needs Debian's linux-image-amd64 (run apt-get update)")
+            skip_or_fail("needs Debian's linux-image-amd64 (run apt-get update)")
         work = CACHE / f"download-{os.getpid()}"
         work.mkdir(parents=True)
         try:
@@ -57,7 +57,7 @@ def kernel_image():
 
 
 def guest_initrd(lab, script, modules=("virtio_pci", "virtio_blk")):
-    """Busybox, the modules, and a script to run as init."""
+    """Build an initrd with BusyBox, the modules, and a script to run as init."""
     kernel, release = _kernel()
     tree = lab.path("-initrd")
     (tree / "modules").mkdir(parents=True)

@@ -44,7 +44,7 @@ class Overlay:
 
 
 def start_overlay(lab, *kinds):
-    """With "pid" and "mount", each sees only its own VMs."""
+    """With "pid" and "mount", each host sees only its own VMs."""
     near, far = Host(lab, "hv-1", kinds), Host(lab, "hv-2", kinds)
     pair = f"link add eth0 mtu 1550 type veth peer eth0 mtu 1550 netns {far.pid}"
     run("nsenter", f"--target={near.pid}", "--net", "ip", *pair.split())

@@ -1,5 +1,5 @@
 ; A 64 KiB BIOS image that goes straight to long mode and repeats one instruction.
-; Define one of IDLE, SPIN, PIO, CPUID, MMIO, DIRTY or ROAM. A byte on port 0xe9 says that it runs.
+; Define one of IDLE, SPIN, PIO, CPUID, MMIO, DIRTY or ROAM. It writes to port 0xe9 once it runs.
 
 PML4 equ 0x1000
 PDPT equ 0x2000

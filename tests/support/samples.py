@@ -1,4 +1,4 @@
-"""Made-up samples, for the model and the screen."""
+"""Synthetic samples and recordings, for tests of the model and the screen."""
 
 import io
 
@@ -43,7 +43,7 @@ WALL_S = 1_800_000_000  # 2027-01-15 08:00:00 UTC
 
 
 def sample(tick, boot_id="boot", **sources):
-    """Each source is its data, or else a whole reading."""
+    """Each keyword names a source, and gives either its data or a whole `Reading`."""
     time_ns = (1000 + tick) * SECOND
     readings = {
         name: data if isinstance(data, Reading) else Reading(tick, time_ns, 1000, OK, data=data)
@@ -149,7 +149,7 @@ def steady_host(tick, names=("db-1", "web-1", "web-2")):
 
 
 def probed_host(tick, names=("db-1", "web-1", "web-2")):
-    """Also with all that BPF, a profile and the trace give. Every hundredth request is slow."""
+    """`steady_host` plus BPF, profile and trace data. Every hundredth request is slow."""
     base, first = steady_host(tick, names), names[0]
     buckets = {bucket_of(2000): tick * 198, bucket_of(90_000): tick * 2}
     times, none = (
@@ -216,7 +216,7 @@ def text_of(page):
 
 
 def incident(ticks):
-    """web-2 ends at tick 20, and batch starts at tick 45."""
+    """web-2 exits at tick 20, and batch starts at tick 45."""
     return [
         steady_host(t, ["db-1", "web-1", *["web-2"] * (t < 20), *["batch"] * (t >= 45)])
         for t in ticks

@@ -1,4 +1,4 @@
-"""A small host in trouble, to try vmtop on: `python -m tests.support.scenario`, as root."""
+"""A small host with incidents, to try vmtop on: `python -m tests.support.scenario`, as root."""
 
 import signal
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ class Scenario:
 
 
 def start_scenario(lab):
-    """db-1 lives on a store that is easy to saturate. legacy storms once it is told `cont`."""
+    """db-1 is on a store that is easy to saturate. legacy starts an exit storm on QMP `cont`."""
     network = overlay.start_overlay(lab)
     host, store = network.near, devices.limited_device(lab, bytes_per_s=600_000)
     vms = {}
@@ -37,15 +37,15 @@ def start_scenario(lab):
             lab, name, image, *arguments, drive=drive, accel=ACCEL, prefix=host.prefix, wait=False
         )
 
-    def idler(name, number, mode, *arguments):
+    def add_rom_guest(name, number, mode, *arguments):
         arguments = (*host.plug(f"tap{number}", f"52:54:00:0a:00:{number:02x}"), *arguments)
         vms[name] = guests.rom_guest(lab, name, mode, *arguments, prefix=host.prefix, wait=False)
 
     worker("db-1", 1, "-smp", "2", "-m", "512", io="write", hz=40, onto=store.path)
     worker("web-1", 2, "-m", "256", io="read", hz=25, sectors=32)
     worker("web-2", 3, "-m", "256", io="read", hz=19, sectors=16)
-    idler("mail", 4, "idle", "-smp", "2", "-m", "128")
-    idler("legacy", 5, "pio", "-S")
+    add_rom_guest("mail", 4, "idle", "-smp", "2", "-m", "128")
+    add_rom_guest("legacy", 5, "pio", "-S")
     for number in (1, 2):
         network.far.talker(f"far-{number}", f"tap{number}", f"52:54:00:0b:00:{number:02x}", hz=19)
     for name in vms.keys() - {"legacy"}:

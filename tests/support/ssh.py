@@ -25,7 +25,7 @@ def _script(path, text):
 
 
 class Ssh:
-    """`env` has an ssh that reads our config, as it would the user's."""
+    """The PATH in `env` has an ssh wrapper that reads the test's config, not the user's."""
 
     def __init__(self, lab, passphrase=""):
         need("root", "ssh", "sshd")
@@ -44,15 +44,15 @@ class Ssh:
         self.env |= {"TERM": "xterm-256color", "HOME": str(lab.directory)}
 
     def add(self, name, prefix=(), agent='exec {vmtop} "$@"', user="root"):
-        """`agent` is the script that is called vmtop there, if any."""
-        place = self.directory / name
+        """`agent` is the shell script installed as vmtop on that host, or None for no vmtop."""
+        directory = self.directory / name
         sshd = map(str, (*prefix, *self._sshd(name), "-i"))
-        _script(place / "sshd", f"exec {shlex.join(sshd)}")
+        _script(directory / "sshd", f"exec {shlex.join(sshd)}")
         if agent:
-            _script(place / "vmtop", agent.format(vmtop=shlex.join(VMTOP)))
+            _script(directory / "vmtop", agent.format(vmtop=shlex.join(VMTOP)))
         with open(self.directory / "config", "a") as config:
-            config.write(f"Host {name}\nUser {user}\nProxyCommand {place}/sshd\n")
-        return place
+            config.write(f"Host {name}\nUser {user}\nProxyCommand {directory}/sshd\n")
+        return directory
 
     def add_behind(self, lab, name, jump):
         """A host that only the jump host can reach."""

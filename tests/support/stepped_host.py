@@ -1,4 +1,4 @@
-"""A host made of files, read by the real collectors and diagnosed, one second at a time."""
+"""A fake host that is read by the real collectors and diagnosed, one second at a time."""
 
 import time
 from collections import Counter
@@ -28,7 +28,7 @@ class SteppedDisk:
         self.number, self.totals, self.rates, self.in_flight = number, Counter(), {}, 0
 
     def does(self, in_flight=0, iops=0, await_ms=1, discards=0):
-        """As the kernel does, it counts as busy whenever it has a request in flight."""
+        """Set the load. As in the kernel, the disk is busy whenever a request is in flight."""
         spent_ms = round(iops * await_ms) + discards * 5
         self.in_flight = in_flight
         self.rates = {
@@ -78,7 +78,7 @@ class SteppedVm:
 class SteppedHost:
     def __init__(self, host, monkeypatch):
         self.host, self.disks, self.vms, self.tick = host, {}, {}, 0
-        self.sources = lambda tick: {}  # More of them, made up.
+        self.sources = lambda tick: {}  # Extra synthetic sources.
         self._guests, self._model, self._history = Guests(), Model(), History()
         self._monitor_facts = self._guests.qmp.claim()
         monkeypatch.setattr(psutil, "PROCFS_PATH", host.fs.proc)
@@ -113,7 +113,7 @@ class SteppedHost:
         return self.vms[name]
 
     def run(self, seconds):
-        """Returns the frames."""
+        """Advance by that many ticks, and return their frames."""
         return [self._step() for _ in range(seconds)]
 
     def _step(self):
@@ -123,13 +123,13 @@ class SteppedHost:
         for vm in self.vms.values():
             vm.step(self.host)
         read = {each.source.name: each.read().data for each in self._collectors}
-        answers = {guest.key: self._answer(guest) for guest in self._guests.all}
-        read |= {"qmp": monitors(self.tick, **answers)} | self.sources(self.tick)
+        replies = {guest.key: self._monitor_reply(guest) for guest in self._guests.all}
+        read |= {"qmp": monitors(self.tick, **replies)} | self.sources(self.tick)
         frame = self._model.advance(each := sample(self.tick, **read))
         self._history = findings.advance(self._history, each.wall_ns // 1000, frame)
         return frame
 
-    def _answer(self, guest):
+    def _monitor_reply(self, guest):
         vm, drives = self.vms[guest.vm.name], guest.vm.drives
         io = dict.fromkeys(drives, drive_counters(vm.requests, vm.waited_ms))
         io_active = vm.has_counters and bool(vm.iops)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pyte
 
-from tests.support.core import PATIENCE_S, wait_for
+from tests.support.core import TIMEOUT_S, wait_for
 
 UTF8 = {"TERM": "xterm-256color", "LANG": "C.UTF-8"}
 
@@ -44,7 +44,7 @@ class Terminal:
 
     def until(self, check):
         """`check` is a piece of text, or a function of the whole screen's text."""
-        deadline = time.monotonic() + PATIENCE_S
+        deadline = time.monotonic() + TIMEOUT_S
         while not (check(self.text) if callable(check) else check in self.text):
             assert time.monotonic() < deadline, f"{check!r} never showed:\n{self.text}"
             self.pump()
@@ -66,7 +66,7 @@ class Terminal:
         termios.tcflow(self._slave, termios.TCOOFF)
 
     def stall(self):
-        """Stop the terminal's output, and make vmtop draw until it can write no more."""
+        """Stop the terminal's output, and make vmtop draw until its write blocks."""
         self.stop_output()
         self.type("23" * 200)
         threads = Path(f"/proc/{self.process.pid}/task")

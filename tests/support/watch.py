@@ -1,4 +1,4 @@
-"""Runs `vmtop dump`, and waits for the frame that a test is after."""
+"""Runs `vmtop dump`, and waits for a frame that meets a condition."""
 
 import contextlib
 import json
@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import pytest
 
-from tests.support.core import PATIENCE_S, VMTOP
+from tests.support.core import TIMEOUT_S, VMTOP
 from tests.support.terminal import Terminal
 
 
@@ -39,7 +39,7 @@ class Tracer(NamedTuple):
     options: tuple
 
     def watch(self, lab, *arguments, **options):
-        """Once this tracer is the one that counts."""
+        """Start `vmtop dump`, and wait until this tracer supplies the figures."""
         watch = Watch(lab, *arguments, *self.options, **options)
         if self.name == "bpf":
             watch.until(lambda frame: "stands by" in frame.source("ftrace")["detail"])
@@ -60,8 +60,8 @@ class Watch:
         self._lines.put(None)
 
     def next(self):
-        line = self._lines.get(timeout=PATIENCE_S)
-        assert line, "vmtop has ended"
+        line = self._lines.get(timeout=TIMEOUT_S)
+        assert line, "vmtop has exited"
         return Frame(json.loads(line))
 
     def fresh(self):
@@ -75,7 +75,7 @@ class Watch:
 
         A missing row, and arithmetic on an unknown figure, both mean "not yet".
         """
-        deadline = time.monotonic() + PATIENCE_S
+        deadline = time.monotonic() + TIMEOUT_S
         while True:
             frame = self.next()
             try:
@@ -115,7 +115,7 @@ def reads(name):
     return lambda frame: frame.vm(name)["ios_per_s"] > 0
 
 
-class Both:
+class DumpAndDashboard:
     """`vmtop dump` and the dashboard, side by side, with no tracing."""
 
     def __init__(self, lab, view, prefix=(), options=()):
@@ -127,19 +127,19 @@ class Both:
         self.until(lambda frame: not frame.rows("vms", monitor_status=None), "own CPU")
 
     def until(self, check, *patterns):
-        """First in dump, and then each pattern on screen."""
+        """Wait for `check` to hold in dump, and then for each pattern to show on screen."""
 
-        def noting(frame):
+        def record_events_and_check(frame):
             self._events += [event["text"] for event in frame["events"]]
             self.terminal.pump(0)
             return check(frame)
 
-        frame = self.watch.until(noting)
+        frame = self.watch.until(record_events_and_check)
         self.terminal.until(lambda text: all(re.search(each, text) for each in patterns))
         return frame
 
     def logs(self, *patterns):
-        """This leaves the dashboard on its events."""
+        """Wait for events that match. The dashboard is left on the Events view."""
         self.terminal.type("18")
         self.until(
             lambda _: all(re.search(p, "\n".join(self._events)) for p in patterns), *patterns

@@ -1,8 +1,8 @@
 ; A boot sector that works in rounds, flat out or HZ times a second.
 ;   READ or WRITE   one request of SECTORS sectors to the boot disk, which must hold 64 MiB
 ;   MAC=a,b,c,d,e,f one broadcast frame of FRAME_BYTES from an NE2000
-;   SECOND_DISK     use that, and not the boot disk
-; A byte on port 0xe9 says that it runs.
+;   SECOND_DISK     use the second disk, not the boot disk
+; It writes to port 0xe9 once it runs.
 
 FIRST_SECTOR equ 2048
 LAST_SECTOR equ 120000

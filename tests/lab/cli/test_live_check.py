@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from tests.support.core import PATIENCE_S, VMTOP, Namespace
+from tests.support.core import TIMEOUT_S, VMTOP, Namespace
 from tests.support.needs import need
 
 QUICK = ("--trace-budget", "0", "-d", "0.2")
@@ -17,7 +17,7 @@ def start(lab, *options, prefix=()):
 
 
 def outcome(process):
-    found = json.loads(process.communicate(timeout=PATIENCE_S)[0])
+    found = json.loads(process.communicate(timeout=TIMEOUT_S)[0])
     return process.returncode, found
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support import devices, guests, impostor, overlay
+from tests.support import devices, fake_qmp, guests, overlay
 from tests.support.churn import Churn
 from tests.support.core import VMTOP, end, run, wait_for
 from tests.support.needs import need
@@ -124,7 +124,7 @@ def test_qmp_peers_that_talk_nonsense(lab):
         (file := lab.directory / mode).write_text(mode)
         for copy in range(8 if mode == "endless" else 1):
             options = ("-name", mode, "-qmp", f"unix:{file}-{copy},server,nowait")
-            lab.spawn(program, "-I", "-S", impostor.__file__, file, *options)
+            lab.spawn(program, "-I", "-S", fake_qmp.__file__, file, *options)
     for mode, words in refusals.items():
         vm = watch.until(lambda f, m=mode, w=words: re.search(w, f.vm(m)["monitor_detail"])).vm(
             mode

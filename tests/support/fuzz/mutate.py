@@ -1,4 +1,4 @@
-"""Spoils what is well-formed, in the ways that parsers trip over."""
+"""Mutates well-formed text, bytes and trees in ways that commonly break parsers."""
 
 import re
 
@@ -33,16 +33,16 @@ def mutate_bytes(data, rng):
     return bytes(data[: rng.choice([None] * 5 + [rng.randrange(len(data))])])
 
 
-def _places(tree):
+def _slots(tree):
     for key, value in tree.items() if isinstance(tree, dict) else enumerate(tree):
         yield tree, key
         if isinstance(value, dict | list):
-            yield from _places(value)
+            yield from _slots(value)
 
 
 def mutate_tree(tree, rng, values=VALUES):
     for _ in range(rng.choice([1, 3, 30])):
-        holder, key = rng.choice(list(_places(tree)))
+        holder, key = rng.choice(list(_slots(tree)))
         if rng.random() < 0.15 and isinstance(holder, dict):
             holder[rng.choice(VALUES[type(key)][:-1])] = holder.pop(key)
         else:

@@ -1,4 +1,4 @@
-"""What the host, a QEMU or a trace file may say. Whatever is made of it must fit into a sample."""
+"""Fuzz targets for input from the host, QEMU and trace files. Results must encode as a sample."""
 
 import asyncio
 import contextlib
@@ -78,7 +78,7 @@ REPLIES = {
 }
 
 
-def _fits(data):
+def _assert_encodes(data):
     assert msgspec.convert(msgspec.msgpack.decode(msgspec.msgpack.encode(data)), type(data)) == data
 
 
@@ -90,16 +90,16 @@ def _guests(host):
 
 
 def command_lines(rng, directory):
-    """No VM can hide behind its arguments."""
+    """A VM is found whatever its arguments are."""
     host = FakeHost(directory)
     host.qemu(10, "db")
     host.write("proc/10/cmdline", mutate_text(rng.choice(COMMAND_LINES), rng).replace(b" ", b"\0"))
     (guest,) = _guests(host).all
-    _fits(guest.vm)
+    _assert_encodes(guest.vm)
 
 
 def proc_files(rng, directory):
-    """One bad line costs no other, and one bad process no other."""
+    """A malformed line or process does not affect the others."""
     host = FakeHost(directory)
     host.qemu(10, "odd")
     host.qemu(20, "sound")
@@ -145,7 +145,7 @@ def _message(kind, head, attributes):
 
 
 def netlink_messages(rng, _):
-    """It ends, and what is malformed is refused as such."""
+    """Parsing terminates, and rejects malformed messages with the expected error."""
     address, number = bytes([10, 0, 0, 2]), struct.pack("=I", 7)
     hops = struct.pack("=HBBiHH", 16, 0, 0, 2, 8, 5) + address
     rows = fdb_parser.RowParser()
@@ -165,7 +165,7 @@ def netlink_messages(rng, _):
     with contextlib.suppress(ValueError, struct.error):
         for each in netlink._split(mutate_bytes(message * 2, rng)):
             if found := parse(each.data):
-                _fits(found)
+                _assert_encodes(found)
             if parse == rows.parse:
                 assert found == fdb_parser.parse_entry(each.data)
                 assert not found or fdb.identity(found)
@@ -199,7 +199,7 @@ def qmp(rng, directory):
         answering = asyncio.create_task(_answer(theirs, rng))
         with theirs, client.Session(ours) as session:
             with contextlib.suppress(client.ProtocolError, client.Refused, Unavailable):
-                _fits(
+                _assert_encodes(
                     poll.checked(
                         await QmpQueries(guests, blocking_queries=rng.random() < 0.5).ask(
                             session, guest, True

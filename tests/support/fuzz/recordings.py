@@ -1,4 +1,4 @@
-"""A stranger's file may hold any value in any field, and its reader press any key."""
+"""Fuzz targets: recordings with any value in any field, and random key presses."""
 
 import contextlib
 import io
@@ -29,7 +29,7 @@ from vmtop.tui.widgets.lines import width_of
 
 
 def _records(rng):
-    """Keys and deltas, of which the later ones are spoiled before or after they are packed."""
+    """Key and delta records. The later ones are mutated before or after they are packed."""
     before, raw, parent = None, b"", 0
     for tick in (1, 2, 3, 4):
         tree = msgspec.msgpack.decode(msgspec.msgpack.encode(Flattener()(probed_host(tick))))
@@ -44,14 +44,14 @@ def _records(rng):
         yield record.pack()
 
 
-def _draws(dashboard, width, height):
+def _check_page(dashboard, width, height):
     page = dashboard.draw(width, height)
     assert [width_of(line) for line in page] == [width] * height
     assert all(text.isprintable() for line in page for text, _ in line)
 
 
 def recordings(rng, directory):
-    """No value crashes a view, or reaches the terminal."""
+    """No value crashes a view, or sends a control character to the terminal."""
     path = directory / "hostile.vmtop"
     path.write_bytes(FILE_HEAD + b"".join(_records(rng)))
     recording, tables = FileRecording(str(path)), list(TABLES.values())
@@ -63,9 +63,9 @@ def recordings(rng, directory):
         dashboard.press(key)
         dashboard.feed.settle()
         for dashboard.state.view in rng.sample(VIEW_NAMES, 6):
-            _draws(dashboard, 150, 40)
+            _check_page(dashboard, 150, 40)
         for key in ("1", "enter", *"v" * rng.randrange(5), "escape"):
-            _draws(dashboard, 150, 40)
+            _check_page(dashboard, 150, 40)
             dashboard.press(key)
     try:
         write_cut(Excerpt(recording), io.BytesIO(), anonymize=True)
@@ -89,7 +89,7 @@ def keys(rng, directory):
             if rng.random() < 0.15:
                 size = rng.choice([(rng.randint(1, 240), rng.randint(1, 70)), (80, 24)])
             dashboard.work()
-            _draws(dashboard, *size)
+            _check_page(dashboard, *size)
             dashboard.press(rng.choice([*sorted(ACTIONS), *["enter", "v", "escape"] * 6, "数"]))
         if live and (recorder := live.stop_recording()):
             dashboard.capture.close_later(recorder.write_queue)

@@ -1,4 +1,4 @@
-"""Each target, with how many seeds the tests try. benchmarks/fuzz.py goes on from there."""
+"""The fuzz targets, and how many seeds the unit tests try. benchmarks/fuzz.py tries more."""
 
 import random
 import tempfile

@@ -9,7 +9,7 @@ import subprocess
 import psutil
 import pytest
 
-from tests.support.core import PATIENCE_S, VMTOP
+from tests.support.core import TIMEOUT_S, VMTOP
 from tests.support.fake_host import FakeHost
 from vmtop.cli import live
 from vmtop.cli.main import main
@@ -24,7 +24,7 @@ def start(lab, *options, prefix=()):
 
 
 def outcome(process):
-    found = json.loads(process.communicate(timeout=PATIENCE_S)[0])
+    found = json.loads(process.communicate(timeout=TIMEOUT_S)[0])
     return process.returncode, found
 
 
@@ -53,7 +53,7 @@ def test_an_agent_that_ends_or_stops_half_way_is_unknown(host, monkeypatch, capf
             agents[0].send_signal(number)
 
     monkeypatch.setattr(Review, "take", take_and_signal)
-    monkeypatch.setattr(live, "SILENCE_S", 0.1 if number == signal.SIGSTOP else PATIENCE_S)
+    monkeypatch.setattr(live, "SILENCE_S", 0.1 if number == signal.SIGSTOP else TIMEOUT_S)
     code = main(["check", "--root", str(host.root), *QUICK])
     with contextlib.suppress(psutil.NoSuchProcess):
         agents[0].kill()
@@ -84,4 +84,4 @@ def test_the_status_holds_when_nobody_reads_the_output(lab):
     os.close(reader)
     process = lab.spawn(*VMTOP, "check", "--from", "/no/such/file", stdout=writer)
     os.close(writer)
-    assert process.wait(PATIENCE_S) == 3
+    assert process.wait(TIMEOUT_S) == 3

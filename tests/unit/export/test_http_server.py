@@ -10,7 +10,7 @@ import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support.core import PATIENCE_S, VMTOP, Lab, wait_for
+from tests.support.core import TIMEOUT_S, VMTOP, Lab, wait_for
 from tests.support.fake_host import FakeHost
 
 NAME = 'a|b"c\\d\nvmtop_forged 1'
@@ -28,7 +28,7 @@ class Server:
         self.process = psutil.Process(process.pid)
 
     def connect(self):
-        return socket.create_connection(("127.0.0.1", self.port), PATIENCE_S)
+        return socket.create_connection(("127.0.0.1", self.port), TIMEOUT_S)
 
     def get(self, target="/metrics", **headers):
         with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.port)) as client:
@@ -67,7 +67,7 @@ def test_a_burst_waits_in_the_backlog_and_is_served(server):
         for client in clients:
             client.settimeout(0.9)  # Less than TCP waits before it sends a dropped SYN again.
             client.connect(("127.0.0.1", server.port))
-            client.settimeout(PATIENCE_S)
+            client.settimeout(TIMEOUT_S)
             client.sendall(b"GET /metrics HTTP/1.1\r\nHost: x\r\n\r\n")
         server.process.resume()
         assert all(b"vmtop_sample_age" in client.makefile("rb").read() for client in clients)

@@ -11,7 +11,7 @@ from tests.support import guests
 from tests.support.core import wait_for
 from tests.support.libvirt import Libvirt
 from tests.support.needs import need
-from tests.support.watch import Both, Watch, agree, reads
+from tests.support.watch import DumpAndDashboard, Watch, agree, reads
 
 
 @pytest.fixture
@@ -104,7 +104,7 @@ def test_facts_and_jobs_come_through_libvirt_without_a_taint(lab, libvirt):
     base = guests.boot_disk(lab, "read", hz=19)
     base.write_bytes(base.read_bytes()[:512] + os.urandom(1 << 20) * 64)
     libvirt.create(name, base, more=NOVA, devices=more)
-    both = Both(lab, "storage", libvirt.prefix)
+    both = DumpAndDashboard(lab, "storage", libvirt.prefix)
 
     def described(frame):
         vm, disk = frame.vm("payroll"), frame.row("vm_storage", name="vdb")
@@ -147,7 +147,7 @@ def test_a_migration_between_two_libvirts(lab, libvirt):
     there = Libvirt(lab)
     libvirt.create("db", guests.boot_disk(lab), guests.rom(lab, "dirty"))
     libvirt.virsh("migrate-setmaxdowntime", "db", "1")  # Else a burst may let it finish at once.
-    both = Both(lab, "jobs", libvirt.prefix)
+    both = DumpAndDashboard(lab, "jobs", libvirt.prefix)
     target = f"qemu+unix:///system?socket=/proc/{there.pid}/root/run/libvirt/libvirt-sock"
     stream = ("--migrateuri", f"unix://{lab.path('.migration')}", "--bandwidth", "1")
     lab.spawn(

@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from tests.support import guests, overlay
-from tests.support.watch import Both, Watch
+from tests.support.watch import DumpAndDashboard, Watch
 
 FLOOD = "00:00:00:00:00:00"
 
@@ -123,7 +123,7 @@ def test_the_path_of_a_vm_has_every_hop_with_its_rate_and_mtu(lab, network):
     host.talker("other", "tap1", "52:54:00:00:00:02")
     # Last: a new port may give the bridge its address, which flushes the neighbours.
     host.ip(f"neigh add 10.0.0.77 lladdr {mac} dev br0")
-    both = Both(lab, "paths", host.prefix)
+    both = DumpAndDashboard(lab, "paths", host.prefix)
 
     def whole(frame):
         hops = frame.rows("paths", vm="db")
@@ -173,7 +173,7 @@ def test_a_mac_moves_between_endpoints_and_a_route_is_removed(lab, network):
     host.bridge(f"fdb add {mac} dev vxlan100 dst 10.0.0.3 extern_learn")
     host.bridge(*(f"fdb append {FLOOD} dev vxlan100 dst 10.0.0.{n}" for n in (3, 4)))
     host.ip("route add 192.0.2.0/24 via 10.0.0.2", "address add 2001:db8::1/64 dev eth0")
-    both = Both(lab, "endpoints", host.prefix)
+    both = DumpAndDashboard(lab, "endpoints", host.prefix)
     frame = both.until(
         lambda f: f.row("endpoints", remote="10.0.0.3", macs=1, floods=True, external=1)
     )

@@ -9,7 +9,7 @@ from tests.support import devices, guests, overlay
 from tests.support.cgroups import Cgroup
 from tests.support.core import run, wait_for
 from tests.support.needs import need
-from tests.support.watch import Both, Watch
+from tests.support.watch import DumpAndDashboard, Watch
 
 MODES = ("none", "writeback", "writethrough", "directsync", "unsafe")
 BLOCKING = ("--blocking-queries",)
@@ -25,7 +25,7 @@ def test_all_five_cache_modes_and_a_guest_that_switches_its_cache_off(lab):
     ]
     idle_with(lab, "five", *(word for drive in drives for word in ("-drive", drive)))
     guests.disk_guest(lab, "bios", guests.boot_disk(lab, "read", hz=19))  # SeaBIOS does that.
-    both = Both(lab, "storage", options=BLOCKING)
+    both = DumpAndDashboard(lab, "storage", options=BLOCKING)
 
     def named(frame):
         for mode in MODES:
@@ -49,7 +49,7 @@ def test_the_chain_to_the_device_and_both_kinds_of_snapshot(lab):
         "-drive", f"file={image},if=none,id=d,aio=native,cache=none",
         "-device", "virtio-blk-pci,drive=d,iothread=io1,num-queues=3",
     )  # fmt: skip
-    both = Both(lab, "storage", options=BLOCKING)
+    both = DumpAndDashboard(lab, "storage", options=BLOCKING)
     frame = both.until(
         lambda f: f.row("vm_storage")["free_bytes"],
         "ext4 at .* on loop",
@@ -109,7 +109,7 @@ def test_a_mirror_to_nbd(lab):
     lab.spawn("qemu-nbd", "--socket", path, "--persistent", target)
     wait_for(path.exists, "the NBD server")
     guest = idle_with(lab, "db", "-drive", f"file={image},format=raw,if=virtio,id=d")
-    both = Both(lab, "jobs")
+    both = DumpAndDashboard(lab, "jobs")
     copy = {
         "device": "d",
         "target": f"nbd+unix://?socket={path}",
@@ -138,7 +138,7 @@ def test_a_live_migration_that_does_not_converge_until_it_may_go_faster(lab):
     source = guests.start_guest(lab, "db", "-bios", rom)
     guests.start_guest(lab, "db-there", "-bios", rom, "-incoming", f"unix:{path}", wait=False)
     wait_for(path.exists, "the target")
-    both = Both(lab, "jobs")
+    both = DumpAndDashboard(lab, "jobs")
     both.until(lambda frame: frame.vm("db-there")["state_reason"] == "migrating here")
     source.qmp("migrate-set-parameters", **{"max-bandwidth": 1 << 20, "downtime-limit": 10})
     source.qmp("migrate", uri=f"unix:{path}")
@@ -155,7 +155,7 @@ def test_a_live_migration_that_does_not_converge_until_it_may_go_faster(lab):
 @pytest.mark.parametrize("name", ["db", "db,debug-threads=on"])
 def test_a_vcpu_and_a_disk_are_plugged_in(lab, name):
     guest = idle_with(lab, name, "-smp", "1,maxcpus=4")
-    both = Both(lab, "setup")
+    both = DumpAndDashboard(lab, "setup")
     both.until(
         lambda frame: frame.row("vm_setup", vcpus=1, max_vcpus=4) and frame["vcpus"], "db +1 +4 "
     )
@@ -176,7 +176,7 @@ def test_a_pause_on_a_full_disk(lab):
     )
     guest = guests.disk_guest(lab, "db", point / "db.img", "-S", wait=False)
     wait_for(guest.socket.exists, "the socket")
-    both = Both(lab, "vms")
+    both = DumpAndDashboard(lab, "vms")
     guest.qmp("cont")
     frame = both.until(
         lambda f: f.vm("db")["state_reason"] == "no space for virtio0", "io-error +no space for"
@@ -196,7 +196,7 @@ def test_displays_shares_the_agent_and_the_balloon(lab):
         "-chardev", f"socket,id=ga,path={agent},server=on,wait=off", "-device", "virtio-serial",
         "-device", "virtserialport,chardev=ga,name=org.qemu.guest_agent.0", prefix=host.prefix,
     )  # fmt: skip
-    both = Both(lab, "setup", host.prefix)
+    both = DumpAndDashboard(lab, "setup", host.prefix)
     both.terminal.type("\r")
 
     def services(frame):
@@ -237,7 +237,7 @@ def test_pinning_and_the_limits_of_qemu_and_of_cgroups(lab):
         lab, "slow", image, drive="cache=none,throttling.bps-read=10000000", prefix=blkio.prefix
     )
     blkio.limit_reads(device, 30)
-    both = Both(lab, "setup")
+    both = DumpAndDashboard(lab, "setup")
 
     def limited(frame):
         setup = frame.row("vm_setup", vm="capped", quota_pct=20, pinning="all:0")

@@ -1,6 +1,6 @@
-"""Stands in for a QEMU whose monitor misbehaves, until the file MODE says `well`.
+"""A fake QEMU whose monitor misbehaves, until the file MODE says `well`.
 
-Run as `qemu-system-x86_64 impostor.py MODE -qmp unix:PATH,server,nowait`, through a link to Python.
+Run as `qemu-system-x86_64 fake_qmp.py MODE -qmp unix:PATH,server,nowait`, through a link to Python.
 """
 
 import contextlib
