@@ -57,7 +57,7 @@ from vmtop.model.vms import resources
 from vmtop.model.vms.jobs import JobRow, derive_jobs
 from vmtop.model.vms.labels import Labeller
 from vmtop.model.vms.row_cache import RowCache
-from vmtop.model.vms.rows import VmRow, VmRows, VmTables, derive_vms
+from vmtop.model.vms.rows import VmRow, VmTables, build_rows, derive_vms
 from vmtop.model.wall_clock import WallClock
 from vmtop.sample.core import Sample, Source
 from vmtop.sample.disks import DISKSTATS
@@ -103,7 +103,7 @@ class Model:
         self.profile_tables = _Memo(derive_profile)
         self.chosen_vms = _Memo(_choose)
         self.vms_by_disk = VmsByDisk()
-        self.row_cache: RowCache[VmRows] | None = None
+        self.row_cache = RowCache(build_rows)
         self._label = Labeller()
         self._spans = Spans()
         self._last: Sample | None = None
@@ -203,9 +203,7 @@ class Frame:
 
     @cached_property
     def _vm_tables(self) -> VmTables:
-        basis = self._chosen_vms, self._spans, self._links
-        self._model.row_cache = row_cache = RowCache(*basis, self._model.row_cache)
-        return derive_vms(*basis, row_cache)
+        return derive_vms(self._chosen_vms, self._spans, self._links, self._model.row_cache)
 
     @property
     def vms(self) -> list[VmRow]:

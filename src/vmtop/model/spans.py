@@ -1,5 +1,6 @@
 """Pairs each reading with the distinct one before it. This is all the state that a frame needs."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Generic, TypeVar
@@ -39,6 +40,32 @@ def _advanced(span: Span[T] | None, value: T | None, time_ns: int, step_ms: int)
     return Span(value, time_ns, span.after, (time_ns - span.time_ns) / 1e9)
 
 
+class Change(Struct, Generic[T], frozen=True, gc=False):
+    """Two readings of one thing's counters, such as a VM's or a link's.
+
+    If the counters have not moved, every rate is 0 for any interval. `seconds` is then 1, so that
+    the value stays equal from one frame to the next.
+    """
+
+    before: T | None
+    after: T
+    seconds: float | None
+
+
+def change(before: T | None, after: T, seconds: float | None) -> Change[T]:
+    return Change(before, after, 1.0 if before is after else seconds)
+
+
+def change_of(span: Span[T] | None) -> Change[T] | None:
+    return change(span.before, span.after, span.seconds) if span else None
+
+
+def changes_by_key(
+    before: Mapping[str, T], after: Mapping[str, T], seconds: float | None
+) -> dict[str, Change[T]]:
+    return {key: change(before.get(key), value, seconds) for key, value in after.items()}
+
+
 @dataclass(frozen=True, slots=True)
 class Traced(Generic[T]):
     """Two readings of one part of a trace, from the best source that has them."""
@@ -68,6 +95,9 @@ class Spans:
 
     def of(self, source: Source[T]) -> Span[T] | None:
         return self.sources.get(source.name)
+
+    def monitor_of(self, key: str) -> Monitor | None:
+        return found.monitor if (found := self.monitors.get(key)) else None
 
     def advanced(self, sample: Sample) -> "Spans":
         step_ms = round(sample.interval_s * 1000)

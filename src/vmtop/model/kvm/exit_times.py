@@ -12,7 +12,7 @@ from vmtop.sample.trace import ExitTimes, ExitTrace, VmExits
 
 OVERRUN_PCT = 110  # An exit may begin just before an interval does.
 LEAST_TIMED = 10
-_NONE = ExitTimes(0, 0, 0)
+_NONE, _NO_EXITS = ExitTimes(0, 0, 0), VmExits()
 # The reason with which an exit reaches QEMU.
 _USER_REASONS = {"io": "io", "IO_INSTRUCTION": "io", "mmio": "mmio"}
 
@@ -35,9 +35,30 @@ class VcpuExitRow(Cost):
     source: str
 
 
-def is_whole(trace: Traced[ExitTrace]) -> bool:
+def _is_whole(trace: Traced[ExitTrace]) -> bool:
     a, b = trace.before, trace.after
     return b.open_ns - a.open_ns == b.covered_ns - a.covered_ns and b.lost == a.lost
+
+
+class VmTrace(Struct, frozen=True, gc=False):
+    """One VM's part of the exit trace."""
+
+    source: str  # With a suffix if it is sampled.
+    is_whole: bool
+    before: VmExits
+    after: VmExits
+    seconds: float  # As in `Change`.
+
+
+def traces_by_vm(trace: Traced[ExitTrace] | None) -> dict[str, VmTrace]:
+    if trace is None:
+        return {}
+    whole, traces = _is_whole(trace), {}
+    for key, after in trace.after.vms.items():
+        before = trace.before.vms.get(key, _NO_EXITS)
+        seconds = 1.0 if before is after else trace.seconds
+        traces[key] = VmTrace(trace.label(not whole), whole, before, after, seconds)
+    return traces
 
 
 def _grown(old: dict[int, _Reasons], new: dict[int, _Reasons]) -> dict[int, _Reasons]:
@@ -89,14 +110,12 @@ def _sampled_costs(reasons: _Reasons, seconds: float, vcpu: VcpuRow | None) -> d
 
 
 class VmTimes:
-    def __init__(
-        self, trace: Traced[ExitTrace], key: str, vcpus: Mapping[int, VcpuRow], scale: float = 1
-    ) -> None:
-        """`vcpus` is by thread id. `scale` takes the trace's counts to those of a better source."""
-        old, new = trace.before.vms.get(key, VmExits()), trace.after.vms[key]
+    def __init__(self, trace: VmTrace, vcpus: Mapping[int, VcpuRow], scale: float = 1) -> None:
+        """`vcpus` is by thread id. `scale` converts the trace's counts to a better source's."""
+        old, new = trace.before, trace.after
         self.threads = _grown(old.threads, new.threads)
         self.user_threads = _grown(old.user_threads, new.user_threads)
-        self._whole = is_whole(trace)
+        self._whole = trace.is_whole
         self._costs: dict[int, dict[str, float]] = {}  # By thread and reason, if they are known.
         for tid, reasons in self.threads.items():
             timed = {why: each for why, each in reasons.items() if each.timed and why not in HALTS}
@@ -130,11 +149,12 @@ def derive_vcpu_exits(
     """Where kvm_exit is silent, the exits that reached QEMU."""
     if trace is None:
         return
-    indexes, sampled = {row.tid: row.index for row in vcpus}, not is_whole(trace)
-    by_tid = {row.tid: row for row in vcpus}
-    for key in (key for key in trace.after.vms if key in names):
-        times, silent = VmTimes(trace, key, by_tid), not trace.after.vms[key].threads
-        source = trace.label(sampled).replace(trace.source, "userspace" if silent else trace.source)
+    indexes, by_tid = {row.tid: row.index for row in vcpus}, {row.tid: row for row in vcpus}
+    for key, own in traces_by_vm(trace).items():
+        if key not in names:
+            continue
+        times, silent = VmTimes(own, by_tid), not own.after.threads
+        source = own.source.replace(trace.source, "userspace") if silent else own.source
         for tid, reasons in (times.user_threads if silent else times.threads).items():
             for reason, grown in reasons.items():
                 per_s = grown.count / trace.seconds

@@ -2,18 +2,19 @@
 
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from vmtop.model.counters import growth, per
 from vmtop.model.cpu.threads import VcpuRow
-from vmtop.model.kvm.exit_times import Cost, VmTimes, is_whole
-from vmtop.model.spans import SAMPLED, Spans
-from vmtop.sample.core import Source
+from vmtop.model.kvm.exit_times import Cost, VmTimes, VmTrace, traces_by_vm
+from vmtop.model.spans import SAMPLED, Change, Span, Spans, change_of, changes_by_key
 from vmtop.sample.exits import DEBUGFS, PERF, REASON_COUNTERS, KvmCounters
-from vmtop.sample.trace import VmExits
 
 REMAINDER = "other"
 USERSPACE = "userspace"
 SAMPLING_ERROR = 0.5  # A remainder within this share of an estimate may be only its error.
 
+Counters = dict[str, int]
 Rates = dict[str, float]
 
 
@@ -47,17 +48,50 @@ class _Counted(NamedTuple):
     reasons: Rates
 
 
+class ExitInputs(Struct, frozen=True, gc=False):
+    """One VM's exit counters, from each source that has them."""
+
+    debugfs: Change[Counters] | None = None
+    perf: Change[Counters] | None = None
+    monitor_source: str = ""
+    monitor: Change[Counters] | None = None
+    trace: VmTrace | None = None
+
+
+def gather_exits(spans: Spans) -> dict[str, ExitInputs]:
+    debugfs, perf = _kernel_counters(spans.of(DEBUGFS)), _kernel_counters(spans.of(PERF))
+    traces = traces_by_vm(spans.exit_trace)
+    monitors = {key: each for key, each in spans.monitors.items() if each.exits}
+    return {
+        key: ExitInputs(
+            debugfs.get(key),
+            perf.get(key),
+            monitors[key].source if key in monitors else "",
+            change_of(monitors[key].exits) if key in monitors else None,
+            traces.get(key),
+        )
+        for key in {*debugfs, *perf, *traces, *monitors}
+    }
+
+
+def _kernel_counters(span: Span[KvmCounters] | None) -> dict[str, Change[Counters]]:
+    if span is None or span.before is None:
+        return {}
+    return changes_by_key(span.before.vms, span.after.vms, span.seconds)
+
+
 def derive_exits(
-    key: str, name: str, spans: Spans, vcpus: list[VcpuRow], vcpus_slept: bool
+    key: str, name: str, inputs: ExitInputs, vcpus: list[VcpuRow], vcpus_slept: bool
 ) -> Exits:
-    """No event from a vCPU that ran proves nothing: the tracepoint may be silent, or sampled."""
-    traced = _traced(key, spans)
+    """A vCPU that ran without events may still have had exits: the tracepoint may be silent, or
+    sampled."""
+    traced = _traced(inputs.trace)
     by_trace = _Counted(traced.source, sum(traced.reasons.values()), {}) if traced.reasons else None
     counted = (
-        _from_kernel(DEBUGFS, key, spans)
+        _from_counters(DEBUGFS.name, inputs.debugfs)
         or (by_trace if not traced.source.endswith(SAMPLED) else None)
-        or _from_monitor(key, spans)
-        or _from_kernel(PERF, key, spans)
+        or _from_counters(inputs.monitor_source, inputs.monitor)
+        or _from_counters(PERF.name, inputs.perf)
         or by_trace
     )
     if vcpus_slept:
@@ -75,8 +109,8 @@ def derive_exits(
         for why, rate, source in reasons
         if rate > 0
     )
-    if rows and spans.exit_trace and key in spans.exit_trace.after.vms:
-        times = VmTimes(spans.exit_trace, key, {vcpu.tid: vcpu for vcpu in vcpus}, scale)
+    if rows and inputs.trace:
+        times = VmTimes(inputs.trace, {vcpu.tid: vcpu for vcpu in vcpus}, scale)
         for row in rows:
             times.fill(row, row.reason)
     user_per_s = sum(traced.user_reasons.values()) or None
@@ -111,43 +145,25 @@ def _rates(before: dict[str, int], after: dict[str, int], seconds: float) -> Rat
     return {name: count / seconds for name, count in grown if count}
 
 
-def _traced(key: str, spans: Spans) -> _Traced:
-    span = spans.exit_trace
-    if not (span and key in span.after.vms):
+def _traced(trace: VmTrace | None) -> _Traced:
+    if trace is None:
         return _Traced("", {}, {}, {})
-    old, new = span.before.vms.get(key, VmExits()), span.after.vms[key]
+    old, new = trace.before, trace.after
     return _Traced(
-        span.label(not is_whole(span)),
-        _rates(old.reasons, new.reasons, span.seconds),
-        _rates(old.user_reasons, new.user_reasons, span.seconds),
-        _rates(old.ports, new.ports, span.seconds),
+        trace.source,
+        _rates(old.reasons, new.reasons, trace.seconds),
+        _rates(old.user_reasons, new.user_reasons, trace.seconds),
+        _rates(old.ports, new.ports, trace.seconds),
     )
 
 
-def _from_counters(
-    source: str, before: dict[str, int] | None, after: dict[str, int] | None, seconds: float | None
-) -> _Counted | None:
-    if not (before and after and seconds):
+def _from_counters(source: str, counters: Change[Counters] | None) -> _Counted | None:
+    if not (counters and counters.before and counters.seconds):
         return None
+    before, after, seconds = counters.before, counters.after, counters.seconds
     exits = growth(before.get("exits"), after.get("exits"))
     if exits is None:
         return None
     rates = _rates(before, after, seconds)
     reasons = {why: rates[name] for name, why in REASON_COUNTERS.items() if name in rates}
     return _Counted(source, exits / seconds, reasons)
-
-
-def _from_kernel(source: Source[KvmCounters], key: str, spans: Spans) -> _Counted | None:
-    span = spans.of(source)
-    if not (span and span.before):
-        return None
-    return _from_counters(
-        source.name, span.before.vms.get(key), span.after.vms.get(key), span.seconds
-    )
-
-
-def _from_monitor(key: str, spans: Spans) -> _Counted | None:
-    monitor = spans.monitors.get(key)
-    if not (monitor and (span := monitor.exits)):
-        return None
-    return _from_counters(monitor.source, span.before, span.after, span.seconds)

@@ -1,13 +1,15 @@
 """Links, and the NICs of VMs."""
 
 from collections import Counter
+from collections.abc import Mapping
+from functools import cached_property
 
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from vmtop.model.spans import Span, Spans
-from vmtop.sample.net import NEIGHBOURS, NETDEV, Link, Routes, Traffic, Vxlan
-from vmtop.sample.vms import Vm
+from vmtop.model.spans import Change, Span, change
+from vmtop.sample.net import Link, LinkCounters, Routes, Traffic, Vxlan
+from vmtop.sample.vms import Nic, Vm
 
 OVS_KIND, OVS = "openvswitch", "Open vSwitch"
 
@@ -51,15 +53,32 @@ class LinkRow(Flow):
     addresses: str | None = None
 
 
-def _add_flow(row: Flow, span: Span[Traffic] | None, netns: str, name: str, mirror: bool) -> None:
-    if not (span and span.before and span.seconds):
+class NicInputs(Struct, frozen=True, gc=False):
+    name: str
+    nic: Nic
+    bridge: str | None
+    addresses: tuple[str, ...] | None
+    counters: Change[LinkCounters] | None
+
+
+def _counters(traffic: Span[Traffic] | None, netns: str, name: str) -> Change[LinkCounters] | None:
+    if traffic is None or traffic.before is None:
+        return None
+    try:
+        old, new = traffic.before.namespaces[netns][name], traffic.after.namespaces[netns][name]
+    except KeyError:
+        return None
+    return change(old, new, traffic.seconds)
+
+
+def _add_flow(row: Flow, counters: Change[LinkCounters] | None, mirror: bool) -> None:
+    if counters is None:
         return
-    old = span.before.namespaces.get(netns, {}).get(name)
-    new = span.after.namespaces.get(netns, {}).get(name)
-    if not (old and new) or old.index != new.index:
+    old, new, seconds = counters.before, counters.after, counters.seconds
+    if not (old and seconds) or old.index != new.index:
         return
     pairs = zip(astuple(old)[1:], astuple(new)[1:], strict=True)
-    rates = [(after - before) / span.seconds for before, after in pairs]
+    rates = [(after - before) / seconds for before, after in pairs]
     if min(rates) < 0:
         return
     rx, tx = (rates[4:], rates[:4]) if mirror else (rates[:4], rates[4:])
@@ -78,29 +97,45 @@ class LinkIndex:
     def name(self, index: int | None) -> str | None:
         return self.by_index[index].name if index in self.by_index else None
 
-    def master_of(self, name: str) -> str | None:
-        """The kernel knows all bridges of Open vSwitch as one, ovs-system."""
-        link = self.by_index.get(self.indexes.get(name, 0))
-        master = self.by_index.get(link.master or 0) if link else None
-        return (OVS if master.kind == OVS_KIND else master.name) if master else None
+    @cached_property
+    def masters(self) -> dict[str, str]:
+        """By link name. The kernel shows all bridges of Open vSwitch as one, ovs-system."""
+        return {
+            link.name: OVS if master.kind == OVS_KIND else master.name
+            for link in self.by_index.values()
+            if (master := self.by_index.get(link.master or 0))
+        }
 
 
 def tap_owners(vms: dict[str, Vm]) -> dict[str, str]:
     return {tap: vm.name for vm in vms.values() if not vm.netns for tap in vm.nics or ()}
 
 
-def derive_nics(key: str, vm: Vm, spans: Spans, links: LinkIndex) -> list[NicRow]:
-    rows, traffic, neighbours = [], spans.of(NETDEV), spans.of(NEIGHBOURS)
-    for name, nic in (vm.nics or {}).items():
-        row = NicRow(
-            (key, name), vm.name, name, nic.mac, None if vm.netns else links.master_of(name)
+def gather_nics(
+    vm: Vm,
+    traffic: Span[Traffic] | None,
+    addresses: Mapping[str, tuple[str, ...]],
+    links: LinkIndex,
+) -> list[NicInputs]:
+    """`addresses` has the IP addresses of each MAC."""
+    return [
+        NicInputs(
+            name,
+            nic,
+            None if vm.netns else links.masters.get(name),
+            addresses.get(nic.mac or ""),
+            _counters(traffic, vm.netns, name),
         )
-        if neighbours and nic.mac in neighbours.after.addresses:
-            row.ip = ", ".join(neighbours.after.addresses[nic.mac])
-        # What a tap sends, its guest receives. A macvtap already counts as its guest does.
-        _add_flow(row, traffic, vm.netns, name, mirror=not nic.macvtap)
-        rows.append(row)
-    return rows
+        for name, nic in (vm.nics or {}).items()
+    ]
+
+
+def derive_nic(key: str, vm_name: str, inputs: NicInputs) -> NicRow:
+    row = NicRow((key, inputs.name), vm_name, inputs.name, inputs.nic.mac, inputs.bridge)
+    row.ip = None if inputs.addresses is None else ", ".join(inputs.addresses)
+    # What a tap sends, its guest receives. A macvtap already counts from the guest's side.
+    _add_flow(row, inputs.counters, mirror=not inputs.nic.macvtap)
+    return row
 
 
 class LinkRows:
@@ -142,10 +177,10 @@ class LinkRows:
         if (index := links.indexes.get(name)) is not None:
             link = links.by_index[index]
             row.kind, row.state, row.mtu = link.kind, link.state, link.mtu
-            row.bridge, row.underlay = links.master_of(name), links.name(link.lower)
+            row.bridge, row.underlay = links.masters.get(name), links.name(link.lower)
             row.vlan, row.addresses = link.vlan, ", ".join(self._addresses.get(index, ())) or None
             row.vni, row.group, row.local, row.port = astuple(link.vxlan or Vxlan())
             in_ovs = row.bridge == OVS or link.kind == OVS_KIND  # Its table is not the kernel's.
             row.fdb_entries = None if counts is None or in_ovs else counts[index]
-        _add_flow(row, traffic, "", name, mirror=False)
+        _add_flow(row, _counters(traffic, "", name), mirror=False)
         return row

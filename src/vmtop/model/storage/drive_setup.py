@@ -115,7 +115,7 @@ def derive_storage(vms: dict[str, Vm], spans: Spans) -> Iterator[StorageRow]:
         monitor = spans.monitors.get(key)
         answers = monitor is not None and monitor.monitor.status == OK
         failures = (monitor.monitor.failures if monitor and answers else None) or {}
-        for name, drive in known_drives(vm, monitor).items():
+        for name, drive in known_drives(vm, spans.monitor_of(key)).items():
             image = find_image(vm, drive.file) or Image(None)
             row = _row(key, vm, name, drive, image, failures.get(name))
             row.io_status = row.io_status if answers else None
@@ -153,7 +153,7 @@ def derive_limits(
     for key, rows in by_vm.items():
         placement = resources.after.vms.get(key) if resources else None
         by_device = (placement.io_limits if placement else None) or {}
-        own = known_drives(vms[key], spans.monitors.get(key))
+        own = known_drives(vms[key], spans.monitor_of(key))
         for row in rows:
             found = [(QEMU, own[row.name].limits or {}, [row])]
             for name in (n for n in row.device_names if devices[n].number in by_device):

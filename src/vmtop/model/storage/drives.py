@@ -4,8 +4,8 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from vmtop.model.counters import per
-from vmtop.model.spans import MonitorSpans
-from vmtop.sample.monitor import DriveCounters
+from vmtop.model.spans import Change
+from vmtop.sample.monitor import DriveCounters, Monitor
 from vmtop.sample.vms import Drive, Vm
 
 
@@ -33,14 +33,16 @@ class DriveRow(Struct, gc=False):
         return self.cache_mode in ("none", "directsync")
 
 
-def known_drives(vm: Vm, spans: MonitorSpans | None) -> dict[str, Drive]:
-    return spans.monitor.drives if spans and (spans.io or spans.monitor.drives) else vm.drives
+def known_drives(vm: Vm, monitor: Monitor | None) -> dict[str, Drive]:
+    """The monitor's disks if it has reported any, and else those on the command line."""
+    return monitor.drives if monitor and (monitor.io is not None or monitor.drives) else vm.drives
 
 
-def derive_drives(key: str, vm: Vm, spans: MonitorSpans | None) -> list[DriveRow]:
-    io = spans.io if spans else None
+def derive_drives(
+    key: str, vm: Vm, monitor: Monitor | None, io: Change[dict[str, DriveCounters]] | None
+) -> list[DriveRow]:
     rows = []
-    for name, drive in known_drives(vm, spans).items():
+    for name, drive in known_drives(vm, monitor).items():
         row = DriveRow((key, name), vm.name, name, drive.file, drive.cache_mode)
         if io and io.before and io.seconds and name in io.before and name in io.after:
             _add_rates(row, io.before[name], io.after[name], io.seconds)

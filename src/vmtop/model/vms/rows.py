@@ -8,15 +8,16 @@ from msgspec.structs import replace
 
 from vmtop.model.counters import growth, per, total
 from vmtop.model.cpu.threads import VcpuRow, derive_loops, derive_split, derive_vcpus
-from vmtop.model.kvm.exits import ExitRow, derive_exits
-from vmtop.model.net.links import LinkIndex, NicRow, derive_nics
-from vmtop.model.spans import MonitorSpans, Spans
+from vmtop.model.kvm.exits import ExitInputs, ExitRow, derive_exits
+from vmtop.model.net.links import LinkIndex, NicRow, derive_nic
+from vmtop.model.spans import Change, Spans
 from vmtop.model.storage.drives import DriveRow, derive_drives
+from vmtop.model.vms.inputs import VmInputs, gather_inputs
 from vmtop.model.vms.row_cache import RowCache
 from vmtop.model.vms.states import state_reason
 from vmtop.sample.core import OK, STARTING
 from vmtop.sample.host import HOST
-from vmtop.sample.vms import THREADS, Process, Vm
+from vmtop.sample.vms import Process, Vm
 
 SOMEWHERE = "the kernel"  # Where a thread is blocked, if wchan is hidden.
 
@@ -90,20 +91,13 @@ class VmRows(NamedTuple):
 def derive_vms(
     vms: dict[str, Vm], spans: Spans, links: LinkIndex, row_cache: RowCache[VmRows]
 ) -> VmTables:
-    tables, threads = VmTables(), spans.of(THREADS)
+    tables = VmTables()
     uptime_ms = host.after.uptime_ms if (host := spans.of(HOST)) else None
-    before = threads.before.vms if threads and threads.before else {}
-    after, seconds = (threads.after.vms, threads.seconds) if threads else ({}, None)
-    for key, vm in vms.items():
-        if (rows := row_cache.rows.get(key)) is None:
-            old, new = before.get(key), after.get(key)
-            if old and not new:  # It ended after the list of VMs was made.
-                continue
-            rows = _derive_one(key, vm, old, new, seconds, spans, links)
-            if new:
-                row_cache.offer(key, rows)
+    for inputs, rows in row_cache.rows_of(gather_inputs(vms, spans, links)):
         row, vcpus, drives, nics, exits = rows
-        tables.vms.append(replace(row, uptime_s=per(growth(vm.started_ms, uptime_ms), 1000)))
+        # The uptime changes in every frame, so it is set on a copy of the cached row.
+        uptime_s = per(growth(inputs.vm.started_ms, uptime_ms), 1000)
+        tables.vms.append(replace(row, uptime_s=uptime_s))
         tables.vcpus += vcpus
         tables.drives += drives
         tables.nics += nics
@@ -111,15 +105,9 @@ def derive_vms(
     return tables
 
 
-def _derive_one(
-    key: str,
-    vm: Vm,
-    old: Process | None,
-    new: Process | None,
-    seconds: float | None,
-    spans: Spans,
-    links: LinkIndex,
-) -> VmRows:
+def build_rows(inputs: VmInputs) -> VmRows:
+    """Must depend on `inputs` alone, because the result is cached under that value."""
+    key, vm, process = inputs.key, inputs.vm, inputs.process
     row = VmRow(
         key,
         vm.name,
@@ -132,29 +120,29 @@ def _derive_one(
         vm.project,
         vm.uuid,
     )
-    monitor = spans.monitors.get(key)
-    vcpus = derive_vcpus(key, vm.name, old, new, seconds) if new else []
-    if new:
-        _add_process(row, old, new, vcpus, seconds)
+    vcpus = []
+    if process:
+        vcpus = derive_vcpus(key, vm.name, process.before, process.after, process.seconds)
+        _add_process(row, process, vcpus)
     vcpu_pct = total(vcpu.cpu_pct for vcpu in vcpus) if vcpus else None
-    _add_state(row, new, monitor, vcpus_ran=bool(vcpu_pct))
-    drives = derive_drives(key, vm, monitor)
+    _add_state(row, inputs, vcpus_ran=bool(vcpu_pct))
+    drives = derive_drives(key, vm, inputs.monitor, inputs.io)
     # Other programs than QEMU may name no disks on their command line.
     row.has_disks = bool(drives or (vm.max_vcpus is None and vm.devices))
-    if monitor and monitor.io and monitor.io.seconds:
+    if inputs.io and inputs.io.seconds:
         _add_io(row, drives)
-    if nics := derive_nics(key, vm, spans, links):
+    if nics := [derive_nic(key, vm.name, nic) for nic in inputs.nics]:
         _add_net(row, nics)
     exits: tuple[ExitRow, ...] = ()
     if vm.accelerator == "kvm":
-        found = derive_exits(key, vm.name, spans, vcpus, vcpus_slept=0 in (vcpu_pct, row.cpu_pct))
+        slept = 0 in (vcpu_pct, row.cpu_pct)
+        found = derive_exits(key, vm.name, inputs.exits or ExitInputs(), vcpus, slept)
         row.exits_per_s, row.user_exits_per_s, row.exits_source, exits = found
     return VmRows(row, vcpus, drives, nics, exits)
 
 
-def _add_process(
-    row: VmRow, old: Process | None, new: Process, vcpus: list[VcpuRow], seconds: float | None
-) -> None:
+def _add_process(row: VmRow, process: Change[Process], vcpus: list[VcpuRow]) -> None:
+    old, new, seconds = process.before, process.after, process.seconds
     row.rss_bytes, row.swap_bytes = new.rss_bytes, new.swap_bytes
     row.vcpus = len(vcpus) or row.vcpus
     if new.blocked:
@@ -178,17 +166,16 @@ def _add_process(
     ) = derive_split(old, new, vcpus, seconds)
 
 
-def _add_state(
-    row: VmRow, process: Process | None, spans: MonitorSpans | None, vcpus_ran: bool
-) -> None:
-    """Without a monitor, a paused guest cannot be told from one that /proc shows asleep."""
-    if spans and spans.monitor.status != STARTING:
-        row.monitor, row.monitor_status = spans.source, spans.monitor.status
-        row.monitor_detail = spans.monitor.detail or None
+def _add_state(row: VmRow, inputs: VmInputs, vcpus_ran: bool) -> None:
+    """Without a monitor, a paused guest cannot be distinguished from one that is asleep."""
+    monitor, process = inputs.monitor, inputs.process.after if inputs.process else None
+    if monitor and monitor.status != STARTING:
+        row.monitor, row.monitor_status = inputs.monitor_source, monitor.status
+        row.monitor_detail = monitor.detail or None
     if process and process.state in ("T", "t"):
         row.state, row.state_reason = "stopped", "by a signal"
-    elif spans and spans.monitor.status == OK:
-        row.state, row.state_reason = spans.monitor.state, state_reason(spans.monitor)
+    elif monitor and monitor.status == OK:
+        row.state, row.state_reason = monitor.state, state_reason(monitor)
     elif process and (vcpus_ran or process.halted):
         row.state = "running"
 
