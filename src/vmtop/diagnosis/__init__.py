@@ -1,1 +1,1 @@
-"""Names the victim, the layer and the culprit. A symptom that lasts is a finding."""
+"""Names the victim, the layer and the culprit. A symptom that persists becomes a finding."""

@@ -1,4 +1,4 @@
-"""The checks that cannot be made with the sources that there are."""
+"""The checks that are skipped because a source is missing."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -64,13 +64,13 @@ def blind_spots(frame: Frame) -> list[CheckRow]:
 
 
 def unchecked_vms(frame: Frame) -> list[VmRow]:
-    """Those that lack checks which other VMs can have."""
+    """The VMs for which some checks were skipped."""
     keys = {key for row in frame.unchecked for key in row.vm_keys}
     return [vm for vm in frame.vms if vm.key in keys] if keys else []
 
 
 def _rows_of_vms(frame: Frame) -> list[CheckRow]:
-    """One row for the VMs that lack the same thing."""
+    """One row for each group of VMs that lack the same source for the same reason."""
     groups: dict[_Lack, list[VmRow]] = {}
     for vm, lack in _lacks(frame):
         groups.setdefault(lack, []).append(vm)

@@ -1,4 +1,4 @@
-"""What must be said along with "no trouble found": red figures, and unchecked VMs."""
+"""The caveats that accompany "no trouble found": red figures, and unchecked VMs."""
 
 from collections.abc import Iterable, Iterator
 from operator import attrgetter
@@ -15,14 +15,14 @@ _SKIPPED = ("findings", "events", "paths")  # The paths repeat the links.
 
 
 def caveats_of(frame: Frame, table_ids: Iterable[str] = ()) -> str:
-    """In a line. Empty if there are none."""
+    """The caveats in one line, which is empty if there are none."""
     names = [vm.name for vm in unchecked_vms(frame)]
     unchecked = f"partly unchecked: {name_some(names)}" if names else ""
     return "; ".join(filter(None, (explain(red_cells(frame, table_ids)), unchecked)))
 
 
 def red_cells(frame: Frame, table_ids: Iterable[str] = ()) -> list[str]:
-    """Those of the overview and of the other tables given, as in "db STEAL% 45"."""
+    """The red cells of the overview and of the given tables, each like "db STEAL% 45"."""
     cells = []
     for name in dict.fromkeys((*OVERVIEW, *table_ids)):
         if name in TABLES and name not in _SKIPPED:
@@ -33,7 +33,7 @@ def red_cells(frame: Frame, table_ids: Iterable[str] = ()) -> list[str]:
 
 
 def explain(cells: list[str], limit: int = 1) -> str:
-    """Empty if there are none."""
+    """A sentence about the red cells, which is empty if there are none."""
     more = f" and {len(cells) - limit} more" if len(cells) > limit else ""
     return f"red, but no rule sees harm: {', '.join(cells[:limit])}{more}" if cells else ""
 

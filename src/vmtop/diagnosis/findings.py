@@ -1,17 +1,12 @@
-"""From symptoms to findings. It depends on the last WINDOW points alone, so a replay agrees."""
+"""Turns symptoms into findings. Only the last WINDOW points are used, so a replay agrees."""
 
 import itertools
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Hashable, Iterator, Sequence
 
 from vmtop.diagnosis.blind_spots import blind_spots
-from vmtop.diagnosis.cpu import starvation
-from vmtop.diagnosis.kvm import exit_storms
-from vmtop.diagnosis.net import links
-from vmtop.diagnosis.storage import devices, drives, hangs, io_path, unseen_limits
-from vmtop.diagnosis.vms import event_loops, memory, qemu
+from vmtop.diagnosis.rules import IMMEDIATE, RULES, debounce_of, explains
 from vmtop.diagnosis.wording import ms
 from vmtop.model.events import CRITICAL, INFO, EventRow
 from vmtop.model.findings import USUALLY, FindingRow, Symptom
@@ -19,60 +14,16 @@ from vmtop.model.frame import Frame
 from vmtop.model.history import History, Point, make_point
 from vmtop.sample.labels import key_of
 
-RULES: tuple[Callable[[Frame], Iterable[Symptom]], ...] = (
-    *(devices.slow_devices, hangs.stalled_storage, drives.throttled, drives.io_errors),
-    *(drives.filling, drives.unsafe_caches, drives.lock_bound, io_path.cpu_bound),
-    unseen_limits.held_in_qemu,
-    *(starvation.starved, starvation.quotas, event_loops.held_up, exit_storms.exit_storms),
-    *(memory.swapping, memory.memory_stalls, qemu.unresponsive, qemu.stuck_migrations),
-    *(links.drops, links.flapping, links.nowhere_to_flood, links.small_mtus),
-)
 WINDOW = 120
 FINDING, FINDING_ENDED = "finding", "finding-ended"
 MAX_SYMPTOMS = 100
-VOTERS = 7  # The last so many symptoms of a cause agree on its kind, victim and culprit.
-RISE, NO_RISE = 3.0, 1.5  # Times the usual latency.
-NEW_LOAD = 1.2  # Times the usual requests. A dominant sender adds at least so many.
+VOTERS = 7  # This many recent symptoms of a cause vote on its kind, victim and culprit.
+RISE, NO_RISE = 3.0, 1.5  # Multiples of the usual latency.
+NEW_LOAD = 1.2  # A multiple of the usual request rate. A dominant sender adds at least this much.
 USUAL_POINTS = 3
 
 
-class Debounce(NamedTuple):
-    """It begins with so many seconds of symptoms within so many, and ends after so many without."""
-
-    seen_s: float = 2.5
-    within_s: float = 4.5
-    gone_s: float = 4.5
-    least: int = 2  # Symptoms, however long the interval.
-    mild_share: float = 1.0  # How much a second counts whose symptom is not critical.
-
-
-_STATED = Debounce(seen_s=0, least=1, gone_s=2.5)  # QEMU or the configuration says so.
-_DEBOUNCE = {
-    "io-error": _STATED,
-    "unsafe-cache": _STATED,
-    # Any program that starts, vmtop too, makes vCPUs wait a little for some seconds.
-    "cpu-starved": Debounce(within_s=7.5, mild_share=0.45),
-    "mac-flapping": Debounce(seen_s=0, within_s=12, gone_s=12, least=3),
-    "fdb-missing": Debounce(seen_s=0, within_s=10, gone_s=10, least=3),  # ARP tries once a second.
-    "disk-filling": Debounce(seen_s=0, within_s=10, gone_s=10, least=3),  # Writeback has pauses.
-}
-_SLOW_DISKS = ("disk-neighbour", "disk-saturated", "lock-bound", "cpu-bound")
-_BURN_CPU = ("lock-bound", "cpu-bound")
-# A finding explains those of these kinds that have no other victims.
-_EXPLAINS = {
-    "disk-stalled": ("unresponsive", "net-drops", "swapping", "disk-throttled", *_SLOW_DISKS),
-    "unresponsive": ("net-drops",),
-    "disk-throttled": _SLOW_DISKS,
-    "cpu-bound": ("disk-neighbour", "disk-saturated", "iothread-starved"),
-    "lock-bound": ("disk-saturated",),
-    "cpu-quota": ("cpu-starved", "iothread-starved", "net-drops"),
-    "cpu-starved": ("iothread-starved", "net-drops"),
-    "iothread-starved": ("net-drops",),
-    "swapping": ("disk-saturated", "net-drops", "memory-stalled"),
-    "memory-stalled": ("unresponsive", "net-drops"),
-}
-
-Sightings = list[tuple[int, Symptom]]  # With the place of each among the points, oldest first.
+Occurrences = list[tuple[int, Symptom]]  # Symptoms with the index of their point, oldest first.
 
 
 def point_of(time_us: int, frame: Frame, neighbour: Point | None = None) -> Point:
@@ -81,7 +32,8 @@ def point_of(time_us: int, frame: Frame, neighbour: Point | None = None) -> Poin
 
 
 def _worst(symptoms: list[Symptom]) -> tuple[Symptom, ...]:
-    """The kinds take turns, or a crowd of one would push out the one symptom that explains it."""
+    """The worst symptoms, chosen round-robin by kind, so that many of one kind cannot push out the
+    one that explains them."""
     turns = defaultdict[str, Iterator[int]](itertools.count)
     ranked = sorted(symptoms, key=_rank)
     return tuple(sorted(ranked, key=lambda symptom: next(turns[symptom.kind]))[:MAX_SYMPTOMS])
@@ -96,7 +48,7 @@ def advance(history: History, time_us: int, frame: Frame) -> History:
 
 
 def diagnose(frame: Frame, history: History) -> None:
-    """The frame is that of the history's last point."""
+    """Sets the frame's findings. The frame must be that of the history's last point."""
     points = history.all_points
     frame.unchecked = blind_spots(frame)
     frame.diagnosed = all(point.tables for point in points[-WINDOW - 1 :])
@@ -122,13 +74,13 @@ def diagnose(frame: Frame, history: History) -> None:
 
 
 def _rank(symptom: Symptom) -> tuple[bool, float, str]:
-    """In steps, so that near equals do not swap places."""
+    """The sort key. Harm is rounded, so that similar findings do not keep swapping places."""
     return symptom.severity != CRITICAL, -round(symptom.harm * 5), symptom.cause
 
 
 def find(points: Sequence[Point]) -> list[FindingRow]:
     gap = max((place for place, point in enumerate(points) if not point.has_rates), default=-1)
-    points, by_cause = points[gap + 1 :], dict[str, Sightings]()
+    points, by_cause = points[gap + 1 :], dict[str, Occurrences]()
     for place, point in enumerate(points):
         for symptom in point.symptoms:
             by_cause.setdefault(symptom.cause, []).append((place, symptom))
@@ -143,29 +95,29 @@ def find(points: Sequence[Point]) -> list[FindingRow]:
     pending = [streak[0] for streak in unbroken]
     found = []
     for streak, begin in begun:
-        if begin is None or not (agreed := _judged(streak, points)):
+        if begin is None or not (agreed := _consensus(streak, points)):
             continue
-        # It waits for a deeper cause that had shown by then, and in every frame since.
-        if not any(since <= begin and _explains(hint, agreed) for since, hint in pending):
+        # Hold it back while a deeper cause, seen in every frame since before it began, is pending.
+        if not any(since <= begin and explains(hint, agreed) for since, hint in pending):
             found.append((agreed, streak[0][0]))
-    kept = [each for each in found if not any(_explains(other, each[0]) for other, _ in found)]
+    kept = [each for each in found if not any(explains(other, each[0]) for other, _ in found)]
     kept.sort(key=lambda each: _rank(each[0]))
     return [_row(symptom, points[first], ends_s[-1] - ends_s[first]) for symptom, first in kept]
 
 
-def _streak(sightings: Sightings, ends_s: list[float]) -> Sightings:
-    """Those that lead up to now without a long break."""
-    debounce = _DEBOUNCE.get(sightings[-1][1].kind, Debounce())
-    start, later = len(sightings), len(ends_s) - 1
-    while start and ends_s[later] - ends_s[sightings[start - 1][0] + 1] <= debounce.gone_s:
+def _streak(occurrences: Occurrences, ends_s: list[float]) -> Occurrences:
+    """The most recent symptoms that have no long break between them or up to now."""
+    debounce = debounce_of(occurrences[-1][1])
+    start, later = len(occurrences), len(ends_s) - 1
+    while start and ends_s[later] - ends_s[occurrences[start - 1][0] + 1] <= debounce.gone_s:
         start -= 1
-        later = sightings[start][0]
-    return sightings[start:]
+        later = occurrences[start][0]
+    return occurrences[start:]
 
 
-def _begins_at(streak: Sightings, ends_s: list[float]) -> int | None:
-    """The place where they first were dense enough for a finding."""
-    debounce = _DEBOUNCE.get(streak[-1][1].kind, Debounce())
+def _begins_at(streak: Occurrences, ends_s: list[float]) -> int | None:
+    """The index of the point at which the symptoms first met the debounce, if they did."""
+    debounce = debounce_of(streak[-1][1])
     shares = {p: 1 if each.severity == CRITICAL else debounce.mild_share for p, each in streak}
     places = list(shares)
     for first, begin in enumerate(places):
@@ -179,15 +131,16 @@ def _begins_at(streak: Sightings, ends_s: list[float]) -> int | None:
     return None
 
 
-def _judged(streak: Sightings, points: Sequence[Point]) -> Symptom | None:
-    """The latest of those that most agree on, with what its figure used to be."""
+def _consensus(streak: Occurrences, points: Sequence[Point]) -> Symptom | None:
+    """The latest symptom that agrees with the majority, with the usual latency filled in. None if
+    the history shows that it is harmless."""
 
     def verdict(symptom: Symptom) -> tuple[object, ...]:
         return symptom.kind, symptom.victim_keys[:1], symptom.culprit_key
 
     voters = [symptom for _, symptom in streak[-VOTERS:]]
-    stated = [symptom for symptom in voters[-2:] if _DEBOUNCE.get(symptom.kind) is _STATED]
-    # One that names a culprit has had a source that the others lacked.
+    stated = [symptom for symptom in voters[-2:] if debounce_of(symptom) is IMMEDIATE]
+    # A symptom that names a culprit had a source that the others lacked, so it counts more.
     votes = Counter(map(verdict, stated[-1:] or voters + [s for s in voters if s.culprit] * 2))
     agreed = [symptom for symptom in voters if verdict(symptom) == votes.most_common(1)[0][0]]
     symptom, usually = agreed[-1], ""
@@ -198,7 +151,7 @@ def _judged(streak: Sightings, points: Sequence[Point]) -> Symptom | None:
     usual_ms, rise = _change(symptom.figure, before, during)
     if rise and rise >= NO_RISE:
         usually = f" (usually {ms(usual_ms)})"
-    # Under the same load, the time before was trouble too, though just short of a symptom.
+    # If the load has not risen, the earlier latency was trouble too, just below the threshold.
     is_new = (_change(symptom.load, before, during)[1] or 0) >= NEW_LOAD
     unharmed = is_new and rise is not None and rise < NO_RISE
     if unharmed or (symptom.needs_a_rise and (rise or 0) < RISE):
@@ -209,7 +162,7 @@ def _judged(streak: Sightings, points: Sequence[Point]) -> Symptom | None:
 def _change(
     figure: tuple[str, Hashable, str] | None, before: Sequence[Point], during: Sequence[Point]
 ) -> tuple[float, float] | tuple[None, None]:
-    """Its median before, and how many times that it is now."""
+    """The figure's earlier median, and the ratio of its current median to that."""
     was, now = (
         list(filter(None, History(part).series(*figure, WINDOW))) if figure else []
         for part in (before, during)
@@ -217,22 +170,6 @@ def _change(
     if len(was) < USUAL_POINTS or not now:
         return None, None
     return statistics.median(was), statistics.median(now) / statistics.median(was)
-
-
-def _explains(one: Symptom, other: Symptom) -> bool:
-    if (
-        one.kind == "cpu-starved"
-        and other.cause == event_loops.WAITING_LOOPS
-        and other.culprit_key in (None, one.culprit_key)
-    ):
-        return True
-    same_hog = one.kind in _BURN_CPU and other.kind == "cpu-starved"
-    same_hog &= other.culprit_key in (None, one.culprit_key)
-    silenced = one.cause == event_loops.WAITING_LOOPS and other.kind == "unresponsive"
-    same_hang = one.kind == other.kind == "disk-stalled" and not one.cause.startswith(hangs.BLOCKED)
-    same_hang &= other.cause.startswith(hangs.BLOCKED)
-    explains = same_hog or silenced or same_hang or other.kind in _EXPLAINS.get(one.kind, ())
-    return explains and set(other.victim_keys) <= set(one.victim_keys)
 
 
 def _row(symptom: Symptom, first: Point, duration_s: float) -> FindingRow:

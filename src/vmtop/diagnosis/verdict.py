@@ -22,10 +22,10 @@ from vmtop.sample.vms import THREADS, VMS
 
 # Most findings need this much time and this many intervals to begin.
 ENOUGH_S, ENOUGH_INTERVALS = 2.5, 2
-RECENT_S = 1.5  # Some symptoms come and go, as ARP tries once a second.
+RECENT_S = 1.5  # Some symptoms are intermittent: ARP retries once a second.
 # A symptom that has shown this long and this often without a finding was judged harmless.
 DECIDED_S, DECIDED_INTERVALS = 12.0, 4
-MILD_CPU_WAIT_S = 1.5  # Any program that starts, vmtop too, makes vCPUs wait for a moment.
+MILD_CPU_WAIT_S = 1.5  # Any program that starts, including vmtop, makes vCPUs wait briefly.
 
 _ALWAYS_NEEDED = ("host", "vms", "threads", "diskstats")
 _NEEDED_FOR_VMS = ("resources", "space")
@@ -38,7 +38,7 @@ _LOOK_LONGER = "look for longer, as check does without -n"
 
 
 def judge(frame: Frame, points: Sequence[Point]) -> Verdict:
-    """The frame is that of the last point."""
+    """The verdict on the frame, which must be that of the last point."""
     newest_first = list(itertools.takewhile(lambda p: p.has_rates, reversed(points)))
     # More time does not help while a source or a VM is missing.
     doubts = [*blindness(frame), *unmatched(frame)] or list(_too_short(newest_first))
@@ -48,7 +48,8 @@ def judge(frame: Frame, points: Sequence[Point]) -> Verdict:
 
 
 def blindness(frame: Frame) -> list[Doubt]:
-    """What the host as a whole lacks. What a single VM lacks only leaves that VM unchecked."""
+    """The sources that the whole host lacks. A single VM's missing source only leaves it
+    unchecked."""
     doubts = [*_blind_sources(frame), *_blind_monitors(frame)]
     return doubts or list(_unread_vms(frame))
 
@@ -72,10 +73,10 @@ def _blind_sources(frame: Frame) -> Iterator[Doubt]:
 
 
 def _unread_vms(frame: Frame) -> Iterator[Doubt]:
-    """The files of a process can block, as when its memory is locked behind hung storage."""
+    """VMs whose /proc files block, as they do when memory is locked behind hung storage."""
     threads, reading = frame.spans.of(THREADS), frame.sample.reading(THREADS)
     names = [vm.name for vm in frame.vms if vm.key not in threads.after.vms] if threads else []
-    # Among VMs that have figures, one that has none has just started or ended.
+    # If other VMs have figures, a VM without any has just started or exited.
     if names and (reading.status != OK or len(names) == len(frame.vms)):
         detail = f": {reading.detail}" if reading.status != OK else ""
         yield Doubt(BLIND, f"/proc gives no figures for {name_some(names)}{detail}", _DOCTOR)
@@ -85,7 +86,8 @@ def _blind_monitors(frame: Frame) -> Iterator[Doubt]:
     """A source of monitors is blind if it works for none of its VMs."""
     for source in (row for row in frame.sources if row.name in (QMP.name, LIBVIRT.name)):
         if frame.vms and source.status != UNUSED and _works_for_no_vm(frame, source):
-            waits = source.status == OK  # It counts a monitor that has yet to answer as working.
+            # The source counts a monitor that has not answered yet as working.
+            waits = source.status == OK
             yield _doubt_of(SourceRow("", source.name, STARTING, None) if waits else source)
 
 
@@ -112,7 +114,7 @@ def unmatched(frame: Frame) -> Iterator[Doubt]:
 
 
 def _dead_vms(frame: Frame) -> Iterator[Doubt]:
-    """A stopped QEMU becomes a finding, and is pending until then."""
+    """Guests that have crashed. A stopped QEMU is left out, because it becomes a finding."""
     for state in (state for state in DEAD_STATES if state != "stopped"):
         if names := [vm.name for vm in frame.vms if vm.state == state]:
             yield Doubt(DEAD_VM, f"the state of {name_some(names)} is {state}", "see QEMU's log")
@@ -128,7 +130,7 @@ def _too_short(points: Sequence[Point]) -> Iterator[Doubt]:
 
 
 def _pending(newest_first: Sequence[Point]) -> Iterator[Doubt]:
-    """Symptoms that are too young to be a finding."""
+    """Symptoms that are too recent to have become a finding."""
     recent: dict[str, Symptom] = {}
     seen_s = defaultdict[str, list[float]](list)
     age_s = 0.0

@@ -1,4 +1,4 @@
-"""The pieces of a finding's sentences and commands."""
+"""Helpers for the sentences and commands of findings."""
 
 import shlex
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ def severity(critical: bool) -> str:
 
 
 def others(victims: Sequence[str]) -> str:
-    """A sentence about all but the first."""
+    """A sentence about the victims after the first."""
     rest = victims[1:]
     if not rest:
         return ""
@@ -30,16 +30,16 @@ def others(victims: Sequence[str]) -> str:
 
 
 def virsh(vm: VmRow | None, command: str, arguments: str = "") -> str:
-    """Empty for a VM that is not libvirt's."""
+    """A virsh command for the VM, or "" if libvirt does not manage it."""
     if vm is None or vm.manager not in ("libvirt", "nova"):
         return ""
-    # Where the name is shared, so may be the domain's: each user can have a libvirt.
+    # A shared name may be ambiguous to virsh too, because each user can run a libvirt.
     domain = vm.id or (vm.name if vm.name == name_of(vm.name) else vm.uuid)
     return f"virsh {command} --domain {quote(domain)} {arguments}".rstrip() if domain else ""
 
 
 def threads_of(frame: Frame, name: str) -> str:
-    """For the shell: every thread id of a VM or program."""
+    """A shell expression for all thread ids of a VM or program."""
     if vm := frame.vm_of(name):
         return f"$(ls /proc/{vm.pid}/task)"
     return f"$(pgrep -w -x -- {quote(name)})"

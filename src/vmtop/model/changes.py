@@ -1,4 +1,4 @@
-"""Every event between two samples; and those of the host itself."""
+"""Collects all events between two samples, and derives the host's own events."""
 
 import itertools
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from vmtop.sample.disks import DISKSTATS
 from vmtop.sample.layers import LAYERS
 from vmtop.sample.profile import PROFILE
 
-MAX_EVENTS = 200  # In one interval.
+MAX_EVENTS = 200  # Per interval.
 CLOCK_JUMP_S = 2
 
 

@@ -1,17 +1,18 @@
-"""Arithmetic on counters that wrap, reset and go missing. None in gives None out."""
+"""Arithmetic on counters that wrap, reset or are missing. An unknown input gives None."""
 
 from collections.abc import Iterable
 
 
 def growth(before: int | None, after: int | None) -> int | None:
-    """A counter that falls belongs to something new, of whose start we know nothing."""
+    """None if the counter decreased: it was reset, and its starting value is unknown."""
     if before is None or after is None or after < before:
         return None
     return after - before
 
 
 def elapsed_ms(before: int | None, after: int | None) -> int | None:
-    """The kernel prints these totals as 32 bits; a deep queue wraps one in under two days."""
+    """Like `growth`, for totals that the kernel prints as 32 bits. A deep queue wraps one in under
+    two days."""
     if before is None or after is None:
         return None
     if after >= before:
@@ -25,7 +26,7 @@ def per(amount: float | None, whole: float | None, scale: float = 1.0) -> float 
 
 
 def total(values: Iterable[float | None]) -> float | None:
-    """Unknown if any part is."""
+    """The sum, or None if any value is unknown."""
     result = 0.0
     for value in values:
         if value is None:

@@ -1,4 +1,4 @@
-"""What an event is, and how two samples are compared for them."""
+"""The event row, and helpers that compare two samples."""
 
 from collections.abc import Iterator, Mapping
 from typing import TypeVar
@@ -11,7 +11,7 @@ from vmtop.sample.vms import VMS
 T = TypeVar("T")
 K = TypeVar("K")
 
-# What is routine is in the log, and not on the timeline.
+# Routine events appear in the event log, but not on the timeline.
 ROUTINE, INFO, WARNING, CRITICAL = "routine", "info", "warning", "critical"
 
 
@@ -23,7 +23,8 @@ class EventRow(Struct, gc=False):
 
 
 def changed(source: Source[T], old: Sample, new: Sample) -> tuple[T, T] | None:
-    """A source with no data tells of no change."""
+    """The source's data before and after, or None if it is unchanged or missing in either
+    sample."""
     before, after = old.reading(source).data, new.reading(source).data
     return None if before is None or after is None or before is after else (before, after)
 

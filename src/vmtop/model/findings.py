@@ -1,4 +1,4 @@
-"""What a diagnosis is made of. The rules are in vmtop.diagnosis."""
+"""Symptoms, findings and skipped checks. The rules that produce them are in vmtop.diagnosis."""
 
 from collections.abc import Hashable
 from typing import NamedTuple
@@ -7,14 +7,14 @@ from msgspec import Struct
 
 from vmtop.sample.labels import identity
 
-USUALLY = "\0"  # In a summary: the place for what its figure was before.
+USUALLY = "\0"  # A placeholder in a summary for the usual latency.
 
 
 class Symptom(NamedTuple):
-    """What a rule sees in one frame."""
+    """A sign of trouble that a rule sees in one frame."""
 
     kind: str
-    cause: str  # Those with the same cause make one finding.
+    cause: str  # Symptoms with the same cause are merged into one finding.
     severity: str
     harm: float  # The share of its time, from 0 to 1, that the first victim loses.
     victims: tuple[str, ...]  # Their labels, worst first.
@@ -24,8 +24,9 @@ class Symptom(NamedTuple):
     advice: str
     command: str
     figure: tuple[str, Hashable, str] | None = None  # A latency in the history: table, key, field.
-    needs_a_rise: bool = False  # That figure is no trouble unless it used to be far lower.
-    load: tuple[str, Hashable, str] | None = None  # If this rose and that did not, it is harmless.
+    needs_a_rise: bool = False  # Report it only if `figure` used to be far lower.
+    # If this load rose and `figure` did not, the symptom is harmless.
+    load: tuple[str, Hashable, str] | None = None
 
     @property
     def victim_keys(self) -> tuple[str, ...]:
@@ -33,7 +34,7 @@ class Symptom(NamedTuple):
 
     @property
     def culprit_key(self) -> str | None:
-        """For a program, its name."""
+        """The VM's key, or the program's name."""
         return self.culprit and identity(self.culprit)
 
 

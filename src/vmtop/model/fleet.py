@@ -1,4 +1,4 @@
-"""One row for each host of a fleet, and for each VM, wherever it runs."""
+"""The rows of the fleet view: one for each host, and one for each VM."""
 
 from collections.abc import Hashable, Mapping, Sequence
 
@@ -29,7 +29,7 @@ class MemberRow(Struct, gc=False):
     disk_ios_per_s: float | None = None
     io_pressure_pct: float | None = None
     harm: float = 0.0
-    verdict: Verdict | None = None  # None unless it is up.
+    verdict: Verdict | None = None  # None unless the host is up.
     caveats: str = ""
 
     @property
@@ -39,7 +39,7 @@ class MemberRow(Struct, gc=False):
 
 
 class FleetVmRow(Struct, gc=False):
-    key: Hashable  # The same on every host that it moves to.
+    key: Hashable  # Stays the same when the VM migrates.
     name: str
     host: str
     vm_key: str
@@ -84,7 +84,8 @@ def member_row(
 
 
 def rank(row: MemberRow) -> tuple[int, int]:
-    """Worst first. A host that says nothing may be the worst of all, but a finding is certain."""
+    """Sorts the worst host first. A silent host ranks after critical findings, which are
+    certain."""
     order = 0 if row.severity == CRITICAL else 1 if row.status == DOWN else 2 if row.severity else 3
     return order, -round(row.harm * 5)
 
@@ -96,7 +97,7 @@ def _row(key: Hashable, host: str, vm: VmRow, macs: Sequence[str], to: str | Non
 
 
 def derive_fleet_vms(frames: Mapping[str, Frame]) -> list[FleetVmRow]:
-    """Both ends of a migration have one name and the same MACs, and make one row."""
+    """The two ends of a migration have the same name and MACs, and are merged into one row."""
     groups: dict[tuple[str, tuple[str, ...]], list[tuple[str, VmRow]]] = {}
     for host, frame in frames.items():
         for vm in frame.vms:

@@ -1,4 +1,4 @@
-"""A frame is everything that is shown for one tick. Its tables are derived when first read."""
+"""A frame holds every table of one tick. Each table is derived when it is first read."""
 
 import fnmatch
 from collections import Counter
@@ -71,13 +71,14 @@ from vmtop.sample.vms import VMS, Vm, Vms
 
 T = TypeVar("T")
 
-MAX_MISSING_SAMPLES = 2  # More is a gap, and a mean over it would hide that.
+MAX_MISSING_SAMPLES = 2  # More are a gap, which a rate across it would hide.
 
 _NO_VMS, _NO_LINKS = Vms({}), Links({})
 
 
 class _Memo(Generic[T]):
-    """Topology that has not changed is the very same object, so identity is a free cache key."""
+    """Caches a function's last result by the identity of its arguments. Topology that has not
+    changed stays the same object."""
 
     def __init__(self, function: Callable[..., T]) -> None:
         self._function = function
@@ -91,7 +92,7 @@ class _Memo(Generic[T]):
 
 
 class Model:
-    """Makes a frame of each sample in turn."""
+    """Turns consecutive samples into frames."""
 
     def __init__(self, vm_patterns: Sequence[str] = ()) -> None:
         self.vm_patterns = tuple(vm_patterns)
@@ -130,7 +131,8 @@ def _matches(label: str, patterns: Sequence[str]) -> bool:
 
 
 def _continues(last: Sample, sample: Sample) -> bool:
-    """The agent's own totals start again with it, and the kernel's with a reboot."""
+    """Whether rates can be taken between the samples. The agent's totals restart with the agent,
+    and the kernel's with a reboot."""
     same_run = (last.boot_id, last.run) == (sample.boot_id, sample.run)
     follows = 0 < last.seq < sample.seq <= last.seq + 1 + MAX_MISSING_SAMPLES
     return same_run and follows and last.time_ns < sample.time_ns
@@ -141,19 +143,19 @@ class Frame:
         self.sample, self._last = sample, last
         self.interval_s = (sample.time_ns - last.time_ns) / 1e9 if last else None
         self.vm_patterns = model.vm_patterns
-        self.clock = WallClock()  # That of the timeline which it comes from.
+        self.clock = WallClock()  # Replaced with the clock of the frame's timeline.
         self._model, self._spans = model, spans
         self._all_vms = (sample.reading(VMS).data or _NO_VMS).vms
-        # The diagnosis fills these in, from the frames before this one too.
+        # The diagnosis fills these in, using earlier frames too.
         self.diagnosed = False
         self.findings: list[FindingRow] = []
         self.finding_events: list[EventRow] = []
         self.unchecked: list[CheckRow] = []
-        self.red_cells: dict[str, list[str]] = {}  # By table, once they were asked for.
+        self.red_cells: dict[str, list[str]] = {}  # By table; filled on first use.
 
     @cached_property
     def time(self) -> datetime:
-        """In the host's own zone."""
+        """The sample's time, in the host's time zone."""
         return self.in_host_zone(self.sample.wall_ns // 1000)
 
     def local_time(self, time_us: int) -> datetime:
@@ -165,7 +167,7 @@ class Frame:
         return datetime.fromtimestamp(wall_us // 1000 / 1000, zone)
 
     def shows_vm(self, label: str | None) -> bool:
-        """A recording's marks have only the text of a label."""
+        """Whether --vm selects this VM. A recording's marks store a label as plain text."""
         if label is None or not self.vm_patterns:
             return True
         known = label if key_of(label) else self._labels.get(label, label)
@@ -187,7 +189,7 @@ class Frame:
 
     @property
     def spans(self) -> Spans:
-        """The raw counters that still hold."""
+        """The pairs of raw readings that are still valid."""
         return self._spans
 
     def _data(self, source: Source[T]) -> T | None:
@@ -394,7 +396,7 @@ class Frame:
 
     @property
     def all_events(self) -> list[EventRow]:
-        """Of every VM, as a recording marks them."""
+        """The events of all VMs, regardless of --vm. A recording stores these as marks."""
         return self._changes + self.finding_events
 
     @property

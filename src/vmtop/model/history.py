@@ -1,4 +1,4 @@
-"""The recent past of the figures that are charted, at four bytes each."""
+"""The recent history of the charted figures, stored at four bytes a value."""
 
 import itertools
 import marshal
@@ -19,7 +19,7 @@ from vmtop.model.tracing.lines import LineRow
 LENGTH = 240
 _KEY = attrgetter("key")
 _FLOAT = struct.Struct("f")
-_PLAIN = 2  # The last version of marshal that gives equal values equal bytes.
+_PLAIN = 2  # The last marshal version that encodes equal values as equal bytes.
 
 CHARTED = {
     "system": (
@@ -44,7 +44,7 @@ _EMPTY = Columns()
 
 class Point(NamedTuple):
     time_us: int
-    tables: dict[str, Columns] | None = None  # None while a replay has yet to derive them.
+    tables: dict[str, Columns] | None = None  # None until a replay has derived them.
     has_rates: bool = True
     distributions: Columns = _EMPTY
     spots: Mapping[str, "array[int]"] = {}  # By device.
@@ -95,7 +95,7 @@ def _pack_column(rows: Sequence[Any], name: str) -> list[bytes]:
 
 
 def _pack_distributions(frame: Frame, known: Columns) -> Columns:
-    """As objects, they would take eight times as much."""
+    """Serializes them; as Python objects they would take eight times the memory."""
     found: dict[Hashable, Any] = {
         subject: each.distribution and tuple(each.distribution)
         for subject, each in frame.distributions.items()
@@ -106,7 +106,7 @@ def _pack_distributions(frame: Frame, known: Columns) -> Columns:
 
 
 def _cells(tables: list[Columns], key: Hashable, column: int) -> Iterator[tuple[bytes, int] | None]:
-    """For each, the block that has the key's cell, and the row in that block."""
+    """For each point, the block that holds the key's cell, and the row in that block."""
     keys: object = None
     place: Place | None = None
     for table in tables:
@@ -128,7 +128,7 @@ def _distribution(block: bytes, row: int) -> Distribution | None:
 
 
 class History:
-    """Immutable, so that a paused screen keeps its own."""
+    """A sequence of points. It is immutable, so that a paused screen keeps its own copy."""
 
     def __init__(self, points: Sequence[Point] = ()) -> None:
         self.all_points = tuple(points[-LENGTH:])
@@ -143,6 +143,6 @@ class History:
         return [cell and _figure(*cell) for cell in _cells(tables, key, CHARTED[table].index(name))]
 
     def distributions(self, subject: Subject, count: int) -> list[Distribution | None]:
-        """Up to `count`, oldest first."""
+        """Up to `count` distributions, oldest first."""
         tables = [point.distributions for point in self._last(count)]
         return [cell and _distribution(*cell) for cell in _cells(tables, subject, 0)]

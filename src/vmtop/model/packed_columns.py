@@ -1,7 +1,8 @@
-"""A table of one moment, packed so that it shares with that of the moment before all that it can.
+"""One tick's table, packed to share memory with the previous tick's.
 
-A row keeps its place for as long as it lasts, and a column is cut into blocks. So a VM that works,
-comes or goes among a thousand that sleep costs one block of a column, and not the whole.
+A row keeps its position for as long as it exists, and each column is divided into blocks. When one
+VM among a thousand idle ones changes, starts or exits, only one block of each column is stored
+anew.
 """
 
 import itertools
@@ -19,7 +20,7 @@ class Place(NamedTuple):
 
 
 class Columns(NamedTuple):
-    keys: tuple[tuple[Hashable, ...], ...] = ()  # By block. None is a vacant place.
+    keys: tuple[tuple[Hashable, ...], ...] = ()  # By block. None marks a vacant position.
     cells: tuple[tuple[bytes, ...], ...] = ()  # By column and block.
 
     def place_of(self, key: Hashable, guess: Place | None = None) -> Place | None:
@@ -31,7 +32,7 @@ class Columns(NamedTuple):
         return next(places, None)
 
     def arrange(self, keys: list[Hashable]) -> list[Hashable]:
-        """Those that it has stay in their places, and the others take the vacant ones first."""
+        """Known keys keep their positions. New keys fill vacant positions first."""
         old = list(itertools.chain.from_iterable(self.keys))
         if keys == old:
             return old
@@ -57,6 +58,6 @@ def in_blocks(items: list[T]) -> list[list[T]]:
 
 
 def sharing(old: tuple[T, ...], new: Iterable[T]) -> tuple[T, ...]:
-    """The new items, but the old object wherever it is equal."""
+    """The new items, reusing each old object that is equal."""
     made = tuple(old[i] if i < len(old) and old[i] == each else each for i, each in enumerate(new))
     return old if made == old else made

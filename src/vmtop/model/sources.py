@@ -1,4 +1,4 @@
-"""How each source is doing."""
+"""The status of each source."""
 
 from msgspec import Struct
 
@@ -35,7 +35,7 @@ def derive_sources(sample: Sample, vms: list[VmRow]) -> list[SourceRow]:
 
 
 def _exits(vms: list[VmRow]) -> SourceRow:
-    """Exits have several sources, any of which will do. This row gives the outcome."""
+    """A summary row for exits, which any of several sources can provide."""
     if not vms:
         return SourceRow(EXITS, EXITS, UNUSED, "no KVM guest runs")
     measured = [vm for vm in vms if vm.cpu_pct is not None]

@@ -1,4 +1,4 @@
-"""Pairs each reading with the distinct one before it. This is all the state that a frame needs."""
+"""Pairs each reading with the previous distinct one. A frame needs no other state."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -14,10 +14,10 @@ from vmtop.sample.trace import BPF, FTRACE, BlockTrace, ExitTrace, LockTrace, Ru
 T = TypeVar("T")
 
 _CURRENT_FOR_NS = 10**9
-# A rate stands for this long without a new reading. So a frame depends on no earlier sample, and
-# seeking to a time gives what playing to it does.
+# A rate is held this long without a new reading. A frame therefore depends on no older sample, and
+# seeking to a time gives the same frame as playing to it.
 HOLD_MS = 10_000
-SAMPLED = "-sampled"  # After the name of a source.
+SAMPLED = "-sampled"  # A suffix of a source's name.
 
 
 class Span(Struct, Generic[T], frozen=True, gc=False):
@@ -163,6 +163,6 @@ class Spans:
 
 
 def _current(sample: Sample, reading: Reading[T]) -> T | None:
-    """A source that hangs leaves its last data in the sample. That says nothing of now."""
+    """The reading's data, or None if its source hangs and the data is outdated."""
     hung = reading.status == STALE and sample.time_ns - reading.time_ns > _CURRENT_FOR_NS
     return None if hung else reading.data

@@ -1,4 +1,4 @@
-"""Whether a host is in trouble, is well, or cannot be judged. See vmtop.diagnosis.verdict."""
+"""Whether a host is in trouble, is healthy, or cannot be judged. See vmtop.diagnosis.verdict."""
 
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ REASONS = (NO_SAMPLES, BLIND, NO_MATCH, DEAD_VM, DAMAGED, GAP, PENDING, TOO_SHOR
 
 
 class Doubt(NamedTuple):
-    """Why the absence of findings does not show that the host is well."""
+    """A reason why the absence of findings does not prove that the host is healthy."""
 
     reason: str
     detail: str
@@ -37,7 +37,7 @@ class Verdict(NamedTuple):
 
     @property
     def needs_time(self) -> bool:
-        """Whether more samples are all that it lacks."""
+        """Whether more samples would resolve every doubt."""
         return bool(self.doubts) and all(d.reason in (PENDING, TOO_SHORT) for d in self.doubts)
 
     def with_doubts(self, *more: Doubt) -> "Verdict":
@@ -46,7 +46,7 @@ class Verdict(NamedTuple):
 
 
 def describe_unknown(verdict: Verdict) -> str:
-    """In a line, for a screen that goes on looking."""
+    """One line for the dashboard, which keeps sampling."""
     worst = verdict.doubts[0]
     if worst.reason == TOO_SHORT:
         return "Measuring…"

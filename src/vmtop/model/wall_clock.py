@@ -24,7 +24,7 @@ class WallClock:
         self._steps: list[tuple[int, int]] = []  # A time, and the offset from then on.
 
     def observe(self, time_us: int, wall_us: int) -> None:
-        """In rising order of `time_us`."""
+        """Records the wall clock at one time. Calls must be in ascending order of `time_us`."""
         steps = self._steps
         if not steps or (
             time_us > steps[-1][0] and abs(wall_us - time_us - steps[-1][1]) >= STEP_US
@@ -39,7 +39,7 @@ class WallClock:
         return min(max(time_us + offset_us, 0), MAX_WALL_US)
 
     def periods(self, first_us: int, last_us: int) -> Iterator[Period]:
-        """At least one. Together they cover this range."""
+        """The periods that cover this range. There is at least one."""
         last_us = max(first_us, last_us)
         steps = self._steps[self._place(first_us) : self._place(last_us) + 1] or [(0, 0)]
         starts = [first_us, *(time_us for time_us, _ in steps[1:])]

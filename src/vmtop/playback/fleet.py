@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from vmtop.diagnosis.caveats import caveats_of
-from vmtop.diagnosis.net.stale_fdb import PATIENCE_US, FdbCheck
+from vmtop.diagnosis.net.stale_fdb import GRACE_US, FdbCheck
 from vmtop.model.events import CRITICAL
 from vmtop.model.findings import FindingRow
 from vmtop.model.fleet import (
@@ -102,9 +102,9 @@ class Fleet:
     def seek(self, time_us: int) -> None:
         """By way of a moment before, which tells whether a stale entry had lasted by then."""
         time_us = max(self.first_us, min(time_us, self.end_us))
-        if self.time_us is None or not 0 <= time_us - self.time_us <= PATIENCE_US:
+        if self.time_us is None or not 0 <= time_us - self.time_us <= GRACE_US:
             self._check = FdbCheck()
-            self._move(time_us - PATIENCE_US)
+            self._move(time_us - GRACE_US)
             self.survey()
         self._move(time_us)
 

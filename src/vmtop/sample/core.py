@@ -1,4 +1,4 @@
-"""The envelope: one sample holds the latest reading of every source."""
+"""A sample, which holds the latest reading of every source."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any, Generic, TypeVar
@@ -14,7 +14,7 @@ from vmtop.sample.names import (
 
 T = TypeVar("T")
 
-# Statuses are plain strings, so that a reader survives one that it has never heard of.
+# Statuses are plain strings, so that an older reader accepts a new one.
 OK = "ok"
 STARTING = "starting"  # No answer yet.
 STALE = "stale"  # It should answer, and does not.
@@ -34,7 +34,7 @@ class Source(Generic[T]):
 
 
 class Reading(Struct, Generic[T], frozen=True):
-    """One answer of one source. `seq` and `time_ns` stay put until it answers again."""
+    """One result of one source. `seq` and `time_ns` stay the same until its next result."""
 
     seq: int = 0
     time_ns: int = 0
@@ -46,7 +46,7 @@ class Reading(Struct, Generic[T], frozen=True):
 
 
 class Sample(Struct, frozen=True):
-    """One tick. `time_ns` is monotonic, here and in every reading; `wall_ns` only labels it.
+    """One tick. `time_ns` is monotonic, here and in every reading; `wall_ns` is for display only.
 
     Sample 0 is a preview for the first paint. No rate is taken from it.
     """
@@ -60,7 +60,7 @@ class Sample(Struct, frozen=True):
     zone: Plain
     utc_offset_s: Annotated[int, Meta(gt=-86400, lt=86400)]
     sources: dict[Plain, Reading[Any]]
-    run: int = 0  # Tells one run of the agent from another.
+    run: int = 0  # Differs for each run of the agent.
 
     def reading(self, source: Source[T]) -> Reading[T]:
         return self.sources.get(source.name) or Reading(status=MISSING)

@@ -1,3 +1,5 @@
+"""Block devices: their counters from /proc/diskstats, and how they are stacked."""
+
 from msgspec import Struct
 
 from vmtop.sample.core import Source
@@ -35,13 +37,14 @@ class DiskLayout(Struct, frozen=True):
     kind: Plain  # disk, partition, dm, md, loop or multipath
     label: Path | None = None  # The mapper name, or a loop device's file.
     below: tuple[DeviceName, ...] = ()  # The devices that count its I/O a second time.
-    paths: bool = False  # It is a dm-multipath device: those below are paths to one disk.
+    paths: bool = False  # Whether it is a dm-multipath device, whose `below` are paths to one disk.
 
 
 class Stall(Struct, frozen=True):
-    """Of a device that has requests in flight, and completed none since the last reading."""
+    """The state of a device that has requests in flight and completed none since the last
+    reading."""
 
-    real: bool | None  # False for a count that the kernel leaked; None if there is no telling.
+    real: bool | None  # False for a count that the kernel leaked; None if unknown.
     completed_ns: int | None  # The last reading that showed a completion.
 
 

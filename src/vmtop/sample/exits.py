@@ -1,3 +1,5 @@
+"""KVM's exit counters, from debugfs or perf."""
+
 from msgspec import Struct
 
 from vmtop.sample.core import Source
@@ -21,7 +23,7 @@ REASON_COUNTERS = {
     "mmio_exit_user": "mmio",
     "mmio_exit_kernel": "mmio_kernel",
 }
-# A vCPU that takes one of these has nothing to do, so their time is no cost.
+# These exits mean that the vCPU is idle, so their time is not a cost.
 HALTS = frozenset(("HLT", "hlt", "idle-halt", "halt", "WFx", "wfi", "vmgexit_ap_hlt_loop"))
 EXIT_COUNTERS = ("exits", *REASON_COUNTERS)
 

@@ -1,3 +1,5 @@
+"""The host's CPU time, memory and pressure, and its busiest processes."""
+
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -41,7 +43,8 @@ class Program(Struct, frozen=True):
 
 
 class Programs(Struct, frozen=True):
-    """The busiest processes that are no VMs, by pid, while they take much in all."""
+    """The busiest processes other than VMs, by pid. Empty unless such processes use much CPU in
+    total."""
 
     programs: dict[int, Program]
 

@@ -23,12 +23,12 @@ class VmLabel(str):
 
 
 def key_of(text: str | None) -> str | None:
-    """None unless it names a VM."""
+    """The VM's key, or None if the text is not a VM's label."""
     return text.key if isinstance(text, VmLabel) else None
 
 
 def name_of(text: str) -> str:
-    """Without the suffix."""
+    """The name without a label's suffix."""
     return text.name if isinstance(text, VmLabel) else text
 
 
@@ -38,7 +38,8 @@ def identity(text: str) -> str:
 
 
 def label_vms(vms: Mapping[str, Vm]) -> dict[str, VmLabel]:
-    """By key: web, or else web@PROJECT, web@ID or web@pid123, whichever first tells them apart."""
+    """Labels by key: web if the name is unique, else the first unique one of web@PROJECT, web@ID
+    and web@pid123."""
     by_name: dict[str, list[str]] = {}
     for key, vm in vms.items():
         by_name.setdefault(vm.name, []).append(key)
@@ -56,6 +57,6 @@ def _told_apart(name: str, namesakes: Sequence[Vm], taken: set[str]) -> list[str
         if len(set(texts) - taken) == len(namesakes):
             return texts
     texts = [f"{name}@pid{vm.pid}" for vm in namesakes]
-    while not taken.isdisjoint(texts):  # Someone has named a VM just so.
+    while not taken.isdisjoint(texts):  # Another VM has exactly that name.
         texts = [f"{text}+" for text in texts]
     return texts

@@ -6,14 +6,14 @@ from vmtop.sample.core import Source
 from vmtop.sample.names import Plain, VmKey
 from vmtop.sample.trace import Latencies
 
-# In their order. QEMU's own account of a request lies between `submit` and `complete`.
+# In order. The time that QEMU reports for a request lies between `submit` and `complete`.
 STEPS = (
-    "to_kvm",  # kvm_exit, to KVM's seeing the write to the doorbell,
-    "wake",  # to virtqueue_pop,
-    "submit",  # to block_acct_start.
-    "complete",  # block_acct_done, to virtio_notify,
-    "signal",  # to KVM's raising the interrupt,
-    "to_guest",  # to kvm_entry, if the vCPU was outside the guest.
+    "to_kvm",  # From kvm_exit until KVM handles the doorbell write.
+    "wake",  # Until virtqueue_pop.
+    "submit",  # Until block_acct_start.
+    "complete",  # From block_acct_done until virtio_notify.
+    "signal",  # Until KVM raises the interrupt.
+    "to_guest",  # Until kvm_entry, if the vCPU was outside the guest.
 )
 
 

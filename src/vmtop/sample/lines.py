@@ -1,4 +1,4 @@
-"""Single trace events, which are read only on request."""
+"""Individual trace events, which are read only on request."""
 
 from msgspec import Struct
 
@@ -17,11 +17,11 @@ class TraceLine(Struct, frozen=True):
 
 
 class TraceLines(Struct, frozen=True):
-    """Since the reading before."""
+    """The events since the previous reading."""
 
     lines: tuple[TraceLine, ...]
     sampled: bool
-    lost: int  # In all.
+    lost: int  # A running total.
 
 
 LINES = Source("trace", TraceLines)

@@ -1,4 +1,4 @@
-"""What QEMU says of a VM, over QMP or through libvirt."""
+"""What QEMU reports about a VM, over QMP or through libvirt."""
 
 from msgspec import Struct
 
@@ -30,7 +30,7 @@ class Job(Struct, frozen=True, omit_defaults=True):
     status: Plain
     remaining_bytes: int | None = None
     total_bytes: int | None = None
-    moved_bytes: int | None = None  # With what had to be sent again.
+    moved_bytes: int | None = None  # Including what was sent again.
     limit_bytes_per_s: int | None = None
     dirtied_bytes_per_s: int | None = None  # As QEMU measured it over the last pass.
     passes: int | None = None
@@ -39,23 +39,27 @@ class Job(Struct, frozen=True, omit_defaults=True):
 
 MIGRATION = "migration"
 IO_ERROR, NO_SPACE = "io-error", "nospace"  # A run state, and the status of the drive at fault.
-SILENCES = ("no answer", "QEMU accepts no client")  # The details that blame QEMU itself.
-ENDED = ("completed", "failed", "cancelled", "concluded")  # Among the statuses of a job.
+# The details that mean that QEMU itself does not respond.
+SILENCES = ("no answer", "QEMU accepts no client")
+ENDED = ("completed", "failed", "cancelled", "concluded")  # The final statuses of a job.
 
 
 class Monitor(Struct, frozen=True, omit_defaults=True):
-    """A time of None means that the threads that move those counters have not run since they
-    were read, so they still hold at `Monitors.checked_ns`."""
+    """One VM's latest answer.
+
+    If `io_ns` or `exits_ns` is None, the threads that advance those counters have not run since
+    they were read, so the counters are still valid at `Monitors.checked_ns`.
+    """
 
     status: Plain
-    detail: Text = ""  # Why it failed; or, if it is OK, what was not asked and why.
+    detail: Text = ""  # Why it failed; or, if OK, what was not queried and why.
     state: Plain | None = None
     drives: dict[DriveName, Drive] = {}
     io: dict[DriveName, DriveCounters] | None = None
     io_ns: int | None = None
     exits: dict[Plain, int] | None = None
     exits_ns: int | None = None
-    reason: Plain | None = None  # For the state, in libvirt's word.
+    reason: Plain | None = None  # libvirt's reason for the state.
     failures: dict[DriveName, int] | None = None
     jobs: dict[DriveName, Job] = {}  # As of io_ns.
     services: tuple[Service, ...] | None = None

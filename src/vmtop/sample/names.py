@@ -1,4 +1,4 @@
-"""What each string in a sample names, so that `vmtop cut --anonymize` can replace it.
+"""Types that say what each string in a sample is, so that `vmtop cut --anonymize` can replace it.
 
 A bare `str` in the schema is an error.
 """
@@ -11,7 +11,7 @@ KIND = "names"
 PLAIN, TEXT, HOST, VM, PATH, MAC, IP = "plain", "text", "host", "vm", "path", "mac", "ip"
 LINK, DEVICE, DRIVE, ID, PROGRAM = "link", "dev", "disk", "id", "program"
 
-Plain = Annotated[str, Meta(extra={KIND: PLAIN})]  # A word of the kernel, of QEMU or of ours.
+Plain = Annotated[str, Meta(extra={KIND: PLAIN})]  # A fixed term, never a name.
 Text = Annotated[str, Meta(extra={KIND: TEXT})]  # A sentence, which may hold any name.
 HostName = Annotated[str, Meta(extra={KIND: HOST})]
 VmName = Annotated[str, Meta(extra={KIND: VM})]

@@ -1,3 +1,5 @@
+"""Links and their counters, the forwarding database, routes and neighbours."""
+
 from msgspec import Struct
 
 from vmtop.sample.core import Source
@@ -8,11 +10,11 @@ from vmtop.sample.names import (
     Plain,
 )
 
-FLOOD = "00:00:00:00:00:00"  # Where a VXLAN sends what it has no entry for.
+FLOOD = "00:00:00:00:00:00"  # The entry to which a VXLAN sends packets that match no other.
 
 
 class LinkCounters(Struct, frozen=True):
-    """As the host sees them: what a tap sends, its guest receives."""
+    """A link's counters from the host's side: what a tap sends, its guest receives."""
 
     index: int | None  # Unknown in other network namespaces.
     rx_bytes: int
@@ -73,7 +75,7 @@ class FdbEntry(Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 class Fdb(Struct, frozen=True):
-    entries: dict[int, FdbEntry]  # A key means nothing, and lasts as long as its entry.
+    entries: dict[int, FdbEntry]  # Keys are arbitrary, and last as long as their entries.
 
 
 class LinkAddress(Struct, frozen=True):
@@ -93,7 +95,7 @@ class Route(Struct, frozen=True, omit_defaults=True):
 
 
 class Routes(Struct, frozen=True):
-    """Without what is local to a link, which every tap has."""
+    """Addresses and routes, without the link-local ones that every tap has."""
 
     addresses: tuple[LinkAddress, ...]
     routes: tuple[Route, ...] | None  # None if there are too many.

@@ -13,7 +13,7 @@ Symbols = Annotated[tuple[Plain, ...], Meta(max_length=256)]
 
 class Stack(Struct, frozen=True):
     vm: VmName | None
-    program: ProgramName  # In a VM, what the thread does.
+    program: ProgramName  # For a VM's thread, its role.
     user: Symbols  # Outermost first.
     kernel: Symbols
     samples: Count
@@ -43,7 +43,7 @@ class Profile(Struct, frozen=True):
     duration_ns: int
     hz: int
     stacks: tuple[Stack, ...]
-    locks: tuple[LockWaits, ...] | None  # None if the kernel cannot tell.
+    locks: tuple[LockWaits, ...] | None  # None if the kernel does not report them.
     calls: tuple[Calls, ...]
     lost: int
 

@@ -1,4 +1,4 @@
-"""Where a VM runs, what limits it, and how much room its images have."""
+"""A VM's CPU and memory placement and cgroup limits, and the space for its images."""
 
 from msgspec import Struct
 
@@ -8,13 +8,13 @@ from vmtop.sample.vms import IoLimits
 
 
 class Quota(Struct, frozen=True):
-    """Of one cgroup."""
+    """The CPU quota of one cgroup."""
 
     quota_us: int
     period_us: int
     periods: int
     throttled_periods: int
-    vcpus: int | None  # How many vCPUs it holds, unless it holds the main thread too.
+    vcpus: int | None  # The number of vCPUs in the cgroup; None if the main thread is in it too.
 
 
 class Placement(Struct, frozen=True, omit_defaults=True):
@@ -48,7 +48,7 @@ class Space(Struct, frozen=True):
 
 class FileSize(Struct, frozen=True):
     length_bytes: int
-    allocated_bytes: int | None = None  # A device does not tell.
+    allocated_bytes: int | None = None  # None for a block device.
 
 
 class Volumes(Struct, frozen=True, omit_defaults=True):

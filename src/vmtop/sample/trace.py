@@ -1,4 +1,4 @@
-"""Running totals of what tracepoints showed, through BPF or trace_pipe."""
+"""Running totals of tracepoint events, from BPF or trace_pipe."""
 
 import math
 from typing import Annotated
@@ -14,7 +14,7 @@ from vmtop.sample.names import (
 )
 
 BUCKETS_PER_OCTAVE = 8
-IDLE, OTHERS = "(idle)", "(others)"  # Among the names of programs.
+IDLE, OTHERS = "(idle)", "(others)"  # Placeholders among program names.
 
 Bucket = Annotated[int, Meta(ge=0, le=64 * BUCKETS_PER_OCTAVE)]
 
@@ -24,22 +24,22 @@ def bucket_of(latency_us: int) -> int:
 
 
 def bucket_middle_us(bucket: int) -> float:
-    """Within 4.5% of every latency in the bucket."""
+    """The bucket's midpoint, which is within 4.5% of every latency in it."""
     return math.pow(2, (bucket + 0.5) / BUCKETS_PER_OCTAVE)
 
 
 class Latencies(Struct, frozen=True):
-    """Counts are scaled up for what was left out."""
+    """A latency histogram. Counts are scaled up for requests that were not sampled."""
 
     buckets: dict[Bucket, int]
     max_us: int | None  # Since the reading before.
-    sampled: bool  # Some requests since the reading before were left out.
+    sampled: bool  # Whether some requests since the previous reading were skipped.
     total_ns: int | None = None
 
 
 class ExitTimes(Struct, frozen=True):
     count: int
-    timed: int  # Those whose end was seen too.
+    timed: int  # The exits whose end was seen too.
     total_ns: int
 
 
@@ -52,9 +52,9 @@ class VmExits(Struct, frozen=True):
 
 
 class ExitTrace(Struct, frozen=True):
-    """Counts are scaled up by the time that tracing was off, and by the events that were lost."""
+    """Exits by VM. Counts are scaled up for the time without tracing, and for lost events."""
 
-    covered_ns: int  # The time that the counts stand for.
+    covered_ns: int  # The time that the counts represent.
     open_ns: int  # The part of it in which tracing was on.
     seen: int
     lost: int
@@ -82,8 +82,8 @@ class DeviceUse(Struct, frozen=True):
     queue: Latencies
     vms: dict[VmKey, Share]
     programs: dict[ProgramName, Share]
-    judged: int  # Requests of which it is known whether they continue a recent one,
-    sequential: int  # and those that do.
+    judged: int  # Requests that were classified as sequential or random.
+    sequential: int  # The sequential ones among them.
     # Some requests since the reading before: sector << 17 | sectors << 1 | whether it writes.
     spots: tuple[Annotated[int, Meta(ge=0)], ...]
 
@@ -96,7 +96,7 @@ class BlockTrace(Struct, frozen=True):
 
 
 class VmWaits(Struct, frozen=True):
-    """Of its vCPUs, iothreads and main loop for a CPU, and who had that CPU for how many ns."""
+    """The run-queue waits of a VM's vCPUs, iothreads and main loop, and who had the CPU, in ns."""
 
     waits: Latencies
     vms: dict[VmKey, int]
@@ -104,7 +104,7 @@ class VmWaits(Struct, frozen=True):
 
 
 class RunqTrace(Struct, frozen=True):
-    """Scaled up as ExitTrace is."""
+    """Run-queue waits by VM, scaled up as in ExitTrace."""
 
     covered_ns: int
     open_ns: int
@@ -113,7 +113,7 @@ class RunqTrace(Struct, frozen=True):
 
 
 class VmLockWaits(Struct, frozen=True):
-    """For locks on which a thread sleeps; and how long others waited for the same ones."""
+    """A VM's waits for sleeping locks, and how long others waited for the same locks."""
 
     total_ns: int
     vms: dict[VmKey, int]
@@ -121,7 +121,7 @@ class VmLockWaits(Struct, frozen=True):
 
 
 class LockTrace(Struct, frozen=True):
-    """Scaled up as ExitTrace is."""
+    """Lock waits by VM, scaled up as in ExitTrace."""
 
     covered_ns: int
     lost: int

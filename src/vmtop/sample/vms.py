@@ -57,7 +57,7 @@ class Drive(Struct, frozen=True, omit_defaults=True):
 
 
 class Service(Struct, frozen=True, omit_defaults=True):
-    """A way into the guest, or out of it."""
+    """A guest agent, a shared directory or a display."""
 
     kind: Plain  # agent, 9p, virtiofs, vnc, websocket or spice
     tag: Identifier | None = None
@@ -74,7 +74,7 @@ class Nic(Struct, frozen=True):
 
 
 class Image(Struct, frozen=True):
-    """Where an open file is."""
+    """The device and filesystem of an open file."""
 
     device: DeviceNumber | None
     mount: Path | None = None  # None if the file is itself a device.
@@ -95,7 +95,7 @@ class Vm(Struct, frozen=True):
     devices: tuple[DeviceNumber, ...] = ()  # The block devices under its open images.
     images: dict[Path, Image] = {}
     manager: Plain | None = None
-    id: VmName | None = None  # What its manager's commands call it, if not its name.
+    id: VmName | None = None  # Its name in its manager's commands, if that differs.
     project: Identifier | None = None
     started_ms: int | None = None  # Since boot.
     max_vcpus: int | None = None
@@ -105,7 +105,7 @@ class Vm(Struct, frozen=True):
 
 class Vms(Struct, frozen=True):
     vms: dict[VmKey, Vm]
-    in_pid_namespace: bool = False  # Then the host may have more.
+    in_pid_namespace: bool = False  # If so, the host may have more VMs.
 
 
 USE_HOST_PIDS = "run vmtop in the host's pid namespace, or on the host's /proc with --root"
@@ -120,20 +120,22 @@ class ThreadTimes(Struct, frozen=True):
 
 class Process(Struct, frozen=True, omit_defaults=True):
     state: Plain  # The letter in /proc/PID/stat.
-    cpu_ns: int  # All threads, ended ones too.
+    cpu_ns: int  # Of all threads, including those that have exited.
     rss_bytes: int | None = None
     swap_bytes: int | None = None
     vcpus: dict[int, ThreadTimes] = {}  # By vCPU index; empty unless all of them are known.
     iothreads: dict[int, ThreadTimes] = {}  # By thread id.
     halted: bool = False  # Its first vCPU sleeps inside KVM, so the guest is not paused.
     main: ThreadTimes | None = None
-    vhosts: dict[int, ThreadTimes] = {}  # Among its own threads, as since Linux 6.4.
+    # vhost workers that are QEMU's own threads, as since Linux 6.4.
+    vhosts: dict[int, ThreadTimes] = {}
     kernel_vhosts: dict[int, ThreadTimes] = {}  # Their time is not in cpu_ns.
     major_faults: int | None = None
     hugetlb_bytes: int | None = None
-    # Where threads are blocked. While its disks complete requests, only those that stay blocked.
+    # The wchan of each blocked thread. While I/O completes, only threads that stay blocked.
     blocked: dict[int, Plain] = {}
-    blocked_ms: dict[int, int] = {}  # How long those of them have not run that were seen before.
+    # How long each has been blocked, if it was seen in an earlier reading.
+    blocked_ms: dict[int, int] = {}
     io_stopped_ns: int | None = None  # When a steady flow of I/O ended, unless it has resumed.
 
 

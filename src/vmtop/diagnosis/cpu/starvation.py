@@ -18,9 +18,9 @@ STEAL_PCT = 25  # A busy host that is not overcommitted stays well below this.
 # A guest that mostly sleeps shows little steal, even when it waits twice as long as it runs.
 LIGHT_STEAL_PCT = 10
 SEVERE_PCT, CLEARLY_WORSE_PCT = 50, 20
-ALIKE_SHARE = 0.8  # A mean this close to the worst vCPU speaks for the whole VM.
-HOLDER_PCT = 40  # Of the victims' waiting. With less, it is just one of a crowd.
-THROTTLED_PCT = 25  # Of the quota's periods.
+ALIKE_SHARE = 0.8  # If the VM's mean is this close to its worst vCPU, the VM is named as a whole.
+HOLDER_PCT = 40  # A culprit must account for this share of the victims' wait.
+THROTTLED_PCT = 25  # Percent of the quota's periods.
 
 
 def _describe(vm: VmRow) -> str:
@@ -29,7 +29,7 @@ def _describe(vm: VmRow) -> str:
 
 
 def _starved_vcpus(frame: Frame) -> dict[str, VcpuRow]:
-    """The worst of each VM. In the mean of a large VM, one starved vCPU would not show."""
+    """The worst vCPU of each VM. One starved vCPU would not show in a large VM's mean."""
     rows = [
         row
         for row in frame.vcpus
@@ -45,7 +45,7 @@ def throttled_vms(frame: Frame) -> set[str]:
 
 
 def _by_holder(rows: Iterable[CpuHolderRow]) -> Counter[str]:
-    """For how many thousandths of one thread's time each kept a VM waiting, by its key."""
+    """By holder key: how long it kept VMs waiting, in thousandths of one thread's time."""
     held = Counter[str]()
     for row in rows:
         held[row.key[1]] += round(row.held_pct * 10)
@@ -53,7 +53,7 @@ def _by_holder(rows: Iterable[CpuHolderRow]) -> Counter[str]:
 
 
 def blame(frame: Frame, victims: Sequence[VmRow]) -> tuple[str | None, str, tuple[str, ...]]:
-    """The culprit, a sentence on it, and the evidence."""
+    """Returns the culprit, a sentence about it, and the evidence."""
     keys = {vm.key for vm in victims}
     rows = [row for row in frame.cpu_holders if row.key[0] in keys]
     rows = [row for row in rows if row.key[1] != victims[0].key or row.key[0] == row.key[1]]
@@ -81,7 +81,7 @@ def blame(frame: Frame, victims: Sequence[VmRow]) -> tuple[str | None, str, tupl
     return name, f"{name} runs during {share} of that wait.", evidence
 
 
-def make_way(frame: Frame, culprit: str | None, victim: VmRow) -> tuple[str, str]:
+def advice_on_cpu(frame: Frame, culprit: str | None, victim: VmRow) -> tuple[str, str]:
     if culprit is None:
         return (
             "See where it may run, and give it more CPUs or move a VM away.",
@@ -93,14 +93,18 @@ def make_way(frame: Frame, culprit: str | None, victim: VmRow) -> tuple[str, str
 
 
 def starved(frame: Frame) -> Iterator[Symptom]:
-    """A quota looks the same in schedstat. The one that takes the CPU is often starved too."""
+    """VMs whose vCPUs wait for a CPU.
+
+    Throttled VMs are left out, because a quota looks the same in schedstat. The VM that takes the
+    CPU is often starved too.
+    """
     vcpus = _starved_vcpus(frame)
     steal_pct = {key: row.steal_pct or 0 for key, row in vcpus.items()}
     keys = vcpus.keys() - throttled_vms(frame) if vcpus else set()
     if not keys:
         return
     vms = [vm for vm in frame.vms if vm.key in keys]
-    # The one that waits far longer than all others is a victim, whatever a sampled trace says.
+    # A VM that waits far longer than all others is a victim, whatever a sampled trace says.
     least_pct = max(steal_pct[key] for key in keys) - CLEARLY_WORSE_PCT
     worst_off = [vm.key for vm in vms if steal_pct[vm.key] > least_pct]
     spared = worst_off if len(worst_off) == 1 else []
@@ -108,7 +112,7 @@ def starved(frame: Frame) -> Iterator[Symptom]:
     held = _by_holder(row for row in by_others if row.key[1] not in spared)
     greediest = [key for key, _ in held.most_common(1)]
     vms = [vm for vm in vms if vm.key not in greediest] or vms
-    # Without that, the one with the fewest vCPUs is the least likely to be the cause.
+    # Among equals, the VM with the fewest vCPUs is the least likely to be the cause.
     vms.sort(key=lambda vm: (-round(steal_pct[vm.key] / 20), vm.vcpus or 0, vm.name))
     worst, names = vms[0], tuple(vm.name for vm in vms)
     culprit, sentence, evidence = blame(frame, vms)
@@ -127,14 +131,14 @@ def starved(frame: Frame) -> Iterator[Symptom]:
             *map(_describe, vms[:3]),
             *evidence,
         ),
-        *make_way(frame, culprit, worst),
+        *advice_on_cpu(frame, culprit, worst),
     )
 
 
 def quotas(frame: Frame) -> Iterator[Symptom]:
     throttled = throttled_vms(frame)
     for setup, vm in zip(frame.vm_setup, frame.vms, strict=True) if throttled else ():
-        # An idle VM in a cgroup that others exhaust loses nothing.
+        # An idle VM is not harmed when others use up its cgroup's quota.
         if vm.key in throttled and max(vm.steal_pct or 0, vm.cpu_pct or 0) >= 5:
             limit = f" of {pct(setup.quota_pct)} of a core" if setup.quota_pct else ""
             yield Symptom(

@@ -1,4 +1,4 @@
-"""Kernel threads that do I/O on behalf of others. A trace names them, but they are no culprits."""
+"""Kernel threads that do I/O on behalf of others. They appear in traces, but are never culprits."""
 
 import re
 
@@ -20,5 +20,5 @@ _CARRIERS = re.compile(
 
 
 def is_carrier(name: str) -> bool:
-    """A VM is none, whatever it is called."""
+    """Whether it is such a thread. A VM never is, whatever its name."""
     return _CARRIERS.fullmatch(identity(name)) is not None

@@ -14,7 +14,7 @@ from vmtop.sample.exits import HALTS
 
 # An exit that QEMU must handle costs some tens of microseconds, and one inside KVM about two.
 USER_STORM_PER_S, STORM_PER_S = 5_000, 50_000
-STORM_COST_PCT = 20  # Of a vCPU.
+STORM_COST_PCT = 20  # Percent of one vCPU.
 KERNEL_EXIT_US = 2
 HALT_POLL_US = (
     200  # KVM's default halt_poll_ns: a vCPU may spin this long in the host at each halt.
@@ -46,7 +46,7 @@ def _device_at(port: str) -> str:
 
 
 def _host_pct_of(frame: Frame, vm: VmRow, row: ExitRow) -> float | None:
-    """The part of its vCPUs' time in the host that halt polling cannot explain."""
+    """Its vCPUs' time in the host, less what halt polling can explain."""
     if vm.vcpu_host_pct is None:
         return None
     halts_per_s = sum(r.per_s for r in frame.exits if r.key[0] == vm.key and r.reason in HALTS)
@@ -55,7 +55,7 @@ def _host_pct_of(frame: Frame, vm: VmRow, row: ExitRow) -> float | None:
 
 
 def exit_storms(frame: Frame) -> Iterator[Symptom]:
-    """Its CPU use is that of a guest at work."""
+    """VMs in an exit storm. By CPU use alone, such a guest looks merely busy."""
     rows = [row for row in frame.exits if row.per_s >= USER_STORM_PER_S and row.reason not in HALTS]
     vms = {vm.key: vm for vm in frame.vms} if rows else {}
     for row in sorted(rows, key=lambda row: -row.per_s):

@@ -10,12 +10,12 @@ from vmtop.model.frame import Frame
 from vmtop.model.net.links import LinkRow, NicRow
 from vmtop.sample.net import FLOOD
 
-DROPS_PER_S, DROPS_PCT = 10, 1  # TCP shrugs off less.
+DROPS_PER_S, DROPS_PCT = 10, 1  # TCP tolerates lower loss.
 HEADERS_BYTES = {4: 50, 6: 70}  # Ethernet, IP, UDP and VXLAN, by the underlay's version of IP.
 
 
 def drops(frame: Frame) -> Iterator[Symptom]:
-    """The tap of a guest that does not run drops everything, and that is not the trouble."""
+    """Running guests whose tap drops packets. A paused guest's tap drops all, which is expected."""
     dropping = [nic for nic in frame.vm_nics if (nic.drops_per_s or 0) >= DROPS_PER_S]
     senders = _senders_by_bridge(frame) if dropping else {}
     for nic in dropping:
@@ -35,7 +35,7 @@ def drops(frame: Frame) -> Iterator[Symptom]:
                 evidence=(
                     f"It receives {rate(nic.rx_packets_per_s)} packets a second",
                     f"Its steal is {pct(vm.steal_pct)}",
-                    *_loudest_beside(nic, senders.get(nic.bridge, [])),
+                    *_busiest_sender(nic, senders.get(nic.bridge, [])),
                 ),
                 advice="See who sends so much. More queues or a longer one may help.",
                 command=f"tcpdump -n -e -c 50 -i {quote(nic.name)}",
@@ -43,7 +43,7 @@ def drops(frame: Frame) -> Iterator[Symptom]:
 
 
 def _senders_by_bridge(frame: Frame) -> dict[str | None, list[NicRow]]:
-    """Loudest first."""
+    """The NICs on each bridge, by packets sent, most first."""
     senders: dict[str | None, list[NicRow]] = {}
     for nic in sorted(frame.vm_nics, key=lambda nic: -(nic.tx_packets_per_s or 0)):
         if nic.bridge:
@@ -51,15 +51,16 @@ def _senders_by_bridge(frame: Frame) -> dict[str | None, list[NicRow]]:
     return senders
 
 
-def _loudest_beside(nic: NicRow, senders: list[NicRow]) -> Iterator[str]:
-    """Counters do not tell to whom it sends, so this names no culprit."""
-    loudest = next((each for each in senders if each.key[0] != nic.key[0]), None)
-    if loudest and (sent := loudest.tx_packets_per_s or 0) >= (nic.drops_per_s or 0) / 2:
-        yield f"Of the VMs on {nic.bridge}, {loudest.vm} sends the most: {rate(sent)} packets a second"
+def _busiest_sender(nic: NicRow, senders: list[NicRow]) -> Iterator[str]:
+    """Evidence of the bridge's busiest sender. Counters do not show its destination, so it is no
+    culprit."""
+    busiest = next((each for each in senders if each.key[0] != nic.key[0]), None)
+    if busiest and (sent := busiest.tx_packets_per_s or 0) >= (nic.drops_per_s or 0) / 2:
+        yield f"Of the VMs on {nic.bridge}, {busiest.vm} sends the most: {rate(sent)} packets a second"
 
 
 def flapping(frame: Frame) -> Iterator[Symptom]:
-    """One move is a migration. Only several in a row make a finding."""
+    """MACs that moved. One move is a migration; the debounce requires several for a finding."""
     for row, times in frame.fdb_moves[:20]:
         owners, here = frame.owners_of(row.mac), row.remote or row.device
         places = " and ".join(sorted((here or "", row.moved_from or "")))
@@ -79,7 +80,7 @@ def flapping(frame: Frame) -> Iterator[Symptom]:
 
 
 def _behind(frame: Frame, vxlan: LinkRow) -> tuple[str, ...]:
-    """The VMs that send through it, the busiest first."""
+    """The VMs that send through the VXLAN, those with traffic first."""
     keys = {hop.key[:2] for hop in frame.paths if hop.name == vxlan.name}
     nics = sorted(
         (n for n in frame.vm_nics if n.key in keys), key=lambda n: (not n.tx_packets_per_s, n.vm)

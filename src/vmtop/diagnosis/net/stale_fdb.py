@@ -1,4 +1,5 @@
-"""What no single host can see: an fdb entry that sends a VM's packets to another host."""
+"""Finds fdb entries that send a VM's packets to the wrong host. This needs several hosts'
+frames."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,16 +14,16 @@ from vmtop.model.net.fdb import FdbRow
 from vmtop.sample.labels import key_of
 from vmtop.sample.net import FLOOD
 
-PATIENCE_US = 3_000_000  # A migration leaves entries behind until the guest has announced itself.
+GRACE_US = 3_000_000  # A migration leaves entries behind until the guest has announced itself.
 
 
 class _Place(NamedTuple):
     addresses: frozenset[str]
-    vnis: frozenset[int | None]  # None for a device that takes any.
+    vnis: frozenset[int | None]  # None for a device that accepts any VNI.
 
 
 class _Map(NamedTuple):
-    """Where every MAC lives."""
+    """The location of every MAC in the fleet."""
 
     homes: dict[str, tuple[str, str]]  # The VM and its host.
     places: dict[str, _Place]
@@ -37,7 +38,8 @@ def _place_of(frame: Frame) -> _Place:
 
 
 def _homes(vms: Sequence[FleetVmRow]) -> dict[str, tuple[str, str]]:
-    """A MAC that several VMs have, or one that is on its way, has none."""
+    """Each MAC's VM and host. A MAC that several VMs share, or whose VM is migrating, is left
+    out."""
     owners = [(mac, vm) for vm in vms if vm.macs for mac in vm.macs.split(", ")]
     uses = Counter(mac for mac, _ in owners)
     settled = (
@@ -47,7 +49,10 @@ def _homes(vms: Sequence[FleetVmRow]) -> dict[str, tuple[str, str]]:
 
 
 def _stale(host: str, fdb: Sequence[FdbRow], known: _Map) -> Iterator[FdbRow]:
-    """An unknown endpoint may be the right host behind NAT, unless that is reached directly too."""
+    """The entries that point away from their MAC's host.
+
+    An unknown endpoint may be the right host behind NAT, unless that host is also reached directly.
+    """
     of_the_fleet = {address for place in known.places.values() for address in place.addresses}
     remotes = {row.remote for row in fdb}
     for row in fdb:
@@ -69,7 +74,7 @@ class FdbCheck:
     def findings(
         self, frames: Mapping[str, Frame], vms: Sequence[FleetVmRow], time_us: int
     ) -> dict[str, FindingRow]:
-        """By the host that has the entries."""
+        """The findings, by the host that has the stale entries."""
         known = _Map(_homes(vms), {host: _place_of(frame) for host, frame in frames.items()})
         if known != self._map:
             self._map, self._checked = known, {}
@@ -81,7 +86,7 @@ class FdbCheck:
             for row in self._checked[host][1]:
                 key = host, row.mac, row.remote
                 since_us = self._since_us[key] = min(before.get(key, time_us), time_us)
-                lasting += [(since_us, row)] if time_us - since_us >= PATIENCE_US else []
+                lasting += [(since_us, row)] if time_us - since_us >= GRACE_US else []
             if lasting:
                 rows = [row for _, row in lasting]
                 homes = (known.homes[row.mac] for row in rows)

@@ -1,4 +1,4 @@
-"""Rules for the host's block devices: one that is slow or saturated, and whose load that is."""
+"""Rules for host block devices that are slow or saturated, and for who causes the load."""
 
 import re
 from collections.abc import Iterator
@@ -13,15 +13,15 @@ from vmtop.model.storage.disks import DiskRow
 from vmtop.model.storage.drives import DriveRow
 from vmtop.sample.labels import identity
 
-BUSY_PCT = 85  # A device with idle moments has no queue that lasts.
+BUSY_PCT = 85  # A device that is sometimes idle has no lasting queue.
 LEAST_DEPTH = 0.25  # A leaked in-flight count makes a device 100% busy with no queue at all.
-NOTICED_MS = 1  # Below this nobody is paged, whatever it used to be.
-SLOW_MS = 10  # A seek of a spinning disk: slow on anything, when a neighbour causes it.
-SATURATED_MS = 20  # A guest's own deep queue may take this long on a healthy device.
-VERY_SLOW_MS = 100  # Trouble even on a device that is often idle.
+NOTICED_MS = 1  # Lower latency is never reported, however far it has risen.
+SLOW_MS = 10  # One seek of a spinning disk. A neighbour that causes this is always reported.
+SATURATED_MS = 20  # Below this, a guest's own deep queue can explain the latency.
+VERY_SLOW_MS = 100  # Reported even on a device that is often idle.
 # The device must explain this share of the guest's wait. It may see a write and its flush as two.
 EXPLAINS_SHARE = 0.3
-DOMINANT_PCT = 60  # The mean of its shares of requests and of bytes: either can saturate.
+DOMINANT_PCT = 60  # Of the mean of a sender's shares of requests and bytes; either can saturate.
 _RESYNC = re.compile(r"(md\d+)_(resync|reshape|recover\w*)")
 
 
@@ -30,7 +30,7 @@ class Load(NamedTuple):
     ios_pct: float
     bytes_pct: float
     source: str
-    carried: bool = False  # By a kernel thread, for senders that are not known.
+    carried: bool = False  # Sent by a kernel thread on behalf of unknown senders.
 
     @property
     def key(self) -> str:
@@ -46,7 +46,7 @@ def wait_ms(drive: DriveRow) -> float:
 
 
 def waits(drive: DriveRow) -> str:
-    """Of its slowest sort of request."""
+    """A sentence about the disk's slowest kind of request."""
     times = {
         "read": drive.read_await_ms,
         "write": drive.write_await_ms,
@@ -61,14 +61,15 @@ def lost_share(drive: DriveRow) -> float:
 
 
 def drives_on(frame: Frame, disk: DiskRow) -> list[DriveRow]:
-    """Also one whose image is not known, if its VM has something on the device."""
+    """The VM disks on the device. A disk whose image is unknown counts if its VM uses the
+    device."""
     keys = {r.key for r in frame.vm_storage if disk.name in r.device_names or not r.file}
     users = set(disk.vm_keys)
     return [drive for drive in frame.vm_disks if drive.key in keys and drive.key[0] in users]
 
 
 def _traced_drives(frame: Frame, disk: DiskRow) -> list[DriveRow]:
-    """For VMs that have no monitor, their requests on the host stand in."""
+    """Substitute rows for VMs without disk counters, from their traced requests on the host."""
     mute = {vm.key for vm in frame.vms if vm.ios_per_s is None}
     return [
         DriveRow(user.key, user.name, disk.name, None, None, user.ios_per_s, await_ms=waited_ms)
@@ -79,7 +80,10 @@ def _traced_drives(frame: Frame, disk: DiskRow) -> list[DriveRow]:
 
 
 def _loads(frame: Frame, disk: DiskRow, drives: list[DriveRow]) -> list[Load]:
-    """Largest first, and carriers last. QEMU's figures stand in for what is not traced, or is sent by a carrier."""
+    """The senders on a device, largest first and kernel threads last.
+
+    QEMU's counters are used for load that is not traced, or that a kernel thread sends.
+    """
     traced = [
         Load(u.name, u.ios_pct or 0, u.bytes_pct or 0, u.source, is_carrier(u.name))
         for u in frame.disk_users
@@ -159,7 +163,7 @@ def _slow_devices(frame: Frame) -> Iterator[tuple[DiskRow, Symptom]]:
         slow.sort(key=wait_ms, reverse=True)
         loads = _loads(frame, disk, drives)
         shares = {load.key: load.pct for load in loads}
-        # The one that causes it often has the worst latency of all.
+        # The sender that causes the load often has the worst latency itself.
         top = _dominant(loads) if busy else None
         if top and (victims := [d for d in slow if shares.get(d.key[0], 0) < top.pct / 2]):
             yield disk, _neighbour(frame, disk, victims, loads)

@@ -17,12 +17,12 @@ from vmtop.model.storage.volumes import VolumeRow
 from vmtop.sample.labels import identity
 from vmtop.sample.monitor import NO_SPACE
 
-AT_LIMIT_PCT = 85  # Limits are enforced in slices, so a held guest does not quite reach its own.
-HELD_SHARE = 0.5  # Of its time spent waiting. With less, a guest merely runs near its limit.
+AT_LIMIT_PCT = 85  # Limits are enforced in time slices, so a throttled guest stays just below.
+HELD_SHARE = 0.5  # The share of time spent waiting. Below it, a guest merely runs near its limit.
 FULL_PCT = 2
-FILLING_PCT, FILLING_S = 20, 900  # With more room, a burst of writes says little.
-SOON_S, IMMINENT_S = 300, 60  # With any room; and critical.
-# Of the time that its requests take. The kernel does not report the spinning before a sleep.
+FILLING_PCT, FILLING_S = 20, 900  # With more free space, a burst of writes means little.
+SOON_S, IMMINENT_S = 300, 60  # Reported whatever the free space; and critical.
+# The share of its requests' time. The kernel does not report the spinning before a sleep.
 LOCKED_SHARE = 0.2
 
 
@@ -75,7 +75,7 @@ def throttled(frame: Frame) -> Iterator[Symptom]:
 
 
 def io_errors(frame: Frame) -> Iterator[Symptom]:
-    """A paused guest looks idle, and none of its requests counts as failed."""
+    """Guests that an I/O error has paused. They look idle, and no request counts as failed."""
     by_cause: dict[str, list[Symptom]] = {}
     for vm in (vm for vm in frame.vms if vm.state == "io-error"):
         disks = [
@@ -125,7 +125,7 @@ def filling(frame: Frame) -> Iterator[Symptom]:
 
 
 def _filling(frame: Frame, volume: VolumeRow, left_s: float | None) -> Iterator[Symptom]:
-    """An image that has all its blocks needs no more."""
+    """The symptom of a filling volume, if it has thin images. A fully allocated image is safe."""
     written = {drive.key: drive.write_bytes_per_s or 0 for drive in frame.vm_disks}
     thin = [
         row

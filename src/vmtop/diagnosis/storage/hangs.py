@@ -21,17 +21,17 @@ from vmtop.sample.core import STALE
 from vmtop.sample.disks import DISKSTATS
 from vmtop.sample.monitor import SILENCES
 
-BLOCKED = "blocked"  # Begins the cause of a hang that shows only in threads.
-# Without QEMU's counters, a thread must have been blocked this long. Any request blocks for a time.
+BLOCKED = "blocked"  # The prefix of the cause of a hang that shows only in threads.
+# Without QEMU's counters, a thread must have been blocked this long. Every request blocks briefly.
 BLOCKED_S = 2
 BLOCKED_ON_A_BUSY_DEVICE_S = 30  # The kernel's own timeout for a request.
-# Counts leak one at a time. So many that have been there since the start are taken as real.
+# In-flight counts leak one at a time, so this many from the start are taken as real.
 UNLIKELY_LEAK = 4
 _ADVICE = "Find out why the storage does not answer. Killing the VM will not help."
 
 
 class _Users(NamedTuple):
-    """The VMs that have an image on something that hangs."""
+    """The VMs that have an image on hung storage."""
 
     waiting: list[VmRow]
     unknown: list[VmRow]  # Their asynchronous requests would block no thread.
@@ -64,7 +64,8 @@ def _completes_nothing(disk: DiskRow) -> bool:
 
 
 def _hung_devices(frame: Frame) -> dict[str, DiskRow]:
-    """An in-flight count alone is no proof, because the kernel can leak one."""
+    """The devices that hang. An in-flight count alone is no proof, because the kernel can leak
+    one."""
     quiet = [d for d in frame.disks if d.vm_keys and d.in_flight and _completes_nothing(d)]
     blocked = {vm.key for vm in frame.vms if _is_blocked(vm, for_s=0)} if quiet else set()
 
@@ -80,14 +81,14 @@ def _hung_devices(frame: Frame) -> dict[str, DiskRow]:
 
 
 def _passes_discards_on(frame: Frame, disk: DiskRow) -> bool:
-    """One large discard completes only after all its pieces have, on the devices below."""
+    """Whether the devices below are completing the pieces of one large discard."""
     stats = frame.spans.of(DISKSTATS)
     below = set(with_all_below(stats.after.devices, [disk.name])) if stats else set()
     return disk.kind != "loop" and any(d.discards_per_s for d in frame.disks if d.name in below)
 
 
 def _by_cause(frame: Frame, hung: dict[str, DiskRow]) -> dict[str, list[DiskRow]]:
-    """The lowest devices are the cause. The paths or members of one device are one cause."""
+    """Groups the lowest hung devices by cause. The paths or members of one device are one cause."""
     causes: dict[str, list[DiskRow]] = {}
     for disk in hung.values():
         if hung.keys().isdisjoint((disk.below or "").split(",")):
@@ -116,7 +117,7 @@ def _device_users(frame: Frame, disks: list[DiskRow]) -> _Users:
         if row.key[0] in keys
         if names & set(row.device_names) or not row.device_names or row.key[0] in blocked
     ]
-    # Requests in a device that is one VM's disk, such as a logical volume, are that VM's.
+    # If only one VM uses a device, such as a logical volume, its requests are that VM's.
     private = {
         d.name
         for d in frame.disks
@@ -133,7 +134,7 @@ def _device_users(frame: Frame, disks: list[DiskRow]) -> _Users:
 
 
 def _sorted_users(frame: Frame, rows: Sequence[StorageRow], waiting: set[str]) -> _Users:
-    """`waiting` has the keys of those that are known to wait, whatever their threads show."""
+    """Sorts VMs into waiting, unknown and idle. `waiting` has the keys of those known to wait."""
     flowing = {drive.key for drive in frame.vm_disks if drive.ios_per_s}
     quiet = [row for row in rows if row.key not in flowing]
     waiting = waiting & {row.key[0] for row in quiet}
@@ -155,7 +156,7 @@ def _hung_device(name: str, disks: list[DiskRow], users: _Users) -> Symptom:
         what = f"{name} has {sum(d.in_flight for d in disks)} in flight and completes none"
     else:
         what = f"{first.name} has {first.in_flight} in flight and completes none"
-    # The stuck requests are someone's.
+    # Some VM sent the stuck requests.
     victims = users.waiting or users.unknown
     facts = map(describe, disks)
     return _symptom(f"device {name}", what, users, victims, facts, "dmesg --ctime | tail -n 30")

@@ -25,16 +25,16 @@ from vmtop.model.vms.rows import VmRow
 from vmtop.sample.monitor import ENDED
 from vmtop.sample.vms import is_on_the_network
 
-SERVER_PCT = 60  # Of a core: it shares that core with the kernel's part of the same path.
+SERVER_PCT = 60  # Percent of a core, which it shares with the kernel's part of the same path.
 HOST_BUSY_PCT = 90
 SLOW_MS = 3
-_SERVED_DEVICES = ("nbd", "loop", "ublk")  # A program or a file is behind these, and no disk.
+_SERVED_DEVICES = ("nbd", "loop", "ublk")  # Backed by a program or a file, not by a disk.
 
 
 class _Server(NamedTuple):
     name: re.Pattern[str]
     serves: Callable[[StorageRow, str], bool]  # Whether a program of that name is in a disk's path.
-    is_pool: bool = False  # It spreads over the CPUs, so it is bound only when they all are busy.
+    is_pool: bool = False  # A thread pool is CPU-bound only when all CPUs are busy.
 
 
 def _is_on(row: StorageRow, *prefixes: str) -> bool:
@@ -66,7 +66,8 @@ class _Bottleneck(NamedTuple):
 
 
 def _a_disk_explains(frame: Frame, drive: DriveRow, row: StorageRow) -> bool:
-    """The disks under a ZFS pool or a Ceph cluster are not known, so any may be one of them."""
+    """Whether a slow disk explains the wait. The disks under ZFS or Ceph are unknown, so any
+    counts."""
     disks = [d for d in frame.disks if d.kind == "disk" and not d.name.startswith(("zd", "rbd"))]
     own = [d for d in disks if d.name in row.device_names] or disks
     return any(
@@ -87,7 +88,7 @@ def _bottleneck(frame: Frame, vm: VmRow, row: StorageRow) -> _Bottleneck | None:
             name = max(found, key=lambda program: program.cpu_pct).name
             return _Bottleneck(name, f"{name} takes {pct(cpu_pct)} of a core in the I/O path")
     workers_pct = (vm.emulator_pct or 0) - (vm.main_loop_pct or 0)
-    # The threads of librbd are a pool, and those of a migration do not serve the guest.
+    # librbd's threads are a pool, and a migration's threads do not serve the guest.
     is_pool = is_on_the_network(row.file or "")
     if workers_pct < SERVER_PCT or (is_pool and not host_is_busy):
         return None
@@ -97,7 +98,11 @@ def _bottleneck(frame: Frame, vm: VmRow, row: StorageRow) -> _Bottleneck | None:
 
 
 def cpu_bound(frame: Frame) -> Iterator[Symptom]:
-    """Being busy is no proof. It must be in the disk's path, at its limit, and above no slow disk."""
+    """Disks whose server program is CPU-bound.
+
+    Being busy is not enough: the program must be in the disk's path, at its limit, and above no
+    slow disk.
+    """
     slow = [drive for drive in slow_drives(frame, SLOW_MS) if lost_share(drive) >= HELD_SHARE]
     rows = {row.key: row for row in frame.vm_storage} if slow else {}
     vms = {vm.key: vm for vm in frame.vms} if slow else {}

@@ -22,12 +22,12 @@ from vmtop.model.vms.rows import VmRow
 from vmtop.sample.monitor import QMP
 
 IDLE_DEVICE_PCT = 50
-IDLE_QEMU_PCT = 50  # Of a core, for its main loop and workers, and for its iothreads.
-LITTLE_WAIT_PCT = 10  # For a CPU, or for the kernel's locks.
+IDLE_QEMU_PCT = 50  # Percent of a core, for the main loop with its workers, and for the iothreads.
+LITTLE_WAIT_PCT = 10  # Time spent waiting for a CPU or for kernel locks.
 
 
 def held_in_qemu(frame: Frame) -> Iterator[Symptom]:
-    """Its requests are slow, while neither the devices nor QEMU have much to do."""
+    """Disks whose requests are slow, while the host's devices and QEMU are mostly idle."""
     slow = [d for d in slow_drives(frame, SLOW_MS) if lost_share(d) >= HELD_SHARE]
     for drive in (drive for drive in slow if (drive.await_ms or 0) >= SLOW_MS):
         vm = frame.vm_of(drive.vm)
@@ -60,7 +60,7 @@ def _is_quick(disk: DiskRow, drive: DriveRow) -> bool:
 
 
 def _is_explained(frame: Frame, vm: VmRow, drive: DriveRow) -> bool:
-    """By a limit that is known, or by a wait for something else."""
+    """Whether a known limit, or a wait for something else, explains the latency."""
     limits = (limit for limit in frame.io_limits if limit.key[:2] == drive.key)
     if any(limit.set_by == CGROUP or (limit.used_pct or 0) >= AT_LIMIT_PCT for limit in limits):
         return True

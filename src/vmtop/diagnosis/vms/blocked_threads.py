@@ -5,7 +5,7 @@ import re
 from vmtop.model.frame import Frame
 from vmtop.model.vms.rows import SOMEWHERE, VmRow
 
-AT_LIMIT_SHARE = 0.9  # Of a memory limit. QEMU's RSS is not all that its cgroup is charged for.
+AT_LIMIT_SHARE = 0.9  # Of the memory limit. A cgroup is charged for more than QEMU's RSS.
 _CGROUP_MEMORY = re.compile(r"mem_cgroup_|memcg|try_charge|reclaim_high")
 _HOST_MEMORY = re.compile(
     r"reclaim|shrink_|try_to_free_|congestion_wait|too_many_isolated|alloc_pages|compact_"
@@ -16,7 +16,7 @@ _UNTELLING = (SOMEWHERE, "schedule_timeout", "schedule_timeout_killable")
 
 
 def waits_for_storage(vm: VmRow) -> bool:
-    """One thread that waits for memory can block the others, on the locks that it holds."""
+    """False if any thread waits for memory, because its locks can block the others."""
     places = vm.blocked_in
     return bool(
         places and not any(p.search(places) for p in (_CGROUP_MEMORY, _HOST_MEMORY, _OTHER))
@@ -32,7 +32,7 @@ def memory_limit(frame: Frame, vm: VmRow) -> int | None:
 
 
 def is_held_by_memory(frame: Frame, vm: VmRow) -> bool:
-    """By its cgroup's limit. Where the kernel hides wchan, the VM's size must tell."""
+    """Whether its cgroup's memory limit blocks the VM. If wchan is hidden, its RSS decides."""
     if vm.blocked_in not in _UNTELLING:
         return bool(_CGROUP_MEMORY.search(vm.blocked_in or ""))
     limit = memory_limit(frame, vm)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from vmtop.diagnosis import wording
-from vmtop.diagnosis.cpu.starvation import SEVERE_PCT, blame, make_way, throttled_vms
+from vmtop.diagnosis.cpu.starvation import SEVERE_PCT, advice_on_cpu, blame, throttled_vms
 from vmtop.diagnosis.storage.devices import NOTICED_MS
 from vmtop.diagnosis.wording import ms, others, pct, rate, size
 from vmtop.model.events import WARNING
@@ -12,14 +12,15 @@ from vmtop.model.frame import Frame
 from vmtop.model.vms.rows import VmRow
 
 WAIT_PCT, WANTED_PCT = 20, 90
-BUSY_PCT = 80  # A request then queues four times as long as it is served.
-DEVICE_SHARE = 0.5  # Of a guest's wait. If the device takes more, the iothread is not the limit.
-TRAFFIC_BYTES_PER_S = 50_000  # An idle guest receives less, as broadcasts.
-WAITING_LOOPS = "loops"  # One cause for all: on a crowded host, every VM has this symptom.
+BUSY_PCT = 80  # At this load a request queues four times as long as it is served.
+DEVICE_SHARE = 0.5  # Of a guest's wait. If the device takes more, the iothread is no bottleneck.
+TRAFFIC_BYTES_PER_S = 50_000  # An idle guest receives less than this in broadcasts.
+WAITING_LOOPS = "loops"  # One cause for all VMs, because on a crowded host all have this symptom.
 
 
 def _waits(vm: VmRow) -> bool:
-    """One that is woken often waits about as long as it runs, on any busy host."""
+    """Whether a loop is starved. One that wakes often waits about as long as it runs on any busy
+    host."""
     wait_pct, busy_pct = vm.loop_wait_pct or 0, vm.waiting_loop_pct or 0
     return wait_pct >= WAIT_PCT and (wait_pct >= 2 * busy_pct or wait_pct + busy_pct >= WANTED_PCT)
 
@@ -35,8 +36,8 @@ def _is_saturated(frame: Frame, vm: VmRow) -> bool:
     return max(awaits_ms, default=0) < (vm.await_ms or 0) * DEVICE_SHARE
 
 
-def _what_suffers(vm: VmRow) -> str | None:
-    """The subject of a sentence; None if the guest asks nothing of its loops."""
+def _affected_work(vm: VmRow) -> str | None:
+    """The subject of the finding's sentence; None if the guest has no I/O or traffic."""
     if vm.has_disks and vm.ios_per_s:
         return f"{vm.name}'s I/O"
     if (vm.net_bytes_per_s or 0) >= TRAFFIC_BYTES_PER_S and not vm.vhost_pct:
@@ -48,13 +49,13 @@ def held_up(frame: Frame) -> Iterator[Symptom]:
     active = [vm for vm in frame.vms if vm.loop_pct or vm.loop_wait_pct]
     suspects = [vm for vm in active if _waits(vm) or _is_saturated(frame, vm)]
     throttled = throttled_vms(frame) if suspects else set()
-    suspects = [vm for vm in suspects if vm.key not in throttled and _what_suffers(vm)]
+    suspects = [vm for vm in suspects if vm.key not in throttled and _affected_work(vm)]
     if waiting := [vm for vm in suspects if _waits(vm)]:
         waiting.sort(key=lambda vm: (-round((vm.loop_wait_pct or 0) / 20), vm.name))
         worst, names = waiting[0], tuple(vm.name for vm in waiting)
         wait_pct, (culprit, sentence, evidence) = worst.loop_wait_pct or 0, blame(frame, waiting)
         what = f"waits for a CPU {pct(wait_pct)} of the time. {sentence}{others(names)}"
-        advice, command = make_way(frame, culprit, worst)
+        advice, command = advice_on_cpu(frame, culprit, worst)
         yield Symptom(
             kind="iothread-starved",
             cause=WAITING_LOOPS,
@@ -86,7 +87,7 @@ def held_up(frame: Frame) -> Iterator[Symptom]:
 
 def _summary(vm: VmRow, what: str) -> str:
     thread = "main loop or an iothread" if vm.iothread_pct else "main loop"
-    return f"{_what_suffers(vm)} is held up in QEMU: its {thread} {what}"
+    return f"{_affected_work(vm)} is held up in QEMU: its {thread} {what}"
 
 
 def _describe(vm: VmRow) -> str:

@@ -14,9 +14,10 @@ from vmtop.model.findings import Symptom
 from vmtop.model.frame import Frame
 from vmtop.model.vms.rows import VmRow
 
-# Pages that lie in swap hurt nobody. Pages that come back from it, or from a file, stop a vCPU.
+# Pages in swap do no harm. Reading them back, from swap or a file, stops a vCPU.
 FAULTS_PER_S, SEVERE_FAULTS_PER_S = 50, 1000
-# KVM's asynchronous faults are not counted as QEMU's. Then the swap moves, and tasks are stalled.
+# KVM's asynchronous page faults are not counted as QEMU's. They show as swap movement together with
+# memory pressure.
 SWAPPED_BYTES_PER_S, PRESSURE_PCT = 4 << 20, 10
 _LARGEST_PROCESSES = "ps -e -o rss,pid,comm --sort=-rss | head"
 
@@ -65,7 +66,7 @@ def swapping(frame: Frame) -> Iterator[Symptom]:
 
 
 def memory_stalls(frame: Frame) -> Iterator[Symptom]:
-    """Over memory.high with nothing to reclaim, the kernel puts a cgroup's threads to sleep."""
+    """VMs blocked on memory, as when a cgroup is over memory.high with nothing to reclaim."""
     blocked = [vm for vm in frame.vms if vm.blocked_in]
     held = [vm for vm in blocked if is_held_by_memory(frame, vm)]
     for vm in held:

@@ -12,7 +12,8 @@ from vmtop.sample.monitor import MIGRATION, SILENCES
 
 
 def unresponsive(frame: Frame) -> Iterator[Symptom]:
-    """Not if another client has the socket, nor if it is libvirt that answers for none."""
+    """QEMUs that are stopped or silent, unless the socket is merely busy or libvirtd is at
+    fault."""
     for vm in frame.vms:
         if vm.state == "stopped":
             what, advice = (

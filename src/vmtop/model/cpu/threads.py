@@ -32,12 +32,12 @@ class CpuSplit(NamedTuple):
 
 
 class Loops(NamedTuple):
-    """Of the main loop and the iothreads."""
+    """CPU time and run-queue wait of QEMU's event loops: the main loop and the iothreads."""
 
     most_run_pct: float | None = None
     most_wait_pct: float | None = None
     main_run_pct: float | None = None
-    waiter_run_pct: float | None = None  # Of the one that waits most.
+    waiter_run_pct: float | None = None  # CPU time of the loop that waits longest.
 
 
 def _run_pct(old: ThreadTimes | None, new: ThreadTimes, seconds: float | None) -> float | None:

@@ -1,4 +1,4 @@
-"""What vmtop itself takes, and what it has missed."""
+"""vmtop's own CPU time, and the trace events that it lost."""
 
 from vmtop.model.counters import growth, per
 from vmtop.model.cpu.threads import NS_TO_PCT

@@ -1,4 +1,4 @@
-"""The busiest processes that are no VMs, and those that wait for the same locks as a VM."""
+"""The busiest processes other than VMs, and those that wait for the same locks as a VM."""
 
 from collections.abc import Iterator
 

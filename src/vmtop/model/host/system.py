@@ -1,3 +1,5 @@
+"""The host's CPU, memory, pressure and disk totals."""
+
 from msgspec import Struct
 
 from vmtop.model.counters import at_most, growth, per, total
@@ -6,7 +8,7 @@ from vmtop.model.storage.disks import DiskRow
 from vmtop.sample.host import Host
 
 TICK_MS = 10  # The unit of /proc/stat. Each CPU's counters are rounded to it.
-# Of the time that all CPUs had. With less accounted for, a counter has stepped back.
+# If the counters cover less than this share of all CPUs' time, one of them has stepped back.
 ACCOUNTED_SHARE = 0.75
 
 
@@ -37,7 +39,7 @@ class HostRow(Struct, gc=False):
 
 def derive_host(span: Span[Host] | None, disks: list[DiskRow]) -> HostRow:
     row = HostRow()
-    # A disk that has just been plugged in has no rate yet, and so neither has the total.
+    # A disk that was just plugged in has no rate yet, which makes the total unknown.
     if bottom := [disk for disk in disks if disk.in_total]:
         row.disk_ios_per_s = total(disk.ios_per_s for disk in bottom)
         row.disk_read_bytes_per_s = total(disk.read_bytes_per_s for disk in bottom)
@@ -62,7 +64,7 @@ def derive_host(span: Span[Host] | None, disks: list[DiskRow]) -> HostRow:
 
 def _add_cpu(row: HostRow, old: Host, new: Host, seconds: float) -> None:
     """Idle time can step back, as when a CPU goes offline. The shares are then unknown."""
-    if old.cpus != new.cpus or old.idle_fell:  # After a fall, it may leap forward again.
+    if old.cpus != new.cpus or old.idle_fell:  # After a fall, idle time may jump forward again.
         return
     a, b = old.cpu, new.cpu
     all_ms, slack_ms = new.cpus * seconds * 1000, 2 * TICK_MS * new.cpus

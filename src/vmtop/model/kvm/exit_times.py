@@ -1,4 +1,4 @@
-"""The time that exits take, by vCPU and reason. A halt's time is idleness, and is kept apart."""
+"""The time that exits take, by vCPU and reason. A halt is idle time, and is shown separately."""
 
 from collections.abc import Iterable, Iterator, Mapping
 
@@ -13,7 +13,7 @@ from vmtop.sample.trace import ExitTimes, ExitTrace, VmExits
 OVERRUN_PCT = 110  # An exit may begin just before an interval does.
 LEAST_TIMED = 10
 _NONE, _NO_EXITS = ExitTimes(0, 0, 0), VmExits()
-# The reason with which an exit reaches QEMU.
+# The userspace exit reason for each KVM exit reason.
 _USER_REASONS = {"io": "io", "IO_INSTRUCTION": "io", "mmio": "mmio"}
 
 _Reasons = dict[str, ExitTimes]
@@ -92,15 +92,18 @@ def _scaled_to(pct: float, costs: dict[str, float]) -> dict[str, float]:
 
 
 def _sampled_costs(reasons: _Reasons, seconds: float, vcpu: VcpuRow | None) -> dict[str, float]:
-    """The rate times the mean. But only exits inside windows are timed, and tracing slows those.
-    If the product is more than the vCPU spent outside its guest, the means are too high. Then the
-    vCPU's own clock gives the total, and the trace only each reason's part of it."""
+    """Estimates each reason's cost as its rate times its mean duration.
+
+    Only exits inside sampling windows are timed, and tracing slows those. If the estimate exceeds
+    the time that the vCPU spent outside its guest, the means are too high. The vCPU's own clock
+    then gives the total, and the trace gives only each reason's share.
+    """
     costs = {
         why: times.total_ns / times.timed * times.count * NS_TO_PCT / seconds
         for why, times in reasons.items()
     }
     outside_pct = 100 - (vcpu.guest_pct or 0 if vcpu else 0)
-    if sum(costs.values()) > outside_pct:  # One preempted exit spoils the mean of a few.
+    if sum(costs.values()) > outside_pct:  # One preempted exit distorts a small sample's mean.
         costs = {why: cost for why, cost in costs.items() if reasons[why].timed >= LEAST_TIMED}
     if sum(costs.values()) <= outside_pct:
         return costs
@@ -135,7 +138,7 @@ class VmTimes:
             for each in (self.threads, self.user_threads)
         )
         mean_us = _mean_us(own, reason)
-        if reason in HALTS:  # A window sees only the short ones.
+        if reason in HALTS:  # A sampling window sees only short halts.
             cost.halt_ms = per(mean_us, 1000) if self._whole else None
             return
         cost.mean_us = mean_us
@@ -146,7 +149,7 @@ class VmTimes:
 def derive_vcpu_exits(
     trace: Traced[ExitTrace] | None, names: dict[str, str], vcpus: list[VcpuRow]
 ) -> Iterator[VcpuExitRow]:
-    """Where kvm_exit is silent, the exits that reached QEMU."""
+    """One row for each vCPU and reason. If kvm_exit is silent, the rows are of userspace exits."""
     if trace is None:
         return
     indexes, by_tid = {row.tid: row.index for row in vcpus}, {row.tid: row for row in vcpus}

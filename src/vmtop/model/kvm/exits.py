@@ -12,7 +12,7 @@ from vmtop.sample.exits import DEBUGFS, PERF, REASON_COUNTERS, KvmCounters
 
 REMAINDER = "other"
 USERSPACE = "userspace"
-SAMPLING_ERROR = 0.5  # A remainder within this share of an estimate may be only its error.
+SAMPLING_ERROR = 0.5  # A remainder below this share of an estimate may be sampling error.
 
 Counters = dict[str, int]
 Rates = dict[str, float]
@@ -101,7 +101,7 @@ def derive_exits(
         scale = counted.per_s / by_trace.per_s
         reasons = [(why, rate * scale, traced.source) for why, rate in traced.reasons.items()]
     else:
-        reasons = _pieced_together(counted, traced)
+        reasons = _combine_reasons(counted, traced)
     per_s = counted.per_s if counted else None
     port = max(traced.ports, key=traced.ports.__getitem__, default=None)
     rows = tuple(
@@ -123,8 +123,11 @@ def _port(reason: str, port: str | None) -> str | None:
     return port if reason in ("io", "IO_INSTRUCTION") else None
 
 
-def _pieced_together(counted: _Counted | None, traced: _Traced) -> list[tuple[str, float, str]]:
-    """KVM counts only some reasons, and some back ends not even those."""
+def _combine_reasons(counted: _Counted | None, traced: _Traced) -> list[tuple[str, float, str]]:
+    """Combines KVM's per-reason counters with traced userspace exits.
+
+    KVM counts only some reasons, and some back ends count none.
+    """
     sampled = traced.source.endswith(SAMPLED)
     source = USERSPACE + SAMPLED if sampled else USERSPACE
     user = {why: (rate, source) for why, rate in traced.user_reasons.items()}

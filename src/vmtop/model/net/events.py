@@ -1,4 +1,4 @@
-"""What happened to links, addresses, routes and the fdb between two samples."""
+"""Events for links, addresses, routes and the fdb between two samples."""
 
 from collections.abc import Iterator
 
@@ -9,7 +9,7 @@ from vmtop.model.net.routes import route_row
 from vmtop.sample.core import Sample
 from vmtop.sample.net import FDB, FLOOD, LINKS, ROUTES, FdbEntry, Route
 
-MAX_EACH = 10  # More events of one sort in one interval are summed up.
+MAX_EACH = 10  # More events of one kind in an interval are summarized.
 
 
 def net_events(old: Sample, new: Sample) -> Iterator[EventRow]:

@@ -1,3 +1,5 @@
+"""The forwarding database: its entries, their remote endpoints, and MACs that move."""
+
 import re
 from collections import Counter
 
@@ -48,7 +50,7 @@ def is_own_address(entry: FdbEntry) -> bool:
 
 
 def count_entries(fdb: Fdb) -> Counter[int]:
-    """By link, and again by bridge. A link's own addresses are not counted."""
+    """Counts entries by link and by bridge, without a link's own addresses."""
     counts: Counter[int] = Counter()
     for entry in fdb.entries.values():
         if not is_own_address(entry):
@@ -63,7 +65,7 @@ def derive_fdb(
 ) -> list[FdbRow]:
     addresses = neighbours.addresses if neighbours else {}
     taps = tap_owners(vms)
-    # QEMU gives every VM the same MAC unless it is told otherwise.
+    # QEMU gives every VM the same MAC by default.
     uses = Counter(mac for vm in vms.values() for mac in set(vm.macs))
     macs = {mac: vm.name for vm in vms.values() for mac in vm.macs if uses[mac] == 1}
     rows = []

@@ -25,7 +25,7 @@ class Flow(Struct, gc=False, kw_only=True):
 
 
 class NicRow(Flow):
-    """Seen from the guest."""
+    """A VM's NIC. Its traffic is counted from the guest's side."""
 
     key: tuple[str, str]
     vm: str
@@ -139,7 +139,7 @@ def derive_nic(key: str, vm_name: str, inputs: NicInputs) -> NicRow:
 
 
 class LinkRows:
-    """Made once for each topology, with the rows that links have while they are idle."""
+    """Builds the link rows of one topology, and caches the rows of idle links."""
 
     def __init__(
         self,
@@ -180,7 +180,7 @@ class LinkRows:
             row.bridge, row.underlay = links.masters.get(name), links.name(link.lower)
             row.vlan, row.addresses = link.vlan, ", ".join(self._addresses.get(index, ())) or None
             row.vni, row.group, row.local, row.port = astuple(link.vxlan or Vxlan())
-            in_ovs = row.bridge == OVS or link.kind == OVS_KIND  # Its table is not the kernel's.
+            in_ovs = row.bridge == OVS or link.kind == OVS_KIND  # Open vSwitch keeps its own fdb.
             row.fdb_entries = None if counts is None or in_ovs else counts[index]
         _add_flow(row, _counters(traffic, "", name), mirror=False)
         return row

@@ -1,4 +1,4 @@
-"""The way from each NIC of a VM to the wire."""
+"""The path from each NIC of a VM to the physical network."""
 
 import contextlib
 import ipaddress
@@ -35,7 +35,7 @@ class HopRow(Flow):
 
 
 class Topology:
-    """Made again only when links, routes or the fdb change."""
+    """The links, routes and fdb that paths follow. It is rebuilt only when one of them changes."""
 
     def __init__(self, links: LinkIndex, routes: Routes | None, fdb: Fdb | None) -> None:
         self._links, self._routes, self._fdb = links.by_index, routes or Routes((), ()), fdb
@@ -54,18 +54,20 @@ class Topology:
         return self._paths[tap]
 
     def _walk(self, index: int, depth: int, seen: set[int], enters: bool) -> list[Hop]:
-        """A frame `enters` at a tap or at the far end of a veth, and goes on to its bridge."""
+        """Follows a packet from a link. With `enters`, it arrives at a tap or at the far end of a
+        veth, and goes on to that link's bridge."""
         if index in seen or index not in self._links or depth > MAX_HOPS:
             return []
         seen.add(index)
         link, hops = self._links[index], [Hop(index, depth)]
         onward = [link.master] if enters and link.master else [self.underlay(index), link.peer]
         for other in filter(None, onward):
-            shared = other not in (link.master, link.peer)  # Several links may lie on one.
+            # Several links may share one lower link.
+            shared = other not in (link.master, link.peer)
             hops += self._walk(other, depth + 1, set(seen) if shared else seen, other == link.peer)
         for port in self._ports.get(index, ()) if link.kind in _HOLDERS else ():
             branch = self._walk(port, depth + 1, seen, False)
-            # One that ends at a bridge leads only to other VMs, as a firewall's does.
+            # A branch that ends at a bridge, as a firewall's does, leads only to other VMs.
             if branch and self._links[branch[-1].link].kind != "bridge":
                 hops += branch
         return hops
@@ -79,7 +81,7 @@ class Topology:
         return self._underlays[index]
 
     def _routed(self, index: int, link: Link) -> int | None:
-        """A VXLAN with no device of its own goes by the route to its remotes."""
+        """A VXLAN that is bound to no device uses the route to its remotes."""
         entries = self._fdb.entries.values() if self._fdb else ()
         remote = next((e.remote for e in entries if e.link == index and e.remote), None)
         best: tuple[int, int, int | None] = (-1, 0, None)

@@ -1,3 +1,5 @@
+"""The host's routes."""
+
 from msgspec import Struct
 
 from vmtop.model.net.links import LinkIndex

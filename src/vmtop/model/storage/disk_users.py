@@ -42,7 +42,7 @@ def derive_disk_users(
             continue
         shares, source = _grown(trace.before.uses.get(number), new), trace.label(new.host.sampled)
         scale = _to_diskstats(trace, number, disk, shares) if new.host.sampled else 1.0
-        # ftrace's filter on sectors lets all flushes through, or none.
+        # ftrace's sector filter passes either all flushes or none.
         counts_flushes = source != FTRACE.name + SAMPLED
         users = [
             DiskUserRow(
@@ -82,8 +82,11 @@ def _grown(old: DeviceUse | None, new: DeviceUse) -> dict[str, Share]:
 def _to_diskstats(
     trace: Traced[BlockTrace], number: str, disk: DiskRow, shares: dict[str, Share]
 ) -> float:
-    """The factor that makes a sample add up to the device's own count. A sequential load stays in
-    or out of the sampled sectors for long, and a pause in tracing is in no weight."""
+    """The factor that scales sampled requests to the device's count in diskstats.
+
+    The sample's own weights are not enough: a sequential load stays inside or outside the sampled
+    sectors for a long time, and the weights ignore pauses in tracing.
+    """
     requests = sum(share.requests for share in shares.values())
     size_bytes = sum(share.size_bytes for share in shares.values())
     true_bytes_per_s = total((disk.read_bytes_per_s, disk.write_bytes_per_s))
@@ -92,7 +95,7 @@ def _to_diskstats(
     after = trace.after.devices.get(number)
     timed = between(trace.before.devices.get(number), after) if after else None
     with_sender = min(requests / timed.size, 1) if timed else 1
-    # diskstats counts an empty flush as a write, so its requests are only a ceiling.
+    # diskstats counts an empty flush as a write, so its request count is only an upper bound.
     return (
         with_sender * trace.seconds * min(true_bytes_per_s / size_bytes, disk.ios_per_s / requests)
     )

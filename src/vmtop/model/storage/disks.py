@@ -1,3 +1,5 @@
+"""The host's block devices, with the figures of `iostat -x` and the VMs that use each."""
+
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -12,7 +14,7 @@ from vmtop.sample.disks import Disk, DiskCounters, Disks
 from vmtop.sample.trace import BlockTrace
 from vmtop.sample.vms import Vm
 
-SECTOR_BYTES = 512  # In diskstats, whatever the device's own size.
+SECTOR_BYTES = 512  # diskstats uses this for every device.
 _ZVOL = re.compile(r"zd\d+")  # sysfs does not list the pool's disks below it.
 
 
@@ -58,8 +60,8 @@ class DiskRow(Struct, gc=False):
     spots: tuple[int, ...] = ()
     is_multipath: bool = False
     member_of: str | None = None  # The multipath device or RAID array that it is part of.
-    stuck: bool | None = None  # Whether requests that do not complete are real, if that is known.
-    completed_ns: int | None = None  # Then, when it last completed one.
+    stuck: bool | None = None  # Whether its in-flight requests are stuck, and no leaked count.
+    completed_ns: int | None = None  # If it is stalled, when it last completed a request.
 
 
 class Users(NamedTuple):
@@ -68,7 +70,7 @@ class Users(NamedTuple):
 
 
 class VmsByDisk:
-    """Worked out again only when a VM or the stack of devices has changed."""
+    """The VMs on each device, recomputed only when a VM or the device stack changes."""
 
     def __init__(self) -> None:
         self._last: tuple[object, dict[str, Users]] = None, {}
@@ -84,7 +86,7 @@ def derive_disks(
     span: Span[Disks], trace: Traced[BlockTrace] | None, users: dict[str, Users]
 ) -> list[DiskRow]:
     devices, old_devices = span.after.devices, span.before.devices if span.before else {}
-    rows, wholes, traceable = [], _wholes(devices, users), traceable_numbers(devices)
+    rows, wholes, traceable = [], _parents(devices, users), traceable_numbers(devices)
     for name, disk in devices.items():
         layout, (keys, names) = disk.layout, users.get(name) or Users()
         row = DiskRow(
@@ -111,8 +113,8 @@ def derive_disks(
     return rows
 
 
-def _wholes(devices: dict[str, Disk], users: dict[str, Users]) -> dict[str, str]:
-    """For each path or RAID member, the device that they make up, if the same VMs use both."""
+def _parents(devices: dict[str, Disk], users: dict[str, Users]) -> dict[str, str]:
+    """Maps each path or RAID member to its multipath device or array, if the same VMs use both."""
     wholes: dict[str, str] = {}
     for kind in ("dm", "multipath", "md"):  # An array may consist of multipath devices.
         for name, disk in devices.items():

@@ -1,4 +1,4 @@
-"""How each disk of a VM is set up, what it lies on, and what limits it."""
+"""The configuration of each VM disk, the storage below it, and its I/O limits."""
 
 from collections.abc import Iterator
 

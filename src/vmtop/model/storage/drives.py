@@ -29,7 +29,7 @@ class DriveRow(Struct, gc=False):
 
     @property
     def is_direct(self) -> bool:
-        """It bypasses the host's page cache."""
+        """Whether the disk bypasses the host's page cache."""
         return self.cache_mode in ("none", "directsync")
 
 
@@ -52,7 +52,7 @@ def derive_drives(
 
 def _add_rates(row: DriveRow, old: DriveCounters, new: DriveCounters, seconds: float) -> None:
     changes = [after - before for before, after in zip(astuple(old), astuple(new), strict=True)]
-    if min(changes) < 0:  # Another disk has taken its name.
+    if min(changes) < 0:  # Another disk was plugged in under the same name.
         return
     d = DriveCounters(*changes)
     row.reads_per_s, row.writes_per_s = d.reads / seconds, d.writes / seconds

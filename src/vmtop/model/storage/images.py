@@ -1,4 +1,4 @@
-"""Which of a VM's open files a drive is."""
+"""Matches a VM's disks to its open files."""
 
 import os
 
@@ -6,7 +6,7 @@ from vmtop.sample.vms import Image, Vm, is_on_the_network
 
 
 def find_path(vm: Vm, file: str | None) -> str | None:
-    """Under which name the file is open, if that is certain."""
+    """The path under which the VM has the file open, or None if that is ambiguous."""
     if file is None or file in vm.images:
         return file
     paths = [path for path in vm.images if os.path.basename(path) == os.path.basename(file)]
@@ -14,7 +14,7 @@ def find_path(vm: Vm, file: str | None) -> str | None:
 
 
 def find_image(vm: Vm, file: str | None) -> Image | None:
-    """QEMU may know it by a relative name, or by one that leads through a link."""
+    """The file's device and filesystem. QEMU may name it by a relative path or through a link."""
     if file is None or is_on_the_network(file):
         return None
     if file in vm.images:

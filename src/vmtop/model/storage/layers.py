@@ -1,4 +1,5 @@
-"""Where a VM disk's requests spend their time. A layer is one span minus the span inside it."""
+"""Where a VM disk's requests spend their time. A layer's time is its span minus the next inner
+span."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -18,11 +19,11 @@ from vmtop.sample.vms import Image, Vm
 SWITCH, WAKE, QEMU, QUEUE, DEVICE = "switch", "wake", "qemu", "queue", "device"
 UNATTRIBUTED = "unattributed"
 _IN_MEMORY = ("tmpfs", "ramfs", "hugetlbfs")
-_NOISE = 0.005  # A smaller share of unattributed time is rounding.
+_NOISE = 0.005  # A smaller share of unattributed time is rounding error.
 
 
 class Nested(NamedTuple):
-    """A span, and the layer that it has beyond the next."""
+    """A measured span, and the name of the layer between it and the next inner span."""
 
     layer: str
     mean_us: float
@@ -40,7 +41,7 @@ class LayerRow(Struct, gc=False):
 
 
 def peel(spans: Sequence[Nested]) -> list[tuple[Nested, float]]:
-    """From the outermost span in: each layer with its own time, and its share in percent."""
+    """Each layer's own time and its share in percent, from the outermost span inwards."""
     layers, whole_us, left_us = [], spans[0].mean_us, spans[0].mean_us
     for span, inner_us in zip(spans, [*(span.mean_us for span in spans[1:]), 0], strict=True):
         own_us = max(left_us - inner_us, 0)  # Means of different sources may overlap a little.
@@ -94,7 +95,7 @@ def _mean_us(drive: DriveRow) -> float:
 
 
 def _qemu(mean_us: float, source: str, inner: list[Nested] | None) -> list[Nested]:
-    """Without the host's part, QEMU's own cannot be told."""
+    """QEMU's span. Its own time is unknown unless the host's span is known."""
     return (
         [Nested(UNATTRIBUTED, mean_us)]
         if inner is None
@@ -103,7 +104,8 @@ def _qemu(mean_us: float, source: str, inner: list[Nested] | None) -> list[Neste
 
 
 def _first_with_requests(top: DiskRow, disks: dict[str, DiskRow]) -> list[DiskRow]:
-    """Partitions, md and most dm devices pass their I/O on, and have no requests of their own."""
+    """The topmost devices that have requests. Partitions, md and most dm devices only pass I/O
+    on."""
     pending, seen, found = [top], {top.name}, []
     while pending:
         disk = pending.pop()
@@ -127,8 +129,11 @@ def _host(
     users: dict[tuple[str, str], DiskUserRow],
     traced: bool,
 ) -> list[Nested] | None:
-    """A guest's request may make no host request, or several. Whether those ran side by side or in
-    turn is not known, so what lies between the mean of one and the sum of all is unattributed."""
+    """The host's spans for a guest request, which may cause no host request or several.
+
+    Whether several ran in parallel or in sequence is unknown, so the time between the mean of one
+    and the sum of all is unattributed.
+    """
     devices = _first_with_requests(top, disks)
     own = [(users[key, d.name], d) for d in devices if (key, d.name) in users]
     direct, sampled = drive.is_direct, any(disk.sampled for disk in devices)
@@ -136,8 +141,8 @@ def _host(
     if not own or (sampled and not seen_per_s):
         if direct and top.await_ms is not None:
             return [Nested(DEVICE, top.await_ms * 1000, "diskstats")]
-        return [] if traced and not (direct or sampled) else None  # The page cache has served them.
-    # A sample may hold too few of this VM's requests, but no direct one stops short of the host.
+        return [] if traced and not (direct or sampled) else None  # The page cache served them.
+    # A sample may miss this VM's requests, but every direct request reaches the host's device.
     direct_per_s = sum(each.ios_per_s or 0 for each in sharing if each.is_direct)
     scale = max(direct_per_s / seen_per_s, 1) if sampled else 1
     guest_per_s = sum(map(_requests_per_s, sharing))
@@ -159,7 +164,7 @@ def _host(
 
 
 def _with_fine_layers(nested: list[Nested], before: Layers, after: Layers) -> list[Nested]:
-    """They are means over all of the VM's disks."""
+    """Adds the layers that are timed on request. They are means over all of the VM's disks."""
     old = before.steps if before.began_ns == after.began_ns else {}
     steps = {
         name: Step(step.count - was.count, step.total_ns - was.total_ns)
@@ -167,7 +172,8 @@ def _with_fine_layers(nested: list[Nested], before: Layers, after: Layers) -> li
         if step.count > (was := old.get(name, Step(0, 0))).count and step.total_ns >= was.total_ns
     }
     means = {name: step.total_ns / step.count / 1000 for name, step in steps.items()}
-    if "to_guest" in steps and "signal" in steps:  # A vCPU that is inside takes it with no entry.
+    # A vCPU that is in its guest takes the interrupt without a kvm_entry.
+    if "to_guest" in steps and "signal" in steps:
         means["to_guest"] = per(steps["to_guest"].total_ns, steps["signal"].count, 1e-3) or 0
     for layer, names, source in (
         (QEMU, ("submit", "complete"), "uprobes"),

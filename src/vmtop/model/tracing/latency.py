@@ -1,4 +1,4 @@
-"""Distributions of what ended between two readings of a trace."""
+"""Latency distributions of the requests and waits that completed between two trace readings."""
 
 import math
 from array import array
@@ -17,7 +17,7 @@ HOST, QUEUE, DEVICE, QEMU, RUNQ = MEASURES = ("host", "queue", "device", "qemu",
 
 
 class Distribution(NamedTuple):
-    buckets: "array[int]"  # Rising.
+    buckets: "array[int]"  # In ascending order.
     counts: "array[float]"
     total_us: float | None
     max_us: float
@@ -90,7 +90,7 @@ class Measured(Struct, frozen=True, gc=False):
     is_vm: bool
     source: str
     seconds: float
-    distribution: Distribution | None  # None if nothing ended.
+    distribution: Distribution | None  # None if nothing completed.
 
 
 Subject = tuple[str, str]  # A device's name or a VM's key, and the measure.

@@ -1,4 +1,4 @@
-"""The single trace events that are new in a frame."""
+"""The individual trace events that are new in a frame."""
 
 from collections.abc import Callable
 

@@ -69,7 +69,7 @@ def _heads(stack: Stack) -> tuple[str, ...]:
 
 
 def _folded(stack: Stack) -> str:
-    """As flamegraph.pl reads it: a kernel function ends in _[k]."""
+    """The stack in flamegraph.pl's folded format, in which a kernel function ends in _[k]."""
     names = (*_heads(stack), *stack.user, *(f"{name}_[k]" for name in stack.kernel))
     return ";".join(name.replace(";", ":") for name in names)
 
@@ -94,7 +94,7 @@ def _symbols(stacks: tuple[Stack, ...]) -> list[SymbolRow]:
 
 
 def _flame(stacks: tuple[Stack, ...]) -> Flame:
-    """Children come widest first."""
+    """Builds the flame graph, with the widest child first."""
     root = Flame("all")
     nodes = [root]
     for stack in stacks:

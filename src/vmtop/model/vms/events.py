@@ -1,4 +1,4 @@
-"""What happened to VMs between two samples."""
+"""Events for VMs between two samples."""
 
 from collections.abc import Iterator
 
@@ -9,37 +9,37 @@ from vmtop.sample.monitor import LIBVIRT, MIGRATION, QMP, Monitor
 from vmtop.sample.resources import RESOURCES
 from vmtop.sample.vms import THREADS, VMS, Drive
 
-Change = tuple[str, str, str]  # Its kind, the text after the VM's name, and its severity.
+VmEvent = tuple[str, str, str]  # Its kind, the text after the VM's name, and its severity.
 
 
 def vm_events(old: Sample, new: Sample) -> Iterator[EventRow]:
-    yield from _comings_and_goings(old, new)
+    yield from _starts_and_exits(old, new)
     if threads := changed(THREADS, old, new):
         for key, now in threads[1].vms.items():
             if (was := threads[0].vms.get(key)) is None:
                 continue
             if (was.state == "T") != (stopped := now.state == "T"):
                 text = "was stopped by a signal" if stopped else "was continued"
-                yield from _told(new, key, ("vm-state", text, CRITICAL if stopped else INFO))
+                yield from _events_of(new, key, ("vm-state", text, CRITICAL if stopped else INFO))
             if was.vcpus and now.vcpus and len(was.vcpus) != len(now.vcpus):
                 text = f"went from {len(was.vcpus)} to {len(now.vcpus)} vCPUs"
-                yield from _told(new, key, ("vcpus", text, INFO))
+                yield from _events_of(new, key, ("vcpus", text, INFO))
     for before, after in filter(None, (changed(source, old, new) for source in (QMP, LIBVIRT))):
         for key, monitor in after.vms.items():
             earlier = before.vms.get(key)
             if earlier and earlier.state and earlier != monitor:
-                yield from _told(new, key, *_state(earlier, monitor), *_jobs(earlier, monitor))
+                yield from _events_of(new, key, *_state(earlier, monitor), *_jobs(earlier, monitor))
                 if earlier.drives != monitor.drives:
-                    yield from _told(new, key, *_drives(earlier, monitor))
+                    yield from _events_of(new, key, *_drives(earlier, monitor))
 
 
-def _told(sample: Sample, key: str, *changes: Change) -> Iterator[EventRow]:
+def _events_of(sample: Sample, key: str, *changes: VmEvent) -> Iterator[EventRow]:
     if changes and (name := vm_name(sample, key)):
         for kind, text, severity in changes:
             yield EventRow(kind, f"{name} {text}", severity, name)
 
 
-def _comings_and_goings(old: Sample, new: Sample) -> Iterator[EventRow]:
+def _starts_and_exits(old: Sample, new: Sample) -> Iterator[EventRow]:
     monitors = [data.vms for source in (QMP, LIBVIRT) if (data := old.reading(source).data)]
     vms = changed(VMS, old, new)
     for key, was, now in pairs(vms[0].vms, vms[1].vms) if vms else ():
@@ -59,7 +59,7 @@ def _comings_and_goings(old: Sample, new: Sample) -> Iterator[EventRow]:
             )
 
 
-def _state(was: Monitor, now: Monitor) -> Iterator[Change]:
+def _state(was: Monitor, now: Monitor) -> Iterator[VmEvent]:
     if now.state and was.state != now.state:
         severity = CRITICAL if now.state in DEAD_STATES else WARNING
         reason = f": {why}" if (why := state_reason(now)) else ""
@@ -67,7 +67,7 @@ def _state(was: Monitor, now: Monitor) -> Iterator[Change]:
         yield "vm-state", text, INFO if now.state == "running" else severity
 
 
-def _jobs(was: Monitor, now: Monitor) -> Iterator[Change]:
+def _jobs(was: Monitor, now: Monitor) -> Iterator[VmEvent]:
     for name, old, new in pairs(was.jobs, now.jobs) if now.status == OK else ():
         job = new or old
         if job is None or (old and new and (old.kind, old.status) == (new.kind, new.status)):
@@ -80,7 +80,7 @@ def _jobs(was: Monitor, now: Monitor) -> Iterator[Change]:
             yield "job", f"{job.kind} of {name}: {status}", severity
 
 
-def _drives(was: Monitor, now: Monitor) -> Iterator[Change]:
+def _drives(was: Monitor, now: Monitor) -> Iterator[VmEvent]:
     for name, old, new in pairs(was.drives, now.drives):
         if old and new:
             yield from _drive(name, old, new)
@@ -88,7 +88,7 @@ def _drives(was: Monitor, now: Monitor) -> Iterator[Change]:
             yield "vm-disk", f"{'got' if new else 'lost'} disk {name}", INFO
 
 
-def _drive(name: str, old: Drive, new: Drive) -> Iterator[Change]:
+def _drive(name: str, old: Drive, new: Drive) -> Iterator[VmEvent]:
     if old.backing is None and new.effective_cache_mode:  # Only the command line was known.
         return
     both_chains = old.backing is not None and new.backing is not None

@@ -1,4 +1,4 @@
-"""Block jobs and migrations: how far, how fast, and whether they will ever end."""
+"""The progress and speed of block jobs and migrations, and whether they converge."""
 
 from collections.abc import Iterator
 
@@ -9,8 +9,8 @@ from vmtop.model.spans import Spans
 from vmtop.sample.monitor import ENDED, MIGRATION, Job
 from vmtop.sample.vms import Vm
 
-# A guest that dirties all that was sent while it is sent shows a rate near that of the link, never
-# above it, so anything close to it means that the migration does not gain.
+# If a guest dirties pages as fast as they are sent, its measured dirty rate approaches the transfer
+# rate but never exceeds it. A rate above this share means that the migration makes no progress.
 KEEPS_UP_SHARE = 0.8
 MIN_PASSES = 3
 
@@ -57,7 +57,8 @@ def derive_jobs(vms: dict[str, Vm], spans: Spans) -> Iterator[JobRow]:
 
 
 def _add_pace(row: JobRow, old: Job, job: Job, seconds: float) -> None:
-    """Progress comes in bursts, so an interval without any proves nothing."""
+    """Adds the speed and the time left. Progress is bursty, so an interval without any is
+    ignored."""
     rate = row.bytes_per_s = per(growth(old.moved_bytes, job.moved_bytes), seconds)
     if job.status == "ready":
         row.converges = True

@@ -1,4 +1,4 @@
-"""Puts each VM's label in the place of its name, before any row is derived."""
+"""Replaces each VM's name with its label, before any row is derived."""
 
 from msgspec.structs import replace
 
@@ -8,7 +8,8 @@ from vmtop.sample.vms import VMS, Vm, Vms
 
 
 class Labeller:
-    """A VM that has not changed stays the same object, which the caches of rows rely on."""
+    """Labels a sample's VMs. An unchanged VM stays the same object, which the row caches rely
+    on."""
 
     def __init__(self) -> None:
         self._raw = self._labelled = Vms({})

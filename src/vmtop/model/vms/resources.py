@@ -1,4 +1,4 @@
-"""A VM's CPUs and memory as they are set up and placed, its services, and containers."""
+"""The configuration and placement of a VM's CPUs and memory, its services, and containers."""
 
 from collections.abc import Iterator
 
@@ -51,7 +51,7 @@ class ContainerRow(Struct, gc=False):
 
 
 def _quota_pct(quotas: list[Quota], vcpus: int | None) -> float | None:
-    """The tightest of those on the whole VM, and of the sum of those on each vCPU."""
+    """The effective quota: the lowest of the VM-wide quotas and the sum of the per-vCPU ones."""
     whole = [per(q.quota_us, q.period_us, 100) for q in quotas if q.vcpus in (None, vcpus)]
     each = [per(q.quota_us, q.period_us, 100) or 0 for q in quotas if q.vcpus == 1 != vcpus]
     if each and vcpus:

@@ -19,7 +19,7 @@ from vmtop.sample.core import OK, STARTING
 from vmtop.sample.host import HOST
 from vmtop.sample.vms import Process, Vm
 
-SOMEWHERE = "the kernel"  # Where a thread is blocked, if wchan is hidden.
+SOMEWHERE = "the kernel"  # Stands for a blocked thread's wchan if that is hidden.
 
 
 class VmRow(Struct, gc=False):
@@ -50,7 +50,7 @@ class VmRow(Struct, gc=False):
     loop_wait_pct: float | None = None
     blocked_in: str | None = None
     major_faults_per_s: float | None = None
-    swapped_bytes_per_s: float | None = None  # Negative while it comes back.
+    swapped_bytes_per_s: float | None = None  # Negative during swap-in.
     finding: str | None = None
     rss_bytes: int | None = None
     swap_bytes: int | None = None
@@ -65,10 +65,11 @@ class VmRow(Struct, gc=False):
     user_exits_per_s: float | None = None
     exits_source: str | None = None
     has_disks: bool = False
-    blocked_s: float | None = None  # The longest that one of its blocked threads has not run.
+    # The longest time for which one of its threads has been blocked.
+    blocked_s: float | None = None
     io_stopped_ns: int | None = None
     main_loop_pct: float | None = None
-    waiting_loop_pct: float | None = None  # Time on a CPU of the loop that waits most for one.
+    waiting_loop_pct: float | None = None  # CPU time of the loop that waits longest for a CPU.
 
 
 @dataclass
@@ -127,7 +128,7 @@ def build_rows(inputs: VmInputs) -> VmRows:
     vcpu_pct = total(vcpu.cpu_pct for vcpu in vcpus) if vcpus else None
     _add_state(row, inputs, vcpus_ran=bool(vcpu_pct))
     drives = derive_drives(key, vm, inputs.monitor, inputs.io)
-    # Other programs than QEMU may name no disks on their command line.
+    # A VMM other than QEMU may name no disks on its command line.
     row.has_disks = bool(drives or (vm.max_vcpus is None and vm.devices))
     if inputs.io and inputs.io.seconds:
         _add_io(row, drives)

@@ -1,4 +1,4 @@
-"""Why a VM is in its run state."""
+"""The reason for a VM's run state."""
 
 from vmtop.sample.monitor import ENDED, MIGRATION, NO_SPACE, Monitor
 

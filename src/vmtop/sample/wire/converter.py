@@ -1,6 +1,6 @@
-"""Converts one value after another, and only the entries that differ from the one before.
+"""Converts a series of values, reconverting only the entries that have changed.
 
-Those that do not differ stay the very same objects, which every later stage can skip at a glance.
+Unchanged entries stay the same objects, so later stages can skip them by identity.
 """
 
 from collections.abc import Callable, Sequence
@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-Path = tuple[str, ...]  # Through structs or dicts, to a dict.
+Path = tuple[str, ...]  # The attributes or keys that lead to a dict.
 
 _ABSENT = object()
 

@@ -45,7 +45,8 @@ def apply(old: Any, patch: Any, in_place: Parts = False) -> Any:
     if kind is dict and type(old) is dict:
         new = old if in_place is True else old.copy()
         for key, change in patch.items():
-            if type(change) is int and type(was := new.get(key)) is int:  # Most are; spare a call.
+            # The common case, inlined.
+            if type(change) is int and type(was := new.get(key)) is int:
                 new[key] = was + change
             elif type(change) is list and len(change) == 1:
                 new[key] = change[0]
@@ -59,7 +60,7 @@ def apply(old: Any, patch: Any, in_place: Parts = False) -> Any:
 
 
 def without(tree: Any, parts: Parts) -> Any:
-    """With None in place of the parts."""
+    """A copy of the tree with the given parts replaced by None."""
     if type(parts) is dict and type(tree) is dict:
         return tree | {key: without(tree[key], each) for key, each in parts.items() if key in tree}
     return None if parts is True else tree

@@ -27,7 +27,7 @@ Interval = Annotated[float, msgspec.Meta(ge=MIN_INTERVAL_S, le=MAX_INTERVAL_S)]
 
 
 class Settings(msgspec.Struct, frozen=True):
-    """What an agent is started with."""
+    """The settings with which an agent is started."""
 
     interval_s: Interval = 1.0
     root: str = "/"
@@ -35,18 +35,19 @@ class Settings(msgspec.Struct, frozen=True):
     trace_budget_pct: float = 3.0
     bpf: bool = True
     viewer_pid: int | None = None  # If it runs on the same host.
-    blocking_queries: bool = False  # Whether QEMU is also asked what can wait for storage.
+    blocking_queries: bool = False  # Whether to also send the queries that can wait for storage.
 
 
 class Request(msgspec.Struct, frozen=True, omit_defaults=True):
-    """A VM is given by its key or its name."""
+    """A message from the viewer to the agent. It names a VM by key, label or name."""
 
     interval_s: Interval | None = None
     layers: str | None = None  # Time the finer layers of this VM; "" stops.
     profile: str | None = None  # Profile this VM; "" is the host.
     seconds: Annotated[float, msgspec.Meta(gt=0, le=MAX_PROBE_S)] | None = None  # For either.
-    trace: bool | None = None  # Whether single events are wanted.
-    focus: str | None = None  # The VM that is open, whose facts are kept fresh; "" for none.
+    trace: bool | None = None  # Whether to send individual trace events.
+    # The VM that is open on screen, whose facts are refreshed often; "" for none.
+    focus: str | None = None
 
 
 def encode(before: Tree | None, tree: Tree) -> bytes:

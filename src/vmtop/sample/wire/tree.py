@@ -1,4 +1,4 @@
-"""Samples as plain trees, and back. Data that did not change is converted only once."""
+"""Converts samples to plain trees and back. Unchanged data is converted only once."""
 
 import functools
 from typing import Any
@@ -49,7 +49,7 @@ SOURCES: tuple[Source[Any], ...] = (
 )
 
 
-# Where a source has an entry for each VM, device or link, of which most stay as they were.
+# The dicts with an entry for each VM, device or link. Most of their entries do not change.
 _VMS = (("vms",),)
 _TRACED = (("exits", "vms"), ("block", "vms"), ("runq", "vms"))
 _TABLES: dict[str, tuple[Path, ...]] = {
@@ -77,7 +77,7 @@ class Flattener:
 
 
 class Inflater:
-    """Decodes each source apart, so that one that is unreadable costs only itself."""
+    """Decodes each source separately, so that an unreadable one does not affect the others."""
 
     def __init__(self) -> None:
         self._converters = {

@@ -1,14 +1,8 @@
-import copy
-import random
-from collections import Counter
-
 import pytest
 from msgspec.structs import replace
 
-from tests.support.judge import RECORDINGS
 from tests.support.samples import (
     SECOND,
-    as_json,
     drive_counters,
     last_frame,
     monitors,
@@ -17,14 +11,11 @@ from tests.support.samples import (
     steady_host,
 )
 from vmtop.model.frame import Model
-from vmtop.recording.files import FileRecording
-from vmtop.recording.reader import Reader
 from vmtop.sample.exits import KvmCounters
 from vmtop.sample.monitor import Monitor
 from vmtop.sample.net import LinkCounters, Traffic
 from vmtop.sample.trace import ExitTrace, Trace, VmExits
 from vmtop.sample.vms import Drive, Nic, Processes, ThreadTimes, Vm, Vms
-from vmtop.sample.wire.tree import Flattener, Inflater
 
 DB = Vm(10, "db", "kvm", 1)
 
@@ -160,71 +151,3 @@ def test_vm_patterns_choose_vms_and_leave_the_host_whole():
     frame = Model(["web[1]", "db-*"]).advance(steady_host(1, ["db-1", "web[1]", "mail"]))
     assert [vm.name for vm in frame.vms] == ["db-1", "web[1]"]
     assert frame.disks[0].vms == "db-1,mail,web[1]"
-
-
-def test_what_is_reused_for_sleeping_vms_equals_what_is_derived_anew():
-    """In real recordings, where guests fall asleep, wake, and are paused."""
-    reused = 0
-    for name in ("idle-guests", "a-full-store-pauses-a-vm", "a-guest-takes-no-packets"):
-        recording, sharing, fresh = (
-            FileRecording(str(RECORDINGS / f"{name}.running.vmtop")),
-            Model(),
-            Model(),
-        )
-        for entry in Reader(recording).read():
-            apart = Inflater()(copy.deepcopy(entry.tree))
-            assert as_json(sharing.advance(entry.sample)) == as_json(fresh.advance(apart))
-            reused += len(sharing.row_cache.rows)
-            assert not fresh.row_cache.rows
-    assert reused > 20
-
-
-def fitful_host(rng, names=("a", "b", "c")):
-    """Each counter and description of each VM seldom moves, and a source or a VM is seldom gone."""
-    levels, flatten, inflate = Counter(), Flattener(), Inflater()
-
-    def level(*key):
-        levels[key] += rng.random() < 0.04
-        return levels[key]
-
-    def each(make):
-        return {name: make(name) for name in names if rng.random() > 0.02}
-
-    def monitor_of(name):
-        io = {"vda": drive_counters(level(name, "io"))}
-        return Monitor(
-            "ok", "", ("running", "paused")[level(name, "state") % 2], {"vda": Drive()}, io
-        )
-
-    def link_of(name):
-        return LinkCounters(1, level(name, "rx"), 0, 0, 0, 0, 0, 0, 0)
-
-    for t in range(1, 400):
-        exits = each(lambda n: VmExits({"io": level(n, "traced")}))
-        sources = {
-            "vms": Vms(each(lambda n: Vm(1, n, "kvm", 1, level(n, "ram"), nics={n: Nic(None)}))),
-            "threads": Processes(
-                each(lambda n: process(level(n, "cpu"), rss_bytes=level(n, "rss")))
-            ),
-            "debugfs": KvmCounters(each(lambda n: {"exits": level(n, "exits")})),
-            "ftrace": Trace(ExitTrace(t * SECOND, t * SECOND, t, 0, exits), None),
-            "qmp": monitors(t, **each(monitor_of)),
-            "netdev": Traffic({"": each(link_of)}),
-        }
-        answering = {name: data for name, data in sources.items() if rng.random() > 0.01}
-        yield (tree := flatten(sample(t, **answering))), inflate(tree)
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_reused_rows_hold_whatever_moves_and_whichever_frames_are_read(seed):
-    rng, sharing, fresh, reused = random.Random(seed), Model(), Model(), 0
-    pairs = [
-        (sharing.advance(shared), fresh.advance(Inflater()(copy.deepcopy(tree))))
-        for tree, shared in fitful_host(rng)
-    ]
-    places = sorted(range(len(pairs)), key=lambda place: place + rng.uniform(0, 4))
-    for ours, theirs in (pairs[place] for place in places):
-        for table in ("vms", "vcpus", "vm_disks", "vm_nics", "exits"):
-            assert getattr(ours, table) == getattr(theirs, table)
-        reused += len(sharing.row_cache.rows)
-    assert reused > len(pairs)

@@ -1,0 +1,97 @@
+"""The list of rules, how long each kind of symptom must last, and which kinds hide which."""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from vmtop.diagnosis.cpu import starvation
+from vmtop.diagnosis.kvm import exit_storms
+from vmtop.diagnosis.net import links
+from vmtop.diagnosis.storage import devices, drives, hangs, io_path, unseen_limits
+from vmtop.diagnosis.vms import event_loops, memory, qemu
+from vmtop.model.findings import Symptom
+from vmtop.model.frame import Frame
+
+RULES: tuple[Callable[[Frame], Iterable[Symptom]], ...] = (
+    devices.slow_devices,
+    hangs.stalled_storage,
+    drives.throttled,
+    drives.io_errors,
+    drives.filling,
+    drives.unsafe_caches,
+    drives.lock_bound,
+    io_path.cpu_bound,
+    unseen_limits.held_in_qemu,
+    starvation.starved,
+    starvation.quotas,
+    event_loops.held_up,
+    exit_storms.exit_storms,
+    memory.swapping,
+    memory.memory_stalls,
+    qemu.unresponsive,
+    qemu.stuck_migrations,
+    links.drops,
+    links.flapping,
+    links.nowhere_to_flood,
+    links.small_mtus,
+)
+
+
+class Debounce(NamedTuple):
+    """A finding begins after `seen_s` of symptoms within `within_s`, and ends after `gone_s`
+    without."""
+
+    seen_s: float = 2.5
+    within_s: float = 4.5
+    gone_s: float = 4.5
+    least: int = 2  # The minimum number of symptoms, whatever the interval.
+    mild_share: float = 1.0  # The weight of a second whose symptom is not critical.
+
+
+# For facts that QEMU or the configuration states outright.
+IMMEDIATE = Debounce(seen_s=0, least=1, gone_s=2.5)
+_DEBOUNCE = {
+    "io-error": IMMEDIATE,
+    "unsafe-cache": IMMEDIATE,
+    # Any program that starts, including vmtop, makes vCPUs wait a little for some seconds.
+    "cpu-starved": Debounce(within_s=7.5, mild_share=0.45),
+    "mac-flapping": Debounce(seen_s=0, within_s=12, gone_s=12, least=3),
+    # ARP retries once a second.
+    "fdb-missing": Debounce(seen_s=0, within_s=10, gone_s=10, least=3),
+    "disk-filling": Debounce(seen_s=0, within_s=10, gone_s=10, least=3),  # Writeback has pauses.
+}
+_SLOW_DISKS = ("disk-neighbour", "disk-saturated", "lock-bound", "cpu-bound")
+_BURN_CPU = ("lock-bound", "cpu-bound")
+# A finding hides the findings of these kinds, unless they have other victims.
+_EXPLAINS = {
+    "disk-stalled": ("unresponsive", "net-drops", "swapping", "disk-throttled", *_SLOW_DISKS),
+    "unresponsive": ("net-drops",),
+    "disk-throttled": _SLOW_DISKS,
+    "cpu-bound": ("disk-neighbour", "disk-saturated", "iothread-starved"),
+    "lock-bound": ("disk-saturated",),
+    "cpu-quota": ("cpu-starved", "iothread-starved", "net-drops"),
+    "cpu-starved": ("iothread-starved", "net-drops"),
+    "iothread-starved": ("net-drops",),
+    "swapping": ("disk-saturated", "net-drops", "memory-stalled"),
+    "memory-stalled": ("unresponsive", "net-drops"),
+}
+
+
+def debounce_of(symptom: Symptom) -> Debounce:
+    return _DEBOUNCE.get(symptom.kind, Debounce())
+
+
+def explains(one: Symptom, other: Symptom) -> bool:
+    """Whether `other` is only an effect of `one`, and should be hidden."""
+    if (
+        one.kind == "cpu-starved"
+        and other.cause == event_loops.WAITING_LOOPS
+        and other.culprit_key in (None, one.culprit_key)
+    ):
+        return True
+    same_hog = one.kind in _BURN_CPU and other.kind == "cpu-starved"
+    same_hog &= other.culprit_key in (None, one.culprit_key)
+    silenced = one.cause == event_loops.WAITING_LOOPS and other.kind == "unresponsive"
+    same_hang = one.kind == other.kind == "disk-stalled" and not one.cause.startswith(hangs.BLOCKED)
+    same_hang &= other.cause.startswith(hangs.BLOCKED)
+    related = same_hog or silenced or same_hang or other.kind in _EXPLAINS.get(one.kind, ())
+    return related and set(other.victim_keys) <= set(one.victim_keys)
