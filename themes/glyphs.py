@@ -1,4 +1,4 @@
-"""The screen is drawn in Unicode. For a terminal without it, each glyph has a stand-in."""
+"""The Unicode glyphs of the screen, and their ASCII replacements."""
 
 from rich.cells import cell_len
 
@@ -17,6 +17,6 @@ _ASCII = str.maketrans(
 
 
 def to_ascii(text: str) -> str:
-    """Whatever else is not ASCII keeps its width, as question marks."""
+    """Other non-ASCII characters become question marks of the same width."""
     text = text.translate(_ASCII)
     return text if text.isascii() else "".join(c if c < "\x80" else "?" * cell_len(c) for c in text)

@@ -28,7 +28,7 @@ class Theme:
 
 
 def _ansi(ok: str, warning: str, critical: str, accent: str, disk: str, net: str) -> Palette:
-    """On the terminal's own background, so text keeps the terminal's own colour."""
+    """A 16-colour palette. Text and background keep the terminal's default colours."""
     plain = "default"
     return Palette(
         plain, plain, plain, plain, plain, accent, ok, warning, critical, ok, net, disk, net, accent
@@ -100,7 +100,7 @@ THEMES = {
             "bright_magenta",
         ),
     ),
-    # Blue for well against yellow and orange for ill: no meaning rests on red against green.
+    # Blue is healthy, yellow and orange are not. Nothing depends on telling red from green.
     "colour-blind": Theme(
         Palette(
             background="#12151a",

@@ -1,4 +1,4 @@
-"""A theme, fitted to what the terminal can show."""
+"""Maps roles to Rich styles, for a theme and the terminal's capabilities."""
 
 import os
 import re
@@ -20,9 +20,13 @@ _SOLID = str.maketrans(DENSITIES, DENSITIES[-1] * len(DENSITIES))
 
 
 class Styles:
-    """A role is one or more words: a colour of the palette, `bold`, `inverse`, `selected`,
-    `heat:N` on the scale from ok to critical, a shade such as `cpu:N`, or a density,
-    `cpu/N`, which begins nearer to the background."""
+    """A theme's style for each role. A role is one or more of these words:
+
+    - a colour of the palette, `bold`, `inverse` or `selected`
+    - `heat:N`: step N of `SHADES` on the scale from ok to critical
+    - `cpu:N`: shade N of a palette colour
+    - `cpu/N`: like a shade, but its scale starts nearer to the background
+    """
 
     def __init__(self, theme: str, colours: Colours = "rgb", ascii_only: bool = False) -> None:
         self.theme, self.colours, self.ascii_only = theme, colours, ascii_only
@@ -43,7 +47,7 @@ class Styles:
     def style(self, role: str) -> Style:
         if role not in self._styles:
             words = role.split()
-            if self.colours != "rgb" and "selected" in words:  # One plain bar reads best.
+            if self.colours != "rgb" and "selected" in words:  # A plain bar is most legible.
                 words = ["inverse"]
             base = Style(color=self.palette.text, bgcolor=self.palette.background)
             parts = [base if self.colours == "rgb" else Style(), *map(self._word, words)]
@@ -100,10 +104,10 @@ def choose_styles(theme: str, ascii_only: bool, env: Mapping[str, str] = os.envi
     elif colour_system(env) != ColorSystem.STANDARD:
         colours = "rgb"
     few_glyphs = re.fullmatch(r"dumb|linux|vt\d+", term) is not None
-    return Styles(theme, colours, ascii_only or few_glyphs or not _speaks_utf8(env))
+    return Styles(theme, colours, ascii_only or few_glyphs or not _locale_is_utf8(env))
 
 
-def _speaks_utf8(env: Mapping[str, str]) -> bool:
+def _locale_is_utf8(env: Mapping[str, str]) -> bool:
     ctype = env.get("LC_CTYPE")
     # Under the C locale, Python itself has put C.UTF-8 there (PEP 538).
     if ctype == "C.UTF-8" and sys.flags.utf8_mode and "PYTHONUTF8" not in env:

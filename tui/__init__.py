@@ -1,1 +1,1 @@
-"""The dashboard."""
+"""The terminal user interface: the Textual app, the key map, screens and widgets."""

@@ -1,4 +1,4 @@
-"""The Textual application: samples and keys in, pages out."""
+"""The Textual application. It passes keys to a `TableScreen`, and shows the pages it draws."""
 
 import asyncio
 import contextlib
@@ -10,7 +10,7 @@ from textual.driver import Driver
 from vmtop.tui.surface import Surface
 from vmtop.tui.table_screen import TableScreen
 
-BREATH_S = 0.005  # Between slices of work, for Textual to read keys and paint.
+MIN_PAUSE_S = 0.005  # Between slices of work, so that Textual can read keys and paint.
 
 
 class VmtopApp(App[None], inherit_bindings=False):
@@ -20,7 +20,7 @@ class VmtopApp(App[None], inherit_bindings=False):
     def __init__(self, dashboard: TableScreen, driver: type[Driver] | None = None) -> None:
         super().__init__(driver_class=driver, ansi_color=True)
         self.dashboard, self.surface = dashboard, Surface(dashboard.styles)
-        self._news = asyncio.Event()
+        self._wakeup = asyncio.Event()
 
     def compose(self) -> ComposeResult:
         yield self.surface
@@ -29,21 +29,21 @@ class VmtopApp(App[None], inherit_bindings=False):
         loop = asyncio.get_running_loop()
 
         def wake() -> None:
-            with contextlib.suppress(RuntimeError):  # The app has ended.
-                loop.call_soon_threadsafe(self._news.set)
+            with contextlib.suppress(RuntimeError):  # The app has exited.
+                loop.call_soon_threadsafe(self._wakeup.set)
 
-        self.dashboard.on_news = wake
-        self.run_worker(self._keep_current())
+        self.dashboard.on_update = wake
+        self.run_worker(self._update_loop())
 
-    async def _keep_current(self) -> None:
+    async def _update_loop(self) -> None:
         while True:
-            self._news.clear()
+            self._wakeup.clear()
             wait_s = self.dashboard.work()
             if self.dashboard.is_outdated:
                 self.redraw()
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(max(wait_s, BREATH_S)):
-                    await self._news.wait()
+                async with asyncio.timeout(max(wait_s, MIN_PAUSE_S)):
+                    await self._wakeup.wait()
 
     def redraw(self) -> None:
         width, height = self.size
@@ -58,7 +58,7 @@ class VmtopApp(App[None], inherit_bindings=False):
         self._press(event.character if event.is_printable and event.character else event.key)
 
     def on_paste(self, event: events.Paste) -> None:
-        if self.dashboard.takes_text:  # Elsewhere, pasted text would be taken for commands.
+        if self.dashboard.takes_text:  # Elsewhere, pasted text would run as commands.
             for character in filter(str.isprintable, event.text[:256]):
                 self.dashboard.press(character)
             self.redraw()
@@ -69,4 +69,4 @@ class VmtopApp(App[None], inherit_bindings=False):
             self.exit()
         else:
             self.redraw()
-            self._news.set()
+            self._wakeup.set()

@@ -1,4 +1,4 @@
-"""Pages as asciicast v2, the format that asciinema plays."""
+"""Encodes pages as asciicast v2, the format that asciinema plays."""
 
 import json
 

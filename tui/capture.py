@@ -1,4 +1,4 @@
-"""The files that keys make: saved history, screenshots and casts. None of them is waited for."""
+"""Files saved from the dashboard: history, screenshots and casts. Writes never block it."""
 
 import re
 import time
@@ -25,7 +25,7 @@ class _Cast:
     def add(self, page: Block, styles: Styles) -> None:
         data = self._cast.page(time.monotonic() - self._began_s, page, styles)
         if data and not self.write_queue.offer(data):
-            self._cast = Asciicast(*self._size)  # The next page that gets through is whole.
+            self._cast = Asciicast(*self._size)  # A page was dropped: redraw the next in full.
 
     def close(self) -> None:
         self.write_queue.offer(self._cast.end(time.monotonic() - self._began_s))
@@ -38,7 +38,7 @@ class Capture:
         self._names: set[str] = set()
 
     def target(self, frame: Frame, suffix: str) -> Target:
-        """In the working directory. The clock is ours, so that no earlier run has used the name."""
+        """A new name in the working directory. It has the current time, so it is unused."""
         host = re.sub(r"[^A-Za-z0-9_-]+", "_", frame.sample.host.partition(".")[0])[:32]
         stem = f"vmtop-{host}-{time.strftime('%Y%m%d-%H%M%S')}"
         name, number = stem + suffix, 1
@@ -75,8 +75,8 @@ class Capture:
     def busy(self) -> bool:
         return bool(self._closing)
 
-    def news(self) -> str:
-        """What has become of a file since the last call."""
+    def poll_result(self) -> str:
+        """The outcome for one file that has finished since the last call, or "" if none has."""
         if self.cast and self.cast.write_queue.error:
             self._stop_cast(self.cast)
         if write_queue := next((each for each in self._closing if each.done), None):
@@ -85,7 +85,7 @@ class Capture:
         return ""
 
     def finish(self) -> list[str]:
-        """At exit. Returns what is to be said of each file that was still open."""
+        """Wait for the open files at exit, and return a message for each."""
         if self.cast:
             self._stop_cast(self.cast)
         lines = []

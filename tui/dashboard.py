@@ -1,4 +1,4 @@
-"""The screens of one host, and the keys that move among them."""
+"""The dashboard of one host: draws its current view, and handles the navigation keys."""
 
 import time
 from collections.abc import Iterable
@@ -46,10 +46,10 @@ class Dashboard(ProbeKeys):
 
     def listen(self, trees: Iterable[Tree]) -> None:
         if self.feed.live:
-            self.feed.live.listen(trees, lambda: self.on_news())
+            self.feed.live.listen(trees, lambda: self.on_update())
 
     @property
-    def awaits_a_sample(self) -> bool:
+    def awaits_first_sample(self) -> bool:
         return self.feed.position is None
 
     def draw(self, width: int, height: int) -> Block:
@@ -74,24 +74,24 @@ class Dashboard(ProbeKeys):
     def work(self) -> float:
         if self.feed.live and self.feed.live.crash:
             raise self.feed.live.crash
-        self._tell_what_shows()
+        self._send_view_requests()
         wait_s = self.feed.work()
-        self.state.message = sentence(self.capture.news()) or self.state.message
+        self.state.message = sentence(self.capture.poll_result()) or self.state.message
         if time.monotonic() - self._pressed_s > KEYS_SHOWN_S:
             self._pressed = []
         return min(wait_s, 0.1) if self.capture.busy or self._pressed else wait_s
 
     @property
     def is_at_home(self) -> bool:
-        """Esc would have nothing to close."""
+        """Whether the overview is showing, with nothing open that Esc would close."""
         state = self.state
         busy = state.prompt or state.filter or self._chooser or state.help_top is not None
         return state.screen == HOME and not busy
 
     def leave(self) -> None:
-        """For another host's. Its agent need no longer read what only shows here."""
+        """Reset the view on leaving this host, so that its agent stops view-specific reads."""
         self.state.view, self.state.vm = HOME, None
-        self._tell_what_shows()
+        self._send_view_requests()
 
     def press(self, key: str) -> None:
         if self.state.show_keys and (not self.state.prompt or key in ("enter", "escape")):
@@ -100,7 +100,7 @@ class Dashboard(ProbeKeys):
         super().press(key)
 
     def _act(self, action: str, key: str) -> None:
-        if not self._walk_flame(key):
+        if not self._handle_flame_key(key):
             super()._act(action, key)
 
     def _on_back(self, _: str) -> None:

@@ -1,4 +1,4 @@
-"""Paints the first page before Textual is loaded, which takes as long as all the rest."""
+"""Paints the first page before Textual is loaded, because its import doubles the start-up time."""
 
 import shutil
 import threading
@@ -10,20 +10,20 @@ from vmtop.tui.painter import Painter
 from vmtop.tui.table_screen import TableScreen
 from vmtop.tui.tty import Tty
 
-PATIENCE_S = 0.5  # For the first sample. Keys are not answered meanwhile.
+FIRST_SAMPLE_TIMEOUT_S = 0.5  # Keys are not handled during this wait.
 
 
-def open_screen(table_screen: TableScreen, trees: Iterable[Tree]) -> int:
+def open_screen(screen: TableScreen, trees: Iterable[Tree]) -> int:
     with Tty() as tty:
-        news = threading.Event()
-        table_screen.on_news = news.set
-        table_screen.listen(trees)
-        if table_screen.awaits_a_sample:
-            news.wait(PATIENCE_S)
-        table_screen.work()
-        page = table_screen.draw(*shutil.get_terminal_size())
-        tty.show(Painter(table_screen.styles, colour_system()).paint([[]] * len(page), page))
+        updated = threading.Event()
+        screen.on_update = updated.set
+        screen.listen(trees)
+        if screen.awaits_first_sample:
+            updated.wait(FIRST_SAMPLE_TIMEOUT_S)
+        screen.work()
+        page = screen.draw(*shutil.get_terminal_size())
+        tty.show(Painter(screen.styles, colour_system()).paint([[]] * len(page), page))
 
         from vmtop.tui.terminal import run_app
 
-        return run_app(table_screen, tty)
+        return run_app(screen, tty)

@@ -1,4 +1,4 @@
-"""The fleet view, and the way into each host's dashboard and back."""
+"""The fleet view, from which the user opens and leaves each host's dashboard."""
 
 import time
 from collections.abc import Hashable, Iterable, Mapping
@@ -16,12 +16,12 @@ from vmtop.tui.screens import fleet as screen
 from vmtop.tui.screens.panes import Panes
 from vmtop.tui.screens.timeline import Timeline
 from vmtop.tui.state import Prompt
-from vmtop.tui.status import Status, recording_trouble
+from vmtop.tui.status import Status, recording_problem
 from vmtop.tui.table_screen import TableScreen
 from vmtop.tui.views import HOME
 from vmtop.tui.widgets.lines import Block
 
-SURVEY_EVERY_S, EAGER_S = 1.0, 0.25
+SURVEY_EVERY_S, FAST_SURVEY_S = 1.0, 0.25
 
 
 class FleetScreen(TableScreen):
@@ -31,75 +31,80 @@ class FleetScreen(TableScreen):
         super().__init__(styles, config)
         self.fleet, self._streams, self.state.view = fleet, streams, "fleet"
         self.dashboards: dict[str, Dashboard] = {}
-        self._host: str | None = None  # Whose dashboard is open.
-        # The VM that is open there, and its keys: it has another while both ends seem to run.
+        self._host: str | None = None  # The host whose dashboard is open.
+        # The open VM and its fleet keys. It has a second key while it seems to run on two hosts.
         self._followed: dict[tuple[str | None, str], set[Hashable]] = {}
         self._survey, self._surveyed_s = fleet.survey(), time.monotonic()
         self._shown: object = None
 
     @property
-    def _inner(self) -> Dashboard | None:
+    def _dashboard(self) -> Dashboard | None:
         return None if self._host is None else self.dashboards[self._host]
 
     def listen(self, trees: Iterable[Tree]) -> None:
-        """Only the open host wakes the screen, or fifty would keep it busy."""
+        """Only the open host triggers a redraw, because fifty hosts would redraw constantly."""
         for name, stream in self._streams.items():
 
-            def tell(name: str = name) -> None:
+            def notify(name: str = name) -> None:
                 if name == self._host:
-                    self.on_news()
+                    self.on_update()
 
             if live := self.fleet.feeds[name].live:
-                live.listen(stream, tell)
+                live.listen(stream, notify)
 
     @property
     def is_outdated(self) -> bool:
-        return self._inner.is_outdated if self._inner else self._shown is not self._survey
+        return self._dashboard.is_outdated if self._dashboard else self._shown is not self._survey
 
     @property
     def takes_text(self) -> bool:
-        return self._inner.takes_text if self._inner else super().takes_text
+        return self._dashboard.takes_text if self._dashboard else super().takes_text
 
     def work(self) -> float:
-        fleet, inner, now_s = self.fleet, self._inner, time.monotonic()
+        fleet, dashboard, now_s = self.fleet, self._dashboard, time.monotonic()
         for feed in fleet.feeds.values():
             if feed.live and feed.live.crash:
                 raise feed.live.crash
-        waits_s = [inner.work()] if inner else []
+        waits_s = [dashboard.work()] if dashboard else []
         starting = any(host.summary is None for host in self._survey.hosts)
-        every_s = EAGER_S if starting or fleet.time_us else min(SURVEY_EVERY_S, fleet.interval_s)
+        every_s = (
+            FAST_SURVEY_S if starting or fleet.time_us else min(SURVEY_EVERY_S, fleet.interval_s)
+        )
         if now_s - self._surveyed_s >= every_s:
-            self._catch_up()
-            for feed in fleet.feeds.values():  # Each marks its events, and fills in its history.
-                if not (inner and feed is inner.feed) and time.monotonic() < now_s + 4 * SLICE_S:
+            self._refresh()
+            for feed in fleet.feeds.values():  # Let each feed mark events and build history.
+                if (
+                    not (dashboard and feed is dashboard.feed)
+                    and time.monotonic() < now_s + 4 * SLICE_S
+                ):
                     feed.work()
-        self._add_stale()
+        self._add_stale_fdb_findings()
         return min([*waits_s, self._surveyed_s + every_s - time.monotonic()])
 
-    def _catch_up(self) -> None:
-        """While a host is open, the others follow its clock."""
-        fleet, inner = self.fleet, self._inner
-        if inner is None:
+    def _refresh(self) -> None:
+        """Survey the fleet again. While a host is open, the others follow its position in time."""
+        fleet, dashboard = self.fleet, self._dashboard
+        if dashboard is None:
             fleet.play()
-        elif player := inner.feed.player:
-            playing = inner.feed.playing
+        elif player := dashboard.feed.player:
+            playing = dashboard.feed.playing
             fleet.seek(player.position.time_us)
-            fleet.playing = inner.feed.playing = playing
+            fleet.playing = dashboard.feed.playing = playing
         elif fleet.time_us:
             fleet.go_to_now()
         self._survey, self._surveyed_s = fleet.survey(), time.monotonic()
-        self._follow()
+        self._follow_open_vm()
 
-    def _add_stale(self) -> None:
+    def _add_stale_fdb_findings(self) -> None:
         if self._host and (position := self.fleet.feeds[self._host].position):
             frame = position.frame
             frame.findings = with_stale(frame.findings, self._survey.stale.get(self._host))
 
-    def _follow(self) -> None:
-        if not ((inner := self._inner) and inner.state.vm):
+    def _follow_open_vm(self) -> None:
+        if not ((dashboard := self._dashboard) and dashboard.state.vm):
             self._followed = {}
             return
-        here = self._host, inner.state.vm[0]
+        here = self._host, dashboard.state.vm[0]
         keys, vms = self._followed.get(here, set()), self._survey.vms
         self._followed = {here: keys}
         if row := next((vm for vm in vms if (vm.host, vm.vm_key) == here), None):
@@ -107,12 +112,12 @@ class FleetScreen(TableScreen):
         elif row := next((vm for vm in vms if vm.key in keys), None):
             self._followed = {(row.host, row.vm_key): {row.key}}
             there = self._enter(row.host)
-            there.state.vm, there.state.vm_view = (row.vm_key, row.name), inner.state.vm_view
+            there.state.vm, there.state.vm_view = (row.vm_key, row.name), dashboard.state.vm_view
             if row.host != here[0]:
                 there.state.message = f"Followed {row.name} from {here[0]} to {row.host}"
 
     def _enter(self, host: str) -> Dashboard:
-        feed, left = self.fleet.feeds[host], self._inner
+        feed, left = self.fleet.feeds[host], self._dashboard
         if host not in self.dashboards:
             self.dashboards[host] = Dashboard(feed, self.styles, self.state.config)
             self.dashboards[host].state.in_fleet = True
@@ -123,9 +128,9 @@ class FleetScreen(TableScreen):
         return self.dashboards[host]
 
     def draw(self, width: int, height: int) -> Block:
-        if inner := self._inner:
-            self._add_stale()
-            return inner.draw(width, height)
+        if dashboard := self._dashboard:
+            self._add_stale_fdb_findings()
+            return dashboard.draw(width, height)
         panes, self._shown = Panes(self.state, History()), self._survey
         self.page = screen.draw(panes, self._survey, self._status(), width, height)
         self._drawn = panes.drawn
@@ -134,7 +139,7 @@ class FleetScreen(TableScreen):
     def _status(self) -> Status:
         fleet, feeds = self.fleet, self.fleet.feeds.values()
         recorders = [feed.live.recorder for feed in feeds if feed.live and feed.live.recorder]
-        alarm = next(filter(None, (recording_trouble(each.write_queue) for each in recorders)), "")
+        alarm = next(filter(None, (recording_problem(each.write_queue) for each in recorders)), "")
         rec = (
             [("  ● rec", "critical")]
             if any(not each.write_queue.error for each in recorders)
@@ -151,17 +156,17 @@ class FleetScreen(TableScreen):
         return Status([*replay, pace, *rec], alarm, timeline, "")
 
     def press(self, key: str) -> None:
-        if (inner := self._inner) is None:
+        if (dashboard := self._dashboard) is None:
             super().press(key)
-        elif key == "escape" and inner.is_at_home:
-            self._catch_up()
-            self.fleet.speed, self._host = inner.feed.speed, None
-            inner.leave()
-            inner.feed.playing = self.fleet.time_us is None
+        elif key == "escape" and dashboard.is_at_home:
+            self._refresh()
+            self.fleet.speed, self._host = dashboard.feed.speed, None
+            dashboard.leave()
+            dashboard.feed.playing = self.fleet.time_us is None
         else:
-            inner.press(key)
-            self.styles, self.wants_to_quit = inner.styles, inner.wants_to_quit
-            self._follow()
+            dashboard.press(key)
+            self.styles, self.wants_to_quit = dashboard.styles, dashboard.wants_to_quit
+            self._follow_open_vm()
 
     def _act(self, action: str, key: str) -> None:
         if not hasattr(self, f"_on_{action}"):
@@ -180,25 +185,25 @@ class FleetScreen(TableScreen):
                 raise VmtopError(row.summary or f"{host} has sent nothing yet")
             state = self._enter(host).state
             state.view, state.vm = HOME, (row.vm_key, row.name) if is_vm else None
-            self._follow()
+            self._follow_open_vm()
 
-    def _go(self, time_us: int) -> None:
+    def _seek(self, time_us: int) -> None:
         if not self.fleet.first_us:
             raise VmtopError("there is no history yet")
         self.fleet.playing = False
         self.fleet.seek(time_us)
-        self._catch_up()
+        self._refresh()
 
     def _on_pause(self, _: str) -> None:
         if self.fleet.playing:
-            self._go(self._survey.time_us)
+            self._seek(self._survey.time_us)
         else:
             self.fleet.play()
             self.fleet.playing = True
 
     def _on_step(self, key: str) -> None:
         step_us = round(self.fleet.interval_s * 1e6)
-        self._go(self._survey.time_us + (step_us if key == "t" else -step_us))
+        self._seek(self._survey.time_us + (step_us if key == "t" else -step_us))
 
     def _on_event(self, key: str) -> None:
         now_us, sign = self._survey.time_us, 1 if key == "n" else -1
@@ -206,14 +211,14 @@ class FleetScreen(TableScreen):
         beyond = [pin.time_us for pin in pins if (pin.time_us - now_us) * sign > 0]
         if not beyond:
             raise VmtopError(f"no {'later' if sign > 0 else 'earlier'} event")
-        self._go(min(beyond) if sign > 0 else max(beyond))
+        self._seek(min(beyond) if sign > 0 else max(beyond))
 
     def _on_go_to(self, _: str) -> None:
         def accepted(text: str) -> None:
             if text.strip():
                 offset_s = next((f.sample.utc_offset_s for f in self._survey.frames.values()), 0)
                 times_us = self._survey.time_us, self.fleet.first_us, self.fleet.end_us
-                self._go(parse_when(text).resolve(*times_us, offset_s))
+                self._seek(parse_when(text).resolve(*times_us, offset_s))
 
         self.state.prompt = Prompt("Go to (03:12, -10m, ISO 8601):", "", accepted=accepted)
 
@@ -222,4 +227,4 @@ class FleetScreen(TableScreen):
 
     def _on_now(self, _: str) -> None:
         self.fleet.go_to_now()
-        self._catch_up()
+        self._refresh()

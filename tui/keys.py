@@ -1,4 +1,4 @@
-"""The one key map. Bindings, footer, help and the manual all come from it."""
+"""The key map. The bindings, the footer, the help screen and the manual all come from it."""
 
 from dataclasses import dataclass
 
@@ -23,27 +23,27 @@ KEYS = (
     Key("filter", ("/",), "/", "Show only rows that contain some text"),
     Key("sort_step", ("<", ">"), "< >", "Sort by the column to the left or right"),
     Key("sort_by", ("P", "M", "D"), "P M D", "Sort VMs by CPU, memory or disk I/O"),
-    Key("sort_reverse", ("r",), "r", "Reverse the order"),
-    Key("pause", (" ",), "Space", "Pause or play; collection goes on"),
+    Key("sort_reverse", ("r",), "r", "Reverse the sort order"),
+    Key("pause", (" ",), "Space", "Pause or play; collection continues"),
     Key("pane", ("tab", "shift+tab"), "Tab", "Go to the next pane"),
-    Key("tab", tuple(TAB_KEYS), "1 to 9, 0", "Go to a tab; again, to its next view"),
-    Key("view", ("v", "V"), "v V", "Go to the next view of the tab or VM, or the one before"),
+    Key("tab", tuple(TAB_KEYS), "1 to 9, 0", "Go to a tab; press again for its next view"),
+    Key("view", ("v", "V"), "v V", "Go to the next or previous view of the tab or VM"),
     Key("move", ("up", "down", "k", "j"), "↑ ↓ k j", "Move the selection"),
-    Key("page", ("pageup", "pagedown"), "PgUp PgDn", "Move it by a page"),
+    Key("page", ("pageup", "pagedown"), "PgUp PgDn", "Move the selection by a page"),
     Key("edge", ("home", "end", "g", "G"), "Home End g G", "Go to the first or last row"),
     Key("columns", ("left", "right"), "← →", "Show the columns that do not fit"),
-    Key("choose", ("o", "f2"), "o F2", "Choose the columns, and save them with the order"),
+    Key("choose", ("o", "f2"), "o F2", "Choose the columns, and save them and the sort order"),
     Key("interval", ("-", "+", "="), "- +", "Shorten or lengthen the interval"),
     Key("ask_interval", ("d",), "d", "Type an interval"),
-    Key("theme", ("C",), "C", "Try the next theme"),
+    Key("theme", ("C",), "C", "Switch to the next theme"),
     Key("measure", ("m",), "m", "Change what the heatmap measures"),
-    Key("layers", ("l",), "l", "Time the finer layers of the selected VM for 30 s, or stop"),
-    Key("profile", ("p",), "p", "Profile the selected VM for 10 s; with none, the host"),
+    Key("layers", ("l",), "l", "Time the selected VM's finer I/O layers for 30 s, or stop"),
+    Key("profile", ("p",), "p", "Profile the selected VM, or else the host, for 10 s"),
     Key("export", ("e",), "e", "Save the profile as folded stacks"),
-    Key("find", ("f", "F"), "f F", "Find text in the trace, or the match before that"),
-    Key("step", ("t", "T"), "t T", "Step one sample on, or back"),
+    Key("find", ("f", "F"), "f F", "Search the trace backwards, or repeat the search"),
+    Key("step", ("t", "T"), "t T", "Step one sample forward or back"),
     Key("go_to", ("b",), "b", "Go to a time: 03:12, -10m or ISO 8601"),
-    Key("event", ("n", "N"), "n N", "Go to the next event, or the one before"),
+    Key("event", ("n", "N"), "n N", "Go to the next or previous event"),
     Key("speed", ("[", "]"), "[ ]", "Play slower or faster"),
     Key("now", ("L",), "L", "Return to now, or go to the end of a recording"),
     Key("note", ("a",), "a", "Add a note to the timeline"),
@@ -51,7 +51,7 @@ KEYS = (
     Key("stop_saving", ("W",), "W", "Stop recording"),
     Key("screenshot", ("s",), "s", "Save a screenshot as SVG"),
     Key("cast", ("c",), "c", "Start or stop a screencast"),
-    Key("show_keys", ("K",), "K", "Show or hide the keys that are pressed"),
+    Key("show_keys", ("K",), "K", "Show or hide key presses"),
 )
 
 # The footer drops hints from the right.

@@ -1,4 +1,4 @@
-"""Moving about in the pane that has the focus."""
+"""Selection, sorting and opening of rows in the focused pane."""
 
 from vmtop.fields.disks import DISKS
 from vmtop.fields.net import LINKS
@@ -6,14 +6,14 @@ from vmtop.model.frame import Frame
 from vmtop.model.vms.rows import VmRow
 from vmtop.tui.screens import disks, net
 from vmtop.tui.state import ViewState
-from vmtop.tui.widgets.table import Drawn
+from vmtop.tui.widgets.table import DrawnPane
 
 _FULL_VIEWS = {DISKS.id: ("disks", disks.PANE), LINKS.id: ("net", net.LINKS_PANE)}
 _VM_VIEWS = {"setup": "vm-setup", "storage": "vm-disks", "jobs": "vm-disks", "paths": "vm-net"}
 _VM_VIEWS |= dict.fromkeys(("latency", "waterfall"), "vm-latency")
 
 
-def move(state: ViewState, drawn: Drawn, rows: int) -> None:
+def move(state: ViewState, drawn: DrawnPane, rows: int) -> None:
     if drawn.rows:
         pane = state.panes[drawn.pane.id]
         pane.index = max(0, min(pane.index + rows, len(drawn.rows) - 1))
@@ -21,15 +21,15 @@ def move(state: ViewState, drawn: Drawn, rows: int) -> None:
         pane.selected = None if at_the_end else drawn.rows[pane.index].key
 
 
-def step_sort(state: ViewState, drawn: Drawn, step: int) -> None:
+def step_sort(state: ViewState, drawn: DrawnPane, step: int) -> None:
     pane, names = state.panes[drawn.pane.id], [field.id for field in drawn.fields]
     now = drawn.pane.sort_id(pane)
-    place = names.index(now) + step if now in names else min(step, 0)
-    pane.sort, pane.reverse = names[place % len(names)], False
-    pane.column_page = 0  # Where the sorted column always is.
+    index = names.index(now) + step if now in names else min(step, 0)
+    pane.sort, pane.reverse = names[index % len(names)], False
+    pane.column_page = 0  # The sorted column is always on the first page.
 
 
-def selected_vm(state: ViewState, drawn: Drawn, frame: Frame) -> VmRow | None:
+def selected_vm(state: ViewState, drawn: DrawnPane, frame: Frame) -> VmRow | None:
     """The VM that the selected row is, or belongs to."""
     if not drawn.rows:
         return None
@@ -40,7 +40,7 @@ def selected_vm(state: ViewState, drawn: Drawn, frame: Frame) -> VmRow | None:
     return next(by_key, None) or frame.vm_of(named)
 
 
-def open_selected(state: ViewState, drawn: Drawn, frame: Frame) -> None:
+def open_selected(state: ViewState, drawn: DrawnPane, frame: Frame) -> None:
     move(state, drawn, 0)
     row, table = drawn.rows[state.panes[drawn.pane.id].index], drawn.pane.table
     if vm := selected_vm(state, drawn, frame):

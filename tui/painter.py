@@ -1,4 +1,4 @@
-"""The escape sequences that turn one page into the next, in few bytes."""
+"""Generates short escape sequences that turn one page into the next."""
 
 import functools
 import itertools
@@ -15,27 +15,29 @@ _RESET = "\x1b[0m"
 
 
 class _Pen(NamedTuple):
+    """The terminal's text attributes, as SGR codes."""
+
     effects: str = ""
     colour: str = "39"
     background: str = "49"
 
 
 @functools.lru_cache(maxsize=4096)
-def _switch(old: _Pen | None, new: _Pen) -> str:
+def _sgr_between(old: _Pen | None, new: _Pen) -> str:
     reset = old is None or old.effects not in ("", new.effects)
     old = _Pen() if reset or old is None else old
     codes = ["0"] * reset + [code for was, code in zip(old, new, strict=True) if code != was]
     return f"\x1b[{';'.join(codes)}m" if codes else ""
 
 
-def _shared(one: str, other: str) -> int:
-    """The length of their common beginning."""
+def _prefix_length(one: str, other: str) -> int:
+    """The length of the common prefix."""
     differing = itertools.compress(itertools.count(), map(operator.ne, one, other))
     return next(differing, min(len(one), len(other)))
 
 
 def _changes(old: Line, new: Line) -> Iterator[tuple[int, int, str, str]]:
-    """Where each run of cells that differs begins and ends, with its text and role."""
+    """The start, end, text and role of each run of changed cells."""
     starting, ending, start = {}, {}, 0
     for span in old:
         if span[0]:
@@ -49,11 +51,11 @@ def _changes(old: Line, new: Line) -> Iterator[tuple[int, int, str, str]]:
         if not text or (left := starting.get(start)) == span:
             continue
         head = tail = 0
-        if end - start == len(text):  # Else characters are no measure of cells.
+        if end - start == len(text):  # Every character is one cell wide.
             if left and left[1] == role and cells(left[0]) == len(left[0]):
-                head = _shared(left[0], text)
+                head = _prefix_length(left[0], text)
             if (right := ending.get(end)) and right[1] == role and cells(right[0]) == len(right[0]):
-                tail = _shared(right[0][::-1], text[::-1])
+                tail = _prefix_length(right[0][::-1], text[::-1])
         if head + tail < len(text):
             yield start + head, end - tail, text[head : len(text) - tail], role
 
@@ -67,29 +69,36 @@ class Painter:
         style = self.styles.style(role)
         effects = zip("127", (style.bold, style.dim, style.reverse), strict=True)
         colours = (
-            ";".join(colour.downgrade(self._colours).get_ansi_codes(in_front)) if colour else plain
-            for colour, in_front, plain in ((style.color, True, "39"), (style.bgcolor, False, "49"))
+            ";".join(colour.downgrade(self._colours).get_ansi_codes(foreground))
+            if colour
+            else plain
+            for colour, foreground, plain in (
+                (style.color, True, "39"),
+                (style.bgcolor, False, "49"),
+            )
         )
         self._pens[role] = _Pen(";".join(code for code, on in effects if on), *colours)
         return self._pens[role]
 
     def paint(self, old: Block, new: Block) -> str:
-        """An old line is as wide as the new one, or empty."""
+        """Each old line must be empty, or as wide as the new one."""
         parts: list[str] = []
-        held: _Pen | None = None
+        current: _Pen | None = None
         for y, (before, after) in enumerate(zip(old, new, strict=True)):
             at = -1
             for start, end, text, role in _changes(before, after) if before != after else ():
                 if start != at:
                     parts.append(f"\x1b[{y + 1};{start + 1}H" if at < 0 else f"\x1b[{start + 1}G")
                 pen = self._pens.get(role) or self._pen(role)
-                if pen is not held and not (held and text.isspace() and _blank_alike(held, pen)):
-                    parts.append(_switch(held, pen))
-                    held = pen
+                if pen is not current and not (
+                    current and text.isspace() and _same_when_blank(current, pen)
+                ):
+                    parts.append(_sgr_between(current, pen))
+                    current = pen
                 parts.append(self.styles.text(text))
                 at = end if end - start == len(text) else -1  # Terminals disagree on widths.
         return "".join(parts) + _RESET if parts else ""
 
 
-def _blank_alike(one: _Pen, other: _Pen) -> bool:
+def _same_when_blank(one: _Pen, other: _Pen) -> bool:
     return one.background == other.background and "7" not in one.effects + other.effects

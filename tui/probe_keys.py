@@ -1,4 +1,4 @@
-"""The keys that start probes, and those of the views that show them."""
+"""Key handlers that start probes, and that control the views of their results."""
 
 from vmtop.config.config import Config
 from vmtop.errors import VmtopError
@@ -30,8 +30,8 @@ class ProbeKeys(TimeKeys):
             return next((vm for vm in frame.vms if vm.key == self.state.vm[0]), None)
         return navigation.selected_vm(self.state, focused, frame) if focused else None
 
-    def _tell_what_shows(self) -> None:
-        """Single events are read only while they are on screen, and an open VM more often."""
+    def _send_view_requests(self) -> None:
+        """The agent reads trace events only while they show, and queries an open VM more often."""
         tracing, focus = self.state.screen == "trace", self.state.vm[0] if self.state.vm else ""
         if self.feed.live and tracing != self._tracing:
             self.feed.live.send(Request(trace=tracing))
@@ -77,28 +77,34 @@ class ProbeKeys(TimeKeys):
             raise VmtopError("f searches the trace, in view 9; here, / filters")
 
         def accepted(text: str) -> None:
-            self.state.sought = text.strip() or self.state.sought
+            self.state.search_text = text.strip() or self.state.search_text
             self._find_earlier()
 
-        if key == "F" and self.state.sought:
+        if key == "F" and self.state.search_text:
             self._find_earlier()
         else:
             self.state.prompt = Prompt("Find, going back:", "", accepted=accepted)
 
     def _find_earlier(self) -> None:
-        focused, pane, sought = self._focused(), self.state.panes[trace.PANE.id], self.state.sought
-        if not (focused and sought):
+        focused, pane, search_text = (
+            self._focused(),
+            self.state.panes[trace.PANE.id],
+            self.state.search_text,
+        )
+        if not (focused and search_text):
             return
-        places = reversed(range(min(pane.index + (pane.selected is None), len(focused.rows))))
-        found = next((p for p in places if TRACE.matches(focused.rows[p], sought.casefold())), None)
+        indexes = reversed(range(min(pane.index + (pane.selected is None), len(focused.rows))))
+        found = next(
+            (p for p in indexes if TRACE.matches(focused.rows[p], search_text.casefold())), None
+        )
         if found is None:
-            raise VmtopError(f'no earlier event has "{sought}"')
+            raise VmtopError(f'no earlier event has "{search_text}"')
         pane.index, pane.selected = found, focused.rows[found].key
         if self.feed.playing:
             self.feed.toggle_pause()
 
-    def _walk_flame(self, key: str) -> bool:
-        """Whether the key was the flame graph's."""
+    def _handle_flame_key(self, key: str) -> bool:
+        """Returns whether the flame graph used the key."""
         state, position = self.state, self.feed.position
         if state.screen != "profile" or state.help_top is not None or position is None:
             return False

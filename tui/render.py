@@ -15,7 +15,7 @@ from vmtop.tui.asciicast import Asciicast
 from vmtop.tui.dashboard import Dashboard
 from vmtop.tui.svg import draw_page
 
-MIN_FRAME_S = 1 / 30  # At a higher speed, frames are left out.
+MIN_FRAME_S = 1 / 30  # Faster playback drops frames.
 LAST_FRAME_S = 2.0
 
 
@@ -32,7 +32,7 @@ def open_vm(dashboard: Dashboard, name: str) -> bool:
 
 
 def _play(dashboard: Dashboard, excerpt: Excerpt) -> Iterator[tuple[float, Position, list[Pin]]]:
-    """Each moment, with its time in the cast and the marks since the moment before."""
+    """Each position, with its time in the cast and the marks since the previous one."""
     feed, player = dashboard.feed, dashboard.feed.player
     assert player
     player.seek(excerpt.begin_us)
@@ -58,25 +58,25 @@ def _play(dashboard: Dashboard, excerpt: Excerpt) -> Iterator[tuple[float, Posit
 def write_cast(
     dashboard: Dashboard, excerpt: Excerpt, size: tuple[int, int], vm: str | None, output: IO[bytes]
 ) -> None:
-    cast, drawn_s, met = Asciicast(*size), None, vm is None
+    cast, drawn_s, vm_found = Asciicast(*size), None, vm is None
     for time_s, position, pins in _play(dashboard, excerpt):
         if drawn_s is None:
             title = f"vmtop on {printable(position.frame.sample.host)}"
             output.write(cast.header(title, position.frame.sample.wall_ns // 10**9))
-        met = (vm is not None and open_vm(dashboard, vm)) or met
+        vm_found = (vm is not None and open_vm(dashboard, vm)) or vm_found
         output.writelines(cast.marker(time_s, printable(pin.mark.text)) for pin in pins)
         last = _is_last(dashboard, excerpt)
         if drawn_s is None or pins or last or time_s - drawn_s >= MIN_FRAME_S:
             output.write(cast.page(time_s, dashboard.draw(*size), dashboard.styles))
             drawn_s = time_s
-    if not met:
+    if not vm_found:
         raise VmtopError(f"no VM is called {vm} in that range")
     output.write(cast.end((drawn_s or 0) + LAST_FRAME_S))
 
 
 def _is_last(dashboard: Dashboard, excerpt: Excerpt) -> bool:
-    ahead = dashboard.feed.player.peek() if dashboard.feed.player else None
-    return ahead is None or ahead[0].time_us > excerpt.end_us
+    following = dashboard.feed.player.peek() if dashboard.feed.player else None
+    return following is None or following[0].time_us > excerpt.end_us
 
 
 def write_still(

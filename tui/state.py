@@ -1,4 +1,4 @@
-"""What the user has chosen to look at."""
+"""The user's choices: view, selection, sort order, filter and prompt."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable
@@ -17,7 +17,7 @@ class PaneState:
     index: int = 0
     top: int = 0
     column_page: int = 0
-    # The rows that were last sorted, how, and the result: an unchanged fdb is not sorted again.
+    # The last sort's input, settings and result, so that unchanged rows are not sorted again.
     ordered: tuple[object, object, list[Row]] | None = None
 
 
@@ -41,13 +41,13 @@ class ViewState:
     message: str = ""
     show_keys: bool = False
     in_fleet: bool = False
-    on_finding: bool = False  # The overview's cursor is on the worst finding,
-    left_finding: bool = False  # until the user moves down.
-    measure: str = ""  # Of the latency view.
-    sought: str = ""  # In the trace.
-    flame_path: tuple[str, ...] = ()  # To the selected frame.
-    flame_zoom: int = 0  # How much of that path fills the width.
-    focus: dict[str, str] = field(default_factory=dict)  # A pane, by screen.
+    on_finding: bool = False  # The overview's cursor is on the worst finding.
+    left_finding: bool = False  # The user has moved the cursor down from that finding.
+    measure: str = ""  # What the latency view measures.
+    search_text: str = ""  # The last search in the trace.
+    flame_path: tuple[str, ...] = ()  # From the root to the selected frame.
+    flame_zoom: int = 0  # How many frames of that path fill the width.
+    focus: dict[str, str] = field(default_factory=dict)  # The focused pane's id, by screen.
     panes: defaultdict[str, PaneState] = field(default_factory=lambda: defaultdict(PaneState))
 
     @property

@@ -1,4 +1,4 @@
-"""What the edges of the screen say of the feed."""
+"""The feed's status, as the title line, the timeline and the footer show it."""
 
 from dataclasses import dataclass
 
@@ -13,26 +13,26 @@ from vmtop.tui.widgets.lines import Line
 class Status:
     mode: Line
     alarm: str
-    timeline: Timeline | None  # None while the screen shows now.
+    timeline: Timeline | None  # None while the screen is live.
     pressed: str
-    silence: str = ""  # Why the figures are not those of now.
+    stale_reason: str = ""  # Why live figures are out of date.
 
 
 def read_status(feed: Feed, casting: bool, pressed: str) -> Status:
     live, player, timeline = feed.live, feed.player, None
     mode = _mode(feed)
-    alarm = silence = live.alarm if live and not player else ""
+    alarm = stale_reason = live.alarm if live and not player else ""
     if live and live.recorder:
         write_queue = live.recorder.write_queue
-        alarm = alarm or recording_trouble(write_queue)
+        alarm = alarm or recording_problem(write_queue)
         mode += [] if write_queue.error else [("  ● rec", "critical")]
     mode += [("  ● cast", "critical")] if casting else []
     if player:
         timeline = Timeline(player.first_us, player.position.time_us, feed.end_us, feed.pins())
-    return Status(mode, alarm, timeline, pressed, silence)
+    return Status(mode, alarm, timeline, pressed, stale_reason)
 
 
-def recording_trouble(write_queue: WriteQueue) -> str:
+def recording_problem(write_queue: WriteQueue) -> str:
     if write_queue.error:
         return f"Recording has stopped: {write_queue.error}"
     stalled_s = write_queue.stalled_s

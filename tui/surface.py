@@ -1,4 +1,4 @@
-"""The one Textual widget: it shows a page, and repaints only what has changed."""
+"""The only Textual widget. It shows a page, and repaints only what has changed."""
 
 from rich.color import ColorSystem
 from textual.geometry import Region
@@ -41,7 +41,7 @@ class Surface(Widget):
             driver.flush()
 
     def render_lines(self, crop: Region) -> list[Strip]:
-        """Past Textual's cache, which does not know what `show` has sent."""
+        """Bypasses Textual's cache, which does not know what `show` has written."""
         return [self._strip(y).crop(crop.x, crop.right) for y in crop.line_range]
 
     def _strip(self, y: int) -> Strip:

@@ -1,4 +1,4 @@
-"""A page as an SVG picture that needs no particular font: blocks and frames are shapes."""
+"""Renders a page as SVG. Blocks and borders are drawn as shapes, so any font works."""
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
@@ -34,48 +34,47 @@ def _colours(style: Style, palette: Palette) -> tuple[str, str]:
     def rgb(colour: Color | None, default: str) -> ColorTriplet:
         return (Color.parse(default) if not colour or colour.is_default else colour).get_truecolor()
 
-    ink, paper = rgb(style.color, palette.text), rgb(style.bgcolor, palette.background)
+    foreground, background = rgb(style.color, palette.text), rgb(style.bgcolor, palette.background)
     if style.dim:
-        ink = blend_rgb(ink, paper, 0.45)
-    return (paper.hex, ink.hex) if style.reverse else (ink.hex, paper.hex)
+        foreground = blend_rgb(foreground, background, 0.45)
+    return (background.hex, foreground.hex) if style.reverse else (foreground.hex, background.hex)
 
 
 def _rectangle(x: float, y: float, width: float, height: float, colour: str) -> str:
     return f'<rect x="{x:g}" y="{y:g}" width="{width:g}" height="{height:g}" fill="{colour}"/>'
 
 
-def _shape(glyph: str, count: int, x: int, y: int, ink: str) -> str:
+def _shape(glyph: str, count: int, x: int, y: int, foreground: str) -> str:
     width = count * CELL_WIDTH
     if glyph in BARS:
         height = round(CELL_HEIGHT * (BARS.index(glyph) + 1) / len(BARS))
-        return _rectangle(x, y + CELL_HEIGHT - height, width, height, ink)
+        return _rectangle(x, y + CELL_HEIGHT - height, width, height, foreground)
     if glyph in "─━":
         thickness = 1 if glyph == "─" else 3
-        return _rectangle(x, y + 9.5 - thickness / 2, width, thickness, ink)
+        return _rectangle(x, y + 9.5 - thickness / 2, width, thickness, foreground)
     lefts = range(x, x + width, CELL_WIDTH)
     if glyph == FILLED:
-        return (
-            f'<path d="{"".join(f"M{left + 1} {y + 5}h7v9h-7z" for left in lefts)}" fill="{ink}"/>'
-        )
+        path = "".join(f"M{left + 1} {y + 5}h7v9h-7z" for left in lefts)
+        return f'<path d="{path}" fill="{foreground}"/>'
     path = "".join(f"M{left} {y}{_STROKES[glyph]}" for left in lefts)
-    return f'<path d="{path}" fill="none" stroke="{ink}"/>'
+    return f'<path d="{path}" fill="none" stroke="{foreground}"/>'
 
 
 def draw_line(segments: Iterable[Segment], y: int, palette: Palette) -> Iterator[str]:
     x = 0
     for text, style, _ in segments:
-        ink, paper = _colours(style or Style(), palette)
-        if paper != palette.background:
-            yield _rectangle(x, y, cell_len(text) * CELL_WIDTH, CELL_HEIGHT, paper)
+        foreground, background = _colours(style or Style(), palette)
+        if background != palette.background:
+            yield _rectangle(x, y, cell_len(text) * CELL_WIDTH, CELL_HEIGHT, background)
         for glyph, run in itertools.groupby(text, lambda c: c if c in _SHAPES else ""):
             word = "".join(run)
             width = cell_len(word) * CELL_WIDTH
             if not glyph:
                 weight = ' font-weight="bold"' if style and style.bold else ""
                 place = f'x="{x}" y="{y + 14}" textLength="{width}"'
-                yield f'<text {place} fill="{ink}"{weight}>{escape(word)}</text>'
+                yield f'<text {place} fill="{foreground}"{weight}>{escape(word)}</text>'
             elif glyph != " ":
-                yield _shape(glyph, len(word), x, y, ink)
+                yield _shape(glyph, len(word), x, y, foreground)
             x += width
 
 
@@ -96,6 +95,6 @@ def draw_svg(lines: Sequence[Sequence[Segment]], palette: Palette) -> str:
 
 
 def draw_page(page: Block, styles: Styles) -> str:
-    """In full colour, whatever the terminal can show."""
+    """Always uses RGB colours, whatever the terminal supports."""
     styles = Styles(styles.theme, "rgb", styles.ascii_only)
     return draw_svg([styles.segments(line) for line in page], styles.palette)

@@ -1,4 +1,4 @@
-"""The keys of any screen of tables. Knows nothing of Textual or of a terminal."""
+"""The base class of the dashboard and the fleet view. It is independent of Textual."""
 
 from collections.abc import Callable, Iterable
 
@@ -12,9 +12,9 @@ from vmtop.tui.chooser import Chooser
 from vmtop.tui.keys import ACTIONS
 from vmtop.tui.state import Prompt, ViewState
 from vmtop.tui.widgets.lines import Block
-from vmtop.tui.widgets.table import Drawn
+from vmtop.tui.widgets.table import DrawnPane
 
-_FAR = 10**9
+_ALL_ROWS = 10**9
 
 
 def sentence(text: str) -> str:
@@ -22,29 +22,29 @@ def sentence(text: str) -> str:
 
 
 class TableScreen:
-    """A key calls the method of its action. A VmtopError becomes a message on screen."""
+    """A key calls the method `_on_<action>`. A VmtopError becomes a message on screen."""
 
     def __init__(self, styles: Styles, config: Config | None = None) -> None:
         self.styles, self.state = styles, ViewState(config or Config())
         self.page: Block = []
         self.wants_to_quit = False
-        self.on_news: Callable[[], None] = lambda: None  # Called on another thread.
-        self._drawn: list[Drawn] = []
+        self.on_update: Callable[[], None] = lambda: None  # Called on another thread.
+        self._drawn: list[DrawnPane] = []
         self._chooser: Chooser | None = None
 
     def listen(self, trees: Iterable[Tree]) -> None:
         raise NotImplementedError
 
     @property
-    def awaits_a_sample(self) -> bool:
-        """It has no page to show yet."""
+    def awaits_first_sample(self) -> bool:
+        """Whether there is nothing to draw yet."""
         return False
 
     def draw(self, width: int, height: int) -> Block:
         raise NotImplementedError
 
     def work(self) -> float:
-        """All that happens without a key. Returns the seconds until the next call."""
+        """Do periodic work, such as playback. Returns the seconds until the next call."""
         raise NotImplementedError
 
     @property
@@ -71,7 +71,7 @@ class TableScreen:
         handler: Callable[[str], None] = getattr(self, f"_on_{action}")
         handler(key)
 
-    def _focused(self) -> Drawn | None:
+    def _focused(self) -> DrawnPane | None:
         wanted = self.state.focus.get(self.state.screen)
         return next((drawn for drawn in self._drawn if drawn.pane.id == wanted), None)
 
@@ -92,8 +92,8 @@ class TableScreen:
 
     def _on_pane(self, key: str) -> None:
         if focused := self._focused():
-            place = self._drawn.index(focused) + (1 if key == "tab" else -1)
-            self.state.focus[self.state.screen] = self._drawn[place % len(self._drawn)].pane.id
+            index = self._drawn.index(focused) + (1 if key == "tab" else -1)
+            self.state.focus[self.state.screen] = self._drawn[index % len(self._drawn)].pane.id
 
     def _scroll(self, rows: int) -> None:
         if self.state.help_top is not None:
@@ -110,7 +110,7 @@ class TableScreen:
         self._scroll(-rows if key == "pageup" else rows)
 
     def _on_edge(self, key: str) -> None:
-        self._scroll(-_FAR if key in ("home", "g") else _FAR)
+        self._scroll(-_ALL_ROWS if key in ("home", "g") else _ALL_ROWS)
 
     def _on_columns(self, key: str) -> None:
         if focused := self._focused():

@@ -23,19 +23,19 @@ from vmtop.tui.tty import ALTERNATE_SCREEN, Tty
 
 _GRACE_S = 2.0
 _POLLS = 2 + constants.ESCAPE_DELAY / 0.1
-_leaving, _leave = os.pipe()
+_wake_reader, _wake_writer = os.pipe()
 
 
-class _RestingSelector(selectors.SelectSelector):
-    """Textual polls ten times a second, which only the moments after an Esc call for."""
+class _IdleSelector(selectors.SelectSelector):
+    """Blocks while input is idle. Textual's 10 Hz polling is needed only just after an Esc."""
 
-    _quiet = 0
+    _empty_polls = 0
 
     def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
-        if self._quiet > _POLLS:
-            select.select([_leaving, *self.get_map()], [], [])
+        if self._empty_polls > _POLLS:
+            select.select([_wake_reader, *self.get_map()], [], [])
         ready = super().select(timeout)
-        self._quiet = 0 if ready else self._quiet + 1
+        self._empty_polls = 0 if ready else self._empty_polls + 1
         return ready
 
 
@@ -48,49 +48,49 @@ class _Driver(linux_driver.LinuxDriver):
         self._file = open(1, "w", encoding="utf-8", closefd=False)  # noqa: SIM115
 
     def write(self, data: str) -> None:
-        if data == ALTERNATE_SCREEN and self.tty.has_screen:  # It would wipe the first page.
+        if data == ALTERNATE_SCREEN and self.tty.has_screen:  # It would clear the first page.
             self.tty.has_screen = False
         else:
             super().write(data)
 
     def disable_input(self) -> None:
-        os.write(_leave, b"x")
+        os.write(_wake_writer, b"x")
         super().disable_input()
-        os.read(_leaving, 1)
+        os.read(_wake_reader, 1)
 
 
-def _forgiving_decoder(encoding: str) -> Callable[[], codecs.IncrementalDecoder]:
+def _lenient_decoder(encoding: str) -> Callable[[], codecs.IncrementalDecoder]:
     """One byte of input that is not UTF-8 would crash Textual."""
     return functools.partial(codecs.getincrementaldecoder(encoding), errors="ignore")
 
 
-def _leave_on_signals(app: VmtopApp, tty: Tty) -> None:
-    """Textual leaves echo off on SIGTERM, and cannot end at all while its output is stalled."""
+def _exit_on_signals(app: VmtopApp, tty: Tty) -> None:
+    """Textual leaves echo off on SIGTERM, and cannot exit at all while its output is stalled."""
 
-    def force(code: int) -> None:
-        tty.give_back(screen=True)
+    def force_exit(code: int) -> None:
+        tty.restore(screen=True)
         os._exit(code)
 
-    def leave(number: int, _: object) -> None:
-        last_resort = threading.Timer(_GRACE_S, force, [128 + number])
-        last_resort.daemon = True
-        last_resort.start()
-        with contextlib.suppress(RuntimeError):  # It is not running yet.
+    def on_signal(number: int, _: object) -> None:
+        timer = threading.Timer(_GRACE_S, force_exit, [128 + number])
+        timer.daemon = True
+        timer.start()
+        with contextlib.suppress(RuntimeError):  # The loop is not running yet.
             asyncio.get_running_loop().call_soon_threadsafe(app.exit, None, 128 + number)
 
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, leave)
+        signal.signal(number, on_signal)
 
 
 def run_app(dashboard: TableScreen, tty: Tty) -> int:
-    vars(linux_driver)["getincrementaldecoder"] = _forgiving_decoder
+    vars(linux_driver)["getincrementaldecoder"] = _lenient_decoder
     vars(linux_driver)["selectors"] = types.SimpleNamespace(
-        **vars(selectors) | {"SelectSelector": _RestingSelector}
+        **vars(selectors) | {"SelectSelector": _IdleSelector}
     )
-    vars(constants)["DISABLE_KITTY_KEY"] = True  # Plain keys are enough, and need no undoing.
+    vars(constants)["DISABLE_KITTY_KEY"] = True  # Plain keys are enough, and need no reset.
     _Driver.tty = tty
     app = VmtopApp(dashboard, _Driver)
-    _leave_on_signals(app, tty)
+    _exit_on_signals(app, tty)
     calm_garbage_collector()
     app.run(mouse=False)  # The mouse stays with the terminal, for selecting text.
     return app.return_code or 0

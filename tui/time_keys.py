@@ -1,4 +1,4 @@
-"""The keys that move through time, and those that make files."""
+"""Key handlers for playback and notes, and for saving recordings, screenshots and casts."""
 
 from vmtop.config.config import Config
 from vmtop.errors import VmtopError
@@ -23,9 +23,9 @@ class TimeKeys(TableScreen):
             raise VmtopError("there is no sample yet")
         return self.feed.position
 
-    def _live(self, otherwise: str) -> Live:
+    def _live(self, message_if_replay: str) -> Live:
         if self.feed.live is None:
-            raise VmtopError(otherwise)
+            raise VmtopError(message_if_replay)
         return self.feed.live
 
     def _on_pause(self, _: str) -> None:
@@ -53,7 +53,7 @@ class TimeKeys(TableScreen):
         self.feed.go_to_now()
 
     def _on_note(self, _: str) -> None:
-        position = self._position()  # The one on screen now, however long the typing takes.
+        position = self._position()  # Taken now, because playback continues during typing.
         if not position.time_us:
             raise VmtopError("there is no history yet")
 

@@ -1,4 +1,4 @@
-"""Takes the terminal before Textual does, and gives it back however vmtop ends."""
+"""Sets up the terminal before Textual loads, and restores it however vmtop exits."""
 
 import contextlib
 import os
@@ -12,20 +12,20 @@ from typing import Self
 from vmtop.writing import write_all
 
 ALTERNATE_SCREEN = "\x1b[?1049h"
-_TAKE = f"{ALTERNATE_SCREEN}\x1b[?25l\x1b[?7l"
-_GIVE_BACK = b"\x1b[0m\x1b[?2004l\x1b[?2048l\x1b[?1004l\x1b[?7h\x1b[?1049l\x1b[?25h"
+_SET_UP = f"{ALTERNATE_SCREEN}\x1b[?25l\x1b[?7l"
+_RESTORE = b"\x1b[0m\x1b[?2004l\x1b[?2048l\x1b[?1004l\x1b[?7h\x1b[?1049l\x1b[?25h"
 _INPUT_FLAGS, _LOCAL_FLAGS = 0, 3
 
 
 class Tty:
-    """Keys that are typed from now on wait, unchanged and unseen, until Textual reads them."""
+    """Turns off echo and line editing, so that early keys wait unchanged for Textual."""
 
     def __init__(self) -> None:
         self._modes = termios.tcgetattr(0)
-        self.has_screen = False  # Whether it is for us to leave the alternate screen.
+        self.has_screen = False  # Whether we, and not Textual, must leave the alternate screen.
 
     def __enter__(self) -> Self:
-        _leave_on_hang_up()
+        _exit_on_hang_up()
         modes = self._modes.copy()
         modes[_INPUT_FLAGS] &= ~(termios.ICRNL | termios.INLCR | termios.IGNCR)
         modes[_LOCAL_FLAGS] &= ~(termios.ECHO | termios.ICANON | termios.IEXTEN | termios.ISIG)
@@ -34,23 +34,23 @@ class Tty:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.give_back(self.has_screen)
+        self.restore(self.has_screen)
 
     def show(self, text: str) -> None:
         self.has_screen = True
-        with contextlib.suppress(OSError):  # It has hung up.
-            write_all(1, (_TAKE + text).encode())
+        with contextlib.suppress(OSError):  # The terminal has hung up.
+            write_all(1, (_SET_UP + text).encode())
 
-    def give_back(self, screen: bool) -> None:
-        """Never blocks, though the terminal may have stopped reading."""
+    def restore(self, screen: bool) -> None:
+        """Never blocks, even if the terminal has stopped reading."""
         with contextlib.suppress(OSError, termios.error):
             termios.tcsetattr(0, termios.TCSANOW, self._modes)
             if screen:
                 flags = os.O_WRONLY | os.O_NONBLOCK | os.O_NOCTTY
-                os.write(os.open(os.ttyname(1), flags), _GIVE_BACK)
+                os.write(os.open(os.ttyname(1), flags), _RESTORE)
 
 
-def _leave_on_hang_up() -> None:
+def _exit_on_hang_up() -> None:
     """After a hang-up Textual can spin for ever, and SIGHUP does not always come. The agent
     cleans up by itself when our end of its pipe closes."""
 

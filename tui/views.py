@@ -1,4 +1,4 @@
-"""The names of the views. A tab has one or more, with a title each."""
+"""The names and titles of the views, grouped by tab."""
 
 TABS = {
     "Overview": {"overview": "Overview", "findings": "Findings"},

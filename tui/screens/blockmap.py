@@ -1,4 +1,4 @@
-"""Where on a device its requests go, and who sends them."""
+"""The block map view: the offsets of a device's requests, and their senders."""
 
 from vmtop.fields.disks import DISKS
 from vmtop.fields.latency import DISK_USERS

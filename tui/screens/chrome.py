@@ -1,4 +1,4 @@
-"""The lines above and below every screen."""
+"""The title, host summary, notice, tabs and footer around every view."""
 
 import bisect
 from collections.abc import Iterable
@@ -26,20 +26,26 @@ from vmtop.tui.views import HOME, TABS, siblings
 from vmtop.tui.widgets.charts import LEVEL_ROLES, meter
 from vmtop.tui.widgets.lines import Block, Line, fit, joined, shorten, spread, width_of
 
-_TROUBLE = (core.ERROR, core.STALE, core.DENIED, core.MISSING, core.PARTIAL)  # Worst first.
-_NEWS_US = 4_500_000
+_PROBLEMS = (
+    core.ERROR,
+    core.STALE,
+    core.DENIED,
+    core.MISSING,
+    core.PARTIAL,
+)  # Worst first.
+_RECENT_US = 4_500_000
 _CHOSEN = "accent bold selected"
 _OPTIONAL = (DEBUGFS.name, LAYERS.name, PROFILE.name, LINES.name)
 
 
-def _needed(frame: Frame) -> list[SourceRow]:
-    """Whether exits are known is in a row of its own; debugfs is only one way to them. Probes
-    on request report in their own views."""
+def _required_sources(frame: Frame) -> list[SourceRow]:
+    """The sources that count in the status. debugfs does not, because exits have their own row
+    and other sources. On-demand probes report their status in their own views."""
     return [row for row in frame.sources if row.status != core.UNUSED and row.name not in _OPTIONAL]
 
 
 def title_line(frame: Frame, status: Line, width: int) -> Line:
-    sources, count = _needed(frame), len(frame.vms)
+    sources, count = _required_sources(frame), len(frame.vms)
     working = sum(row.status == core.OK for row in sources)
     host = shorten(printable(frame.sample.host), max(width // 4, 8))
     left = [(" vmtop ", "accent inverse bold"), (f" {host}  ", "bold"), *status]
@@ -93,27 +99,27 @@ def host_line(frame: Frame, width: int) -> Line:
     return fit(joined(parts, width), width)
 
 
-def _with_key(text: Line, width: int) -> Line:
+def _with_findings_hint(text: Line, width: int) -> Line:
     if width <= 60:
         return fit(text, width)
     return [*fit(text, width - 12), (" !", "accent"), (" says why ", "dim")]
 
 
 def notice_line(context: DrawContext, alarm: str, width: int) -> Line:
-    """For a host without findings. It accounts for the tables that the scene has drawn."""
+    """The verdict line of a host without findings. Its caveats cover the tables just drawn."""
     if alarm:
         return fit([(f" ! {printable(alarm)}", "critical bold")], width)
     frame, doubts = context.frame, context.verdict.doubts
-    sources = _needed(frame)
+    sources = _required_sources(frame)
     troubled = sorted(
-        (row for row in sources if row.status in _TROUBLE),
-        key=lambda row: _TROUBLE.index(row.status),
+        (row for row in sources if row.status in _PROBLEMS),
+        key=lambda row: _PROBLEMS.index(row.status),
     )
     failing = bool(troubled) and troubled[0].status in (core.ERROR, core.STALE)
     if doubts:
         why = printable(describe_unknown(context.verdict))
         if not context.verdict.needs_time:
-            return _with_key([(f" ? {why}", "warning bold")], width)
+            return _with_findings_hint([(f" ? {why}", "warning bold")], width)
         if doubts[0].reason == PENDING and not failing:
             return fit([(f" {why}", "dim")], width)
         verdict = [(" Measuring…", "dim")]
@@ -125,7 +131,7 @@ def notice_line(context: DrawContext, alarm: str, width: int) -> Line:
                 return fit(verdict, width)
     if frame.unchecked and frame.vms and not failing:
         kinds = dict.fromkeys(kind for row in frame.unchecked for kind in row.kinds.split(", "))
-        return _with_key([*verdict, (f" Not checked: {', '.join(kinds)}", "dim")], width)
+        return _with_findings_hint([*verdict, (f" Not checked: {', '.join(kinds)}", "dim")], width)
     if not troubled:
         starting = any(row.status == core.STARTING for row in sources)
         return fit([*verdict, ("" if starting else " Every source answers.", "dim")], width)
@@ -139,7 +145,7 @@ def notice_line(context: DrawContext, alarm: str, width: int) -> Line:
 
 
 def tab_lines(state: ViewState, width: int) -> Block:
-    """The tabs, and the views of the chosen one: beside them if there is room."""
+    """The tabs, and the current tab's views, on the same line if there is room."""
     text = [("/", "accent"), (printable(state.filter) + " ", "warning")] if state.filter else []
     room = width - width_of(text)
     gap = " " if sum(len(title) + 4 for title in TABS) < room else ""
@@ -158,7 +164,7 @@ def tab_lines(state: ViewState, width: int) -> Block:
         ]
         views = [(" v ", "accent"), *views]
     if views and width_of(tabs + views) + 4 > room:
-        if state.screen == HOME:  # It has no line to spare.
+        if state.screen == HOME:  # The overview has no line to spare.
             return [spread(tabs, text, width)]
         return [spread(tabs, text, width), fit(views, width)]
     return [spread([*tabs, ("   ", ""), *views] if views else tabs, text, width)]
@@ -191,8 +197,8 @@ def _footer(context: DrawContext, status: Status, width: int) -> Line:
     state = context.state
     if line := input_line(state, width):
         return line
-    if news := _news(context):
-        return spread(news, [("? ", "accent bold"), ("help ", "dim")], width)
+    if event := _recent_event(context):
+        return spread(event, [("? ", "accent bold"), ("help ", "dim")], width)
     common = REPLAY_HINTS if status.timeline else LIVE_HINTS
     wanted = {h.split()[0]: h for h in (*common[:2], *VIEW_HINTS.get(state.screen, ()))}
     if state.in_fleet and state.screen == HOME:
@@ -203,14 +209,14 @@ def _footer(context: DrawContext, status: Status, width: int) -> Line:
     return hint_line(wanted.values(), width)
 
 
-def _news(context: DrawContext) -> Line:
-    """The weightiest mark of the last few seconds."""
+def _recent_event(context: DrawContext) -> Line:
+    """The most severe mark of the last few seconds."""
     start, end = (
         bisect.bisect_right(context.pins, time_us, key=lambda pin: pin.time_us)
-        for time_us in (context.time_us - _NEWS_US, context.time_us)
+        for time_us in (context.time_us - _RECENT_US, context.time_us)
     )
     pin = max(reversed(context.pins[start:end]), key=lambda pin: pin.rank, default=None)
-    if pin is None or pin.rank < 0 or pin.mark.kind == FINDING:  # That is at the top already.
+    if pin is None or pin.rank < 0 or pin.mark.kind == FINDING:  # The headline shows findings.
         return []
     sign, role = timeline.sign_of(pin)
     more = f"  +{end - start - 1} more in view 8" if end - start > 1 else ""

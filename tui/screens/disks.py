@@ -1,4 +1,4 @@
-"""iostat -x for every block device."""
+"""The Disks view: `iostat -x` for every block device."""
 
 from vmtop.fields.disks import DISKS
 from vmtop.fields.host import SYSTEM

@@ -1,4 +1,4 @@
-"""What a screen draws from, and the panes that it has drawn."""
+"""`DrawContext`: the frame, history and state that a view draws, with table and chart helpers."""
 
 from collections.abc import Hashable, Sequence
 
@@ -32,7 +32,7 @@ class DrawContext(Panes):
     def rows(
         self, pane: Pane, rows: Sequence[Row] | None = None, filtered: bool = True
     ) -> list[Row]:
-        """Filtered and sorted; by default, of the whole table."""
+        """The rows, filtered and sorted. They default to the frame's whole table."""
         rows = getattr(self.frame, pane.table.id) if rows is None else rows
         victims = (key_of(label) for row in self.frame.findings for label in row.victims)
         first = tuple(dict.fromkeys(victims)) if pane.table is VMS else ()
@@ -42,7 +42,7 @@ class DrawContext(Panes):
         return rows[self.state.panes[pane.id].index] if rows else None
 
     def pinned(self, pane: Pane, rows: Sequence[Row]) -> Row | None:
-        """The selected row, which stays selected, so that a chart of it keeps its subject."""
+        """Return the selected row, and keep it selected, so that its chart survives a re-sort."""
         if row := self.selected(pane, rows):
             self.state.panes[pane.id].selected = row.key
         return row
@@ -66,7 +66,7 @@ class DrawContext(Panes):
     def charts(
         self, table: Table, row: Row, wanted: Sequence[Chart], width: int, height: int
     ) -> Block:
-        """As many as fit, side by side."""
+        """Draw as many charts as fit, side by side."""
         if height < 3:
             return []
         wanted = wanted[: max(1, width // MIN_CHART_WIDTH)]
@@ -82,8 +82,8 @@ class DrawContext(Panes):
         height: int,
         table_height: int,
     ) -> Block:
-        """Charts of the selected row, in the room that its table leaves; on a tall screen, in a
-        quarter of it at least."""
+        """Draw charts of the selected row in the space that its table leaves. On a tall screen
+        they get at least a quarter of the height."""
         room = min(max(height - table_height, height // 4 if height >= 30 else 0), height * 2 // 3)
         if row is None or room < 5:
             return []
@@ -92,7 +92,7 @@ class DrawContext(Panes):
     def chart_grid(
         self, table: Table, row: Row, wanted: Sequence[Chart], width: int, height: int
     ) -> Block:
-        """In two rows where there is height for them."""
+        """Draw the charts in two rows if the height allows."""
         if height < 10:
             return self.charts(table, row, wanted, width, height)
         across = min((len(wanted) + 1) // 2, max(1, width // MIN_CHART_WIDTH))

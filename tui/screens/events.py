@@ -1,4 +1,4 @@
-"""Everything that is marked on the timeline, newest first."""
+"""The Events view: every mark on the timeline, newest first."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""What is wrong: in a sentence on every screen, and in full with its evidence."""
+"""The Findings view with its evidence, and the headline that every other view shows."""
 
 from vmtop.diagnosis.caveats import explain, red_cells
 from vmtop.diagnosis.findings import FINDING, WINDOW
@@ -13,7 +13,7 @@ from vmtop.themes.glyphs import CURSOR
 from vmtop.tui.screens.draw_context import DrawContext, named_after
 from vmtop.tui.screens.vms import CHARTS
 from vmtop.tui.widgets.box import box
-from vmtop.tui.widgets.lines import Block, fill, fit, paragraph, share, split
+from vmtop.tui.widgets.lines import Block, allocate, fill, fit, paragraph, split
 from vmtop.tui.widgets.table import CHROME, Pane
 
 MIN_CHART_HEIGHT = 5
@@ -24,7 +24,7 @@ PANE = Pane(
     FINDINGS,
     without=("severity", "evidence", "advice", "command"),
 )
-_CHARTED_FIRST = {  # For the other kinds, a VM's disks.
+_CHARTED_FIRST = {  # Other kinds chart the VM's disks first.
     **dict.fromkeys(("cpu-starved", "cpu-quota", "swapping"), ("steal_pct", "cpu_pct")),
     **dict.fromkeys(("unresponsive", "migration-stuck"), ("cpu_pct",)),
     **dict.fromkeys(
@@ -39,7 +39,7 @@ def _role(row: FindingRow) -> str:
 
 
 def _age(context: DrawContext, row: FindingRow) -> str:
-    """The timeline may know of a start that lies before the findings' own window."""
+    """How long a finding has lasted. A start before the diagnosis window is on the timeline."""
     seconds, points = row.duration_s, context.history.all_points
     if sum(point.time_us >= row.since_us for point in points) >= WINDOW - 5:
         starts = (
@@ -52,21 +52,21 @@ def _age(context: DrawContext, row: FindingRow) -> str:
     return format_duration(seconds)
 
 
-def headline(context: DrawContext, width: int, most_lines: int) -> Block:
-    """The worst one, and on a tall screen the next ones too."""
+def headline(context: DrawContext, width: int, max_lines: int) -> Block:
+    """The worst finding, and the next ones if they fit."""
     rows = context.frame.findings
     block: Block = []
-    for place, row in enumerate(rows):
-        chosen = context.state.on_finding and not place
-        hidden = len(rows) - place - 1
+    for index, row in enumerate(rows):
+        chosen = context.state.on_finding and not index
+        hidden = len(rows) - index - 1
         lines = paragraph(
-            printable(row.summary), width - 9, "" if place else f"{_role(row)} bold", indent=0
+            printable(row.summary), width - 9, "" if index else f"{_role(row)} bold", indent=0
         )
-        if place and len(block) + len(lines) > most_lines:
+        if index and len(block) + len(lines) > max_lines:
             break
         lines = (
             [[span for line in lines for span in (*line, (" ", ""))]]
-            if len(lines) > most_lines
+            if len(lines) > max_lines
             else lines
         )
         signs = [
@@ -74,7 +74,7 @@ def headline(context: DrawContext, width: int, most_lines: int) -> Block:
             ("! " if row.severity == CRITICAL else "~ ", f"{_role(row)} bold"),
         ]
         for number, line in enumerate(lines):
-            last = number == len(lines) - 1 and hidden and len(block) + 1 >= most_lines
+            last = number == len(lines) - 1 and hidden and len(block) + 1 >= max_lines
             tail = f"+{hidden}" if last else "" if number else _age(context, row)
             block.append(
                 [
@@ -94,7 +94,7 @@ def _evidence(row: FindingRow, width: int) -> Block:
 
 
 def _next_step(row: FindingRow, width: int) -> Block:
-    """Without a frame, so that the command can be copied, however it wraps."""
+    """The advice and its command. It has no border, so that a wrapped command can be copied."""
     command = pasteable(row.command)
     pieces = [command[at : at + width] for at in range(0, len(command), max(width, 1))]
     advice = paragraph(printable(f"Next: {row.advice} vmtop does not run this:"), width)
@@ -102,7 +102,7 @@ def _next_step(row: FindingRow, width: int) -> Block:
 
 
 def _histories(context: DrawContext, row: FindingRow, width: int, height: int) -> Block:
-    """The victim's above the culprit's."""
+    """Charts of the victim, above those of the culprit."""
     parties = filter(None, map(context.frame.vm_of, (row.victim, row.culprit)))
     vms = list({vm.key: vm for vm in parties}.values())[: height // MIN_CHART_HEIGHT]
     layer = _CHARTED_FIRST.get(row.kind, ("await_ms", "ios_per_s"))
@@ -141,9 +141,9 @@ def draw(context: DrawContext, width: int, height: int) -> Block:
         table = context.table(PANE, rows, width, top, [_why_no_findings(context)])
         return table + box(unchecked, width, height - top, title)
     evidence, step = _evidence(row, width - 2), _next_step(row, width)
-    least = [CHROME + 1, len(step), 4, len(unchecked) + 2 if height >= 28 else height]
-    top, below, middle, bottom = share(
-        height, least, [CHROME + len(rows), len(step), len(evidence) + 2, 0]
+    minimum = [CHROME + 1, len(step), 4, len(unchecked) + 2 if height >= 28 else height]
+    top, below, middle, bottom = allocate(
+        height, minimum, [CHROME + len(rows), len(step), len(evidence) + 2, 0]
     )
     top, spare = min(top, CHROME + max(len(rows), 1)), max(top - CHROME - max(len(rows), 1), 0)
     return [

@@ -1,4 +1,4 @@
-"""Every host, the worst first, and every VM."""
+"""The fleet view: every host, worst first, and every VM."""
 
 from vmtop.fields.fleet import FLEET_VMS, MEMBERS
 from vmtop.fields.text import printable
@@ -11,7 +11,7 @@ from vmtop.tui.screens import timeline
 from vmtop.tui.screens.chrome import hint_line, input_line
 from vmtop.tui.screens.panes import Panes
 from vmtop.tui.status import Status
-from vmtop.tui.widgets.lines import Block, Line, fill, paragraph, share, spread
+from vmtop.tui.widgets.lines import Block, Line, allocate, fill, paragraph, spread
 from vmtop.tui.widgets.table import CHROME, Pane
 
 HOSTS_PANE = Pane("fleet-hosts", "Hosts", "accent", MEMBERS)
@@ -42,7 +42,7 @@ def _title(survey: Survey, status: Status, width: int) -> Line:
 
 
 def _headline(survey: Survey, alarm: str, width: int) -> Block:
-    """Always two lines, so that the tables keep still."""
+    """Always two lines, so that the tables do not move."""
     worst = survey.hosts[0]
     if alarm:
         sign, text, role = "!", alarm, "critical bold"
@@ -67,13 +67,13 @@ def _headline(survey: Survey, alarm: str, width: int) -> Block:
 
 def _tables(panes: Panes, survey: Survey, width: int, height: int) -> Block:
     ranks = {host.name: place for place, host in enumerate(survey.hosts)}
-    suffering = sorted((vm for vm in survey.vms if vm.finding), key=lambda vm: ranks[vm.host])
-    vms = panes.ordered(VMS_PANE, survey.vms, first=tuple(vm.key for vm in suffering))
+    victims = sorted((vm for vm in survey.vms if vm.finding), key=lambda vm: ranks[vm.host])
+    vms = panes.ordered(VMS_PANE, survey.vms, first=tuple(vm.key for vm in victims))
     hosts = panes.ordered(HOSTS_PANE, survey.hosts)
     wanted = [CHROME + len(vms), CHROME + min(max(len(hosts), 1), height // 2)]
-    below, above = share(height, [CHROME + 1, CHROME + 1], wanted)
-    sought = panes.state.filter.casefold() if panes.state.prompt or not hosts else ""
-    if sought and vms and not any(sought in host.name.casefold() for host in hosts):
+    below, above = allocate(height, [CHROME + 1, CHROME + 1], wanted)
+    search_text = panes.state.filter.casefold() if panes.state.prompt or not hosts else ""
+    if search_text and vms and not any(search_text in host.name.casefold() for host in hosts):
         panes.state.focus[panes.state.screen] = VMS_PANE.id
     return [
         *panes.table(HOSTS_PANE, hosts, width, above, ()),

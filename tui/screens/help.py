@@ -1,4 +1,4 @@
-"""The keys, and what every column means; those of the screen behind it first."""
+"""The help screen: the keys, then the meaning of every column, the current view's first."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""The host's own history, and how each source is doing."""
+"""The Host view: the host's charts and meters, and the status of each source."""
 
 from vmtop.fields.host import SYSTEM
 from vmtop.fields.sources import SOURCES
@@ -6,7 +6,7 @@ from vmtop.fields.text import printable
 from vmtop.tui.screens.draw_context import DrawContext
 from vmtop.tui.widgets.box import box
 from vmtop.tui.widgets.charts import LEVEL_ROLES, meter
-from vmtop.tui.widgets.lines import Block, Line, beside, paragraph, share
+from vmtop.tui.widgets.lines import Block, Line, allocate, beside, paragraph
 from vmtop.tui.widgets.table import CHROME, Pane
 
 STRIP_HEIGHT = 7
@@ -24,12 +24,12 @@ _DETAIL_HEIGHT = 4
 def draw(context: DrawContext, width: int, height: int) -> Block:
     rows, host = context.rows(PANE), context.frame.system[0]
     selected = context.selected(PANE, rows)
-    table, detail, top, pressure = share(
+    table, detail, top, pressure = allocate(
         height,
         [CHROME + min(len(rows), max(height - 7, 1)), _DETAIL_HEIGHT, STRIP_HEIGHT, 6],
         [CHROME + len(rows), _DETAIL_HEIGHT, 12, 12],
     )
-    if not top and height >= 19:  # Half of the sources at a time, for the sake of one chart.
+    if not top and height >= 19:  # Show fewer sources, to make room for one chart.
         table, top = table - STRIP_HEIGHT, STRIP_HEIGHT
     block = [
         *strip(context, width, top),

@@ -1,4 +1,4 @@
-"""Exits by VM, and by VM and reason."""
+"""The KVM views: exits by VM, by reason and by vCPU."""
 
 from vmtop.fields.exits import EXITS, VCPU_EXITS
 from vmtop.fields.text import printable
@@ -7,7 +7,7 @@ from vmtop.model import sources
 from vmtop.model.spans import SAMPLED
 from vmtop.sample.trace import BPF, FTRACE
 from vmtop.tui.screens.draw_context import DrawContext
-from vmtop.tui.widgets.lines import Block, share
+from vmtop.tui.widgets.lines import Block, allocate
 from vmtop.tui.widgets.table import CHROME, Pane
 
 VMS_PANE = Pane(
@@ -33,8 +33,8 @@ VCPUS_PANE = Pane("kvm-vcpus", "Exits by vCPU", "kvm", VCPU_EXITS)
 
 def draw(context: DrawContext, width: int, height: int) -> Block:
     vms = context.rows(VMS_PANE, [vm for vm in context.frame.vms if vm.accelerator == "kvm"])
-    least = CHROME + 1
-    below, above = share(height, [least, least], [height // 2, CHROME + len(vms)])
+    minimum = CHROME + 1
+    below, above = allocate(height, [minimum, minimum], [height // 2, CHROME + len(vms)])
     return [
         *context.table(VMS_PANE, vms, width, above, why_none(context), origin(context)),
         *context.table(

@@ -1,4 +1,4 @@
-"""The distribution of any device's or VM's latency, over time and as a whole."""
+"""The Latency view: a heatmap and a histogram for any device or VM."""
 
 from vmtop.fields.latency import LATENCIES
 from vmtop.fields.text import printable
@@ -58,7 +58,7 @@ def draw(context: DrawContext, width: int, height: int) -> Block:
 
 
 def distribution(context: DrawContext, row: LatencyRow, width: int, height: int) -> Block:
-    """The histogram and its figures are of all that the heatmap shows."""
+    """Draw the heatmap, with a histogram and statistics over the same period."""
     role = "cpu" if row.measure == latency.RUNQ else "disk"
     title = [(printable(row.name), f"{role} bold"), (f" {TITLES[row.measure]}", "")]
     right = max(min(width // 4, 44), 12) if width >= 50 else 0

@@ -1,9 +1,9 @@
-"""Links, VXLAN devices, the forwarding database and routes."""
+"""The Net views: links, VXLAN devices, the forwarding database and routes."""
 
 from vmtop.fields.net import ENDPOINTS, FDB, LINKS, ROUTES
 from vmtop.model.net.fdb import endpoint_of
 from vmtop.tui.screens.draw_context import DrawContext
-from vmtop.tui.widgets.lines import Block, share
+from vmtop.tui.widgets.lines import Block, allocate
 from vmtop.tui.widgets.table import CHROME, Pane
 
 LINKS_PANE = Pane(
@@ -41,10 +41,10 @@ def draw(context: DrawContext, width: int, height: int) -> Block:
     vxlans = context.rows(
         VXLAN_PANE, [link for link in context.frame.links if link.kind == "vxlan"]
     )
-    least = CHROME + 1
-    fdb_height, links_height, vxlan_height = share(
+    minimum = CHROME + 1
+    fdb_height, links_height, vxlan_height = allocate(
         height,
-        [least, least, least if vxlans else height],
+        [minimum, minimum, minimum if vxlans else height],
         [CHROME + len(fdb), CHROME + len(links), CHROME + len(vxlans)],
     )
     no_links, no_fdb = (
@@ -59,14 +59,16 @@ def draw(context: DrawContext, width: int, height: int) -> Block:
 
 
 def draw_endpoints(context: DrawContext, width: int, height: int) -> Block:
-    """The filter also finds an endpoint by what is behind it."""
+    """The filter also matches an endpoint by the fdb entries that point to it."""
     entries = context.rows(FDB_PANE)
     found = set(map(endpoint_of, entries))
     endpoints = [row for row in context.frame.endpoints if row.remote in found]
     endpoints = context.rows(ENDPOINTS_PANE, endpoints, filtered=False)
     chosen = context.selected(ENDPOINTS_PANE, endpoints)
     behind = [row for row in entries if chosen and endpoint_of(row) == chosen.remote]
-    below, above = share(height, [CHROME + 1] * 2, [CHROME + len(behind), CHROME + len(endpoints)])
+    below, above = allocate(
+        height, [CHROME + 1] * 2, [CHROME + len(behind), CHROME + len(endpoints)]
+    )
     empty = context.why_empty("fdb", "No VXLAN knows a remote endpoint.")
     return [
         *context.table(ENDPOINTS_PANE, endpoints, width, above, empty),
@@ -79,7 +81,7 @@ def draw_endpoints(context: DrawContext, width: int, height: int) -> Block:
 def draw_routes(context: DrawContext, width: int, height: int) -> Block:
     routes = context.rows(ROUTES_PANE)
     links = context.rows(ADDRESSES_PANE, [link for link in context.frame.links if link.addresses])
-    above, below = share(height, [CHROME + 1] * 2, [CHROME + len(routes), CHROME + len(links)])
+    above, below = allocate(height, [CHROME + 1] * 2, [CHROME + len(routes), CHROME + len(links)])
     empty = context.why_empty("routes", "None.")
     return [
         *context.table(ROUTES_PANE, routes, width, above, empty),

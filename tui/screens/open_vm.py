@@ -1,4 +1,4 @@
-"""What all views of one VM have in common."""
+"""Helpers for the views of the open VM: looking it up, and its title."""
 
 from collections.abc import Callable
 

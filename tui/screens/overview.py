@@ -1,4 +1,4 @@
-"""Everything at a glance."""
+"""The Overview: the host, VMs, disks, exits and links on one screen."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,7 @@ from vmtop.fields.net import LINKS
 from vmtop.fields.vms import VMS
 from vmtop.tui.screens import disks, host, kvm, vms
 from vmtop.tui.screens.draw_context import DrawContext
-from vmtop.tui.widgets.lines import Block, beside, share
+from vmtop.tui.widgets.lines import Block, allocate, beside
 from vmtop.tui.widgets.table import CHROME, Pane
 
 VMS_PANE = Pane(
@@ -53,8 +53,8 @@ LINKS_PANE = Pane(
     fields=("name", "rx_bytes_per_s", "tx_bytes_per_s", "drops_per_s", "vni", "fdb_entries"),
     sparks=("bytes_per_s",),
 )
-_LEAST = CHROME + 1
-_MOST_ABOVE, _MOST_BELOW = 11, 12
+_MIN_HEIGHT = CHROME + 1
+_MAX_ABOVE, _MAX_BELOW = 11, 12
 
 
 def draw(context: DrawContext, width: int, height: int) -> Block:
@@ -64,7 +64,7 @@ def draw(context: DrawContext, width: int, height: int) -> Block:
     disk_rows, exit_rows = context.rows(DISKS_PANE, whole), context.rows(EXITS_PANE)
     link_rows = _links(context)
     # Exits come and go, so their number must not move the other panes.
-    below = min(max(len(link_rows), height // 7, 2), _MOST_BELOW)
+    below = min(max(len(link_rows), height // 7, 2), _MAX_BELOW)
     wanted = [
         CHROME + (len(vm_rows) or 6),
         CHROME + min(len(disk_rows), height // 5),
@@ -72,9 +72,11 @@ def draw(context: DrawContext, width: int, height: int) -> Block:
     ]
     spare = height - sum(wanted)
     roomy = height >= 34 or spare >= host.STRIP_HEIGHT
-    strip = min(max(spare, host.STRIP_HEIGHT), _MOST_ABOVE) if roomy else 0
-    wanted[2] += max(0, min(spare - strip, _MOST_BELOW - below) // 2)
-    heights = share(height - strip, [_LEAST, _LEAST, _LEAST if width >= 56 else height], wanted)
+    strip = min(max(spare, host.STRIP_HEIGHT), _MAX_ABOVE) if roomy else 0
+    wanted[2] += max(0, min(spare - strip, _MAX_BELOW - below) // 2)
+    heights = allocate(
+        height - strip, [_MIN_HEIGHT, _MIN_HEIGHT, _MIN_HEIGHT if width >= 56 else height], wanted
+    )
     return [
         *host.strip(context, width, strip),
         *context.table(VMS_PANE, vm_rows, width, heights[0], vms.why_no_vms(context)),
@@ -86,10 +88,10 @@ def draw(context: DrawContext, width: int, height: int) -> Block:
 
 
 def _links(context: DrawContext) -> list[Row]:
-    """The host's own, after the taps that a finding is about."""
+    """The taps of VMs that drop packets, and then the host's own links."""
     frame = context.frame
-    losers = {row.victim for row in frame.findings if row.kind == "net-drops"}
-    taps = [link for link in frame.links if link.vm in losers] if losers else []
+    victims = {row.victim for row in frame.findings if row.kind == "net-drops"}
+    taps = [link for link in frame.links if link.vm in victims] if victims else []
     own = (link for link in frame.links if not link.vm and link.name != "lo")
     rows = [*taps, *(link for link in own if link.state != "down")]
     return context.ordered(LINKS_PANE, rows, first=tuple(tap.key for tap in taps))

@@ -1,4 +1,4 @@
-"""Puts a whole page together."""
+"""Assembles a page from the current view and the lines around it."""
 
 from collections.abc import Callable
 
@@ -69,10 +69,10 @@ SCREENS: dict[str, Callable[[DrawContext, int, int], Block]] = {
 def draw_page(
     context: DrawContext, status: Status, width: int, height: int, chooser: Chooser | None
 ) -> Block:
-    """Exactly `width` by `height`. As the terminal shrinks, the lines around the body go first."""
+    """Draw exactly `width` by `height`. A small terminal drops the lines around the view first."""
     frame, state = context.frame, context.state
-    if status.silence:
-        context.verdict = context.verdict.with_doubts(Doubt(NO_SAMPLES, status.silence))
+    if status.stale_reason:
+        context.verdict = context.verdict.with_doubts(Doubt(NO_SAMPLES, status.stale_reason))
     top = [chrome.title_line(frame, status.mode, width)]
     if height >= 12:
         top.append(chrome.host_line(frame, width))

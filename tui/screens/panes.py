@@ -1,4 +1,4 @@
-"""Draws tables as the user has filtered, sorted and chosen them, and remembers which."""
+"""Draws tables with the user's filter, sort order and columns, and records what it drew."""
 
 from collections.abc import Sequence
 
@@ -7,13 +7,13 @@ from vmtop.fields.text import printable
 from vmtop.model.history import History
 from vmtop.tui.state import ViewState
 from vmtop.tui.widgets.lines import Block
-from vmtop.tui.widgets.table import Drawn, Pane, draw_table, order_rows
+from vmtop.tui.widgets.table import DrawnPane, Pane, draw_table, order_rows
 
 
 class Panes:
     def __init__(self, state: ViewState, history: History) -> None:
         self.state, self.history = state, history
-        self.drawn: list[Drawn] = []
+        self.drawn: list[DrawnPane] = []
 
     def ordered(
         self, pane: Pane, rows: Sequence[Row], filtered: bool = True, first: Sequence[object] = ()

@@ -1,11 +1,11 @@
-"""The way from a VM's NIC to the wire, hop by hop."""
+"""The Paths view: each hop from a VM's NIC to the physical link."""
 
 from vmtop.fields.net import PATHS, VM_NICS
 from vmtop.model.net.links import NicRow
 from vmtop.model.vms.rows import VmRow
 from vmtop.tui.screens.draw_context import DrawContext, of_vm
 from vmtop.tui.screens.open_vm import of_open_vm
-from vmtop.tui.widgets.lines import Block, share
+from vmtop.tui.widgets.lines import Block, allocate
 from vmtop.tui.widgets.table import CHROME, Pane
 
 NICS_PANE = Pane("paths-nics", "NICs", "net", VM_NICS, sparks=("rx_bytes_per_s",), sort="vm")
@@ -16,9 +16,9 @@ PANE = Pane("paths", "Path", "net", PATHS, without=("vm", "nic", "hop", "depth",
 def _draw(context: DrawContext, pane: Pane, nics: list[NicRow], width: int, height: int) -> Block:
     nic = context.selected(pane, nics)
     hops = [row for row in context.frame.paths if nic and row.key[:2] == nic.key]
-    least = CHROME + 1
-    top, bottom = share(
-        height, [least, least], [CHROME + len(nics), max(CHROME + len(hops), height * 3 // 5)]
+    minimum = CHROME + 1
+    top, bottom = allocate(
+        height, [minimum, minimum], [CHROME + len(nics), max(CHROME + len(hops), height * 3 // 5)]
     )
     return [
         *context.table(pane, nics, width, top, ["No tap is known."]),

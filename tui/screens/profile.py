@@ -1,4 +1,4 @@
-"""The latest profile: its flame graph, symbols, lock waits and system calls."""
+"""The Profile views: the latest profile's flame graph, symbols, lock waits and system calls."""
 
 from vmtop.fields.profile import LOCKS, SYMBOLS, SYSCALLS, describe
 from vmtop.fields.text import printable

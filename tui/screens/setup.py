@@ -1,4 +1,4 @@
-"""One VM's identity, CPUs, memory and services."""
+"""The Setup view of one VM: its identity, CPUs, memory and services."""
 
 from functools import partial
 
@@ -19,51 +19,52 @@ SERVICES_PANE = Pane(
 
 
 def _identity(vm: VmRow) -> list[Fact]:
-    say = partial(phrase, VMS, vm)
-    managed = say(("{}", "manager"), (" as {}", "id"), (" in project {}", "project"))
+    describe = partial(phrase, VMS, vm)
+    managed = describe(("{}", "manager"), (" as {}", "id"), (" in project {}", "project"))
     slow = [("  emulated in software, many times slower than KVM", "warning")]
     return [
         ("Manager", managed if vm.manager else [("none known", "dim")]),
         (
             "Process",
-            say(("pid {}", "pid"), (", up {}", "uptime_s"), (", asked through {}", "monitor")),
+            describe(("pid {}", "pid"), (", up {}", "uptime_s"), (", asked through {}", "monitor")),
         ),
-        ("Accelerator", say(("{}", "accelerator")) + slow * (vm.accelerator == "tcg")),
+        ("Accelerator", describe(("{}", "accelerator")) + slow * (vm.accelerator == "tcg")),
     ]
 
 
 def _cpu(vm: VmRow, setup: SetupRow) -> list[Fact]:
-    say, unlimited = (
+    describe, unlimited = (
         partial(phrase, VM_SETUP, setup),
         setup.throttled_pct == 0 and not setup.quota_pct,
     )
     return [
-        ("vCPUs", say(("{}", "vcpus"), (" of at most {}", "max_vcpus"))),
-        ("Pinned", say(("{}", "pinning"))),
-        ("Quota", [("none", "bold")] if unlimited else say(("{}% of a core", "quota_pct"))),
-        ("Throttled", say(("{}% of periods", "throttled_pct"))),
-        ("Nodes", say(("{}", "vcpu_nodes"))),
+        ("vCPUs", describe(("{}", "vcpus"), (" of at most {}", "max_vcpus"))),
+        ("Pinned", describe(("{}", "pinning"))),
+        ("Quota", [("none", "bold")] if unlimited else describe(("{}% of a core", "quota_pct"))),
+        ("Throttled", describe(("{}% of periods", "throttled_pct"))),
+        ("Nodes", describe(("{}", "vcpu_nodes"))),
         ("Steal", phrase(VMS, vm, ("{}%", "steal_pct"))),
     ]
 
 
 def _memory(vm: VmRow, setup: SetupRow) -> list[Fact]:
-    say = partial(phrase, VM_SETUP, setup)
+    describe = partial(phrase, VM_SETUP, setup)
     return [
         ("Size", phrase(VMS, vm, ("{}", "memory_bytes"), (", resident {}", "rss_bytes"))),
         (
             "Balloon",
-            say(
+            describe(
                 ("leaves {}" if setup.balloon_bytes else "{}", "balloon_bytes"),
                 (", limit {}", "memory_limit_bytes"),
             ),
         ),
-        ("Nodes", say(("{}", "memory_nodes"), (", {}% remote", "remote_memory_pct"))),
-        ("Huge", say(("{} reserved", "hugetlb_bytes"), (", {} THP", "thp_bytes"))),
-        ("KSM", say(("{} merged", "ksm_bytes"))),
+        ("Nodes", describe(("{}", "memory_nodes"), (", {}% remote", "remote_memory_pct"))),
+        ("Huge", describe(("{} reserved", "hugetlb_bytes"), (", {} THP", "thp_bytes"))),
+        ("KSM", describe(("{} merged", "ksm_bytes"))),
         (
             "Swapped",
-            phrase(VMS, vm, ("{}", "swap_bytes")) + say((", {} faults/s", "major_faults_per_s")),
+            phrase(VMS, vm, ("{}", "swap_bytes"))
+            + describe((", {} faults/s", "major_faults_per_s")),
         ),
     ]
 

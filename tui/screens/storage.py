@@ -1,4 +1,4 @@
-"""The disks of VMs from guest to device, and the jobs that copy them."""
+"""The Storage and Jobs views: VM disks from guest to device, block jobs and migrations."""
 
 from functools import partial
 
@@ -11,14 +11,14 @@ from vmtop.tui.screens.open_vm import of_open_vm
 from vmtop.tui.widgets.box import box
 from vmtop.tui.widgets.charts import LEVEL_ROLES, meter
 from vmtop.tui.widgets.fact_list import Fact, fact_list, phrase
-from vmtop.tui.widgets.lines import Block, Line, share
+from vmtop.tui.widgets.lines import Block, Line, allocate
 from vmtop.tui.widgets.table import CHROME, Pane
 
 PANE = Pane("storage", "Storage", "disk", VM_STORAGE)
 OWN_PANE = Pane("vm-storage", "Disks", "disk", VM_STORAGE, without=("vm",), sort="name")
 JOBS_PANE = Pane("jobs", "Block jobs and migrations", "accent", JOBS)
 OWN_JOBS_PANE = Pane("vm-jobs", "Jobs", "accent", JOBS, without=("vm",), sort="kind")
-_SHEET = 10
+_FACTS_HEIGHT = 10
 _NONE: Line = [("none", "dim")]
 
 
@@ -31,38 +31,38 @@ def _limits(context: DrawContext, disk: StorageRow) -> Line:
 
 
 def _facts(context: DrawContext, disk: StorageRow) -> list[Fact]:
-    say, mode = partial(phrase, VM_STORAGE, disk), disk.effective_cache_mode or disk.cache_mode
-    lies_on = say(
+    describe, mode = partial(phrase, VM_STORAGE, disk), disk.effective_cache_mode or disk.cache_mode
+    location = describe(
         ("{}", "filesystem"),
         (" at {}", "mount"),
         (" on {}", "devices"),
         (", {} free", "free_bytes"),
     )
-    cache = say(("{}", "cache_mode")) if disk.cache_mode or not mode else []
+    cache = describe(("{}", "cache_mode")) if disk.cache_mode or not mode else []
     if mode and mode != disk.cache_mode:
-        cache += say((", switched to {}" if disk.cache_mode else "{}", "effective_cache_mode"))
+        cache += describe((", switched to {}" if disk.cache_mode else "{}", "effective_cache_mode"))
     cache += [(f": {disk.safety}" if disk.safety else "", "warning" if mode == "unsafe" else "dim")]
     return [
         (
             "Image",
-            say(
+            describe(
                 ("{}", "file"),
                 (" as {}", "format"),
                 (", {}", "size_bytes"),
                 (", takes {}", "allocated_bytes"),
             ),
         ),
-        ("Backing", _NONE if disk.backing_depth == 0 else say(("{}", "backing"))),
-        ("Snapshots", _NONE if disk.snapshot_count == 0 else say(("{}", "snapshots"))),
+        ("Backing", _NONE if disk.backing_depth == 0 else describe(("{}", "backing"))),
+        ("Snapshots", _NONE if disk.snapshot_count == 0 else describe(("{}", "snapshots"))),
         (
             "Lies on",
-            (lies_on if disk.mount else say(("{}", "devices")))
+            (location if disk.mount else describe(("{}", "devices")))
             + [(" and hangs", "critical")] * disk.hung,
         ),
         ("Cache", cache),
-        ("Served by", say(("{}", "iothread"), (", aio {}", "aio"), (", queues {}", "queues"))),
+        ("Served by", describe(("{}", "iothread"), (", aio {}", "aio"), (", queues {}", "queues"))),
         ("Limits", _limits(context, disk)),
-        ("Errors", say(("{}", "io_status"), (", {} failed requests", "failures"))),
+        ("Errors", describe(("{}", "io_status"), (", {} failed requests", "failures"))),
     ]
 
 
@@ -78,7 +78,7 @@ def _fact_box(context: DrawContext, disk: StorageRow | None, width: int, height:
 
 def draw(context: DrawContext, width: int, height: int) -> Block:
     rows = context.rows(PANE)
-    below = _SHEET if rows and height >= _SHEET + CHROME + 2 else 0
+    below = _FACTS_HEIGHT if rows and height >= _FACTS_HEIGHT + CHROME + 2 else 0
     table = context.table(PANE, rows, width, height - below, ["No VM has a disk that is known."])
     return table + _fact_box(context, context.selected(PANE, rows), width, below)
 
@@ -87,8 +87,8 @@ def draw(context: DrawContext, width: int, height: int) -> Block:
 def draw_of_vm(context: DrawContext, vm: VmRow, width: int, height: int) -> Block:
     disks = context.rows(OWN_PANE, of_vm(context.frame.vm_storage, vm.key))
     jobs = context.rows(OWN_JOBS_PANE, of_vm(context.frame.jobs, vm.key))
-    least = [CHROME + 1, _SHEET, CHROME + 1]
-    top, middle, bottom = share(height, least, [CHROME + len(disks), _SHEET, height])
+    minimum = [CHROME + 1, _FACTS_HEIGHT, CHROME + 1]
+    top, middle, bottom = allocate(height, minimum, [CHROME + len(disks), _FACTS_HEIGHT, height])
     no_jobs = "No block job or migration runs." if vm.monitor else "Unknown without QMP or libvirt."
     return [
         *context.table(OWN_PANE, disks, width, top, ["None known."]),

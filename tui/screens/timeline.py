@@ -1,4 +1,4 @@
-"""The bar that shows where on the tape the screen is, and what happened when."""
+"""The timeline bar: the position in the recording, and its events, notes and gaps."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

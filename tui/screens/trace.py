@@ -1,4 +1,4 @@
-"""Single events of KVM, the block layer and QEMU, on one timeline."""
+"""The Trace view: individual events of KVM, the block layer and QEMU, in time order."""
 
 from vmtop.fields.lines import TRACE
 from vmtop.model.tracing.lines import LineRow

@@ -1,4 +1,4 @@
-"""One VM: its facts, and the history of each vCPU, disk and NIC."""
+"""The Activity and Latency views of one VM, with the history of each vCPU, disk and NIC."""
 
 from vmtop.fields.exits import EXITS
 from vmtop.fields.net import VM_NICS
@@ -11,7 +11,7 @@ from vmtop.tui.screens.draw_context import DrawContext, of_vm
 from vmtop.tui.screens.open_vm import of_open_vm, title_of
 from vmtop.tui.widgets.box import box
 from vmtop.tui.widgets.charts import LEVEL_ROLES
-from vmtop.tui.widgets.lines import Block, Line, beside, joined, paragraph, share
+from vmtop.tui.widgets.lines import Block, Line, allocate, beside, joined, paragraph
 from vmtop.tui.widgets.table import CHROME, Pane
 
 _OWN = ("vm",)
@@ -39,7 +39,7 @@ NICS_PANE = Pane(
 
 @of_open_vm
 def draw_latency(context: DrawContext, vm: VmRow, width: int, height: int) -> Block:
-    """The waterfalls of its busiest disks, and its heatmap."""
+    """The waterfalls of the VM's busiest disks, and its heatmap."""
     frame = context.frame
     block: Block = []
     for drive in VM_DISKS.sorted(of_vm(frame.vm_disks, vm.key))[: max(height // 20, 1)]:
@@ -61,11 +61,11 @@ def draw(context: DrawContext, vm: VmRow, width: int, height: int) -> Block:
         for pane in (VCPUS_PANE, EXITS_PANE, DISKS_PANE, NICS_PANE)
     )
     facts = _facts(vm, width - 4)
-    least, cpu_rows = CHROME + 1, max(len(vcpus), height // 10, 2)
+    minimum, cpu_rows = CHROME + 1, max(len(vcpus), height // 10, 2)
     wanted = [CHROME + cpu_rows, len(facts) + 2, CHROME + len(disks), CHROME + len(nics)]
-    charts = height - sum(max(each, least) for each in wanted)
+    charts = height - sum(max(each, minimum) for each in wanted)
     charts = min(charts, 24) if charts >= 5 else 0
-    heights = share(height - charts, [least, len(facts) + 2, least, least], wanted)
+    heights = allocate(height - charts, [minimum, len(facts) + 2, minimum, minimum], wanted)
     half = width * 11 // 20 if width >= 60 else width
     no_exits = "It does not use KVM." if vm.accelerator == "tcg" else "Unknown."
     no_vcpus = context.why_empty("threads", "Measuring…")

@@ -1,4 +1,4 @@
-"""Every VM, with the history of the selected one."""
+"""The VMs views: load with charts of the selected VM, setup, and containers."""
 
 from vmtop.fields.resources import CONTAINERS, VM_SETUP
 from vmtop.fields.text import printable

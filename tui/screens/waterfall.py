@@ -1,4 +1,4 @@
-"""Where the requests of a VM's disk spend their time."""
+"""The Waterfall view: the time that a VM disk's requests spend in each layer."""
 
 from vmtop.fields.latency import LAYERS
 from vmtop.fields.text import printable
@@ -28,15 +28,17 @@ _LEFT, _SOURCE = 34, 16
 
 
 def draw(context: DrawContext, width: int, height: int) -> Block:
-    """On a tall screen, also of the disks below the selected one."""
+    """Draw the selected disk's waterfall, and on a tall screen those of the next disks."""
     rows = context.rows(PANE)
     context.pinned(PANE, rows)
     table = min(CHROME + max(len(rows), 1), max(height * 2 // 5, height % HEIGHT, CHROME + 1))
     shown = rows[context.state.panes[PANE.id].index :][: max((height - table) // HEIGHT, 1)]
     each = min(HEIGHT, height - table)
-    falls = [line for row in shown for line in waterfall(context, row, width, each) if each >= 4]
+    waterfalls = [
+        line for row in shown for line in waterfall(context, row, width, each) if each >= 4
+    ]
     empty = context.why_empty("qmp", "No VM has a disk that QMP or libvirt tells of.")
-    return context.table(PANE, rows, width, height - len(falls), empty) + falls
+    return context.table(PANE, rows, width, height - len(waterfalls), empty) + waterfalls
 
 
 def waterfall(context: DrawContext, drive: DriveRow, width: int, height: int) -> Block:

@@ -1,3 +1,5 @@
+"""Draws a titled border around a block of lines."""
+
 from vmtop.tui.widgets.lines import Block, Line, fill, fit, width_of
 
 
@@ -9,7 +11,7 @@ def box(
     note: str = "",
     border: str = "faint",
 ) -> Block:
-    """A frame with a title at its top left, and a note at its top right if there is room."""
+    """A border with a title at its top left, and a note at its top right if there is room."""
     if width < 8 or height < 3:
         return fill(content, width, height)
     inner = width - 2

@@ -12,8 +12,8 @@ from vmtop.themes.styles import SHADES
 from vmtop.tui.widgets.lines import Block, Line, Span
 
 LEVEL_ROLES = {Level.NORMAL: "", Level.WARNING: "warning", Level.CRITICAL: "critical"}
-SPARK_LEVELS = 6  # Short of the row above, into which a full bar would melt.
-# A chart's scale is at least this, so that noise does not look like a storm.
+SPARK_LEVELS = 6  # Fewer than the 8 bars: a full one would merge with the row above.
+# The minimum scale of a chart, so that noise does not look like high load.
 _FLOORS = {PERCENT: 100.0, MILLISECONDS: 1.0, RATE: 10.0, BYTE_RATE: 10240.0}
 
 

@@ -1,4 +1,4 @@
-"""Chooses the columns that fit."""
+"""Measures a table's columns, and splits them into pages that fit the width."""
 
 import dataclasses
 import itertools
@@ -17,18 +17,18 @@ MAX_SPARK = 120
 class Column:
     field: Field
     width: int
-    full_width: int  # What it would take to cut nothing.
+    full_width: int  # The width at which no value is truncated.
     priority: int
     spark: bool = False
-    lead: int = 0  # The space before it.
-    cells: dict[object, Span] = dataclasses.field(default_factory=dict)  # By value.
+    lead: int = 0  # Spaces before the column.
+    cells: dict[object, Span] = dataclasses.field(default_factory=dict)  # Cache, by value.
 
 
 def measure(field: Field, rows: Sequence[Row], is_sorted: bool) -> Column | None:
-    """None for a column of names or numbers, such as VLAN, that no row has a value for."""
+    """Size a column. Returns None for an optional one, such as VLAN, that is empty in all rows."""
     title = len(field.title) + is_sorted
     priority = 0 if is_sorted else field.priority
-    if field.unit.numeric and field.unit is not INTEGER:  # Fixed, so that nothing jumps about.
+    if field.unit.numeric and field.unit is not INTEGER:  # Fixed width keeps columns still.
         width = max(title, field.width)
         return Column(field, width, width, priority)
     values = set(map(attrgetter(field.id), rows))
@@ -61,7 +61,7 @@ def paginate(columns: list[Column], width: int, gap: int) -> list[list[Column]]:
 
 
 def stretch(page: list[Column], width: int, gap: int) -> None:
-    """Give spare room to text that was cut, and then to sparklines."""
+    """Give spare room to truncated text, and then to sparklines."""
     spare = width - sum(column.width + gap for column in page) + gap
     for left, column in itertools.pairwise(page):
         # A number ends at its column's right edge, and text begins at the left.

@@ -1,4 +1,4 @@
-"""Facts with their labels, one to a line."""
+"""Draws labelled values, one on each line."""
 
 from collections.abc import Sequence
 
@@ -10,18 +10,18 @@ Fact = tuple[str, Line]
 
 
 def phrase(table: Table, row: Row, *parts: tuple[str, str]) -> Line:
-    """Each part is a text with {} and a field. Unknown ones are left out, but for the first."""
+    """Each part is a template with {} and a field id. Unknown ones after the first are omitted."""
     line: Line = []
-    for place, (text, name) in enumerate(parts):
+    for index, (text, name) in enumerate(parts):
         field, (before, _, after) = table[name], text.partition("{}")
-        if not place or getattr(row, name) is not None:
+        if not index or getattr(row, name) is not None:
             role = LEVEL_ROLES[field.level(row)]
             line += [(before, "dim"), (field.show(row), f"{role} bold"), (after, "dim")]
     return line
 
 
-def _squeezed(line: Line, width: int) -> Line:
-    """The longest piece gives way first; it is mostly a path."""
+def _shortened(line: Line, width: int) -> Line:
+    """Fit a line by shortening its longest span, which is usually a path."""
     excess = width_of(line) - width
     if excess <= 0:
         return line
@@ -33,6 +33,6 @@ def _squeezed(line: Line, width: int) -> Line:
 def fact_list(facts: Sequence[Fact], width: int) -> Block:
     indent = max((len(label) for label, _ in facts), default=0) + 2
     return [
-        [(f" {label:<{indent}}", "dim"), *_squeezed(line, width - indent - 2)]
+        [(f" {label:<{indent}}", "dim"), *_shortened(line, width - indent - 2)]
         for label, line in facts
     ]

@@ -1,4 +1,4 @@
-"""A flame graph that hangs from the top, and the moves through it."""
+"""Draws a flame graph with its root at the top, and moves the selection in it."""
 
 import zlib
 
@@ -14,7 +14,7 @@ MOVES = ("up", "k", "down", "j", "left", "right")
 
 
 def existing(root: Flame, path: Path) -> Path:
-    """As much of the path as this profile has."""
+    """The longest prefix of the path that exists in this profile."""
     for depth, name in enumerate(path):
         if name not in root.children:
             return path[:depth]
@@ -34,8 +34,8 @@ def walk(root: Flame, path: Path, key: str) -> Path:
     if key in ("up", "k") or not path:
         return path[:-1]
     names = list(node_at(root, path[:-1]).children)
-    place = names.index(path[-1]) + (1 if key == "right" else -1)
-    return (*path[:-1], names[max(0, min(place, len(names) - 1))])
+    index = names.index(path[-1]) + (1 if key == "right" else -1)
+    return (*path[:-1], names[max(0, min(index, len(names) - 1))])
 
 
 def _role(node: Flame, depth: int) -> str:
@@ -47,7 +47,7 @@ def _role(node: Flame, depth: int) -> str:
 
 def draw(root: Flame, path: Path, zoom: int, width: int, height: int) -> Block:
     """The first `zoom` frames of the path fill the width. The selected frame always shows."""
-    spans = [(root, 0.0, float(width), True)]  # Also whether it is on the path.
+    spans = [(root, 0.0, float(width), True)]  # Node, left edge, width, is on the path.
     block: Block = []
     while spans:
         line: Line = []

@@ -1,4 +1,4 @@
-"""Charts with time across and something else upwards: the latency heatmap and the block map."""
+"""Two-dimensional charts over time: the latency heatmap, with its histogram, and the block map."""
 
 import math
 from collections.abc import Sequence
@@ -65,7 +65,7 @@ def heatmap(parts: Sequence[Distribution | None], bands: Bands, width: int, role
 
 
 def histogram(whole: Distribution, bands: Bands, width: int, role: str) -> Block:
-    """On the same rows as the heatmap."""
+    """Uses the same rows as the heatmap."""
     counts, room, block = bands.counts(whole), width - 8, []
     for row, count in enumerate(counts):
         bar = FILLED * round(room * count / max(counts)) or GAP * bool(count)
@@ -79,10 +79,10 @@ def histogram(whole: Distribution, bands: Bands, width: int, role: str) -> Block
 def block_map(
     spots: Sequence[Sequence[int]], writes: bool, width: int, height: int, role: str
 ) -> Block:
-    """It zooms in on the sectors that were used. A cell shows the largest request in it."""
+    """The vertical axis spans the sectors that were used. A cell shows its largest request."""
     spots = [[spot for spot in column if spot & 1 == writes] for column in spots]
-    places = [spot >> 17 for column in spots for spot in column]
-    low, high = min(places, default=0), max(places, default=0) + 1
+    offsets = [spot >> 17 for column in spots for spot in column]
+    low, high = min(offsets, default=0), max(offsets, default=0) + 1
     sizes = [[0] * len(spots) for _ in range(height)]
     for x, column in enumerate(spots):
         for spot in column:

@@ -1,4 +1,4 @@
-"""Text with roles, and how pieces of it are put together. Text is never parsed as markup."""
+"""Lines of text with style roles, and their layout. Text is never parsed as markup."""
 
 import re
 import textwrap
@@ -12,7 +12,7 @@ Span = tuple[str, str]  # Text and role.
 Line = list[Span]
 Block = list[Line]
 
-_NARROW = re.compile("[ -~·…←-↓─-▼]*").fullmatch  # Nearly all that a page holds.
+_NARROW = re.compile("[ -~·…←-↓─-▼]*").fullmatch  # One cell wide; covers most text.
 
 
 def cells(text: str) -> int:
@@ -31,7 +31,7 @@ def shorten(text: str, width: int) -> str:
 
 
 def shorten_middle(text: str, width: int) -> str:
-    """Names often differ only at their end."""
+    """Keeps the end, because names often differ only there."""
     if cells(text) <= width or width < 6 or cells(text) != len(text):
         return shorten(text, width)
     tail = width // 2
@@ -59,7 +59,7 @@ def spread(left: Line, right: Line, width: int) -> Line:
 
 
 def joined(parts: Iterable[Line], width: int, gap: str = "  ") -> Line:
-    """As many of the parts as fit."""
+    """Join as many of the parts as fit."""
     line: Line = []
     for part in filter(None, parts):
         longer = [*line, (gap, "dim"), *part] if line else part
@@ -87,12 +87,12 @@ def split(size: int, parts: int) -> list[int]:
     return [(size + index) // parts for index in range(parts)]
 
 
-def share(size: int, least: Sequence[int], wanted: Sequence[int]) -> list[int]:
-    """Give each part its least, or nothing if that no longer fits. Then let them grow in turn up
-    to what they want. The first gets what is left."""
+def allocate(size: int, minimums: Sequence[int], wanted: Sequence[int]) -> list[int]:
+    """Divide `size` among parts. Each gets its minimum, or 0 if that no longer fits. They then
+    grow evenly up to their wanted sizes, and the first part gets the remainder."""
     sizes = []
-    for need in least:
-        sizes.append(need if need <= size else 0)
+    for minimum in minimums:
+        sizes.append(minimum if minimum <= size else 0)
         size -= sizes[-1]
     while size > 0 and (growing := [i for i, s in enumerate(sizes) if 0 < s < wanted[i]]):
         for index in growing[:size]:

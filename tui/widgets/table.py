@@ -1,4 +1,4 @@
-"""A table in a box. Only the rows on screen are formatted."""
+"""Draws a table in a box. Only the rows on screen are formatted."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -27,9 +27,9 @@ from vmtop.tui.widgets.lines import (
 
 CHROME = 3  # Two borders and the column titles.
 _MARKS = {Level.NORMAL: " ", Level.WARNING: "~", Level.CRITICAL: "!"}
-_QUIET = frozenset((UNKNOWN, "0", "0.0", "0.00"))
+_DIMMED = frozenset((UNKNOWN, "0", "0.0", "0.00"))
 _MEASURED_ROWS = 100
-_SENTENCES = ("text", "detail", "summary")  # Cut at their end; names in their middle.
+_SENTENCES = ("text", "detail", "summary")  # Truncated at the end, not the middle.
 
 
 @dataclass(frozen=True)
@@ -43,10 +43,10 @@ class Pane:
     sparks: Sequence[str] = ()
     sort: str = ""
     follows: bool = False  # Until the user moves, the cursor stays on the last row.
-    adaptable: bool = False  # Whether it has the columns and order of the config.
+    adaptable: bool = False  # Whether the config's columns and sort order apply.
 
     def adapted(self, config: Config) -> "Pane":
-        """A pane that lists its own few columns is left alone."""
+        """Apply the config's columns and sort order, unless the pane lists its own fields."""
         if self.fields or self.table.id not in TABLES:
             return self
         pane = replace(self, adaptable=True, sort=config.sort.get(self.table.id, self.sort))
@@ -60,8 +60,8 @@ class Pane:
 
 
 @dataclass(frozen=True)
-class Drawn:
-    """What a pane showed, which is what the keys act on."""
+class DrawnPane:
+    """The rows and columns that a pane last showed. Keys act on these."""
 
     pane: Pane
     rows: Sequence[Row]
@@ -73,19 +73,19 @@ class Drawn:
 def order_rows(
     pane: Pane, rows: Sequence[Row], state: PaneState, text: str, first: Sequence[object] = ()
 ) -> list[Row]:
-    """Until the user chooses an order, the rows with the keys in `first` lead."""
-    how = (pane.sort_id(state), state.reverse, text.casefold(), () if state.sort else first)
-    if state.ordered is None or state.ordered[0] is not rows or state.ordered[1] != how:
-        kept = [row for row in rows if pane.table.matches(row, how[2])] if text else rows
-        state.ordered = rows, how, pane.table.sorted(kept, how[0], how[1])
-        if places_by_key := {key: place for place, key in enumerate(how[3])}:
-            state.ordered[2].sort(key=lambda row: places_by_key.get(row.key, len(how[3])))
+    """Until the user chooses an order, rows whose keys are in `first` come first."""
+    settings = (pane.sort_id(state), state.reverse, text.casefold(), () if state.sort else first)
+    if state.ordered is None or state.ordered[0] is not rows or state.ordered[1] != settings:
+        kept = [row for row in rows if pane.table.matches(row, settings[2])] if text else rows
+        state.ordered = rows, settings, pane.table.sorted(kept, settings[0], settings[1])
+        if ranks := {key: index for index, key in enumerate(settings[3])}:
+            state.ordered[2].sort(key=lambda row: ranks.get(row.key, len(settings[3])))
     ordered = state.ordered[2]
     if state.selected is not None and not (
         state.index < len(ordered) and ordered[state.index].key == state.selected
     ):
-        places = (place for place, row in enumerate(ordered) if row.key == state.selected)
-        state.index = next(places, state.index)
+        indexes = (index for index, row in enumerate(ordered) if row.key == state.selected)
+        state.index = next(indexes, state.index)
     if pane.follows and state.selected is None:
         state.index = len(ordered)
     state.index = max(0, min(state.index, len(ordered) - 1))
@@ -101,7 +101,7 @@ def draw_table(
     focused: bool,
     note: str,
     empty: Sequence[str],
-) -> tuple[Block, Drawn]:
+) -> tuple[Block, DrawnPane]:
     width, height = size
     boxed = height > CHROME and width >= 8
     inner, page_rows = (width - 2, height - CHROME) if boxed else (width, max(height - 1, 1))
@@ -119,7 +119,7 @@ def draw_table(
         content.append(_row(pane, page, row, history, inner, focused and index == state.index))
     if not rows:
         content = [line for text in empty for line in paragraph(text, inner) or [[]]]
-    drawn = Drawn(pane, rows, [c.field for c in page if not c.spark], page_rows, len(pages))
+    drawn = DrawnPane(pane, rows, [c.field for c in page if not c.spark], page_rows, len(pages))
     if not boxed:
         return [fit(line, width) for line in [*content, *[[]] * height][:height]], drawn
     notes = [note, _position(state, len(visible), len(rows))]
@@ -139,7 +139,7 @@ def _columns(pane: Pane, rows: Sequence[Row], state: PaneState, room: int) -> li
     found = []
     for rank, field in enumerate(field for field in fields if field.id not in pane.without):
         if column := columns.measure(field, rows, field.id == pane.sort_id(state)):
-            if pane.fields and column.priority:  # Those that a pane lists matter from the left.
+            if pane.fields and column.priority:  # Listed fields rank from left to right.
                 column.priority = rank // 2
             found.append(column)
     sparks = enumerate(pane.sparks)
@@ -170,7 +170,7 @@ def _heading(pane: Pane, page: list[Column], state: PaneState) -> Line:
 
 def _cell(column: Column, row: Row, role: str = "") -> Span:
     text = column.field.show(row)
-    role = role or ("dim" if text in _QUIET else LEVEL_ROLES[column.field.level(row)])
+    role = role or ("dim" if text in _DIMMED else LEVEL_ROLES[column.field.level(row)])
     return " " * column.lead + _aligned(text, column), "warning" if text == "stale" else role
 
 

@@ -127,7 +127,7 @@ def test_an_open_vm_is_followed_though_both_ends_seemed_to_run(tmp_path):
     for key in ("space", "tab", "enter", "t", "t"):
         table_screen.draw(120, 30)
         table_screen.press(key)
-        table_screen._catch_up()
+        table_screen._refresh()
     assert "Followed db from a to b" in text_of(table_screen.draw(120, 30))
 
 
