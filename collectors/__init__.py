@@ -1,1 +1,1 @@
-"""The agent: everything that reads the host. It knows no rates and no screen."""
+"""The agent: everything that reads the host. It computes no rates and draws nothing."""

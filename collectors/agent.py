@@ -62,16 +62,16 @@ class Agent:
         finally:
             self._scheduler.close()
 
-    def _listen(self, loop: asyncio.AbstractEventLoop, stop: Callable[[], None]) -> None:
+    def _read_requests(self, loop: asyncio.AbstractEventLoop, stop: Callable[[], None]) -> None:
         with contextlib.suppress(OSError), open(0, "rb", closefd=False) as requests:
             for line in requests:
-                loop.call_soon_threadsafe(self._obey, line)
+                loop.call_soon_threadsafe(self._handle_request, line)
         stop()
 
-    def _obey(self, line: bytes) -> None:
-        with contextlib.suppress(msgspec.DecodeError):  # Perhaps from a later viewer.
+    def _handle_request(self, line: bytes) -> None:
+        with contextlib.suppress(msgspec.DecodeError):  # It may come from a newer viewer.
             request = msgspec.json.decode(line, type=protocol.Request)
-            self._scheduler.obey(request)
+            self._scheduler.handle_request(request)
             if request.interval_s is not None:
                 self._interval_s = request.interval_s
                 self._interval_changed.set()
@@ -82,9 +82,9 @@ class Agent:
         from vmtop.collectors.registry import later_collectors
 
         self._scheduler.add(later_collectors(self._settings, self._fs, self._guests))
-        # Only now is there a collector for each request.
+        # Requests are read only now that every collector exists.
         loop = asyncio.get_running_loop()
-        threading.Thread(target=self._listen, args=(loop, stop), daemon=True).start()
+        threading.Thread(target=self._read_requests, args=(loop, stop), daemon=True).start()
         await self._scheduler.warm_up()
         calm_garbage_collector()
         tick_s = time.monotonic()
@@ -93,7 +93,7 @@ class Agent:
             tick_s = await self._next_tick(tick_s)
 
     async def _next_tick(self, last_s: float) -> float:
-        """Keep the beat, but never hurry to make up for ticks that were missed."""
+        """Waits for the next tick at a fixed rate. Missed ticks are skipped, not made up."""
         while (wait_s := last_s + self._interval_s - time.monotonic()) > 0:
             self._interval_changed.clear()
             with contextlib.suppress(TimeoutError):
@@ -103,16 +103,16 @@ class Agent:
         return due_s if now_s - due_s < self._interval_s / 10 else now_s
 
 
-def _make_room_for_files() -> None:
-    """Each vCPU takes two fds. Once there are threads, the kernel waits for an RCU grace period
-    whenever their table doubles, so it is made large before."""
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+def _grow_fd_table() -> None:
+    """Each vCPU takes two fds. In a process with threads, the kernel waits for an RCU grace period
+    whenever the fd table doubles, so the table is grown before any thread starts."""
+    _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-        os.close(fcntl.fcntl(1, fcntl.F_DUPFD, min(most, EXPECTED_FILES) - 1))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
+        os.close(fcntl.fcntl(1, fcntl.F_DUPFD, min(hard_limit, EXPECTED_FILES) - 1))
 
 
 def run_agent(settings: protocol.Settings) -> None:
-    _make_room_for_files()
-    os.chdir("/")  # Keep no filesystem busy.
+    _grow_fd_table()
+    os.chdir("/")  # So that the agent does not prevent an unmount.
     asyncio.run(Agent(settings).run())

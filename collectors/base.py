@@ -1,4 +1,4 @@
-"""What a collector is, and how it reports trouble."""
+"""The base classes of collectors, their result type, and the error for an unavailable source."""
 
 import asyncio
 import contextlib
@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
-from vmtop.collectors.system.blocking_calls import in_turn
+from vmtop.collectors.system.blocking_calls import in_shared_thread
 from vmtop.collectors.system.process_walk import ProcessWalk
 from vmtop.sample.core import OK, Source
 from vmtop.sample.wire.protocol import Request
@@ -29,7 +29,7 @@ class Result(Generic[T]):
 
 
 class Unavailable(Exception):
-    """A source has nothing to give. `fix` is the command that would change that."""
+    """A source cannot be read. `fix` is the command that would make it available."""
 
     def __init__(self, status: str, detail: str, fix: str = "") -> None:
         super().__init__(detail)
@@ -38,32 +38,32 @@ class Unavailable(Exception):
 
 class Collector(Generic[T]):
     source: Source[T]
-    after: tuple[Source[Any], ...] = ()  # In each tick, these get a head start.
+    after: tuple[Source[Any], ...] = ()  # Sources that it waits for, briefly, in each tick.
     walk: ProcessWalk | None = None
 
     async def collect(self) -> Result[T]:
-        """Read the source once. Never called again before it returns, or `rounds` gives up."""
+        """Reads the source once. Not called again until it returns or its `walk` is abandoned."""
         raise NotImplementedError
 
-    def obey(self, request: Request) -> None:
-        """Every collector is shown every request of the viewer."""
+    def handle_request(self, request: Request) -> None:
+        """Called on every collector for every request from the viewer."""
 
     def close(self) -> None:
-        """Undo whatever would outlive the process."""
+        """Releases whatever would outlive the process."""
 
 
 class BlockingCollector(Collector[T]):
-    """A collector of files, any of which may hang on a sick host."""
+    """A collector that reads files on a worker thread, because any read may hang."""
 
     def read(self) -> Result[T]:
         raise NotImplementedError
 
     async def collect(self) -> Result[T]:
-        return await in_turn(self.read)
+        return await in_shared_thread(self.read)
 
 
 async def in_thread(function: Callable[[], T]) -> T:
-    """For a slow call. Unlike with asyncio.to_thread, one that hangs does not hold up exit."""
+    """Runs a slow call on a new thread. Unlike with asyncio.to_thread, a hang cannot block exit."""
     loop = asyncio.get_running_loop()
     future: asyncio.Future[T] = loop.create_future()
 

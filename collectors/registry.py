@@ -1,4 +1,4 @@
-"""The collectors that the first paint does not wait for, nor for their imports."""
+"""Collectors that are imported lazily, after the first paint."""
 
 import math
 from typing import Any

@@ -1,4 +1,4 @@
-"""Runs the collectors side by side, and makes a sample of whatever has answered in time."""
+"""Runs the collectors concurrently, and builds a sample from the readings that arrive in time."""
 
 import asyncio
 import dataclasses
@@ -35,10 +35,10 @@ class _Slot:
 
     def start(self, gate: asyncio.Task[None] | None) -> None:
         walk = self.collector.walk
-        if self.call and self.busy() and walk and walk.give_up():
+        if self.call and self.busy() and walk and walk.abandon_if_stuck():
             self.call.cancel()
             self.call = None
-            self.reading = replace(self.reading, status=STALE, detail=walk.complaint())
+            self.reading = replace(self.reading, status=STALE, detail=walk.describe_stuck())
         if not self.busy():
             self._started_ns = time.monotonic_ns()
             self.call = asyncio.create_task(self._run(gate))
@@ -50,8 +50,8 @@ class _Slot:
         reading: Reading[Any]
         try:
             result = await self.collector.collect()
-            if (walk := self.collector.walk) and (complaint := walk.complaint()):
-                result = dataclasses.replace(result, status=PARTIAL, detail=complaint, fix="")
+            if (walk := self.collector.walk) and (problem := walk.describe_stuck()):
+                result = dataclasses.replace(result, status=PARTIAL, detail=problem, fix="")
             reading = Reading(
                 0, result.time_ns, 0, result.status, result.detail, result.fix, result.data
             )
@@ -92,7 +92,7 @@ def _failure(error: Exception) -> Reading[Any]:
     return Reading(status=ERROR, detail=f"{type(error).__name__}: {error}")
 
 
-async def _finish(slots: Sequence[_Slot], limit_s: float) -> None:
+async def _wait_for(slots: Sequence[_Slot], limit_s: float) -> None:
     calls = [slot.call for slot in slots if slot.call and slot.busy() and not slot.overdue()]
     if calls:
         await asyncio.wait(calls, timeout=limit_s)
@@ -110,23 +110,23 @@ class Scheduler:
         self._slots |= {collector.source.name: _Slot(collector) for collector in collectors}
 
     async def preview(self, interval_s: float) -> Sample:
-        """Returns as soon as the VMs are known. A source that is yet to be added is starting."""
+        """Returns as soon as the VMs are known. Sources not yet added have status STARTING."""
         self._start(WARM_UP_S)
-        await _finish([self._slots[name] for name in self._slots.keys() & _PREVIEWED], WARM_UP_S)
+        await _wait_for([self._slots[name] for name in self._slots.keys() & _PREVIEWED], WARM_UP_S)
         sample = self._sample(time.monotonic_ns(), time.time_ns(), interval_s)
         return replace(sample, sources={s.name: Reading() for s in SOURCES} | sample.sources)
 
     async def warm_up(self) -> None:
-        """Let the first, slow readings end, so that the next tick is a baseline for them all."""
+        """Waits for the slow first readings, so that the next tick is a baseline for all."""
         if VMS.name in self._slots and self._slots[VMS.name].reading.status == STARTING:
             self._slots[VMS.name].reading = Reading()  # Only a preview may list some of the VMs.
         self._start(WARM_UP_S)
-        await _finish(list(self._slots.values()), WARM_UP_S)
+        await _wait_for(list(self._slots.values()), WARM_UP_S)
 
     async def tick(self, interval_s: float) -> Sample:
         time_ns, wall_ns = time.monotonic_ns(), time.time_ns()
         self._start(HEAD_START_S)
-        await _finish(list(self._slots.values()), min(GRACE_S, interval_s * 0.8))
+        await _wait_for(list(self._slots.values()), min(GRACE_S, interval_s * 0.8))
         self._seq += 1
         return self._sample(time_ns, wall_ns, interval_s)
 
@@ -135,7 +135,7 @@ class Scheduler:
         for slot in self._slots.values():
             if (names := tuple(source.name for source in slot.collector.after)) not in gates:
                 before = [self._slots[name] for name in names]
-                gates[names] = asyncio.create_task(_finish(before, head_start_s))
+                gates[names] = asyncio.create_task(_wait_for(before, head_start_s))
             slot.start(gates[names])
 
     def _sample(self, time_ns: int, wall_ns: int, interval_s: float) -> Sample:
@@ -153,9 +153,9 @@ class Scheduler:
             run=self._run,
         )
 
-    def obey(self, request: Request) -> None:
+    def handle_request(self, request: Request) -> None:
         for slot in self._slots.values():
-            slot.collector.obey(request)
+            slot.collector.handle_request(request)
 
     def close(self) -> None:
         for slot in self._slots.values():

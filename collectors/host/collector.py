@@ -12,7 +12,7 @@ from vmtop.collectors.system.hostfs import HostFs, read_text
 from vmtop.sample.core import PARTIAL
 from vmtop.sample.host import HOST, CpuTimes, Host
 
-# psutil warns of every line of meminfo that it misses, none of which we use.
+# psutil warns about each line that meminfo lacks. vmtop uses none of those lines.
 warnings.filterwarnings("ignore", ".*couldn't be determined", RuntimeWarning)
 _SWAP = re.compile(r"Swap(Total|Free):\s*(\d+)")
 
@@ -50,7 +50,7 @@ class HostCollector(BlockingCollector[Host]):
         return Result(host, detail="CPU, memory and pressure")
 
     def _swap(self) -> dict[str, int]:
-        """psutil would parse all of vmstat too."""
+        """Reads meminfo directly, because psutil would parse all of vmstat too."""
         found = _SWAP.findall(read_text(f"{self._fs.proc}/meminfo") or "")
         return {name: int(kib) * 1024 for name, kib in found}
 

@@ -1,4 +1,4 @@
-"""The busiest processes that are no VMs. They are searched for only while they take much in all."""
+"""The busiest processes other than VMs, searched for only while their total CPU use is high."""
 
 import contextlib
 import os
@@ -15,7 +15,7 @@ from vmtop.sample.host import PROGRAMS, Program, Programs
 from vmtop.sample.vms import THREADS
 
 SEARCH_FROM_CORES = 0.3
-SEARCH_SHARE = 0.005  # Of the time.
+SEARCH_SHARE = 0.005  # The share of a core that searches may use.
 COUNT = 8
 
 
@@ -25,7 +25,7 @@ class ProgramsCollector(BlockingCollector[Programs]):
 
     def __init__(self, fs: HostFs, guests: Guests) -> None:
         self._fs, self._guests = fs, guests
-        self._others = (0.0, 0.0)  # A time, and the CPU seconds by then.
+        self._others = (0.0, 0.0)  # A timestamp, and the other processes' CPU seconds then.
         self._searched: dict[int, Stat] = {}
         self._busiest: list[int] = []
         self._due_s = 0.0
@@ -66,5 +66,5 @@ class ProgramsCollector(BlockingCollector[Programs]):
             pid: new.cpu_ns - old[pid].cpu_ns for pid, new in self._searched.items() if pid in old
         }
         self._busiest = sorted(filter(spent.get, spent), key=spent.__getitem__)[-COUNT:]
-        # It takes two searches to tell anything.
+        # A rate needs two searches, so the second one is not delayed.
         self._due_s = time.monotonic() + (time.thread_time() - began_s) / SEARCH_SHARE * bool(old)

@@ -11,7 +11,7 @@ from vmtop.sample.core import DENIED, MISSING, UNUSED
 from vmtop.sample.exits import DEBUGFS, EXIT_COUNTERS, KvmCounters
 from vmtop.sample.vms import THREADS
 
-FRESH_NS = 100_000_000  # An older look at its vCPUs does not show that they still sleep.
+FRESH_NS = 100_000_000  # An older read of a VM's vCPUs does not prove that they still sleep.
 _LOCKED_DOWN = "the kernel is locked down (Secure Boot), so exits come from the other sources"
 
 
@@ -22,7 +22,7 @@ class DebugfsCollector(BlockingCollector[KvmCounters]):
     def __init__(self, fs: HostFs, guests: Guests) -> None:
         self._fs, self._guests = fs, guests
         self._has_exits = guests.debugfs_has_exits.claim()
-        self._refusal: tuple[str, str] | None = None  # Every refused try is logged, so try once.
+        self._refusal: tuple[str, str] | None = None  # The kernel logs each refusal, so try once.
         self._last: dict[str, tuple[int | None, dict[str, int]]] = {}
 
     def read(self) -> Result[KvmCounters]:
@@ -36,7 +36,7 @@ class DebugfsCollector(BlockingCollector[KvmCounters]):
         if lockdown and "[none]" not in lockdown:
             raise Unavailable(DENIED, _LOCKED_DOWN)
         top = kernelfs.locate(self._fs, "debugfs", "/kernel/debug") + "/kvm"
-        # Named PID-FD, after the thread that made the VM.
+        # Named PID-FD, after the thread that created the VM.
         directories = {name.split("-")[0]: name for name in list_dir(top) if "-" in name}
         if not directories:
             raise Unavailable(MISSING, "debugfs has no counters for any VM")
@@ -71,7 +71,7 @@ class DebugfsCollector(BlockingCollector[KvmCounters]):
                 counters[counter] = int(read_bytes(f"{top}/{name}/{counter}"))
             except PermissionError:
                 raise
-            except (OSError, ValueError):  # Another architecture's counter, or the VM has ended.
+            except (OSError, ValueError):  # Another architecture's counter, or the VM has exited.
                 continue
         if "exits" not in counters:
             return None

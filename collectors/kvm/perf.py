@@ -1,4 +1,4 @@
-"""Exact exit totals for a storming VM that has neither debugfs counters nor a monitor.
+"""Exact exit totals for a VM in an exit storm that has neither debugfs counters nor a monitor.
 
 Tracing slows a guest, so the windows of a sampled trace see fewer exits than the time between
 them. A perf counter costs up to 5% of a storm's speed, which is why it is the last resort.

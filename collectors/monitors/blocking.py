@@ -1,7 +1,7 @@
-"""When a query that reads only QEMU's memory could still wait for storage.
+"""Predicts when a query that reads only QEMU's memory could still block on storage.
 
-QEMU answers a query in its main loop. While that waits, the guest stands still. docs/queries.md
-follows each query through the source.
+QEMU answers a query in its main loop. While that loop is blocked, the guest stalls.
+docs/queries.md traces each query through QEMU's source.
 """
 
 from collections.abc import Iterable
@@ -14,24 +14,24 @@ from vmtop.sample.vms import Drive
 
 BLOCKING_QUERIES = "vmtop --blocking-queries, if its storage is sound"
 SHARED_LOCK = "disk counters are not asked for: before QEMU 9.0 that can wait for its iothread"
-# These submit a request in the thread that serves the disk, and the system call can block.
+# These aio modes submit requests in the thread that serves the disk, which can block.
 _SUBMITS_IN_PLACE = ("native", "io_uring")
 _IN_MEMORY = ("hugetlbfs", "tmpfs", "ramfs")
 
 
 def iothread_may_block(guest: Guest, roles: Roles, drives: Iterable[Drive]) -> bool:
-    """Before QEMU 9.0 it does so with a lock held that the block queries take too."""
+    """Before QEMU 9.0, an iothread blocks while holding a lock that the block queries need."""
     has_iothreads = guest.config.has_iothreads or bool(roles.iothreads)
     return any(
         drive.aio in _SUBMITS_IN_PLACE
-        # A SCSI disk does not tell: its controller has the iothread.
+        # Unknown for a SCSI disk, because the iothread belongs to its controller.
         and (has_iothreads if drive.iothread is None else bool(drive.iothread))
         for drive in drives
     )
 
 
 def host_has_swap(fs: HostFs) -> bool:
-    return "\n" in (read_text(f"{fs.proc}/swaps") or "")  # After the heading.
+    return "\n" in (read_text(f"{fs.proc}/swaps") or "")  # The first line is a heading.
 
 
 def exits_may_block(guest: Guest, has_swap: bool) -> bool:
@@ -47,6 +47,6 @@ def exits_may_block(guest: Guest, has_swap: bool) -> bool:
 
 
 def _is_in_memory(guest: Guest, path: str) -> bool:
-    """Given a directory, QEMU makes a file in it."""
+    """Given a directory, QEMU creates a file in it."""
     kinds = [image.filesystem for file, image in guest.vm.images.items() if file.startswith(path)]
     return bool(kinds) and all(kind in _IN_MEMORY for kind in kinds)

@@ -5,18 +5,18 @@ import time
 
 from vmtop.collectors.base import BlockingCollector, Result
 from vmtop.collectors.storage.device_stacks import read_layouts
-from vmtop.collectors.storage.stuck_requests import StallWatch, held_by_driver
+from vmtop.collectors.storage.stuck_requests import StallDetector, held_by_driver
 from vmtop.collectors.system.hostfs import HostFs, as_text, read_bytes
 from vmtop.sample.core import PARTIAL
 from vmtop.sample.disks import DISKSTATS, Disk, DiskCounters, DiskLayout, Disks, Stall
 
-LAYOUT_LIFE_NS = 10 * 10**9
-# Devices that the kernel makes in advance, by the dozen.
+LAYOUT_TTL_NS = 10 * 10**9
+# Devices that the kernel creates in advance, often dozens of them.
 _PLACEHOLDERS = ("loop", "ram", "nbd", "zram")
 
 
 def parse_line(line: str) -> tuple[str, str, DiskCounters]:
-    """Return name, major:minor and counters. Raises ValueError for a line of another shape."""
+    """Returns name, major:minor and counters. Raises ValueError for a line of another shape."""
     major, minor, name, *rest = line.split()
     known = next((count for count in (17, 15, 11) if len(rest) >= count), None)
     if known is None:
@@ -32,7 +32,7 @@ class DiskstatsCollector(BlockingCollector[Disks]):
         self._numbers: dict[str, str] = {}
         self._layouts: dict[str, DiskLayout] = {}
         self._layouts_ns = 0
-        self._watches: dict[tuple[str, str], StallWatch] = {}
+        self._detectors: dict[tuple[str, str], StallDetector] = {}
 
     def read(self) -> Result[Disks]:
         text = as_text(read_bytes(f"{self._fs.proc}/diskstats"))
@@ -48,10 +48,10 @@ class DiskstatsCollector(BlockingCollector[Disks]):
             if used or not name.startswith(_PLACEHOLDERS):
                 rows.append((name, number, counters))
         numbers = {name: number for name, number, _ in rows}
-        if numbers != self._numbers or time_ns - self._layouts_ns > LAYOUT_LIFE_NS:
+        if numbers != self._numbers or time_ns - self._layouts_ns > LAYOUT_TTL_NS:
             self._layouts = read_layouts(self._fs, numbers)
             self._numbers, self._layouts_ns = numbers, time_ns
-            self._watches = {k: w for k, w in self._watches.items() if k in numbers.items()}
+            self._detectors = {k: d for k, d in self._detectors.items() if k in numbers.items()}
         disks = Disks(
             {
                 name: Disk(
@@ -65,7 +65,7 @@ class DiskstatsCollector(BlockingCollector[Disks]):
         return Result(disks, detail=f"devices: {len(rows)}", time_ns=time_ns)
 
     def _stall(self, name: str, number: str, counters: DiskCounters, time_ns: int) -> Stall | None:
-        if (watch := self._watches.get((name, number))) is None:
-            self._watches[name, number] = StallWatch(counters, time_ns)
+        if (detector := self._detectors.get((name, number))) is None:
+            self._detectors[name, number] = StallDetector(counters, time_ns)
             return None
-        return watch.update(counters, time_ns, functools.partial(held_by_driver, self._fs, name))
+        return detector.update(counters, time_ns, functools.partial(held_by_driver, self._fs, name))

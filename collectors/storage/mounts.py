@@ -1,4 +1,4 @@
-"""Which block device a file is on, told without touching a filesystem that may hang."""
+"""Finds the block device that a file is on, without accessing a filesystem that may hang."""
 
 import os
 import re
@@ -15,7 +15,7 @@ class Mount(NamedTuple):
 
 
 def read_mounts(process_dir: str) -> dict[str, Mount]:
-    """By mount id."""
+    """Returns the mounts by mount id."""
     mounts = {}
     for line in (read_text(f"{process_dir}/mountinfo") or "").split("\n"):
         left, _, right = line.partition(" - ")
@@ -32,7 +32,7 @@ def mount_of(path: str, mounts: dict[str, Mount]) -> Mount | None:
 
 
 def device_of(mount: Mount | None, fs: HostFs) -> str | None:
-    """major:minor, or None for a filesystem that has no block device."""
+    """Returns major:minor, or None for a filesystem that has no block device."""
     if mount is None:
         return None
     if not mount.number.startswith("0:"):

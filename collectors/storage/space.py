@@ -14,35 +14,35 @@ from vmtop.sample.core import STALE, UNUSED
 from vmtop.sample.resources import SPACE, FileSize, Space, Volumes
 from vmtop.sample.vms import VMS, Image, Vm
 
-REMOTE_EVERY_S, PATIENCE_S = 3.0, 2.0
+REMOTE_EVERY_S, HUNG_AFTER_S = 3.0, 2.0
 FILES_EVERY_S = 10.0
 # A write fails before the very last block is used.
 FULL_BYTES, FULL_SHARE = 64 << 20, 0.02
 _LOCAL = ("ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs", "tmpfs", "zfs")
 
 
-class _Remote:
-    """A child asks, because a thread that hangs on FUSE could keep the agent from ever ending."""
+class _RemoteFilesystem:
+    """Runs statfs in a child process: a thread that hangs on FUSE could stop the agent exiting."""
 
     def __init__(self) -> None:
         self.space: Space | None = None
         self.child: subprocess.Popen[bytes] | None = None
-        self._asked_s = -REMOTE_EVERY_S
+        self._started_s = -REMOTE_EVERY_S
 
     @property
     def hangs(self) -> bool:
-        return self.child is not None and time.monotonic() - self._asked_s > PATIENCE_S
+        return self.child is not None and time.monotonic() - self._started_s > HUNG_AFTER_S
 
     def poll(self, path: str) -> None:
         if self.child and self.child.poll() is not None:
             words = self.child.communicate()[0].split()
             size, free, unit = map(int, words) if len(words) == 3 else (0, 0, 0)
             self.space, self.child = Space(size * unit, free * unit) if size else None, None
-        if self.child is None and time.monotonic() - self._asked_s >= REMOTE_EVERY_S:
-            self._asked_s, nowhere = time.monotonic(), subprocess.DEVNULL
+        if self.child is None and time.monotonic() - self._started_s >= REMOTE_EVERY_S:
+            self._started_s, devnull = time.monotonic(), subprocess.DEVNULL
             command = ["stat", "-f", "-c", "%b %a %S", path]
             self.child = subprocess.Popen(
-                command, stdin=nowhere, stdout=subprocess.PIPE, stderr=nowhere
+                command, stdin=devnull, stdout=subprocess.PIPE, stderr=devnull
             )
 
 
@@ -53,12 +53,12 @@ class SpaceCollector(BlockingCollector[Volumes]):
     def __init__(self, fs: HostFs, guests: Guests) -> None:
         self._fs, self._guests = fs, guests
         self._facts = guests.space.claim()
-        self._remotes: dict[str, _Remote] = {}
+        self._remotes: dict[str, _RemoteFilesystem] = {}
         self._guests_seen: tuple[Guest, ...] = ()
-        self._users: dict[str, tuple[Guest, str, Image]] = {}  # One for each volume.
+        self._users: dict[str, tuple[Guest, str, Image]] = {}  # One image on each volume.
         self._outcome: object = None
         self._files: dict[str, dict[str, FileSize]] = {}
-        self._sized_at: dict[str, tuple[Vm, int | None]] = {}  # With each VM's CPU time then.
+        self._sized_at: dict[str, tuple[Vm, int | None]] = {}  # With each VM's CPU time.
         self._files_due_s = 0.0
 
     def read(self) -> Result[Volumes]:
@@ -97,7 +97,7 @@ class SpaceCollector(BlockingCollector[Volumes]):
         for guest in guests:
             process = self._guests.threads[guest.key].process
             sized_at[guest.key] = guest.vm, process.cpu_ns if process else None
-            if sized_at[guest.key] == self._sized_at.get(guest.key):  # It has not run.
+            if sized_at[guest.key] == self._sized_at.get(guest.key):  # The VM has not run.
                 files[guest.key] = self._files[guest.key]
                 continue
             sizes = {file: self._size(guest, file) for file in guest.vm.images}
@@ -117,13 +117,13 @@ class SpaceCollector(BlockingCollector[Volumes]):
         return None
 
     def _path(self, guest: Guest, file: str) -> str:
-        """Through the VM's own fd, which is right in any mount namespace."""
+        """Returns a path through the VM's own fd, which is valid in any mount namespace."""
         fd = next((fd for fd, target in (guest.fds or {}).items() if as_text(target) == file), None)
         return f"{guest.directory}/fd/{fd}" if self._fs.shares_pids else self._fs.root + file
 
     def _measure(self, volume: str, path: str, image: Image) -> Space | None:
         if image.filesystem not in _LOCAL:
-            remote = self._remotes.setdefault(volume, _Remote())
+            remote = self._remotes.setdefault(volume, _RemoteFilesystem())
             remote.poll(path)
             return remote.space
         try:

@@ -1,7 +1,7 @@
-"""Tells requests that are stuck in a device from an in-flight count that the kernel leaked.
+"""Distinguishes requests that are stuck in a device from an in-flight count that has leaked.
 
 Both look the same in one line of diskstats: a count above 0, no completions, and 100% busy. But a
-leaked count is a floor that stays while other requests come and go.
+count that the kernel leaked is a floor that stays while other requests come and go.
 """
 
 from collections import deque
@@ -12,15 +12,15 @@ from vmtop.collectors.system.hostfs import HostFs, list_dir, read_text
 from vmtop.sample.disks import DiskCounters, Stall
 
 REMEMBERED_INTERVALS = 3
-EXPLAINED_SHARE = 0.75  # Of an in-flight count, by the times of the requests that completed.
-MAX_IN_FLIGHT = 2**31  # More is a count that fell below zero.
+EXPLAINED_SHARE = 0.75  # The share of an in-flight count that completed requests must explain.
+MAX_IN_FLIGHT = 2**31  # A larger count has underflowed.
 
 
 class _Interval(NamedTuple):
-    """One in which the device completed requests."""
+    """An interval in which the device completed requests."""
 
-    least_in_flight: int
-    most_in_flight: int
+    min_in_flight: int
+    max_in_flight: int
     mean_depth: float
 
 
@@ -45,8 +45,8 @@ def held_by_driver(fs: HostFs, name: str) -> int | None:
     return 0 if is_up and not name.startswith("dm-") else None
 
 
-class StallWatch:
-    """Follows one device."""
+class StallDetector:
+    """Tracks one device's counters from sample to sample."""
 
     def __init__(self, counters: DiskCounters, time_ns: int) -> None:
         self._last, self._last_ns = counters, time_ns
@@ -57,13 +57,13 @@ class StallWatch:
     def update(
         self, counters: DiskCounters, time_ns: int, in_driver: Callable[[], int | None]
     ) -> Stall | None:
-        """None while the device completes requests, or has none."""
+        """Returns None while the device completes requests, or has none in flight."""
         old, old_ns = self._last, self._last_ns
         self._last, self._last_ns = counters, time_ns
         if counters != old and _completions(counters) != _completions(old):
             depth = (_request_ms(counters) - _request_ms(old)) * 1e6 / max(time_ns - old_ns, 1)
             counts = sorted((old.in_flight, counters.in_flight))
-            self._note(_Interval(counts[0], counts[1], depth), self._completed_ns != old_ns)
+            self._record(_Interval(counts[0], counts[1], depth), self._completed_ns != old_ns)
             self._completed_ns = time_ns
             return None
         self._floor = min(self._floor, counters.in_flight)
@@ -71,11 +71,11 @@ class StallWatch:
             return None
         return Stall(self._is_real(counters.in_flight, in_driver()), self._completed_ns)
 
-    def _note(self, interval: _Interval, after_a_pause: bool) -> None:
+    def _record(self, interval: _Interval, after_a_pause: bool) -> None:
         if after_a_pause:
             self._recent.clear()
         self._recent.append(interval)
-        self._floor = min(each.least_in_flight for each in self._recent)
+        self._floor = min(each.min_in_flight for each in self._recent)
 
     def _is_real(self, in_flight: int, in_driver: int | None) -> bool | None:
         if in_driver or self._floor < in_flight < MAX_IN_FLIGHT:
@@ -85,6 +85,6 @@ class StallWatch:
         if not self._recent:
             return None if in_driver is None else False
         # A load of constant depth never shows a lower count. Its queue stopped without draining.
-        drained = in_flight < max(each.most_in_flight for each in self._recent)
+        drained = in_flight < max(each.max_in_flight for each in self._recent)
         depth = max(each.mean_depth for each in self._recent)
         return not drained and depth >= in_flight * EXPLAINED_SHARE

@@ -1,4 +1,4 @@
-"""Files that are read in every tick. A pread costs a tenth of open, read and close."""
+"""Keeps open the files that are read in every tick: a pread costs a tenth of open, read, close."""
 
 import os
 import resource
@@ -23,7 +23,7 @@ class CachedFiles:
         try:
             return os.pread(fd, 2048, 0)
         finally:
-            # The kernel gives the lowest number that is free, so all below it are taken.
+            # The kernel allocates the lowest free fd, so all lower ones are in use.
             if fd >= resource.getrlimit(resource.RLIMIT_NOFILE)[0] - SPARE_FDS:
                 os.close(self._fds.pop(name))
 

@@ -9,7 +9,7 @@ from vmtop.sample.core import ERROR
 
 
 class OutOfFiles(Unavailable):
-    """No OSError, which would be taken to mean that a process or a file is gone."""
+    """Not an OSError, which callers take to mean that a process or a file is gone."""
 
     def __init__(self) -> None:
         super().__init__(ERROR, "vmtop may open no more files", "raise ulimit -n")
@@ -30,7 +30,7 @@ class HostFs:
         own = self.proc + ("/1" if self.root else "/self")
         self.own = own if os.path.exists(f"{own}/net") else self.proc
         self.netns = read_link(f"{own}/ns/net")
-        # Only then may system calls stand in for files.
+        # System calls can replace files only in namespaces that we share with the host.
         self.shares_pids = read_link(f"{self.proc}/self") == str(os.getpid())
         self.shares_network = not self.root or self.netns == read_link("/proc/self/ns/net")
 
@@ -57,7 +57,7 @@ def read_bytes(path: str) -> bytes:
 
 
 def as_text(raw: bytes | str) -> str:
-    """Names are bytes to Linux. Spell out those that are not UTF-8."""
+    """Decodes a name. Linux allows any bytes, so those that are not UTF-8 are escaped."""
     return os.fsencode(raw).decode(errors="backslashreplace")
 
 
@@ -86,6 +86,6 @@ def list_dir(path: str) -> list[str]:
 
 
 def cpu_list(text: str) -> list[int]:
-    """Such as 0-3,8."""
+    """Parses a list of CPUs such as 0-3,8."""
     spans = re.findall(r"(\d{1,5})(?:-(\d{1,5}))?", text)
     return [cpu for first, last in spans for cpu in range(int(first), int(last or first) + 1)]

@@ -1,4 +1,4 @@
-"""Reach tracefs and debugfs without changing the host's mount table."""
+"""Locates tracefs and debugfs without changing the host's mount table."""
 
 import functools
 import os
@@ -8,13 +8,13 @@ from vmtop.collectors.system import syscalls
 from vmtop.collectors.system.hostfs import HostFs
 from vmtop.sample.core import DENIED, MISSING
 
-# The same on every architecture that runs KVM, bar MIPS.
+# The same on every architecture that runs KVM, except MIPS.
 _FSOPEN, _FSCONFIG, _FSMOUNT = 430, 431, 432
 _CLOEXEC, _CMD_CREATE = 1, 6
 
 
 def locate(fs: HostFs, kind: str, usual_place: str) -> str:
-    """Return a path to the filesystem's top directory."""
+    """Returns a path to the filesystem's top directory."""
     path = fs.sys + usual_place
     mount_it = f"mount -t {kind} {kind} /sys{usual_place}"
     try:
@@ -33,7 +33,7 @@ def locate(fs: HostFs, kind: str, usual_place: str) -> str:
 
 @functools.cache
 def _detached_mount(kind: str) -> int:
-    """A mount that no other process sees, and that ends with this one. Needs Linux 5.2."""
+    """Creates a mount that only this process sees, until it exits. Needs Linux 5.2."""
     context = syscalls.call(_FSOPEN, kind.encode(), _CLOEXEC)
     try:
         syscalls.call(_FSCONFIG, context, _CMD_CREATE, None, None, 0)

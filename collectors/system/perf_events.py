@@ -39,7 +39,7 @@ def open_timer(cpu: int, hz: int) -> int:
 
 
 def open_uprobe(pid: int, offset: int) -> int:
-    """In that process's program, and in that process alone."""
+    """Opens a uprobe at `offset` in the process's executable, which fires only in that process."""
     kind = int(read_bytes("/sys/bus/event_source/devices/uprobe/type"))
     path = ctypes.create_string_buffer(f"/proc/{pid}/exe".encode())
     return open_event(kind, 0, tid=pid, on=False, more=(ctypes.addressof(path), offset))

@@ -1,4 +1,4 @@
-"""Visits processes in turn, and leaves behind one whose files in /proc block."""
+"""Iterates over processes, and skips those whose files in /proc block."""
 
 import time
 from collections.abc import Iterable, Iterator
@@ -6,47 +6,51 @@ from collections.abc import Iterable, Iterator
 from vmtop.formatting import name_some
 
 STUCK_AFTER_S = 0.8
-MAX_STUCK = 64  # Each keeps a thread.
+MAX_STUCK = 64  # Each holds a blocked thread.
 
 
 class Abandoned(Exception):
-    """Ends a round that a later one has overtaken."""
+    """Ends a pass that was abandoned while it was blocked."""
 
 
 class ProcessWalk:
     def __init__(self) -> None:
         self.stuck: set[int] = set()
-        self._at: tuple[int, float] | None = None
-        self._round = 0
+        self._current: tuple[int, float] | None = None
+        self._pass = 0
 
     def over(self, pids: Iterable[int]) -> Iterator[int]:
-        """All but those on which an earlier round still waits."""
-        own = self._round
+        """Yields the pids, except those on which an earlier pass is still blocked."""
+        this_pass = self._pass
         for pid in pids:
             if pid in self.stuck:
                 continue
-            self._at = pid, time.monotonic()
+            self._current = pid, time.monotonic()
             try:
                 yield pid
             finally:
-                if self._round == own:
-                    self._at = None
+                if self._pass == this_pass:
+                    self._current = None
                 self.stuck.discard(pid)
-            if self._round != own:
+            if self._pass != this_pass:
                 raise Abandoned
 
-    def give_up(self) -> bool:
-        """From another thread. If it returns True, a new round may begin."""
-        at = self._at
-        if at is None or time.monotonic() - at[1] < STUCK_AFTER_S or len(self.stuck) >= MAX_STUCK:
+    def abandon_if_stuck(self) -> bool:
+        """Called from another thread. If it returns True, a new pass may begin."""
+        current = self._current
+        if (
+            current is None
+            or time.monotonic() - current[1] < STUCK_AFTER_S
+            or len(self.stuck) >= MAX_STUCK
+        ):
             return False
-        self._round += 1
-        self.stuck.add(at[0])
-        if self._at is not at:  # It went on just now.
-            self.stuck.discard(at[0])
-        self._at = None
+        self._pass += 1
+        self.stuck.add(current[0])
+        if self._current is not current:  # The pass has just moved on.
+            self.stuck.discard(current[0])
+        self._current = None
         return True
 
-    def complaint(self) -> str:
+    def describe_stuck(self) -> str:
         pids = [str(pid) for pid in self.stuck.copy()]
         return f"/proc does not answer for process {name_some(pids)}" if pids else ""

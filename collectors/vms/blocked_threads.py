@@ -12,36 +12,36 @@ _FUSE_WAITS = ("request_wait_answer", "fuse_")
 
 class BlockedThreads:
     def __init__(self) -> None:
-        self.places: dict[int, str] = {}  # The wchan, by thread id.
-        self._since: dict[int, tuple[str | None, float]] = {}  # Its schedstat, and since when.
+        self.wchans: dict[int, str] = {}  # The wchan, by thread id.
+        self._since: dict[int, tuple[str | None, float]] = {}  # schedstat, and when first seen.
 
     def scan(self, guest: Guest, now_s: float) -> None:
-        """Look at all threads."""
+        """Inspects all of the VM's threads."""
         names = list_dir(f"{guest.directory}/task")
         self._inspect(guest, [int(name) for name in names if name.isdigit()], now_s)
 
     def recheck(self, guest: Guest, now_s: float) -> None:
-        """Look only at those that were blocked."""
-        if self.places:
-            self._inspect(guest, list(self.places), now_s)
+        """Inspects only the threads that were blocked."""
+        if self.wchans:
+            self._inspect(guest, list(self.wchans), now_s)
 
     def durations_ms(self, now_s: float) -> dict[int, int]:
-        """Of the threads that have not run since an earlier look."""
+        """Covers only the threads that have not run since an earlier inspection."""
         return {tid: round((now_s - s) * 1000) for tid, (_, s) in self._since.items() if s < now_s}
 
     def _inspect(self, guest: Guest, tids: list[int], now_s: float) -> None:
         images = guest.vm.images.values()
         on_fuse = any((image.filesystem or "").startswith(("fuse", "virtiofs")) for image in images)
-        places, since = {}, {}
+        wchans, since = {}, {}
         for tid in tids:
             directory = f"{guest.directory}/task/{tid}"
-            with contextlib.suppress(OSError, ValueError):  # Threads end in mid-scan.
+            with contextlib.suppress(OSError, ValueError):  # Threads can exit during the scan.
                 state = parse_stat(read_bytes(f"{directory}/stat")).state
                 if state != "D" and not (on_fuse and state == "S"):
                     continue
-                place = read_text(f"{directory}/wchan") or ""
-                if state == "D" or place.startswith(_FUSE_WAITS):
+                wchan = read_text(f"{directory}/wchan") or ""
+                if state == "D" or wchan.startswith(_FUSE_WAITS):
                     times, old = read_text(f"{directory}/schedstat"), self._since.get(tid)
-                    places[tid] = place
+                    wchans[tid] = wchan
                     since[tid] = old if old and times and old[0] == times else (times, now_s)
-        self.places, self._since = places, since
+        self.wchans, self._since = wchans, since

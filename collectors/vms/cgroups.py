@@ -19,8 +19,8 @@ def _read(path: str) -> str:
     return read_text(path) or ""
 
 
-def forget() -> None:
-    """Until then each file is read once, however many VMs lie below its cgroup."""
+def clear_cache() -> None:
+    """Between calls, each file is read once, however many VMs are below its cgroup."""
     _read.cache_clear()
 
 
@@ -40,7 +40,7 @@ class Cgroup(NamedTuple):
         return {key: int(value) for key, value in re.findall(r"(?m)^(\w+) (\d+)$", self.read(name))}
 
     def lineage(self) -> Iterator["Cgroup"]:
-        """Itself and its ancestors, any of which may set a limit; not the root."""
+        """Yields this cgroup and its ancestors below the root, any of which may set a limit."""
         path = self.path
         while path not in ("", "/"):
             yield self._replace(path=path)
@@ -75,7 +75,7 @@ def quota_of(cgroup: Cgroup, vcpus: int | None) -> Quota | None:
 
 
 def io_limits_of(cgroup: Cgroup) -> dict[str, IoLimits]:
-    """The tightest, by device. In version 1 they are not inherited."""
+    """Returns the tightest limits by device. In version 1, limits are not inherited."""
     found: list[tuple[str, str, str]] = []
     for each in cgroup.lineage() if cgroup.is_v2 else ():
         for device, rest in re.findall(r"(?m)^(\d+:\d+) (.*)", each.read("io.max")):

@@ -17,7 +17,7 @@ def _unescaped(name: str) -> str:
 
 
 def find_containers(fs: HostFs) -> dict[str, str]:
-    """The name of each, by the path of its cgroup."""
+    """Returns each container's name by the path of its cgroup."""
     found = {}
     for top in (unified_top(fs), f"{fs.sys}/fs/cgroup/cpuacct"):
         pending = [""]
@@ -31,7 +31,7 @@ def find_containers(fs: HostFs) -> dict[str, str]:
 
 
 def read_container(fs: HostFs, path: str, name: str) -> tuple[int, Container] | None:
-    """With the inode that tells it from a later one of that name."""
+    """Also returns the cgroup's inode, which differs for a later container of the same name."""
     v2 = Cgroup(unified_top(fs), path, True)
     cpu, memory, pids = (
         Cgroup(f"{fs.sys}/fs/cgroup/{c}", path, False) for c in ("cpuacct", "memory", "pids")

@@ -1,4 +1,4 @@
-"""Tells VMs from other processes, and describes them."""
+"""Finds the VMs among the host's processes, and publishes a description of each."""
 
 import dataclasses
 import os
@@ -24,8 +24,8 @@ from vmtop.sample.core import PARTIAL, STARTING
 from vmtop.sample.labels import label_vms
 from vmtop.sample.vms import VMS, Drive, Image, Nic, Vm, Vms
 
-# Reading every process in every tick is what makes top expensive. A process is watched closely
-# while it is new, as it may be about to exec QEMU, and after that once in ROUND_S.
+# Reading every process in every tick is what makes top expensive. A process is read in every
+# tick while it is new, as it may be about to exec QEMU, and after that once in ROUND_S.
 NEW_S = 4
 ROUND_S, KERNEL_ROUND_S = 10, 120
 PREVIEW_VMS = 32  # About a screenful. The first paint does not wait for the rest.
@@ -47,41 +47,41 @@ class DiscoveryCollector(BlockingCollector[Vms]):
         self._images_seen: dict[int, int] = {}  # Each VM's images_generation at that time.
         self._due_s: dict[int, float] = {}
         self._new_until_s: dict[int, float] = {}
-        self._shapes: dict[int, tuple[object, ...]] = {}
-        self._vhosts: dict[int, int] = {}  # Kernel threads, and the thread that each serves.
-        self._unread: set[int] = set()  # They are there, and may be VMs.
+        self._signatures: dict[int, tuple[object, ...]] = {}
+        self._vhosts: dict[int, int] = {}  # The thread that each vhost kernel thread serves.
+        self._unreadable: set[int] = set()  # Processes that could not be read, and may be VMs.
         self._visibility, self._sees_kernel_threads = Visibility(fs), False
         self._vms = Vms({}, self._visibility.in_pid_namespace)
         self._labels: dict[str, str] = {}
-        self._listed_at: str | None = None
+        self._listed_summary: str | None = None
         self._vms_changed = False
-        self._own_pid = os.getpid() if fs.shares_pids else None  # It has files of every VM open.
+        self._own_pid = os.getpid() if fs.shares_pids else None  # It has every VM's files open.
         self._walk = self.walk = ProcessWalk()
 
     def read(self) -> Result[Vms]:
         now_s, due_s, complete = time.monotonic(), self._due_s, self._guests.complete
         preview = not due_s
-        census = self._census()
-        pids = due_s if census and census == self._listed_at else psutil.pids()
+        summary = self._task_summary()
+        pids = due_s if summary and summary == self._listed_summary else psutil.pids()
         for pid in due_s.keys() - pids if pids is not due_s else ():
             self._vms_changed |= pid in self._found
-            for table in (self._found, due_s, self._new_until_s, self._shapes, self._vhosts):
+            for table in (self._found, due_s, self._new_until_s, self._signatures, self._vhosts):
                 table.pop(pid, None)
-            self._unread.discard(pid)
+            self._unreadable.discard(pid)
             self._forget_examination(pid)
-        unsure = self._outdated_pids() | self._unread
-        for pid in self._walk.over([p for p in pids if due_s.get(p, 0) <= now_s or p in unsure]):
+        outdated = self._outdated_pids() | self._unreadable
+        for pid in self._walk.over([p for p in pids if due_s.get(p, 0) <= now_s or p in outdated]):
             new_until_s = self._new_until_s.setdefault(pid, now_s + NEW_S if complete else 0)
-            if pid in unsure or not (self._has_slept(pid) or pid == self._own_pid):
-                self._look_at(pid)
-            # Spread over the round, so that no one tick pays for all.
-            round_s = KERNEL_ROUND_S if self._shapes.get(pid) == _KERNEL else ROUND_S
+            if pid in outdated or not (self._has_slept(pid) or pid == self._own_pid):
+                self._inspect(pid)
+            # Spread the reads over the round, so that no single tick does them all.
+            round_s = KERNEL_ROUND_S if self._signatures.get(pid) == _KERNEL else ROUND_S
             later_s = now_s + round_s - (now_s + pid * 0.618) % round_s
             due_s[pid] = now_s if now_s < new_until_s else later_s
             if preview and len(self._found) >= PREVIEW_VMS:
                 break
         else:
-            self._listed_at, complete = census, True
+            self._listed_summary, complete = summary, True
         if self._vhosts or any(guest.kernel_vhosts for guest in self._guests.all):
             self._assign_vhosts()
         if self._vms_changed:
@@ -114,8 +114,8 @@ class DiscoveryCollector(BlockingCollector[Vms]):
                 found[pid] = self._found[pid] = dataclasses.replace(guest, label=label)
         self._guests.all = tuple(found.values())
 
-    def _census(self) -> str | None:
-        """The number of threads and the last pid. While both stay, none has come or gone."""
+    def _task_summary(self) -> str | None:
+        """The thread count and the last pid. If neither changed, no process started or exited."""
         loadavg = read_text(f"{self._fs.proc}/loadavg") if self._fs.shares_pids else None
         return loadavg and loadavg.partition("/")[2]
 
@@ -144,33 +144,35 @@ class DiscoveryCollector(BlockingCollector[Vms]):
             return Result(self._vms, STARTING, "looking for more VMs")
         if hidden := self._visibility.what_is_hidden(self._guests.all, self._sees_kernel_threads):
             return Result(self._vms, PARTIAL, *hidden)
-        if closed := [guest.label for guest in self._guests.all if guest.fds is None]:
-            detail = f"may not see the taps and images of {name_some(closed)}"
+        if denied := [guest.label for guest in self._guests.all if guest.fds is None]:
+            detail = f"may not see the taps and images of {name_some(denied)}"
             return Result(self._vms, PARTIAL, detail, RUN_AS_ROOT)
-        if self._unread:
-            detail = f"cannot read process {name_some(list(map(str, self._unread)))}, perhaps a VM"
+        if self._unreadable:
+            detail = (
+                f"cannot read process {name_some(list(map(str, self._unreadable)))}, perhaps a VM"
+            )
             return Result(self._vms, PARTIAL, detail, RUN_AS_ROOT if os.geteuid() else "")
         return Result(self._vms, detail=f"VMs: {len(self._vms.vms)}")
 
-    def _look_at(self, pid: int) -> None:
+    def _inspect(self, pid: int) -> None:
         directory = f"{self._fs.proc}/{pid}"
         known, guest = self._found.get(pid), None
-        self._unread.discard(pid)
+        self._unreadable.discard(pid)
         try:
             stat = parse_stat(read_bytes(f"{directory}/stat"))
             # A process cannot become a VM without changing one of these.
-            shape = (stat.comm, stat.start_ticks, stat.threads, stat.virtual_bytes)
+            signature = (stat.comm, stat.start_ticks, stat.threads, stat.virtual_bytes)
             if stat.kernel_thread and (match := VHOST.fullmatch(stat.comm)):
                 self._vhosts[pid] = int(match[1])
-            if not stat.kernel_thread and (known or self._shapes.get(pid) != shape):
+            if not stat.kernel_thread and (known or self._signatures.get(pid) != signature):
                 guest = self._examine(pid, directory, stat, known)
-            self._shapes[pid] = _KERNEL if stat.kernel_thread else shape
+            self._signatures[pid] = _KERNEL if stat.kernel_thread else signature
             self._sees_kernel_threads |= stat.kernel_thread
-        except (FileNotFoundError, ProcessLookupError):  # It has ended.
-            self._shapes.pop(pid, None)
+        except (FileNotFoundError, ProcessLookupError):  # The process has exited.
+            self._signatures.pop(pid, None)
         except (OSError, ValueError):
-            self._shapes.pop(pid, None)
-            self._unread.add(pid)
+            self._signatures.pop(pid, None)
+            self._unreadable.add(pid)
         if guest:
             self._found[pid] = guest
         else:
@@ -223,7 +225,7 @@ class DiscoveryCollector(BlockingCollector[Vms]):
         if fds is not None:
             if open_files.KVM_VM in fds.values():
                 accelerator, vcpus = "kvm", open_files.count_vcpus(fds) or vcpus
-            elif accelerator is None and stat.threads > 2:  # It has started, and without KVM.
+            elif accelerator is None and stat.threads > 2:  # QEMU has started without KVM.
                 accelerator = "tcg"
             nics = {}
             for tap in open_files.find_taps(self._fs, directory, fds):  # One for each queue.
@@ -232,7 +234,7 @@ class DiscoveryCollector(BlockingCollector[Vms]):
                     nics[tap.name] = Nic(mac, tap.macvtap)
         images = open_files.find_images(self._fs, directory, fds or {})
         for file in (each.drive.file or "" for each in config.drives):
-            if file.startswith("/dev/") and file not in images:  # As /dev/vg/lv is a link.
+            if file.startswith("/dev/") and file not in images:  # A symlink, such as /dev/vg/lv.
                 images[file] = Image(mounts.device_node(file, self._fs))
         netns = read_link(f"{directory}/ns/net")
         return Vm(
@@ -259,14 +261,14 @@ class DiscoveryCollector(BlockingCollector[Vms]):
 
 
 def _open_drives(identity: Identity, images: dict[str, Image]) -> dict[str, Drive]:
-    """These managers give disks over their API, so the open files must tell."""
+    """Infers disks from open files, for managers that attach disks through an API."""
     if identity.manager not in ("incus", "lxd", "firecracker", "cloud-hypervisor"):
         return {}
     return {os.path.basename(f): Drive(f) for f in images if not open_files.NO_DISK.search(f)}
 
 
 def _has_qemu_flags(argv: list[str], stat: Stat) -> bool:
-    """A QEMU under another name. Wrappers such as sudo carry its flags too, but not its threads."""
+    """Detects a renamed QEMU. Wrappers such as sudo have its flags too, but not its threads."""
     return (
         stat.threads > 2 and len(argv) > 1 and argv[1][:1] == "-" and bool(_QEMU_FLAGS & set(argv))
     )

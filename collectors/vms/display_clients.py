@@ -1,4 +1,4 @@
-"""Who is connected to a VM's displays. libvirt's read-only interface does not tell."""
+"""The clients of a VM's displays, which libvirt's read-only interface does not report."""
 
 import ipaddress
 import re

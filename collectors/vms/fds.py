@@ -1,4 +1,4 @@
-"""What a process's open files say of it."""
+"""Finds a VM's vCPUs, sockets, taps and images from its open file descriptors."""
 
 import os
 import re
@@ -29,7 +29,7 @@ class Tap:
 
 
 def read_fds(process_dir: str) -> Fds | None:
-    """Where each fd points, or None if we may not know."""
+    """Returns the target of each fd, or None if the fds cannot be read."""
     numbers = list_dir(f"{process_dir}/fd")[:MAX_FDS]
     fds = {fd: target for fd in numbers if (target := read_link(f"{process_dir}/fd/{fd}"))}
     readable = fds or (not numbers and os.access(f"{process_dir}/fd", os.R_OK))
@@ -62,7 +62,7 @@ def _link_name(fs: HostFs, index: str) -> str | None:
 
 
 def find_images(fs: HostFs, process_dir: str, fds: Fds) -> dict[str, Image]:
-    """The files that may be its images. None is ever stat()ed: that may hang."""
+    """Returns the files that may be the VM's images. They are never stat()ed, which may hang."""
     images, table = {}, None
     for fd, target in fds.items():
         if int(fd) <= 2 or not target.startswith("/") or target.startswith(_NO_IMAGES):
@@ -72,7 +72,7 @@ def find_images(fs: HostFs, process_dir: str, fds: Fds) -> dict[str, Image]:
                 images[as_text(target)] = Image(device)
             continue
         info = _fdinfo(process_dir, fd)
-        if _access_mode(info) != os.O_WRONLY:  # Else a log or pid file.
+        if _access_mode(info) != os.O_WRONLY:  # A write-only file is a log or a pid file.
             table = table or mounts.read_mounts(process_dir)
             if mount := table.get(info.get("mnt_id", "")):
                 images[as_text(target)] = Image(

@@ -1,4 +1,4 @@
-"""Who manages a VM, and what people call it there."""
+"""Identifies a VM's manager, and the name, id and project that the VM has there."""
 
 import os
 import re
@@ -23,7 +23,7 @@ class Identity(NamedTuple):
     name: str | None
     id: str | None = None
     project: str | None = None
-    memory_bytes: int | None = None  # Where the command line does not tell.
+    memory_bytes: int | None = None  # For a VM whose command line does not give it.
 
 
 def identify(fs: HostFs, pid: int, argv: Sequence[str], config: Config, program: str) -> Identity:
@@ -50,7 +50,7 @@ def identify(fs: HostFs, pid: int, argv: Sequence[str], config: Config, program:
 
 
 def libvirt_status(fs: HostFs, name: str) -> bytes:
-    """The file in which libvirtd keeps a running domain's state. Only root may read it."""
+    """Reads the file in which libvirtd keeps a running domain's state. Only root may read it."""
     return b"" if "/" in name else _read_plain_file(f"{fs.run}/libvirt/qemu/{name}.xml")
 
 

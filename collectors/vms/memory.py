@@ -1,4 +1,4 @@
-"""On which NUMA nodes a VM's memory and vCPUs are, and in what kind of pages."""
+"""The NUMA nodes of a VM's memory and vCPUs, and its use of huge and merged pages."""
 
 import os
 import re
@@ -21,10 +21,10 @@ def node_by_cpu(fs: HostFs) -> dict[int, int]:
 
 
 def own_cgroup(guest: Guest, cgroup: Cgroup | None) -> Cgroup | None:
-    """Its figures are the VM's only if no other process is in it."""
+    """Returns the cgroup if the VM is its only process, so that its figures are the VM's."""
     if cgroup is None or cgroup.path == "/":
         return None
-    if cgroup.is_v2 and cgroup.path.endswith("/emulator"):  # libvirt's, for some threads.
+    if cgroup.is_v2 and cgroup.path.endswith("/emulator"):  # libvirt's, for non-vCPU threads.
         cgroup = cgroup._replace(path=os.path.dirname(cgroup.path))
     return cgroup if cgroup.read("cgroup.procs").split() == [str(guest.vm.pid)] else None
 
@@ -62,6 +62,6 @@ def thp_bytes(guest: Guest, process: Process | None, cgroup: Cgroup | None) -> i
 
 
 def ksm_bytes(guest: Guest) -> int | None:
-    """Since Linux 5.19."""
+    """Needs Linux 5.19."""
     pages = read_text(f"{guest.directory}/ksm_merging_pages") or ""
     return int(pages) * PAGE_BYTES if pages.isdecimal() else None

@@ -25,7 +25,7 @@ class ProcessReader:
     def __init__(self, guest: Guest, known: ThreadFacts, has_cpu_clock: bool) -> None:
         self.key, self.pid, self._has_cpu_clock = guest.key, guest.vm.pid, has_cpu_clock
         self.tids, self._roles, self._emulator_ns = known.tids, known.roles, known.emulator_ns
-        # The files of a /proc that is not ours may be replaced under us.
+        # Files in another /proc, under --root, may be replaced, so they are not kept open.
         self.files = CachedFiles(guest.directory, keep=has_cpu_clock)
         self._clock = ~guest.vm.pid << 3 | 2  # clock_getcpuclockid(3): ns, where stat has ticks.
         self.last = Process("", -1)
@@ -58,7 +58,7 @@ class ProcessReader:
         self._due_s = 0
         process = self._read_files(guest, monitor, now_s, scan)
         at_rest = self._has_cpu_clock and self._settled
-        at_rest &= not (self._blocked.places or self._io_ticks)
+        at_rest &= not (self._blocked.wchans or self._io_ticks)
         self._due_s = now_s + ASLEEP_TTL_S * (1 + guest.vm.pid % 16 / 32) if at_rest else 0
         return process
 
@@ -92,14 +92,16 @@ class ProcessReader:
 
     def _with_blocked(self, process: Process, io_active: bool, now_s: float) -> Process:
         blocked = self._blocked
-        if not (blocked.places or process.blocked):
+        if not (blocked.wchans or process.blocked):
             return process
         durations = blocked.durations_ms(now_s)
-        places = {t: at for t, at in blocked.places.items() if t in durations or not io_active}
-        return replace(process, blocked=places, blocked_ms=durations)
+        wchans = {
+            t: wchan for t, wchan in blocked.wchans.items() if t in durations or not io_active
+        }
+        return replace(process, blocked=wchans, blocked_ms=durations)
 
     def _with_io_stop(self, process: Process, does_io: bool, now_s: float) -> Process:
-        """With asynchronous I/O no thread blocks, and only this shows who waits in a hang."""
+        """Records when steady I/O stopped: the only sign of a hang if the I/O is asynchronous."""
         if does_io:
             self._io_ticks, self._io_active_s = self._io_ticks + 1, now_s
             return replace(process, io_stopped_ns=None) if process.io_stopped_ns else process
@@ -121,7 +123,7 @@ class ProcessReader:
             if roles != self._roles:
                 self.files.close()
             self._roles = roles
-        else:  # What their behaviour showed once still holds.
+        else:  # vCPUs that were identified by their behaviour earlier are still vCPUs.
             self._roles = Roles(self._roles.vcpus, roles.iothreads, roles.vhosts)
         self.tids, self._roles_basis = frozenset(threads), basis
         return True
@@ -135,13 +137,13 @@ class ProcessReader:
             main = self._times(guest.vm.pid)
             process = replace(process, main=main, vhosts=vhosts)
             self._emulator_ns = sum(thread.run_ns for thread in (main, *iothreads.values()))
-        except (OSError, ValueError):  # A thread has ended, or the kernel keeps no schedstat.
+        except (OSError, ValueError):  # A thread has exited, or the kernel keeps no schedstat.
             self._roles_basis, self._emulator_ns, vcpus, iothreads = None, None, {}, {}
             process = replace(process, main=None, vhosts={})
         halted = process.halted
         if vcpus != known or not self._settled:
             first = next(iter(vcpus.values()), None)
-            # A vCPU that runs needs no other proof of life; look once it has come to rest.
+            # A vCPU that runs is not halted, so its wchan is read only once it has stopped.
             self._settled = vcpus == known
             halted = (
                 first is not None and (self._settled or not known) and is_halted(guest, first.tid)

@@ -1,4 +1,4 @@
-"""Looks at each VM in its turn, and reads the counters of CPU quotas in every tick."""
+"""Pinning, NUMA placement and cgroup limits, read periodically; CPU quotas, read in every tick."""
 
 import contextlib
 import functools
@@ -26,17 +26,17 @@ from vmtop.sample.vms import THREADS
 from vmtop.sample.wire.protocol import Request
 
 BUSY_ROUND_S, IDLE_ROUND_S, MEMORY_ROUND_S, CONTAINER_ROUND_S = 4, 60, 60, 5
-ASLEEP_ROUND_S = 240  # For a VM that has not run at all, and so has felt no limit.
-IDLE_NS = 20_000_000  # A VM that has run no longer than this since its last turn can wait.
-SLICE_S = 0.02  # Of CPU time in one tick. VMs whose turn has come beyond it wait for the next.
+ASLEEP_ROUND_S = 240  # For a VM that has not run at all, and so has hit no limit.
+IDLE_NS = 20_000_000  # A VM that has run no longer than this since its last read counts as idle.
+SLICE_S = 0.02  # The CPU budget of a tick. VMs that are due beyond it wait for the next tick.
 
 
 @dataclass(slots=True)
-class _Known:
-    spread: float  # Stretches its rounds, so that the turns of all do not come at once.
+class _VmState:
+    jitter: float  # Stretches the VM's intervals, so that not all VMs are due at once.
     placement: Placement = field(default_factory=Placement)
-    limited: dict[Cgroup, int | None] = field(default_factory=dict)  # With the vCPUs in each.
-    looked_s: float = -math.inf
+    limited: dict[Cgroup, int | None] = field(default_factory=dict)  # With their vCPU counts.
+    read_s: float = -math.inf
     memory_s: float = -math.inf
     cpu_ns: int = 0
     threads: object = None
@@ -49,7 +49,7 @@ class ResourcesCollector(BlockingCollector[Resources]):
 
     def __init__(self, fs: HostFs, guests: Guests) -> None:
         self._fs, self._guests = fs, guests
-        self._known: dict[str, _Known] = {}
+        self._states: dict[str, _VmState] = {}
         self._containers: dict[str, str] = {}
         self._searched_s = float("-inf")
         self._nodes: dict[int, int] = {}
@@ -57,76 +57,67 @@ class ResourcesCollector(BlockingCollector[Resources]):
         self._focus = ""
         self._walk = self.walk = ProcessWalk()
 
-    def obey(self, request: Request) -> None:
+    def handle_request(self, request: Request) -> None:
         self._focus = self._focus if request.focus is None else request.focus
 
     def read(self) -> Result[Resources]:
         now_s, fs = time.monotonic(), self._fs
-        cgroups.forget()
+        cgroups.clear_cache()
         if now_s - self._searched_s > CONTAINER_ROUND_S:
             self._containers, self._searched_s = find_containers(fs), now_s
             self._nodes = memory.node_by_cpu(fs)
             self._online = set(cpu_list(read_text(f"{fs.sys}/devices/system/cpu/online") or ""))
-        self._take_turns(self._due(now_s), now_s)
-        for known in (known for known in self._known.values() if known.limited):
-            quotas = {c.path: q for c, n in known.limited.items() if (q := cgroups.quota_of(c, n))}
-            known.placement = replace(known.placement, quotas=quotas)
+        self._read_within_budget(self._due(now_s), now_s)
+        for state in (state for state in self._states.values() if state.limited):
+            quotas = {c.path: q for c, n in state.limited.items() if (q := cgroups.quota_of(c, n))}
+            state.placement = replace(state.placement, quotas=quotas)
         containers = (read_container(fs, *found) for found in self._containers.items())
-        placements = {key: known.placement for key, known in self._known.items()}
+        placements = {key: state.placement for key, state in self._states.items()}
         detail = "pinning, NUMA, cgroup limits and LXC containers"
         return Result(Resources(placements, dict(filter(None, containers))), detail=detail)
 
     def _due(self, now_s: float) -> list[Guest]:
-        """Also forgets the VMs that have gone."""
-        old, living, due = self._known, {}, []
+        """Returns the VMs to read now, and drops the state of those that have exited."""
+        old, running, due = self._states, {}, []
         for guest in self._guests.all:
             threads = self._guests.threads[guest.key]
             if (process := threads.process) is None:
                 continue
-            known = living[guest.key] = old.get(guest.key) or _Known(1 + guest.vm.pid % 16 / 32)
-            ran_ns = process.cpu_ns - known.cpu_ns
+            state = running[guest.key] = old.get(guest.key) or _VmState(1 + guest.vm.pid % 16 / 32)
+            ran_ns = process.cpu_ns - state.cpu_ns
             round_s = IDLE_ROUND_S if ran_ns else ASLEEP_ROUND_S
             if ran_ns > IDLE_NS or guest.key == self._focus:
                 round_s = BUSY_ROUND_S
-            changed = known.threads != (threads.roles, guest.fds)
-            if changed or now_s - known.looked_s > round_s * known.spread:
+            changed = state.threads != (threads.roles, guest.fds)
+            if changed or now_s - state.read_s > round_s * state.jitter:
                 due.append(guest)
-        self._known = living
+        self._states = running
         return due
 
-    def _take_turns(self, due: list[Guest], now_s: float) -> None:
+    def _read_within_budget(self, due: list[Guest], now_s: float) -> None:
         tables: dict[str, dict[int, tuple[int, str]]] = {}
         deadline_s = time.thread_time() + SLICE_S
-        by_pid = {g.vm.pid: g for g in sorted(due, key=lambda g: self._known[g.key].looked_s)}
+        by_pid = {g.vm.pid: g for g in sorted(due, key=lambda g: self._states[g.key].read_s)}
         for pid in self._walk.over(by_pid):
             guest = by_pid[pid]
-            known, threads = self._known[guest.key], self._guests.threads[guest.key]
-            with contextlib.suppress(OSError, ValueError):  # It has ended.
-                self._look(guest, threads, known, now_s)
+            state, threads = self._states[guest.key], self._guests.threads[guest.key]
+            with contextlib.suppress(OSError, ValueError):  # The VM has exited.
+                self._read_placement(guest, threads, state, now_s)
             sockets = socket_inodes(guest.fds)
-            if sockets != known.sockets and (
-                ports := {s.port for s in guest.vm.services if s.port}
-            ):
+            if sockets != state.sockets and any(service.port for service in guest.vm.services):
                 if guest.vm.netns not in tables:
                     tables[guest.vm.netns] = read_connections(guest.directory)
-                own = [
-                    tables[guest.vm.netns][inode]
-                    for inode in sockets & tables[guest.vm.netns].keys()
-                ]
-                clients = {
-                    port: tuple(sorted(peer for at, peer in own if at == port)) for port in ports
-                }
-                known.placement = replace(known.placement, clients=clients)
-            known.looked_s, known.threads, known.sockets = (
-                now_s,
-                (threads.roles, guest.fds),
-                sockets,
-            )
-            known.cpu_ns = threads.process.cpu_ns if threads.process else 0
+                clients = _clients_by_port(guest, sockets, tables[guest.vm.netns])
+                state.placement = replace(state.placement, clients=clients)
+            state.read_s, state.sockets = now_s, sockets
+            state.threads = threads.roles, guest.fds
+            state.cpu_ns = threads.process.cpu_ns if threads.process else 0
             if time.thread_time() > deadline_s:
                 return
 
-    def _look(self, guest: Guest, threads: ThreadFacts, known: _Known, now_s: float) -> None:
+    def _read_placement(
+        self, guest: Guest, threads: ThreadFacts, state: _VmState, now_s: float
+    ) -> None:
         tasks = {
             index: f"{guest.directory}/task/{tid}" for index, tid in threads.roles.vcpus.items()
         }
@@ -139,19 +130,19 @@ class ResourcesCollector(BlockingCollector[Resources]):
             **Counter(c for v in in_vcpus if v for c in v.lineage())
         }
         holders |= dict.fromkeys(cpu.lineage() if cpu else ())
-        known.limited = {c: vcpus for c, vcpus in holders.items() if cgroups.quota_of(c, vcpus)}
-        known.placement = replace(
-            known.placement,
+        state.limited = {c: vcpus for c, vcpus in holders.items() if cgroups.quota_of(c, vcpus)}
+        state.placement = replace(
+            state.placement,
             pins=self._pins(tasks),
             vcpu_nodes=self._vcpu_nodes(tasks),
             quotas={} if cpu else None,
             io_limits=cgroups.io_limits_of(io) if io else None,
             memory_limit_bytes=cgroups.memory_limit_of(own) if own else None,
         )
-        if now_s - known.memory_s > MEMORY_ROUND_S:
-            known.memory_s, own = now_s, memory.own_cgroup(guest, own)
-            known.placement = replace(
-                known.placement,
+        if now_s - state.memory_s > MEMORY_ROUND_S:
+            state.memory_s, own = now_s, memory.own_cgroup(guest, own)
+            state.placement = replace(
+                state.placement,
                 memory_nodes=memory.memory_nodes(
                     guest, threads.process, own, set(self._nodes.values())
                 ),
@@ -175,3 +166,11 @@ class ResourcesCollector(BlockingCollector[Resources]):
             cpus = (parse_stat(read_bytes(f"{task}/stat")).processor for task in tasks.values())
             nodes = {self._nodes[cpu] for cpu in cpus if cpu in self._nodes}
         return tuple(sorted(nodes)) or None
+
+
+def _clients_by_port(
+    guest: Guest, sockets: frozenset[int], connections: dict[int, tuple[int, str]]
+) -> dict[int, tuple[str, ...]]:
+    ports = {service.port for service in guest.vm.services if service.port}
+    own = [connections[inode] for inode in sockets & connections.keys()]
+    return {port: tuple(sorted(peer for local, peer in own if local == port)) for port in ports}

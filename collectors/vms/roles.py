@@ -1,4 +1,4 @@
-"""Which of a VM's threads are its vCPUs and its iothreads."""
+"""Identifies a VM's vCPU threads, iothreads and vhost workers."""
 
 import contextlib
 import re
@@ -11,13 +11,13 @@ from vmtop.collectors.vms.stat import Stat, parse_stat
 # QEMU with debug-threads=on, Firecracker, Cloud Hypervisor, crosvm and kvmtool.
 _VCPU = re.compile(rb"(?:CPU |fc_vcpu |vcpu|crosvm_vcpu|kvm-vcpu-)(\d+)(?:/\w+)?")
 _IOTHREAD = re.compile(rb"IO (?!mon_iothread)")
-VHOST = re.compile(rb"vhost-(\d+)")  # After the thread that set it up.
+VHOST = re.compile(rb"vhost-(\d+)")  # Named after the thread that set it up.
 
 
 def read_threads(guest: Guest) -> dict[int, Stat]:
     threads = {}
     for tid in list_dir(f"{guest.directory}/task"):
-        with contextlib.suppress(OSError, ValueError):  # Threads end in mid-scan.
+        with contextlib.suppress(OSError, ValueError):  # Threads can exit during the scan.
             threads[int(tid)] = parse_stat(read_bytes(f"{guest.directory}/task/{tid}/stat"))
     return threads
 
@@ -34,7 +34,7 @@ def find_roles(guest: Guest, threads: dict[int, Stat], reported: Roles) -> Roles
 
 
 def _by_behaviour(guest: Guest, threads: dict[int, Stat]) -> dict[int, int]:
-    """Only a vCPU has guest time, or sleeps in KVM. They are made in the order of their indexes."""
+    """Only a vCPU has guest time or sleeps in KVM. vCPU threads are created in index order."""
     if guest.vm.accelerator != "kvm":
         return {}
     tids = [tid for tid, stat in threads.items() if stat.guest_ns or is_halted(guest, tid)]

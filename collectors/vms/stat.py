@@ -1,4 +1,4 @@
-"""The line in /proc/PID/stat and /proc/PID/task/TID/stat."""
+"""Parses the line in /proc/PID/stat and /proc/PID/task/TID/stat."""
 
 import os
 from typing import NamedTuple
@@ -22,7 +22,7 @@ class Stat(NamedTuple):
 
 
 def parse_stat(line: bytes) -> Stat:
-    """A comm may hold anything, so the line is cut at its last bracket. Raises ValueError."""
+    """A comm may hold any bytes, so the line is split at its last `)`. Raises ValueError."""
     head, _, tail = line.rpartition(b")")
     fields = tail.split()
     if len(fields) < 22:

@@ -30,14 +30,14 @@ class ThreadCollector(BlockingCollector[Processes]):
         self._reclaimed: list[bytes] = []
 
     def _host_reclaims(self) -> bool:
-        """Then the memory of a VM changes even while it sleeps."""
+        """Whether the host reclaimed memory, which can shrink a VM even while it sleeps."""
         before, self._reclaimed = self._reclaimed, []
         with contextlib.suppress(OSError):
             self._reclaimed = _RECLAIMED.findall(read_bytes(f"{self._fs.proc}/vmstat"))
         return not before or before != self._reclaimed
 
     def _next_to_scan(self) -> set[str]:
-        """The VMs that have waited longest for a scan, as far as the budget goes."""
+        """Selects the VMs that have waited longest for a scan, up to SCANNED_THREADS."""
         due = [reader for reader in self._readers.values() if reader.awaits_scan]
         keys, budget = set(), SCANNED_THREADS
         for reader in sorted(due, key=lambda reader: reader.scanned_s):
@@ -70,8 +70,8 @@ class ThreadCollector(BlockingCollector[Processes]):
             if readers[key].pid not in self._walk.stuck:
                 readers.pop(key).files.close()
         data = Processes(processes)
-        if vague := [g.label for g in guests if (p := processes.get(g.key)) and not p.vcpus]:
-            detail = f"no steal for {name_some(vague)}: cannot tell which threads are vCPUs"
+        if no_vcpus := [g.label for g in guests if (p := processes.get(g.key)) and not p.vcpus]:
+            detail = f"no steal for {name_some(no_vcpus)}: cannot tell which threads are vCPUs"
             return Result(data, PARTIAL, detail, "qemu -name NAME,debug-threads=on", time_ns)
         return Result(data, detail="CPU time, steal and memory of each VM", time_ns=time_ns)
 

@@ -1,4 +1,4 @@
-"""Whether the processes in /proc are all that the host has."""
+"""Detects whether /proc hides some of the host's processes."""
 
 import contextlib
 import os
@@ -19,7 +19,7 @@ _KVM_INSTANCE = re.compile(r"\d+-\d+")  # PID-FD
 class Visibility:
     def __init__(self, fs: HostFs) -> None:
         self._fs = fs
-        self._is_procfs = os.path.islink(f"{fs.proc}/self")  # And not a copy of some of its files.
+        self._is_procfs = os.path.islink(f"{fs.proc}/self")  # As opposed to a copy of its files.
         # Only root may read the link of process 1.
         self._namespace = read_link(f"{fs.proc}/1/ns/pid") or read_link(f"{fs.proc}/self/ns/pid")
         self.in_pid_namespace = self._namespace not in (None, _INITIAL_NAMESPACE)
@@ -27,7 +27,7 @@ class Visibility:
     def what_is_hidden(
         self, guests: Sequence[Guest], sees_kernel_threads: bool
     ) -> tuple[str, str] | None:
-        """The reason to think that there are VMs beyond these, and the fix."""
+        """Returns why there may be VMs other than `guests`, and the fix."""
         if (self._is_procfs or os.geteuid()) and not os.path.exists(f"{self._fs.proc}/1"):
             return "/proc hides other users' processes (hidepid)", RUN_AS_ROOT
         if self.in_pid_namespace:
@@ -40,7 +40,7 @@ class Visibility:
         return None
 
     def _count_kvm_instances(self) -> int:
-        """debugfs lists those of every namespace. 0 if it cannot be read."""
+        """Counts KVM's VMs in all namespaces, from debugfs. Returns 0 if that is unreadable."""
         with contextlib.suppress(Unavailable):
             top = kernelfs.locate(self._fs, "debugfs", "/kernel/debug")
             return sum(1 for name in list_dir(f"{top}/kvm") if _KVM_INSTANCE.fullmatch(name))

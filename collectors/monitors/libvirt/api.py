@@ -75,7 +75,7 @@ SIGNATURES = {
     "virGetLastErrorMessage": (c_char_p,),
     "free": (None, c_void_p),
 }
-_SILENCE = ctypes.CFUNCTYPE(None, c_void_p, c_void_p)(lambda _data, _error: None)
+_IGNORE_ERRORS = ctypes.CFUNCTYPE(None, c_void_p, c_void_p)(lambda _data, _error: None)
 
 
 @functools.cache
@@ -86,7 +86,7 @@ def _library() -> ctypes.CDLL:
         function = getattr(library, name)
         function.restype, function.argtypes = result, arguments
     library.virInitialize()
-    library.virSetErrorFunc(None, _SILENCE)
+    library.virSetErrorFunc(None, _IGNORE_ERRORS)
     return library
 
 
@@ -100,7 +100,7 @@ def _checked(result: int) -> int:
     return result
 
 
-def _taken(text: Any) -> bytes:
+def _copy_and_free(text: Any) -> bytes:
     try:
         return ctypes.string_at(text)
     finally:
@@ -115,13 +115,13 @@ class Domain:
         text = _library().virDomainGetXMLDesc(self._handle, 0)
         if not text:
             raise _last_error()
-        return _taken(text)
+        return _copy_and_free(text)
 
     def block_stats(self, disk: str) -> Stats:
-        """Counters only. Unlike stats(BLOCK), it does not touch the image."""
+        """Returns only counters. Unlike stats(BLOCK), this call does not access the image."""
         parameters, count = (_Parameter * _BLOCK_COUNTERS)(), c_int(_BLOCK_COUNTERS)
-        ask = _library().virDomainBlockStatsFlags
-        _checked(ask(self._handle, disk.encode(), parameters, ctypes.byref(count), 0))
+        function = _library().virDomainBlockStatsFlags
+        _checked(function(self._handle, disk.encode(), parameters, ctypes.byref(count), 0))
         return dict(_parameters(_Record(None, parameters, count)))
 
     def job_stats(self) -> Stats:
@@ -144,12 +144,15 @@ class Domain:
         """Waits for the storage of each image."""
         errors = (_DiskError * _MAX_DISKS)()
         count = _checked(_library().virDomainGetDiskErrors(self._handle, errors, _MAX_DISKS, 0))
-        return {_taken(each.disk).decode(errors="replace"): each.error for each in errors[:count]}
+        return {
+            _copy_and_free(each.disk).decode(errors="replace"): each.error
+            for each in errors[:count]
+        }
 
     def internal_snapshots(self) -> list[str]:
-        names, ask = (c_void_p * _MAX_SNAPSHOTS)(), _library().virDomainSnapshotListNames
-        count = _checked(ask(self._handle, names, _MAX_SNAPSHOTS, _INTERNAL_SNAPSHOTS))
-        return sorted(_taken(name).decode(errors="replace") for name in names[:count])
+        names, function = (c_void_p * _MAX_SNAPSHOTS)(), _library().virDomainSnapshotListNames
+        count = _checked(function(self._handle, names, _MAX_SNAPSHOTS, _INTERNAL_SNAPSHOTS))
+        return sorted(_copy_and_free(name).decode(errors="replace") for name in names[:count])
 
     def stats(self, groups: int) -> Stats:
         domains, records = (c_void_p * 2)(self._handle, None), _Records()
@@ -170,14 +173,14 @@ def _parameters(record: _Record) -> Iterator[tuple[str, int | str]]:
 
 
 class Connection:
-    """Every call blocks, for ever if the daemon hangs. Threads may share a connection."""
+    """Every call blocks, forever if the daemon hangs. Threads may share a connection."""
 
     def __init__(self, socket_path: str) -> None:
         uri = f"qemu+unix:///system?socket={urllib.parse.quote(socket_path)}"
         self._handle = _library().virConnectOpenReadOnly(uri.encode())
         if not self._handle:
             raise _last_error()
-        # Closing talks to the daemon, so it must not hold up our exit.
+        # Closing talks to the daemon, so it must not delay the agent's exit.
         weakref.finalize(self, _library().virConnectClose, self._handle).atexit = False
 
     def is_alive(self) -> bool:

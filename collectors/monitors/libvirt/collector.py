@@ -1,6 +1,6 @@
 """Run state, disk counters and exits of libvirt's VMs.
 
-Each domain is asked by itself: one stopped QEMU hangs a call for all of them.
+Each domain is queried separately, because one stopped QEMU would hang a call for all domains.
 """
 
 import os
@@ -18,9 +18,9 @@ from vmtop.sample.core import ERROR, MISSING, UNUSED
 from vmtop.sample.monitor import LIBVIRT, Monitors
 
 _SOCKETS = ("virtqemud-sock-ro", "libvirt-sock-ro")
-# libvirt notes what each running QEMU can do. This came with the removal of that lock, in 9.0.
+# libvirt records each QEMU's capabilities. This one came in 9.0, which removed the AioContext lock.
 _NO_AIO_CONTEXT_LOCK = b"<flag name='virtio-blk.iothread-mapping'/>"
-_START_IT = "systemctl start libvirtd-ro.socket (or virtqemud-ro.socket)"
+_START_LIBVIRT = "systemctl start libvirtd-ro.socket (or virtqemud-ro.socket)"
 
 
 class LibvirtCollector(MonitorCollector):
@@ -34,33 +34,35 @@ class LibvirtCollector(MonitorCollector):
         self._connecting = threading.Lock()
         self._queries: dict[str, DomainQueries] = {}
         # Both ends of a migration within one host are one domain, and would find each other busy.
-        self._turns: dict[str | None, threading.Lock] = {}
+        self._domain_locks: dict[str | None, threading.Lock] = {}
 
     async def collect(self) -> Result[Monitors]:
         guests = [guest for guest in self._guests.all if guest.uses_host_libvirt()]
-        self._queries = {g.key: self._queries.get(g.key) or self._begin(g) for g in guests}
+        self._queries = {g.key: self._queries.get(g.key) or self._new_queries(g) for g in guests}
         uuids = (guest.config.uuid for guest in guests)
-        self._turns = {uuid: self._turns.get(uuid) or threading.Lock() for uuid in uuids}
+        self._domain_locks = {
+            uuid: self._domain_locks.get(uuid) or threading.Lock() for uuid in uuids
+        }
         result = await self.poll(guests)
         if not guests:
             raise Unavailable(UNUSED, "libvirt runs no VM")
         return result
 
-    def _begin(self, guest: Guest) -> DomainQueries:
+    def _new_queries(self, guest: Guest) -> DomainQueries:
         status = libvirt_status(self._fs, guest.config.name or "")
         return DomainQueries(
             self._guests, self._blocking_queries, _NO_AIO_CONTEXT_LOCK not in status
         )
 
     async def query(self, guest: Guest, request: PollRequest) -> PollResult:
-        queries, turn = self._queries[guest.key], self._turns[guest.config.uuid]
+        queries, lock = self._queries[guest.key], self._domain_locks[guest.config.uuid]
 
-        def ask() -> PollResult:
-            with turn, self._connect().domain(guest.config.uuid or "") as handle:
-                return queries.ask(handle, guest, request)
+        def run() -> PollResult:
+            with lock, self._connect().domain(guest.config.uuid or "") as handle:
+                return queries.run(handle, guest, request)
 
         try:
-            return await in_thread(ask)
+            return await in_thread(run)
         except api.LibvirtError as error:
             raise Unavailable(ERROR, str(error)) from error
 
@@ -81,4 +83,4 @@ class LibvirtCollector(MonitorCollector):
                 raise Unavailable(MISSING, "libvirt.so.0 is not installed", fix) from error
             except api.LibvirtError as error:
                 failure = str(error)
-        raise Unavailable(MISSING, failure, _START_IT)
+        raise Unavailable(MISSING, failure, _START_LIBVIRT)

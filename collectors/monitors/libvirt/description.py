@@ -1,4 +1,4 @@
-"""Reads a domain's live XML."""
+"""Parses a domain's live XML."""
 
 from collections.abc import Iterator
 from typing import NamedTuple

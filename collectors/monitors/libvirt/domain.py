@@ -1,4 +1,4 @@
-"""Reads a domain's statistics."""
+"""Converts a domain's statistics to the types of a sample."""
 
 import re
 from collections.abc import Iterable
@@ -10,7 +10,7 @@ from vmtop.sample.exits import EXIT_COUNTERS
 from vmtop.sample.monitor import MIGRATION, DriveCounters, Job
 from vmtop.sample.vms import Drive
 
-# libvirt's states, and reasons for a pause, in QEMU's words.
+# libvirt's states, and reasons for a pause, mapped to QEMU's names.
 _STATES = {1: "running", 2: "running", 3: "paused", 4: "shutdown", 5: "shutdown"}
 _STATES |= {6: "guest-panicked", 7: "suspended"}
 _PAUSES = {2: "migrating", 5: "io-error", 6: "watchdog", 10: "guest-panicked", 11: "prelaunch"}

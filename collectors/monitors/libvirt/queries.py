@@ -1,6 +1,6 @@
-"""What libvirt is asked of one domain, and what is remembered between questions.
+"""Per-domain libvirt queries and their cached results.
 
-docs/queries.md says what each call touches. Add none without reading its source.
+docs/queries.md says what each call accesses. Read libvirt's source for a call before adding it.
 """
 
 import time
@@ -23,7 +23,7 @@ BUSY_TRIES, BUSY_PAUSE_S = 3, 0.02  # Another client's query takes a few millise
 
 def _state_when_free(handle: api.Domain) -> api.Stats:
     """The other calls would queue behind a job on the domain for 30 s, in one of the daemon's
-    few workers. This one does not, and tells whether there is such a job."""
+    few workers. This call does not queue, and reveals whether there is such a job."""
     for _ in range(BUSY_TRIES):
         if domain.was_free(stats := handle.stats(api.STATE | api.BALLOON)):
             return stats
@@ -34,7 +34,7 @@ def _state_when_free(handle: api.Domain) -> api.Stats:
 class DomainQueries:
     def __init__(self, guests: Guests, blocking_queries: bool, has_aio_context_lock: bool) -> None:
         self._guests, self._blocking_queries = guests, blocking_queries
-        self._minds_iothreads = has_aio_context_lock and not blocking_queries
+        self._avoids_iothread_lock = has_aio_context_lock and not blocking_queries
         self._state: str | None = None
         self._description = Description({}, (), None, set())
         self._is_outdated = True
@@ -42,8 +42,8 @@ class DomainQueries:
         self._io: dict[str, DriveCounters] = {}
         self._was_idle = False
 
-    def ask(self, handle: api.Domain, guest: Guest, request: PollRequest) -> PollResult:
-        """Blocks."""
+    def run(self, handle: api.Domain, guest: Guest, request: PollRequest) -> PollResult:
+        """Blocks, so it must run on a worker thread."""
         stats = _state_when_free(handle)
         state = domain.state_of(stats)
         refresh = self._is_outdated or state != self._state or request.details or bool(self._jobs)
@@ -62,7 +62,9 @@ class DomainQueries:
             balloon_bytes=balloon_bytes,
         )
         roles = self._guests.threads[guest.key].roles
-        if self._minds_iothreads and blocking.iothread_may_block(guest, roles, drives.values()):
+        if self._avoids_iothread_lock and blocking.iothread_may_block(
+            guest, roles, drives.values()
+        ):
             monitor, io_ns = replace(monitor, detail=blocking.SHARED_LOCK), time.monotonic_ns()
         else:
             io, io_ns = self._counters(handle), time.monotonic_ns()
@@ -74,7 +76,7 @@ class DomainQueries:
     def _with_status(
         self, drives: dict[str, Drive], handle: api.Domain, guest: Guest, state: str | None
     ) -> dict[str, Drive]:
-        # Storage that is known to hang is not touched even on request.
+        # Storage that is known to hang is not accessed, even with --blocking-queries.
         if not self._blocking_queries or self._guests.space[guest.key].hangs:
             status = None if state == IO_ERROR else "ok"
             return {name: replace(drive, io_status=status) for name, drive in drives.items()}
@@ -85,8 +87,8 @@ class DomainQueries:
         }
 
     def _counters(self, handle: api.Domain) -> dict[str, DriveCounters]:
-        """Each disk takes a call, so one for their sum first tells whether any has moved. That
-        is also how a QEMU without disks shows that it answers."""
+        """Each disk takes a call, so one call for their sum first checks whether any changed.
+        That call also checks that a QEMU without disks responds."""
         names = self._description.drives.keys()
         if not names or (self._was_idle and len(names) > 1 and names == self._io.keys()):
             total = domain.counters_of(handle.block_stats(api.ALL_DISKS))
@@ -97,17 +99,17 @@ class DomainQueries:
             try:
                 io[name] = domain.counters_of(handle.block_stats(name))
             except api.LibvirtError:
-                self._is_outdated = True  # It has been unplugged.
+                self._is_outdated = True  # The disk has been unplugged.
                 if len(names) == 1:
                     raise
         self._was_idle, self._io = io == self._io, io
         return io
 
     def _update_jobs(self, handle: api.Domain, refresh: bool) -> None:
-        leaving = MIGRATION in self._jobs and self._state != "running"
+        migrating_out = MIGRATION in self._jobs and self._state != "running"
         if migration := domain.migration_of(handle.job_stats()):
             self._jobs = {MIGRATION: migration}
-        elif refresh and not leaving:
+        elif refresh and not migrating_out:
             drives, _, _, ready = self._description
             found = {name: handle.block_job(name) for name in drives}
             self._jobs = {

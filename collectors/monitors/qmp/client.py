@@ -1,4 +1,4 @@
-"""A QMP client that can only ask questions."""
+"""A QMP client that can send only read-only queries."""
 
 import asyncio
 import contextlib
@@ -13,10 +13,10 @@ import msgspec
 
 T = TypeVar("T")
 
-# Between a question and its answer:
+# Limits on what may arrive between a query and its reply:
 MAX_REPLY_BYTES = 8 << 20
 MAX_EVENTS = 10_000
-MAX_VALUES = 200_000  # In one message. Two bytes can make an object of a hundred.
+MAX_VALUES = 200_000  # In one message. Two bytes of JSON can decode to a 100-byte object.
 # While all sessions together hold this much, none may hold more than a small reply.
 MAX_HELD_BYTES, SMALL_BYTES = 32 << 20, 256 << 10
 
@@ -72,7 +72,7 @@ class Session:
         self._endpoint, self._loop = endpoint, asyncio.get_running_loop()
         self._buffer = bytearray()
         self._received_bytes = 0
-        self._tickets: dict[Query, str] = {}  # Of the queries that were sent ahead.
+        self._pending_ids: dict[Query, str] = {}  # The ids of pipelined queries.
         self.version = (0, 0)  # Major and minor, from the greeting.
 
     def __enter__(self) -> Self:
@@ -88,17 +88,20 @@ class Session:
         return int(struct.unpack("3i", credentials)[0])
 
     async def greet(self, *queries: Query) -> None:
-        """Nothing is sent to a peer that has not said that it speaks QMP. The queries go out at
-        once, which spares both sides a wakeup for each; they must be asked next, in this order."""
-        hello = await self._find(lambda message: message.greeting is not None)
-        self.version = _version_of(hello.greeting)
-        ahead: tuple[Query, ...] = ("qmp_capabilities", *queries)
-        self._tickets = {query: self._ticket() for query in ahead}
-        await self._send(*({"execute": query, "id": self._tickets[query]} for query in ahead))
-        await self.ask("qmp_capabilities", object)
+        """Waits for the QMP greeting before sending anything, then pipelines `queries`, which saves
+        both sides a wakeup for each. The caller must pass them to `query` next, in this order."""
+        greeting = await self._find(lambda message: message.greeting is not None)
+        self.version = _version_of(greeting.greeting)
+        pipelined: tuple[Query, ...] = ("qmp_capabilities", *queries)
+        self._pending_ids = {query: self._next_id() for query in pipelined}
+        await self._send(
+            *({"execute": query, "id": self._pending_ids[query]} for query in pipelined)
+        )
+        await self.query("qmp_capabilities", object)
 
-    def _ticket(self) -> str:
-        return f"vmtop-{os.getpid()}-{next(_NUMBERS)}"  # Replies to an earlier client arrive too.
+    def _next_id(self) -> str:
+        """Includes the pid, because replies to an earlier client can arrive too."""
+        return f"vmtop-{os.getpid()}-{next(_NUMBERS)}"
 
     async def _send(self, *commands: object) -> None:
         try:
@@ -106,11 +109,11 @@ class Session:
         except ConnectionError as error:
             raise ProtocolError(_CLOSED) from error
 
-    async def ask(self, query: Query, reply_type: type[T], **arguments: object) -> T:
-        if (ticket := self._tickets.pop(query, None)) is None:
-            ticket = self._ticket()
-            await self._send({"execute": query, "arguments": arguments, "id": ticket})
-        reply = await self._find(lambda message: message.id == ticket)
+    async def query(self, query: Query, reply_type: type[T], **arguments: object) -> T:
+        if (request_id := self._pending_ids.pop(query, None)) is None:
+            request_id = self._next_id()
+            await self._send({"execute": query, "arguments": arguments, "id": request_id})
+        reply = await self._find(lambda message: message.id == request_id)
         if reply.error is not None:
             raise Refused(f"{query}: {reply.error.get('desc')}"[:200])
         try:
@@ -118,10 +121,10 @@ class Session:
         except (ValueError, RecursionError) as error:
             raise ProtocolError(f"odd reply to {query}: {error}") from error
 
-    async def try_ask(self, query: Query, reply_type: type[T], **arguments: object) -> T | None:
-        """For what a QEMU may be built or started without."""
+    async def try_query(self, query: Query, reply_type: type[T], **arguments: object) -> T | None:
+        """Returns None if QEMU refuses, as it does for a feature that it lacks."""
         try:
-            return await self.ask(query, reply_type, **arguments)
+            return await self.query(query, reply_type, **arguments)
         except Refused:
             return None
 
@@ -160,7 +163,7 @@ class Session:
             raise ProtocolError(f"a reply is over {MAX_REPLY_BYTES >> 20} MiB")
         if len(self._buffer) > SMALL_BYTES and Session._held_bytes > MAX_HELD_BYTES:
             raise ProtocolError("too many VMs send large replies at once")
-        if self._received_bytes:  # A peer that never pauses must not keep the loop to itself.
+        if self._received_bytes:  # A peer that never pauses must not starve the event loop.
             await asyncio.sleep(0)
         if not (data := await self._read()):
             raise ProtocolError(_CLOSED)
@@ -174,8 +177,8 @@ class Session:
         except ConnectionError:
             return b""
 
-    async def leave(self) -> None:
-        """Return once QEMU has let go, so that its next client finds the socket free."""
+    async def disconnect(self) -> None:
+        """Returns once QEMU has closed the connection, so that the next client can connect."""
         with contextlib.suppress(OSError):
             self._endpoint.shutdown(socket.SHUT_WR)
             await self._read()

@@ -1,4 +1,4 @@
-"""Run state, disk counters and exits of VMs that have a QMP socket to spare."""
+"""Run state, disk counters and exits of VMs that have a free QMP socket."""
 
 import asyncio
 import contextlib
@@ -12,7 +12,7 @@ from vmtop.collectors.monitors.collector import MonitorCollector
 from vmtop.collectors.monitors.poll import PollRequest, PollResult
 from vmtop.collectors.monitors.qmp import client, replies, sockets
 from vmtop.collectors.monitors.qmp.queries import QmpQueries
-from vmtop.collectors.system.blocking_calls import in_turn
+from vmtop.collectors.system.blocking_calls import in_shared_thread
 from vmtop.collectors.system.hostfs import HostFs
 from vmtop.collectors.vms.guest import Guest, Guests
 from vmtop.formatting import name_some
@@ -22,7 +22,7 @@ from vmtop.sample.monitor import QMP, Monitors
 
 DEADLINE_S = 2.0
 EXITS_DEADLINE_S = 0.5
-TABLE_LIFE_NS = 30_000_000
+TABLE_TTL_NS = 30_000_000
 BUSY_TRIES = 4
 ADD_SOCKET = "start QEMU with -qmp unix:/run/NAME.qmp,server,nowait, or name one with --qmp"
 
@@ -41,7 +41,7 @@ class QmpCollector(MonitorCollector):
             fs, guests, guests.qmp.claim(), blocking_queries, concurrency=8, slot_timeout_s=0.1
         )
         self._named: dict[str, tuple[str, str] | None] = dict.fromkeys(named_sockets)
-        self._known: dict[str, QmpQueries] = {}
+        self._queries: dict[str, QmpQueries] = {}
         self._tables: dict[str, tuple[int, sockets.SocketTable]] = {}
         self._listed: Sequence[Guest] = ()
         self._reachable: list[Guest] = []
@@ -53,7 +53,7 @@ class QmpCollector(MonitorCollector):
         if self._named:
             await in_thread(lambda: self._match_named(guests))
         if self._named or guests is not self._listed:
-            self._list(guests)
+            self._update_reachable(guests)
         result = await self.poll(reachable := self._reachable)
         gaps = self._gaps
         if not reachable and not gaps:
@@ -66,16 +66,16 @@ class QmpCollector(MonitorCollector):
             return Result(result.data, PARTIAL, "; ".join(gaps), ADD_SOCKET)
         return dataclasses.replace(result, detail="; ".join([result.detail, *gaps]))
 
-    def _list(self, guests: Sequence[Guest]) -> None:
+    def _update_reachable(self, guests: Sequence[Guest]) -> None:
         self._listed, self._reachable = guests, list(filter(self._sockets_of, guests))
-        self._known = {
-            guest.key: self._known.get(guest.key)
+        self._queries = {
+            guest.key: self._queries.get(guest.key)
             or QmpQueries(self._guests, self._blocking_queries)
             for guest in self._reachable
         }
         self._gaps = [f"no VM listens on {path}" for path, vm in self._named.items() if not vm]
         by_reason: dict[str, list[str]] = {}
-        for guest in (g for g in guests if g.key not in self._known and not g.config.libvirt):
+        for guest in (g for g in guests if g.key not in self._queries and not g.config.libvirt):
             owner = guest.config.qmp_owner
             reason = f"its QMP socket is left to {owner}" if owner else "no QMP socket"
             by_reason.setdefault(reason, []).append(guest.label)
@@ -102,7 +102,7 @@ class QmpCollector(MonitorCollector):
 
     def _table(self, guest: Guest) -> sockets.SocketTable:
         now_ns, cached = time.monotonic_ns(), self._tables.get(guest.vm.netns)
-        if cached is None or now_ns - cached[0] > TABLE_LIFE_NS:
+        if cached is None or now_ns - cached[0] > TABLE_TTL_NS:
             cached = self._tables[guest.vm.netns] = now_ns, sockets.read_table(guest.directory)
         return cached[1]
 
@@ -111,18 +111,18 @@ class QmpCollector(MonitorCollector):
             raise Unavailable(DENIED, "another user's socket", RUN_AS_ROOT)
         if guest.config.waits_for_client and not self._guests.has_started(guest):
             raise Unavailable(MISSING, "QEMU may still wait for its first client")
-        listening, foreign = self._table(guest).names_of(guest), self._known[guest.key].foreign
+        listening, foreign = self._table(guest).names_of(guest), self._queries[guest.key].foreign
         names = [n for n in self._sockets_of(guest) if n in listening and n not in foreign]
         if not names:
             raise Unavailable(MISSING, "its QMP socket is gone", ADD_SOCKET)
-        # Other clients, such as a second vmtop, mostly stay for a few milliseconds.
+        # Other clients, such as a second vmtop, usually disconnect after a few milliseconds.
         for tries_left in reversed(range(BUSY_TRIES)):
             table = self._table(guest)
             for name in names:
                 if not table.is_busy(guest, name):
                     return name, listening[name]
             if tries_left:
-                await asyncio.sleep(TABLE_LIFE_NS / 1e9 * random.uniform(1, 2))
+                await asyncio.sleep(TABLE_TTL_NS / 1e9 * random.uniform(1, 2))
         if all(0 in table.clients[name] for name in names):
             raise Unavailable(STALE, "QEMU accepts no client")
         raise Unavailable(STALE, "another client holds the socket", ADD_SOCKET)
@@ -130,13 +130,15 @@ class QmpCollector(MonitorCollector):
     async def query(self, guest: Guest, request: PollRequest) -> PollResult:
         name, listener = await self._free_socket(guest)
         try:
-            endpoint = await in_turn(lambda: sockets.connect(guest, name, listener, self._fs.root))
+            endpoint = await in_shared_thread(
+                lambda: sockets.connect(guest, name, listener, self._fs.root)
+            )
             with client.Session(endpoint) as session:
                 if self._is_foreign(guest, session.peer_pid()):
-                    self._known[guest.key].foreign.add(name)
-                    raise sockets.Foreign
-                return await self._converse(session, guest, request)
-        except sockets.Foreign as error:
+                    self._queries[guest.key].foreign.add(name)
+                    raise sockets.ForeignSocket
+                return await self._run_queries(session, guest, request)
+        except sockets.ForeignSocket as error:
             detail = "its QMP socket is gone, and the path leads to another"
             raise Unavailable(MISSING, detail, ADD_SOCKET) from error
         except (TimeoutError, BlockingIOError) as error:
@@ -149,24 +151,24 @@ class QmpCollector(MonitorCollector):
             raise Unavailable(ERROR, str(error)) from error
 
     def _is_foreign(self, guest: Guest, peer_pid: int) -> bool:
-        """Another process has bound the same path since. A socket that QEMU was handed as an fd
-        carries the pid of its maker, so one that the user named is taken on trust."""
+        """Whether another process has since bound the same path. A socket that was passed to QEMU
+        as an fd has the pid of its creator, so a socket that the user named is trusted."""
         named = any(owner and owner[0] == guest.key for owner in self._named.values())
         return self._fs.shares_pids and not named and peer_pid != guest.vm.pid
 
-    async def _converse(
+    async def _run_queries(
         self, session: client.Session, guest: Guest, request: PollRequest
     ) -> PollResult:
         async with asyncio.timeout(DEADLINE_S):
-            answer = await self._known[guest.key].ask(session, guest, request.details)
+            result = await self._queries[guest.key].run(session, guest, request.details)
         with contextlib.suppress(TimeoutError, client.Refused):  # query-stats came with QEMU 7.1.
             async with asyncio.timeout(EXITS_DEADLINE_S):
                 if request.exits:
                     providers = [{"provider": "kvm", "names": EXIT_COUNTERS}]
-                    vcpus = await session.ask(
+                    vcpus = await session.query(
                         "query-stats", list[replies.VcpuStats], target="vcpu", providers=providers
                     )
                     exits, now_ns = replies.exits_of(vcpus), time.monotonic_ns()
-                    answer = dataclasses.replace(answer, exits=exits, exits_ns=now_ns)
-                await session.leave()
-        return answer
+                    result = dataclasses.replace(result, exits=exits, exits_ns=now_ns)
+                await session.disconnect()
+        return result

@@ -1,4 +1,4 @@
-"""How a VM's disks are set up: from its command line and open files, or on request from QEMU."""
+"""A VM's disk settings: from its command line and fds, or with --blocking-queries from QEMU."""
 
 from msgspec.structs import replace
 
@@ -11,7 +11,7 @@ from vmtop.sample.monitor import IO_ERROR
 from vmtop.sample.vms import Drive
 
 
-class DriveFacts:
+class DriveSettings:
     def __init__(self, guests: Guests, blocking_queries: bool) -> None:
         self._guests, self._blocking_queries = guests, blocking_queries
         self._basis: object = None
@@ -19,7 +19,7 @@ class DriveFacts:
         self._first: dict[str, tuple[str, Drive]] = {}  # Each disk's first node, and its setup.
         self._virtio: dict[str, tuple[int | None, str | None]] = {}  # Queues and iothread, by qdev.
 
-    async def ask(
+    async def current(
         self,
         session: Session,
         guest: Guest,
@@ -28,14 +28,14 @@ class DriveFacts:
         jobs: list[str],
         details: bool,
     ) -> dict[str, Drive]:
-        # Storage that is known to hang is not touched even on request.
+        # Storage that is known to hang is not accessed, even with --blocking-queries.
         storage_hangs = self._guests.space[guest.key].hangs
-        asks_qemu = self._blocking_queries and not storage_hangs
+        queries_qemu = self._blocking_queries and not storage_hangs
         if self._blocking_queries and storage_hangs and self._drives:
             return self._drives
         nodes = [(disk.name(), disk.node_name) for disk in disks]
-        basis = asks_qemu, state, nodes, jobs, guest.vm.images
-        if basis == self._basis and not (details and asks_qemu):
+        basis = queries_qemu, state, nodes, jobs, guest.vm.images
+        if basis == self._basis and not (details and queries_qemu):
             return self._drives
         self._first = {
             disk.name(): self._first.get(disk.name())
@@ -44,15 +44,15 @@ class DriveFacts:
         }
         if not disks:
             drives = {}
-        elif asks_qemu:
-            blocks = await session.ask("query-block", list[query_block.Block])
+        elif queries_qemu:
+            blocks = await session.query("query-block", list[query_block.Block])
             drives = query_block.drives_of(disks, blocks, guest.config.drives)
         else:
-            drives = await self._from_the_host(guest, disks, state)
+            drives = await self._from_open_files(guest, disks, state)
         self._drives, self._basis = await self._with_virtio(drives, session, disks), basis
         return self._drives
 
-    async def _from_the_host(
+    async def _from_open_files(
         self, guest: Guest, disks: list[BlockStats], state: str
     ) -> dict[str, Drive]:
         known = {}
@@ -74,8 +74,8 @@ class DriveFacts:
         for disk in (disk for disk in disks if disk.qdev.endswith("/virtio-backend")):
             if disk.qdev not in self._virtio:
                 self._virtio[disk.qdev] = (
-                    await session.try_ask("qom-get", int, path=disk.qdev, property="num-queues"),
-                    await session.try_ask("qom-get", str, path=disk.qdev, property="iothread"),
+                    await session.try_query("qom-get", int, path=disk.qdev, property="num-queues"),
+                    await session.try_query("qom-get", str, path=disk.qdev, property="iothread"),
                 )
             queues, iothread = self._virtio[disk.qdev]
             iothread = iothread and iothread.rpartition("/")[2]

@@ -1,4 +1,4 @@
-"""Block jobs and the migration, as QMP tells of them."""
+"""Block jobs and the migration, as QMP reports them."""
 
 from msgspec import Struct
 

@@ -1,6 +1,6 @@
-"""What one VM's QEMU is asked, and what is remembered between questions.
+"""Per-VM QMP queries and their cached results.
 
-docs/queries.md says what each query touches. Add none without reading its source.
+docs/queries.md says what each query accesses. Read QEMU's source for a query before adding it.
 """
 
 import time
@@ -11,8 +11,8 @@ from vmtop.collectors.monitors import blocking
 from vmtop.collectors.monitors.poll import PollResult
 from vmtop.collectors.monitors.qmp import jobs, replies
 from vmtop.collectors.monitors.qmp.client import Query, Session
-from vmtop.collectors.monitors.qmp.drives import DriveFacts
-from vmtop.collectors.monitors.qmp.services import ask_services
+from vmtop.collectors.monitors.qmp.drives import DriveSettings
+from vmtop.collectors.monitors.qmp.services import query_services
 from vmtop.collectors.vms.facts import Roles
 from vmtop.collectors.vms.guest import Guest, Guests
 from vmtop.sample.core import OK
@@ -26,13 +26,13 @@ class QmpQueries:
     def __init__(self, guests: Guests, blocking_queries: bool) -> None:
         self.foreign: set[str] = set()  # Sockets that turned out to be another process's.
         self._guests, self._blocking_queries = guests, blocking_queries
-        self._drives = DriveFacts(guests, blocking_queries)
+        self._drives = DriveSettings(guests, blocking_queries)
         self._last = Monitor(OK)
         self._version = (0, 0)
         self._vcpus: int | None = -1
         self._has_balloon = True
 
-    def _may_ask_of_disks(self, guest: Guest) -> bool:
+    def _may_query_disks(self, guest: Guest) -> bool:
         if self._blocking_queries or self._version >= _WITHOUT_AIO_CONTEXT_LOCK:
             return True
         configured = [each.drive for each in guest.config.drives]
@@ -41,24 +41,24 @@ class QmpQueries:
         roles = self._guests.threads[guest.key].roles
         return not blocking.iothread_may_block(guest, roles, configured + plugged)
 
-    async def ask(self, session: Session, guest: Guest, details: bool) -> PollResult:
-        ahead = _BLOCK_QUERIES if self._may_ask_of_disks(guest) else ()
-        await session.greet("query-status", "query-migrate", *ahead)
+    async def run(self, session: Session, guest: Guest, details: bool) -> PollResult:
+        pipelined = _BLOCK_QUERIES if self._may_query_disks(guest) else ()
+        await session.greet("query-status", "query-migrate", *pipelined)
         self._version = session.version
-        status = await session.ask("query-status", replies.Status)
-        migration = await session.try_ask("query-migrate", jobs.Migration)
+        status = await session.query("query-status", replies.Status)
+        migration = await session.try_query("query-migrate", jobs.Migration)
         monitor = replace(self._last, state=status.status)
-        if ahead or self._may_ask_of_disks(guest):
-            backends = await session.ask("query-blockstats", list[replies.BlockStats])
+        if pipelined or self._may_query_disks(guest):
+            backends = await session.query("query-blockstats", list[replies.BlockStats])
             io_ns, disks = time.monotonic_ns(), replies.disks_of(backends)
-            block_jobs = await session.try_ask("query-block-jobs", list[jobs.BlockJob])
+            block_jobs = await session.try_query("query-block-jobs", list[jobs.BlockJob])
             found = jobs.jobs_of(block_jobs or [], migration)
             monitor = replace(
                 monitor,
                 io={disk.name(): replies.counters_of(disk) for disk in disks},
                 failures={disk.name(): replies.failures_of(disk) for disk in disks},
                 jobs=found,
-                drives=await self._drives.ask(
+                drives=await self._drives.current(
                     session, guest, disks, status.status, list(found), details
                 ),
             )
@@ -74,18 +74,18 @@ class QmpQueries:
 
     async def _with_details(self, monitor: Monitor, session: Session, guest: Guest) -> Monitor:
         balloon = (
-            await session.try_ask("query-balloon", dict[str, int]) if self._has_balloon else None
+            await session.try_query("query-balloon", dict[str, int]) if self._has_balloon else None
         )
         self._has_balloon = balloon is not None
-        services = await ask_services(session, guest.config)
+        services = await query_services(session, guest.config)
         return replace(monitor, services=services, balloon_bytes=(balloon or {}).get("actual"))
 
     async def _roles(self, session: Session, guest: Guest, details: bool) -> Roles | None:
         may_be_plugged = details and guest.vm.max_vcpus != guest.config.vcpus
         if self._vcpus == guest.vm.vcpus and not may_be_plugged:
             return None
-        cpus = await session.ask("query-cpus-fast", list[replies.Cpu])
-        iothreads = await session.ask("query-iothreads", list[replies.Iothread])
+        cpus = await session.query("query-cpus-fast", list[replies.Cpu])
+        iothreads = await session.query("query-iothreads", list[replies.Iothread])
         self._vcpus = guest.vm.vcpus
         return Roles(
             {c.cpu_index: c.thread_id for c in cpus}, tuple(t.thread_id for t in iothreads)

@@ -1,4 +1,4 @@
-"""A VM's disks as query-block tells of them. It waits for their storage, so it runs on request."""
+"""Converts the reply to query-block, which waits for storage and so needs --blocking-queries."""
 
 from collections.abc import Sequence
 
@@ -69,7 +69,7 @@ def configured_as(
 def drives_of(
     disks: list[BlockStats], blocks: list[Block], configured: Sequence[ConfiguredDrive]
 ) -> dict[str, Drive]:
-    """QEMU's cache flags follow the guest's switch; the configured mode is the command line's."""
+    """QEMU's cache flags follow the guest's setting; the configured mode is the command line's."""
     by_name, drives = {block.name(): block for block in blocks}, {}
     for disk in disks:
         block = by_name.get(disk.name())

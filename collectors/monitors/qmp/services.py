@@ -1,4 +1,4 @@
-"""Displays with their clients, and whether the guest agent is there."""
+"""Displays with their clients, and whether the guest agent is connected."""
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -38,7 +38,7 @@ class Chardev(Struct, rename="kebab"):
 
 
 def _clients(hosts: list[str]) -> tuple[str, ...]:
-    """One on a Unix socket is on this host."""
+    """A client on a Unix socket is reported as 127.0.0.1."""
     return tuple((host and address_of(host)) or "127.0.0.1" for host in hosts[:MAX_CLIENTS])
 
 
@@ -50,21 +50,21 @@ def _vnc(server: Endpoint, clients: list[Endpoint]) -> Service:
     return replace(service, address=address_of(server.host), port=int(server.service[:5]))
 
 
-async def ask_services(session: Session, config: Config) -> tuple[Service, ...]:
+async def query_services(session: Session, config: Config) -> tuple[Service, ...]:
     services = []
     for service in config.services:
         if service.kind == "agent":  # QEMU knows whether the guest has its end of the port open.
-            chardevs = await session.try_ask("query-chardev", list[Chardev]) or []
+            chardevs = await session.try_query("query-chardev", list[Chardev]) or []
             states = (c.frontend_open for c in chardevs if c.label == config.agent_chardev)
             services.append(replace(service, connected=next(states, None)))
         elif service.kind == "spice":
-            spice = await session.try_ask("query-spice", Spice)
+            spice = await session.try_query("query-spice", Spice)
             hosts = {c.connection_id: c.host for c in spice.channels} if spice else None
             services.append(
                 replace(service, clients=None if hosts is None else _clients([*hosts.values()]))
             )
         elif service.kind not in ("vnc", "websocket"):
             services.append(service)
-    for display in await session.try_ask("query-vnc-servers", list[Vnc]) or ():
+    for display in await session.try_query("query-vnc-servers", list[Vnc]) or ():
         services += [_vnc(server, display.clients) for server in display.server]
     return tuple(services)

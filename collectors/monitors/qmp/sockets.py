@@ -1,7 +1,7 @@
-"""Finds a VM's QMP socket, and tells whether it is free without connecting to it.
+"""Finds a VM's QMP socket, and checks whether it is free without connecting to it.
 
-A socket serves one client. A second gets no greeting, and keeps one of two backlog slots even
-after it has left.
+A socket serves one client. A second client gets no greeting, and occupies one of the two backlog
+slots even after it has disconnected.
 """
 
 import contextlib
@@ -53,8 +53,8 @@ def read_table(process_dir: str) -> SocketTable:
     return table
 
 
-def places(guest: Guest, name: str) -> Iterator[str]:
-    """Where the socket that QEMU bound as `name` may be, seen from here."""
+def candidate_paths(guest: Guest, name: str) -> Iterator[str]:
+    """Yields the paths at which the agent may find the socket that QEMU bound as `name`."""
     if os.path.isabs(name):
         yield f"{guest.directory}/root{name}"
         return
@@ -68,19 +68,19 @@ def places(guest: Guest, name: str) -> Iterator[str]:
 
 def is_named(guest: Guest, name: str, path: str) -> bool:
     """Whether the user's `path` is the socket that this VM bound as `name`."""
-    for place in places(guest, name):
+    for candidate in candidate_paths(guest, name):
         with contextlib.suppress(OSError):
-            if os.path.samefile(place, path):
+            if os.path.samefile(candidate, path):
                 return True
     return False
 
 
-class Foreign(Exception):
-    """The path leads to another socket than the one on which the VM listens."""
+class ForeignSocket(Exception):
+    """The path leads to a socket other than the one on which the VM listens."""
 
 
 def _bound_file(listener: int) -> tuple[int, int] | None:
-    """The device and the low half of the inode. Only our own network namespace tells."""
+    """Returns the device and low 32 inode bits of a socket's file, in our own netns only."""
     request = struct.pack("=BxxxIIIQ", socket.AF_UNIX, _ALL, listener, _SHOW_FILE, 2**64 - 1)
     with (
         contextlib.suppress(OSError, KeyError),
@@ -93,9 +93,10 @@ def _bound_file(listener: int) -> tuple[int, int] | None:
     return None
 
 
-def _is_its_own(guest: Guest, file: os.stat_result, listener: int) -> bool:
-    """Its user can point the path anywhere, and root may connect to anything. Where the kernel
-    does not tell, or a filesystem has device numbers of its own, the file must be that user's."""
+def _belongs_to_vm(guest: Guest, file: os.stat_result, listener: int) -> bool:
+    """The VM's user can point the path anywhere, and root may connect to anything. If the kernel
+    does not report the bound file, or its filesystem has device numbers of its own, the file must
+    be owned by that user."""
     bound = _bound_file(listener)
     if bound and (bound[1] != file.st_ino & _ALL or bound[0] == file.st_dev):
         return bound[1] == file.st_ino & _ALL
@@ -103,20 +104,20 @@ def _is_its_own(guest: Guest, file: os.stat_result, listener: int) -> bool:
 
 
 def connect(guest: Guest, name: str, listener: int, root: str) -> socket.socket:
-    """Blocks if the socket lies on a filesystem that hangs."""
-    candidates = [*places(guest, name), *([root + name] if os.path.isabs(name) else [])]
-    for place in candidates:
+    """Blocks if the socket is on a filesystem that hangs."""
+    candidates = [*candidate_paths(guest, name), *([root + name] if os.path.isabs(name) else [])]
+    for candidate in candidates:
         with contextlib.suppress(FileNotFoundError):
-            fd = os.open(place, os.O_PATH | os.O_CLOEXEC | os.O_NOFOLLOW)
+            fd = os.open(candidate, os.O_PATH | os.O_CLOEXEC | os.O_NOFOLLOW)
             break
     else:
         raise FileNotFoundError(name)
     with contextlib.ExitStack() as undo:
         undo.callback(os.close, fd)
-        if not _is_its_own(guest, os.fstat(fd), listener):
-            raise Foreign
+        if not _belongs_to_vm(guest, os.fstat(fd), listener):
+            raise ForeignSocket
         with socket.socket(socket.AF_UNIX) as endpoint:
             endpoint.setblocking(False)
-            # The very file that was checked, by a path that is short enough.
+            # Connects to the file that was checked, by a path that fits in sun_path.
             endpoint.connect(f"/proc/self/fd/{fd}")
             return endpoint.dup()

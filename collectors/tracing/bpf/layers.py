@@ -85,7 +85,7 @@ class LayersCollector(OnRequest[layers.Layers]):
         super().__init__(fs, guests, off)
         self._run: _Run | None = None
 
-    def obey(self, request: Request) -> None:
+    def handle_request(self, request: Request) -> None:
         if request.layers is not None:
             self._run = None
             self.close()

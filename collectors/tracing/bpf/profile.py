@@ -40,7 +40,7 @@ class ProfileCollector(OnRequest[Profile]):
         super().__init__(fs, guests, off)
         self._profile: Profile | None = None
 
-    def obey(self, request: Request) -> None:
+    def handle_request(self, request: Request) -> None:
         if request.profile is not None:
             self._profile = None
             self._begin(self._take(request.profile, request.seconds or PROFILE_S))

@@ -86,7 +86,7 @@ class TraceEventsCollector(Collector[TraceLines]):
         self._markers: TopMarkers | None = None
         self._senders: dict[tuple[str, str], str | None] = {}
 
-    def obey(self, request: Request) -> None:
+    def handle_request(self, request: Request) -> None:
         self._wanted = self._wanted if request.trace is None else request.trace
 
     async def collect(self) -> Result[TraceLines]:

@@ -1,5 +1,7 @@
-"""What a VM's command line says of it. Only these facts leave the agent, never the line itself,
-which may hold passwords."""
+"""A VM's configuration, parsed from its command line.
+
+The command line may hold passwords, so only these parsed values leave the agent.
+"""
 
 import dataclasses
 import math
@@ -52,11 +54,11 @@ class Config:
     qmp_sockets: tuple[QmpSocket, ...]
     waits_for_client: bool
     libvirt: bool
-    probe: bool  # A QEMU with no machine, started to ask what it can do.
+    probe: bool  # A QEMU with no machine, started to probe its capabilities.
     max_vcpus: int | None = None
     services: tuple[Service, ...] = ()
     agent_chardev: str | None = None
-    qmp_owner: str | None = None  # The manager to which one of its QMP sockets is left.
+    qmp_owner: str | None = None  # The manager for which one of the QMP sockets is reserved.
     has_iothreads: bool = False
     memory_paths: tuple[str, ...] = ()  # The files, or their directories, that back its memory.
 
@@ -86,7 +88,7 @@ def parse_config(argv: Sequence[str]) -> Config:
         waits_for_client=any(socket.waits for socket in sockets.values()),
         libvirt=libvirt,
         probe=machine.get("type") == "none",
-        max_vcpus=_vcpus(line, most=True),
+        max_vcpus=_vcpus(line, hotplug=True),
         services=configured_services(line),
         agent_chardev=agent_chardev(line),
         qmp_owner=next(filter(None, owners), None),
@@ -96,7 +98,7 @@ def parse_config(argv: Sequence[str]) -> Config:
 
 
 def parse_cloud_hypervisor(argv: Sequence[str]) -> Config:
-    """It has no name, so it goes by its API socket's, or by the directory of that."""
+    """Cloud Hypervisor has no VM name, so the API socket or its directory provides one."""
     line = CommandLine(argv)
     socket = PurePath(line.merged("api-socket", implied="path").get("path", ""))
     name = socket.parent.name if socket.stem in _GENERIC_SOCKETS else socket.stem
@@ -135,14 +137,14 @@ def _last(values: list[str]) -> str | None:
 
 
 def _accelerator(line: CommandLine, machine: dict[str, str]) -> str | None:
-    """None where there is a choice, which only the process's fds can settle."""
+    """Returns None unless exactly one is named. Then only the process's fds show which is used."""
     named = [option.get("accel", "") for option in line.each("accel", implied="accel")]
     named += machine["accel"].split(":") if "accel" in machine else []
     named += ["kvm"] if line.has("enable-kvm") else []
     return as_text(named[0]) if len(set(named)) == 1 else None
 
 
-def _vcpus(line: CommandLine, most: bool = False) -> int | None:
+def _vcpus(line: CommandLine, hotplug: bool = False) -> int | None:
     smp = line.merged("smp", implied="cpus")
     if not smp:
         return None if line.has("readconfig") else 1
@@ -150,7 +152,7 @@ def _vcpus(line: CommandLine, most: bool = False) -> int | None:
     try:
         present, topology = int(smp.get("cpus", 0)), math.prod(int(smp.get(p, 1)) for p in parts)
         maximum = int(smp.get("maxcpus", 0)) or max(present, topology)
-        count = maximum if most else present or maximum
+        count = maximum if hotplug else present or maximum
     except ValueError:
         return None
     return count if 0 < count < 2**16 else None
@@ -168,7 +170,7 @@ def _tap_macs(line: CommandLine) -> dict[str, str | None]:
 
 
 def _listening_sockets(line: CommandLine) -> dict[str, QmpSocket]:
-    """By chardev id, or by the text of an option such as -qmp. TCP and fds have no path."""
+    """Keyed by chardev id, or by the text of an option such as -qmp. TCP and fds have no path."""
     options = {option.get("id", ""): option for option in line.each("chardev", implied="backend")}
     flags = ("qmp", "qmp-pretty", "monitor", "serial")
     for text, option in zip(line.values(*flags), line.each(*flags, implied="at"), strict=True):

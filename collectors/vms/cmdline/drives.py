@@ -25,7 +25,7 @@ _PROTOCOL = re.compile(r"([a-z][a-z0-9+]*):(//)?(.*)", re.DOTALL)
 @dataclass(frozen=True)
 class ConfiguredDrive:
     name: str
-    aliases: frozenset[str]  # Everything that QMP may call it.
+    aliases: frozenset[str]  # Every name that QMP may use for the drive.
     drive: Drive
 
 
@@ -69,7 +69,7 @@ def _drive(name: str, option: Option, device: Option, nodes: dict[str, Option]) 
     layers = _layers(option, nodes)
 
     def setting(*keys: str) -> str | None:
-        """From the topmost node that has it, whether that is named or nested."""
+        """Returns the value from the topmost node that has one, whether named or nested."""
         found = (layer.get("file." * n + key) for layer in layers for n in range(4) for key in keys)
         return next(filter(None, found), None)
 

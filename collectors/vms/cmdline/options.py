@@ -14,24 +14,26 @@ _SIZE = re.compile(r"(\d{1,20}(?:\.\d+)?)([bkmgt]?)", re.IGNORECASE)
 
 class CommandLine:
     def __init__(self, argv: Sequence[str]) -> None:
-        self._places: dict[str, list[int]] = {}
-        # Other monitors take --id=web too.
+        self._positions: dict[str, list[int]] = {}
+        # VMMs other than QEMU also accept the form --id=web.
         self._argv = [p for w in argv for p in (w.split("=", 1) if w.startswith("--") else [w])]
-        for place, word in enumerate(self._argv):
-            if place and word.startswith("-"):
-                self._places.setdefault(word.lstrip("-"), []).append(place)
+        for position, word in enumerate(self._argv):
+            if position and word.startswith("-"):
+                self._positions.setdefault(word.lstrip("-"), []).append(position)
 
     def has(self, *flags: str) -> bool:
-        return any(flag in self._places for flag in flags)
+        return any(flag in self._positions for flag in flags)
 
     def values(self, *flags: str) -> list[str]:
-        places = sorted(place for flag in flags for place in self._places.get(flag, ()))
-        return [self._argv[place + 1] for place in places if place + 1 < len(self._argv)]
+        positions = sorted(position for flag in flags for position in self._positions.get(flag, ()))
+        return [
+            self._argv[position + 1] for position in positions if position + 1 < len(self._argv)
+        ]
 
     def lists(self, flag: str) -> Iterator[str]:
-        """For a flag that takes all the words up to the next."""
-        for place in self._places.get(flag, ()):
-            yield from itertools.takewhile(lambda word: word[:1] != "-", self._argv[place + 1 :])
+        """Yields the values of a flag that takes all words up to the next flag."""
+        for position in self._positions.get(flag, ()):
+            yield from itertools.takewhile(lambda word: word[:1] != "-", self._argv[position + 1 :])
 
     def each(self, *flags: str, implied: str = "") -> list[Option]:
         return [parse_option(value, implied) for value in self.values(*flags)]
@@ -49,11 +51,11 @@ def parse_option(text: str, implied: str = "") -> Option:
         except (ValueError, RecursionError):
             pass
     option = {}
-    for place, part in enumerate(_PART.findall(text)):
+    for position, part in enumerate(_PART.findall(text)):
         key, equals, value = part.replace(",,", ",").partition("=")
         if equals:
             option[key] = value
-        elif place == 0 and implied:
+        elif position == 0 and implied:
             option[implied] = key
         else:
             option[key] = "on"
@@ -67,7 +69,7 @@ def _flatten(prefix: str, value: Any) -> Iterator[tuple[str, str]]:
     elif isinstance(value, bool):
         yield prefix, "on" if value else "off"
     else:
-        # JSON can spell what no argument or path can hold.
+        # JSON can encode NULs and lone surrogates, which no argument or path can hold.
         yield prefix, str(value).encode(errors="backslashreplace").decode().replace("\0", "\\x00")
 
 
@@ -76,12 +78,12 @@ def is_on(value: str | None) -> bool:
 
 
 def parse_count(text: str) -> int | None:
-    """With any suffix, such as the M of 10M."""
+    """Parses a number with an optional binary suffix, such as 10M."""
     return parse_memory(text + "b" if text[-1:].isdigit() else text)
 
 
 def parse_memory(text: str) -> int | None:
-    """In bytes. A bare number is MiB."""
+    """Returns bytes. A bare number is MiB."""
     match = _SIZE.fullmatch(text)
     if match is None:
         return None

@@ -13,7 +13,7 @@ _VNC, _WEBSOCKET = 5900, 5700  # The ports of display 0.
 
 
 def address_of(host: str) -> str | None:
-    """None for a host name, which we do not look up."""
+    """Normalizes an IP address. Returns None for a host name, which is never resolved."""
     host = {"": "0.0.0.0", "localhost": "127.0.0.1"}.get(host, host.strip("[]"))
     try:
         address = ipaddress.ip_address(host)

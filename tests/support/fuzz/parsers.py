@@ -201,7 +201,7 @@ def qmp(rng, directory):
             with contextlib.suppress(client.ProtocolError, client.Refused, Unavailable):
                 _assert_encodes(
                     poll.checked(
-                        await QmpQueries(guests, blocking_queries=rng.random() < 0.5).ask(
+                        await QmpQueries(guests, blocking_queries=rng.random() < 0.5).run(
                             session, guest, True
                         )
                     ).monitor

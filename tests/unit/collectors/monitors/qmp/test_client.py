@@ -44,7 +44,7 @@ def reply(ticket, value, **options):
 
 async def ask(session):
     await session.greet()
-    return await session.ask("query-status", str)
+    return await session.query("query-status", str)
 
 
 async def test_late_replies_and_events_are_passed_over(peer):
