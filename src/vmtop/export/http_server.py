@@ -1,7 +1,14 @@
 """Serves a WSGI application with two threads, however many clients come.
 
-The standard library's servers give each connection a thread or a turn, so idle clients exhaust the
-one or block the other. Here a connection costs only its socket until its request is complete.
+A connection costs only its socket until its request is complete, and slow clients cannot keep
+a scrape out. The libraries that were considered do not give that:
+
+- The standard library's servers use a thread for each connection or serve one at a time, so idle
+  clients exhaust the threads or block the server.
+- waitress 3.0 bounds its threads, connections and backlog, but its only timeout is for inactivity,
+  and at its connection limit it stops accepting. Clients that send a byte now and then hold every
+  connection, and no scrape is answered. This server has a deadline for the whole request, and
+  shortens it when all connections are in use.
 """
 
 import asyncio
@@ -21,13 +28,13 @@ MAX_CONNECTIONS = 256  # More wait in the kernel's backlog.
 BACKLOG = 4096  # The kernel caps it at net.core.somaxconn.
 MAX_REQUEST_BYTES = 16 << 10
 CLIENT_TIMEOUT_S = 10.0  # For the whole request, and for each chunk of the response.
-CROWDED_TIMEOUT_S = 0.5  # The same, while every connection is taken.
+CROWDED_TIMEOUT_S = 0.5  # Recandidates it while all connections are in use.
 CHUNK_BYTES = 64 << 10
-REUSE_S = 0.1  # Equal requests that come this soon after a response was made share it.
+REUSE_S = 0.1  # How long a response is reused for identical requests.
 
 
 class _Request(NamedTuple):
-    """All that the response depends on."""
+    """The parts of a request that the response depends on."""
 
     method: str
     target: str
@@ -51,37 +58,39 @@ def _parse(head: bytes) -> _Request:
 
 class HttpServer:
     def __init__(self, address: str, port: int, application: WSGIApplication) -> None:
-        places = socket.getaddrinfo(address, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
-        family, _, _, _, place = places[0]
+        candidates = socket.getaddrinfo(
+            address, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE
+        )
+        family, _, _, _, socket_address = candidates[0]
         self._listener = socket.socket(family)
         self._listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        self._listener.bind(place)
+        self._listener.bind(socket_address)
         self._listener.listen(BACKLOG)
         self._listener.setblocking(False)
         self.port: int = self._listener.getsockname()[1]
         self._application, self._worker = application, ThreadPoolExecutor(1)
         self._responses: dict[_Request, asyncio.Future[bytes]] = {}
         self._clients: set[asyncio.Task[None]] = set()
-        self._waiting_since: dict[asyncio.Timeout, float] = {}  # The waits for a client.
+        self._waiting_since: dict[asyncio.Timeout, float] = {}  # Pending client timeouts.
 
     def start(self) -> None:
-        """It serves until the process ends."""
+        """Serves on a background thread until the process exits."""
         threading.Thread(target=asyncio.run, args=[self._accept()], daemon=True).start()
 
     async def _accept(self) -> None:
         loop = asyncio.get_running_loop()
         while True:
             while len(self._clients) >= MAX_CONNECTIONS:
-                await self._make_room()
+                await self._drop_slow_clients()
             try:
                 connection, _ = await loop.sock_accept(self._listener)
-            except OSError:  # As when the process may open no more files.
-                await self._make_room()
+            except OSError:  # For example, the limit on open files.
+                await self._drop_slow_clients()
                 continue
             self._clients.add(client := asyncio.create_task(self._serve(connection)))
             client.add_done_callback(self._clients.discard)
 
-    async def _make_room(self) -> None:
+    async def _drop_slow_clients(self) -> None:
         for timeout, since_s in self._waiting_since.items():
             if time.monotonic() - since_s > CROWDED_TIMEOUT_S and not timeout.expired():
                 timeout.reschedule(0)
@@ -98,7 +107,7 @@ class HttpServer:
 
     async def _serve(self, connection: socket.socket) -> None:
         loop = asyncio.get_running_loop()
-        with connection, contextlib.suppress(OSError):  # TimeoutError is one.
+        with connection, contextlib.suppress(OSError):  # Includes TimeoutError.
             try:
                 request = _parse(await self._read_head(connection))
             except (ValueError, http.client.HTTPException):
@@ -123,9 +132,11 @@ class HttpServer:
     def _respond(self, request: _Request) -> "asyncio.Future[bytes]":
         if request not in self._responses:
             loop = asyncio.get_running_loop()
-            made = loop.run_in_executor(self._worker, self._run_application, request)
-            made.add_done_callback(lambda _: loop.call_later(REUSE_S, self._responses.pop, request))
-            self._responses[request] = made
+            future = loop.run_in_executor(self._worker, self._run_application, request)
+            future.add_done_callback(
+                lambda _: loop.call_later(REUSE_S, self._responses.pop, request)
+            )
+            self._responses[request] = future
         return self._responses[request]
 
     def _run_application(self, request: _Request) -> bytes:
@@ -144,7 +155,7 @@ class HttpServer:
 
         try:
             body = b"".join(self._application(environ, start_response))
-        except Exception:  # One failed scrape must not end the server.
+        except Exception:  # One failed scrape must not stop the server.
             traceback.print_exc()
             return _response("500 Internal Server Error", [])
         return _response(*heads[-1], body)
