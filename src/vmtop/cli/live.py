@@ -84,9 +84,9 @@ def open_recorder(arguments: Namespace, path: str, as_directory: bool = False) -
 def live_frames(
     link: AgentLink, arguments: Namespace, recorder: "Recorder | None"
 ) -> Iterator["Frame"]:
-    from vmtop.playback.live import Intake
+    from vmtop.playback.live import FrameBuilder
 
-    return map(Intake(arguments.vm, recorder).take, link.trees())
+    return map(FrameBuilder(arguments.vm, recorder).take, link.trees())
 
 
 def report_recorder_status(frames: Iterator["Frame"], recorder: "Recorder") -> Iterator["Frame"]:

@@ -22,11 +22,8 @@ def open_recording(path: str) -> FileRecording:
 
 def select(recording: FileRecording, begin: When | None = None, end: When | None = None) -> Excerpt:
     excerpt = Excerpt(recording, begin, end)
-    for text in dict.fromkeys(when.text for when in excerpt.repeated):
-        print_message(
-            f"the clock was set back, and showed {text} more than once: a range begins at the "
-            "first and ends at the last. Times such as +90s and -10m have only one meaning"
-        )
+    for line in excerpt.describe_ambiguous_times():
+        print_message(line)
     return excerpt
 
 

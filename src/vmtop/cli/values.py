@@ -74,16 +74,11 @@ def block_size(text: str) -> int:
     return int(size)
 
 
+@_argument
 def host(text: str) -> str:
-    if re.search(r"[,;]|\S\s+\S", text) and not text.startswith("-"):
-        why = ": name one host at a time, with its options in ~/.ssh/config"
-    elif re.search(r"[\"'“”‘’]", text):
-        why = ": leave out the quotes"
-    elif not re.fullmatch(r"[^\s-]\S*", text) or not text.isprintable():
-        why = ""
-    else:
-        return text
-    raise argparse.ArgumentTypeError(f"{text!r} is not a host as ssh takes it{why}")
+    from vmtop.playback.launchers import parse_host
+
+    return parse_host(text)
 
 
 def table(text: str) -> str:

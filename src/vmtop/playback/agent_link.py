@@ -111,6 +111,12 @@ class _Run:
                 self._process.wait(max(0, deadline_s - time.monotonic()))
         self._launcher.end(self._process)
 
+    def release(self) -> None:
+        for file in (self.stream, self._process.stdout, self._errors):
+            cast(IO[bytes], file).close()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(1)
+
 
 class AgentLink:
     """The agent ends when its stdin closes, however this process ends. If it ends earlier, as by
@@ -201,3 +207,7 @@ class AgentLink:
     def close(self, deadline_s: float | None = None) -> None:
         self.hang_up()
         self._run.finish(deadline_s or time.monotonic() + EXIT_WAIT_S)
+
+    def release(self) -> None:
+        """After `close`, frees the descriptors and reaps the agent. No thread may be reading."""
+        self._run.release()

@@ -4,6 +4,7 @@ import contextlib
 import getpass
 import itertools
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -32,6 +33,19 @@ _SUDO = (
     """printf '%s\\n' "$word" | sudo -S -p '' -v || exit; }; sudo -n "$agent" "$@"; exit"""
 )
 _WANTS_A_USER = ("Permission denied", "Host key verification failed", "password")
+
+
+def parse_host(text: str) -> str:
+    """Returns the text if it is one ssh destination, and cannot be taken for an option."""
+    if re.search(r"[,;]|\S\s+\S", text) and not text.startswith("-"):
+        why = ": name one host at a time, with its options in ~/.ssh/config"
+    elif re.search(r"[\"'“”‘’]", text):
+        why = ": leave out the quotes"
+    elif not re.fullmatch(r"[^\s-]\S*", text) or not text.isprintable():
+        why = ""
+    else:
+        return text
+    raise VmtopError(f"{text!r} is not a host as ssh takes it{why}")
 
 
 class Launcher:

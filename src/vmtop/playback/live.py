@@ -24,7 +24,7 @@ SILENCE_S = 3.0  # Beyond the interval.
 _TURN = threading.Lock()
 
 
-class Intake:
+class FrameBuilder:
     """Makes a frame of each sample, and records it."""
 
     def __init__(self, vm_patterns: Sequence[str], recorder: Recorder | None = None) -> None:
@@ -64,7 +64,7 @@ class Intake:
         return records
 
 
-class Live(Intake):
+class Live(FrameBuilder):
     """Also keeps the newest moment, and the past half hour."""
 
     def __init__(

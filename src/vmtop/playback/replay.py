@@ -178,18 +178,22 @@ class Excerpt:
         return f"{time:%Y-%m-%d %H:%M:%S} {sample.zone}"
 
     def read(self, vm_patterns: Sequence[str] = ()) -> Iterator[tuple[Entry, Frame]]:
-        """What comes before the beginning is marked as a lead-in."""
+        """Frames before the start of the range are included, and marked as lead-in."""
+        return ((entry, frame) for entry, frame, _ in self.read_with_history(vm_patterns))
+
+    def read_with_history(
+        self, vm_patterns: Sequence[str] = ()
+    ) -> Iterator[tuple[Entry, Frame, History]]:
         earlier = itertools.islice(self.recording.backwards(self.begin_us), findings.WINDOW + 2)
-        from_us, history = (
-            min((stamp.time_us for stamp in earlier), default=self.begin_us),
-            History(),
-        )
+        from_us = min((stamp.time_us for stamp in earlier), default=self.begin_us)
+        history = History()
         playback = Playback.at(self.recording, from_us, vm_patterns, self._lose)
         for entry, frame in playback.read():
             if entry.time_us > self.end_us:
                 return
             history = findings.advance(history, entry.time_us, frame)
-            yield entry._replace(lead_in=entry.lead_in or entry.time_us < self.begin_us), frame
+            lead_in = entry.lead_in or entry.time_us < self.begin_us
+            yield entry._replace(lead_in=lead_in), frame, history
         if self._to_the_end and (loss := playback.reader.cursor.unfinished()):
             self._lose(loss)
 
@@ -199,6 +203,13 @@ class Excerpt:
     def _lose(self, loss: Loss) -> None:
         if len(self.losses) < 100:
             self.losses.append(loss)
+
+    def describe_ambiguous_times(self) -> list[str]:
+        return [
+            f"the clock was set back, and showed {text} more than once: a range begins at the "
+            "first and ends at the last. Times such as +90s and -10m have only one meaning"
+            for text in dict.fromkeys(when.text for when in self.repeated)
+        ]
 
     def describe_losses(self) -> list[str]:
         lines = []

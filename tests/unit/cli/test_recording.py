@@ -17,7 +17,7 @@ from tests.support.samples import incident, record
 from tests.support.terminal import Terminal
 from vmtop.cli.parser import parse_arguments
 from vmtop.errors import VmtopError
-from vmtop.playback.live import Intake
+from vmtop.playback.live import FrameBuilder
 from vmtop.recording import write_queue
 from vmtop.recording.files import FileRecording
 from vmtop.recording.reader import Reader
@@ -163,16 +163,16 @@ def test_what_a_hung_disk_costs_is_a_gap_and_no_more(tmp_path, monkeypatch):
     monkeypatch.setattr(write_queue, "MAX_WAITING_BYTES", 3000)
     os.mkfifo(tmp_path / "pipe")
     recorder = Recorder(Target(str(tmp_path / "pipe")))
-    intake, trees = Intake((), recorder), list(map(Flattener(), incident(range(1, 40))))
+    builder, trees = FrameBuilder((), recorder), list(map(Flattener(), incident(range(1, 40))))
     for tree in trees[:-2]:
-        intake.take(tree)
+        builder.take(tree)
     with (
         open(tmp_path / "copy", "wb") as copy,
         subprocess.Popen(["cat", tmp_path / "pipe"], stdout=copy),
     ):
         wait_for(lambda: not recorder.write_queue._waiting, "the backlog to be written")
         for tree in trees[-2:]:
-            intake.take(tree)
+            builder.take(tree)
         recorder.write_queue.finish()
     kept = seqs(tmp_path / "copy")
     assert kept == [*range(1, len(kept) - 1), 38, 39]

@@ -28,7 +28,7 @@ def run(arguments: Namespace) -> int:
     from vmtop.cli.live import start_agent
     from vmtop.export.http_server import HttpServer
     from vmtop.export.live_metrics import LiveMetrics
-    from vmtop.playback.live import Intake
+    from vmtop.playback.live import FrameBuilder
 
     (address, port), metrics, registry = arguments.listen, LiveMetrics(), CollectorRegistry()
     registry.register(metrics)
@@ -46,10 +46,10 @@ def run(arguments: Namespace) -> int:
     with start_agent(arguments) as link:
         link.on_trouble = on_agent_lost
         link.wait_until_up()
-        host, intake = f"[{address}]" if ":" in address else address, Intake(arguments.vm)
+        host, builder = f"[{address}]" if ":" in address else address, FrameBuilder(arguments.vm)
         print_message(f"serving http://{host}:{server.port}/metrics")
         with contextlib.suppress(KeyboardInterrupt, SystemExit):  # The normal way to stop.
-            for frame in map(intake.take, link.trees()):
+            for frame in map(builder.take, link.trees()):
                 if frame.sample.seq:
-                    metrics.update(frame, intake.verdict(frame))
+                    metrics.update(frame, builder.verdict(frame))
     return 0
