@@ -1,7 +1,7 @@
 groups:
   - name: vmtop
     rules:
-      # vmtop has already waited for a finding to last, so a critical one fires at once.
+      # vmtop raises a finding only once it has lasted, so this alert needs no `for`.
       - alert: VmtopCriticalFinding
         expr: vmtop_finding{severity="critical"}
         labels:
