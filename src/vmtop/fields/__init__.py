@@ -1,1 +1,1 @@
-"""One table of fields for each entity. It drives columns, sorting, help, dump and the manual."""
+"""One table of fields per entity. They define columns, sorting, help, dump and the manual."""

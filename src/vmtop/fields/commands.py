@@ -1,8 +1,8 @@
-"""Shell commands as text that can be shown and then pasted."""
+"""Escapes suggested shell commands so that they are safe to display and still work when pasted."""
 
 
 def pasteable(command: str, banned: str = "") -> str:
-    """The same command for any POSIX shell, in printable characters that are not `banned`."""
+    """Return an equivalent POSIX shell command with no unprintable or `banned` characters."""
     if command.isprintable() and not any(each in command for each in banned):
         return command
     special = banned + "\\%'"

@@ -1,4 +1,4 @@
-"""What a field and a table are."""
+"""The Field and Table types, with highlighting, filtering and sorting of rows."""
 
 import enum
 import functools
@@ -21,6 +21,8 @@ class Level(enum.IntEnum):
 
 @dataclass(frozen=True)
 class Limits:
+    """The values from which a field is highlighted as a warning and as critical."""
+
     warning: float
     critical: float = float("inf")
 
@@ -35,13 +37,13 @@ class Field:
     id: str  # The row's attribute, and the name in JSON and CSV.
     title: str
     unit: Unit
-    priority: int  # As the screen narrows, the highest numbers go first.
+    priority: int  # In a narrow terminal, the columns with the highest numbers are hidden first.
     help: str
     formula: str = ""
-    width: int = 5  # The most that its text may take while other columns want room.
-    judge: Callable[[Any], Level] | None = None
-    write: Callable[[Row], str] | None = None  # For text that depends on the rest of the row.
-    key_id: str = ""  # If it names a VM: the field that has that VM's key in JSON and CSV.
+    width: int = 5  # The maximum width while other columns need the space.
+    judge: Callable[[Any], Level] | None = None  # Gives the highlight level of a value.
+    write: Callable[[Row], str] | None = None  # Formats a cell that depends on other fields.
+    key_id: str = ""  # For a field that names a VM: the JSON and CSV field with that VM's key.
 
     def show(self, row: Row) -> str:
         return self.write(row) if self.write else self.unit.show(getattr(row, self.id))
@@ -57,8 +59,8 @@ class Table:
     title: str
     help: str
     fields: tuple[Field, ...]
-    sort: str  # Empty for rows that come in their order.
-    is_routine: Callable[[Row], bool] | None = None  # Among equals, such rows come last.
+    sort: str  # The default sort field. If empty, rows keep the order that the model gave them.
+    is_routine: Callable[[Row], bool] | None = None  # Routine rows sort last among equal values.
 
     @functools.cached_property
     def _by_id(self) -> dict[str, Field]:
@@ -96,7 +98,7 @@ class Table:
         return any(v is not None and folded_text in str(v).casefold() for v in values)
 
     def sorted(self, rows: Sequence[Row], by: str = "", reverse: bool = False) -> list[Row]:
-        """Numbers fall and text rises, unless reversed. Unknown is always last."""
+        """Sort numbers descending and text ascending, unless reversed. Unknown is always last."""
         if not (by or self.sort):
             return list(rows)
         field, first = self[by or self.sort], self.fields[0].id
@@ -110,7 +112,7 @@ class Table:
             values = list(map(value_of, rows))
         if not field.unit.numeric:
             return _in_order(rows, map(natural, values), reverse) + unknown
-        if field.unit is PERCENT:  # As shown, so that idle rows keep still.
+        if field.unit is PERCENT:  # Compare as displayed, so that idle rows do not swap places.
             values = [value and round(value, 1) for value in values]
         return _in_order(rows, values, not reverse) + unknown
 
@@ -126,6 +128,6 @@ _HEX_PAIRS = re.compile(r"[0-9a-f]{2}(:[0-9a-f]{2})+")
 
 @functools.lru_cache(maxsize=8192)
 def natural(value: object) -> str:
-    """Sorts vm-2 before vm-10."""
+    """A sort key that puts vm-2 before vm-10."""
     text = str(value).casefold()
     return text if _HEX_PAIRS.fullmatch(text) else _DIGITS.sub(lambda m: m[0].zfill(12), text)

@@ -1,4 +1,4 @@
-"""The values at which a figure is marked. They draw the eye; they are no diagnosis."""
+"""Highlight thresholds. Findings do not use them."""
 
 from collections.abc import Callable
 
@@ -7,10 +7,10 @@ from vmtop.model.events import CRITICAL, WARNING
 from vmtop.model.vms.states import DEAD_STATES
 from vmtop.sample.core import ERROR, STALE
 
-STEAL = Limits(10, 30)  # Guests feel a tenth of their time going missing.
+STEAL = Limits(10, 30)  # Guests notice when they lose a tenth of their CPU time.
 LATENCY = Limits(20, 100)  # Slower than one seek of a spinning disk.
 TAIL_LATENCY = Limits(100, 1000)
-UTILISATION = Limits(90)  # Never critical: a device that works in parallel may have room at 100.
+UTILISATION = Limits(90)  # Never critical: a parallel device may have spare capacity at 100%.
 PRESSURE = Limits(10, 40)
 EXITS = Limits(20_000, 200_000)  # An idle guest makes hundreds a second.
 LOSS = Limits(1, 100)

@@ -1,3 +1,5 @@
+"""Fields of the network: NICs, links, the fdb, VXLAN endpoints, paths and routes."""
+
 import dataclasses
 
 from vmtop.fields import limits
@@ -19,90 +21,90 @@ def _write_hop(row: HopRow) -> str:
 # fmt: off
 def _flow(side: str) -> tuple[Field, ...]:
     return (
-        Field("bytes_per_s", "NET/s", BYTE_RATE, 9, "Bytes both ways.", "rx + tx"),
+        Field("bytes_per_s", "NET/s", BYTE_RATE, 9, "Bytes received and sent.", "rx + tx"),
         Field("rx_bytes_per_s", "RX/s", BYTE_RATE, 0, f"Bytes that {side} received.", "Δbytes / Δt, in /proc/net/dev"),
         Field("tx_bytes_per_s", "TX/s", BYTE_RATE, 0, f"Bytes that {side} sent.", "Δbytes / Δt"),
         Field("rx_packets_per_s", "RXP/s", RATE, 6, f"Packets that {side} received.", "Δpackets / Δt"),
         Field("tx_packets_per_s", "TXP/s", RATE, 6, f"Packets that {side} sent.", "Δpackets / Δt"),
-        Field("drops_per_s", "DROP/s", RATE, 1, "Packets dropped, both ways.", "Δ(rx + tx drop) / Δt", judge=limits.LOSS),
-        Field("errors_per_s", "ERR/s", RATE, 6, "Errors, both ways.", "Δ(rx + tx errs) / Δt", judge=limits.LOSS),
+        Field("drops_per_s", "DROP/s", RATE, 1, "Packets dropped, in both directions.", "Δ(rx + tx drop) / Δt", judge=limits.LOSS),
+        Field("errors_per_s", "ERR/s", RATE, 6, "Errors, in both directions.", "Δ(rx + tx errs) / Δt", judge=limits.LOSS),
     )
 
 
-VM_NICS = Table("vm_nics", "VM NICs", "One row for each tap or macvtap of a VM, as its guest sees it.", sort="bytes_per_s", fields=(
+VM_NICS = Table("vm_nics", "VM NICs", "One row for each tap or macvtap of a VM. Directions are from the guest's point of view.", sort="bytes_per_s", fields=(
     VM,
     Field("name", "TAP", TEXT, 0, "The interface on the host.", width=15),
-    Field("mac", "MAC", TEXT, 4, "The guest's address, as configured.", width=17),
-    Field("ip", "IP", TEXT, 4, "The guest's addresses, if the host has talked to it.", width=15),
-    Field("bridge", "BRIDGE", TEXT, 2, "The bridge that it is a port of, or `Open vSwitch`.", width=15),
+    Field("mac", "MAC", TEXT, 4, "The guest's MAC address, as configured.", width=17),
+    Field("ip", "IP", TEXT, 4, "The guest's IP addresses, if they are in the host's neighbour table.", width=15),
+    Field("bridge", "BRIDGE", TEXT, 2, "The bridge that the tap is attached to, or `Open vSwitch`.", width=15),
     *_flow("the guest"),
 ))
 
 LINKS = Table("links", "Links", "One row for each link in the host's network namespace.", sort="bytes_per_s", fields=(
     Field("name", "LINK", TEXT, 0, "The interface's name.", width=15),
-    Field("kind", "KIND", TEXT, 4, "`bridge`, `vxlan`, `tun` and so on. Hardware has none.", width=8),
+    Field("kind", "KIND", TEXT, 4, "`bridge`, `vxlan`, `tun` and so on. Physical interfaces have no kind.", width=8),
     Field("state", "STATE", TEXT, 5, "`up`, `no-carrier` or `down`.", width=10),
-    Field("mtu", "MTU", INTEGER, 7, "The largest packet that it carries."),
-    Field("bridge", "BRIDGE", TEXT, 3, "The bridge or bond that it is a port of, or `Open vSwitch`.", width=15),
-    Field("vm", "VM", TEXT, 4, "The VM that holds this tap.", width=14, key_id="vm_key"),
+    Field("mtu", "MTU", INTEGER, 7, "The largest packet that the link carries."),
+    Field("bridge", "BRIDGE", TEXT, 3, "The bridge or bond that the link is attached to, or `Open vSwitch`.", width=15),
+    Field("vm", "VM", TEXT, 4, "The VM that has this tap open.", width=14, key_id="vm_key"),
     *_flow("the link"),
     Field("vni", "VNI", INTEGER, 2, "The VXLAN's network identifier.", width=8),
     Field("group", "GROUP", TEXT, 3, "The VXLAN's multicast group, or its default remote.", width=15),
     Field("port", "PORT", INTEGER, 3, "The VXLAN's UDP port."),
-    Field("local", "LOCAL", TEXT, 8, "The VXLAN's own endpoint.", width=15),
+    Field("local", "LOCAL", TEXT, 8, "The VXLAN's local endpoint address.", width=15),
     Field("underlay", "UNDERLAY", TEXT, 3, "The link that carries this VXLAN, VLAN or macvtap.", width=15),
     Field("vlan", "VLAN", INTEGER, 6, "The tag of a VLAN device.", width=4),
-    Field("addresses", "ADDRESSES", TEXT, 8, "Its addresses, but for link-local ones.", width=18),
-    Field("fdb_entries", "FDB", INTEGER, 2, "Its rows in the fdb, without the host's own addresses.", width=6),
+    Field("addresses", "ADDRESSES", TEXT, 8, "The link's IP addresses, except link-local ones.", width=18),
+    Field("fdb_entries", "FDB", INTEGER, 2, "The number of the link's fdb entries, excluding the host's own addresses.", width=6),
 ))
 
 FDB = Table("fdb", "Forwarding database", "The rows of `bridge fdb show`. A MAC with several remotes has a row for each.", sort="vm", is_routine=_is_own_address, fields=(
-    Field("mac", "MAC", TEXT, 0, "The address. All zeros is where a VXLAN floods to.", width=17),
-    Field("device", "DEVICE", TEXT, 0, "The link that it is behind.", width=15),
-    Field("bridge", "BRIDGE", TEXT, 3, "The bridge whose table holds the row. A link's own rows have none.", width=15),
+    Field("mac", "MAC", TEXT, 0, "The MAC address. An all-zero address marks a destination for a VXLAN's flooded traffic.", width=17),
+    Field("device", "DEVICE", TEXT, 0, "The link through which the address is reached.", width=15),
+    Field("bridge", "BRIDGE", TEXT, 3, "The bridge whose table holds the entry. Entries in a link's own table have no bridge.", width=15),
     Field("vlan", "VLAN", INTEGER, 5, "The VLAN.", width=4),
-    Field("vni", "VNI", INTEGER, 1, "The row's own VNI, or else its device's.", width=8),
-    Field("remote", "REMOTE", TEXT, 0, "The VXLAN endpoint that has it.", width=26),
-    Field("port", "PORT", INTEGER, 6, "That endpoint's UDP port."),
-    Field("nexthop", "NHID", INTEGER, 7, "The next-hop group that stands in for a remote."),
+    Field("vni", "VNI", INTEGER, 1, "The entry's VNI or, if it has none, its device's.", width=8),
+    Field("remote", "REMOTE", TEXT, 0, "The remote VXLAN endpoint through which the address is reached.", width=26),
+    Field("port", "PORT", INTEGER, 6, "The remote endpoint's UDP port."),
+    Field("nexthop", "NHID", INTEGER, 7, "The next-hop group that is used in place of a remote."),
     Field("state", "STATE", TEXT, 2, "`learned`, `stale`, `static` or `permanent`.", width=9),
     Field("flags", "FLAGS", TEXT, 4, "`self`, `router`, `extern_learn`, `offload` and `sticky`.", width=18),
     Field("vm", "VM", TEXT, 0, "The VM on this host that has the address.", width=18, key_id="vm_key"),
-    Field("ip", "IP", TEXT, 2, "Its addresses in the host's neighbour table.", width=15),
-    Field("moves", "MOVES", INTEGER, 2, "How often it has changed its link or remote since vmtop started."),
-    Field("moved_from", "FROM", TEXT, 6, "Where it was before that.", width=15),
+    Field("ip", "IP", TEXT, 2, "The IP addresses that the host's neighbour table has for this MAC.", width=15),
+    Field("moves", "MOVES", INTEGER, 2, "How often the entry has changed its link or remote since vmtop started."),
+    Field("moved_from", "FROM", TEXT, 6, "The entry's link or remote before its last move.", width=15),
 ))
 
-ENDPOINTS = Table("endpoints", "Endpoints", "The fdb by remote VXLAN endpoint.", sort="macs", fields=(
+ENDPOINTS = Table("endpoints", "Endpoints", "The fdb, grouped by remote VXLAN endpoint.", sort="macs", fields=(
     Field("remote", "REMOTE", TEXT, 0, "The endpoint.", width=26),
     Field("kind", "KIND", TEXT, 2, "`host`, a multicast `group`, or a `next hop` group.", width=8),
-    Field("macs", "MACS", INTEGER, 0, "The addresses behind it."),
-    Field("floods", "FLOOD", FLAG, 1, "Whether broadcasts and unknown addresses go to it."),
-    Field("external", "EXTERN", INTEGER, 3, "Its entries that a controller has entered, as with EVPN."),
-    Field("moves", "MOVES", INTEGER, 1, "The moves of the addresses that are behind it now."),
-    Field("vnis", "VNIS", TEXT, 2, "Their VNIs.", width=12),
-    Field("devices", "DEVICES", TEXT, 3, "The VXLAN devices that know it.", width=15),
+    Field("macs", "MACS", INTEGER, 0, "The number of MAC addresses behind the endpoint."),
+    Field("floods", "FLOOD", FLAG, 1, "Whether broadcasts and frames for unknown addresses are sent to the endpoint."),
+    Field("external", "EXTERN", INTEGER, 3, "The number of the endpoint's entries that a controller added, as with EVPN."),
+    Field("moves", "MOVES", INTEGER, 1, "The total moves of the addresses that are now behind the endpoint."),
+    Field("vnis", "VNIS", TEXT, 2, "The VNIs of the endpoint's entries.", width=12),
+    Field("devices", "DEVICES", TEXT, 3, "The VXLAN devices that have entries for the endpoint.", width=15),
 ))
 
-PATHS = Table("paths", "Paths", "One row for each hop from a VM's NIC to the wire. A hop's figures are of all its traffic.", sort="", fields=(
-    Field("name", "HOP", TEXT, 0, "The guest's MAC, or a link.", width=24, write=_write_hop),
+PATHS = Table("paths", "Paths", "One row for each hop from a VM's NIC to the physical network. A hop's figures cover all of its traffic, not only this VM's.", sort="", fields=(
+    Field("name", "HOP", TEXT, 0, "The guest's MAC address, or a link's name.", width=24, write=_write_hop),
     Field("vm", "VM", TEXT, 0, "The VM's name.", width=18, key_id="vm_key"),
     Field("nic", "TAP", TEXT, 4, "The NIC's interface on the host.", width=15),
-    Field("hop", "NO", INTEGER, 8, "Its place in the path, from 0."),
-    Field("depth", "DEPTH", INTEGER, 8, "How many hops lie before it. A bridge or a bond may lead to several."),
+    Field("hop", "NO", INTEGER, 8, "The hop's position in the path, counted from 0."),
+    Field("depth", "DEPTH", INTEGER, 8, "The number of hops between the NIC and this one. A path can branch at a bridge or bond."),
     Field("kind", "KIND", TEXT, 2, "`nic`, `tap`, `hardware`, or the kind of link.", width=8),
     Field("state", "STATE", TEXT, 5, "`up`, `no-carrier` or `down`.", width=10, judge=limits.warn_of("down", "no-carrier")),
-    Field("mtu", "MTU", INTEGER, 0, "The largest packet that it carries. The guest's own is not known."),
+    Field("mtu", "MTU", INTEGER, 0, "The largest packet that the hop carries. The MTU inside the guest is unknown."),
     *(dataclasses.replace(field, priority=1) if field.id == "errors_per_s" else field for field in _flow("the hop")),
-    Field("detail", "DETAIL", TEXT, 3, "Its VNI, VLAN or addresses.", width=10),
+    Field("detail", "DETAIL", TEXT, 3, "The hop's VNI, VLAN or addresses.", width=10),
 ))
 
-ROUTES = Table("routes", "Routes", "The host's routes, but for local and link-local ones.", sort="destination", fields=(
+ROUTES = Table("routes", "Routes", "The host's routes, except local and link-local ones.", sort="destination", fields=(
     Field("destination", "DESTINATION", TEXT, 0, "The prefix.", width=26),
-    Field("gateway", "VIA", TEXT, 0, "Its gateways.", width=26),
-    Field("device", "DEVICE", TEXT, 0, "The link; of several, the first.", width=15),
+    Field("gateway", "VIA", TEXT, 0, "The route's gateways.", width=26),
+    Field("device", "DEVICE", TEXT, 0, "The outgoing link, or the first one if there are several.", width=15),
     Field("kind", "KIND", TEXT, 3, "`unicast`, `blackhole`, `unreachable` or `prohibit`.", width=11),
-    Field("route_table", "TABLE", TEXT, 2, "`main`, or a number.", width=7),
-    Field("metric", "METRIC", INTEGER, 2, "Among equals, the lowest wins."),
+    Field("route_table", "TABLE", TEXT, 2, "The routing table: `main`, `default` or a number.", width=7),
+    Field("metric", "METRIC", INTEGER, 2, "Of several routes to one prefix, the one with the lowest metric is used."),
 ))
 # fmt: on

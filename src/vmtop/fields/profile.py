@@ -1,3 +1,5 @@
+"""Fields of a profile, and its text forms: folded stacks and a one-line summary."""
+
 from dataclasses import replace
 
 from vmtop.fields.field import Field, Table
@@ -9,7 +11,7 @@ from vmtop.sample.profile import Profile
 
 
 def folded_stacks(rows: list[StackRow]) -> str:
-    """For flamegraph.pl or speedscope."""
+    """Format stacks as input for flamegraph.pl or speedscope."""
     return "".join(f"{printable(row.stack)} {row.samples}\n" for row in rows)
 
 
@@ -21,39 +23,39 @@ def describe(profile: Profile) -> str:
 
 
 # fmt: off
-_SAMPLES = Field("samples", "SAMPLES", INTEGER, 3, "How often it was found on a CPU.")
+_SAMPLES = Field("samples", "SAMPLES", INTEGER, 3, "The number of samples in which it was on a CPU.")
 _TIMES = (
-    Field("count", "COUNT", INTEGER, 1, "How many ended during the profile."),
-    Field("mean_ms", "MEAN", MILLISECONDS, 1, "Their mean time.", "total / count"),
-    Field("max_ms", "MAX", MILLISECONDS, 2, "The longest."),
-    Field("total_ms", "TOTAL", MILLISECONDS, 0, "Their time in all."),
+    Field("count", "COUNT", INTEGER, 1, "The number that completed during the profile."),
+    Field("mean_ms", "MEAN", MILLISECONDS, 1, "The mean time.", "total / count"),
+    Field("max_ms", "MAX", MILLISECONDS, 2, "The longest time."),
+    Field("total_ms", "TOTAL", MILLISECONDS, 0, "The total time."),
 )
 
-SYMBOLS = Table("symbols", "Symbols", "Of the latest profile: one row for each function that was running. A program without symbols goes by its file's name.", sort="", fields=(
+SYMBOLS = Table("symbols", "Symbols", "One row for each function that was running during the latest profile. A program without symbols is listed by its file name.", sort="", fields=(
     Field("symbol", "SYMBOL", TEXT, 0, "The function, or `(idle)`.", width=36),
-    Field("side", "SIDE", TEXT, 3, "`kernel`, `user`, or `none` without a stack.", width=6),
-    Field("share_pct", "SHARE%", PERCENT, 0, "Samples in the function itself.", "samples / all samples"),
-    Field("cumulative_pct", "CUMUL%", PERCENT, 1, "Its share, and that of every function with a larger one.", "the running sum of share_pct"),
-    Field("inclusive_pct", "INCL%", PERCENT, 2, "Samples in it or in what it called.", "samples with it on the stack / all samples"),
+    Field("side", "SIDE", TEXT, 3, "`kernel` or `user`, or `none` if the sample has no stack.", width=6),
+    Field("share_pct", "SHARE%", PERCENT, 0, "The share of samples in the function itself.", "samples / all samples"),
+    Field("cumulative_pct", "CUMUL%", PERCENT, 1, "The function's share, plus the shares of all functions with a larger one.", "the running sum of share_pct"),
+    Field("inclusive_pct", "INCL%", PERCENT, 2, "The share of samples in the function or its callees.", "samples with it on the stack / all samples"),
     _SAMPLES,
-    Field("owner", "MOSTLY IN", TEXT, 2, "The VM or program with most of its samples.", width=18),
+    Field("owner", "MOSTLY IN", TEXT, 2, "The VM or program that accounts for most of the function's samples.", width=18),
 ))
 
-STACKS = Table("stacks", "Stacks", "Of the latest profile: one row for each call stack.", sort="samples", fields=(
+STACKS = Table("stacks", "Stacks", "One row for each call stack in the latest profile.", sort="samples", fields=(
     _SAMPLES,
-    Field("stack", "STACK", TEXT, 8, "Folded: the outermost first, with `;` between and `_[k]` after the kernel's.", width=60),
+    Field("stack", "STACK", TEXT, 8, "The stack in folded form: outermost frame first, `;` between frames, and `_[k]` after kernel frames.", width=60),
 ))
 
-LOCKS = Table("locks", "Lock waits", "Of the latest profile: one row for each place that waited for a kernel lock. It needs Linux 5.19.", sort="total_ms", fields=(
-    Field("site", "CALL SITE", TEXT, 0, "The function that wanted the lock.", width=24),
+LOCKS = Table("locks", "Lock waits", "One row for each call site that waited for a kernel lock during the latest profile. Needs Linux 5.19.", sort="total_ms", fields=(
+    Field("site", "CALL SITE", TEXT, 0, "The function that tried to take the lock.", width=24),
     Field("lock", "IN", TEXT, 3, "The locking function.", width=20),
     *_TIMES,
 ))
 
-SYSCALLS = Table("syscalls", "System calls", "Of the latest profile: one row for each thread of a VM and each call, with the time that it slept. A vCPU runs its guest inside `ioctl`.", sort="total_ms", fields=(
-    replace(VM, key_id=""),  # A profile has only the text of its label.
-    Field("thread", "THREAD", TEXT, 0, "What the thread does, or its name.", width=16),
-    Field("tid", "TID", INTEGER, 3, "Its id."),
+SYSCALLS = Table("syscalls", "System calls", "One row for each VM thread and system call in the latest profile. Times include sleeping in the call. A vCPU runs its guest inside `ioctl`.", sort="total_ms", fields=(
+    replace(VM, key_id=""),  # A profile stores only the VM's label, not its key.
+    Field("thread", "THREAD", TEXT, 0, "The thread's role, or its name.", width=16),
+    Field("tid", "TID", INTEGER, 3, "The thread's id."),
     Field("call", "CALL", TEXT, 0, "The system call.", width=16),
     *_TIMES,
 ))

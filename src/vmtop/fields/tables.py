@@ -1,3 +1,5 @@
+"""Every table of `vmtop dump`, by id, in output order."""
+
 from vmtop.fields.disks import DISKS
 from vmtop.fields.events import EVENTS
 from vmtop.fields.exits import EXITS, VCPU_EXITS

@@ -1,4 +1,4 @@
-"""How a value is written for people. Every number fits in five cells."""
+"""Units, and how their values are formatted for display. Every number fits in five cells."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ class Unit:
 
 
 def _short(value: float) -> str:
-    """A small value that is not zero is never written as 0."""
+    """Format with at most one decimal. A small nonzero value is never shown as 0."""
     if value >= 9.95 or value == 0:
         return f"{value:.0f}"
     return f"{value:.1f}" if value >= 0.05 else "<0.1"

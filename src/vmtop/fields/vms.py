@@ -1,3 +1,5 @@
+"""Fields of VMs, their vCPUs and their disks."""
+
 from vmtop.fields import limits
 from vmtop.fields.field import Field, Level, Table
 from vmtop.fields.units import (
@@ -31,29 +33,29 @@ def _write_iops(row: VmRow) -> str:
 
 # fmt: off
 VMS = Table("vms", "VMs", "One row for each VM.", sort="cpu_pct", fields=(
-    Field("name", "NAME", TEXT, 0, "What its manager calls it; else QEMU's -name, or the program and its pid.", width=18, key_id="key"),
+    Field("name", "NAME", TEXT, 0, "The name that the VM's manager gives it. Failing that, QEMU's -name, or the program's name and pid.", width=18, key_id="key"),
     Field("pid", "PID", INTEGER, 7, "The process id.", width=7),
-    Field("state", "STATE", TEXT, 1, "QEMU's run state, or `stopped` if a signal has stopped the process. Without a monitor: `running` if a vCPU ran or is halted inside KVM, else unknown.", width=9, judge=limits.judge_state),
-    Field("state_reason", "BECAUSE", TEXT, 6, "Why it is in that state, or that it is migrating.", width=20),
-    Field("finding", "FINDING", TEXT, 6, "The kind of the worst finding whose victim it is.", width=16, judge=lambda _: Level.WARNING),
-    Field("accelerator", "ACCEL", TEXT, 9, "`kvm`, or `tcg` for emulation in software, which is many times slower.", judge=limits.warn_of("tcg")),
-    Field("uptime_s", "UP", SECONDS, 9, "The age of its process.", "uptime - start time", width=6),
+    Field("state", "STATE", TEXT, 1, "QEMU's run state, or `stopped` if a signal has stopped the process. Without a monitor, it is `running` if a vCPU ran or is halted inside KVM, and otherwise unknown.", width=9, judge=limits.judge_state),
+    Field("state_reason", "BECAUSE", TEXT, 6, "The reason for the state, or a note that the VM is migrating.", width=20),
+    Field("finding", "FINDING", TEXT, 6, "The kind of the worst finding that has this VM as a victim.", width=16, judge=lambda _: Level.WARNING),
+    Field("accelerator", "ACCEL", TEXT, 9, "`kvm`, or `tcg` for software emulation, which is many times slower.", judge=limits.warn_of("tcg")),
+    Field("uptime_s", "UP", SECONDS, 9, "Time since the VM's process started.", "uptime - start time", width=6),
     Field("manager", "MANAGER", TEXT, 10, "`libvirt`, `nova`, `proxmox`, `kubevirt`, `incus`, `lxd`, `ganeti`, `firecracker` or `cloud-hypervisor`.", width=16),
-    Field("id", "ID", TEXT, 8, "Proxmox's number, or the name of the libvirt domain under Nova and KubeVirt.", width=18),
-    Field("project", "PROJECT", TEXT, 8, "Its project in Nova or Incus, or its Kubernetes namespace.", width=14),
+    Field("id", "ID", TEXT, 8, "The VM id under Proxmox, or the libvirt domain's name under Nova and KubeVirt.", width=18),
+    Field("project", "PROJECT", TEXT, 8, "The VM's project in Nova or Incus, or its Kubernetes namespace.", width=14),
     Field("vcpus", "VCPU", INTEGER, 4, "vCPUs present.", width=4),
     Field("cpu_pct", "CPU%", PERCENT, 0, "CPU time of all its threads, and of its vhost threads in the kernel; 100 is one core.", "Δprocess CPU clock / Δt"),
     Field("guest_pct", "GUEST%", PERCENT, 5, "The part of CPU% spent in guest code.", "sum over vCPUs"),
-    Field("vcpu_host_pct", "HOST%", PERCENT, 5, "The part that vCPUs spent in KVM and QEMU, mostly on exits and on halt polling.", "sum over vCPUs"),
-    Field("emulator_pct", "EMU%", PERCENT, 5, "The part spent in QEMU's main loop and workers.", "cpu - vCPUs - iothreads - vhost"),
-    Field("iothread_pct", "IOTH%", PERCENT, 7, "The part spent in iothreads.", "Δrun / Δt, in schedstat"),
-    Field("vhost_pct", "VHOST%", PERCENT, 8, "The part spent in vhost threads.", "Δrun / Δt, in schedstat"),
+    Field("vcpu_host_pct", "HOST%", PERCENT, 5, "The part of CPU% that vCPUs spent in KVM and QEMU, mostly on exits and halt polling.", "sum over vCPUs"),
+    Field("emulator_pct", "EMU%", PERCENT, 5, "The part of CPU% spent in QEMU's main loop and worker threads.", "cpu - vCPUs - iothreads - vhost"),
+    Field("iothread_pct", "IOTH%", PERCENT, 7, "The part of CPU% spent in iothreads.", "Δrun / Δt, in schedstat"),
+    Field("vhost_pct", "VHOST%", PERCENT, 8, "The part of CPU% spent in vhost threads.", "Δrun / Δt, in schedstat"),
     Field("steal_pct", "STEAL%", PERCENT, 1, "Time in which a vCPU wanted a CPU and had none, as top in the guest shows it.", "mean over vCPUs", judge=limits.STEAL),
-    Field("loop_pct", "LOOP%", PERCENT, 10, "Time on a CPU of its main loop or an iothread, whichever has most. That of an iothread includes its polling.", "Δrun / Δt, in schedstat"),
-    Field("loop_wait_pct", "LOOP WAIT%", PERCENT, 10, "Likewise, time waiting for a CPU.", "Δrun_delay / Δt, in schedstat"),
-    Field("blocked_in", "BLOCKED IN", TEXT, 11, "Where its threads are blocked in the kernel. While its disks complete requests, only those that stay blocked.", "wchan", width=20),
-    Field("memory_bytes", "MEM", BYTES, 8, "Memory that it was started with.", "-m"),
-    Field("rss_bytes", "RSS", BYTES, 3, "Memory resident on the host, without hugetlb pages.", "VmRSS"),
+    Field("loop_pct", "LOOP%", PERCENT, 10, "CPU time of the busiest event loop: the main loop or an iothread. An iothread's time includes polling.", "Δrun / Δt, in schedstat"),
+    Field("loop_wait_pct", "LOOP WAIT%", PERCENT, 10, "Time spent waiting for a CPU by the event loop that waited longest: the main loop or an iothread.", "Δrun_delay / Δt, in schedstat"),
+    Field("blocked_in", "BLOCKED IN", TEXT, 11, "The kernel function in which the VM's threads are blocked. While its disks complete requests, only threads that stay blocked count.", "wchan", width=20),
+    Field("memory_bytes", "MEM", BYTES, 8, "The memory that the VM was started with.", "-m"),
+    Field("rss_bytes", "RSS", BYTES, 3, "Memory resident on the host, excluding hugetlb pages.", "VmRSS"),
     Field("swap_bytes", "SWAP", BYTES, 6, "Memory that the host has swapped out.", "VmSwap", judge=limits.SWAPPED),
     Field("ios_per_s", "IOPS", RATE, 1, "Reads and writes of its disks; `stale` while QEMU does not answer.", "sum over vm_disks", write=_write_iops),
     Field("io_bytes_per_s", "IO/s", BYTE_RATE, 3, "Bytes read and written.", "sum over vm_disks"),
@@ -61,28 +63,28 @@ VMS = Table("vms", "VMs", "One row for each VM.", sort="cpu_pct", fields=(
     Field("net_bytes_per_s", "NET/s", BYTE_RATE, 2, "Bytes through its taps, both ways.", "rx + tx"),
     Field("rx_bytes_per_s", "RX/s", BYTE_RATE, 9, "Bytes that the guest received.", "sum over vm_nics"),
     Field("tx_bytes_per_s", "TX/s", BYTE_RATE, 9, "Bytes that the guest sent.", "sum over vm_nics"),
-    Field("drops_per_s", "DROP/s", RATE, 6, "Packets that its taps dropped.", "sum over vm_nics", judge=limits.LOSS),
+    Field("drops_per_s", "DROP/s", RATE, 6, "Packets that the VM's taps dropped.", "sum over vm_nics", judge=limits.LOSS),
     Field("exits_per_s", "EXIT/s", RATE, 2, "Exits from guest code to KVM. On screen `~` marks an estimate from sampling, and `>` a lower bound: only the exits that reached QEMU are known.", "Δexits / Δt", judge=limits.EXITS, write=_write_exits),
     Field("user_exits_per_s", "UEXIT/s", RATE, 10, "Exits that KVM passed on to QEMU.", "kvm_userspace_exit events / Δt", judge=limits.EXITS),
-    Field("exits_source", "EXITS FROM", TEXT, 8, "`debugfs`, `bpf`, `ftrace`, `qmp`, `libvirt`, `perf`, `bpf-sampled` or `ftrace-sampled`; `threads` if no vCPU ran, so that there were none; `userspace` if there is no total.", width=14),
-    Field("monitor", "MONITOR", TEXT, 10, "Where its state and disk figures come from: `qmp` or `libvirt`.", width=7),
-    Field("monitor_status", "ANSWER", TEXT, 10, "That source's status for this VM.", width=7, judge=limits.judge_status),
-    Field("monitor_detail", "WHY", TEXT, 11, "Why that source does not answer.", width=32),
+    Field("exits_source", "EXITS FROM", TEXT, 8, "The source of the exit count: `debugfs`, `bpf`, `ftrace`, `qmp`, `libvirt`, `perf`, `bpf-sampled` or `ftrace-sampled`. `threads` means that no vCPU ran, so there were no exits. `userspace` means that only the exits that reached QEMU are known.", width=14),
+    Field("monitor", "MONITOR", TEXT, 10, "The source of the VM's state and disk figures: `qmp` or `libvirt`.", width=7),
+    Field("monitor_status", "ANSWER", TEXT, 10, "The status of the monitor for this VM.", width=7, judge=limits.judge_status),
+    Field("monitor_detail", "WHY", TEXT, 11, "Why the monitor does not respond, or provides only some figures.", width=32),
 ))
 
 VCPUS = Table("vcpus", "vCPUs", "One row for each vCPU whose thread is known.", sort="vm", fields=(
     VM,
     Field("index", "VCPU", INTEGER, 0, "The vCPU's number."),
-    Field("tid", "TID", INTEGER, 4, "Its thread id on the host.", width=7),
+    Field("tid", "TID", INTEGER, 4, "The vCPU's thread id on the host.", width=7),
     Field("cpu_pct", "CPU%", PERCENT, 0, "Time on a host CPU.", "Δrun / Δt, in schedstat"),
-    Field("guest_pct", "GUEST%", PERCENT, 2, "The part spent in guest code. Unknown under TCG.", "Δguest_time / Δt, in stat"),
-    Field("host_pct", "HOST%", PERCENT, 2, "The part spent in KVM and QEMU.", "cpu - guest"),
+    Field("guest_pct", "GUEST%", PERCENT, 2, "The part of CPU% spent in guest code. Unknown under TCG.", "Δguest_time / Δt, in stat"),
+    Field("host_pct", "HOST%", PERCENT, 2, "The part of CPU% spent in KVM and QEMU.", "cpu - guest"),
     Field("steal_pct", "STEAL%", PERCENT, 0, "Time spent waiting for a host CPU.", "Δrun_delay / Δt, in schedstat", judge=limits.STEAL),
 ))
 
 VM_DISKS = Table("vm_disks", "VM disks", "One row for each disk of a VM, from QMP or libvirt.", sort="ios_per_s", fields=(
     VM,
-    Field("name", "DISK", TEXT, 0, "The drive's id, or libvirt's target.", width=14),
+    Field("name", "DISK", TEXT, 0, "The drive's id, or its target name in libvirt.", width=14),
     Field("ios_per_s", "IOPS", RATE, 6, "Reads and writes.", "reads + writes"),
     Field("reads_per_s", "r/s", RATE, 0, "Reads completed.", "Δrd_operations / Δt"),
     Field("writes_per_s", "w/s", RATE, 0, "Writes completed.", "Δwr_operations / Δt"),
@@ -94,7 +96,7 @@ VM_DISKS = Table("vm_disks", "VM disks", "One row for each disk of a VM, from QM
     Field("read_await_ms", "r_await", MILLISECONDS, 5, "Mean time of a read.", "Δrd_total_time / Δrd_operations", judge=limits.LATENCY),
     Field("write_await_ms", "w_await", MILLISECONDS, 5, "Mean time of a write.", "Δwr_total_time / Δwr_operations", judge=limits.LATENCY),
     Field("flush_await_ms", "f_await", MILLISECONDS, 5, "Mean time of a flush.", "Δflush_total_time / Δflush_operations"),
-    Field("cache_mode", "CACHE", TEXT, 3, "The cache mode as configured. Unknown for a disk plugged in over QMP.", width=12),
-    Field("file", "IMAGE", TEXT, 4, "The image, without any credentials.", width=30),
+    Field("cache_mode", "CACHE", TEXT, 3, "The configured cache mode. Unknown for a disk that was hot-plugged over QMP.", width=12),
+    Field("file", "IMAGE", TEXT, 4, "The image's path or URL, with credentials removed.", width=30),
 ))
 # fmt: on
