@@ -16,7 +16,7 @@ from vmtop.errors import VmtopError
 from vmtop.model.frame import Frame
 from vmtop.playback.agent_link import EXIT_WAIT_S, AgentLink
 from vmtop.playback.fleet import StaleEntries
-from vmtop.playback.launchers import Password, wants_a_user
+from vmtop.playback.launchers import Password, needs_prompt
 from vmtop.playback.live import Live
 from vmtop.playback.replay import Excerpt
 from vmtop.recording.files import FileRecording
@@ -33,7 +33,7 @@ def _log_in(links: Mapping[str, AgentLink]) -> None:
     outcomes: queue.SimpleQueue[tuple[AgentLink, str]] = queue.SimpleQueue()
 
     def attempt(link: AgentLink) -> None:
-        outcomes.put((link, link.try_to_come_up()))
+        outcomes.put((link, link.try_connect()))
 
     for link in links.values():
         threading.Thread(target=attempt, args=[link], daemon=True).start()
@@ -41,9 +41,9 @@ def _log_in(links: Mapping[str, AgentLink]) -> None:
     with contextlib.suppress(queue.Empty):
         for _ in links if os.isatty(0) else ():
             link, failure = outcomes.get(timeout=max(deadline_s - time.monotonic(), 0))
-            if wants_a_user(failure):
-                link.start_again(may_ask=True)
-                link.try_to_come_up()
+            if needs_prompt(failure):
+                link.restart(may_ask=True)
+                link.try_connect()
 
 
 @contextlib.contextmanager
@@ -64,7 +64,7 @@ def connect(arguments: Namespace) -> Iterator[Members]:
         yield members
     finally:
         for link, _ in members.values():
-            link.hang_up()
+            link.close_stdin()
         deadline_s = time.monotonic() + EXIT_WAIT_S
         for link, live in members.values():
             link.close(deadline_s)

@@ -1,4 +1,4 @@
-"""The values of --rotate and --keep. A misread one deletes history, so nothing is guessed."""
+"""Parses and checks --rotate and --keep. A misread limit deletes history, so nothing is guessed."""
 
 import contextlib
 import glob
@@ -57,7 +57,7 @@ def _refuse_decimal_comma(text: str, number: str, unit: str) -> None:
 
 
 def parse_limits(text: str) -> list[Limit]:
-    """A small m is minutes, and a capital M is MiB."""
+    """A lowercase m is minutes, and a capital M is MiB."""
     words = [word for word in map(str.strip, text.split(",")) if word] or [text]
     if comma := re.search(r"(\d+(?:\s*,\s*\d+)+)([^,]*)", text):
         _refuse_decimal_comma(text, *comma.groups())
@@ -77,17 +77,17 @@ def parse_limits(text: str) -> list[Limit]:
 
 
 def check_history(arguments: Namespace) -> str:
-    """Raises if --keep looks mistyped beside the files that it would delete. Returns a notice."""
+    """Raises if --keep looks mistyped, given the files it would delete. May return a notice."""
     from vmtop.recording.fleets import hosts_in
     from vmtop.recording.rotation import began_ms
 
     keep, directory = dict(arguments.keep), arguments.record
     sizes, ages_s = [0], [0.0]
-    for place in (directory, *hosts_in(directory).values()):
-        for name in glob.glob("flight-*", root_dir=place):
+    for path in (directory, *hosts_in(directory).values()):
+        for name in glob.glob("flight-*", root_dir=path):
             with contextlib.suppress(OSError):
                 if (named_ms := began_ms(name)) is not None:
-                    sizes.append(os.path.getsize(os.path.join(place, name)))
+                    sizes.append(os.path.getsize(os.path.join(path, name)))
                     ages_s.append(time.time() - named_ms / 1000)
     if keep.get("size_bytes", max(sizes)) < max(sizes) and not arguments.force:
         raise VmtopError(
@@ -99,7 +99,7 @@ def check_history(arguments: Namespace) -> str:
         return ""
     number = f"{keep['age_s'] / 60:g}"
     advice = f"write {number}min for minutes, or {number}M for megabytes"
-    if max(ages_s) > 2 * keep["age_s"]:  # So it has not been kept to this limit before.
+    if max(ages_s) > 2 * keep["age_s"]:  # This limit was not in use before.
         raise VmtopError(
             f"--keep {number}m is ambiguous, and as minutes it would delete history that goes "
             f"back {format_duration(max(ages_s))} in {directory}: {advice}"

@@ -58,10 +58,10 @@ def add_collection(parser: argparse.ArgumentParser) -> None:
         action="append",
         type=values.host,
         metavar="HOST",
-        help="watch this host, through ssh; several make a fleet",
+        help="watch HOST through ssh; repeat it to watch a fleet",
     )
     add("--hosts", dest="hosts_file", metavar="FILE", help="a file with one host on each line")
-    add("--fleet", action="store_true", help="watch the hosts of the config file")
+    add("--fleet", action="store_true", help="watch the hosts listed in the config file")
     add("--sudo", action="store_true", help="run the agent, and only the agent, as root")
     add(
         "--qmp",
@@ -75,13 +75,14 @@ def add_collection(parser: argparse.ArgumentParser) -> None:
         dest="trace_budget_pct",
         type=values.number(0, 100, "%"),
         metavar="PERCENT",
-        help="share of one core for tracing; 0 for none, 100 never to sample (default: 3)",
+        help="share of one core for tracing; 0 disables it, 100 disables sampling (default: 3)",
     )
     add("--no-bpf", action="store_true", help="trace with ftrace, even where bcc is installed")
     add(
         "--blocking-queries",
         action="store_true",
-        help="also ask QEMU what can wait for storage; this freezes a guest whose storage hangs",
+        help="also send QEMU the queries that can block on storage; "
+        "they freeze a guest whose storage hangs",
     )
     add("--root", type=os.path.abspath, metavar="DIR", help="read DIR/proc, DIR/sys and DIR/run")
 
@@ -91,22 +92,22 @@ def add_config(parser: argparse.ArgumentParser) -> None:
         "--config",
         dest="config_file",
         metavar="FILE",
-        help="(default: ~/.config/vmtop/config.toml)",
+        help="the config file (default: ~/.config/vmtop/config.toml)",
     )
 
 
 def add_seconds(parser: argparse.ArgumentParser, defaults: str) -> None:
     length = values.seconds(0.1, MAX_PROBE_S)
-    parser.add_argument("--seconds", type=length, help=f"for how long (default: {defaults})")
+    parser.add_argument("--seconds", type=length, help=f"how long to measure (default: {defaults})")
 
 
 def add_measurements(parser: argparse.ArgumentParser) -> None:
     """The on-demand measurements that keys start in the dashboard."""
     add = parser.add_argument
-    add("--layers", metavar="VM", help="time the finer layers of this VM's disk requests")
+    add("--layers", metavar="VM", help="time each layer of this VM's disk requests")
     add("--profile", nargs="?", const="", metavar="VM", help="profile the host, or this VM")
     add_seconds(parser, f"{LAYERS_S:g} for --layers, {PROFILE_S:g} for --profile")
-    add("--trace", action="store_true", help="collect single trace events")
+    add("--trace", action="store_true", help="collect individual trace events")
 
 
 def add_vm_filter(parser: argparse.ArgumentParser) -> None:
@@ -121,7 +122,7 @@ def add_display(parser: argparse.ArgumentParser) -> None:
         "--theme",
         type=str.lower,
         metavar="NAME",
-        help=f"{', '.join(THEME_NAMES)} or one of your own (default: dark)",
+        help=f"{', '.join(THEME_NAMES)} or a theme from the config file (default: dark)",
     )
     add("--ascii", action="store_true", help="draw with ASCII only, whatever the locale")
     add(
@@ -147,11 +148,16 @@ def add_range(parser: argparse.ArgumentParser) -> None:
         metavar="TIME",
         help="03:12, ISO 8601, epoch seconds, -10m or +10m",
     )
-    add("--end", type=values.when, metavar="TIME", help="likewise; +10m counts from --begin")
+    add(
+        "--end",
+        type=values.when,
+        metavar="TIME",
+        help="a time as for --begin; +10m counts from --begin",
+    )
 
 
 def add_force(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--force", action="store_true", help="replace a file that exists")
+    parser.add_argument("--force", action="store_true", help="overwrite an existing file")
 
 
 def add_conversion(parser: argparse.ArgumentParser, output: str) -> None:
@@ -162,18 +168,21 @@ def add_conversion(parser: argparse.ArgumentParser, output: str) -> None:
 
 
 def add_playback(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--begin", type=values.when, metavar="TIME", help="start here")
+    parser.add_argument("--begin", type=values.when, metavar="TIME", help="the time to start at")
     add_speed(parser)
     add_dashboard(parser)
 
 
 def add_speed(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--speed", type=values.number(0.01, 10_000, "x"), metavar="FACTOR", help="(default: 1)"
+        "--speed",
+        type=values.number(0.01, 10_000, "x"),
+        metavar="FACTOR",
+        help="playback speed (default: 1)",
     )
 
 
 def add_text_or_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--format", type=str.lower, choices=("text", "json"), help="(default: text)"
+        "--format", type=str.lower, choices=("text", "json"), help="output format (default: text)"
     )

@@ -20,7 +20,9 @@ def open_recording(path: str) -> FileRecording:
     return recording
 
 
-def select(recording: FileRecording, begin: When | None = None, end: When | None = None) -> Excerpt:
+def select_range(
+    recording: FileRecording, begin: When | None = None, end: When | None = None
+) -> Excerpt:
     excerpt = Excerpt(recording, begin, end)
     for line in excerpt.describe_ambiguous_times():
         print_message(line)
@@ -28,7 +30,7 @@ def select(recording: FileRecording, begin: When | None = None, end: When | None
 
 
 def open_excerpt(arguments: Namespace) -> Excerpt:
-    return select(open_recording(arguments.recording), arguments.begin, arguments.end)
+    return select_range(open_recording(arguments.recording), arguments.begin, arguments.end)
 
 
 def report_losses(excerpt: Excerpt) -> None:

@@ -1,4 +1,4 @@
-"""The values of options. Each parser raises an error that names what it wanted."""
+"""Parsers for the values of options. Each error says what was expected."""
 
 import argparse
 import functools
@@ -17,7 +17,7 @@ MAX_BLOCK_BYTES = 16 << 20
 
 
 def _argument(parse: Callable[[str], T]) -> Callable[[str], T]:
-    """argparse shows the message only of its own kind of error."""
+    """Converts VmtopError to ArgumentTypeError, the only error whose message argparse prints."""
 
     @functools.wraps(parse)
     def checked(text: str) -> T:

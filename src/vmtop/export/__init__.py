@@ -1,1 +1,1 @@
-"""Frames as text for people and programs."""
+"""Output formats: frames as text, JSON, CSV, metrics and reports."""

@@ -1,4 +1,4 @@
-"""`vmtop check`: the verdict on a host or a fleet, as a Nagios plugin gives it."""
+"""`vmtop check`: the verdict on a host or a fleet, in the format of a Nagios plugin."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -78,8 +78,8 @@ class _Result:
         }
 
 
-def _plain(text: str) -> str:
-    """Nagios takes what follows a | on any line for performance data."""
+def _escape(text: str) -> str:
+    """Nagios reads anything after a | on any line as performance data."""
     return printable(text).replace("|", "¦")
 
 
@@ -88,15 +88,15 @@ def _json(record: Mapping[str, object]) -> str:
 
 
 def _text(code: int, summary: str, results: list[_Result], details: Iterator[str]) -> str:
-    head = _plain(f"VMTOP {STATUSES[code]} - {summary}")
+    head = _escape(f"VMTOP {STATUSES[code]} - {summary}")
     findings, vms = sum(len(each.rows) for each in results), sum(each.vms for each in results)
-    if code != UNKNOWN:  # Otherwise a graph would show no findings where nobody knows.
+    if code != UNKNOWN:  # A graph must not show 0 findings when the number is unknown.
         head += f" | findings={findings} vms={vms}"
-    return "".join(f"{line}\n" for line in (head, *map(_plain, details)))
+    return "".join(f"{line}\n" for line in (head, *map(_escape, details)))
 
 
 def of_host(review: Review, as_json: bool) -> tuple[int, str]:
-    """The exit status and the output."""
+    """Returns the exit status and the output."""
     result = _Result(review)
     if as_json:
         return result.code, _json(result.as_json())
@@ -104,7 +104,7 @@ def of_host(review: Review, as_json: bool) -> tuple[int, str]:
 
 
 def of_fleet(reviews: Mapping[str, Review], as_json: bool) -> tuple[int, str]:
-    """The worst host gives the status."""
+    """Returns the exit status of the worst host, and the output."""
     unsorted = ((host, _Result(review)) for host, review in reviews.items())
     results = dict(sorted(unsorted, key=lambda each: _WORST_FIRST.index(each[1].code)))
     name, worst = next(iter(results.items()))

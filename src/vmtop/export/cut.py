@@ -1,4 +1,4 @@
-"""`vmtop cut`: a part of a recording as a new file, with or without its names."""
+"""`vmtop cut`: writes a part of a recording as a new file, optionally anonymized."""
 
 from typing import IO
 
@@ -22,10 +22,10 @@ def write_cut(excerpt: Excerpt, output: IO[bytes], anonymize: bool) -> int:
     frame_records, inflate, model = FrameRecords(), Inflater(), Model()
     count, history = 0, History()
     from_us = warm_up_from(excerpt.recording, warm_up_from(excerpt.recording, excerpt.begin_us))
-    times: list[tuple[int, int]] = []  # In the new file and in the old, wherever the two drift.
+    times: list[tuple[int, int]] = []  # (new, old) times, wherever their offset changes.
     output.write(FILE_HEAD)
     for entry, frame in excerpt.read():
-        if entry.time_us < from_us:  # Enough to have rates, and findings soon.
+        if entry.time_us < from_us:  # Keep enough lead-in for rates and early findings.
             continue
         tree = entry.tree
         if anonymizer:
@@ -35,7 +35,7 @@ def write_cut(excerpt: Excerpt, output: IO[bytes], anonymize: bool) -> int:
         try:
             records = frame_records.write(tree, frame, lead_in=entry.lead_in)
         except (OverflowError, RecursionError) as error:
-            when = excerpt.spell(entry.time_us)
+            when = excerpt.format_time(entry.time_us)
             raise VmtopError(f"the sample of {when} cannot be written again: {error}") from error
         output.writelines(map(Record.pack, records))
         if not times or records[0].time_us - times[-1][0] != entry.time_us - times[-1][1]:
@@ -50,7 +50,7 @@ def write_cut(excerpt: Excerpt, output: IO[bytes], anonymize: bool) -> int:
 def _copy_notes(
     excerpt: Excerpt, output: IO[bytes], anonymizer: Anonymizer | None, shifts: Shifts
 ) -> None:
-    """Last, when every name is known. A note may stand anywhere after the sample that it is on."""
+    """Runs last, when every name is known. A note may be stored anywhere after its sample."""
     for record in Cursor(excerpt.recording, excerpt.begin_us).read():
         if not (isinstance(record, Record) and record.kind == MARKS):
             continue

@@ -1,4 +1,4 @@
-"""The doubts that come from a recording itself, and not from its frames."""
+"""Finds the damage and gaps in a recording that make its verdict unknown."""
 
 from collections.abc import Iterator
 
@@ -13,8 +13,10 @@ _INTACT_RANGE = "choose an intact range, with --begin and --end"
 
 
 def damage(excerpt: Excerpt, first_us: int, last_us: int, whole: bool = True) -> Iterator[Doubt]:
-    """For an excerpt whose frames were read from `first_us` to `last_us`; `whole` unless the
-    reader stopped before its end."""
+    """Yields the doubts about an excerpt whose frames were read from `first_us` to `last_us`.
+
+    `whole` is false if the caller stopped reading before the end of the excerpt.
+    """
     recording = excerpt.recording
     newest = next(recording.backwards(), None)
     reaches_the_end = whole and (newest is None or excerpt.end_us >= newest.time_us)
@@ -33,13 +35,17 @@ def damage(excerpt: Excerpt, first_us: int, last_us: int, whole: bool = True) ->
         yield from (Doubt(DAMAGED, why, "mend or remove it") for why in recording.skipped.values())
     slack_us = ((newest.interval_ms if newest else 0) / 1000 * 3 + SILENCE_S) * 1e6
     if before and first_us - excerpt.begin_us > slack_us:
-        yield Doubt(GAP, f"no samples in the range before {excerpt.spell(first_us)}", _INTACT_RANGE)
+        yield Doubt(
+            GAP, f"no samples in the range before {excerpt.format_time(first_us)}", _INTACT_RANGE
+        )
     if whole and not reaches_the_end and excerpt.end_us - last_us > slack_us:
-        yield Doubt(GAP, f"no samples in the range after {excerpt.spell(last_us)}", _INTACT_RANGE)
+        yield Doubt(
+            GAP, f"no samples in the range after {excerpt.format_time(last_us)}", _INTACT_RANGE
+        )
 
 
 def _is_one_torn_record(recording: Recording) -> bool:
-    """A recorder that is still writing, or that lost power, leaves that much at the end."""
+    """A recorder that is still writing, or that lost power, leaves one incomplete last record."""
     segment = recording.segments[-1]
     key = segment.key_at(MAX_TIME_US)
     records = list(segment.walk(key.offset, segment.size())) if key else []

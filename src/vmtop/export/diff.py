@@ -1,4 +1,4 @@
-"""`vmtop diff`: what differs between two stretches of time, the largest change first."""
+"""`vmtop diff`: what differs between two time ranges, the largest change first."""
 
 import json
 import math
@@ -14,8 +14,8 @@ from vmtop.fields.tables import TABLES
 from vmtop.playback.replay import Excerpt
 
 TOP_ROWS = 30
-MIN_RATIO = 1.3  # Less is what any two stretches differ by.
-# Added to both sides, so that a change from next to nothing to a little does not rank first.
+MIN_RATIO = 1.3  # Smaller changes are noise.
+# Added to both sides, so that a change between two tiny values does not rank first.
 _FLOORS = {
     units.PERCENT: 5,
     units.MILLISECONDS: 0.5,
@@ -41,7 +41,7 @@ _COMPARED = {
 }  # fmt: skip
 _OF_A_VM = ("vm_setup", "vm_storage", "io_limits", "vm_services")
 
-Place = tuple[str, str]  # A table, and the name of a row.
+RowId = tuple[str, str]  # A table, and the name of a row.
 
 
 class Change(NamedTuple):
@@ -60,23 +60,23 @@ class Changes(NamedTuple):
 
 
 class _Side:
-    """The mean of each figure, and each row as it last was."""
+    """One of the two ranges: the mean of each figure, and the last version of each row."""
 
     def __init__(self, excerpt: Excerpt, vm_patterns: Sequence[str]) -> None:
-        self.rows: dict[Place, Row] = {}
-        self._sums: dict[tuple[Place, str], float] = {}
-        self._counts = Counter[tuple[Place, str]]()
+        self.rows: dict[RowId, Row] = {}
+        self._sums: dict[tuple[RowId, str], float] = {}
+        self._counts = Counter[tuple[RowId, str]]()
         first = last = None
         for last in (f for f in excerpt.frames(vm_patterns) if f.interval_s is not None):
             first = first or last
             for table, (names, figures, _) in _COMPARED.items():
                 for row in getattr(last, table):
-                    place = (
+                    row_id = (
                         table,
                         " ".join(str(getattr(row, n) or "") for n in names.split()).strip(),
                     )
-                    self.rows[place] = row
-                    self._add(place, row, figures.split())
+                    self.rows[row_id] = row
+                    self._add(row_id, row, figures.split())
         if first is None or last is None:
             raise VmtopError("one of the two ranges holds no full interval")
         zone = last.sample.zone
@@ -84,45 +84,48 @@ class _Side:
             f"{last.sample.host} {first.time:%Y-%m-%d %H:%M:%S} to {last.time:%H:%M:%S} {zone}"
         )
 
-    def _add(self, place: Place, row: Row, figures: list[str]) -> None:
+    def _add(self, row_id: RowId, row: Row, figures: list[str]) -> None:
         for name in figures:
             if (value := getattr(row, name)) is not None:
-                self._sums[place, name] = self._sums.get((place, name), 0) + value
-                self._counts[place, name] += 1
+                self._sums[row_id, name] = self._sums.get((row_id, name), 0) + value
+                self._counts[row_id, name] += 1
 
-    def mean(self, place: Place, name: str) -> float | None:
-        count = self._counts[place, name]
-        return self._sums[place, name] / count if count else None
+    def mean(self, row_id: RowId, name: str) -> float | None:
+        count = self._counts[row_id, name]
+        return self._sums[row_id, name] / count if count else None
 
 
-def _setup(before: _Side, after: _Side) -> Iterator[Change]:
-    for place in before.rows | after.rows:
-        old, new = before.rows.get(place), after.rows.get(place)
+def _configuration_changes(before: _Side, after: _Side) -> Iterator[Change]:
+    for row_id in before.rows | after.rows:
+        old, new = before.rows.get(row_id), after.rows.get(row_id)
         if old is None or new is None:
             vm = ("vms", getattr(old or new, "vm", ""))
-            if place[0] not in _OF_A_VM or (vm in before.rows and vm in after.rows):
-                yield Change(*place, None, old is not None, new is not None)
+            if row_id[0] not in _OF_A_VM or (vm in before.rows and vm in after.rows):
+                yield Change(*row_id, None, old is not None, new is not None)
             continue
-        for name in _COMPARED[place[0]][2].split():
+        for name in _COMPARED[row_id[0]][2].split():
             if getattr(old, name) != getattr(new, name):
-                yield Change(*place, name, getattr(old, name), getattr(new, name))
+                yield Change(*row_id, name, getattr(old, name), getattr(new, name))
 
 
-def _figures(before: _Side, after: _Side) -> Iterator[Change]:
-    for place in filter(after.rows.__contains__, before.rows):
-        for name in _COMPARED[place[0]][1].split():
-            old, new = before.mean(place, name), after.mean(place, name)
+def _figure_changes(before: _Side, after: _Side) -> Iterator[Change]:
+    for row_id in filter(after.rows.__contains__, before.rows):
+        for name in _COMPARED[row_id[0]][1].split():
+            old, new = before.mean(row_id, name), after.mean(row_id, name)
             if old is not None and new is not None:
-                floor = _FLOORS[TABLES[place[0]][name].unit]
+                floor = _FLOORS[TABLES[row_id[0]][name].unit]
                 rank = abs(math.log((max(new, 0) + floor) / (max(old, 0) + floor)))
                 if rank >= math.log(MIN_RATIO):
-                    yield Change(*place, name, round(old, 4), round(new, 4), round(rank, 3))
+                    yield Change(*row_id, name, round(old, 4), round(new, 4), round(rank, 3))
 
 
 def compare(first: Excerpt, second: Excerpt, vm_patterns: Sequence[str]) -> Changes:
     before, after = _Side(first, vm_patterns), _Side(second, vm_patterns)
-    setup = sorted(_setup(before, after), key=lambda change: list(_COMPARED).index(change.table))
-    figures = sorted(_figures(before, after), key=lambda change: -(change.rank or 0))
+    setup = sorted(
+        _configuration_changes(before, after),
+        key=lambda change: list(_COMPARED).index(change.table),
+    )
+    figures = sorted(_figure_changes(before, after), key=lambda change: -(change.rank or 0))
     return Changes([before.range, after.range], setup, figures)
 
 
@@ -132,7 +135,7 @@ def diff_json(changes: Changes) -> str:
     return json.dumps({"before": changes.ranges[0], "after": changes.ranges[1]} | found) + "\n"
 
 
-def _shown(change: Change) -> Change:
+def _formatted(change: Change) -> Change:
     if change.field is None:
         return change._replace(
             before="there" if change.before else None, after="there" if change.after else None
@@ -151,6 +154,6 @@ def diff_text(changes: Changes) -> str:
         ("Mean figures", changes.figures),
     ):
         rest = f"\nand {len(rows) - TOP_ROWS} more, with --format json" * (len(rows) > TOP_ROWS)
-        table = aligned(columns, [_shown(change) for change in rows[:TOP_ROWS]])
+        table = aligned(columns, [_formatted(change) for change in rows[:TOP_ROWS]])
         blocks.append(f"{title}\n{table}{rest}" if rows else f"{title}: no change")
     return "\n\n".join(blocks) + "\n"

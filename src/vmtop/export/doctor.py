@@ -1,4 +1,4 @@
-"""`vmtop doctor`: each source works, or why it does not and what would fix it."""
+"""`vmtop doctor`: the status of each source, with the cause and fix of any problem."""
 
 import textwrap
 

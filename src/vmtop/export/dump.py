@@ -12,22 +12,22 @@ from vmtop.fields.text import printable
 from vmtop.model.frame import Frame
 from vmtop.sample.labels import key_of, name_of
 
-TEXT_PRIORITY = 7  # When no table is named, text leaves out the columns of lesser use.
+TEXT_PRIORITY = 7  # When no table is named, text leaves out the less important columns.
 
 Writer = Callable[[Frame], str]
 
 
-def _plain(value: object) -> object:
-    """Six digits are more than any source has."""
+def _rounded(value: object) -> object:
+    """Rounds floats. No source is accurate to more than six digits."""
     if type(value) is not float:
         return value
     return round(value, 3) if value >= 100 else float(f"{value:.6g}")
 
 
-def _stamp(frame: Frame) -> dict[str, object]:
+def _frame_fields(frame: Frame) -> dict[str, object]:
     return {
         "time": frame.time.isoformat(timespec="milliseconds"),
-        "interval_s": _plain(frame.interval_s),
+        "interval_s": _rounded(frame.interval_s),
         "host": frame.sample.host,
     }
 
@@ -37,8 +37,8 @@ def _records(frame: Frame, table: Table) -> list[dict[str, object]]:
 
 
 def records(table: Table, rows: Sequence[object]) -> list[dict[str, object]]:
-    """Programs get each VM's plain name, and its key beside that."""
-    found = [{field.id: _plain(getattr(row, field.id)) for field in table.fields} for row in rows]
+    """Rows as dicts. A VM's label is split into its plain name and a separate key field."""
+    found = [{field.id: _rounded(getattr(row, field.id)) for field in table.fields} for row in rows]
     for field in table.naming_vms:
         for record, row in zip(found, rows, strict=True):
             label = getattr(row, field.id)
@@ -48,7 +48,7 @@ def records(table: Table, rows: Sequence[object]) -> list[dict[str, object]]:
 
 def json_writer(tables: Sequence[Table]) -> Writer:
     def write(frame: Frame) -> str:
-        record = _stamp(frame) | {table.id: _records(frame, table) for table in tables}
+        record = _frame_fields(frame) | {table.id: _records(frame, table) for table in tables}
         return json.dumps(record, separators=(",", ":")) + "\n"
 
     return write
@@ -74,7 +74,7 @@ def csv_writer(tables: Sequence[Table]) -> Writer:
 
     def write(frame: Frame) -> str:
         for table in tables:
-            stamp = _stamp(frame) | {"table": table.id}
+            stamp = _frame_fields(frame) | {"table": table.id}
             for record in _records(frame, table):
                 rows.writerow({name: _csv_cell(v) for name, v in (stamp | record).items()})
         written = text.getvalue()

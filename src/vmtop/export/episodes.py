@@ -1,4 +1,4 @@
-"""Each finding of a run of frames once, with its start and its end."""
+"""Collects the findings of consecutive frames into episodes, each with a start and an end."""
 
 from dataclasses import dataclass
 
@@ -11,7 +11,7 @@ MAX_EPISODES = 1000
 
 @dataclass
 class Episode:
-    row: FindingRow  # Of its latest moment at its worst severity.
+    row: FindingRow  # The latest row that had the episode's worst severity.
     began_us: int
     seen_us: int
     ended: bool = False

@@ -1,4 +1,4 @@
-"""The sentences that go with a verdict, in `check` and in a report."""
+"""The notes printed under a verdict, in `check` and in a report."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""A frame's raw counters, for Prometheus. What is unknown has no series."""
+"""A frame's raw counters, for Prometheus. An unknown value has no series."""
 
 import itertools
 from collections import Counter
@@ -65,7 +65,7 @@ METRICS = {
 
 
 def _series_names(vms: Sequence[VmRow]) -> dict[str, str]:
-    """By key. Names that are the same, or become so when they are cut, get the pid."""
+    """The `vm` label by VM key. Names that are equal, even only after truncation, get the pid."""
     names = {vm.key: printable(name_of(vm.name))[:MAX_LABEL] for vm in vms}
     uses = Counter(names.values())
     shared = (vm for vm in vms if uses[names[vm.key]] > 1)
@@ -82,7 +82,7 @@ class Exposition:
         return list(self._metrics.values())
 
     def _labels(self, name: str, values: Iterable[str | None]) -> dict[str, str] | None:
-        """None if two long names have become one."""
+        """Returns None for a duplicate series, which truncating two long names can cause."""
         kind, names, text = METRICS[name]
         texts = tuple(printable(value or "")[:MAX_LABEL] for value in values)
         if (name, *texts) in self._seen:
@@ -108,11 +108,11 @@ class Exposition:
         if latencies.total_ns is not None:
             add(f"vmtop_{name}_sum", named, latencies.total_ns / 1e9)
 
-    def _some(
-        self, parts: Mapping[str, T] | None, most: int = MAX_PARTS
+    def _limited(
+        self, parts: Mapping[str, T] | None, limit: int = MAX_PARTS
     ) -> Iterator[tuple[str, T]]:
-        self._left_out += max(len(parts or ()) - most, 0)
-        return itertools.islice((parts or {}).items(), most)
+        self._left_out += max(len(parts or ()) - limit, 0)
+        return itertools.islice((parts or {}).items(), limit)
 
     def add_verdict(self, verdict: Verdict, findings: Sequence[FindingRow] = ()) -> None:
         for status in STATUSES:
@@ -132,10 +132,10 @@ class Exposition:
             for key in check.vm_keys:
                 unchecked.setdefault(key, []).append(check)
         names = _series_names(frame.vms)
-        for _, row in self._some({row.key: row for row in frame.findings}, MAX_FINDINGS):
+        for _, row in self._limited({row.key: row for row in frame.findings}, MAX_FINDINGS):
             parties = (names.get(key_of(each) or "", each) for each in (row.victim, row.culprit))
             self.add("finding", 1, row.kind, row.severity, *parties)
-        for _, vm in self._some({vm.key: vm for vm in frame.vms}, MAX_VMS):
+        for _, vm in self._limited({vm.key: vm for vm in frame.vms}, MAX_VMS):
             name = names[vm.key]
             for add in (self._add_cpu, self._add_exits, self._add_drives, self._add_nics):
                 add(frame, vm, name)
@@ -172,14 +172,14 @@ class Exposition:
             totals[trace.source] = (
                 {"exits": sum(traced.reasons.values())} if traced.reasons else None
             )
-            for reason, count in self._some(traced.reasons or traced.user_reasons):
+            for reason, count in self._limited(traced.reasons or traced.user_reasons):
                 self.add("vm_exit_reasons_total", count, name, trace.source, reason)
         if found := [(source, counts) for source, counts in totals.items() if counts]:
             self.add("vm_exits_total", found[0][1].get("exits"), name, found[0][0])
 
     def _add_drives(self, frame: Frame, vm: VmRow, name: str) -> None:
         monitor = frame.spans.monitors.get(vm.key)
-        for disk, io in self._some(monitor.io.after if monitor and monitor.io else None):
+        for disk, io in self._limited(monitor.io.after if monitor and monitor.io else None):
             for op, count, size, time_ns in (
                 ("read", io.reads, io.read_bytes, io.read_ns),
                 ("write", io.writes, io.write_bytes, io.write_ns),
@@ -196,7 +196,7 @@ class Exposition:
         if not (vms and traffic):
             return
         links = traffic.after.namespaces.get(vms.vms[vm.key].netns, {})
-        for tap, nic in self._some(vms.vms[vm.key].nics):
+        for tap, nic in self._limited(vms.vms[vm.key].nics):
             sides = ("rx", "tx") if nic.macvtap else ("tx", "rx")  # A tap mirrors its guest.
             for direction, side in zip(("receive", "transmit"), sides, strict=True):
                 for what in ("bytes", "packets", "drops"):
@@ -205,7 +205,7 @@ class Exposition:
 
     def _add_devices(self, frame: Frame) -> None:
         disks, block = frame.spans.of(DISKSTATS), frame.spans.block_trace
-        for name, disk in self._some(disks.after.devices if disks else None, MAX_DEVICES):
+        for name, disk in self._limited(disks.after.devices if disks else None, MAX_DEVICES):
             own = disk.counters
             for op, count, sectors in (
                 ("read", own.reads, own.read_sectors),

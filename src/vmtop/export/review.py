@@ -1,8 +1,9 @@
-"""The verdict on a run of frames, as `check` and `report` give it."""
+"""The verdict on a sequence of frames, for `check` and `report`."""
 
 from collections import deque
 
-from vmtop.diagnosis import findings, verdict
+from vmtop.diagnosis import verdict
+from vmtop.diagnosis.rules import RULES
 from vmtop.export.episodes import Episodes
 from vmtop.formatting import format_duration
 from vmtop.model.frame import Frame
@@ -10,17 +11,17 @@ from vmtop.model.history import Point
 from vmtop.model.verdict import BLIND, GAP, NO_SAMPLES, Doubt, Verdict
 from vmtop.playback.live import SILENCE_S
 
-MAX_DOUBTS = 10  # Of those that lie in the past.
+MAX_DOUBTS = 10  # The limit on doubts about earlier frames.
 MAX_POINTS = 300  # More than the verdict looks back, at the shortest interval.
 _OTHER_RANGE = "choose another range, with --begin and --end"
 
 
 class Review:
-    """Adds to the verdict on the last frame what was found, and what was missed, before it."""
+    """Combines the last frame's verdict with earlier findings, gaps and missing sources."""
 
     def __init__(self) -> None:
         self.episodes = Episodes()
-        self.last: Frame | None = None  # The last that covers an interval.
+        self.last: Frame | None = None  # The last frame that has rates.
         self.intervals, self.seconds = 0, 0.0
         self._previous: Frame | None = None
         self._points = deque[Point](maxlen=MAX_POINTS)
@@ -41,10 +42,10 @@ class Review:
         self.intervals, self.seconds = self.intervals + 1, self.seconds + frame.interval_s
         self.episodes.take(time_us, frame)
         blindness = verdict.blindness(frame)
-        self._follow(frame, [doubt for doubt in blindness if doubt.reason == BLIND])
-        # Time without the sources is not time spent looking.
+        self._track_blindness(frame, [doubt for doubt in blindness if doubt.reason == BLIND])
+        # Time without the needed sources does not count as observed.
         seconds = 0 if blindness or any(verdict.unmatched(frame)) else frame.interval_s
-        rules = () if self.episodes.all else findings.RULES  # After a finding, none is pending.
+        rules = () if self.episodes.all else RULES  # After a finding, none is pending.
         symptoms = tuple(symptom for rule in rules for symptom in rule(frame))
         self._points.append(Point(time_us, seconds=seconds, symptoms=symptoms))
 
@@ -52,15 +53,15 @@ class Review:
         if len(self._doubts) < MAX_DOUBTS or doubt.reason == NO_SAMPLES:
             self._doubts.append(doubt)
 
-    def _follow(self, frame: Frame, blindness: list[Doubt]) -> None:
-        """A source that has come back still counts if a finding could have passed meanwhile."""
+    def _track_blindness(self, frame: Frame, blindness: list[Doubt]) -> None:
+        """A source that has recovered stays a doubt if its outage could have hidden a finding."""
         if blindness:
             self._blind = self._blind or (frame, blindness[0])
             self._blind_s += frame.interval_s or 0
         elif self._blind:
             first, doubt = self._blind
             if self._blind_s >= verdict.ENOUGH_S:
-                when = f"for {format_duration(self._blind_s)} from {_clock(first)}"
+                when = f"for {format_duration(self._blind_s)} from {_format_time(first)}"
                 self.doubt(doubt._replace(detail=f"{when}, {doubt.detail}"))
             self._blind, self._blind_s = None, 0
 
@@ -73,18 +74,18 @@ class Review:
         return Verdict(found).with_doubts(*doubts, *self._doubts)
 
 
-def _clock(frame: Frame) -> str:
+def _format_time(frame: Frame) -> str:
     return f"{frame.time:%Y-%m-%d %H:%M:%S} {frame.sample.zone}"
 
 
 def _gap(before: Frame, after: Frame) -> Doubt | None:
-    """A shorter one cannot hide a finding."""
+    """Reports a reboot, or a gap between two frames that is long enough to hide a finding."""
     old, new = before.sample, after.sample
     if old.boot_id != new.boot_id:
-        return Doubt(GAP, f"the host restarted after {_clock(before)}", _OTHER_RANGE)
+        return Doubt(GAP, f"the host restarted after {_format_time(before)}", _OTHER_RANGE)
     seconds = abs(new.time_ns - old.time_ns) / 1e9
     usual_s = max(old.interval_s, new.interval_s)
     if seconds < (verdict.ENOUGH_S if after.interval_s is None else 3 * usual_s + SILENCE_S):
         return None
-    detail = f"no samples for {format_duration(seconds)} after {_clock(before)}"
+    detail = f"no samples for {format_duration(seconds)} after {_format_time(before)}"
     return Doubt(GAP, detail, _OTHER_RANGE)

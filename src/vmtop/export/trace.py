@@ -73,7 +73,7 @@ def timeline_text(events: Iterable[Event]) -> Iterator[str]:
 
 
 def chrome_json(events: Iterable[Event], clock: Clock) -> Iterator[str]:
-    """The Trace Event Format. Exits are slices of their thread, and requests have a track each."""
+    """The Trace Event Format. Exits are slices of their thread, and each request has a track."""
     separator = '{"displayTimeUnit":"ns","traceEvents":[\n'
     for record in _chrome_records(events, clock):
         yield separator + json.dumps(record, separators=(",", ":"))
@@ -92,15 +92,15 @@ def _chrome_records(events: Iterable[Event], clock: Clock) -> Iterator[Row]:
     for number, event in enumerate(events):
         line, pid = event.line, _PROCESSES[event.side]
         origin = event.time if origin is None else origin
-        now_us, place = us(event.time - origin), {"pid": pid, "tid": line.tid}
+        now_us, ids = us(event.time - origin), {"pid": pid, "tid": line.tid}
         for tid, what, name in ((None, "process", event.side), (line.tid, "thread", line.task)):
             if (pid, tid) not in named:
                 named.add((pid, tid))
-                yield place | {"ph": "M", "name": f"{what}_name", "args": {"name": name}}
+                yield ids | {"ph": "M", "name": f"{what}_name", "args": {"name": name}}
         name, text = pairs.qemu_event(event) or (line.event, line.text)
-        yield place | {"ph": "i", "s": "t", "ts": now_us, "name": name, "args": {"text": text}}
+        yield ids | {"ph": "i", "s": "t", "ts": now_us, "name": name, "args": {"text": text}}
         if pair := pairer.take(event):
-            began = place | {
+            began = ids | {
                 "cat": pair.kind,
                 "name": pair.name,
                 "ts": us(pair.start.time - origin),

@@ -1,1 +1,1 @@
-"""Where the viewer gets its samples."""
+"""Where frames come from: a live agent, a recording, or a fleet of either."""

@@ -1,4 +1,4 @@
-"""Waits that end at a time limit."""
+"""Deadlines for blocking calls."""
 
 import contextlib
 import io
@@ -12,7 +12,7 @@ from typing import IO, Any
 
 
 class TimedPipe(io.RawIOBase):
-    """A read raises TimeoutError if nothing has come by `deadline_s`, on the monotonic clock."""
+    """A read raises TimeoutError if no data arrives by `deadline_s`, on the monotonic clock."""
 
     def __init__(self, pipe: IO[bytes]) -> None:
         self._pipe, self.deadline_s = pipe, math.inf

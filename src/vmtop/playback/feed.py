@@ -1,4 +1,4 @@
-"""Which moment the dashboard shows: now, or one on the tape, held or playing."""
+"""The position that the dashboard shows: live, or in a recording, paused or playing."""
 
 import time
 from collections.abc import Sequence
@@ -14,10 +14,10 @@ from vmtop.recording.recording import Recording
 from vmtop.recording.times import When
 
 SPEEDS = (0.25, 0.5, 1, 2, 4, 8, 16, 32, 64)
-SLICE_S = 0.03  # Of work at a time, so that keys are answered.
+SLICE_S = 0.03  # The longest stretch of background work, so that keys stay responsive.
 FOLLOW_S = 0.25
 IDLE_S = 1.0
-MAX_WAIT_S = 5.0  # Of the recording's time between two samples.
+MAX_WAIT_S = 5.0  # Longer intervals of a recording are played as this long.
 
 
 class Feed:
@@ -29,7 +29,7 @@ class Feed:
         self.playing, self.speed = True, 1.0
         self.is_demo = False
         self._vm_patterns = vm_patterns
-        self._travelled = False  # Since the pause.
+        self._has_moved = False  # Whether the position has changed since the pause.
         self._stepped_s = self._refreshed_s = time.monotonic()
 
     @property
@@ -50,7 +50,7 @@ class Feed:
         return self.player is None or self.player.peek() is None
 
     def work(self) -> float:
-        """Play on, and do some of what is left to do. Returns the seconds until the next call."""
+        """Advances playback and does some background work. Returns the seconds to the next call."""
         now_s = time.monotonic()
         if now_s - self._refreshed_s >= IDLE_S:
             self._refreshed_s = now_s
@@ -64,7 +64,7 @@ class Feed:
         return wait_s if self.index.complete else 0
 
     def settle(self) -> None:
-        """Do all that is left to do, for one who will not wait for it on screen."""
+        """Finishes all background work now, for callers that have no event loop."""
         while self.player and self.player.work():
             pass
         self.index.scan()
@@ -76,7 +76,7 @@ class Feed:
             if (ahead := player.peek()) is None:
                 if self.live:
                     self.go_to_now()
-                self._stepped_s = now_s - MAX_WAIT_S / self.speed  # What comes next is news.
+                self._stepped_s = now_s - MAX_WAIT_S / self.speed  # The next sample is due at once.
                 return FOLLOW_S
             due_s = self._stepped_s + wait_before(ahead[1].interval_s) / self.speed
             if due_s > now_s:
@@ -87,22 +87,22 @@ class Feed:
                 return 0
         return IDLE_S
 
-    def _hold(self) -> Player:
+    def _pause(self) -> Player:
         if self.player is None:
             now = self.position
             if now is None or not now.time_us:
                 raise VmtopError("there is no history yet")
             self.player = Player(self.recording, self._vm_patterns, now)
-        self.playing, self._travelled = False, True
+        self.playing, self._has_moved = False, True
         return self.player
 
     def toggle_pause(self) -> None:
-        """After a mere pause, live goes on from now; after a rewind, from there."""
+        """Resuming returns to live after a plain pause, and plays on from there after a rewind."""
         if self.playing:
             was_now = self.player is None
-            self._hold()
-            self._travelled = not was_now
-        elif self._travelled:
+            self._pause()
+            self._has_moved = not was_now
+        elif self._has_moved:
             self.playing, self._stepped_s = True, time.monotonic()
         else:
             self.go_to_now()
@@ -118,7 +118,7 @@ class Feed:
     def step(self, forward: bool) -> None:
         if forward and self.player is None:
             raise VmtopError("this is now; T steps back")
-        player = self._hold()
+        player = self._pause()
         if forward and not player.step():
             if not self.live:
                 raise VmtopError("this is the last sample")
@@ -129,12 +129,12 @@ class Feed:
             player.seek(player.position.time_us - 1)
 
     def seek(self, time_us: int) -> None:
-        self._hold().seek(time_us)
+        self._pause().seek(time_us)
 
-    def move_to(self, time_us: int, most_steps: int) -> None:
-        """Like `seek`, but a little way ahead it steps, which keeps the history."""
-        player = self._hold()
-        for _ in range(most_steps):
+    def move_to(self, time_us: int, max_steps: int) -> None:
+        """Like `seek`, but steps if the time is only a little ahead, which keeps the history."""
+        player = self._pause()
+        for _ in range(max_steps):
             if max(time_us, player.first_us) < player.position.time_us:
                 break
             if (ahead := player.peek()) is None or ahead[0].time_us > time_us:
@@ -143,8 +143,8 @@ class Feed:
         player.seek(time_us)
 
     def go_to(self, when: When) -> None:
-        """A time beyond either end leads to that end, and raises to say so."""
-        player = self._hold()
+        """For a time outside the recording, moves to the nearer end and then raises."""
+        player = self._pause()
         first_us, last_us = player.first_us, self.end_us
         time_us = resolve(self.recording, when, player.position.time_us, first_us, last_us)
         player.seek(min(time_us + when.spread_us, last_us))
@@ -157,7 +157,7 @@ class Feed:
         self.speed = next_speed(self.speed, faster)
 
     def pins(self) -> list[Pin]:
-        """Without the marks of VMs that --vm hides."""
+        """The timeline's marks, except those of VMs that --vm hides."""
         position, pins = self.position, self.index.pins
         if position is None or not self._vm_patterns:
             return pins
@@ -171,15 +171,14 @@ class Feed:
         beyond = [t for t in times if (t > here_us if forward else t < here_us)]
         for time_us in beyond if forward else reversed(beyond):
             self.seek(time_us)
-            if (
-                self.position and self.position.time_us != here_us
-            ):  # A note may lie between samples.
+            # A note may lie between two samples, so the seek may not have moved.
+            if self.position and self.position.time_us != here_us:
                 return
         reading = "" if self.index.complete else " so far"
         raise VmtopError(f"no {'later' if forward else 'earlier'} event{reading}")
 
     def add_note(self, time_us: int, text: str) -> None:
-        """Raises if it could not be saved, in which case it still shows until vmtop ends."""
+        """Raises if the note cannot be saved; it is still shown until vmtop exits."""
         mark = make_mark(NOTE, text)
         self.index.add([Pin(time_us, mark, time_us)])
         try:
@@ -197,5 +196,5 @@ def next_speed(speed: float, faster: bool) -> float:
 
 
 def wait_before(interval_s: float | None) -> float:
-    """The seconds that playing takes to reach a frame. A gap takes one."""
+    """The playback delay before a frame, in seconds. A gap in the recording takes 1 s."""
     return min(interval_s or 1.0, MAX_WAIT_S)

@@ -1,4 +1,4 @@
-"""Several hosts on one clock: now, or a time on their tapes."""
+"""Several hosts at one shared position: live, or a time in their recordings."""
 
 import time
 from collections.abc import Mapping
@@ -28,8 +28,10 @@ CHECK_EVERY_US = 500_000
 
 
 class Survey(NamedTuple):
+    """The state of all hosts at one time."""
+
     time_us: int
-    frames: dict[str, Frame]  # Of the hosts that are up.
+    frames: dict[str, Frame]  # By host, for the hosts that are up.
     hosts: list[MemberRow]
     vms: list[FleetVmRow]
     stale: dict[str, FindingRow]
@@ -47,11 +49,11 @@ def _member(name: str, position: Position, findings: list[FindingRow]) -> Member
 
 
 class StaleEntries:
-    """Adds `fdb-stale` to the findings of frames that come from several hosts in turn."""
+    """Adds `fdb-stale` to the findings of frames that arrive interleaved from several hosts."""
 
     def __init__(self) -> None:
         self._check, self._checked_us = FdbCheck(), 0
-        self._latest: dict[str, tuple[int, Frame]] = {}  # With the time until which it holds.
+        self._latest: dict[str, tuple[int, Frame]] = {}  # With its expiry time.
         self._found: dict[str, FindingRow] = {}
 
     def add(self, time_us: int, host: str, frame: Frame) -> None:
@@ -66,13 +68,13 @@ class StaleEntries:
 
 
 class Fleet:
-    """The clocks of its hosts are taken to agree."""
+    """The feeds of several hosts, whose clocks are assumed to agree."""
 
     def __init__(self, feeds: Mapping[str, Feed]) -> None:
         self.feeds = feeds
         self.is_live = any(feed.live for feed in feeds.values())
         self.playing, self.speed = True, 1.0
-        self.time_us: int | None = None  # None for now.
+        self.time_us: int | None = None  # None while live.
         self._check, self._played_s = FdbCheck(), time.monotonic()
         if not self.is_live:
             self.seek(self.first_us)
@@ -100,7 +102,7 @@ class Fleet:
             feed.go_to_now()
 
     def seek(self, time_us: int) -> None:
-        """By way of a moment before, which tells whether a stale entry had lasted by then."""
+        """Visits an earlier time first, to learn how long a stale fdb entry had existed."""
         time_us = max(self.first_us, min(time_us, self.end_us))
         if self.time_us is None or not 0 <= time_us - self.time_us <= GRACE_US:
             self._check = FdbCheck()
@@ -123,7 +125,7 @@ class Fleet:
                 self._move(min(self.time_us + ahead_us, self.end_us))
         self._played_s = time.monotonic()
 
-    def _absence(self, name: str, feed: Feed) -> MemberRow | None:
+    def _unavailable_row(self, name: str, feed: Feed) -> MemberRow | None:
         position, live = feed.position, feed.live
         if self.time_us is None and live:
             why = live.trouble or live.alarm.partition(". These")[0]
@@ -140,7 +142,7 @@ class Fleet:
     def survey(self) -> Survey:
         absent, positions = [], {}
         for name, feed in self.feeds.items():
-            if row := self._absence(name, feed):
+            if row := self._unavailable_row(name, feed):
                 absent.append(row)
             elif position := feed.position:
                 positions[name] = position

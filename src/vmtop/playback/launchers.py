@@ -1,4 +1,4 @@
-"""The ways to start an agent: here, or through the user's own OpenSSH."""
+"""Starts and stops an agent process: locally, with sudo, or through the user's OpenSSH client."""
 
 import contextlib
 import getpass
@@ -18,21 +18,22 @@ from vmtop.sample.wire import protocol
 
 MAX_BANNER_LINES = 200  # A login script may print before the agent does.
 
-# Root's Python does not look in a per-user install, so it is told where ours looks.
+# Root's Python does not search a per-user install, so it is given our sys.path.
 _BOOTSTRAP = (
     "import site, sys; sys.path[:] = sys.argv.pop(1).split(':');"
     "[site.addsitedir(path) for path in sys.path[:] if path.endswith('-packages')];"
     "from vmtop.cli.main import main; sys.exit(main())"
 )
-_ASKS, _NOT_THERE, _SSH_FAILED = b"vmtop needs a password\n", 127, 255
-_PLACES = "$PATH:/usr/local/bin:$HOME/.local/bin:$HOME"
-_FIND = f"agent=$(PATH={_PLACES}; command -v vmtop) || exit {_NOT_THERE}"
-# With no terminal, sudo remembers a password for the other children of the same shell.
+_PASSWORD_REQUEST, _NOT_FOUND, _SSH_FAILED = b"vmtop needs a password\n", 127, 255
+_SEARCH_PATH = "$PATH:/usr/local/bin:$HOME/.local/bin:$HOME"
+_FIND = f"agent=$(PATH={_SEARCH_PATH}; command -v vmtop) || exit {_NOT_FOUND}"
+# Without a terminal, sudo caches credentials for the other children of the same shell.
 _SUDO = (
-    f'sudo -n -l "$agent" >/dev/null 2>&1 || {{ echo {_ASKS.decode().strip()}; IFS= read -r word; '
+    f'sudo -n -l "$agent" >/dev/null 2>&1 || {{ echo {_PASSWORD_REQUEST.decode().strip()}; '
+    "IFS= read -r word; "
     """printf '%s\\n' "$word" | sudo -S -p '' -v || exit; }; sudo -n "$agent" "$@"; exit"""
 )
-_WANTS_A_USER = ("Permission denied", "Host key verification failed", "password")
+_NEEDS_PROMPT = ("Permission denied", "Host key verification failed", "password")
 
 
 def parse_host(text: str) -> str:
@@ -49,7 +50,7 @@ def parse_host(text: str) -> str:
 
 
 class Launcher:
-    """Starts it on this host."""
+    """Starts the agent on this host."""
 
     def __init__(self, sudo: bool = False) -> None:
         self.sudo = sudo and os.geteuid() != 0
@@ -66,55 +67,57 @@ class Launcher:
         return [*sudo, sys.executable, *python, *arguments]
 
     def needs_terminal(self, may_ask: bool) -> bool:
-        return self.sudo  # Even without a prompt: sudo remembers a password for each terminal.
+        return self.sudo  # Even without a prompt: sudo caches credentials per terminal.
 
-    def pauses_s(self) -> Iterator[float]:
-        """Before each new start in a row. After the last, vmtop gives up."""
+    def restart_delays_s(self) -> Iterator[float]:
+        """The delays before consecutive restarts. After the last one, vmtop gives up."""
         return iter((1, 2, 4, 8, 16))
 
-    def greet(self, stream: IO[bytes], requests: IO[bytes], may_ask: bool, until_s: float) -> bool:
+    def read_greeting(
+        self, stream: IO[bytes], requests: IO[bytes], may_ask: bool, until_s: float
+    ) -> bool:
         return stream.readline(len(protocol.GREETING)) == protocol.GREETING
 
-    def explain(self, was_up: bool, code: int, last_words: str) -> str:
-        what = "the agent has ended" if was_up else "the agent did not start"
-        why = last_words or (f"killed by signal {-code}" if code < 0 else "")
+    def explain(self, was_up: bool, code: int, stderr_line: str) -> str:
+        what = "the agent has exited" if was_up else "the agent did not start"
+        why = stderr_line or (f"killed by signal {-code}" if code < 0 else "")
         return f"{what}: {why}" if why else what
 
-    def explain_silence(self, was_up: bool, seconds: float, last_words: str) -> str:
+    def explain_silence(self, was_up: bool, seconds: float, stderr_line: str) -> str:
         what = "the agent sent no sample for" if was_up else "the agent did not start within"
-        return f"{what} {seconds:.0f} s{last_words and ': '}{last_words}"
+        return f"{what} {seconds:.0f} s{stderr_line and ': '}{stderr_line}"
 
-    def end(self, process: "subprocess.Popen[bytes]") -> None:
-        """It is never killed, as it has tracing to undo."""
+    def stop(self, process: "subprocess.Popen[bytes]") -> None:
+        """Sends SIGTERM and never SIGKILL, because the agent must remove its tracing."""
         with contextlib.suppress(PermissionError):
             process.terminate()
 
 
 class Password:
-    """For sudo on other hosts. It is asked for once, and kept for other hosts and reconnects."""
+    """The sudo password of remote hosts: prompted for once, and reused for hosts and reconnects."""
 
     def __init__(self) -> None:
-        self._word: str | None = None
+        self._password: str | None = None
         self._has_worked = False
 
-    def judge(self, worked: bool) -> None:
-        """A mistyped one goes to no further host, which could lock a shared account."""
+    def record_result(self, worked: bool) -> None:
+        """Forgets a password that never worked; trying it on more hosts could lock an account."""
         self._has_worked |= worked
         if not self._has_worked:
-            self._word = None
+            self._password = None
 
     def get(self, host: str, may_ask: bool, until_s: float) -> str | None:
-        if self._word is None and may_ask and os.isatty(0):
+        if self._password is None and may_ask and os.isatty(0):
             with interrupted_at(until_s):
-                self._word = getpass.getpass(f"[sudo] password on {host}: ")
-        return self._word
+                self._password = getpass.getpass(f"[sudo] password on {host}: ")
+        return self._password
 
 
 class SshLauncher(Launcher):
     def __init__(self, host: str, sudo: Password | None) -> None:
         super().__init__()
         self.host, self._password, self._refusal = host, sudo, ""
-        self._refused_word: str | None = None
+        self._refused_password: str | None = None
 
     def command(self, arguments: list[str], may_ask: bool) -> list[str]:
         if shutil.which("ssh") is None:
@@ -122,69 +125,71 @@ class SshLauncher(Launcher):
         script = f"""{_FIND}; {_SUDO if self._password else 'exec "$agent" "$@"'}"""
         options = ["ServerAliveInterval=3", "ServerAliveCountMax=3", "RemoteCommand=none"]
         options += [] if may_ask else ["BatchMode=yes", "ConnectTimeout=10"]
-        remote = shlex.join(["sh", "-c", script, "sh", *arguments])  # The login shell may be any.
+        remote = shlex.join(["sh", "-c", script, "sh", *arguments])  # For any login shell.
         return ["ssh", "-T", *(f"-o{option}" for option in options), "--", self.host, remote]
 
     def needs_terminal(self, may_ask: bool) -> bool:
         return may_ask
 
-    def pauses_s(self) -> Iterator[float]:
+    def restart_delays_s(self) -> Iterator[float]:
         return itertools.chain((1, 2, 4), itertools.repeat(8))
 
-    def greet(self, stream: IO[bytes], requests: IO[bytes], may_ask: bool, until_s: float) -> bool:
+    def read_greeting(
+        self, stream: IO[bytes], requests: IO[bytes], may_ask: bool, until_s: float
+    ) -> bool:
         self._refusal, word, greeted = "", None, False
         for line in itertools.islice(iter(lambda: stream.readline(4096), b""), MAX_BANNER_LINES):
             if greeted := line.endswith(protocol.GREETING):
                 break
             if line.startswith(protocol.GREETING[:-2]):
                 self._refusal = "its vmtop speaks a later protocol; upgrade this one"
-            elif line == _ASKS and self._password:
+            elif line == _PASSWORD_REQUEST and self._password:
                 word = self._password.get(self.host, may_ask, until_s)
-                if word is None or word == self._refused_word:
+                if word is None or word == self._refused_password:
                     self._refusal, word = "sudo needs a password that vmtop does not have", None
                 else:
                     os.write(requests.fileno(), os.fsencode(word) + b"\n")
             if self._refusal:
                 break
         if self._password and word is not None:
-            self._password.judge(worked=greeted)
-            self._refused_word = None if greeted else word
+            self._password.record_result(worked=greeted)
+            self._refused_password = None if greeted else word
         return greeted
 
-    def explain(self, was_up: bool, code: int, last_words: str) -> str:
-        if code == _NOT_THERE:
+    def explain(self, was_up: bool, code: int, stderr_line: str) -> str:
+        if code == _NOT_FOUND:
             copy = f"scp dist/vmtop {shlex.quote(self.host)}:"
             return f"{self.host} has no vmtop: install it there, or `make bundle` and `{copy}`"
         if code == _SSH_FAILED:
             what = "lost the connection to" if was_up else "cannot reach"
-            return f"{what} {self.host}{last_words and ': '}{last_words}"
-        return f"{self.host}: {self._refusal or super().explain(was_up, code, last_words)}"
+            return f"{what} {self.host}{stderr_line and ': '}{stderr_line}"
+        return f"{self.host}: {self._refusal or super().explain(was_up, code, stderr_line)}"
 
-    def explain_silence(self, was_up: bool, seconds: float, last_words: str) -> str:
+    def explain_silence(self, was_up: bool, seconds: float, stderr_line: str) -> str:
         if was_up:
-            return f"{self.host}: {super().explain_silence(was_up, seconds, last_words)}"
-        why = last_words or f"try `ssh -v {shlex.quote(self.host)} vmtop --version`"
+            return f"{self.host}: {super().explain_silence(was_up, seconds, stderr_line)}"
+        why = stderr_line or f"try `ssh -v {shlex.quote(self.host)} vmtop --version`"
         return f"the login on {self.host} did not finish within {seconds:.0f} s: {why}"
 
-    def end(self, process: "subprocess.Popen[bytes]") -> None:
-        """Also its ProxyCommand or jump host. With SIGTERM first, ssh restores the terminal."""
+    def stop(self, process: "subprocess.Popen[bytes]") -> None:
+        """Stops ssh and its ProxyCommand. SIGTERM comes first, so ssh restores the terminal."""
         if process.poll() is not None:
             return
         import psutil
 
-        helpers = []
+        children = []
         with contextlib.suppress(psutil.Error):
-            helpers = psutil.Process(process.pid).children(recursive=True)
+            children = psutil.Process(process.pid).children(recursive=True)
         process.terminate()
         with contextlib.suppress(subprocess.TimeoutExpired):
             process.wait(1)
         process.kill()
-        for helper in helpers:
+        for child in children:
             with contextlib.suppress(psutil.Error):
-                helper.kill()
+                child.kill()
         process.wait()
 
 
-def wants_a_user(failure: str) -> bool:
-    """Whether a prompt might mend it."""
-    return any(words in failure for words in _WANTS_A_USER)
+def needs_prompt(failure: str) -> bool:
+    """Whether the login might succeed if ssh or sudo could prompt the user."""
+    return any(words in failure for words in _NEEDS_PROMPT)

@@ -1,4 +1,4 @@
-"""Takes in an agent's samples on a thread of its own, so that a stalled terminal costs none."""
+"""Turns an agent's samples into frames, on a thread so that a stalled terminal loses none."""
 
 import threading
 import time
@@ -19,21 +19,18 @@ from vmtop.recording.writer_process import Target
 from vmtop.sample.wire.protocol import Request
 from vmtop.sample.wire.tree import Inflater, Tree
 
-SILENCE_S = 3.0  # Beyond the interval.
-# Hosts take turns, so that the screen contends for the interpreter with one thread, not fifty.
-_TURN = threading.Lock()
+SILENCE_S = 3.0  # A sample is overdue this long after the end of its interval.
+# One host is processed at a time, so the screen competes for the GIL with one thread, not fifty.
+_PROCESSING_LOCK = threading.Lock()
 
 
 class FrameBuilder:
-    """Makes a frame of each sample, and records it."""
+    """Builds a frame with findings from each sample, and optionally records the sample."""
 
     def __init__(self, vm_patterns: Sequence[str], recorder: Recorder | None = None) -> None:
         self.recorder = recorder
-        self._inflate, self._model, self._frame_records = (
-            Inflater(),
-            Model(vm_patterns),
-            FrameRecords(),
-        )
+        self._inflate, self._model = Inflater(), Model(vm_patterns)
+        self._frame_records = FrameRecords()
         self._history = History()
 
     def take(self, tree: Tree) -> Frame:
@@ -43,7 +40,7 @@ class FrameBuilder:
         return frame
 
     def verdict(self, frame: Frame) -> Verdict:
-        """Of the frame that it took last."""
+        """`frame` must be the last result of `take`."""
         return judge(frame, self._history.all_points)
 
     def _advance(self, tree: Tree) -> Frame:
@@ -65,7 +62,7 @@ class FrameBuilder:
 
 
 class Live(FrameBuilder):
-    """Also keeps the newest moment, and the past half hour."""
+    """Also keeps the newest position, and the last half hour of samples for rewinding."""
 
     def __init__(
         self,
@@ -79,66 +76,66 @@ class Live(FrameBuilder):
         self.interval_s = 0.0
         self.crash: Exception | None = None
         self.send = send
-        self._heard_s, self.trouble = time.monotonic(), ""
-        self._writing = threading.Lock()
+        self._last_sample_s, self.trouble = time.monotonic(), ""
+        self._write_lock = threading.Lock()
 
-    def listen(self, trees: Iterable[Tree], on_news: Callable[[], None]) -> None:
+    def listen(self, trees: Iterable[Tree], on_change: Callable[[], None]) -> None:
         def run() -> None:
             try:
                 for tree in trees:
-                    with _TURN:
+                    with _PROCESSING_LOCK:
                         self.take(tree)
-                    on_news()
+                    on_change()
             except VmtopError as error:
                 self.report(str(error))
-            except Exception as error:  # Raised here, it would only end this thread.
+            except Exception as error:  # The main thread raises it again.
                 self.crash = error
-            on_news()
+            on_change()
 
         threading.Thread(target=run, daemon=True).start()
 
     def report(self, trouble: str) -> None:
-        """It shows until the next sample."""
+        """Sets a message that is shown until the next sample."""
         self.trouble = trouble
 
     def take(self, tree: Tree) -> Frame:
         frame, time_us = self._advance(tree), 0
         if frame.sample.seq:
-            with self._writing:
+            with self._write_lock:
                 for record in self._record(tree, frame):
                     self.ring.append(record)
             time_us, frame.clock = record.time_us, self.ring.clock
-        self._heard_s, self.trouble = time.monotonic(), ""
+        self._last_sample_s, self.trouble = time.monotonic(), ""
         self.interval_s = self.interval_s or frame.sample.interval_s
         self.now = Position(time_us, frame, self._history)
         return frame
 
     @property
     def alarm(self) -> str:
-        """Why the newest figures are not those of now."""
-        silent_s = time.monotonic() - self._heard_s
+        """Why the newest figures are out of date, or an empty string."""
+        silent_s = time.monotonic() - self._last_sample_s
         why = self.trouble.replace("the agent", "The agent", self.trouble.startswith("the agent"))
         if not why and silent_s > self.interval_s + SILENCE_S:
-            why = f"No word from the agent for {silent_s:.0f} s"
+            why = f"No sample from the agent for {silent_s:.0f} s"
         return f"{why}. These figures are old." if why and self.now else why
 
     def set_interval(self, interval_s: float) -> None:
-        self._heard_s, self.interval_s = time.monotonic(), interval_s
+        self._last_sample_s, self.interval_s = time.monotonic(), interval_s
         self.send(Request(interval_s))
 
     def add_marks(self, record: Record) -> None:
-        with self._writing:
+        with self._write_lock:
             self.ring.append(record)
             if self.recorder:
                 self.recorder.add([record])
 
     def start_recording(self, target: Target) -> None:
-        """The file begins with all the history."""
-        with self._writing:
+        """The file starts with the history that is in memory."""
+        with self._write_lock:
             self.recorder = Recorder(target, past=self.ring.contents())
 
     def stop_recording(self) -> Recorder | None:
-        with self._writing:
+        with self._write_lock:
             recorder, self.recorder = self.recorder, None
         if recorder:
             recorder.write_queue.close()

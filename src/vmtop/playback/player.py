@@ -1,4 +1,4 @@
-"""A place on a tape that can move both ways. Charts and findings are filled in afterwards."""
+"""Seeks and steps in a recording. After a seek, charts and findings are filled in gradually."""
 
 import contextlib
 import itertools
@@ -15,7 +15,7 @@ from vmtop.recording.reader import Entry, Reader, renews_bulk
 from vmtop.recording.recording import Recording
 
 _FILL_BATCH = 60
-_WHOLE = 3
+_FULL_SAMPLES = 3  # How many samples before a seek's target are decoded in full.
 
 
 class Player:
@@ -26,7 +26,7 @@ class Player:
         self._playback: Playback | None = None
         self._ahead: tuple[Entry, Frame] | None = None
         self._filling: Iterator[None] | None = None
-        self._first = (-1, 0)  # When the tape began at the one time, it was shown from the other.
+        self._first = (-1, 0)  # Caches the recording's start time and its first frame's time.
         if position:
             self.position = position
         else:
@@ -42,7 +42,7 @@ class Player:
         return self._first[1]
 
     def seek(self, time_us: int) -> None:
-        """To the last sample that is no later, or else to the first."""
+        """Moves to the last sample at or before `time_us`, or else to the first sample."""
         time_us = max(time_us, self.first_us)
         if found := self._start_at(time_us):
             entry, frame = found
@@ -58,9 +58,9 @@ class Player:
                 self.work()
 
     def _start_at(self, time_us: int) -> tuple[Entry, Frame] | None:
-        """Mostly the last few samples have all the bulk that a frame needs."""
+        """Decodes bulk data in the last few samples only, or in all if those do not renew it."""
         times = warm_up_times(self._recording, time_us) or [0]
-        time_us, whole_from_us = times[0] or time_us, times[:_WHOLE][-1]
+        time_us, whole_from_us = times[0] or time_us, times[:_FULL_SAMPLES][-1]
         last = self._read_up_to(
             time_us, Reader(self._recording, times[-1], whole_from_us=whole_from_us)
         )
@@ -71,7 +71,7 @@ class Player:
 
     def _read_up_to(self, time_us: int, reader: Reader) -> deque[tuple[Entry, Frame]]:
         self._playback = Playback(reader, self._vm_patterns)
-        last, self._ahead = deque[tuple[Entry, Frame]](maxlen=_WHOLE), None
+        last, self._ahead = deque[tuple[Entry, Frame]](maxlen=_FULL_SAMPLES), None
         for entry, frame in self._playback.read():
             if entry.time_us > time_us:
                 self._ahead = entry, frame
@@ -98,17 +98,17 @@ class Player:
         return True
 
     def work(self) -> bool:
-        """Do a little for the charts, and tell whether there is more to do."""
+        """Fills in a little of the history. Returns whether any is left."""
         if self._filling and next(self._filling, True):
             self._filling = None
         return self._filling is not None
 
     def _fill(self, newest: Position, known: dict[int, Point]) -> Iterator[None]:
-        """Newest first. The player may step on meanwhile."""
+        """Rebuilds the history, newest first. The player may step forward between yields."""
         stamps = (s for s in self._recording.backwards(newest.time_us) if not s.lead_in)
         times = [stamp.time_us for stamp in itertools.islice(stamps, LENGTH)]
         known[newest.time_us] = findings.point_of(newest.time_us, newest.frame)
-        self._show(times, known)
+        self._publish_history(times, known)
         missing = [time_us for time_us in times if time_us not in known]
         for start in range(0, len(missing), _FILL_BATCH):
             yield
@@ -119,9 +119,9 @@ class Player:
                 if entry.time_us >= max(wanted):
                     break
                 yield
-            self._show(times, known)
+            self._publish_history(times, known)
 
-    def _show(self, times: list[int], known: dict[int, Point]) -> None:
+    def _publish_history(self, times: list[int], known: dict[int, Point]) -> None:
         newest_us = times[0] if times else 0
         later = [point for point in self.position.history.all_points if point.time_us > newest_us]
         earlier = [known.get(time_us) or Point(time_us) for time_us in reversed(times)]

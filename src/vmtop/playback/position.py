@@ -1,3 +1,5 @@
+"""A frame with its time and its history."""
+
 from typing import NamedTuple
 
 from vmtop.diagnosis.verdict import judge
@@ -7,9 +9,9 @@ from vmtop.model.verdict import TOO_SHORT, Doubt, Verdict
 
 
 class Position(NamedTuple):
-    """All that a screen is drawn from."""
+    """Everything that a screen is drawn from."""
 
-    time_us: int  # Its place on the tape; 0 for the preview, which is not recorded.
+    time_us: int  # On the recording's timeline; 0 for the preview, which is not recorded.
     frame: Frame
     history: History
 

@@ -1,4 +1,4 @@
-"""Keeps a source going while whoever reads from it is stalled."""
+"""Consumes an iterator on a thread, so that it keeps running while its reader is stalled."""
 
 import threading
 from collections import deque
@@ -11,31 +11,31 @@ BACKLOG = 16
 
 
 def read_ahead(items: Iterable[T]) -> Iterator[T]:
-    """Beyond the backlog, the oldest items are dropped."""
+    """If more than BACKLOG items are waiting, the oldest are dropped."""
     waiting: deque[T] = deque(maxlen=BACKLOG)
-    ending: list[Exception | None] = []
-    news = threading.Condition()
+    outcomes: list[Exception | None] = []
+    changed = threading.Condition()
 
     def run() -> None:
         outcome = None
         try:
             for item in items:
-                with news:
+                with changed:
                     waiting.append(item)
-                    news.notify()
+                    changed.notify()
         except Exception as error:
             outcome = error
-        with news:
-            ending.append(outcome)
-            news.notify()
+        with changed:
+            outcomes.append(outcome)
+            changed.notify()
 
     threading.Thread(target=run, daemon=True).start()
     while True:
-        with news:
-            news.wait_for(lambda: waiting or ending)
+        with changed:
+            changed.wait_for(lambda: waiting or outcomes)
             if not waiting:
                 break
             item = waiting.popleft()
         yield item
-    if ending[0]:
-        raise ending[0]
+    if outcomes[0]:
+        raise outcomes[0]

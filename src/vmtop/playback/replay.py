@@ -1,4 +1,4 @@
-"""Frames from a tape, the same as they were live."""
+"""Rebuilds frames from a recording as they were live, and resolves typed times in it."""
 
 import functools
 import itertools
@@ -21,7 +21,7 @@ MAX_PERIODS = 1000  # Each costs a seek when a typed time is looked up.
 
 
 def warm_up_times(recording: Recording, time_us: int) -> list[int]:
-    """Of the samples that the frame at this time depends on, newest first."""
+    """The times of the samples that the frame at `time_us` depends on, newest first."""
     held_ms, times = 0, []
     for stamp in recording.backwards(time_us):
         times.append(stamp.time_us)
@@ -58,7 +58,7 @@ class Playback:
 
 
 def first_frame(recording: Recording) -> tuple[int, Frame]:
-    """The first that is shown, with its time: one with rates, if there is any near the start."""
+    """The first frame to show, and its time. Prefers a frame with rates near the start."""
     found = None
     for count, (entry, frame) in enumerate(
         pair for pair in Playback.at(recording).read() if not pair[0].lead_in
@@ -92,7 +92,7 @@ def occurrences(
 def _by_period(
     recording: Recording, when: When, origin_us: int, first_us: int, last_us: int
 ) -> Iterator[tuple[Period, int]]:
-    """When the clock of each period would show it, in the zone that the host had at that time."""
+    """For each period between clock steps, the timeline time of `when` in the host's zone."""
 
     @functools.cache
     def utc_offset_s(time_us: int) -> int:
@@ -103,7 +103,7 @@ def _by_period(
     for period in itertools.islice(recording.clock.periods(first_us, last_us), MAX_PERIODS):
         time_us, (since_us, until_us, offset_us) = origin_us, period
         walls_us = [min(max(us, since_us), until_us) + offset_us for us in (origin_us, *period[:2])]
-        for _ in range(2):  # Summer time may have changed the zone.
+        for _ in range(2):  # Daylight saving time may have changed the zone.
             zone_s = utc_offset_s(min(max(time_us, since_us), until_us))
             time_us = when.resolve(walls_us[0], walls_us[1], walls_us[2], zone_s) - offset_us
         yield period, time_us
@@ -117,8 +117,11 @@ def resolve(
     last_us: int,
     pick: Literal["first", "last", "nearest"] = "nearest",
 ) -> int:
-    """A time that the clock never showed means the next sample after it, or for the `last`, the
-    one before. The result lies outside the range if there is no such sample."""
+    """Converts a typed time to a time on the timeline; `pick` chooses if it occurred twice.
+
+    A time that the clock skipped means the next sample, or the previous one if `pick` is "last".
+    The result lies outside the range if there is no such sample.
+    """
     if found := occurrences(recording, when, origin_us, first_us, last_us):
         nearest_us = min(found, key=lambda time_us: abs(time_us - origin_us))
         return {"first": found[0], "last": found[-1], "nearest": nearest_us}[pick]
@@ -133,7 +136,7 @@ def resolve(
 
 
 class Excerpt:
-    """The part of a tape between two times."""
+    """The part of a recording between two times."""
 
     def __init__(
         self, recording: Recording, begin: When | None = None, end: When | None = None
@@ -155,7 +158,7 @@ class Excerpt:
         if begin and end and self.end_us < self.begin_us:
             raise VmtopError(f"--end {end.text} comes before --begin {begin.text}")
         if self.begin_us > last_us or self.end_us < first_us:
-            extent = f"{self.spell(first_us)} to {self.spell(last_us)}"
+            extent = f"{self.format_time(first_us)} to {self.format_time(last_us)}"
             raise VmtopError(f"no sample lies in that range; the recording runs from {extent}")
 
     def _resolve(
@@ -171,7 +174,7 @@ class Excerpt:
             self.repeated.append(when)
         return resolve(self.recording, when, origin_us, first_us, last_us, pick)
 
-    def spell(self, time_us: int) -> str:
+    def format_time(self, time_us: int) -> str:
         sample = self._first.sample
         zone = timezone(timedelta(seconds=sample.utc_offset_s))
         time = datetime.fromtimestamp(self.recording.clock.wall_us(time_us) // 10**6, zone)
@@ -187,7 +190,7 @@ class Excerpt:
         earlier = itertools.islice(self.recording.backwards(self.begin_us), findings.WINDOW + 2)
         from_us = min((stamp.time_us for stamp in earlier), default=self.begin_us)
         history = History()
-        playback = Playback.at(self.recording, from_us, vm_patterns, self._lose)
+        playback = Playback.at(self.recording, from_us, vm_patterns, self._add_loss)
         for entry, frame in playback.read():
             if entry.time_us > self.end_us:
                 return
@@ -195,12 +198,12 @@ class Excerpt:
             lead_in = entry.lead_in or entry.time_us < self.begin_us
             yield entry._replace(lead_in=lead_in), frame, history
         if self._to_the_end and (loss := playback.reader.cursor.unfinished()):
-            self._lose(loss)
+            self._add_loss(loss)
 
     def frames(self, vm_patterns: Sequence[str] = ()) -> Iterator[Frame]:
         return (frame for entry, frame in self.read(vm_patterns) if not entry.lead_in)
 
-    def _lose(self, loss: Loss) -> None:
+    def _add_loss(self, loss: Loss) -> None:
         if len(self.losses) < 100:
             self.losses.append(loss)
 
@@ -216,7 +219,9 @@ class Excerpt:
         for after_us, what in self.losses:
             later = (e.time_us for e in Reader(self.recording, after_us + 1).read())
             resumes_us = next(later, None)
-            since = f"after {self.spell(after_us)}" if after_us else "at the start"
-            until = f"it goes on at {self.spell(resumes_us)}" if resumes_us else "nothing follows"
+            since = f"after {self.format_time(after_us)}" if after_us else "at the start"
+            until = (
+                f"it goes on at {self.format_time(resumes_us)}" if resumes_us else "nothing follows"
+            )
             lines.append(f"{what}, {since}; {until}")
         return lines

@@ -115,6 +115,6 @@ read word; echo $word >> {heard}; test $word = right"""
     monkeypatch.setattr("getpass.getpass", lambda _: next(typed))
     for name in "aba":
         with AgentLink(Settings(root=str(host.root)), SshLauncher(name, password)) as link:
-            failures.append(bool(link.try_to_come_up()))
+            failures.append(bool(link.try_connect()))
     assert failures == [True, False, False]
     assert heard.read_text().split() == ["wrong", "right", "right"]

@@ -41,7 +41,7 @@ def test_it_looks_long_enough_unless_told_otherwise(lab):
 
 
 @pytest.mark.parametrize(
-    ("number", "words"), [(signal.SIGKILL, "has ended"), (signal.SIGSTOP, "sent no sample")]
+    ("number", "words"), [(signal.SIGKILL, "has exited"), (signal.SIGSTOP, "sent no sample")]
 )
 def test_an_agent_that_ends_or_stops_half_way_is_unknown(host, monkeypatch, capfd, number, words):
     agents, take = [], Review.take

@@ -12,7 +12,7 @@ from vmtop.errors import VmtopError
 from vmtop.footprint import stay_small
 from vmtop.sample.wire.protocol import Settings
 
-SUMMARY = "collect for a viewer, which starts it"
+SUMMARY = "collect samples for a viewer (vmtop starts this itself)"
 
 
 def add_arguments(parser: ArgumentParser) -> None:

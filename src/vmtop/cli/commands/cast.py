@@ -7,7 +7,7 @@ from vmtop.cli.output import print_message
 from vmtop.errors import VmtopError
 from vmtop.recording.newfile import descriptor_of, whole_file
 
-SUMMARY = "draw a recording as a screencast or a still"
+SUMMARY = "render a recording as a screencast or a still image"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -18,16 +18,16 @@ def add_arguments(parser: ArgumentParser) -> None:
         type=values.when,
         default=None,
         metavar="TIME",
-        help="the moment of a still (default: the last)",
+        help="the time of a still (default: the end)",
     )
     add(
         "--size",
         type=values.screen_size,
         default=(120, 36),
         metavar="COLSxROWS",
-        help="(default: 120x36)",
+        help="screen size (default: 120x36)",
     )
-    add("--open", dest="open_vm", default=None, metavar="VM", help="show this VM's own view")
+    add("--open", dest="open_vm", default=None, metavar="VM", help="show this VM's detail view")
     options.add_speed(parser)
     options.add_vm_filter(parser)
     options.add_display(parser)
@@ -51,7 +51,7 @@ def run(arguments: Namespace) -> int:
     is_still = arguments.output.lower().endswith(".svg")
     if is_still:
         if arguments.at and (arguments.begin or arguments.end):
-            raise VmtopError("a still has one moment: give --at without --begin and --end")
+            raise VmtopError("a still shows one point in time: give --at without --begin and --end")
         arguments.begin = arguments.begin or arguments.at
     excerpt = open_excerpt(arguments)
     dashboard = Dashboard(
@@ -69,5 +69,5 @@ def run(arguments: Namespace) -> int:
             render.write_cast(dashboard, excerpt, arguments.size, arguments.open_vm, output)
     for pin in dashboard.feed.pins():
         if pin.mark.kind == "lost":
-            print_message(f"{pin.mark.text}, after {excerpt.spell(pin.time_us)}")
+            print_message(f"{pin.mark.text}, after {excerpt.format_time(pin.time_us)}")
     return 0

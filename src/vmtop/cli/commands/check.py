@@ -6,13 +6,18 @@ from vmtop.cli import options, values
 from vmtop.cli.output import discard_stdout, print_message, write
 from vmtop.errors import VmtopError
 
-SUMMARY = "print the findings, and exit as a Nagios plugin does"
+SUMMARY = "print the findings, and exit with a Nagios plugin's status"
 USAGE_ERROR = 3  # To Nagios, 2 means critical and 3 means unknown.
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("-n", "--count", type=values.count, help="intervals to sample (default: 8, or more)")
+    add(
+        "-n",
+        "--count",
+        type=values.count,
+        help="intervals to sample (default: 8, and more while the verdict is undecided)",
+    )
     add("--from", dest="recording", metavar="FILE", help="check a recording")
     options.add_text_or_json(parser)
     options.add_range(parser)

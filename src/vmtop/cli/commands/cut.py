@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 from vmtop.cli import options
 from vmtop.recording.newfile import whole_file
 
-SUMMARY = "save a part of a recording, with or without its names"
+SUMMARY = "save a part of a recording, optionally anonymized"
 
 
 def add_arguments(parser: ArgumentParser) -> None:

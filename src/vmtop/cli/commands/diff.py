@@ -10,7 +10,11 @@ SUMMARY = "rank what changed between two ranges or recordings"
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("first", metavar="FILE", help="alone and with no range, its two halves are compared")
+    add(
+        "first",
+        metavar="FILE",
+        help="a recording; without OTHER or a range, its two halves are compared",
+    )
     add("second", nargs="?", default=None, metavar="OTHER", help="a later recording")
     add(
         "--before",
@@ -24,19 +28,19 @@ def add_arguments(parser: ArgumentParser) -> None:
         type=values.time_range,
         default=None,
         metavar="TIME..TIME",
-        help="of OTHER, or else of FILE",
+        help="a range of OTHER, or else of FILE",
     )
     options.add_text_or_json(parser)
     options.add_vm_filter(parser)
 
 
 def run(arguments: Namespace) -> int:
-    from vmtop.cli.recordings import open_recording, select
+    from vmtop.cli.recordings import open_recording, select_range
     from vmtop.export.diff import compare, diff_json, diff_text
 
     recording = open_recording(arguments.first)
-    before = select(recording, *arguments.before or ())
-    after = select(
+    before = select_range(recording, *arguments.before or ())
+    after = select_range(
         open_recording(arguments.second) if arguments.second else recording, *arguments.after or ()
     )
     if arguments.second is None:  # An omitted range is the rest of the recording, or half of it.

@@ -6,7 +6,7 @@ from argparse import ArgumentParser, Namespace
 from vmtop.cli import options
 from vmtop.cli.output import write
 
-SUMMARY = "say which sources work, and how to get the others"
+SUMMARY = "report which sources work, and how to enable the others"
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 from vmtop.cli import options, values
 from vmtop.cli.output import dump_frames
 
-SUMMARY = "print the tables once in every interval"
+SUMMARY = "print the tables at each interval"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -19,7 +19,12 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="TABLES (default: all)",
     )
     add("-n", "--count", type=values.count, help="stop after this many intervals")
-    add("--format", type=str.lower, choices=("text", "json", "csv"), help="(default: text)")
+    add(
+        "--format",
+        type=str.lower,
+        choices=("text", "json", "csv"),
+        help="output format (default: text)",
+    )
     add("--from", dest="recording", metavar="FILE", help="read a recording")
     options.add_range(parser)
     options.add_vm_filter(parser)

@@ -1,4 +1,4 @@
-"""`vmtop probe`: times disk writes or network round trips, with load of its own."""
+"""`vmtop probe`: times disk writes or network round trips, by generating load."""
 
 import contextlib
 from argparse import ArgumentParser, Namespace
@@ -7,7 +7,7 @@ from vmtop.cli import options, values
 from vmtop.cli.output import print_message, write
 from vmtop.probes.disk import METHODS, ORDERS, Plan, time_writes
 
-SUMMARY = "test a disk or a network path, with load of its own"
+SUMMARY = "measure a disk or a network path by generating load"
 BLOCKS, DISK_S, NET_S = 6144, 3.0, 5.0
 
 
@@ -15,24 +15,36 @@ def add_arguments(parser: ArgumentParser) -> None:
     kinds = parser.add_subparsers(dest="probe", required=True)
     disk = kinds.add_parser("disk", help="time synchronous writes to a temporary file")
     add = disk.add_argument
-    add("directory", metavar="DIR", help="on the filesystem to probe")
+    add("directory", metavar="DIR", help="a directory on the filesystem to probe")
     add(
         "--method",
         dest="methods",
         action="append",
         type=str.lower,
         choices=METHODS,
-        help="may be repeated (default: all but sync, which flushes every disk)",
+        help="how to flush; may be repeated (default: all but sync, which flushes every disk)",
     )
-    add("--order", type=str.lower, choices=ORDERS, default=ORDERS[0], help="(default: sequential)")
-    add("--append", action="store_true", help="write new blocks, and not over old ones")
-    add("--block-bytes", type=values.block_size, default=8192, metavar="N", help="(default: 8192)")
+    add(
+        "--order",
+        type=str.lower,
+        choices=ORDERS,
+        default=ORDERS[0],
+        help="order of the writes (default: sequential)",
+    )
+    add("--append", action="store_true", help="append blocks instead of overwriting them")
+    add(
+        "--block-bytes",
+        type=values.block_size,
+        default=8192,
+        metavar="N",
+        help="size of a write (default: 8192)",
+    )
     add("-n", "--count", type=values.count, help="blocks to write (default: 6144)")
     options.add_seconds(disk, "at most 3 for each method")
     net = kinds.add_parser("net", help="time TCP round trips to another vmtop")
     add = net.add_argument
     add("endpoint", type=values.endpoint, metavar="HOST:PORT")
-    add("--listen", action="store_true", help="be that other vmtop, on this address")
+    add("--listen", action="store_true", help="answer another vmtop's probes on this address")
     add("-n", "--count", type=values.count, help="round trips to make")
     options.add_seconds(net, "5")
     for each in (disk, net):

@@ -18,12 +18,23 @@ SUMMARY = "sample stacks, lock waits and system calls"
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("target", nargs="?", default=None, metavar="VM", help="(default: the whole host)")
+    add(
+        "target",
+        nargs="?",
+        default=None,
+        metavar="VM",
+        help="the VM to profile (default: the whole host)",
+    )
     options.add_seconds(parser, f"{PROFILE_S:g}")
-    add("--format", type=str.lower, choices=("text", "json", "folded"), help="(default: text)")
+    add(
+        "--format",
+        type=str.lower,
+        choices=("text", "json", "folded"),
+        help="output format (default: text)",
+    )
     add("-o", "--output", metavar="OUT", help="also save the folded stacks")
     options.add_force(parser)
-    add("--from", dest="recording", metavar="FILE", help="the last profile in a recording")
+    add("--from", dest="recording", metavar="FILE", help="print the last profile in a recording")
     options.add_range(parser)
     options.add_collection(parser)
 

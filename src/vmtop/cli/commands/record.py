@@ -6,15 +6,15 @@ from argparse import ArgumentParser, Namespace
 
 from vmtop.cli import options, values
 
-SUMMARY = "record with no screen, or be a flight recorder"
+SUMMARY = "record without the dashboard, to a file or as a flight recorder"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("record", metavar="FILE", help="with --rotate or --keep, a directory")
+    add("record", metavar="FILE", help="the file to write; with --rotate or --keep, a directory")
     add("-n", "--count", type=values.count, help="stop after this many intervals")
     limit = {"type": values.limits, "action": "extend", "metavar": "LIMITS"}
-    add("--rotate", **limit, help="begin a new file after a size or a time: 50M, 1h or 50M,1h")  # type: ignore[arg-type]
+    add("--rotate", **limit, help="start a new file after a size or a time: 50M, 1h or 50M,1h")  # type: ignore[arg-type]
     add("--keep", **limit, help="delete the oldest files beyond a size, age or number: 1G,7d")  # type: ignore[arg-type]
     options.add_force(parser)
     options.add_measurements(parser)

@@ -16,7 +16,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         type=values.endpoint,
         default=("127.0.0.1", 9879),
         metavar="ADDRESS:PORT",
-        help="(default: 127.0.0.1:9879)",
+        help="where to listen (default: 127.0.0.1:9879)",
     )
     options.add_vm_filter(parser)
     options.add_collection(parser)

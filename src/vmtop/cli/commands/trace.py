@@ -38,9 +38,9 @@ def add_arguments(parser: ArgumentParser) -> None:
         default=None,
         type=values.number(1, 1e8, "khz"),
         metavar="KHZ",
-        help="turns ticks into time",
+        help="the TSC frequency, to convert ticks to time",
     )
-    add("-o", "--output", metavar="OUT", help="(default: stdout)")
+    add("-o", "--output", metavar="OUT", help="the file to write (default: stdout)")
     options.add_force(parser)
 
 

@@ -1,4 +1,4 @@
-"""The report as one page, which loads nothing and runs nothing."""
+"""The report as one HTML page, with no scripts and no external resources."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from importlib import resources
@@ -30,63 +30,59 @@ def _top_rows(table: Table, rows: list[Row], names: Sequence[str]) -> str:
     )
 
 
-def _finding(report_data: ReportData, episode: Episode) -> str:
+def _finding(data: ReportData, episode: Episode) -> str:
     row = episode.row
     return (
-        f'<article class="{row.severity}"><small>{row.severity} · {row.kind} · {text(report_data.when(episode))}</small>'
+        f'<article class="{row.severity}"><small>{row.severity} · {row.kind} · {text(data.when(episode))}</small>'
         f"<h3>{text(row.summary)}</h3><ul>{''.join(f'<li>{text(fact)}</li>' for fact in row.facts)}</ul>"
         f"<p><b>Next:</b> {text(row.advice)}</p><pre>{text(pasteable(row.command))}</pre></article>"
     )
 
 
-def _charts(report_data: ReportData, table: str) -> Iterator[str]:
-    """A VM or disk has the same colour in all."""
+def _charts(data: ReportData, table: str) -> Iterator[str]:
+    """A VM or disk has the same colour in every chart."""
     weights = {
-        name: sum(series.values())
-        for name, series in report_data.series[table, CHARTED[table][1]].items()
+        name: sum(series.values()) for name, series in data.series[table, CHARTED[table][1]].items()
     }
     for field in CHARTED[table]:
         weights = {
-            name: max(series.values()) / 1e12
-            for name, series in report_data.series[table, field].items()
+            name: max(series.values()) / 1e12 for name, series in data.series[table, field].items()
         } | weights
-    names = report_data.leading(weights)
+    names = data.top_names(weights)
     for field in CHARTED[table]:
-        found = report_data.series[table, field]
+        found = data.series[table, field]
         lines = {colour: found[name] for colour, name in enumerate(names) if name in found}
         if any(any(series.values()) for series in lines.values()):
             legend = "".join(
                 f'<span class="c{colour}">━ {text(names[colour])}</span> ' for colour in lines
             )
             caption = f"<b>{text(TABLES[table][field].title)}</b> {legend * (table != 'system')}"
-            yield f"<figure><figcaption>{caption}</figcaption>{pictures.chart(report_data, TABLES[table][field], lines)}</figure>"
+            yield f"<figure><figcaption>{caption}</figcaption>{pictures.chart(data, TABLES[table][field], lines)}</figure>"
 
 
-def _sections(report_data: ReportData) -> Iterator[str]:
+def _sections(data: ReportData) -> Iterator[str]:
     yield "<h2>Findings</h2>"
-    episodes = report_data.episodes.worst_first()
-    yield from (_finding(report_data, episode) for episode in episodes[:MAX_FINDINGS])
-    yield "" if episodes else f"<article>{text(report_data.conclusion())}</article>"
+    episodes = data.episodes.worst_first()
+    yield from (_finding(data, episode) for episode in episodes[:MAX_FINDINGS])
+    yield "" if episodes else f"<article>{text(data.conclusion())}</article>"
     yield f"<p>And {len(episodes) - MAX_FINDINGS} more.</p>" * (len(episodes) > MAX_FINDINGS)
-    yield from (f'<p class="dim">{text(note)}</p>' for note in report_data.notes())
-    yield f"<h2>Timeline</h2><figure>{pictures.timeline(report_data)}</figure>"
-    if report_data.pins:
+    yield from (f'<p class="dim">{text(note)}</p>' for note in data.notes())
+    yield f"<h2>Timeline</h2><figure>{pictures.timeline(data)}</figure>"
+    if data.pins:
         yield _table(
             ("TIME", "KIND", "WHAT"),
-            ((report_data.clock(p.time_us), p.mark.kind, p.mark.text) for p in report_data.pins),
+            ((data.format_time(p.time_us), p.mark.kind, p.mark.text) for p in data.pins),
         )
     for table in ("vms", "disks", "system"):
-        if charts := "".join(_charts(report_data, table)):
+        if charts := "".join(_charts(data, table)):
             yield f'<h2>{TABLES[table].title} <small>the highest value at each time</small></h2><div class="grid">{charts}</div>'
-    if names := report_data.leading(
-        {name: counts.total() for name, counts in report_data.heatmaps.items()}
-    ):
+    if names := data.top_names({name: counts.total() for name, counts in data.heatmaps.items()}):
         maps = (
-            f"<figure><figcaption><b>{text(n)}</b></figcaption>{pictures.heatmap(report_data, report_data.heatmaps[n])}</figure>"
+            f"<figure><figcaption><b>{text(n)}</b></figcaption>{pictures.heatmap(data, data.heatmaps[n])}</figure>"
             for n in names
         )
         yield f'<h2>Latency <small>from issue to completion</small></h2><div class="grid">{"".join(maps)}</div>'
-    for title, frame in report_data.profiles.values():
+    for title, frame in data.profiles.values():
         yield f"<h2>Profile <small>{text(title)}</small></h2>"
         if frame.flame.samples:
             yield f'<figure>{pictures.flame_graph(frame.flame)}</figure><div class="grid"><figure>{pictures.sunburst(frame.flame)}</figure><div>'
@@ -97,12 +93,12 @@ def _sections(report_data: ReportData) -> Iterator[str]:
             )
 
 
-def write_report(report_data: ReportData) -> str:
-    title = text(f"vmtop report on {report_data.last.sample.host}")
+def write_report(data: ReportData) -> str:
+    title = text(f"vmtop report on {data.last.sample.host}")
     style = resources.files(__package__).joinpath("page.css").read_text()
     head = (
         f'<!doctype html><html lang="en"><head><meta charset="utf-8"><meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
         f'<meta name="viewport" content="width=device-width"><link rel="icon" href="data:,"><title>{title}</title><style>{style}</style></head>'
-        f'<body><h1>{title}</h1><p class="dim">{text(report_data.extent)} · VMs: {len(report_data.last.vms)} · vmtop {__version__}</p>'
+        f'<body><h1>{title}</h1><p class="dim">{text(data.extent)} · VMs: {len(data.last.vms)} · vmtop {__version__}</p>'
     )
-    return "\n".join([head, *filter(None, _sections(report_data)), "</body></html>\n"])
+    return "\n".join([head, *filter(None, _sections(data)), "</body></html>\n"])

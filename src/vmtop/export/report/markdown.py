@@ -22,8 +22,8 @@ def _table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return "\n".join([lines[0], "|---" * len(titles) + "|", *lines[1:]])
 
 
-def _peaks(report_data: ReportData, table: str) -> Iterator[str]:
-    fields, series = [TABLES[table][name] for name in CHARTED[table]], report_data.series
+def _peaks(data: ReportData, table: str) -> Iterator[str]:
+    fields, series = [TABLES[table][name] for name in CHARTED[table]], data.series
     weights = {
         name: max(values.values())
         for field in reversed(fields)
@@ -37,7 +37,7 @@ def _peaks(report_data: ReportData, table: str) -> Iterator[str]:
                 for f in fields
             ),
         ]
-        for name in report_data.leading(weights, TOP_ROWS)
+        for name in data.top_names(weights, TOP_ROWS)
     ]
     if rows:
         yield from (
@@ -46,38 +46,38 @@ def _peaks(report_data: ReportData, table: str) -> Iterator[str]:
         )
 
 
-def _blocks(report_data: ReportData) -> Iterator[str]:
+def _blocks(data: ReportData) -> Iterator[str]:
     yield from (
-        f"# vmtop report on {_text(report_data.last.sample.host)}",
-        _text(report_data.extent),
+        f"# vmtop report on {_text(data.last.sample.host)}",
+        _text(data.extent),
         "## Findings",
     )
-    episodes = report_data.episodes.worst_first()
+    episodes = data.episodes.worst_first()
     for episode in episodes[:MAX_FINDINGS]:
         row = episode.row
         yield from (
-            f"### {row.kind} ({row.severity}), {report_data.when(episode)}",
+            f"### {row.kind} ({row.severity}), {data.when(episode)}",
             f"**{_text(row.summary)}**",
         )
         yield "\n".join(f"- {_text(fact)}" for fact in row.facts)
         yield from (f"Next: {_text(row.advice)}", f"    {pasteable(row.command)}")
     if not episodes:
-        yield _text(report_data.conclusion())
-    yield from map(_text, report_data.notes())
-    if report_data.pins:
+        yield _text(data.conclusion())
+    yield from map(_text, data.notes())
+    if data.pins:
         yield from (
             "## Timeline",
             _table(
                 ("Time", "What"),
-                ((report_data.clock(p.time_us), p.mark.text) for p in report_data.pins),
+                ((data.format_time(p.time_us), p.mark.text) for p in data.pins),
             ),
         )
-    yield from (*_peaks(report_data, "vms"), *_peaks(report_data, "disks"))
-    for title, frame in report_data.profiles.values():
+    yield from (*_peaks(data, "vms"), *_peaks(data, "disks"))
+    for title, frame in data.profiles.values():
         fields = [SYMBOLS[name] for name in ("symbol", "share_pct", "cumulative_pct", "owner")]
         rows = ([field.show(row) for field in fields] for row in frame.symbols[:TOP_ROWS])
         yield from ("## Profile", _text(title), _table([field.title for field in fields], rows))
 
 
-def write_report(report_data: ReportData) -> str:
-    return "\n\n".join(_blocks(report_data)) + "\n"
+def write_report(data: ReportData) -> str:
+    return "\n\n".join(_blocks(data)) + "\n"

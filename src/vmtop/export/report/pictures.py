@@ -38,17 +38,17 @@ def _box(
     return f'<rect {place} class="{style}"{more}>{tip and f"<title>{text(tip)}</title>"}</rect>'
 
 
-def _time_axis(report_data: ReportData, left: float, width: float, y: float) -> Iterator[str]:
+def _time_axis(data: ReportData, left: float, width: float, y: float) -> Iterator[str]:
     for share, anchor in ((0, "start"), (0.5, "middle"), (1, "end")):
-        time_us = round(report_data.first_us + share * (report_data.last_us - report_data.first_us))
-        yield _label(left + share * (width - left), y, report_data.clock(time_us), anchor)
+        time_us = round(data.first_us + share * (data.last_us - data.first_us))
+        yield _label(left + share * (width - left), y, data.format_time(time_us), anchor)
 
 
-def timeline(report_data: ReportData) -> str:
-    episodes = report_data.episodes.worst_first()[:20]
+def timeline(data: ReportData) -> str:
+    episodes = data.episodes.worst_first()[:20]
     parts, y = [], 4.0
     for episode in episodes:
-        start, end = (WIDE * report_data.share_at(us) for us in (episode.began_us, episode.seen_us))
+        start, end = (WIDE * data.share_at(us) for us in (episode.began_us, episode.seen_us))
         row = episode.row
         parts += [
             _box(0, y + 16, WIDE, 8, "track"),
@@ -61,17 +61,17 @@ def timeline(report_data: ReportData) -> str:
         )
         y += 32
     parts.append(_box(0, y + 8, WIDE, 1, "rule"))
-    for pin in report_data.pins:
-        x = min(max(WIDE * report_data.share_at(pin.time_us), 5), WIDE - 5)
+    for pin in data.pins:
+        x = min(max(WIDE * data.share_at(pin.time_us), 5), WIDE - 5)
         style = "note" if pin.mark.kind == "note" else pin.mark.severity
         parts.append(
             f'<circle cx="{x:.1f}" cy="{y + 8.5}" r="4.5" class="{text(style)}"><title>{text(pin.mark.text)}</title></circle>'
         )
-    return _svg(WIDE, y + 34, "Timeline", [*parts, *_time_axis(report_data, 0, WIDE, y + 30)])
+    return _svg(WIDE, y + 34, "Timeline", [*parts, *_time_axis(data, 0, WIDE, y + 30)])
 
 
-def chart(report_data: ReportData, field: Field, lines: dict[int, Series]) -> str:
-    """`lines` is by colour. Where a figure is unknown, its line has a gap."""
+def chart(data: ReportData, field: Field, lines: dict[int, Series]) -> str:
+    """`lines` is keyed by colour number. Where a figure is unknown, its line has a gap."""
     top = max(
         [
             100 if field.unit is PERCENT else 1e-3,
@@ -80,10 +80,8 @@ def chart(report_data: ReportData, field: Field, lines: dict[int, Series]) -> st
     )
     room, floor = NARROW - LEFT, HEIGHT - BOTTOM
     parts = []
-    for episode in report_data.episodes.all[:50]:
-        start, end = (
-            LEFT + room * report_data.share_at(us) for us in (episode.began_us, episode.seen_us)
-        )
+    for episode in data.episodes.all[:50]:
+        start, end = (LEFT + room * data.share_at(us) for us in (episode.began_us, episode.seen_us))
         parts.append(_box(start, 6, end - start, floor - 6, f"{episode.row.severity} wash"))
     for share in (0, 0.5, 1):
         y = floor - share * (floor - 6)
@@ -93,18 +91,16 @@ def chart(report_data: ReportData, field: Field, lines: dict[int, Series]) -> st
         ]
     for colour, series in reversed(lines.items()):
         steps = (
-            f"{'L' if column - 1 in series else 'M'}{LEFT + room * column / max(report_data.columns - 1, 1):.1f} {floor - value / top * (floor - 6):.1f}h0"
+            f"{'L' if column - 1 in series else 'M'}{LEFT + room * column / max(data.columns - 1, 1):.1f} {floor - value / top * (floor - 6):.1f}h0"
             for column, value in sorted(series.items())
         )
         parts.append(f'<path d="{"".join(steps)}" class="line c{colour}"/>')
-    return _svg(
-        NARROW, HEIGHT, field.help, [*parts, *_time_axis(report_data, LEFT, NARROW, HEIGHT - 3)]
-    )
+    return _svg(NARROW, HEIGHT, field.help, [*parts, *_time_axis(data, LEFT, NARROW, HEIGHT - 3)])
 
 
-def heatmap(report_data: ReportData, counts: Heatmap) -> str:
+def heatmap(data: ReportData, counts: Heatmap) -> str:
     low, high = min(band for _, band in counts), max(band for _, band in counts)
-    width, height = (NARROW - LEFT) / report_data.columns, (HEIGHT - BOTTOM - 6) / (high - low + 1)
+    width, height = (NARROW - LEFT) / data.columns, (HEIGHT - BOTTOM - 6) / (high - low + 1)
     peaks: dict[int, int] = {}
     for (column, _), count in counts.items():
         peaks[column] = max(peaks.get(column, 1), count)
@@ -130,12 +126,12 @@ def heatmap(report_data: ReportData, counts: Heatmap) -> str:
         NARROW,
         HEIGHT,
         "Latency heatmap",
-        [*parts, *_time_axis(report_data, LEFT, NARROW, HEIGHT - 3)],
+        [*parts, *_time_axis(data, LEFT, NARROW, HEIGHT - 3)],
     )
 
 
 def _frames(root: Flame) -> Iterator[tuple[Flame, int, float, float]]:
-    """Each that is wide enough to see: with its depth, and where it begins and ends from 0 to 1."""
+    """Yields each node that is wide enough to see, its depth, and its start and end from 0 to 1."""
     pending = [(root, 0, 0.0)]
     while pending:
         node, depth, start = pending.pop()

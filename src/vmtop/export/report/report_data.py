@@ -1,4 +1,4 @@
-"""Reads a recording once, and keeps what a report shows, in columns of time."""
+"""Reads a recording once, and collects the data of a report, bucketed into time columns."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -23,7 +23,7 @@ from vmtop.sample.profile import PROFILE
 
 MAX_COLUMNS = 300
 MAX_PROFILES, MAX_EVENTS = 3, 200
-MOST_LINES = 6
+MAX_LINES = 6
 BAND_BUCKETS = 4
 CHARTED = {
     "system": ("cpu_pct", "cpu_pressure_pct", "io_pressure_pct"),
@@ -54,7 +54,7 @@ class ReportData:
         return self.review.episodes
 
     def conclusion(self) -> str:
-        """For a report without findings."""
+        """The summary sentence of a report that has no findings."""
         if doubts := self.review.verdict().doubts:
             return f"Cannot tell whether there was trouble: {doubts[0].detail}."
         caveats = caveats_of(self.last, TABLES)
@@ -66,22 +66,22 @@ class ReportData:
     def share_at(self, time_us: int) -> float:
         return min(max((time_us - self.first_us) / max(self.last_us - self.first_us, 1), 0), 1)
 
-    def clock(self, time_us: int) -> str:
+    def format_time(self, time_us: int) -> str:
         days = self.last_us - self.first_us > 12 * 3600 * 10**6
         return f"{self.last.local_time(time_us):{'%m-%d ' * days}%H:%M:%S}"
 
     def when(self, episode: Episode) -> str:
         length = format_duration((episode.seen_us - episode.began_us) / 1e6)
-        end = self.clock(episode.seen_us) if episode.ended else "the end"
-        return f"{self.clock(episode.began_us)} to {end}, {length}"
+        end = self.format_time(episode.seen_us) if episode.ended else "the end"
+        return f"{self.format_time(episode.began_us)} to {end}, {length}"
 
     @property
     def extent(self) -> str:
         first, last = (self.last.local_time(time_us) for time_us in (self.first_us, self.last_us))
         return f"{first:%Y-%m-%d %H:%M:%S} to {last:{'%Y-%m-%d ' * (last.date() != first.date())}%H:%M:%S} {self.last.sample.zone}"
 
-    def leading(self, weights: dict[str, float], count: int = MOST_LINES) -> list[str]:
-        """Victims and culprits first, and then the heaviest."""
+    def top_names(self, weights: dict[str, float], count: int = MAX_LINES) -> list[str]:
+        """The names to show: victims and culprits first, then by descending weight."""
         rows = [episode.row for episode in self.episodes.worst_first()]
         parties = (name for row in rows for name in (row.victim, row.culprit))
         named = [name for name in parties if key_of(name) and name in weights]
@@ -102,13 +102,13 @@ class ReportData:
         profile = frame.sample.reading(PROFILE).data
         if profile and profile.ended_ns not in self.profiles and len(self.profiles) < MAX_PROFILES:
             self.profiles[profile.ended_ns] = (
-                f"{describe(profile)}, at {self.clock(time_us)}",
+                f"{describe(profile)}, at {self.format_time(time_us)}",
                 frame,
             )
 
 
 def gather(excerpt: Excerpt, vm_patterns: Sequence[str]) -> ReportData:
-    report_data, review, first_us, read_us = None, Review(), 0, 0
+    data, review, first_us, read_us = None, Review(), 0, 0
     for entry, frame in excerpt.read(vm_patterns):
         if entry.lead_in:
             continue
@@ -116,17 +116,17 @@ def gather(excerpt: Excerpt, vm_patterns: Sequence[str]) -> ReportData:
         first_us, read_us = first_us or entry.time_us, entry.time_us
         if frame.interval_s is None:
             continue
-        if report_data is None:
+        if data is None:
             last_us = next(
                 (stamp.time_us for stamp in excerpt.recording.backwards(excerpt.end_us)),
                 entry.time_us,
             )
             samples = round((last_us - entry.time_us) / 1e6 / frame.sample.interval_s) + 1
-            report_data = ReportData(
+            data = ReportData(
                 entry.time_us, last_us, frame, max(1, min(samples, MAX_COLUMNS)), review
             )
-        report_data.take(entry.time_us, frame)
-    if report_data is None:
+        data.take(entry.time_us, frame)
+    if data is None:
         raise VmtopError("that range holds no full interval")
     for doubt in damage(excerpt, first_us, read_us):
         review.doubt(doubt)
@@ -135,12 +135,12 @@ def gather(excerpt: Excerpt, vm_patterns: Sequence[str]) -> ReportData:
         index.scan()
     pins = [
         pin
-        for pin in index.between(excerpt.begin_us, report_data.last_us + 10**6)
+        for pin in index.between(excerpt.begin_us, data.last_us + 10**6)
         if pin.rank >= 0
         and pin.mark.kind not in (FINDING, FINDING_ENDED)
-        and report_data.last.shows_vm(pin.mark.vm)
+        and data.last.shows_vm(pin.mark.vm)
     ]
-    report_data.pins = sorted(
+    data.pins = sorted(
         sorted(pins, key=lambda pin: -pin.rank)[:MAX_EVENTS], key=lambda pin: pin.time_us
     )
-    return report_data
+    return data
