@@ -1,6 +1,6 @@
 PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN := .venv/bin
-JOBS ?= auto
+JOBS ?= logical
 
 .PHONY: run test test-lab check benchmark docs bundle test-bundle
 
@@ -8,7 +8,7 @@ run: .venv/installed
 	@$(BIN)/vmtop $(ARGS)
 
 test: .venv/installed-dev
-	$(BIN)/pytest --numprocesses $(JOBS) --dist worksteal $(ARGS)
+	$(BIN)/pytest --numprocesses $(JOBS) --maxprocesses 8 --dist worksteal $(ARGS)
 
 # One at a time, because most lab tests see every guest on the machine.
 test-lab: .venv/installed-dev

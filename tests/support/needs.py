@@ -29,7 +29,7 @@ QEMU = ("qemu-system-x86_64", "nasm")
 HAS_KVM = os.access("/dev/kvm", os.R_OK | os.W_OK)
 ACCEL = "kvm" if HAS_KVM else "tcg"
 
-in_unit_test = False  # Set by tests/unit/conftest.py.
+forbidden = False  # Set by tests/unit/conftest.py while it collects or runs a test.
 
 
 @functools.cache
@@ -54,7 +54,7 @@ def skip_or_fail(reason):
 
 def need(*things):
     """Each requirement is "root", "bcc", "kvm", a device or a program."""
-    if in_unit_test:
+    if forbidden:
         pytest.fail(f"A unit test may not need {', '.join(things)}. Move it to tests/lab.")
     if "kvm" in things and os.environ.get("VMTOP_LAB_NO_KVM"):
         pytest.skip("needs KVM, and VMTOP_LAB_NO_KVM is set")

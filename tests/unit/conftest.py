@@ -5,19 +5,12 @@ import pytest
 from tests.support import needs
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_setup():
-    """Setting this before any fixture runs covers fixtures of every scope."""
-    needs.in_unit_test = True
-    return (yield)
-
-
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_teardown():
+def _forbid_needs():
+    needs.forbidden = True
     try:
         return (yield)
     finally:
-        needs.in_unit_test = False
+        needs.forbidden = False
 
 
 def _fail_if_skipped(report):
@@ -28,10 +21,20 @@ def _fail_if_skipped(report):
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport():
-    return _fail_if_skipped((yield))
+def pytest_make_collect_report():
+    return _fail_if_skipped((yield from _forbid_needs()))
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_make_collect_report():
+def pytest_runtest_setup():
+    return (yield from _forbid_needs())
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    return (yield from _forbid_needs())
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
     return _fail_if_skipped((yield))

@@ -22,6 +22,7 @@ def test_man_renders_every_command_and_key():
 
 
 def test_bash_completes_commands_options_and_values(tmp_path):
+    need("bash")
     (script := tmp_path / "completions").write_text(vmtop("completions", "bash").stdout)
 
     def complete(*words):

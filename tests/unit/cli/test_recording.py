@@ -52,12 +52,16 @@ def test_a_recording_is_private_holds_no_secret_and_has_as_many_frames_as_asked(
     assert len(vmtop("dump", "--from", path, "--format", "json").stdout.splitlines()) == 3
 
 
-@pytest.mark.parametrize("command", ["record OUT -n 1", "cut IN -o OUT", "cast IN -o OUT"])
-def test_nothing_is_overwritten_without_force(tmp_path, command):
+@pytest.mark.parametrize(
+    "command", ["record OUT -n 1 --root ROOT", "cut IN -o OUT", "cast IN -o OUT"]
+)
+def test_nothing_is_overwritten_without_force(tmp_path, host, command):
     source, target = tmp_path / "in", tmp_path / "out.cast"
     record(source, incident(range(1, 4)))
     target.write_text("precious")
-    words = [{"IN": source, "OUT": target}.get(word, word) for word in command.split()]
+    words = [
+        {"IN": source, "OUT": target, "ROOT": host.root}.get(word, word) for word in command.split()
+    ]
     done = vmtop(*words)
     assert done.stderr == f"vmtop: {target} exists; name another file, or add --force\n"
     assert (done.returncode, target.read_text()) == (1, "precious")
@@ -75,8 +79,8 @@ def test_nothing_is_overwritten_without_force(tmp_path, command):
         ("record /dev/full", "cannot write /dev/full: No space left on device"),
     ],
 )
-def test_a_bad_file_is_one_line(line, words):
-    done = vmtop(*line.split())
+def test_a_bad_file_is_one_line(host, line, words):
+    done = vmtop(*line.split(), *(("--root", host.root) if line.startswith("record") else ()))
     assert (done.returncode, done.stderr) == (1, f"vmtop: {words}\n")
 
 

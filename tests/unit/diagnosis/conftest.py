@@ -1,3 +1,5 @@
+"""Fixtures of the diagnosis tests."""
+
 import pytest
 
 from tests.support.stepped_host import SteppedHost
