@@ -33,24 +33,24 @@ class NetdevCollector(BlockingCollector[Traffic]):
         return Result(traffic, detail=f"links: {len(parsed[''])}", time_ns=time_ns)
 
     def _read_namespace(self, netns: str, process_dir: str) -> _Parsed:
-        """The line of an idle link does not change, and is not parsed again."""
+        """An idle link's line does not change, so parsed lines are cached."""
         known = self._parsed.get(netns, {})
-        ours = not netns and self._fs.shares_network
+        in_own_netns = not netns and self._fs.shares_network
         parsed = {}
         for line in read_bytes(f"{process_dir}/net/dev").split(b"\n")[2:]:
             if link := known.get(line):
                 parsed[line] = link
             elif line:
                 with contextlib.suppress(ValueError, IndexError):
-                    parsed[line] = _parse_line(line, ours)
+                    parsed[line] = _parse_line(line, in_own_netns)
         return parsed
 
 
-def _parse_line(line: bytes, ours: bool) -> tuple[str, LinkCounters]:
+def _parse_line(line: bytes, in_own_netns: bool) -> tuple[str, LinkCounters]:
     raw_name, _, rest = line.rpartition(b":")
     name, numbers = as_text(raw_name.strip()), [int(number) for number in rest.split()]
     index = None
-    if ours:
+    if in_own_netns:
         with contextlib.suppress(OSError):
             index = socket.if_nametoindex(name)
     return name, LinkCounters(index, *(numbers[column] for column in (0, 1, 2, 3, 8, 9, 10, 11)))

@@ -1,11 +1,11 @@
 """Every link, with its bridge, its underlay and its VXLAN settings."""
 
-import functools
-import importlib.util
 import socket
-import struct
-import sys
+from collections.abc import Iterable
 from typing import Any
+
+from pyroute2.netlink import rtnl
+from pyroute2.netlink.rtnl.ifinfmsg import IFF_RUNNING, IFF_UP
 
 from vmtop.collectors.base import BlockingCollector, Result
 from vmtop.collectors.net import netlink
@@ -13,41 +13,30 @@ from vmtop.collectors.system.hostfs import HostFs, as_text
 from vmtop.sample.net import LINKS, Link, Links, Vxlan
 from vmtop.sample.vms import THREADS
 
-_IFINFO = struct.Struct("=BxHiII")
-_IFF_UP, _IFF_RUNNING = 0x1, 0x40
+_Change = tuple[int, Link | None]  # An ifindex and its link, or None if the link was removed.
 
 
-@functools.cache
-def _link_message() -> Any:
-    """Loaded after the first paint, and past pyroute2's __init__, whose imports take 10 MiB."""
-    if spec := importlib.util.find_spec("pyroute2"):
-        sys.modules.setdefault("pyroute2", importlib.util.module_from_spec(spec))
-    return importlib.import_module("pyroute2.netlink.rtnl.ifinfmsg").ifinfmsg
-
-
-def parse_link(data: bytes) -> Link:
-    message = _link_message()(data)
-    message.decode()
+def parse_link(message: netlink.Message) -> Link:
     info = message.get_attr("IFLA_LINKINFO")
     kind = info.get_attr("IFLA_INFO_KIND") if info else None
     vxlan = info.get_attr("IFLA_INFO_DATA") if kind == "vxlan" else None
     lower = vxlan.get_attr("IFLA_VXLAN_LINK") if vxlan else message.get_attr("IFLA_LINK")
-    elsewhere = message.get_attr("IFLA_LINK_NETNSID") is not None
+    in_other_netns = message.get_attr("IFLA_LINK_NETNSID") is not None
     flags = message["flags"]
     return Link(
         name=as_text(message.get_attr("IFLA_IFNAME")),
         kind=kind,
-        state="up" if flags & _IFF_RUNNING else "no-carrier" if flags & _IFF_UP else "down",
+        state="up" if flags & IFF_RUNNING else "no-carrier" if flags & IFF_UP else "down",
         mtu=message.get_attr("IFLA_MTU"),
         master=message.get_attr("IFLA_MASTER"),
-        lower=None if elsewhere or kind == "veth" else lower or None,
+        lower=None if in_other_netns or kind == "veth" else lower or None,
         vxlan=_parse_vxlan(vxlan) if vxlan else None,
         vlan=info.get_attr("IFLA_INFO_DATA").get_attr("IFLA_VLAN_ID") if kind == "vlan" else None,
-        peer=lower if kind == "veth" and not elsewhere else None,
+        peer=lower if kind == "veth" and not in_other_netns else None,
     )
 
 
-def _parse_vxlan(data: Any) -> Vxlan:
+def _parse_vxlan(data: netlink.Message) -> Vxlan:
     def get(name: str) -> Any:
         return data.get_attr(f"IFLA_VXLAN_{name}")
 
@@ -67,27 +56,29 @@ class LinksCollector(BlockingCollector[Links]):
         self._fs = fs
         self._events: netlink.Subscription | None = None
         self._links = Links({})
-        self._current = False
+        self._in_sync = False
 
     def read(self) -> Result[Links]:
-        self._events = self._events or netlink.Subscription(self._fs, netlink.LINK_GROUP)
-        messages, complete = self._events.drain()
-        known = self._links.links
-        if not (self._current and complete):
-            self._current = False
-            messages, self._current = netlink.dump(netlink.GETLINK, bytes(_IFINFO.size))
-            if self._current:  # An interrupted dump may lack links that still exist.
-                known = {}
-        if messages:
-            self._links = Links(_applied(known, messages))
+        self._events = self._events or netlink.Subscription(self._fs, rtnl.RTMGRP_LINK)
+        datagrams, complete = self._events.drain()
+        if not (self._in_sync and complete):
+            self._in_sync = False  # In case the dump raises.
+            changes, self._in_sync = netlink.dump(rtnl.RTM_GETLINK, _parse_change)
+            # An interrupted dump may lack links that still exist.
+            self._links = _updated({} if self._in_sync else self._links.links, changes)
+        elif datagrams:
+            # An AF_BRIDGE message is about a bridge port: its DELLINK does not remove the link.
+            events = (m for m in netlink.decode(datagrams) if m["family"] == socket.AF_UNSPEC)
+            self._links = _updated(self._links.links, map(_parse_change, events))
         return Result(self._links, detail="bridges and VXLAN devices, by netlink events")
 
 
-def _applied(known: dict[int, Link], messages: list[netlink.Message]) -> dict[int, Link]:
-    latest = {}
-    for message in messages:
-        family, _, index, _, _ = _IFINFO.unpack_from(message.data, netlink.HEADER.size)
-        if family == socket.AF_UNSPEC:  # AF_BRIDGE's DELLINK only means that a port has left.
-            latest[index] = message
-    links = {index: link for index, link in known.items() if index not in latest}
-    return links | {i: parse_link(m.data) for i, m in latest.items() if m.type == netlink.NEWLINK}
+def _parse_change(message: netlink.Message) -> _Change:
+    exists = message["header"]["type"] == rtnl.RTM_NEWLINK
+    return message["index"], parse_link(message) if exists else None
+
+
+def _updated(known: dict[int, Link], changes: Iterable[_Change]) -> Links:
+    latest = dict(changes)
+    unchanged = {index: link for index, link in known.items() if index not in latest}
+    return Links(unchanged | {index: link for index, link in latest.items() if link is not None})

@@ -1,74 +1,77 @@
-"""The host's addresses and routes, and the addresses that it knows of its neighbours."""
+"""The host's addresses, routes and neighbour (ARP and NDP) table."""
 
+import re
 import socket
-import struct
 import time
+
+from pyroute2.netlink import rtnl
+from pyroute2.netlink.rtnl import ndmsg
 
 from vmtop.collectors.base import BlockingCollector, Result
 from vmtop.collectors.net import netlink
-from vmtop.collectors.net.netlink import HEADER, as_address, attributes
 from vmtop.collectors.system.hostfs import HostFs
 from vmtop.sample.core import PARTIAL
 from vmtop.sample.net import NEIGHBOURS, ROUTES, LinkAddress, Neighbours, Route, Routes
 from vmtop.sample.vms import THREADS
 
 MAX_ROUTES = MAX_NEIGHBOURS = 20_000
-DUMP_SHARE = 0.01  # Of the time.
+MAX_ADDRESSES_PER_MAC = 8
+DUMP_SHARE = 0.01  # Each collector's dumps are limited to this share of one CPU.
 NEIGHBOURS_EVERY_S = 5
 
 _GROUPS = (
-    netlink.LINK_GROUP | 0x10 | 0x40 | 0x100 | 0x400
-)  # Addresses and routes, in both families.
-_GETADDR, _GETROUTE = 22, 26
-_IFADDR, _RTMSG, _NDMSG = struct.Struct("=BBBBI"), struct.Struct("=8BI"), struct.Struct("=B3xiHBB")
-_NEXT_HOP = struct.Struct("=HBBi")
-_ADDRESS, _LOCAL = 1, 2
-_DST, _OIF, _GATEWAY, _PRIORITY, _MULTIPATH, _TABLE = 1, 4, 5, 6, 9, 15
-_KINDS = {1: "unicast", 6: "blackhole", 7: "unreachable", 8: "prohibit"}
+    rtnl.RTMGRP_LINK
+    | rtnl.RTMGRP_IPV4_IFADDR
+    | rtnl.RTMGRP_IPV4_ROUTE
+    | rtnl.RTMGRP_IPV6_IFADDR
+    | rtnl.RTMGRP_IPV6_ROUTE
+)
+_KINDS = {rtnl.rt_type[kind]: kind for kind in ("unicast", "blackhole", "unreachable", "prohibit")}
+_DEFAULT_PREFIXES = {socket.AF_INET: "0.0.0.0", socket.AF_INET6: "::"}
 _FAMILIES = (socket.AF_INET, socket.AF_INET6)
-_LINK_LOCAL = b"\xfe\x80"
-_UNUSABLE = 0x01 | 0x20 | 0x40  # Incomplete, failed, or of a multicast address.
+_LINK_LOCAL = "fe80:"
+_UNUSABLE = ndmsg.NUD_INCOMPLETE | ndmsg.NUD_FAILED | ndmsg.NUD_NOARP  # NOARP: such as multicast.
+_MAC = re.compile(r"[0-9a-f]{2}(:[0-9a-f]{2}){5}")
 
 
-def parse_address(data: bytes) -> LinkAddress | None:
-    family, length, _, _, link = _IFADDR.unpack_from(data, HEADER.size)
-    found = attributes(data, HEADER.size + _IFADDR.size)
-    raw = found.get(_LOCAL) or found.get(_ADDRESS)
-    if family not in _FAMILIES or not raw or (len(raw) == 16 and raw.startswith(_LINK_LOCAL)):
+def parse_address(message: netlink.Message) -> LinkAddress | None:
+    if message["family"] not in _FAMILIES:
         return None
-    return LinkAddress(link, as_address(raw), length)
-
-
-def parse_route(data: bytes) -> Route | None:
-    family, length, _, _, table, _, _, kind, _ = _RTMSG.unpack_from(data, HEADER.size)
-    found = attributes(data, HEADER.size + _RTMSG.size)
-    prefix = found.get(_DST, b"")
-    if (
-        family not in _FAMILIES
-        or kind not in _KINDS
-        or (len(prefix) == 16 and prefix.startswith(_LINK_LOCAL))
-    ):
+    address = message.get_attr("IFA_LOCAL") or message.get_attr("IFA_ADDRESS")
+    if not address or address.startswith(_LINK_LOCAL):
         return None
-    numbers = netlink.numbers(found, {_OIF, _PRIORITY, _TABLE})
-    gateways, hops = [found.get(_GATEWAY)], found.get(_MULTIPATH, b"")
-    while len(hops) >= _NEXT_HOP.size:
-        size, _, _, link = _NEXT_HOP.unpack_from(hops)
-        numbers.setdefault(_OIF, link)
-        gateways.append(attributes(hops[:size], _NEXT_HOP.size).get(_GATEWAY))
-        hops = hops[max(size, _NEXT_HOP.size) :]
+    return LinkAddress(message["index"], address, message["prefixlen"])
+
+
+def parse_route(message: netlink.Message) -> Route | None:
+    if message["family"] not in _FAMILIES or message["type"] not in _KINDS:
+        return None
+    prefix = message.get_attr("RTA_DST") or _DEFAULT_PREFIXES[message["family"]]
+    if prefix.startswith(_LINK_LOCAL):
+        return None
+    hops = message.get_attr("RTA_MULTIPATH") or []
+    gateways = (each.get_attr("RTA_GATEWAY") for each in (message, *hops))
     return Route(
-        table=numbers.get(_TABLE, table),
-        length=length,
-        kind=_KINDS[kind],
-        prefix=as_address(prefix) if prefix else "::" if family == socket.AF_INET6 else "0.0.0.0",
-        metric=numbers.get(_PRIORITY, 0),
-        link=numbers.get(_OIF),
-        gateways=tuple(map(as_address, filter(None, gateways))),
+        table=message.get_attr("RTA_TABLE", message["table"]),
+        length=message["dst_len"],
+        kind=_KINDS[message["type"]],
+        prefix=prefix,
+        metric=message.get_attr("RTA_PRIORITY", 0),
+        link=message.get_attr("RTA_OIF", hops[0]["oif"] if hops else None),
+        gateways=tuple(filter(None, gateways)),
     )
 
 
+def parse_neighbour(message: netlink.Message) -> tuple[str, str] | None:
+    """The MAC and the IP address. A tunnel's neighbours have no MAC, and are skipped."""
+    if message["family"] not in _FAMILIES or message["state"] & _UNUSABLE:
+        return None
+    mac, address = message.get_attr("NDA_LLADDR"), message.get_attr("NDA_DST")
+    return (mac, address) if address and isinstance(mac, str) and _MAC.fullmatch(mac) else None
+
+
 class RoutesCollector(BlockingCollector[Routes]):
-    """Any event leads to a dump, because routes that go with their link or address send none."""
+    """Dumps after any event, because a route removed with its link or address sends none."""
 
     source = ROUTES
     after = (THREADS,)
@@ -92,16 +95,14 @@ class RoutesCollector(BlockingCollector[Routes]):
 
     def _dump(self) -> None:
         began_s = time.thread_time()
-        addresses = netlink.dump(_GETADDR, bytes(_IFADDR.size))
-        routes = netlink.dump(_GETROUTE, bytes(_RTMSG.size), MAX_ROUTES)
-        too_many = len(routes.messages) > MAX_ROUTES
-        if addresses.complete and (routes.complete or too_many):  # Else it may lack some.
+        addresses = netlink.dump(rtnl.RTM_GETADDR, parse_address)
+        routes = netlink.dump(rtnl.RTM_GETROUTE, parse_route, MAX_ROUTES)
+        too_many = len(routes.items) > MAX_ROUTES
+        if addresses.complete and (routes.complete or too_many):  # Otherwise rows may be missing.
             self._outdated = False
             self._routes = Routes(
-                tuple(filter(None, (parse_address(m.data) for m in addresses.messages))),
-                None
-                if too_many
-                else tuple(filter(None, (parse_route(m.data) for m in routes.messages))),
+                tuple(filter(None, addresses.items)),
+                None if too_many else tuple(filter(None, routes.items)),
             )
         self._next_dump_s = time.monotonic() + (time.thread_time() - began_s) / DUMP_SHARE
 
@@ -117,14 +118,9 @@ class NeighboursCollector(BlockingCollector[Neighbours]):
         netlink.check_namespace(self._fs)
         if time.monotonic() >= self._due_s:
             began_s, found = time.thread_time(), dict[str, tuple[str, ...]]()
-            for message in netlink.dump(
-                netlink.GETNEIGH, bytes(_NDMSG.size), MAX_NEIGHBOURS
-            ).messages:
-                family, _, state, _, _ = _NDMSG.unpack_from(message.data, HEADER.size)
-                own = attributes(message.data, HEADER.size + _NDMSG.size)
-                address, mac = own.get(1, b""), own.get(2, b"").hex(":")
-                if family in _FAMILIES and address and len(mac) == 17 and not state & _UNUSABLE:
-                    found[mac] = (*found.get(mac, ())[:7], as_address(address))
+            rows = netlink.dump(rtnl.RTM_GETNEIGH, parse_neighbour, MAX_NEIGHBOURS).items
+            for mac, address in filter(None, rows):
+                found[mac] = (*found.get(mac, ())[: MAX_ADDRESSES_PER_MAC - 1], address)
             self._neighbours = Neighbours(found)
             wait_s = max(NEIGHBOURS_EVERY_S, (time.thread_time() - began_s) / DUMP_SHARE)
             self._due_s = time.monotonic() + wait_s

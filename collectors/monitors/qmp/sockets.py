@@ -7,17 +7,18 @@ slots even after it has disconnected.
 import contextlib
 import os
 import socket
-import struct
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from vmtop.collectors.net.netlink import HEADER, attributes
+from pyroute2.netlink import NETLINK_SOCK_DIAG, NLM_F_REQUEST, diag
+
 from vmtop.collectors.system.hostfs import read_bytes, read_link, read_text
 from vmtop.collectors.vms import fds
 from vmtop.collectors.vms.guest import Guest
 
 _LISTENING = 0x10000
-_NETLINK_SOCK_DIAG, _BY_FAMILY, _SHOW_FILE, _FILE, _ALL = 4, 20, 2, 1, 0xFFFFFFFF
+_ALL = 0xFFFFFFFF
+_NO_COOKIE = 2**64 - 1
 
 
 @dataclass
@@ -81,15 +82,22 @@ class ForeignSocket(Exception):
 
 def _bound_file(listener: int) -> tuple[int, int] | None:
     """Returns the device and low 32 inode bits of a socket's file, in our own netns only."""
-    request = struct.pack("=BxxxIIIQ", socket.AF_UNIX, _ALL, listener, _SHOW_FILE, 2**64 - 1)
+    request = diag.unix_diag_req()
+    request["sdiag_family"], request["udiag_ino"] = socket.AF_UNIX, listener
+    request["udiag_states"], request["udiag_cookie"] = _ALL, _NO_COOKIE
+    request["udiag_show"] = diag.UDIAG_SHOW_VFS
+    request["header"].update(type=diag.SOCK_DIAG_BY_FAMILY, flags=NLM_F_REQUEST)
+    request.encode()
+    # This runs for every QMP connection, and a DiagSocket would start an event loop each time.
     with (
-        contextlib.suppress(OSError, KeyError),
-        socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_SOCK_DIAG) as diag,
+        contextlib.suppress(OSError),
+        socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, NETLINK_SOCK_DIAG) as channel,
     ):
-        diag.send(HEADER.pack(HEADER.size + len(request), _BY_FAMILY, 1, 1, 0) + request)
-        if HEADER.unpack_from(reply := diag.recv(4096))[1] == _BY_FAMILY:
-            inode, device = struct.unpack("=II", attributes(reply, HEADER.size + 16)[_FILE])
-            return os.makedev(device >> 20, device & 0xFFFFF), inode
+        channel.send(request.data)
+        for reply in diag.MarshalDiag().parse(channel.recv(4096)):
+            if file := reply.get_attr("UNIX_DIAG_VFS"):
+                device = file["udiag_vfs_dev"]
+                return os.makedev(device >> 20, device & 0xFFFFF), file["udiag_vfs_ino"]
     return None
 
 

@@ -10,6 +10,7 @@ import struct
 
 import msgspec
 import pytest
+from pyroute2.netlink import rtnl
 
 from tests.support.fake_host import FakeHost
 from tests.support.fuzz.mutate import VALUES, mutate_bytes, mutate_text, mutate_tree
@@ -19,7 +20,7 @@ from vmtop.collectors.base import Unavailable
 from vmtop.collectors.monitors import poll
 from vmtop.collectors.monitors.qmp import client
 from vmtop.collectors.monitors.qmp.queries import QmpQueries
-from vmtop.collectors.net import fdb, fdb_parser, netlink, routes
+from vmtop.collectors.net import fdb, fdb_messages, fdb_parser, netlink, routes
 from vmtop.collectors.net.counters import NetdevCollector
 from vmtop.collectors.sample_writer import sendable
 from vmtop.collectors.storage.diskstats import DiskstatsCollector
@@ -141,34 +142,39 @@ def _message(kind, head, attributes):
         (struct.pack("=HH", 4 + len(value), number) + value).ljust(7 + len(value) & ~3, b"\0")
         for number, value in attributes.items()
     )
-    return netlink.HEADER.pack(netlink.HEADER.size + len(body), kind, 0, 0, 0) + body
+    header = fdb_messages.HEADER
+    return header.pack(header.size + len(body), kind, 0, 0, 0) + body
 
 
 def netlink_messages(rng, _):
-    """Parsing terminates, and rejects malformed messages with the expected error."""
+    """Parsing terminates, and a malformed message raises only a decoding error."""
     address, number = bytes([10, 0, 0, 2]), struct.pack("=I", 7)
     hops = struct.pack("=HBBiHH", 16, 0, 0, 2, 8, 5) + address
-    rows = fdb_parser.RowParser()
-    parse, head, attributes = rng.choice(
+    kind, parse, head, attributes = rng.choice(
         [
-            (
-                rows.parse,
-                b"\7\0\0\0" + number * 2,
-                {2: bytes(6), 1: address, 3: bytes(16), 7: number},
-            ),
-            (routes.parse_address, b"\2\30\0\0" + number, {1: address, 2: address}),
-            (routes.parse_route, b"\2\30\0\0\0\0\0\1" + number, {1: address, 6: number, 9: hops}),
+            (rtnl.RTM_NEWADDR, routes.parse_address, b"\2\30\0\0", {1: address, 2: address}),
+            (rtnl.RTM_NEWROUTE, routes.parse_route, b"\2\30\0\0\0\0\0\1", {1: address, 6: number, 9: hops}),
+            (rtnl.RTM_NEWNEIGH, routes.parse_neighbour, b"\2\0\0\0" + number, {1: address, 2: bytes(6)}),
         ]
-    )
-    message = _message(netlink.NEWNEIGH, head, attributes)
-    assert parse(message)
+    )  # fmt: skip
+    # pyroute2 trusts the kernel's framing, so only the values are mutated.
+    assert parse(*netlink.decode([_message(kind, head + bytes(4), attributes)]))
+    values = {n: value if value is hops else rng.randbytes(len(value)) for n, value in attributes.items()}  # fmt: skip
+    for each in netlink.decode([_message(kind, head + rng.randbytes(4), values)]):
+        if (found := parse(each)) and parse is not routes.parse_neighbour:
+            _assert_encodes(found)
+
+    rows = fdb_parser.RowParser()
+    attributes = {2: bytes(6), 1: address, 3: bytes(16), 7: number}
+    message = _message(rtnl.RTM_NEWNEIGH, b"\7\0\0\0" + number * 2, attributes)
+    assert rows.parse(message)
     with contextlib.suppress(ValueError, struct.error):
-        for each in netlink._split(mutate_bytes(message * 2, rng)):
-            if found := parse(each.data):
+        for each in fdb_messages.split(mutate_bytes(message * 2, rng)):
+            found = rows.parse(each.data)
+            assert found == fdb_parser.parse_entry(each.data)
+            if found:
                 _assert_encodes(found)
-            if parse == rows.parse:
-                assert found == fdb_parser.parse_entry(each.data)
-                assert not found or fdb.identity(found)
+                assert fdb.identity(found)
 
 
 async def _answer(peer, rng):

@@ -201,3 +201,24 @@ def test_a_mac_moves_between_endpoints_and_a_route_is_removed(lab, network):
         f"{FLOOD} was removed from 10.0.0.4",
         "52:54:00:00:00:0a was added at 10.0.0.3",
     )
+
+
+def test_routes_and_neighbours_of_both_families(lab, network):
+    host, mac = network.near, "52:54:00:00:00:09"
+    host.bridge(f"fdb add {mac} dev vxlan100 dst 10.0.0.3")
+    host.ip(
+        "address add 2001:db8::1/64 dev eth0 nodad",
+        "route add 2001:db8:1::/48 via 2001:db8::2",
+        "route add 192.0.2.0/24 nexthop via 10.0.0.2 nexthop via 10.0.0.3",
+        "route add blackhole 198.51.100.0/24",
+        f"neigh add 10.0.0.77 lladdr {mac} dev eth0",
+        f"neigh add 2001:db8::77 lladdr {mac} dev eth0",
+    )
+    frame = Watch(lab, prefix=host.prefix).until(
+        lambda f: f.row("routes", destination="2001:db8:1::/48", gateway="2001:db8::2")
+    )
+    multipath = frame.row("routes", destination="192.0.2.0/24", device="eth0")
+    assert all(gateway in multipath["gateway"] for gateway in ("10.0.0.2", "10.0.0.3"))
+    assert frame.row("routes", destination="198.51.100.0/24")["kind"] == "blackhole"
+    known = str(frame.row("fdb", mac=mac))
+    assert all(address in known for address in ("10.0.0.77", "2001:db8::77"))
