@@ -4,8 +4,8 @@ import argparse
 from collections.abc import Container
 
 from vmtop.cli import values
-from vmtop.config.config import load_config
-from vmtop.config.text import read_typed
+from vmtop.config.loading import load_config
+from vmtop.config.text import read_text_file
 from vmtop.errors import VmtopError
 from vmtop.themes.palettes import THEMES
 
@@ -20,7 +20,7 @@ def _parse_host(host: str, place: str) -> str:
 
 
 def _read_hosts(path: str) -> list[str]:
-    lines = enumerate(read_typed(path).split("\n"), 1)
+    lines = enumerate(read_text_file(path).split("\n"), 1)
     words = ((number, line.partition("#")[0].strip()) for number, line in lines)
     if hosts := [_parse_host(word, f"{path}, line {number}") for number, word in words if word]:
         return hosts

@@ -1,1 +1,1 @@
-"""The user's config file: what it may say, and reading and saving it."""
+"""The user's config file: its settings, and how it is read, validated and saved."""

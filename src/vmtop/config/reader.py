@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 
 from vmtop.config.config import Config
 from vmtop.config.syntax import explain
-from vmtop.config.text import read_typed
+from vmtop.config.text import read_text_file
 from vmtop.errors import VmtopError
 from vmtop.fields.field import Limits, Table
 from vmtop.fields.tables import TABLES
@@ -168,7 +168,7 @@ def _interval_s(given: _Value) -> float:
 
 
 def read_config(path: Path) -> Config:
-    text, config = read_typed(path), Config(path)
+    text, config = read_text_file(path), Config(path)
     try:
         given = dict(_Value(tomllib.loads(text), (), path, text).items(KEYS))
     except tomllib.TOMLDecodeError as error:

@@ -1,6 +1,5 @@
-"""Files that people write, however their editor saves them."""
+"""Reads a config file or a host list: UTF-8, with or without a BOM, and any line endings."""
 
-import codecs
 import os
 
 from vmtop.errors import VmtopError
@@ -8,7 +7,7 @@ from vmtop.errors import VmtopError
 MAX_BYTES = 1 << 20
 
 
-def read_typed(path: str | os.PathLike[str]) -> str:
+def read_text_file(path: str | os.PathLike[str]) -> str:
     try:
         with open(path, "rb") as file:
             raw = file.read(MAX_BYTES + 1)
@@ -16,13 +15,13 @@ def read_typed(path: str | os.PathLike[str]) -> str:
         raise VmtopError(f"cannot read {path}: {error.strerror}") from error
     if len(raw) > MAX_BYTES:
         raise VmtopError(f"{path} is over {MAX_BYTES >> 20} MiB")
-    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = raw.decode("utf-16" if wide else "utf-8-sig")
+        text = raw.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise VmtopError(
-            f"{path}, line {line}: this is not UTF-8; save the file as UTF-8"
+            f"{path}, line {line}: this is not UTF-8, but perhaps UTF-16 or Latin-1; "
+            "save the file as UTF-8"
         ) from error
     if "\0" in text:
         raise VmtopError(f"{path} has NUL bytes, as UTF-16 or a binary file does; save it as UTF-8")

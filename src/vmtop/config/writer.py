@@ -9,7 +9,7 @@ from tomlkit.exceptions import TOMLKitError
 
 from vmtop.config.config import Config
 from vmtop.config.reader import fold
-from vmtop.config.text import read_typed
+from vmtop.config.text import read_text_file
 from vmtop.errors import VmtopError
 from vmtop.recording.newfile import whole_file
 
@@ -24,7 +24,7 @@ def save_layout(config: Config, table_id: str) -> None:
     path = os.path.realpath(config.path)  # A link into a repository of dotfiles stays one.
     columns = list(config.columns.get(table_id, ()))
     try:
-        document = tomlkit.parse(read_typed(path) if os.path.exists(path) else "")
+        document = tomlkit.parse(read_text_file(path) if os.path.exists(path) else "")
         for name, value in (("columns", columns), ("sort", config.sort.get(table_id))):
             section = document.setdefault(_spelling(document, name), tomlkit.table())
             if value:

@@ -1,6 +1,5 @@
 """A saved trace, read as a stream, and merged with a guest's."""
 
-import codecs
 import contextlib
 import heapq
 import io
@@ -25,7 +24,7 @@ class Event(NamedTuple):
 
 
 class TraceFile:
-    """`-` is stdin. It may be compressed, and in UTF-8 or UTF-16."""
+    """A trace in UTF-8, which may be compressed. The path `-` means stdin."""
 
     def __init__(self, path: str) -> None:
         self.path = path
@@ -42,11 +41,10 @@ class TraceFile:
                 raise VmtopError(
                     f"{self.path} is binary; try: trace-cmd report {self.path} | vmtop trace -"
                 )
-            wide = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-            yield io.TextIOWrapper(stream, "utf-16" if wide else "utf-8-sig", "replace")
+            yield io.TextIOWrapper(stream, "utf-8-sig", "replace")
 
     def lines(self) -> Iterator[Line]:
-        found = False
+        found = has_nul = False
         try:
             with self._open() as file:
                 while text := (rest := file.readline(MAX_LINE)):
@@ -60,12 +58,17 @@ class TraceFile:
                         self.lost += lost
                     elif text.strip() and not text.startswith(("#", "cpus=", "version =", "CPU ")):
                         self.skipped += 1
+                        has_nul |= "\0" in text
         except Damaged as error:
             raise VmtopError(f"cannot read the whole trace: {error}") from error
         except OSError as error:
             raise VmtopError(f"cannot read {self.path}: {error.strerror}") from error
         if not found:
-            raise VmtopError(f"{self.path} holds no line of ftrace, trace-cmd report or QEMU's log")
+            hint = "; it has NUL bytes, as UTF-16 or a binary file does; save it as UTF-8"
+            raise VmtopError(
+                f"{self.path} holds no line of ftrace, trace-cmd report or QEMU's log"
+                + (hint if has_nul else "")
+            )
 
 
 def host_events(host: TraceFile) -> Iterator[Event]:

@@ -7,7 +7,7 @@ import pytest
 from scripts.reference import DOCS
 from tests.support.samples import live_feed, steady_host, text_of
 from vmtop.cli.parser import parse_arguments
-from vmtop.config.config import load_config
+from vmtop.config.loading import load_config
 from vmtop.errors import VmtopError
 from vmtop.fields.field import Level
 from vmtop.fields.vms import VMS
@@ -66,7 +66,6 @@ def titles(table_screen):
     [
         TEXT.encode(),
         TEXT.replace("\n", "\r\n").encode("utf-8-sig"),
-        TEXT.encode("utf-16"),
         TEXT.upper()
         .replace("A.QMP", "a.qmp")
         .replace("HV", "hv")
@@ -74,7 +73,7 @@ def titles(table_screen):
         .replace("_", "-")
         .encode(),
     ],
-    ids=["plain", "BOM and CRLF", "UTF-16", "capitals and hyphens"],
+    ids=["plain", "BOM and CRLF", "capitals and hyphens"],
 )
 def test_every_setting_takes_effect(path, raw):
     path.write_bytes(raw)
@@ -176,9 +175,10 @@ def test_numbers_may_have_their_units(path):
     assert list(map(VMS.level, rows)) == [Level.CRITICAL, Level.WARNING, Level.NORMAL]
 
 
-def test_utf_16_with_no_bom_is_named(path):
-    path.write_bytes(TEXT.encode("utf-16-le"))
-    with pytest.raises(VmtopError, match="as UTF-16 or a binary file does; save it as UTF-8"):
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le"], ids=["BOM", "no BOM"])
+def test_utf_16_is_refused_by_name(path, encoding):
+    path.write_bytes(TEXT.encode(encoding))
+    with pytest.raises(VmtopError, match=r"UTF-16.*; save .* as UTF-8"):
         load_config(None)
 
 

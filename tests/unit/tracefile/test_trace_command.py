@@ -63,11 +63,10 @@ def test_the_summary_keeps_halts_apart_and_pairs_nothing_across_a_loss(trace):
     "saved",
     [
         TRACE.replace("\n", "\r\n").encode("utf-8-sig"),
-        TRACE.encode("utf-16"),
         gzip.compress(TRACE.encode()),
         TRACE.rstrip().encode() + b"\xff" * 100_000,
     ],
-    ids=["BOM and CRLF", "UTF-16", "gzip", "a long last line"],
+    ids=["BOM and CRLF", "gzip", "a long last line"],
 )
 def test_a_file_as_people_save_it(trace, saved):
     assert trace(saved, "--format", "JSON") == trace(TRACE, "--format", "json")
@@ -117,6 +116,7 @@ def test_a_guest_is_merged_by_its_tsc_offset(trace, tmp_path, offset):
     ("content", "cause"),
     [
         (b"", "holds no line"),
+        pytest.param(TRACE.encode("utf-16"), "as UTF-16 or a binary file does", id="UTF-16"),
         (b"\x17\x08\x44tracing6\0", "trace-cmd report"),
         (gzip.compress(TRACE.encode())[:-20], "cannot read"),
     ],
