@@ -14,7 +14,7 @@ import psutil
 from benchmarks import hosts
 from benchmarks.meter import measure
 from tests.support.core import VMTOP, Lab, run
-from vmtop.footprint import calm_garbage_collector
+from vmtop.gc_tuning import tune_gc
 from vmtop.playback.feed import Feed
 from vmtop.recording.files import FileRecording
 from vmtop.recording.format import DELTA, FILE_HEAD
@@ -57,7 +57,7 @@ def time_seeks(path: Path) -> tuple[list[float], float]:
     """The ms from a seek to a drawn page, and the MiB that the process then holds."""
     feed = Feed(FileRecording(str(path)))
     dashboard, rng, times_ms = Dashboard(feed, Styles("dark")), random.Random(1), []
-    calm_garbage_collector()  # As the dashboard does.
+    tune_gc()  # As the dashboard does.
     feed.settle()
     assert feed.player
     for _ in range(SEEKS):

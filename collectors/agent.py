@@ -24,7 +24,7 @@ from vmtop.collectors.system.hostfs import HostFs
 from vmtop.collectors.vms.discovery import DiscoveryCollector
 from vmtop.collectors.vms.guest import Guests
 from vmtop.collectors.vms.threads import ThreadCollector
-from vmtop.footprint import calm_garbage_collector
+from vmtop.gc_tuning import tune_gc
 from vmtop.sample.wire import protocol
 from vmtop.sample.wire.tree import Flattener
 
@@ -86,7 +86,7 @@ class Agent:
         loop = asyncio.get_running_loop()
         threading.Thread(target=self._read_requests, args=(loop, stop), daemon=True).start()
         await self._scheduler.warm_up()
-        calm_garbage_collector()
+        tune_gc()
         tick_s = time.monotonic()
         while True:
             sample_writer.offer(flatten(await self._scheduler.tick(self._interval_s)))

@@ -16,7 +16,7 @@ from typing import Any
 from textual import constants
 from textual.drivers import linux_driver
 
-from vmtop.footprint import calm_garbage_collector
+from vmtop.gc_tuning import tune_gc
 from vmtop.tui.app import VmtopApp
 from vmtop.tui.table_screen import TableScreen
 from vmtop.tui.tty import ALTERNATE_SCREEN, Tty
@@ -91,6 +91,6 @@ def run_app(dashboard: TableScreen, tty: Tty) -> int:
     _Driver.tty = tty
     app = VmtopApp(dashboard, _Driver)
     _exit_on_signals(app, tty)
-    calm_garbage_collector()
+    tune_gc()
     app.run(mouse=False)  # The mouse stays with the terminal, for selecting text.
     return app.return_code or 0

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from vmtop.cli import commands
 from vmtop.cli.output import discard_stdout, print_message
 from vmtop.errors import VmtopError
-from vmtop.footprint import calm_garbage_collector
+from vmtop.gc_tuning import tune_gc
 
 
 def _parse(argv: Sequence[str]) -> Namespace:
@@ -27,7 +27,7 @@ def _exit(number: int, _: object) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    calm_garbage_collector()  # Speeds up the imports that follow by an eighth.
+    tune_gc()  # Speeds up the imports that follow by an eighth.
     arguments = _parse(sys.argv[1:] if argv is None else argv)
     signal.signal(signal.SIGTERM, _exit)
     if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # nohup ignores SIGHUP.

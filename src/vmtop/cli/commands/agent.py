@@ -9,7 +9,6 @@ from argparse import ArgumentParser, Namespace
 import msgspec
 
 from vmtop.errors import VmtopError
-from vmtop.footprint import stay_small
 from vmtop.sample.wire.protocol import Settings
 
 SUMMARY = "collect samples for a viewer (vmtop starts this itself)"
@@ -20,7 +19,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    stay_small()
     from vmtop.collectors.agent import run_agent
 
     if os.isatty(1):

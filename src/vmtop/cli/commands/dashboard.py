@@ -5,7 +5,6 @@ from argparse import ArgumentParser, Namespace
 
 from vmtop.cli import options
 from vmtop.cli.commands import dump
-from vmtop.footprint import stay_small
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -26,7 +25,6 @@ def _show_host(arguments: Namespace) -> int:
     from vmtop.cli.live import start_agent, start_recorder
 
     with start_agent(arguments) as link:  # The agent starts up while the viewer is imported.
-        stay_small()
         from vmtop.cli.screen import show
         from vmtop.playback.feed import Feed
         from vmtop.playback.live import Live
