@@ -1,4 +1,4 @@
-"""Files that were compressed for sending, known by their first bytes."""
+"""Reads compressed files, whose format is recognized by its magic number."""
 
 import contextlib
 import importlib
@@ -29,11 +29,11 @@ _HEAD_BYTES = 512
 
 
 class Damaged(VmtopError):
-    """What was read before this is still good."""
+    """A compressed file is truncated or corrupt. The data read so far is still valid."""
 
 
 class _Zstd(io.RawIOBase):
-    """zstandard's own reader takes a file that is cut short for a whole one."""
+    """A zstd reader that raises on a truncated file, which zstandard's own reader does not."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file, self._frame = file, zstandard.ZstdDecompressor().decompressobj()
@@ -44,7 +44,7 @@ class _Zstd(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         while not self._ready:
-            # This much expands to 32 MiB at most.
+            # 1 KiB of input expands to 32 MiB at most.
             data = (self._frame.eof and self._frame.unused_data) or self._file.read(1024)
             if self._frame.eof:
                 if not data:

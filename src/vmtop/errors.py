@@ -1,2 +1,5 @@
+"""The exception for errors that are reported to the user."""
+
+
 class VmtopError(Exception):
-    """A failure that the user is told of in one line, with no traceback."""
+    """A failure that is reported in one line, with no traceback."""

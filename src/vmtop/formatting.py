@@ -1,8 +1,8 @@
-"""Short forms for status lines and events."""
+"""Short text forms of name lists and durations, for status lines and events."""
 
 
 def name_some(names: list[str], limit: int = 3) -> str:
-    """For a status line, which must stay short on a host with a thousand VMs."""
+    """List at most `limit` names and count the rest, to stay short with a thousand VMs."""
     rest = f" and {len(names) - limit} more" if len(names) > limit else ""
     return ", ".join(sorted(names)[:limit]) + rest
 

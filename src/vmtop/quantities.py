@@ -1,6 +1,6 @@
-"""Numbers, durations and sizes, as people type them.
+"""Parses numbers, durations and sizes as users type them.
 
-A parser returns None for text that is not of its kind, and raises for text with two meanings.
+A parser returns None for text that is not of its kind, and raises for ambiguous text.
 """
 
 import re
@@ -43,7 +43,7 @@ def refuse_grouped(number: str) -> None:
 
 
 def parse_number(text: str, unit: str = "") -> float | None:
-    """With a decimal point or a decimal comma. It may be followed by its `unit`, such as %."""
+    """Accepts a decimal point or a decimal comma, and an optional `unit` suffix such as %."""
     text = text.strip().lower().removesuffix(unit).strip()
     if "," in text:
         refuse_grouped(text)
@@ -54,7 +54,7 @@ def parse_number(text: str, unit: str = "") -> float | None:
 
 
 def parse_duration(text: str) -> float | None:
-    """Such as 90s, 500ms, 1h30m or 7 days, in seconds."""
+    """Convert text such as 90s, 500ms, 1h30m or 7 days to seconds."""
     text = text.lower()
     parts = _DURATION_PART.findall(text)
     if not parts or _DURATION_PART.sub("", text) or any(u not in _UNITS_S for _, u in parts):
@@ -69,7 +69,7 @@ def parse_seconds(text: str) -> float | None:
 
 
 def parse_size(text: str) -> int | None:
-    """Such as 500M, 1.5GB or 2 GiB, in bytes. Every unit is a power of 1024."""
+    """Convert text such as 500M, 1.5GB or 2 GiB to bytes. Every unit is a power of 1024."""
     match = _SIZE.fullmatch(text.lower())
     if not match or match[2] not in _UNITS_BYTES:
         return None

@@ -1,3 +1,5 @@
+"""Writes to a file descriptor, retrying after short writes."""
+
 import os
 
 

@@ -1,4 +1,4 @@
-"""Finds the Python that has the distribution's bcc, and gives it a job. Every call blocks."""
+"""Finds the Python that has the distribution's bcc, and runs a job in it. Every call blocks."""
 
 import contextlib
 import json
@@ -16,13 +16,13 @@ from vmtop.scratch import scratch_file
 
 INSTALL = "apt install python3-bpfcc, or dnf install python3-bcc"
 PYTHONS = ("/usr/bin/python3", "/usr/libexec/platform-python", sys.executable)
-PATIENCE_S = 600  # It runs at a low priority, on a host that may be very busy.
+TIMEOUT_S = 600  # The child runs at a low priority, on a host that may be very busy.
 _HERE = Path(__file__).parent
 _MAX_FDS = 64
 
 
 class Killed(Unavailable):
-    """Worth another try."""
+    """The child was killed by a signal, so the job may be retried."""
 
 
 def run(job: dict[str, Any]) -> tuple[dict[str, Any], list[int]]:
@@ -33,26 +33,26 @@ def run(job: dict[str, Any]) -> tuple[dict[str, Any], list[int]]:
 
 
 def _run_under(python: str, job: dict[str, Any]) -> tuple[dict[str, Any], list[int]] | None:
-    ours, theirs = socket.socketpair()
-    ours.settimeout(PATIENCE_S)
+    parent_end, child_end = socket.socketpair()
+    parent_end.settimeout(TIMEOUT_S)
     env = {"PATH": os.defpath, "BCC_KERNEL_SOURCE": str(_HERE / "headers")}
     command = [python, "-I", "-B", str(_HERE / "child.py"), str(os.getpid())]
-    with ours, scratch_file() as log:
-        with theirs:
+    with parent_end, scratch_file() as log:
+        with child_end:
             child = subprocess.Popen(
-                command, stdin=theirs.fileno(), stdout=log, stderr=log, env=env
+                command, stdin=child_end.fileno(), stdout=log, stderr=log, env=env
             )
         fds: list[int] = []
         try:
             with contextlib.suppress(ConnectionError, ValueError):
-                ours.sendall(json.dumps(job).encode())
-                ours.shutdown(socket.SHUT_WR)
-                _, fds, _, _ = socket.recv_fds(ours, 1, _MAX_FDS)
-                with ours.makefile("rb") as rest:
+                parent_end.sendall(json.dumps(job).encode())
+                parent_end.shutdown(socket.SHUT_WR)
+                _, fds, _, _ = socket.recv_fds(parent_end, 1, _MAX_FDS)
+                with parent_end.makefile("rb") as rest:
                     return json.load(rest), fds
             for fd in fds:
                 os.close(fd)
-            code = child.wait(PATIENCE_S)
+            code = child.wait(TIMEOUT_S)
         finally:
             child.kill()
             child.wait()

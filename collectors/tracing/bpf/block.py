@@ -1,4 +1,4 @@
-"""Queue and device time of block requests, who sends them, and where they go."""
+"""Queue and device time of block requests, their submitters and their positions on disk."""
 
 import asyncio
 import math
@@ -24,8 +24,8 @@ PART = Part(
     structs=("request", "request_queue", "gendisk"),
 )
 KINDS = (Kind.DEVICE, Kind.QUEUE, Kind.HOST, Kind.FLUSH, Kind.NEW_DEVICE)
-REVIEW_S = 1.0
-FOLLOWED_NS, SKIPPED_NS = 1500, 300  # What a request costs.
+ADJUST_EVERY_S = 1.0
+TRACED_NS, SKIPPED_NS = 1500, 300  # The CPU cost of a traced and a skipped request.
 MAX_BITS = 12
 
 
@@ -41,7 +41,7 @@ def _halvings(amount: float, limit: float) -> int:
 class _Device:
     requests: int = 0
     spots: int = 0
-    bits: int = 0  # One request in 2**bits is followed.
+    bits: int = 0  # One request in 2**bits is traced.
     spot_bits: int = 0
 
 
@@ -49,26 +49,26 @@ class BlockProbes:
     def __init__(self, module: Module, budget: float, owners: Owners) -> None:
         self._module, self._budget, self._owners = module, budget, owners
         self.totals = BlockTotals(owners)
-        self.inbox: list[Tally] = []
+        self.pending: list[Tally] = []
         self.cost_ns = 0
         self._tunings = module.map("tunings", "I", "2I")
         self._patterns = module.map("patterns", "I", f"{7 + SPOTS}Q")
         self._devices: dict[int, _Device] = {}
         self._links = Links()
-        self._reviewed_s = time.monotonic()
+        self._adjusted_s = time.monotonic()
 
     async def run(self) -> None:
         self._links = await in_thread(lambda: self._module.attach(PART.hooks))
         while True:
-            await asyncio.sleep(REVIEW_S * 1.5)
-            if time.monotonic() - self._reviewed_s > REVIEW_S * 1.2:  # Between rare samples.
-                self._review()
+            await asyncio.sleep(ADJUST_EVERY_S * 1.5)
+            if time.monotonic() - self._adjusted_s > ADJUST_EVERY_S * 1.2:  # Long intervals.
+                self._adjust_sampling()
 
-    def catch_up(self) -> None:
-        tallies, self.inbox = self.inbox, []
+    def account_pending(self) -> None:
+        tallies, self.pending = self.pending, []
         for tally in sorted(tallies, key=lambda tally: not tally.comm[0]):  # Names first.
             self._account(tally)
-        self._review()
+        self._adjust_sampling()
 
     def _account(self, tally: Tally) -> None:
         kind, pid, device, bucket, count, total_ns, max_ns, size_bytes, comm = tally
@@ -87,11 +87,11 @@ class BlockProbes:
                 share = Share(flushes=count) if kind == Kind.FLUSH else Share(queue_ns=total_ns)
             self.totals.devices[number].shares.add(owner, share)
 
-    def _review(self) -> None:
+    def _adjust_sampling(self) -> None:
         now_s = time.monotonic()
-        seconds, self._reviewed_s = now_s - self._reviewed_s, now_s
+        seconds, self._adjusted_s = now_s - self._adjusted_s, now_s
         demands = {number: self._read(number, device) for number, device in self._devices.items()}
-        cap = fair_share(list(demands.values()), self._budget * seconds * 1e9 / FOLLOWED_NS)
+        cap = fair_share(list(demands.values()), self._budget * seconds * 1e9 / TRACED_NS)
         for number, device in self._devices.items():
             bits, spot_bits = _halvings(demands[number], cap), _halvings(demands[number], SPOTS)
             bits = device.bits if bits and bits == device.bits - 1 else bits
@@ -100,7 +100,7 @@ class BlockProbes:
                 self._tunings.put(number, 2**bits - 1, 2**spot_bits - 1)
 
     def _read(self, number: int, device: _Device) -> float:
-        """Returns its requests since the last time."""
+        """Return the number of the device's requests since the last call."""
         if (pattern := self._patterns.get(number)) is None:
             return 0
         totals, (requests, sequential, spots) = self.totals.devices[_number(number)], pattern[:3]
@@ -108,7 +108,7 @@ class BlockProbes:
         totals.judged, totals.sequential = requests, sequential
         totals.spots += [ring[i % SPOTS] for i in range(max(device.spots, spots - SPOTS), spots)]
         totals.sampled |= device.bits > 0
-        self.cost_ns += new * SKIPPED_NS + (new >> device.bits) * (FOLLOWED_NS - SKIPPED_NS)
+        self.cost_ns += new * SKIPPED_NS + (new >> device.bits) * (TRACED_NS - SKIPPED_NS)
         device.requests, device.spots = requests, spots
         return new
 

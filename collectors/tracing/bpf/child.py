@@ -1,7 +1,7 @@
-"""Runs under the Python that has bcc, does one job, and ends, so that LLVM's memory goes with it.
+"""Runs under the Python that has bcc, does one job and exits, which frees LLVM's memory.
 
-It may be as old as Python 3.6, and sees no other part of vmtop. Its stdin is a socket: a job comes
-in as JSON, and the answer goes out as JSON, with the fds of programs and maps. It attaches nothing.
+That Python may be as old as 3.6, and cannot import vmtop. Stdin is a socket: the job arrives as
+JSON, and the reply is JSON with the fds of programs and maps. The child attaches nothing.
 """
 
 import array
@@ -45,9 +45,11 @@ def kernel_layout(path: str, structs: List[str]) -> List[str]:
         return data[offset : data.index(b"\0", offset)].decode()
 
     found = {}
-    for name, kind, members, target, place in types:
+    for name, kind, members, target, members_at in types:
         if kind == _STRUCT and text(name) in structs:
-            for member, _, bits in struct.iter_unpack("=III", data[place : place + 12 * members]):
+            for member, _, bits in struct.iter_unpack(
+                "=III", data[members_at : members_at + 12 * members]
+            ):
                 found["AT_{}_{}".format(text(name), text(member))] = (bits & 0xFFFFFF) // 8
         elif kind == _TYPEDEF and text(name) == "btf_trace_block_rq_issue":
             found["ISSUE_ARGUMENT"] = types[types[target][3]][2] - 2
@@ -70,13 +72,13 @@ def load(bcc: Any, job: Dict[str, Any], fds: List[int]) -> Dict[str, Any]:
     for name in job["symbols"]:
         try:
             answer["offsets"][name] = bcc.BPF._check_path_symbol(job["file"], name, 0, -1)[1]
-        except Exception:  # It has no narrower class.
+        except Exception:  # bcc raises plain Exception.
             continue
     return answer
 
 
-def name_all(bcc: Any, job: Dict[str, Any], _: List[int]) -> Dict[str, Any]:
-    """`addresses` is by pid, with -1 for the kernel. A symbol has its offset after it."""
+def symbolize(bcc: Any, job: Dict[str, Any], _: List[int]) -> Dict[str, Any]:
+    """Resolve `addresses`, keyed by pid or -1 for the kernel, to symbols with offsets."""
 
     def symbol(pid: int, address: int) -> str:
         text: str = bcc.BPF.sym(address, pid, True, True).decode(errors="replace")
@@ -86,7 +88,7 @@ def name_all(bcc: Any, job: Dict[str, Any], _: List[int]) -> Dict[str, Any]:
     try:
         call_name = importlib.import_module("bcc.syscall").syscall_name
         calls = [call_name(number).decode() for number in job["calls"]]
-    except Exception:  # Off x86-64 it needs ausyscall.
+    except Exception:  # On other architectures than x86-64, bcc needs ausyscall.
         calls = ["syscall {}".format(number) for number in job["calls"]]
     symbols = {
         pid: [symbol(int(pid), address) for address in addresses]
@@ -109,7 +111,7 @@ def main() -> None:
     channel = socket.socket(socket.AF_UNIX, fileno=0)
     job = json.loads(channel.makefile("rb").read().decode())
     fds: List[int] = []
-    answer = json.dumps((load if "text" in job else name_all)(bcc, job, fds)).encode()
+    answer = json.dumps((load if "text" in job else symbolize)(bcc, job, fds)).encode()
     channel.sendmsg([b"+"], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", fds))])
     channel.sendall(answer)
     os._exit(0)

@@ -1,4 +1,4 @@
-"""The probes that are always on. While they compile, and wherever they fail, ftrace stands in."""
+"""The always-on BPF probes. While they compile, or if they fail, ftrace is used instead."""
 
 import asyncio
 import os
@@ -28,7 +28,7 @@ Probes = block.BlockProbes | exits.ExitProbes | runq.RunqProbes | locks.LockProb
 
 
 class BpfCollector(Collector[Trace]):
-    """`covered` gets the name of each part of a Trace that ftrace need no longer give."""
+    """Adds the name of each part of a Trace that it provides to `covered`, for ftrace to skip."""
 
     source = BPF
     after = (THREADS,)
@@ -46,7 +46,7 @@ class BpfCollector(Collector[Trace]):
         self._exits: exits.ExitProbes | None = None
         self._runq: runq.RunqProbes | None = None
         self._locks: locks.LockProbes | None = None
-        self._inboxes: dict[int, Probes] = {}
+        self._probes_by_kind: dict[int, Probes] = {}
         self._tasks: list[asyncio.Task[None]] = []
         self._failure: Unavailable | None = None
         self._last = Trace(None, None)
@@ -60,9 +60,9 @@ class BpfCollector(Collector[Trace]):
         self._start_probes(module)
         self._drain()
         time_ns = time.monotonic_ns()
-        running = list(dict.fromkeys(self._inboxes.values()))
+        running = list(dict.fromkeys(self._probes_by_kind.values()))
         for probes in running:
-            probes.catch_up()
+            probes.account_pending()
         if self._runq:
             self._runq.watch()
         if self._block:
@@ -74,7 +74,7 @@ class BpfCollector(Collector[Trace]):
             sum(probes.cost_ns for probes in running),
             self._locks.snapshot() if self._locks else None,
         )
-        # With a second reading there are rates.
+        # A part counts as covered from its second reading on, which is when it has rates.
         self._covered.update(part for part in PARTS if getattr(self._last, part))
         self._last = trace
         if self._exits:
@@ -88,7 +88,7 @@ class BpfCollector(Collector[Trace]):
         if not self._loading.done():
             raise Unavailable(STARTING, "compiling")
         if isinstance(error := self._loading.exception(), Unavailable):
-            # Raised again and again, one exception would gather an endless traceback.
+            # A new exception: raising the same one on every tick would keep growing its traceback.
             raise Unavailable(error.status, f"{error.detail}, so ftrace stands in", error.fix)
         self._module = self._loading.result()
         return self._module
@@ -99,7 +99,7 @@ class BpfCollector(Collector[Trace]):
         await asyncio.sleep(AFTER_FIRST_PAINT_S)
         try:
             return await in_thread(lambda: Module(tracefs, parts))
-        except bcc.Killed:  # Only once more: it may have been for want of memory.
+        except bcc.Killed:  # Retry only once, because the cause may be a lack of memory.
             await asyncio.sleep(RETRY_S)
             return await in_thread(lambda: Module(tracefs, parts))
 
@@ -120,15 +120,15 @@ class BpfCollector(Collector[Trace]):
             self._start(self._locks, locks.KINDS)
 
     def _start(self, probes: Probes, kinds: tuple[int, ...]) -> None:
-        self._inboxes |= dict.fromkeys(kinds, probes)
+        self._probes_by_kind |= dict.fromkeys(kinds, probes)
         self._tasks.append(asyncio.create_task(probes.run()))
 
     def _drain(self) -> None:
         for tally in self._module.take() if self._module else ():
-            self._inboxes[tally.kind].inbox.append(tally)
+            self._probes_by_kind[tally.kind].pending.append(tally)
 
     async def _check_tasks(self) -> None:
-        """What the kernel refuses is not asked for again."""
+        """If a probe's task has failed, detach all probes and do not retry."""
         error = next((task.exception() for task in self._tasks if task.done()), None)
         if error:
             self.close()
@@ -136,7 +136,7 @@ class BpfCollector(Collector[Trace]):
             self._covered.clear()
             why = error.strerror if isinstance(error, OSError) else repr(error)
             self._failure = Unavailable(DENIED, f"cannot attach ({why}), so ftrace stands in")
-            for probes in set(self._inboxes.values()):
+            for probes in set(self._probes_by_kind.values()):
                 await in_thread(probes.detach)
         if self._failure:
             raise Unavailable(self._failure.status, self._failure.detail)

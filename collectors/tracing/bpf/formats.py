@@ -1,4 +1,4 @@
-"""What a tracepoint's format file tells: where its fields are, and the names of their values."""
+"""Parses a tracepoint's format file: the offsets of its fields, and the names of their values."""
 
 import re
 
@@ -17,7 +17,7 @@ def field_names(text: str) -> set[str]:
 
 
 def as_struct(event: str, text: str, needed: tuple[str, ...]) -> str:
-    """For C. An event that the kernel lacks gets the needed fields all the same, to compile."""
+    """The event as a C struct. Needed fields that the kernel lacks are added, so it compiles."""
     members, end = [], 0
     for name, offset, size, signed in _FIELD.findall(text):
         if name in needed:

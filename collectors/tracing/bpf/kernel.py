@@ -29,7 +29,7 @@ def _attributes(layout: str, *values: int | Buffer | None) -> Buffer:
 
 
 def attach_raw(program: int, tracepoint: str) -> int:
-    """It stays attached while the fd that is returned is open."""
+    """The program stays attached while the returned fd is open."""
     name = ctypes.create_string_buffer(tracepoint.encode())
     return _bpf(_OPEN_RAW_TRACEPOINT, _attributes("=QI4x", name, program))
 
@@ -60,7 +60,7 @@ class Map:
         return self._value.unpack(value) if value else None
 
     def put(self, key: int, *value: int) -> bool:
-        """With no value, zeros. False if the map is full."""
+        """Store the value, or zeros if none is given. Return False if the map is full."""
         packed = self._value.pack(*value) if value else b""
         buffer = ctypes.create_string_buffer(packed, self._value.size)
         return self._call(_UPDATE, self._key.pack(key), buffer)
@@ -69,12 +69,12 @@ class Map:
         self._call(_DELETE, self._key.pack(key), None)
 
     def take_all(self) -> Iterator[tuple[bytes, bytes]]:
-        """Keys and values, each run together, in some number of batches. Empties the map."""
+        """Empty the map, yielding batches of concatenated keys and concatenated values."""
         if self._has_batches:
             try:
                 yield from self._take_batches()
                 return
-            except OSError as error:  # They came with Linux 5.6.
+            except OSError as error:  # Batch operations need Linux 5.6.
                 if error.errno != errno.EINVAL:
                     raise
                 self._has_batches = False
@@ -82,12 +82,12 @@ class Map:
 
     def _take_batches(self) -> Iterator[tuple[bytes, bytes]]:
         sizes = (self._key.size * _BATCH, self._value.size * _BATCH, 8)
-        keys, values, place = map(ctypes.create_string_buffer, sizes)
+        keys, values, cursor = map(ctypes.create_string_buffer, sizes)
         start: Buffer | None = None
         more = True
         while more:
-            batch = _attributes("=QQQQIIQQ", start, place, keys, values, _BATCH, self._fd, 0, 0)
-            start, more = place, False
+            batch = _attributes("=QQQQIIQQ", start, cursor, keys, values, _BATCH, self._fd, 0, 0)
+            start, more = cursor, False
             with contextlib.suppress(FileNotFoundError):  # The last batch.
                 _bpf(_TAKE_BATCH, batch)
                 more = True

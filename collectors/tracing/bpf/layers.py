@@ -1,4 +1,4 @@
-"""The finer layers of one VM's disk requests, for a limited time."""
+"""Times the virtqueue steps of one VM's disk requests, on request and for a limited time."""
 
 import asyncio
 import collections
@@ -19,7 +19,7 @@ from vmtop.sample.core import MISSING
 from vmtop.sample.wire.protocol import LAYERS_S, Request
 
 Step = enum.IntEnum("Step", [name.upper() for name in layers.STEPS], start=0)  # type: ignore[misc]
-_SECOND_ARGUMENT = {"x86_64": 13, "aarch64": 1}  # Its place among the saved registers.
+_SECOND_ARGUMENT = {"x86_64": 13, "aarch64": 1}  # Its index among the saved registers.
 START = Hook("on_start", UPROBE, "block_acct_start")
 PART = Part(
     "layers.c",

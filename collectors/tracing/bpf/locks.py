@@ -19,8 +19,8 @@ PART = Part(
     ),
 )
 KINDS = (Kind.LOCK,)
-MIN_WAIT_NS = 1_000_000  # For one lock in one reading. Less is not worth a place in each sample.
-RIVALS = 3
+MIN_WAIT_NS = 1_000_000  # For one lock in one reading. Shorter waits are left out.
+MAX_CONTENDERS = 3
 
 
 class LockProbes(Windowed):
@@ -32,7 +32,7 @@ class LockProbes(Windowed):
     ) -> None:
         super().__init__(module, drain, budget)
         self._owners, self._covered_ns = owners, 0
-        self._totals_ns, self._rivals = Sums[str](), dict[str, ByOwner[int]]()
+        self._totals_ns, self._contenders = Sums[str](), dict[str, ByOwner[int]]()
 
     def account(self, tallies: list[Tally], open_ns: int, covered_ns: int) -> None:
         self._covered_ns += covered_ns
@@ -46,14 +46,15 @@ class LockProbes(Windowed):
             for owner, ns in waits.items():
                 if owner.vm and ns >= MIN_WAIT_NS:
                     self._totals_ns[owner.vm] += ns
-                    rivals = self._rivals.setdefault(owner.vm, ByOwner(0, operator.add))
-                    for rival, its_ns in waits.most_common(RIVALS):
-                        rivals.add(rival, its_ns)
+                    contenders = self._contenders.setdefault(owner.vm, ByOwner(0, operator.add))
+                    for contender, contender_ns in waits.most_common(MAX_CONTENDERS):
+                        contenders.add(contender, contender_ns)
 
     def snapshot(self) -> LockTrace:
-        for key in self._rivals.keys() - self._owners.living():
-            del self._rivals[key], self._totals_ns[key]
+        for key in self._contenders.keys() - self._owners.running_vms():
+            del self._contenders[key], self._totals_ns[key]
         vms = {
-            k: VmLockWaits(self._totals_ns[k], *own.snapshot()) for k, own in self._rivals.items()
+            k: VmLockWaits(self._totals_ns[k], *own.snapshot())
+            for k, own in self._contenders.items()
         }
         return LockTrace(self._covered_ns, 0, vms)

@@ -1,4 +1,4 @@
-"""A compiled set of programs. Everything is held by an fd, so it all ends with the agent."""
+"""A compiled set of programs. Only fds hold them, so they are freed when the agent exits."""
 
 import contextlib
 import os
@@ -16,7 +16,7 @@ from vmtop.sample.core import DENIED, MISSING
 
 UPROBE, TRACEPOINT, TIMER, RAW = 2, 5, 7, 17  # The kernel's types of program.
 BTF = "/sys/kernel/btf/vmlinux"
-TIMER_HZ = 97  # A prime, to keep out of step with other timers.
+TIMER_HZ = 97  # A prime, to avoid running in lockstep with other timers.
 _PROGRAMS = Path(__file__).with_name("programs")
 _FIRST_PID_NAMESPACE = "pid:[4026531836]"
 
@@ -26,7 +26,7 @@ class Hook:
     program: str
     kind: int
     event: str = ""  # GROUP/NAME of a tracepoint, or the symbol of a uprobe.
-    fields: tuple[str, ...] = ()  # Those that the program reads.
+    fields: tuple[str, ...] = ()  # The tracepoint's fields that the program reads.
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Part:
     hooks: tuple[Hook, ...]
     maps: tuple[str, ...] = ()
     defines: Mapping[str, int] = field(default_factory=dict)
-    structs: tuple[str, ...] = ()  # Of the kernel, whose layout it needs.
+    structs: tuple[str, ...] = ()  # Kernel structs whose layout the programs need.
 
 
 class Links:
@@ -52,7 +52,7 @@ class Links:
 
 
 def find_tracefs(fs: HostFs) -> str:
-    """Raises if there is no use in compiling."""
+    """Raises Unavailable if BPF cannot work here, so that nothing is compiled in vain."""
     if os.geteuid():
         raise Unavailable(DENIED, "BPF needs root", RUN_AS_ROOT)
     tracefs = kernelfs.locate(fs, "tracefs", "/kernel/tracing")
@@ -63,7 +63,7 @@ def find_tracefs(fs: HostFs) -> str:
 
 
 class Module:
-    """Making one and attaching both block. `pid` is the process that uprobes are for."""
+    """The constructor and `attach` both block. `pid` is the target process of uprobes."""
 
     def __init__(self, tracefs: str, parts: Sequence[Part], pid: int = 0) -> None:
         self._tracefs, self._pid = tracefs, pid
@@ -115,7 +115,7 @@ class Module:
         return tallies.take_tallies(self._fds["tallies"])
 
     def attach(self, hooks: Sequence[Hook]) -> Links:
-        """Those that the kernel has, until the result is closed."""
+        """Attach the hooks that the kernel supports, until the result is closed."""
         links = Links()
         try:
             for hook in filter(self.has, hooks):
@@ -126,7 +126,7 @@ class Module:
                 for fd in self._open_events(hook):
                     links.fds.append(fd)
                     perf_events.run_program(fd, program)
-                    if hook.kind != TRACEPOINT:  # There it runs all the same, and costs less.
+                    if hook.kind != TRACEPOINT:  # A disabled one still runs it, at less cost.
                         perf_events.enable(fd)
         except OSError:
             links.close()

@@ -1,4 +1,4 @@
-"""What the probes that run only on request have in common."""
+"""The base class of BPF collectors that run only on request."""
 
 import asyncio
 import time
@@ -18,19 +18,19 @@ DISCOVERY_S = 5.0
 
 
 class OnRequest(Collector[T]):
-    idle: str  # What it says until it is asked.
+    idle: str  # The source's detail text until a request arrives.
 
     def __init__(self, fs: HostFs, guests: Guests, off: str) -> None:
         self._fs, self._guests, self._off = fs, guests, off
         self._task: asyncio.Task[None] | None = None
-        self._doing = "compiling"
+        self._progress = "compiling"
 
     def result(self) -> Result[T] | None:
         raise NotImplementedError
 
     def _begin(self, work: Coroutine[Any, Any, None]) -> None:
         self.close()
-        self._task, self._doing = asyncio.create_task(work), "compiling"
+        self._task, self._progress = asyncio.create_task(work), "compiling"
 
     async def collect(self) -> Result[T]:
         task = self._task
@@ -44,11 +44,11 @@ class OnRequest(Collector[T]):
         if result := self.result():
             return result
         if task and not task.done():
-            raise Unavailable(STARTING, self._doing)
+            raise Unavailable(STARTING, self._progress)
         raise Unavailable(UNUSED, self.idle)
 
     async def _find(self, wanted: str) -> Guest:
-        """By key, label or name. A request may come before the VMs are known."""
+        """Find a VM by key, label or name. A request may arrive before discovery is complete."""
         deadline_s = time.monotonic() + DISCOVERY_S
         while not self._guests.complete and time.monotonic() < deadline_s:  # noqa: ASYNC110
             await asyncio.sleep(0.1)

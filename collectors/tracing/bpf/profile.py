@@ -7,7 +7,7 @@ from vmtop.collectors.base import Result, Unavailable, in_thread
 from vmtop.collectors.system.hostfs import HostFs
 from vmtop.collectors.tracing.bpf.module import RAW, TIMER, TIMER_HZ, Hook, Part
 from vmtop.collectors.tracing.bpf.on_request import OnRequest
-from vmtop.collectors.tracing.bpf.stacks import Gathered
+from vmtop.collectors.tracing.bpf.stacks import ProfileTotals
 from vmtop.collectors.tracing.bpf.tallies import Counter, Setting
 from vmtop.collectors.tracing.totals.owners import Owners
 from vmtop.collectors.vms.guest import Guests
@@ -54,16 +54,16 @@ class ProfileCollector(OnRequest[Profile]):
         module.set(Setting.TARGET, guest.vm.pid if guest else 0)
         for each in [guest] if guest else self._guests.all:
             module.map("watched", "I", "B").put(each.vm.pid)
-        gathered = Gathered(module, Owners(self._fs, self._guests))
+        totals = ProfileTotals(module, Owners(self._fs, self._guests))
         async with module.attached(PART.hooks):
             began_ns = time.monotonic_ns()
             while (left_s := seconds - (time.monotonic_ns() - began_ns) / 1e9) > 0:
-                self._doing = f"profiling {name or 'the host'}, {left_s:.0f} s more"
+                self._progress = f"profiling {name or 'the host'}, {left_s:.0f} s more"
                 await asyncio.sleep(min(left_s, POLL_S))
-                gathered.drain()
+                totals.drain()
             duration_ns = time.monotonic_ns() - began_ns
-        self._doing = "looking up symbols"
-        stacks, locks, calls = await in_thread(gathered.name_all)
+        self._progress = "looking up symbols"
+        stacks, locks, calls = await in_thread(totals.symbolize)
         self._profile = Profile(
             vm=name,
             ended_ns=time.monotonic_ns(),
@@ -72,7 +72,7 @@ class ProfileCollector(OnRequest[Profile]):
             stacks=stacks,
             locks=locks if module.has(CONTENTION) else None,
             calls=calls,
-            lost=module.count(Counter.LOST) + gathered.lost,
+            lost=module.count(Counter.LOST) + totals.lost,
         )
 
     def result(self) -> Result[Profile] | None:

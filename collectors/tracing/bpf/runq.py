@@ -1,4 +1,4 @@
-"""How long VMs wait for a CPU, and for whom."""
+"""Times the run queue waits of VMs, and records who ran on the CPU meanwhile."""
 
 from collections.abc import Callable
 

@@ -28,7 +28,7 @@ _LOCKING = re.compile(
 )
 
 
-class _Where(NamedTuple):
+class _StackKey(NamedTuple):
     vm: str | None
     program: str
     pid: int
@@ -61,9 +61,9 @@ def _role(guests: Guests, guest: Guest, tid: int, comm: bytes) -> str:
     return "iothread" if tid in roles.iothreads else comm_text(comm)
 
 
-def _believable(symbols: list[str], pid: int) -> list[str]:
-    """Without frame pointers, a walk soon meets a stray word: one that is no code, or the very
-    start of a function, to which no call returns. What follows is noise."""
+def _valid_frames(symbols: list[str], pid: int) -> list[str]:
+    """Cut a user stack at its first invalid return address: one outside any code, or at the very
+    start of a function. Without frame pointers, unwinding soon reaches one."""
     if pid != _KERNEL:
         callers = itertools.takewhile(lambda s: s != UNKNOWN and s[-4:] != "+0x0", symbols[1:])
         symbols = [*symbols[:1], *callers]
@@ -77,16 +77,16 @@ def lock_site(symbols: list[str]) -> tuple[str, str]:
     return [*rest, UNKNOWN][len(locking)], [UNKNOWN, *locking][-1]
 
 
-class Gathered:
+class ProfileTotals:
     def __init__(self, module: Module, owners: Owners) -> None:
         self._module, self._owners = module, owners
-        self._samples = collections.Counter[_Where]()
+        self._samples = collections.Counter[_StackKey]()
         self._locks: dict[int, _Times] = {}
         self._calls: dict[tuple[str, str, int, int], _Times] = {}
         self.lost = 0
 
     def drain(self) -> None:
-        """Often, while the processes are there to be named."""
+        """Call this often, so that processes are named before they exit."""
         self._owners.forget()
         for tally in self._module.take():
             pid, tid = tally.extra, tally.who
@@ -98,17 +98,17 @@ class Gathered:
                 _add(self._calls, (guest.label, role, tid, tally.a), tally)
             elif guest:
                 role = _role(self._owners.guests, guest, tid, tally.comm)
-                self._samples[_Where(guest.label, role, pid, tally.a, tally.b)] += tally.n
+                self._samples[_StackKey(guest.label, role, pid, tally.a, tally.b)] += tally.n
             elif tally.kind == Kind.STACK:
                 program = self._owners.of_process(pid, tally.comm).program
-                self._samples[_Where(None, program, pid, tally.a, tally.b)] += tally.n
+                self._samples[_StackKey(None, program, pid, tally.a, tally.b)] += tally.n
 
-    def name_all(self) -> tuple[tuple[Stack, ...], tuple[LockWaits, ...], tuple[Calls, ...]]:
-        """Blocks."""
+    def symbolize(self) -> tuple[tuple[Stack, ...], tuple[LockWaits, ...], tuple[Calls, ...]]:
+        """Resolve addresses and system call numbers to names. This call blocks."""
         self.drain()
         wanted = {(_KERNEL, stack) for stack in self._locks}
-        for where in self._samples:
-            wanted |= {(_KERNEL, where.kernel), (where.pid, where.user)}
+        for key in self._samples:
+            wanted |= {(_KERNEL, key.kernel), (key.pid, key.user)}
         numbers = sorted({key[-1] for key in self._calls})
         symbols, call_names = self._look_up(wanted, numbers)
         locks: dict[tuple[str, str], _Times] = {}
@@ -139,7 +139,7 @@ class Gathered:
             for pid, found in addresses.items()
         }
         symbols = {
-            (pid, number): _believable([names[pid][address] for address in stack], pid)
+            (pid, number): _valid_frames([names[pid][address] for address in stack], pid)
             or ([] if number == _NO_STACK else [LOST])
             for (pid, number), stack in stacks.items()
         }

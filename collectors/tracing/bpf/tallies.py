@@ -1,4 +1,4 @@
-"""What the programs and the agent share: one map of tallies, and the numbers that name things."""
+"""What the BPF programs and the agent share: one map of aggregated events, and its constants."""
 
 import enum
 import struct
@@ -20,7 +20,7 @@ Counter = enum.IntEnum("Counter", "LOST EXITS RUNQ LOCKS")
 
 
 class Tally(NamedTuple):
-    """The meaning of `who`, `a`, `b` and `extra` is up to the kind."""
+    """One entry of the map. The meaning of `who`, `a`, `b` and `extra` depends on `kind`."""
 
     kind: int
     who: int

@@ -1,6 +1,7 @@
-"""Probes that stay attached while they are cheap, and in a storm for a moment in each second.
+"""Probes that stay attached while they are cheap, and at high rates only for short windows.
 
-A program that returned at once would still cost the tracepoint's work at every event.
+They are detached between windows, because even a program that returns at once incurs the
+tracepoint's cost at every event.
 """
 
 import asyncio
@@ -13,24 +14,24 @@ from vmtop.collectors.tracing.bpf.module import Hook, Links, Module
 from vmtop.collectors.tracing.bpf.tallies import Counter, Setting, Tally
 
 PERIOD_S, MAX_PERIOD_S = 1.0, 4.0
-TALLY_NS = 6000  # What the agent spends on each.
+TALLY_NS = 6000  # The agent's CPU time for each tally.
 
 
 class Windowed:
     hooks: tuple[Hook, ...]
     gate: Setting  # When the window opened, or 0.
     counter: Counter
-    event_ns: int  # An estimate. That of exits comes from benchmarks/storm.py.
+    event_ns: int  # The estimated cost of an event. For exits, see benchmarks/storm.py.
     min_window_s: float
 
     def __init__(self, module: Module, drain: Callable[[], None], budget: float) -> None:
         self._module, self._drain, self._budget = module, drain, budget
-        self.inbox: list[Tally] = []
+        self.pending: list[Tally] = []
         self.cost_ns = 0
         self.share = 1.0
         self._links: Links | None = None
-        self._whole = False  # Whether it is attached for good.
-        self._settled_ns = time.monotonic_ns()
+        self._continuous = False  # Attached all the time, rather than for a window.
+        self._flushed_ns = time.monotonic_ns()
         self._events = 0
         self._load = 0.0  # The share of a core that every event would take.
         self._reading_load = 0.0  # The part of that for reading their tallies.
@@ -39,36 +40,35 @@ class Windowed:
         raise NotImplementedError
 
     async def run(self) -> None:
-        await self._window(self.min_window_s, 0)  # One short look, in case a storm is on.
+        await self._window(self.min_window_s, 0)  # Start short, in case the rate is high.
         while True:
-            # Some slack, so that it does not go back and forth.
-            affordable = self._load <= self._budget * (1 if self._whole else 0.8)
+            # Hysteresis, to avoid flapping between the two modes.
+            affordable = self._load <= self._budget * (1 if self._continuous else 0.8)
             self.share = 1.0 if affordable else min(self._budget / self._load, 0.5)
             if affordable:
-                await self._stay()
+                await self._run_continuously()
                 continue
-            if self._whole:
+            if self._continuous:
                 self._drain()
-                self.catch_up()
+                self.account_pending()
                 await self._close()
             # One long window has fewer tallies than several short ones.
             period_s = MAX_PERIOD_S if self._reading_load > self._load / 2 else PERIOD_S
             window_s = max(self.share * period_s, self.min_window_s)
             await self._window(window_s, min(window_s / self.share, MAX_PERIOD_S) - window_s)
 
-    async def _stay(self) -> None:
-        if not self._whole:
-            self._settled_ns, self._whole = await self._open(), True
+    async def _run_continuously(self) -> None:
+        if not self._continuous:
+            self._flushed_ns, self._continuous = await self._open(), True
         began_ns, events = time.monotonic_ns(), self._module.count(self.counter)
-        await asyncio.sleep(
-            PERIOD_S * 1.5 - (time.monotonic() + PERIOD_S / 2) % PERIOD_S
-        )  # All at once.
+        # Aligned to the period, so that all probes share one wakeup.
+        await asyncio.sleep(PERIOD_S * 1.5 - (time.monotonic() + PERIOD_S / 2) % PERIOD_S)
         events = self._module.count(self.counter) - events
         self._load = events * self.event_ns / (time.monotonic_ns() - began_ns)
         self._load += self._reading_load
 
     async def _window(self, window_s: float, closed_s: float) -> None:
-        """At a random place in its period."""
+        """Attach for one window, at a random offset within its period."""
         began_s = time.monotonic()
         await asyncio.sleep(random.uniform(0, closed_s * 0.7))
         opened_ns = await self._open()
@@ -77,8 +77,8 @@ class Windowed:
         await asyncio.sleep(began_s + window_s + closed_s - time.monotonic())
         self._drain()
         now_ns = time.monotonic_ns()
-        self._load = self._settle(open_ns, now_ns - self._settled_ns) / open_ns + self._reading_load
-        self._settled_ns = now_ns
+        self._load = self._flush(open_ns, now_ns - self._flushed_ns) / open_ns + self._reading_load
+        self._flushed_ns = now_ns
 
     async def _open(self) -> int:
         self._links = await in_thread(lambda: self._module.attach(self.hooks))
@@ -87,21 +87,26 @@ class Windowed:
 
     async def _close(self) -> int:
         self._module.set(self.gate, 0)
-        closed_ns, links, self._links, self._whole = time.monotonic_ns(), self._links, None, False
+        closed_ns, links, self._links, self._continuous = (
+            time.monotonic_ns(),
+            self._links,
+            None,
+            False,
+        )
         if links:
             await in_thread(links.close)  # It waits for RCU grace periods.
         return closed_ns
 
-    def catch_up(self) -> None:
+    def account_pending(self) -> None:
         """Account for all that was just drained, unless it belongs to a window."""
-        if self._whole:
+        if self._continuous:
             now_ns = time.monotonic_ns()
-            self._settle(now_ns - self._settled_ns, now_ns - self._settled_ns)
-            self._settled_ns = now_ns
+            self._flush(now_ns - self._flushed_ns, now_ns - self._flushed_ns)
+            self._flushed_ns = now_ns
 
-    def _settle(self, open_ns: int, covered_ns: int) -> int:
-        """Returns what the events cost."""
-        tallies, self.inbox = self.inbox, []
+    def _flush(self, open_ns: int, covered_ns: int) -> int:
+        """Account for the pending tallies, and return the cost of their events in ns."""
+        tallies, self.pending = self.pending, []
         self.account(tallies, open_ns, covered_ns)
         self._reading_load = len(tallies) * TALLY_NS / max(open_ns, self.min_window_s * 1e9)
         before, self._events = self._events, self._module.count(self.counter)

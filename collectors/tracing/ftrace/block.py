@@ -1,6 +1,6 @@
-"""Times block requests from issue to completion. Under a storm it follows some sectors only.
+"""Times block requests from issue to completion. At high rates only some sectors are traced.
 
-Windows in time would miss exactly the slow requests, whose completion falls outside them.
+Sampling in time windows would miss exactly the slow requests, whose completion falls outside them.
 """
 
 import asyncio
@@ -16,7 +16,7 @@ from vmtop.collectors.tracing.totals.owners import Owner, Owners
 from vmtop.sample.trace import BlockTrace, Share
 
 POLL_S, QUIET_POLL_S = 0.1, 0.5
-REVIEW_S = 1.0
+ADJUST_EVERY_S = 1.0
 MAX_DEBT_S = 0.05  # CPU time over the budget at which tracing pauses.
 MAX_PENDING = 50_000
 MAX_FILTERED_DEVICES = 16  # A filter has to fit in a page.
@@ -30,15 +30,15 @@ class _Device:
         self._number, self._totals, self.totals = number, totals, totals.devices[number]
         self._origins: dict[int, tuple[int, Owner]] = {}
         # By sector: its issue, or None if two requests share it; and how many are in flight.
-        self._flights: dict[int, tuple[BlockEvent | None, int]] = {}
+        self._in_flight: dict[int, tuple[BlockEvent | None, int]] = {}
         self._ends: deque[int] = deque(maxlen=4)  # Of the streams that a request may continue.
         self.events = 0  # Since the last review.
-        self.bits = 0
-        self.sector = 0  # A recent one, so that a filter is sure to match something.
+        self.bits = 0  # One request in 2**bits is traced.
+        self.sector = 0  # A recent sector, so that a filter is sure to match something.
 
     def forget_pending(self) -> None:
         self._origins.clear()
-        self._flights.clear()
+        self._in_flight.clear()
 
     def take(self, event: BlockEvent) -> None:
         self.events += 1
@@ -48,14 +48,16 @@ class _Device:
                 self._origins[event.sector] = event.time_us, owner
             else:
                 self.totals.shares.add(owner, Share(flushes=1))
-        elif event.sectors and b"D" not in event.flags:  # A flush has no sectors, so no identity.
+        elif (
+            event.sectors and b"D" not in event.flags
+        ):  # A flush has no sectors, so it cannot be paired.
             (self._issue if event.kind == b"issue" else self._complete)(event)
-        if len(self._origins) + len(self._flights) > MAX_PENDING:
+        if len(self._origins) + len(self._in_flight) > MAX_PENDING:
             self.forget_pending()
 
     def _issue(self, event: BlockEvent) -> None:
-        self.sector, rival = event.sector, self._flights.get(event.sector)
-        self._flights[event.sector] = (None, rival[1] + 1) if rival else (event, 1)
+        self.sector, other = event.sector, self._in_flight.get(event.sector)
+        self._in_flight[event.sector] = (None, other[1] + 1) if other else (event, 1)
         totals = self.totals
         if len(totals.spots) < 64 * SPOTS:
             writes = b"W" in event.flags
@@ -68,14 +70,14 @@ class _Device:
             self._ends.append(event.sector + event.sectors)
 
     def _complete(self, event: BlockEvent) -> None:
-        issue, count = self._flights.pop(event.sector, (None, 1))
-        born_us, owner = self._origins.pop(event.sector, (0, None))
+        issue, count = self._in_flight.pop(event.sector, (None, 1))
+        created_us, owner = self._origins.pop(event.sector, (0, None))
         if count > 1:
-            self._flights[event.sector] = (None, count - 1)
+            self._in_flight[event.sector] = (None, count - 1)
         if issue is None:
             return
-        weight, owner = 2**self.bits, owner if born_us <= issue.time_us else None
-        queue_ns, host_ns = (issue.time_us - born_us) * 1000, (event.time_us - born_us) * 1000
+        weight, owner = 2**self.bits, owner if created_us <= issue.time_us else None
+        queue_ns, host_ns = (issue.time_us - created_us) * 1000, (event.time_us - created_us) * 1000
         for times in self._totals.times_of(self._number, owner):
             times.device.add_one(host_ns - queue_ns, weight)
             if owner:
@@ -112,16 +114,16 @@ class BlockTracer:
             self._debt_s = max(0, self._debt_s - wait_s * self._budget)
             self.account(self._instance.read())
             over, open_s = self._debt_s > MAX_DEBT_S, time.monotonic() - since_s
-            if over or open_s >= REVIEW_S:
+            if over or open_s >= ADJUST_EVERY_S:
                 if over:
                     self._instance.switch(on=False)
-                await self._review(open_s, self._lost - lost)
+                await self._adjust_sampling(open_s, self._lost - lost)
                 if over:
                     await self._pause()
                 since_s, lost = time.monotonic(), self._lost
 
     def account(self, chunk: Chunk) -> None:
-        if chunk.lost:  # A completion could meet the wrong issue.
+        if chunk.lost:  # A completion could be paired with the wrong issue.
             self._lost += chunk.lost
             self._forget_pending()
         for event in block_events(chunk.text):
@@ -141,7 +143,7 @@ class BlockTracer:
             device.forget_pending()
 
     async def _pause(self) -> None:
-        """The last resort, for a load that no filter thins out."""
+        """Stop tracing for a while: the last resort, for a load that no filter reduces."""
         self.account(self._instance.read())
         await asyncio.sleep(min(1.0, (self._debt_s - MAX_DEBT_S / 2) / self._budget))
         self._debt_s = min(self._debt_s, MAX_DEBT_S / 2)
@@ -150,7 +152,7 @@ class BlockTracer:
             device.forget_pending()
         self._instance.switch(on=True)
 
-    async def _review(self, open_s: float, lost: int) -> None:
+    async def _adjust_sampling(self, open_s: float, lost: int) -> None:
         seen = sum(device.events for device in self._devices.values())
         affordable = self._budget * open_s * seen / self._cost_s if self._cost_s else math.inf
         scale = (seen + lost) / seen if seen else 1.0

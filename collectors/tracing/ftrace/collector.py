@@ -1,4 +1,4 @@
-"""Runs a tracer for each part of a Trace that is wanted, and that BPF does not give."""
+"""Runs a tracer for each part of a Trace that is needed and that BPF does not provide."""
 
 import asyncio
 import time
@@ -19,13 +19,13 @@ from vmtop.sample.vms import THREADS
 
 T = TypeVar("T", BlockTracer, ExitTracer, RunqTracer)
 
-# Scheduler events are too many to read for nothing: only while some vCPU waits this much.
+# Scheduler events are frequent, so they are traced only while a vCPU waits this share of the time.
 WAITING_SHARE = 0.02
 LINGER_S = 30
 
 
 class _Part(Generic[T]):
-    """The parts are thinned out in different ways, so each has its own instance."""
+    """One tracer. Each samples in a different way, so each has its own trace instance."""
 
     def __init__(self, name: str, events: tuple[str, ...], make: Callable[[Instance], T]) -> None:
         self._name, self._events = name, events
@@ -34,7 +34,7 @@ class _Part(Generic[T]):
         self.exists = True
         self._task: asyncio.Task[None] | None = None
 
-    async def keep(self, instances: Instances, wanted: bool) -> None:
+    async def set_running(self, instances: Instances, wanted: bool) -> None:
         if self._task and self._task.done():
             self._task.result()
         if wanted == (self.tracer is not None) or not self.exists:
@@ -71,16 +71,18 @@ class FtraceCollector(Collector[Trace]):
         )
         self._runq = _Part("runq", RunqTracer.events, lambda i: RunqTracer(i, budget * 0.2, owners))
         self._waits: dict[int, int] = {}
-        self._looked_ns, self._waited_s = 0, -LINGER_S
+        self._checked_ns, self._waited_s = 0, -LINGER_S
 
     async def collect(self) -> Result[Trace]:
         if not self._budget:
             raise Unavailable(UNUSED, "switched off with --trace-budget 0")
         self._owners.forget()
         uses_kvm = any(guest.vm.accelerator == "kvm" for guest in self._guests.all)
-        await self._block.keep(self._instances, "block" not in self._covered)
-        await self._exits.keep(self._instances, "exits" not in self._covered and uses_kvm)
-        await self._runq.keep(self._instances, "runq" not in self._covered and self._vcpus_wait())
+        await self._block.set_running(self._instances, "block" not in self._covered)
+        await self._exits.set_running(self._instances, "exits" not in self._covered and uses_kvm)
+        await self._runq.set_running(
+            self._instances, "runq" not in self._covered and self._vcpus_wait()
+        )
         if not (self._block.exists or (uses_kvm and self._exits.exists)):
             raise Unavailable(MISSING, "the kernel has no block or KVM tracepoints")
         trace = Trace(
@@ -98,7 +100,7 @@ class FtraceCollector(Collector[Trace]):
             None, (self._guests.threads[guest.key].process for guest in self._guests.all)
         )
         self._waits = {t.tid: t.wait_ns for process in processes for t in process.vcpus.values()}
-        limit_ns, self._looked_ns = (now_ns - self._looked_ns) * WAITING_SHARE, now_ns
+        limit_ns, self._checked_ns = (now_ns - self._checked_ns) * WAITING_SHARE, now_ns
         if any(ns - before.get(tid, ns) > limit_ns for tid, ns in self._waits.items()):
             self._waited_s = now_ns // 10**9
         return now_ns // 10**9 - self._waited_s < LINGER_S

@@ -1,4 +1,4 @@
-"""Single events for the trace view, read only while someone wants them."""
+"""Single events for the trace view, read only while the viewer requests them."""
 
 import asyncio
 import re
@@ -21,15 +21,15 @@ KVM_EVENTS = tuple(
     for name in ("exit", "userspace_exit", "pio", "mmio", "fast_mmio", "msi_set_irq")
 )
 BLOCK_EVENTS = tuple(f"block/block_{name}" for name in ("getrq", "rq_issue", "rq_complete"))
-MAX_LINES = 200  # Of each tap, in one reading.
+MAX_LINES = 200  # For each trace instance, in one reading.
 MAX_TEXT = 200
 FIRST_POLL_S, LAST_POLL_S = 0.005, 0.1
 _GUEST_DATA = re.compile(r" val 0x\w+.*")
 _NO_MARKERS = "QEMU's own events are left out: reading them would pause another tool's tracing"
 
 
-class _Tap:
-    """KVM has an instance of its own, or a storm of exits would crowd out everything else."""
+class _LineReader:
+    """Reads one trace instance. KVM has its own, or an exit storm would displace other events."""
 
     def __init__(self, instance: Instance, events: tuple[str, ...]) -> None:
         self._instance, self._events = instance, events
@@ -53,7 +53,7 @@ class _Tap:
         self.lost += chunk.lost
 
     async def _gather(self) -> None:
-        """Until this reading has its lines. Then tracing rests, to spare the guests."""
+        """Trace until this reading has enough lines, then stop, to limit the cost to guests."""
         self._instance.switch(on=True)
         began_s, wait_s = time.monotonic(), FIRST_POLL_S
         while (count := len(self._rows)) <= MAX_LINES:
@@ -82,28 +82,28 @@ class TraceEventsCollector(Collector[TraceLines]):
         self._guests, self._off = guests, off
         self._instances, self._owners = Instances(fs), Owners(fs, guests)
         self._wanted = False
-        self._taps: list[_Tap] = []
+        self._readers: list[_LineReader] = []
         self._markers: TopMarkers | None = None
-        self._senders: dict[tuple[str, str], str | None] = {}
+        self._submitters: dict[tuple[str, str], str | None] = {}
 
     def handle_request(self, request: Request) -> None:
         self._wanted = self._wanted if request.trace is None else request.trace
 
     async def collect(self) -> Result[TraceLines]:
         if self._off or not self._wanted:
-            while self._taps:
-                await self._taps.pop().stop()
+            while self._readers:
+                await self._readers.pop().stop()
             idle = "reads single events while the trace view is open"
             raise Unavailable(UNUSED, self._off or idle)
-        self._taps = self._taps or await self._start()
-        taken = [await tap.take() for tap in self._taps]
+        self._readers = self._readers or await self._start()
+        taken = [await reader.take() for reader in self._readers]
         if markers := self._markers if self._qemu_traces() else None:
             marks = (await in_thread(markers.read)).splitlines()
             taken.append((marks[-MAX_LINES:], len(marks) > MAX_LINES))
         lines = TraceLines(
             self._parse([row for rows, _ in taken for row in rows]),
             sampled=any(sampled for _, sampled in taken),
-            lost=sum(tap.lost for tap in self._taps),
+            lost=sum(reader.lost for reader in self._readers),
         )
         if markers and not markers.is_harmless():
             return Result(lines, PARTIAL, _NO_MARKERS)
@@ -114,7 +114,7 @@ class TraceEventsCollector(Collector[TraceLines]):
         files = (file for guest in self._guests.all for file in (guest.fds or {}).values())
         return any(file.endswith("/trace_marker") for file in files)
 
-    async def _start(self) -> list[_Tap]:
+    async def _start(self) -> list[_LineReader]:
         kvm, block = await self._instances.get("kvmlines"), await self._instances.get("lines")
 
         def prepare() -> None:
@@ -126,20 +126,20 @@ class TraceEventsCollector(Collector[TraceLines]):
                     instance.write("trace_clock", top_clock(tracefs))
 
         await in_thread(prepare)
-        return [_Tap(kvm, KVM_EVENTS), _Tap(block, BLOCK_EVENTS)]
+        return [_LineReader(kvm, KVM_EVENTS), _LineReader(block, BLOCK_EVENTS)]
 
     def _parse(self, rows: list[bytes]) -> tuple[TraceLine, ...]:
         self._owners.forget()
-        if len(self._senders) > 10 * MAX_LINES:
-            self._senders.clear()
+        if len(self._submitters) > 10 * MAX_LINES:
+            self._submitters.clear()
         lines = []
         for line in sorted(filter(None, map(parse_line, map(as_text, rows))), key=lambda e: e.time):
             vm = self._owners.of_thread(line.tid, b"").vm
             if line.event.startswith("block_") and (request := BLOCK_REQUEST.match(line.text)):
-                place = request["device"], request["sector"]
+                key = request["device"], request["sector"]
                 if line.event == "block_getrq":
-                    self._senders[place] = vm
-                vm = self._senders.get(place)  # Not whoever happens to issue or complete it.
+                    self._submitters[key] = vm
+                vm = self._submitters.get(key)  # Not the task that issues or completes it.
             text = (
                 line.text if line.event == "tracing_mark_write" else _GUEST_DATA.sub("", line.text)
             )
@@ -152,6 +152,6 @@ class TraceEventsCollector(Collector[TraceLines]):
         return tuple(lines)
 
     def close(self) -> None:
-        for tap in self._taps:
-            tap.cancel()
+        for reader in self._readers:
+            reader.cancel()
         self._instances.close()

@@ -45,7 +45,7 @@ class ExitTracer(WindowedTracer):
         if chunk.lost or open_ns < covered_ns:
             outside.clear()
         seen = counts.total() + timed.total()
-        read = chunk.text.count(b"\n")  # Those that were lost are of every kind, used or not.
+        read = chunk.text.count(b"\n")  # All lines, since lost events include unused kinds.
         scale = (1 + chunk.lost / max(read, 1)) * covered_ns / open_ns
         for key in counts | timed:
             (tid, kind, name), count = key, counts[key] * scale

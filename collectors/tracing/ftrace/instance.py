@@ -42,8 +42,8 @@ def _start_ticks(pid: int) -> int | None:
 
 
 def sweep(tracefs: str) -> None:
-    """Remove the instances of vmtops that were killed. One that is in use cannot be removed, which
-    protects those of vmtops in other pid namespaces."""
+    """Remove instances left by killed agents. An instance that is in use cannot be removed, which
+    protects those of agents in other pid namespaces."""
     for name in list_dir(f"{tracefs}/instances"):
         if (match := _NAME.fullmatch(name)) and _start_ticks(int(match[1])) != int(match[2]):
             with contextlib.suppress(OSError):
@@ -51,8 +51,8 @@ def sweep(tracefs: str) -> None:
 
 
 def _remove(path: str) -> None:
-    """The kernel refuses while one of its files is open, as by a thread that is changing a filter
-    or a child that has yet to exec."""
+    """Retry on EBUSY, which the kernel returns while a file of the instance is open, for example
+    in a thread that is changing a filter or in a child that has yet to exec."""
     deadline_s = time.monotonic() + REMOVAL_WAIT_S
     while time.monotonic() < deadline_s:
         try:
@@ -69,7 +69,7 @@ class Instance:
         pid = os.getpid()
         self._path = f"{tracefs}/instances/vmtop-{pid}-{_start_ticks(pid)}-{purpose}"
         self._fds: list[int] = []
-        self._rest = b""
+        self._partial_line = b""
         os.mkdir(self._path)
         try:
             # Closing free_buffer, as even kill -9 does, now stops tracing and frees the memory.
@@ -88,7 +88,7 @@ class Instance:
             raise
 
     def _use_plain_lines(self) -> None:
-        """A new instance inherits the options that another tool has set at the top."""
+        """A new instance inherits the options that another tool has set at the top level."""
         self.write("options/context-info", "1")
         for option in ("raw", "hex", "bin", "fields", "latency-format", "irq-info", "stacktrace"):
             with contextlib.suppress(FileNotFoundError):
@@ -106,7 +106,7 @@ class Instance:
             os.close(fd)
 
     def enable(self, *events: str, on: bool = True) -> bool:
-        """Those that the kernel has. Tells whether there were any."""
+        """Switch the events that the kernel has on or off, and return whether it has any."""
         known = [event for event in events if os.path.isdir(f"{self._path}/events/{event}")]
         for event in known:
             self.write(f"events/{event}/enable", "1" if on else "0")
@@ -116,12 +116,12 @@ class Instance:
         os.write(self._switch, b"1" if on else b"0")
 
     def read(self) -> Chunk:
-        began_s, parts, size = time.thread_time(), [self._rest], 0
+        began_s, parts, size = time.thread_time(), [self._partial_line], 0
         with contextlib.suppress(BlockingIOError):
             while size < MAX_READ_BYTES and (part := os.read(self._pipe, 1 << 16)):
                 parts.append(part)
                 size += len(part)
-        text, newline, self._rest = b"".join(parts).rpartition(b"\n")
+        text, newline, self._partial_line = b"".join(parts).rpartition(b"\n")
         lost = count_lost(text)
         if size >= MAX_READ_BYTES:
             lost += self._discard()
@@ -141,20 +141,20 @@ class Instance:
 
 
 class Instances:
-    """Makes each when it is first wanted, and removes them all, even one that is being made."""
+    """Creates instances on first use. `close` removes them all, even one being created."""
 
     def __init__(self, fs: HostFs) -> None:
         self._fs = fs
-        self._made: dict[str, Instance] = {}
-        self._making = threading.Lock()
+        self._instances: dict[str, Instance] = {}
+        self._lock = threading.Lock()
         self._refusal: tuple[str, str, str] | None = None
 
     async def get(self, purpose: str) -> Instance:
         if self._refusal:
             raise Unavailable(*self._refusal)
         try:
-            return self._made.get(purpose) or await in_thread(lambda: self._make(purpose))
-        except PermissionError as error:  # Every refusal is logged, so ask once.
+            return self._instances.get(purpose) or await in_thread(lambda: self._create(purpose))
+        except PermissionError as error:  # The host logs every denial, so do not retry.
             self._refusal = (DENIED, "tracing needs root", RUN_AS_ROOT)
             if os.geteuid() == 0:
                 self._refusal = (DENIED, "the kernel refuses tracing, even to root", "")
@@ -163,18 +163,18 @@ class Instances:
     def tracefs(self) -> str:
         return kernelfs.locate(self._fs, "tracefs", "/kernel/tracing")
 
-    def _make(self, purpose: str) -> Instance:
+    def _create(self, purpose: str) -> Instance:
         tracefs = self.tracefs()
-        with self._making:
+        with self._lock:
             if self._refusal:
                 raise Unavailable(*self._refusal)
             sweep(tracefs)
-            if purpose not in self._made:
-                self._made[purpose] = Instance(tracefs, purpose)
-            return self._made[purpose]
+            if purpose not in self._instances:
+                self._instances[purpose] = Instance(tracefs, purpose)
+            return self._instances[purpose]
 
     def close(self) -> None:
-        with self._making:
+        with self._lock:
             self._refusal = (UNUSED, "vmtop is ending", "")
-            for instance in self._made.values():
+            for instance in self._instances.values():
                 instance.close()

@@ -1,4 +1,4 @@
-"""The lines of our own instances, matched in bulk by their shape, not by the kernel's version."""
+"""Parses the lines of vmtop's own instances in bulk, by format rather than kernel version."""
 
 import re
 from collections.abc import Iterator
@@ -51,7 +51,7 @@ class SchedEvent(NamedTuple):
     tid: int  # The thread that was running.
     cpu: int
     time_us: int
-    switches: bool  # To the other thread; or else it wakes it.
+    switches: bool  # True for a switch to `other`, False for a wakeup of `other`.
     other: int
 
 

@@ -1,4 +1,4 @@
-"""QEMU's ftrace backend writes to the top-level buffer, which is not ours to consume or to set."""
+"""Reads QEMU's trace markers from the top-level buffer, without consuming or configuring it."""
 
 import time
 
@@ -24,7 +24,7 @@ class TopMarkers:
         return read_text(f"{self._tracefs}/options/pause-on-trace") == "0"
 
     def read(self) -> bytes:
-        """The lines that are new. Blocks."""
+        """Return the new marker lines. This call blocks."""
         if time.monotonic() < self._due_s or not self.is_harmless():
             return b""
         began_s = time.thread_time()

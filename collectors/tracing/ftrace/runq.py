@@ -1,4 +1,4 @@
-"""Times the waits of VMs for a CPU, and tells who had it."""
+"""Times the run queue waits of VMs, and records who ran on the CPU meanwhile."""
 
 from collections import defaultdict, deque
 
@@ -9,7 +9,7 @@ from vmtop.collectors.tracing.totals.owners import Owners
 from vmtop.collectors.tracing.totals.runq import MIN_WINDOW_S, RunqTotals, watched_threads
 from vmtop.sample.trace import RunqTrace
 
-BLAME_FROM_US = 50  # A shorter wait is the cost of waking, and nobody's doing.
+BLAME_FROM_US = 50  # A shorter wait is wakeup latency, and is not attributed to anyone.
 
 
 class RunqTracer(WindowedTracer):

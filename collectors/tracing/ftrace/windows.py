@@ -1,4 +1,4 @@
-"""Reads every event while that is cheap, and under a storm looks through short windows."""
+"""Reads every event while that is cheap, and at high rates samples in short time windows."""
 
 import asyncio
 import random
@@ -19,7 +19,7 @@ class WindowedTracer:
         self._load = 0.0  # The share of a core that reading every event would take.
 
     def share(self) -> float:
-        """Of the time in which tracing is on."""
+        """The share of the time for which tracing is on."""
         return min(1.0, self._budget / self._load) if self._load else 1.0
 
     def account(self, chunk: Chunk, open_ns: int, covered_ns: int) -> int:
@@ -27,7 +27,7 @@ class WindowedTracer:
         raise NotImplementedError
 
     async def run(self) -> None:
-        self._load = self._budget * 20  # Start with one short look, in case a storm is on.
+        self._load = self._budget * 20  # Start with a short window, in case the rate is high.
         on, began_ns = False, time.monotonic_ns()
         while True:
             share = self.share()
@@ -39,8 +39,8 @@ class WindowedTracer:
                 ended_ns = time.monotonic_ns()
                 open_ns = ended_ns - began_ns
             else:
-                self._instance.read()  # What came after the last slot has no window to belong to.
-                open_ns = await self._look(share)
+                self._instance.read()  # Discard events that belong to no window.
+                open_ns = await self._trace_window(share)
                 ended_ns = time.monotonic_ns()
             chunk = self._instance.read()
             seen = self.account(chunk, open_ns, ended_ns - began_ns)
@@ -49,7 +49,7 @@ class WindowedTracer:
             self._load = (load + self._load) / 2 if 0 < load < self._load else load
             began_ns = ended_ns
 
-    async def _look(self, share: float) -> int:
+    async def _trace_window(self, share: float) -> int:
         window_s = max(share * SLOT_S, self.min_window_s)
         closed_s = min(window_s / share, MAX_SLOT_S) - window_s
         before_s = random.uniform(0, closed_s)

@@ -1,4 +1,4 @@
-"""The pieces that ledgers are made of."""
+"""Latency histograms and per-owner totals, used by the other modules of this package."""
 
 import time
 from collections.abc import Callable
@@ -41,14 +41,14 @@ class Histogram:
 
 
 class ByOwner(Generic[T]):
-    """A total for each VM and program that was lately seen."""
+    """A total for each VM and program that was seen recently."""
 
     def __init__(self, zero: T, plus: Callable[[T, T], T]) -> None:
         self._zero, self._plus = zero, plus
         self._vms: dict[str, T] = {}
         self._programs: dict[str, T] = {}
         self._seen_s: dict[Owner, float] = {}
-        self._shown_s = 0.0
+        self._snapshot_s = 0.0
 
     def add(self, owner: Owner, amount: T) -> None:
         if not (owner.vm or owner in self._seen_s or len(self._programs) < MAX_PROGRAMS):
@@ -58,8 +58,8 @@ class ByOwner(Generic[T]):
         self._seen_s[owner] = time.monotonic()
 
     def snapshot(self) -> tuple[dict[str, T], dict[str, T]]:
-        # Never one that was seen since the last snapshot, however long the interval.
-        since_s, self._shown_s = self._shown_s - FORGET_AFTER_S, time.monotonic()
+        # An owner seen since the last snapshot is kept, however long the interval.
+        since_s, self._snapshot_s = self._snapshot_s - FORGET_AFTER_S, time.monotonic()
         for owner in [owner for owner, seen_s in self._seen_s.items() if seen_s < since_s]:
             del (self._vms if owner.vm else self._programs)[owner.vm or owner.program]
             del self._seen_s[owner]

@@ -1,4 +1,4 @@
-"""Exits by VM, thread and reason."""
+"""Totals of VM exits by VM, thread and reason."""
 
 from collections import Counter, defaultdict
 
@@ -7,7 +7,7 @@ from vmtop.collectors.vms.facts import TraceCoverage
 from vmtop.sample.trace import ExitTimes, ExitTrace, VmExits
 
 SETTLED_NS = 10 * 10**9
-MAX_NAMES = 256  # A guest chooses its ports, so it could fill our memory with them.
+MAX_NAMES = 256  # A guest chooses its ports, so their number must be bounded.
 
 _Threads = defaultdict[int, dict[str, list[float]]]
 
@@ -77,7 +77,7 @@ class ExitTotals:
         self._open_ns, self._covered_ns = self._open_ns + open_ns, self._covered_ns + covered_ns
 
     def snapshot(self) -> ExitTrace:
-        for key in self._vms.keys() - self._owners.living():
+        for key in self._vms.keys() - self._owners.running_vms():
             del self._vms[key]
         vms = {key: totals.snapshot() for key, totals in self._vms.items()}
         return ExitTrace(self._covered_ns, self._open_ns, self._seen, self._lost, vms)

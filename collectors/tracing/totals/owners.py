@@ -1,4 +1,4 @@
-"""Whose a thread or process is."""
+"""Maps threads and processes to the VM or program that owns them."""
 
 import re
 from typing import NamedTuple
@@ -20,7 +20,7 @@ def comm_text(comm: bytes) -> str:
 
 
 class Owners:
-    """Ids are reused, so what it learns holds until `forget`."""
+    """Caches owners until `forget` is called, because pids are reused."""
 
     def __init__(self, fs: HostFs, guests: Guests) -> None:
         self._fs, self.guests = fs, guests
@@ -28,15 +28,15 @@ class Owners:
         self._threads: dict[int, Guest] = {}
         self._checked = False
         self._basis: object = None
-        self._living: tuple[object, set[str]] = (None, set())
+        self._running_vms: tuple[object, set[str]] = (None, set())
 
     def forget(self) -> None:
         self._owners, self._checked = {}, False
 
-    def living(self) -> set[str]:
-        if (guests := self.guests.all) is not self._living[0]:
-            self._living = guests, {guest.key for guest in guests}
-        return self._living[1]
+    def running_vms(self) -> set[str]:
+        if (guests := self.guests.all) is not self._running_vms[0]:
+            self._running_vms = guests, {guest.key for guest in guests}
+        return self._running_vms[1]
 
     def guest_of(self, tid: int) -> Guest | None:
         if not self._checked:
@@ -48,7 +48,7 @@ class Owners:
         return self._threads.get(tid)
 
     def of_process(self, pid: int, comm: bytes) -> Owner:
-        """`comm`, of any of its threads, names a process that has ended."""
+        """If the process has exited, it is named by `comm`, which may be any of its threads'."""
         if pid not in self._owners:
             if guest := self.guest_of(pid):
                 self._owners[pid] = Owner(guest.key)
@@ -62,7 +62,7 @@ class Owners:
     def of_thread(self, tid: int, comm: bytes) -> Owner:
         if tid not in self._owners:
             pid = tid
-            if tid and not self.guest_of(tid):  # QEMU's workers come and go.
+            if tid and not self.guest_of(tid):  # QEMU's workers are short-lived.
                 match = _TGID.search(read_text(f"{self._fs.proc}/{tid}/status") or "")
                 pid = int(match[1]) if match else tid
             self._owners[tid] = self.of_process(pid, comm)

@@ -1,4 +1,4 @@
-"""Waits for a CPU by VM, and who had that CPU."""
+"""Totals of run queue waits by VM, and of who ran on the CPU meanwhile."""
 
 import operator
 from collections import Counter, defaultdict
@@ -8,7 +8,7 @@ from vmtop.collectors.tracing.totals.owners import Owner, Owners
 from vmtop.collectors.vms.guest import Guests
 from vmtop.sample.trace import RunqTrace, VmWaits
 
-MIN_WINDOW_S = 0.05  # A wait is seen only if it lies within one.
+MIN_WINDOW_S = 0.05  # A wait is seen only if it lies within one sampling window.
 NAMED_FROM_SHARE, NAMED_FROM_NS = 0.1, 1_000_000
 
 
@@ -53,8 +53,8 @@ class RunqTotals:
         self._lost += lost
 
     def snapshot(self) -> RunqTrace:
-        living = self._owners.living()
-        for key in self.vms.keys() - living:
+        running = self._owners.running_vms()
+        for key in self.vms.keys() - running:
             del self.vms[key]
         vms = {key: totals.snapshot(self._sampled) for key, totals in self.vms.items()}
         return RunqTrace(self._covered_ns, self._open_ns, self._lost, vms)

@@ -1,4 +1,4 @@
-"""Checks a config file. Keys and names may be in any letter case, and with - for _."""
+"""Parses and validates a config file. Keys and names ignore letter case, and - equals _."""
 
 import dataclasses
 import difflib
@@ -25,7 +25,7 @@ from vmtop.themes.palettes import THEMES, Palette, Theme
 KEYS = ("themes", "theme", "interval", "qmp", "hosts", "columns", "sort", "thresholds")
 _ROLES = tuple(field.name for field in dataclasses.fields(Palette))
 _KEYS_OF_OPTIONS = {"delay": "interval", "refresh": "interval", "fleet": "hosts"}
-_MOST_LISTED = 15
+_MAX_CHOICES_LISTED = 15
 
 
 def fold(name: str) -> str:
@@ -34,7 +34,7 @@ def fold(name: str) -> str:
 
 @dataclasses.dataclass(frozen=True)
 class _Value:
-    """With the keys that lead to it, so that a mistake can name its line."""
+    """A TOML value and its key path, from which an error message finds the line number."""
 
     value: Any
     keys: tuple[str, ...]
@@ -42,19 +42,19 @@ class _Value:
     text: str
 
     def _line(self, word: str) -> int:
-        """tomllib keeps no places, so each key is looked for behind the one before."""
-        code, place = re.sub(r"(?m)(^|\s)#.*", r"\1", self.text), 0
+        """tomllib keeps no positions, so search the text for each key of the path in turn."""
+        code, position = re.sub(r"(?m)(^|\s)#.*", r"\1", self.text), 0
         patterns = [rf"""(?<![\w-]){re.escape(key)}["']?\s*[=.\]]""" for key in self.keys]
         for pattern in (*patterns, re.escape(word)):
-            if match := re.compile(pattern).search(code, place):
-                place = match.start() + 1
-        return code.count("\n", 0, place) + 1
+            if match := re.compile(pattern).search(code, position):
+                position = match.start() + 1
+        return code.count("\n", 0, position) + 1
 
     def refuse(self, why: str, word: str = "") -> NoReturn:
         raise VmtopError(f"{self.path}, line {self._line(word)}: {why}")
 
-    def must(self, holds: bool, what: str) -> None:
-        if not holds:
+    def require(self, condition: bool, what: str) -> None:
+        if not condition:
             self.refuse(f"{'.'.join(self.keys)} must be {what}")
 
     def choose(self, word: str, choices: Iterable[str], what: str) -> str:
@@ -66,7 +66,7 @@ class _Value:
         return folded[fold(word)]
 
     def _misplaced(self) -> str:
-        """Where this key belongs, if it is valid elsewhere."""
+        """A hint on where this key belongs, if it is valid elsewhere."""
         *outer, key = map(fold, self.keys)
         inner = [fold(each) for each in self.value] if isinstance(self.value, dict) else []
         if outer and key in KEYS:
@@ -81,8 +81,8 @@ class _Value:
         if outer in ([], ["themes"]) and key in ("base", *_ROLES):
             return "a colour goes under [themes.NAME]"
         tables = (t.id for t in TABLES.values() if any(field.id == key for field in t.fields))
-        if outer == ["thresholds"] and (having := sorted(tables, key=lambda name: name != "vms")):
-            return f"a column goes under its table, as in [thresholds.{having[0]}]"
+        if outer == ["thresholds"] and (owners := sorted(tables, key=lambda name: name != "vms")):
+            return f"a column goes under its table, as in [thresholds.{owners[0]}]"
         return ""
 
     def items(
@@ -90,7 +90,7 @@ class _Value:
     ) -> Iterator[tuple[str, "_Value"]]:
         if not isinstance(self.value, dict) and (hint := self._misplaced()):
             self.refuse(f"{self.keys[-1]!r} is misplaced; {hint}")
-        self.must(isinstance(self.value, dict), f"a table, as in [{'.'.join(self.keys)}]")
+        self.require(isinstance(self.value, dict), f"a table, as in [{'.'.join(self.keys)}]")
         seen = set()
         for key, value in self.value.items():
             inner = dataclasses.replace(self, value=value, keys=(*self.keys, key))
@@ -100,17 +100,17 @@ class _Value:
             seen.add(name)
             yield name, inner
 
-    def word(self) -> str:
-        self.must(isinstance(self.value, str), "text in quotes")
+    def string(self) -> str:
+        self.require(isinstance(self.value, str), "text in quotes")
         return str(self.value)
 
-    def words(self) -> tuple[str, ...]:
+    def strings(self) -> tuple[str, ...]:
         words = self.value if isinstance(self.value, list) else [self.value]
-        self.must(all(isinstance(word, str) and word for word in words), "a list of texts")
+        self.require(all(isinstance(word, str) and word for word in words), "a list of texts")
         return tuple(words)
 
     def number(self, value: object, parse: Callable[[str], float | None]) -> float:
-        """It may be in quotes. NaN if it is no number."""
+        """Parse a number, which may be in quotes. Return NaN if the value is not a number."""
         try:
             found = parse(str(value)) if type(value) in (int, float, str) else None
         except VmtopError as error:
@@ -118,7 +118,7 @@ class _Value:
         return math.nan if found is None else found
 
     def column(self, word: str, table: Table) -> str:
-        """By its name in `dump`, or by its title on screen."""
+        """Return the id of the column with this name in `dump`, or this title on screen."""
         ids = {field.title: field.id for field in table.fields} | {f.id: f.id for f in table.fields}
         return ids[self.choose(word, ids, f"column of {table.id}")]
 
@@ -126,7 +126,7 @@ class _Value:
 def _hint(word: str, folded: dict[str, str]) -> str:
     if "," in word:
         return 'each item of a list has its own quotes, as in ["a", "b"]'
-    few = len(folded) <= _MOST_LISTED
+    few = len(folded) <= _MAX_CHOICES_LISTED
     if nearest := difflib.get_close_matches(fold(word), folded, 1, 0.5 if few else 0):
         return f"the nearest is {folded[nearest[0]]!r}"
     return f"choose from {', '.join(folded.values())}"
@@ -136,13 +136,15 @@ def _add_theme(name: str, theme: _Value) -> None:
     given = dict(theme.items(("base", *_ROLES), "colour role"))
     base = given.pop("base", None)
     old = (
-        THEMES[base.choose(base.word(), THEMES, "theme")]
+        THEMES[base.choose(base.string(), THEMES, "theme")]
         if base
         else THEMES.get(name, THEMES["dark"])
     )
     for colour in given.values():
-        colour.must(bool(re.fullmatch(r"#[0-9a-fA-F]{6}", colour.word())), 'a colour, as "#6cb6ff"')
-    colours = {role: colour.word().lower() for role, colour in given.items()}
+        colour.require(
+            bool(re.fullmatch(r"#[0-9a-fA-F]{6}", colour.string())), 'a colour, as "#6cb6ff"'
+        )
+    colours = {role: colour.string().lower() for role, colour in given.items()}
     THEMES[name] = Theme(dataclasses.replace(old.rgb, **colours), old.ansi)
 
 
@@ -154,7 +156,7 @@ def _set_thresholds(table: Table, thresholds: _Value) -> None:
         parse = functools.partial(parse_number, unit=suffix)
         limits = [given.number(value, parse) for value in values]
         rising = len(limits) in (1, 2) and limits[0] <= limits[-1]
-        given.must(rising, "a number, or [warning, critical] in rising order")
+        given.require(rising, "a number, or [warning, critical] in rising order")
         if not field.unit.numeric:
             given.refuse(f"{field.id} is no number, so it can have no threshold")
         table.set_judge(field.id, Limits(*limits))
@@ -163,7 +165,7 @@ def _set_thresholds(table: Table, thresholds: _Value) -> None:
 def _interval_s(given: _Value) -> float:
     seconds = given.number(given.value, parse_seconds)
     within = MIN_INTERVAL_S <= seconds <= MAX_INTERVAL_S
-    given.must(within, f"a number of seconds from {MIN_INTERVAL_S:g} to {MAX_INTERVAL_S:g}")
+    given.require(within, f"a number of seconds from {MIN_INTERVAL_S:g} to {MAX_INTERVAL_S:g}")
     return seconds
 
 
@@ -188,14 +190,14 @@ def read_config(path: Path) -> Config:
             chosen.refuse(
                 'theme takes a name, as in theme = "dark"; colours go under [themes.NAME]'
             )
-        config.theme = chosen.choose(chosen.word(), THEMES, "theme")
+        config.theme = chosen.choose(chosen.string(), THEMES, "theme")
     config.interval_s = _interval_s(given["interval"]) if "interval" in given else None
-    sockets = given["qmp"].words() if "qmp" in given else ()
+    sockets = given["qmp"].strings() if "qmp" in given else ()
     config.qmp = tuple(os.path.abspath(path.parent / os.path.expanduser(each)) for each in sockets)
-    config.hosts = given["hosts"].words() if "hosts" in given else ()
+    config.hosts = given["hosts"].strings() if "hosts" in given else ()
     for table, columns in by_table("columns"):
-        config.columns[table.id] = tuple(columns.column(word, table) for word in columns.words())
-    config.sort = {table.id: sort.column(sort.word(), table) for table, sort in by_table("sort")}
+        config.columns[table.id] = tuple(columns.column(word, table) for word in columns.strings())
+    config.sort = {table.id: sort.column(sort.string(), table) for table, sort in by_table("sort")}
     for table, thresholds in by_table("thresholds"):
         _set_thresholds(table, thresholds)
     return config

@@ -1,14 +1,15 @@
-"""Says why a file is not TOML. tomllib tells only where it gave up."""
+"""Explains TOML syntax errors. tomllib reports only where parsing stopped."""
 
 import re
 import tomllib
 import unicodedata
 
-_PLACE = re.compile(r"(.*) \(at (?:line (\d+), column (\d+)|end of document)\)")
+_POSITION = re.compile(r"(.*) \(at (?:line (\d+), column (\d+)|end of document)\)")
 _STRING_OR_COMMENT = re.compile(r""""(?:[^"\\]|\\.)*"|'[^']*'|(#.*)""")
 _CURLY_QUOTES = "“”„‟‘’‚«»＂"
 
-# For a line with its strings emptied and its comment cut to the #. The first that matches is taken.
+# Matched against a line whose strings are emptied and whose comment is cut to its #.
+# The first match wins.
 _CAUSES = {
     r"^\s*```": "this is the fence of a Markdown code block; delete it",
     r"^\s*(;|//)": "a comment begins with #",
@@ -51,14 +52,14 @@ def _cause(reason: str, line: str) -> str:
 
 
 def explain(error: tomllib.TOMLDecodeError, text: str) -> tuple[int, str]:
-    """The number of the line that has the mistake, and what it is."""
-    lines, place = text.rstrip().split("\n"), _PLACE.fullmatch(str(error))
-    reason = place[1] if place else str(error)
-    number = min(int(place[2]), len(lines)) if place and place[2] else len(lines)
+    """Return the line number of the mistake and its description."""
+    lines, position = text.rstrip().split("\n"), _POSITION.fullmatch(str(error))
+    reason = position[1] if position else str(error)
+    number = min(int(position[2]), len(lines)) if position and position[2] else len(lines)
     opened: list[int] = []
     for earlier, line in enumerate(lines[: number - 1], 1):
         code = _code_of(line)
-        if len(re.findall("[\"']", code.replace('""', ""))) == 1:  # tomllib reads on past a '.
+        if len(re.findall("[\"']", code.replace('""', ""))) == 1:  # tomllib continues past a '.
             return earlier, "a quote is not closed"
         opened += [earlier] * code.count("[")
         del opened[len(opened) - code.count("]") :]

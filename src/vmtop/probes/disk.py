@@ -1,4 +1,4 @@
-"""Times synchronous writes to a file that has no name, so that nothing can be left behind."""
+"""Times synchronous writes to an unlinked file, so that nothing can be left behind."""
 
 import os
 import random
@@ -49,7 +49,7 @@ def _open(plan: Plan, method: str) -> int:
 
 
 def time_writes(plan: Plan, method: str) -> list[int]:
-    """In ns: each write with its flush, until all blocks are written or the time is up."""
+    """Time each write and its flush in ns, until all blocks are written or the time is up."""
     try:
         fd = _open(plan, method)
         try:

@@ -1,4 +1,4 @@
-"""The figures of a probe's single measurements."""
+"""Statistics and a histogram of a probe's measurements."""
 
 import math
 from collections import Counter
@@ -8,18 +8,18 @@ FIGURES = ("min_us", "mean_us", "p50_us", "p90_us", "p99_us", "max_us", "deviati
 
 
 def figures(times_ns: Sequence[int]) -> dict[str, float]:
-    rising, count = sorted(times_ns), len(times_ns)
-    mean_ns = sum(rising) / count
-    deviation_ns = math.sqrt(sum((ns - mean_ns) ** 2 for ns in rising) / count)
-    middle = [rising[math.ceil(share * count) - 1] for share in (0.5, 0.9, 0.99)]
-    found = (rising[0], mean_ns, *middle, rising[-1], deviation_ns)
+    sorted_ns, count = sorted(times_ns), len(times_ns)
+    mean_ns = sum(sorted_ns) / count
+    deviation_ns = math.sqrt(sum((ns - mean_ns) ** 2 for ns in sorted_ns) / count)
+    percentiles = [sorted_ns[math.ceil(share * count) - 1] for share in (0.5, 0.9, 0.99)]
+    found = (sorted_ns[0], mean_ns, *percentiles, sorted_ns[-1], deviation_ns)
     return {"count": count} | {
         name: round(ns / 1000, 2) for name, ns in zip(FIGURES, found, strict=True)
     }
 
 
 def decades(times_ns: Sequence[int]) -> dict[int, list[int]]:
-    """As netperf draws it. For each power of ten in µs, the counts by their first digit."""
+    """A netperf-style histogram: for each power of ten in µs, the counts by first digit."""
     cells = Counter(
         (10 ** (len(digits) - 1), int(digits[0])) for digits in (str(ns // 1000) for ns in times_ns)
     )

@@ -1,1 +1,4 @@
-"""Samples on disk and in memory. docs/format.md describes the format, which is read for ever."""
+"""Stores samples on disk and in memory. Every version of the format must stay readable.
+
+docs/format.md describes it.
+"""

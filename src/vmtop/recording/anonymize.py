@@ -1,4 +1,4 @@
-"""Replaces the names in samples. The schema says what each string is; see sample/names.py."""
+"""Replaces the names in samples with aliases. sample/names.py annotates each string's kind."""
 
 import functools
 import ipaddress
@@ -17,7 +17,7 @@ from vmtop.sample.wire.tree import SOURCES, Flattener, Tree
 
 Rewrite = Callable[[Any], Any]
 
-# Names that the kernel, QEMU and libvirt give, which say nothing of the owner.
+# Default names from the kernel, QEMU and libvirt, which reveal nothing about the owner.
 _GENERIC = {
     names.LINK: re.compile(
         r"lo|(eth|en[ops]|bond|br|virbr|vmbr|tap|vnet|macvtap|vxlan|vlan|tun)\d+([.a-z]\d+)*"
@@ -29,7 +29,7 @@ _GENERIC = {
     names.PROGRAM: re.compile(
         r"\(\w+\)|kworker|kswapd\d+|ksmd|khugepaged|kcompactd\d+|(ksoftirqd|migration)/\d+|worker"
         r"|CPU \d+/(KVM|TCG)|qemu-(kvm|system-\w+)|call_rcu|vhost-\d+|main loop|vCPU \d+|iothread"
-        # Those that carry I/O, which a finding knows by name.
+        # Programs that carry I/O, which findings recognize by name.
         r"|qemu-storage-da|qemu-nbd|nbdkit|rbd-nbd|glusterfsd?|ceph-(osd|fuse)|md\d+_raid\d+"
         r"|kworker/u?\d+:\d+[-+](kcryptd|loop\d+|btrfs)|dmcrypt_write|z_(wr|rd)_(iss|int)"
     ),
@@ -45,12 +45,12 @@ _NORMAL = {names.MAC: normal_mac, names.IP: normal_ip}
 
 
 class Anonymizer:
-    """Aliases are numbered in the order in which names are met, so they hold no trace of them."""
+    """Numbers aliases in order of first appearance, so an alias reveals nothing of its name."""
 
     def __init__(self) -> None:
         self._aliases: dict[str, dict[str, str]] = {}
         self._pattern: re.Pattern[str] | None = None
-        self._spelled: dict[str, str] = {}
+        self._alias_by_spelling: dict[str, str] = {}
         self._flatten = Flattener()
         self._envelope = self._compile(inspect.type_info(Sample))
         self._reading = self._compile(inspect.type_info(Reading))
@@ -115,23 +115,27 @@ class Anonymizer:
         return known[name]
 
     def text(self, text: str) -> str:
-        """In free text: every name met so far, and whatever looks like an address or a path."""
+        """Replace every name seen so far, and anything that looks like an address or a path."""
         if not text:
             return text
-        pattern, pieces, place = self._pattern or self._learn(), list[str](), 0
-        while match := pattern.search(text, place):
-            new = self._spelled.get(match[0].lower(), "anon") if match["known"] else None
-            # Of a name and a shape that begin together, such as db and db:01:…, the longer.
+        pattern, pieces, position = self._pattern or self._build_pattern(), list[str](), 0
+        while match := pattern.search(text, position):
+            new = self._alias_by_spelling.get(match[0].lower(), "anon") if match["known"] else None
+            # If a name and an address both start here, such as db and db:01:…, the longer wins.
             shape = SHAPES.match(text, match.start())
-            if shape and (new is None or shape.end() > match.end()) and (alias := self._of(shape)):
+            if (
+                shape
+                and (new is None or shape.end() > match.end())
+                and (alias := self._alias_of_match(shape))
+            ):
                 match, new = shape, alias
             end = match.start() + 1 if new is None else match.end()
-            pieces += text[place : match.start()], new or text[match.start()]
-            place = end
-        return "".join(pieces) + text[place:]
+            pieces += text[position : match.start()], new or text[match.start()]
+            position = end
+        return "".join(pieces) + text[position:]
 
-    def _learn(self) -> re.Pattern[str]:
-        self._spelled, domains = {}, []
+    def _build_pattern(self) -> re.Pattern[str]:
+        self._alias_by_spelling, domains = {}, []
         for what in sorted(self._aliases, key=lambda what: what == names.VM):
             for name, alias in self._aliases[what].items():
                 if what in _NORMAL and _NORMAL[what](name):
@@ -139,18 +143,18 @@ class Anonymizer:
                 short, _, domain = (
                     name.partition(".") if what == names.HOST else (os.path.basename(name), "", "")
                 )
-                spellings = short or name, name, name.replace("-", r"\x2d")  # As systemd has it.
-                self._spelled |= dict.fromkeys(map(str.lower, spellings), alias)
+                spellings = short or name, name, name.replace("-", r"\x2d")  # systemd's escaping.
+                self._alias_by_spelling |= dict.fromkeys(map(str.lower, spellings), alias)
                 domains += (
                     [rf"(?:[\w-]{{1,63}}\.){{0,8}}{re.escape(domain)}"] if "." in domain else []
                 )
-        words = [*domains, *map(re.escape, sorted(self._spelled, key=len, reverse=True))]
+        words = [*domains, *map(re.escape, sorted(self._alias_by_spelling, key=len, reverse=True))]
         known = rf"(?:(?<![^\W_])|(?<=\\x2d))(?:{'|'.join(words) or '(?!)'})(?![^\W_])"
         self._pattern = re.compile(f"(?P<known>{known})|{SHAPES.pattern}", re.IGNORECASE)
         return self._pattern
 
-    def _of(self, shape: re.Match[str]) -> str | None:
-        """None if it identifies nothing after all, as a time of day does not."""
+    def _alias_of_match(self, shape: re.Match[str]) -> str | None:
+        """Return None for a match that is no identifier after all, such as a time of day."""
         word, what = shape[0], (shape.lastgroup or "").partition("_")[0]
         if shape.lastgroup == "mac_doubtful" and not looks_like_mac(shape):
             return self._aliases.get(names.MAC, {}).get(normal_mac(word) or "")
@@ -158,7 +162,7 @@ class Anonymizer:
             address, _, port = word.rpartition(":")
             if normal_ip(address):
                 return f"{self.alias(names.IP, address)}:{port}"
-            is_part = "ff:fe" in word.lower() or word.count(":") > 4  # As the EUI-64 of a MAC is.
+            is_part = "ff:fe" in word.lower() or word.count(":") > 4  # Such as a MAC's EUI-64.
             return self.alias(names.ID, word.lower()) if is_part else None
         if word.startswith(("/proc/", "/sys/")):
             return "/".join(map(self.text, word.split("/")))

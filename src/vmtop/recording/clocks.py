@@ -14,7 +14,7 @@ class Clocks(NamedTuple):
 
 
 def elapsed_us(before: Clocks, after: Clocks) -> int:
-    """Always positive. Across a reboot, only the wall clock can tell."""
+    """The result is always positive. Across a reboot, only the wall clock is usable."""
     wall_us, monotonic_us = after.wall_us - before.wall_us, after.monotonic_us - before.monotonic_us
     if before.boot != after.boot or monotonic_us <= 0:
         return wall_us if wall_us > 0 else max(after.interval_ms * 1000, 1)

@@ -1,7 +1,7 @@
-"""Samples to records and back.
+"""Encodes samples as records, and decodes them.
 
 A key holds a whole sample. A delta holds a patch against the sample before it, and is compressed
-with that record's content as its dictionary, so it pays only for the numbers that are new.
+with that record's content as its dictionary, so only new values take space.
 """
 
 import zlib
@@ -16,11 +16,11 @@ from vmtop.sample.core import ERROR
 from vmtop.sample.wire import patch
 from vmtop.sample.wire.tree import Tree
 
-KEY_EVERY = 30  # A seek decodes this many samples at most, and damage costs as many.
-KEY_AFTER_BYTES = 48 << 10  # Of deltas. On a busy host, that comes sooner.
-KEY_SHARE_BYTES = 4096  # A huge key, as with a large fdb, waits until it adds this to a sample.
+KEY_EVERY = 30  # A seek decodes this many samples at most, and damage loses at most as many.
+KEY_AFTER_BYTES = 48 << 10  # Of deltas. A busy host reaches this before KEY_EVERY.
+KEY_SHARE_BYTES = 4096  # A huge key (a large fdb) is delayed until it costs this per sample.
 
-# A chunk is a key and its deltas. These limits bound what a stranger's file expands to.
+# A chunk is a key and its deltas. These limits bound what an untrusted file expands to.
 MAX_CHUNK_SAMPLES = 600
 MAX_CHUNK_BYTES = MAX_RECORD_BYTES
 MAX_CHUNK_CONTAINERS = 2_000_000  # One byte of MessagePack can make a dict of 64.
@@ -29,10 +29,12 @@ _NO_CONTAINER = bytes(b for b in range(256) if not (0x80 <= b <= 0x9F or 0xDC <=
 
 
 class Unreadable(Exception):
-    pass
+    """A record cannot be decoded."""
 
 
 class _Budget:
+    """Counts a chunk's content against the MAX_CHUNK limits."""
+
     def __init__(self) -> None:
         self.samples = self._bytes = self._containers = 0
 
@@ -75,7 +77,7 @@ class Encoder:
         self._too_large: set[str] = set()
 
     def time_of(self, tree: Tree) -> int:
-        """That of the next record."""
+        """The stored time that `tree` would get as the next record."""
         return self._clocks_of(tree).stored_us
 
     def _clocks_of(self, tree: Tree) -> Clocks:
@@ -128,7 +130,7 @@ class Encoder:
 
 
 class Decoder:
-    """Takes a key, and then its deltas in order."""
+    """Decodes a key, and then its deltas in order."""
 
     def __init__(self) -> None:
         self._tree: Any = None
@@ -136,7 +138,7 @@ class Decoder:
         self._budget = _Budget()
 
     def decode(self, record: Record, in_place: patch.Parts = False) -> Tree:
-        """The parts that are `in_place` are spoiled in the trees that came before."""
+        """The `in_place` parts are patched without copying, which alters earlier trees too."""
         before, self._tree = self._tree, None
         if record.kind == KEY:
             self._raw, self._budget = b"", _Budget()
@@ -151,7 +153,7 @@ class Decoder:
         except (ValueError, TypeError, OverflowError, RecursionError) as error:
             raise Unreadable("a record does not hold a sample") from error
         self._tree = tree
-        return tree  # type: ignore[no-any-return]  # Its reader checks it against the schema.
+        return tree  # type: ignore[no-any-return]  # The caller validates it against the schema.
 
 
 class _Times(msgspec.Struct):

@@ -15,11 +15,11 @@ from vmtop.recording.recording import Recording
 from vmtop.recording.segment import Segment
 from vmtop.recording.timeline import Timeline, in_order
 
-SCAN_ALL_BYTES = 32 << 20  # In a larger recording, only the parts where the clocks disagree.
+SCAN_ALL_BYTES = 32 << 20  # A larger recording is scanned only where its clocks disagree.
 
 
 class FileSegment(Segment):
-    """A directory may hold more files than we may keep open, so its files are opened each time."""
+    """One file. A directory's files are reopened for each read, to stay within the fd limit."""
 
     def __init__(self, path: str, keep_open: bool) -> None:
         super().__init__(os.path.basename(path))
@@ -30,7 +30,7 @@ class FileSegment(Segment):
         with open(path, "rb") as file:
             head = file.peek(len(FILE_HEAD))[: len(FILE_HEAD)]
             self.is_compressed = not MAGIC.startswith(head[: len(MAGIC)])
-            if self.is_compressed:  # Or else it is no recording, and this raises.
+            if self.is_compressed:  # Or it is not a recording, in which case unpack raises.
                 from vmtop.recording.unpacking import unpack
 
                 self._fd, self.damage = unpack(path, file, may_use_memory=keep_open)
@@ -52,7 +52,7 @@ class FileSegment(Segment):
                 return os.pread(self._fd, count, offset)
             with open(self.path, "rb", buffering=0) as file:
                 return os.pread(file.fileno(), count, offset)
-        except OSError:  # A bad sector is damage like any other.
+        except OSError:  # A bad sector is treated like any other damage.
             return b""
 
 
@@ -60,8 +60,8 @@ class FileRecording(Recording):
     def __init__(self, path: str) -> None:
         super().__init__()
         self.path, self._is_directory = path, os.path.isdir(path)
-        self.skipped: dict[str, str] = {}  # Why, by file.
-        self._foreign: set[str] = set()
+        self.skipped: dict[str, str] = {}  # The reason for each skipped file.
+        self._not_recordings: set[str] = set()
         self._files: dict[str, tuple[FileSegment, ClockScan]] = {}
         try:
             self._load()
@@ -81,10 +81,10 @@ class FileRecording(Recording):
         if self._is_directory:
             paths = [os.path.join(self.path, name) for name in sorted(os.listdir(self.path))]
         for path in paths:
-            if not (path in self._files or path in self.skipped or path in self._foreign):
+            if not (path in self._files or path in self.skipped or path in self._not_recordings):
                 self._open(path)
         self._files = {path: self._files[path] for path in paths if path in self._files}
-        by_start: dict[Clocks, tuple[Segment, ClockScan]] = {}  # Of copies, the longest.
+        by_start: dict[Clocks, tuple[Segment, ClockScan]] = {}  # Keeps the longest copy.
         for file, scan in self._files.values():
             start = scan.first._replace(stored_us=0)
             if start not in by_start or file.size() > by_start[start][0].size():
@@ -103,8 +103,8 @@ class FileRecording(Recording):
             return
         timeline = Timeline((file, scans[file]) for file in files)
         if placed := next((file for file in reversed(self.segments) if file in scans), None):
-            move_us = placed.first_us - timeline.first_us(placed)  # Its readers keep their places.
-        elif self._is_directory:  # So that the hosts of a fleet agree once their clocks do.
+            move_us = placed.first_us - timeline.first_us(placed)  # Cursors stay valid.
+        elif self._is_directory:  # Aligns the hosts of a fleet once their clocks agree.
             move_us = max(timeline.last_offset_us, 1 - timeline.first_us(files[0]))
         else:
             move_us = 0
@@ -116,10 +116,8 @@ class FileRecording(Recording):
         except (OSError, VmtopError) as error:
             if not self._is_directory:
                 raise
-            self._foreign.add(path)
-            if (
-                SUFFIX in os.path.basename(path).lower()[1:]
-            ):  # Other files are none of our business.
+            self._not_recordings.add(path)
+            if SUFFIX in os.path.basename(path).lower()[1:]:  # Other files are ignored silently.
                 reason = (
                     f"cannot read {path}: {error.strerror}" if isinstance(error, OSError) else ""
                 )
@@ -132,8 +130,8 @@ class FileRecording(Recording):
             self.skipped[path] = file.damage or f"{path} holds no whole sample"
 
     def append(self, record: Record) -> None:
-        """To the file that holds its time. One write is safe beside a recorder that appends too."""
-        file = self.segments[self.place_of(record.time_us)]
+        """Append to the file that covers its time, in one write: a recorder may be appending."""
+        file = self.segments[self.segment_index_at(record.time_us)]
         assert isinstance(file, FileSegment)
         if file.is_compressed:
             raise OSError(errno.EROFS, f"{file.name} is compressed")

@@ -12,7 +12,7 @@ def directory_of(fleet: str, host: str) -> str:
 
 
 def hosts_in(fleet: str) -> dict[str, str]:
-    """The directory of each."""
+    """Map each host to its directory."""
     names = sorted(glob.glob(f"*{_SUFFIX}", root_dir=fleet, include_hidden=True))
     return {unquote(name.removesuffix(_SUFFIX)): os.path.join(fleet, name) for name in names}
 

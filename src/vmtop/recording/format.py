@@ -1,7 +1,7 @@
 """The framing of a recording.
 
-A file is MAGIC, a version, and records. Each record is written in one call and checks itself, so a
-file that is cut or damaged anywhere gives up all its other records.
+A file is MAGIC, a version, and records. Each record is written in one call and has checksums, so
+wherever a file is truncated or damaged, all its other records remain readable.
 """
 
 import struct
@@ -17,10 +17,10 @@ SUFFIX = ".vmtop"
 SYNC = b"\xf5vmr"
 
 KEY, DELTA, MARKS = 1, 2, 3
-LEAD_IN = 1  # A flag: the sample is there only to give those after it their rates.
+LEAD_IN = 1  # A flag: the sample is only the baseline for the rates of later samples.
 CLOCK_STEP = 2  # A flag: the wall clock stepped since the sample before.
 
-MAX_RECORD_BYTES = 32 << 20  # Packed or unpacked.
+MAX_RECORD_BYTES = 32 << 20  # Compressed or not.
 MAX_TIME_US = 2**32 * 10**6  # The year 2106.
 
 _FIELDS = struct.Struct("<4sBBQIIIII")
@@ -72,7 +72,7 @@ def parse_header(data: bytes) -> Header | None:
 
 
 def check_file_head(name: str, head: bytes) -> None:
-    """A head that is cut short passes: such a file has only just been made."""
+    """A truncated head is accepted, because the file may have just been created."""
     if not MAGIC.startswith(head[: len(MAGIC)]):
         raise VmtopError(f"{name} is not a vmtop recording")
     if not FILE_HEAD.startswith(head):

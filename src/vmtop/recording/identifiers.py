@@ -1,4 +1,4 @@
-"""Addresses and ids in free text, in the spellings that tools and people use."""
+"""Recognizes addresses and ids in free text, in the notations that tools and people use."""
 
 import ipaddress
 import re
@@ -8,7 +8,7 @@ _BEGIN, _END = r"(?<![^\W_])", r"(?![^\W_])"  # Unlike \b, these take _ for a se
 _NO_HEX_BEFORE = rf"(?:(?<!{_HEX})|(?<=mac))"
 _IPV4 = r"\d{1,3}(?:\.\d{1,3}){3}"
 
-# The first that matches at a place is taken. A group's name is its kind, up to a _.
+# The first pattern that matches at a position wins. A key is the kind of name, up to its _.
 _SHAPES = {
     "id_uuid": rf"(?<!{_HEX}){_HEX}{{8}}(?:[-_]{_HEX}{{4}}){{3}}[-_]{_HEX}{{12}}(?!{_HEX})",
     "id_hex": rf"(?<!{_HEX}){_HEX}{{32,}}",

@@ -1,4 +1,4 @@
-"""The extent of a tape and its marks, gathered a little at a time."""
+"""An index of a recording's marks and end time, built incrementally."""
 
 import bisect
 import itertools
@@ -15,6 +15,8 @@ _RANKS = {"critical": 2, "warning": 1, "routine": -1}
 
 
 class Pin(NamedTuple):
+    """A mark and its time on the timeline."""
+
     time_us: int
     mark: Mark
     since_us: int  # Earlier than `time_us` only for a gap.
@@ -33,13 +35,13 @@ class Index:
         self._recording, self._cursor = recording, Cursor(recording)
         self._last: Record | None = None
         self._tail: Loss | None = None
-        self.pins: list[Pin] = []  # In order of time. Replaced whole.
+        self.pins: list[Pin] = []  # Sorted by time. Replaced, never changed in place.
         self.thinned = False
         self.complete = False
-        self.end_us = next((stamp.time_us for stamp in recording.backwards()), 0)
+        self.end_us = next((header.time_us for header in recording.backwards()), 0)
 
     def scan(self) -> None:
-        """Read one batch. `complete` tells whether that was all that there is by now."""
+        """Read one batch, and set `complete` if it reached the current end of the recording."""
         found: list[Pin] = []
         count = 0
         for item in itertools.islice(self._cursor.read(), _BATCH):
@@ -52,11 +54,11 @@ class Index:
                     count = _BATCH
                     break
             elif item.is_sample and not item.flags & LEAD_IN:
-                found += _between(self._last, item)
+                found += _gap_between(self._last, item)
                 self._last, self.end_us = item, max(self.end_us, item.time_us)
         self.complete = count < _BATCH
         if self.complete:
-            # A record that is being written is not there for long.
+            # A partial record may still be being written, so report it only if seen twice.
             before, self._tail = self._tail, self._cursor.unfinished()
             found += [self._pin_loss(before)] if before and before == self._tail else []
         self.add(found)
@@ -77,7 +79,7 @@ class Index:
         return self.pins[start : bisect.bisect_right(self.pins, last_us, key=_time_of)]
 
 
-def _between(before: Record | None, after: Record) -> list[Pin]:
+def _gap_between(before: Record | None, after: Record) -> list[Pin]:
     if before is None:
         return []
     seconds = (after.time_us - before.time_us) / 1e6
@@ -93,8 +95,8 @@ def _between(before: Record | None, after: Record) -> list[Pin]:
 
 
 def _thinned(pins: list[Pin]) -> list[Pin]:
-    """The weightiest mark of each stretch of time."""
+    """Keep the most severe mark of each period."""
     first_us = pins[0].time_us
-    stretch_us = (pins[-1].time_us - first_us) // (MAX_MARKS // 2) + 1
-    stretches = itertools.groupby(pins, key=lambda pin: (pin.time_us - first_us) // stretch_us)
-    return [max(group, key=lambda pin: pin.rank) for _, group in stretches]
+    period_us = (pins[-1].time_us - first_us) // (MAX_MARKS // 2) + 1
+    periods = itertools.groupby(pins, key=lambda pin: (pin.time_us - first_us) // period_us)
+    return [max(group, key=lambda pin: pin.rank) for _, group in periods]

@@ -1,4 +1,4 @@
-"""What the timeline shows. Marks are an index: only notes cannot be derived from the samples."""
+"""Marks: the entries on the timeline. All but notes can also be derived from the samples."""
 
 from collections.abc import Sequence
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""Every file that vmtop makes is private, and replaces another only when told to."""
+"""Creates output files: with mode 0600, and replacing an existing file only with `force`."""
 
 import contextlib
 import errno
@@ -23,7 +23,7 @@ def _is_stream(path: str) -> bool:
 
 
 def descriptor_of(path: str) -> int | None:
-    """Names such as /dev/stdout are links, which --force must not replace."""
+    """The fd behind a name such as /dev/stdout, which is a link that --force must not replace."""
     match = _DESCRIPTOR.fullmatch(path)
     return int(match[1]) if match else _STANDARD.get(path)
 
@@ -32,14 +32,14 @@ def _replaceable(path: str) -> bool:
     return os.path.isfile(path) or (os.path.islink(path) and not os.path.exists(path))
 
 
-def _exists(path: str) -> VmtopError:
+def _exists_error(path: str) -> VmtopError:
     if _replaceable(path):
         return VmtopError(f"{path} exists; name another file, or add --force")
     return VmtopError(f"{path} exists, and is not a file")
 
 
 def create(path: str, force: bool = False) -> int:
-    """For a file that is read while it grows."""
+    """Create a file under its final name, so that it can be read while it grows."""
     if _is_stream(path):
         return os.open(path, os.O_WRONLY | os.O_NOFOLLOW | os.O_NOCTTY)
     if force and _replaceable(path):
@@ -47,58 +47,58 @@ def create(path: str, force: bool = False) -> int:
     try:
         return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o600)
     except FileExistsError as error:
-        raise _exists(path) from error
+        raise _exists_error(path) from error
 
 
 def _open_unnamed(directory: str) -> int | None:
-    """Such a file vanishes even after SIGKILL. NFS and systems other than Linux have none."""
+    """Open an O_TMPFILE, which vanishes even after SIGKILL. NFS and non-Linux systems lack it."""
     if hasattr(os, "O_TMPFILE") and os.path.isdir("/proc/self/fd"):
         with contextlib.suppress(OSError):
             return os.open(directory, os.O_WRONLY | os.O_TMPFILE, 0o600)
     return None
 
 
-def _rename_new(draft: str, path: str) -> None:
+def _rename_new(temporary: str, path: str) -> None:
     """Unlike a rename, a link fails if another program has made `path` meanwhile."""
     try:
-        os.link(draft, path)
+        os.link(temporary, path)
     except OSError as error:
         if os.path.lexists(path):
-            raise _exists(path) from error
-        os.rename(draft, path)  # This filesystem has no links.
+            raise _exists_error(path) from error
+        os.rename(temporary, path)  # This filesystem has no hard links.
 
 
 @contextlib.contextmanager
-def _drafted(path: str, force: bool) -> Iterator[IO[bytes]]:
+def _write_then_rename(path: str, force: bool) -> Iterator[IO[bytes]]:
     if os.path.lexists(path) and not (force and _replaceable(path)):
-        raise _exists(path)
+        raise _exists_error(path)
     directory, name = os.path.split(path)
     if not name:
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
-    draft = os.path.join(directory, f".vmtop-{os.urandom(6).hex()}.partial")
+    temporary = os.path.join(directory, f".vmtop-{os.urandom(6).hex()}.partial")
     try:
         unnamed = _open_unnamed(directory or ".")
-        with open(create(draft) if unnamed is None else unnamed, "wb") as file:
+        with open(create(temporary) if unnamed is None else unnamed, "wb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
             if unnamed is not None:  # Python follows the link only if it is given a descriptor.
-                os.link(f"/proc/self/fd/{unnamed}", draft, src_dir_fd=unnamed)
-        (os.replace if force else _rename_new)(draft, path)
+                os.link(f"/proc/self/fd/{unnamed}", temporary, src_dir_fd=unnamed)
+        (os.replace if force else _rename_new)(temporary, path)
     finally:
         with contextlib.suppress(OSError):
-            os.unlink(draft)
+            os.unlink(temporary)
 
 
 @contextlib.contextmanager
 def whole_file(path: str, force: bool) -> Iterator[IO[bytes]]:
-    """The file gets its name only once it is complete. Until then, an old one is as it was."""
+    """Write a file atomically: an existing file is untouched until the new one is complete."""
     try:
         if (fd := descriptor_of(path)) is not None or _is_stream(path):
             with open(create(path) if fd is None else os.dup(fd), "wb") as file:
                 yield file
         else:
-            with _drafted(path, force) as file:
+            with _write_then_rename(path, force) as file:
                 yield file
     except OSError as error:
         raise VmtopError(f"cannot write {path}: {error.strerror}") from error

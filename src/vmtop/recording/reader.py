@@ -1,4 +1,4 @@
-"""Decodes the samples of a tape."""
+"""Decodes the samples of a recording."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ from vmtop.sample.vms import THREADS
 from vmtop.sample.wire.patch import Parts, without
 from vmtop.sample.wire.tree import Inflater, Tree
 
-# What is large, and new in nearly every sample.
+# The sources that are large, and change in nearly every sample.
 _BULKY: tuple[Source[Any], ...] = (THREADS, NETDEV, BPF, FTRACE)
 BULK: Parts = {
     "sources": {
@@ -33,7 +33,7 @@ class Entry(NamedTuple):
 
 
 class Reader:
-    """Gives the samples from `from_us` on. Those before `whole_from_us` lack the BULK."""
+    """Yields the samples from `from_us` on, omitting the BULK parts before `whole_from_us`."""
 
     def __init__(
         self,
@@ -53,8 +53,8 @@ class Reader:
                 self._on_loss(item)
             elif item.is_sample:
                 try:
-                    spoils = item.time_us <= self._whole_from_us and BULK
-                    tree = self._decoder.decode(item, item.time_us <= self._from_us or spoils)
+                    in_place = item.time_us <= self._whole_from_us and BULK
+                    tree = self._decoder.decode(item, item.time_us <= self._from_us or in_place)
                     tree = without(tree, item.time_us < self._whole_from_us and BULK)
                     sample = self._inflate(tree) if item.time_us >= self._from_us else None
                 except (Unreadable, msgspec.ValidationError, RecursionError) as error:
@@ -68,6 +68,7 @@ class Reader:
 
 
 def renews_bulk(samples: Sequence[Sample]) -> bool:
-    """Then no earlier sample's bulk has any bearing on the frames from the last of them on."""
+    """Whether every bulky source has a new reading within `samples`. If so, frames from the last
+    of them on do not depend on the BULK parts of any earlier sample."""
     readings = ((samples[0].reading(s), samples[-1].reading(s)) for s in _BULKY)
     return all(new.data is None or new.time_ns != old.time_ns for old, new in readings)

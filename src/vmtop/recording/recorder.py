@@ -1,4 +1,4 @@
-"""Writes records to a file as they come, or to a flight recorder's run of files."""
+"""Writes records to a file as they arrive, or to a flight recorder's rotating files."""
 
 import time
 from collections.abc import Sequence
@@ -13,18 +13,18 @@ class Recorder:
     def __init__(
         self, target: Target, rotate: Rotate | None = None, past: Sequence[bytes] = ()
     ) -> None:
-        """`past` is a run of records that the next sample goes on from."""
+        """`past` holds packed records to write first. The next sample continues from them."""
         self.write_queue, self._rotate = WriteQueue(target), rotate
         self._began_s: float | None = None
         self._size_bytes = self._last_bytes = 0
-        self._broken = not past  # The next sample has nothing in the file to build on.
+        self._needs_key = not past  # The file holds no parent for a delta.
         if past:
             self._began_s = time.monotonic()
             for data in (FILE_HEAD, *past):
                 self.write_queue.offer(data, counted=False)
 
     def wants_key(self) -> bool:
-        return not self.write_queue.error and (self._broken or self._is_full())
+        return not self.write_queue.error and (self._needs_key or self._is_full())
 
     def _is_full(self) -> bool:
         rotate, began_s = self._rotate, self._began_s
@@ -36,15 +36,15 @@ class Recorder:
         )
 
     def add(self, records: Sequence[Record]) -> None:
-        """One sample with its marks, or marks alone."""
+        """Write one sample with its marks, or marks alone."""
         first = records[0]
         new_file = first.kind == KEY and self._is_full()
-        if first.kind != KEY and (self._began_s is None or (self._broken and first.is_sample)):
+        if first.kind != KEY and (self._began_s is None or (self._needs_key and first.is_sample)):
             return
         data = b"".join([FILE_HEAD if new_file else b"", *map(Record.pack, records)])
         accepted = self.write_queue.offer(data, new_file=new_file)
         if first.is_sample:
-            self._broken = not accepted
+            self._needs_key = not accepted
         if accepted:
             if new_file:
                 self._began_s, self._size_bytes, self._last_bytes = time.monotonic(), 0, 0

@@ -1,4 +1,4 @@
-"""The recent past, in memory and in the format of a file."""
+"""The recent history, kept in memory in the file format."""
 
 from vmtop.recording.clock_scan import clocks_of_key
 from vmtop.recording.format import CLOCK_STEP, KEY, Record
@@ -16,7 +16,7 @@ class RingBuffer(Recording):
 
     def __init__(self) -> None:
         super().__init__()
-        # Its clock is the sum of the intervals, so a jump of the wall clock evicts nothing.
+        # This clock is the sum of the intervals, so a jump of the wall clock evicts nothing.
         self._clock_us = 0
         self._began_us: list[int] = []
 

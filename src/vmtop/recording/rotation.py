@@ -1,4 +1,4 @@
-"""A flight recorder's directory, kept inside its budget."""
+"""Rotates a flight recorder's files, and deletes old ones to stay within its limits."""
 
 import contextlib
 import fcntl
@@ -15,7 +15,7 @@ from vmtop.recording.format import SUFFIX
 from vmtop.recording.newfile import create
 
 _STAMP = "%Y%m%dT%H%M%S"
-_OURS = re.compile(rf"flight-(\d{{8}}T\d{{6}}\.\d{{3}}Z){re.escape(SUFFIX)}")
+_FILE_NAME = re.compile(rf"flight-(\d{{8}}T\d{{6}}\.\d{{3}}Z){re.escape(SUFFIX)}")
 
 
 class Keep(msgspec.Struct, frozen=True):
@@ -40,7 +40,7 @@ def fit_rotation(rotate: Rotate, keep: Keep) -> Rotate:
 def began_ms(name: str) -> int | None:
     """The time in the name of a flight recorder's file."""
     with contextlib.suppress(ValueError):
-        if match := _OURS.fullmatch(name):
+        if match := _FILE_NAME.fullmatch(name):
             return round(datetime.fromisoformat(match[1]).timestamp() * 1000)
     return None
 
@@ -52,7 +52,7 @@ class _File(msgspec.Struct):
 
 
 class Rotation:
-    """Only files with the names that it gives are counted or deleted."""
+    """Counts and deletes only files whose names match the flight recorder's pattern."""
 
     def __init__(self, directory: str, keep: Keep) -> None:
         self._directory, self._keep = directory, keep
@@ -74,7 +74,7 @@ class Rotation:
                     self._files.append(_File(path, time.monotonic() - age_s, status.st_size))
 
     def new_file(self) -> int:
-        """Names rise even if the clock is set back, so that they give the order of the files."""
+        """Create the next file. Names sort in order of creation even if the clock is set back."""
         while True:
             named_ms = self._named_ms = max(time.time_ns() // 10**6, self._named_ms + 1)
             stamp = time.strftime(_STAMP, time.gmtime(named_ms // 1000))
@@ -86,7 +86,7 @@ class Rotation:
         return create(path)
 
     def make_room(self, size_bytes: int) -> None:
-        """Before a write to the newest file, which is never deleted."""
+        """Delete old files before a write to the newest one, which is never deleted."""
         self._files[-1].size_bytes += size_bytes
         while len(self._files) > 1 and self._over_budget():
             with contextlib.suppress(FileNotFoundError):

@@ -1,6 +1,6 @@
 """Puts the files of a recording in order, and their samples on one timeline.
 
-A stored time is only good for seeking inside its file: each run of the recorder starts from the
+A stored time is valid only for seeking within its file: each run of the recorder starts from the
 wall clock, and older files lose the spacing of their samples when that clock steps back.
 """
 
@@ -14,8 +14,8 @@ from vmtop.recording.segment import Segment, Shifts
 
 
 def in_order(scans: Mapping[Segment, ClockScan]) -> list[Segment]:
-    """By the monotonic clock within a boot. Boots go by the flight recorder's names, which rise
-    whatever the clock does, or else by the wall clock of their last files."""
+    """Sort by the monotonic clock within a boot. Boots are sorted by flight recorder file names,
+    which increase even if the clock is set back, or else by the wall clock of their last files."""
     boots: dict[int, list[Segment]] = {}
     for segment in sorted(scans, key=lambda s: (scans[s].first.monotonic_us, scans[s].first)):
         boots.setdefault(scans[segment].first.boot, []).append(segment)
@@ -28,7 +28,7 @@ def in_order(scans: Mapping[Segment, ClockScan]) -> list[Segment]:
 
 
 def _overlaps(first: Clocks, last: Clocks, following: Clocks) -> bool:
-    """As a cut does, beside the file that it came from."""
+    """Whether `following` overlaps a segment, as the output of `cut` overlaps its source."""
     skew_us = following.wall_us - first.wall_us - (following.monotonic_us - first.monotonic_us)
     return (
         first.boot == following.boot
@@ -38,7 +38,7 @@ def _overlaps(first: Clocks, last: Clocks, following: Clocks) -> bool:
 
 
 class Timeline:
-    """It starts at the stored time of the first sample."""
+    """The time of each segment's clock points, starting at the first sample's stored time."""
 
     def __init__(self, scans: Iterable[tuple[Segment, ClockScan]]) -> None:
         self._times: dict[Segment, list[tuple[Clocks, int]]] = {}
@@ -52,7 +52,7 @@ class Timeline:
                 else:
                     time_us += elapsed_us(last, before)
             times = self._times[segment] = [(before, time_us)]
-            for clocks, follows in scan.landmarks[1:]:
+            for clocks, follows in scan.points[1:]:
                 stored_us = clocks.stored_us - before.stored_us
                 passed_us = elapsed_us(before, clocks) if follows else stored_us
                 before, time_us = clocks, time_us + passed_us
@@ -65,7 +65,7 @@ class Timeline:
         return self._times[segment][0][1]
 
     def apply(self, move_us: int) -> WallClock:
-        """Gives each segment its place, with the whole timeline moved by so much."""
+        """Set each segment's times, with the whole timeline shifted by `move_us`."""
         clock = WallClock()
         for segment, times in self._times.items():
             segment.shifts = Shifts((c.stored_us, time_us + move_us) for c, time_us in times)

@@ -1,4 +1,4 @@
-"""A moment, as people type it: 03:12, -10m, ISO 8601 or seconds since 1970."""
+"""Parses a time as users type it: 03:12, -10m, ISO 8601 or seconds since 1970."""
 
 import re
 from datetime import UTC, datetime, time, timedelta, timezone
@@ -28,14 +28,14 @@ class When(Struct, frozen=True):
 
     @property
     def spread_us(self) -> int:
-        """A time that is typed to the second means all of that second, as the screen shows it."""
+        """The span that the time covers: typed to the second, as on screen, the whole second."""
         if isinstance(self.value, timedelta):
             return 0
         return 999 if self.value.microsecond else 999_999
 
     def resolve(self, origin_us: int, first_us: int, last_us: int, utc_offset_s: int) -> int:
-        """A shift counts from the origin. Of the days on which a time of day falls between first
-        and last, the one nearest to the origin is meant."""
+        """Convert to µs since the epoch. A relative time counts from the origin. A time of day
+        resolves to its occurrence between first and last that is nearest to the origin."""
         value, zone = self.value, timezone(timedelta(seconds=utc_offset_s))
         if isinstance(value, timedelta):
             return origin_us + value // timedelta(microseconds=1)
@@ -49,8 +49,8 @@ class When(Struct, frozen=True):
         )
 
 
-def _microseconds(position: datetime) -> int:
-    return (position - _EPOCH) // timedelta(microseconds=1)
+def _microseconds(value: datetime) -> int:
+    return (value - _EPOCH) // timedelta(microseconds=1)
 
 
 def _parse_epoch(word: str) -> datetime | None:
@@ -81,7 +81,7 @@ def _parse_iso(word: str) -> time | datetime:
     return datetime.fromisoformat(word)
 
 
-def _why_not(word: str) -> str:
+def _hint(word: str) -> str:
     if re.match(r"\d\d?[./-]\d\d?[./-]\d\d", word):
         return " The order of its day and month is ambiguous: put the year first."
     if re.search(r"\d\s*[AP]M$", word):
@@ -99,4 +99,4 @@ def parse_when(text: str) -> When:
         shift = _parse_shift(word)
         return When(text, (_parse_epoch(word) or _parse_iso(word)) if shift is None else shift)
     except (ValueError, OverflowError) as error:
-        raise VmtopError(f'"{text}" is not a time; try {EXAMPLES}.{_why_not(word)}') from error
+        raise VmtopError(f'"{text}" is not a time; try {EXAMPLES}.{_hint(word)}') from error

@@ -1,4 +1,4 @@
-"""A compressed recording is unpacked into a file with no name, because a reader seeks in it."""
+"""Decompresses a recording into an anonymous file, because readers need to seek."""
 
 import io
 import os
@@ -16,8 +16,8 @@ MAX_EXPANSION = 20
 MAX_MEMORY_BYTES = 64 << 20
 
 
-def _room(packed_bytes: int, may_use_memory: bool) -> tuple[IO[bytes], int, str]:
-    """A file, how much may be written to it, and what sets that limit."""
+def _temporary_file(packed_bytes: int, may_use_memory: bool) -> tuple[IO[bytes], int, str]:
+    """Return a temporary file, its size limit, and a description of that limit."""
     limit = max(MAX_EXPANSION * packed_bytes, MAX_MEMORY_BYTES)
     bound = f"{limit >> 20} MiB, far more than a recording does"
     if may_use_memory and limit == MAX_MEMORY_BYTES:
@@ -35,7 +35,7 @@ def unpack(path: str, file: io.BufferedReader, may_use_memory: bool) -> tuple[in
         with decompressed(path, file) as stream:
             head = stream.read(len(FILE_HEAD))
             check_file_head(path if stream is file else f"the content of {path}", head)
-            copy, limit, bound = _room(os.fstat(file.fileno()).st_size, may_use_memory)
+            copy, limit, bound = _temporary_file(os.fstat(file.fileno()).st_size, may_use_memory)
             copy.write(head)
             while data := stream.read1(1 << 16):
                 if copy.tell() + len(data) > limit:

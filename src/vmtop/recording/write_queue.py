@@ -1,4 +1,4 @@
-"""Hands data to a scribe without ever waiting for the disk."""
+"""Queues records for the writer process, so a hung disk never blocks the caller."""
 
 import contextlib
 import os
@@ -16,40 +16,40 @@ from vmtop.recording.writer_process import MESSAGE, Target
 
 MAX_WAITING_BYTES = 16 << 20
 STALLED_AFTER_S = 3.0
-PATIENCE_S = 3.0
+OPEN_TIMEOUT_S = 3.0
 
 
 class WriteQueue:
     def __init__(self, target: Target) -> None:
         self.path, self.error = target.path, ""
         self._waiting: deque[tuple[bool, bytes] | None] = deque()
-        self._news = threading.Condition()
+        self._changed = threading.Condition()
         self._bytes = 0
-        self._asked_s: float | None = time.monotonic()
+        self._sent_s: float | None = time.monotonic()
         self._opened = threading.Event()
         self._thread = threading.Thread(target=self._run, args=[target], daemon=True)
         self._thread.start()
 
     def check_opened(self) -> None:
-        """Raise at once what is wrong with the target, unless its disk hangs."""
-        self._opened.wait(PATIENCE_S)
+        """Raise if the target cannot be opened. On a hung disk, return after a timeout."""
+        self._opened.wait(OPEN_TIMEOUT_S)
         if self.error:
             raise VmtopError(self.error)
 
     def offer(self, data: bytes, *, new_file: bool = False, counted: bool = True) -> bool:
-        """False if the data is dropped, because too much is waiting for the disk."""
-        with self._news:
+        """Queue data. Return False if it is dropped, because the queue is full or has failed."""
+        with self._changed:
             if self.error or (counted and self._bytes > MAX_WAITING_BYTES):
                 return False
             self._bytes += len(data) if counted else 0
             self._waiting.append((new_file, data))
-            self._news.notify()
+            self._changed.notify()
         return True
 
     @property
     def stalled_s(self) -> float:
-        asked_s = self._asked_s
-        waited_s = time.monotonic() - asked_s if asked_s and not self.error else 0
+        sent_s = self._sent_s
+        waited_s = time.monotonic() - sent_s if sent_s and not self.error else 0
         return waited_s if waited_s > STALLED_AFTER_S else 0
 
     @property
@@ -57,9 +57,9 @@ class WriteQueue:
         return not self._thread.is_alive()
 
     def close(self) -> None:
-        with self._news:
+        with self._changed:
             self._waiting.append(None)
-            self._news.notify()
+            self._changed.notify()
 
     def finish(self) -> None:
         """Wait for as long as the disk makes progress, and raise if not all was written."""
@@ -81,32 +81,32 @@ class WriteQueue:
         ]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
         try:
-            with subprocess.Popen(command, start_new_session=True, **pipes) as scribe:  # type: ignore[call-overload]
-                self._converse(cast(IO[bytes], scribe.stdin), cast(IO[bytes], scribe.stdout))
+            with subprocess.Popen(command, start_new_session=True, **pipes) as writer:  # type: ignore[call-overload]
+                self._send_messages(cast(IO[bytes], writer.stdin), cast(IO[bytes], writer.stdout))
         except OSError as error:
             self.error = self.error or f"cannot write {self.path}: {error.strerror}"
         finally:
             self._opened.set()
-            with self._news:
+            with self._changed:
                 self._waiting.clear()
 
-    def _converse(self, messages: IO[bytes], answers: IO[bytes]) -> None:
-        while (answer := answers.readline()) == b"\n":
+    def _send_messages(self, messages: IO[bytes], replies: IO[bytes]) -> None:
+        while (reply := replies.readline()) == b"\n":
             self._opened.set()
-            self._asked_s = None
-            with self._news:
-                self._news.wait_for(lambda: self._waiting)
+            self._sent_s = None
+            with self._changed:
+                self._changed.wait_for(lambda: self._waiting)
                 message = self._waiting.popleft()
-                self._asked_s = time.monotonic()
+                self._sent_s = time.monotonic()
                 if message is None:
                     break
                 new_file, data = message
                 self._bytes = max(0, self._bytes - len(data))
-            with contextlib.suppress(BrokenPipeError):  # Its last answer tells why.
+            with contextlib.suppress(BrokenPipeError):  # The writer's last reply has the error.
                 messages.write(MESSAGE.pack(new_file, len(data)) + data)
                 messages.flush()
         else:
-            self.error = os.fsdecode(answer).strip() or f"the writer of {self.path} was killed"
+            self.error = os.fsdecode(reply).strip() or f"the writer of {self.path} was killed"
             return
         messages.close()
-        self.error = os.fsdecode(answers.readline()).strip()
+        self.error = os.fsdecode(replies.readline()).strip()

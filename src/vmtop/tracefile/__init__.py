@@ -1,1 +1,1 @@
-"""Trace text: of ftrace, of `trace-cmd report`, and of QEMU's log backend."""
+"""Reads the text output of ftrace, `trace-cmd report` and QEMU's log backend."""

@@ -1,4 +1,4 @@
-"""Finds what began with one event and ended with another."""
+"""Pairs the start and end events of VM exits, block requests and QEMU requests."""
 
 from collections.abc import Hashable
 from typing import NamedTuple
@@ -19,7 +19,7 @@ class Pair(NamedTuple):
 
 
 def qemu_event(event: Event) -> tuple[str, str] | None:
-    """Its name and arguments, from either of QEMU's backends."""
+    """The name and arguments of an event from QEMU's log backend or ftrace backend."""
     line = event.line
     if line.cpu is None:
         return line.event, line.text
@@ -32,33 +32,33 @@ class Pairer:
         self._pending: dict[Hashable, tuple[str, Event] | None] = {}
 
     def forget(self) -> None:
-        """After lost events, an end could meet the wrong beginning."""
+        """Drop pending starts: after lost events, an end could be paired with the wrong one."""
         self._pending.clear()
 
     def take(self, event: Event) -> Pair | None:
         line, side = event.line, event.side
         if line.event in ("kvm_exit", "kvm_entry"):
             reason = exit_reason(line) if line.event == "kvm_exit" else None
-            return self._meet((EXIT, side, line.tid), reason, event)
+            return self._match((EXIT, side, line.tid), reason, event)
         if line.event in ("block_rq_issue", "block_rq_complete"):
             match = BLOCK_REQUEST.match(line.text)
-            if not (match and int(match["sectors"])):  # A flush has no identity.
+            if not (match and int(match["sectors"])):  # A flush has no sector to pair it by.
                 return None
             key: tuple[object, ...] = (REQUEST, side, match["device"], match["sector"])
             if line.event == "block_rq_complete":
-                return self._meet(key, None, event)
-            if key in self._pending:  # Two on one sector cannot be told apart.
+                return self._match(key, None, event)
+            if key in self._pending:  # Two requests for one sector are ambiguous.
                 self._pending[key] = None
                 return None
-            return self._meet(key, match["device"].replace(",", ":"), event)
+            return self._match(key, match["device"].replace(",", ":"), event)
         name, text = qemu_event(event) or ("", "")
         if name in _QEMU_STARTS or name == "virtio_blk_rw_complete":
             key = (QEMU, side, *text.split()[1:4:2])  # The device's address and the request's.
-            return self._meet(key, "virtio-blk" if name in _QEMU_STARTS else None, event)
+            return self._match(key, "virtio-blk" if name in _QEMU_STARTS else None, event)
         return None
 
-    def _meet(self, key: tuple[object, ...], name: str | None, event: Event) -> Pair | None:
-        """With a name it begins."""
+    def _match(self, key: tuple[object, ...], name: str | None, event: Event) -> Pair | None:
+        """An event with a `name` starts a pair. One without completes it."""
         if name is not None:
             if len(self._pending) > MAX_PENDING:
                 self.forget()

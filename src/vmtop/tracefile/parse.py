@@ -1,4 +1,4 @@
-"""One line of a trace, known by its shape and not by the version of what wrote it."""
+"""Parses one line of a trace, by its format rather than by the version of the tracer."""
 
 import re
 from datetime import UTC, datetime
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 MAX_LINE = 4096
 MARK = "tracing_mark_write"
-QEMU_LOG = None  # As a line's CPU.
+QEMU_LOG = None  # The `cpu` of a line from QEMU's log.
 
 _FTRACE = re.compile(
     r"(?:[\w./-]{1,64}:\s)??\s*(?P<task>\S.{0,63}?|)-(?P<tid>\d{1,10})\s+"

@@ -1,4 +1,4 @@
-"""A saved trace, read as a stream, and merged with a guest's."""
+"""Streams the events of a saved trace, optionally merged with a guest's trace."""
 
 import contextlib
 import heapq

@@ -1,4 +1,4 @@
-"""Exits and block latency of a saved trace, with eight bytes of memory for each request."""
+"""Summarizes the exits and block latency of a saved trace, in 8 bytes of memory per request."""
 
 import math
 from array import array
@@ -15,7 +15,7 @@ Row = dict[str, Any]
 
 
 class Clock:
-    """Turns a trace's own time into microseconds. Ticks need a frequency for that."""
+    """Converts trace time to microseconds. TSC ticks can be converted only with `tsc_hz`."""
 
     def __init__(self, tsc_hz: float | None) -> None:
         self._tsc_hz = tsc_hz
@@ -84,7 +84,7 @@ class Summary:
             "user_exits": _shares(self._user_exits, seconds),
             "disks": [
                 {"side": side, "device": device, "count": count}
-                | _spread(sorted(self._request_us[side, device]))
+                | _latency_statistics(sorted(self._request_us[side, device]))
                 for (side, device), count in self._requests.most_common()
             ],
             "events": [{"event": name, "count": n} for name, n in self._events.most_common()],
@@ -110,14 +110,14 @@ def _shares(counts: Counter[str], seconds: float | None) -> list[Row]:
     ]
 
 
-def _spread(rising_us: list[float]) -> Row:
+def _latency_statistics(sorted_us: list[float]) -> Row:
     shares = {"min_ms": 0.0, "p50_ms": 0.5, "p90_ms": 0.9, "p99_ms": 0.99, "max_ms": 1.0}
-    if not (count := len(rising_us)):
+    if not (count := len(sorted_us)):
         return dict.fromkeys(["mean_ms", *shares])
     found = {
-        name: rising_us[max(math.ceil(share * count) - 1, 0)] for name, share in shares.items()
+        name: sorted_us[max(math.ceil(share * count) - 1, 0)] for name, share in shares.items()
     }
     return {
         name: round(us / 1000, 6)
-        for name, us in ({"mean_ms": sum(rising_us) / count} | found).items()
+        for name, us in ({"mean_ms": sum(sorted_us) / count} | found).items()
     }

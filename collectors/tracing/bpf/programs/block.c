@@ -13,7 +13,7 @@ BPF_TABLE("lru_hash", u64, struct flight_t, flights, 16384);
 BPF_HASH(tunings, u32, struct tuning_t, 1024);
 BPF_HASH(patterns, u32, struct pattern_t, 1024);
 
-// Under a storm, only some sectors are followed. Windows in time would miss the slow requests.
+// At high rates, only some sectors are traced. Time windows would miss the slow requests.
 static __always_inline bool is_followed(u64 sector, u32 mask) {
     return !((sector * 0x9e3779b97f4a7c15ULL) >> 44 & mask);
 }
@@ -37,7 +37,7 @@ int on_getrq(struct block_getrq *event) {
 
 static __always_inline void note_pattern(u32 device, u64 sector, u32 bytes, u64 write, u32 mask) {
     struct pattern_t *pattern = patterns.lookup(&device);
-    if (!pattern) {  // The agent makes it: one is too large for the stack.
+    if (!pattern) {  // The agent creates it, as it is too large for the BPF stack.
         tally(KIND_NEW_DEVICE, 0, device, 0, 1, 0);
         return;
     }

@@ -2,7 +2,7 @@
 // doorbell, through the virtqueue, to the interrupt.
 //
 // Which address is a disk's doorbell is not known at first. Each request votes for the write that
-// came last before it, and the agent then enters the winners.
+// came last before it, and the agent adds the most frequent ones to the doorbells map.
 #define NEARBY_NS 1000000
 
 struct trip_t { u64 rung_ns, interrupted_ns; u32 doorbell, ringer; };

@@ -1,7 +1,7 @@
-// How long the threads of VMs wait for a CPU, and who has it meanwhile. A task is known by its
+// How long the threads of VMs wait for a CPU, and who runs meanwhile. A task is keyed by its
 // address, so that no field of it need be read.
 #define SLICES 8
-#define BLAME_FROM_NS 50000  // A shorter wait is the cost of waking, and nobody's doing.
+#define BLAME_FROM_NS 50000  // A shorter wait is wakeup latency, and is not attributed.
 
 struct waiter_t { u64 since_ns; u64 tgid; };
 struct slice_t { u64 ended_ns; u64 tgid; char comm[16]; };
