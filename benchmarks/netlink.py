@@ -5,6 +5,7 @@ Run as root: python -m benchmarks.netlink. The tables are built in a new network
 
 import argparse
 import ctypes
+import gc
 import socket
 import subprocess
 import sys
@@ -31,6 +32,7 @@ def _mac(number: int) -> str:
 
 
 def _measure(table: str, reader: str, read: Callable[[], list]) -> list:
+    gc.collect()  # So that no reader pays for the garbage of the one before.
     began_s = time.thread_time()
     rows = read()
     spent_s = time.thread_time() - began_s

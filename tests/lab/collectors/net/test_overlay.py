@@ -140,7 +140,7 @@ def test_the_path_of_a_vm_has_every_hop_with_its_rate_and_mtu(lab, network):
 
     both.until(whole, r"└ vxlan100 +vxlan +up +1500 .* VNI 100 to 239")
     both.terminal.type("/10.0.0.77\r")
-    both.terminal.until(lambda text: "other" not in text and "└ firewall" in text)
+    both.terminal.until(lambda text: "tap1" not in text and "└ firewall" in text)
 
 
 def test_a_macvtap_leads_to_its_parent(lab, network):
