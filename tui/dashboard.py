@@ -10,7 +10,7 @@ from vmtop.fields.vms import VMS
 from vmtop.playback.feed import Feed
 from vmtop.playback.position import Position
 from vmtop.quantities import parse_seconds
-from vmtop.recording.index import Pin
+from vmtop.recording.index import TimedMark
 from vmtop.sample.wire.protocol import MAX_INTERVAL_S, MIN_INTERVAL_S
 from vmtop.sample.wire.tree import Tree
 from vmtop.themes.styles import Styles
@@ -40,7 +40,7 @@ class Dashboard(ProbeKeys):
         self._pressed_s = 0.0
         self._shown: tuple[object, ...] = ()
 
-    def _inputs(self) -> tuple[Position | None, Status, list[Pin], str]:
+    def _inputs(self) -> tuple[Position | None, Status, list[TimedMark], str]:
         status = read_status(self.feed, self.capture.cast is not None, " ".join(self._pressed))
         return self.feed.position, status, self.feed.pins(), self.state.message
 

@@ -9,7 +9,7 @@ from vmtop.formatting import name_some
 from vmtop.playback.feed import wait_before
 from vmtop.playback.position import Position
 from vmtop.playback.replay import Excerpt
-from vmtop.recording.index import Pin
+from vmtop.recording.index import TimedMark
 from vmtop.sample.labels import name_of
 from vmtop.tui.asciicast import Asciicast
 from vmtop.tui.dashboard import Dashboard
@@ -31,7 +31,9 @@ def open_vm(dashboard: Dashboard, name: str) -> bool:
     return bool(vms)
 
 
-def _play(dashboard: Dashboard, excerpt: Excerpt) -> Iterator[tuple[float, Position, list[Pin]]]:
+def _play(
+    dashboard: Dashboard, excerpt: Excerpt
+) -> Iterator[tuple[float, Position, list[TimedMark]]]:
     """Each position, with its time in the cast and the marks since the previous one."""
     feed, player = dashboard.feed, dashboard.feed.player
     assert player

@@ -8,7 +8,7 @@ from vmtop.fields.vms import VMS
 from vmtop.formatting import format_duration
 from vmtop.model.history import Point
 from vmtop.playback.position import Position
-from vmtop.recording.index import Pin
+from vmtop.recording.index import TimedMark
 from vmtop.sample.core import OK, STARTING
 from vmtop.sample.labels import key_of
 from vmtop.tui.screens.panes import Panes
@@ -24,7 +24,7 @@ MIN_CHART_WIDTH = 32
 
 
 class DrawContext(Panes):
-    def __init__(self, position: Position, state: ViewState, pins: Sequence[Pin]) -> None:
+    def __init__(self, position: Position, state: ViewState, pins: Sequence[TimedMark]) -> None:
         super().__init__(state, position.history)
         self.time_us, self.frame, self.pins = position.time_us, position.frame, pins
         self.verdict = position.verdict

@@ -7,7 +7,7 @@ from vmtop.fields.events import EVENTS
 from vmtop.fields.field import Field, Table
 from vmtop.fields.units import TEXT
 from vmtop.model.frame import Frame
-from vmtop.recording.index import Pin
+from vmtop.recording.index import TimedMark
 from vmtop.tui.screens.draw_context import DrawContext
 from vmtop.tui.widgets.lines import Block
 from vmtop.tui.widgets.table import Pane
@@ -18,7 +18,7 @@ PANE = Pane("events", "Events", "accent", LOG, without=("severity",))
 
 
 class LogRow(NamedTuple):
-    key: Pin
+    key: TimedMark
     time: str
     kind: str
     severity: str
@@ -26,7 +26,7 @@ class LogRow(NamedTuple):
     text: str
 
 
-def _rows(pins: Sequence[Pin], frame: Frame) -> list[LogRow]:
+def _rows(pins: Sequence[TimedMark], frame: Frame) -> list[LogRow]:
     times = [frame.local_time(pin.time_us) for pin in pins]
     shape = "%H:%M:%S" if len({time.date() for time in times}) == 1 else "%m-%d %H:%M:%S"
     return [

@@ -7,7 +7,7 @@ from vmtop.fields.limits import judge_severity
 from vmtop.fields.text import printable
 from vmtop.model.frame import Frame
 from vmtop.recording import marks
-from vmtop.recording.index import Pin
+from vmtop.recording.index import TimedMark
 from vmtop.themes import glyphs
 from vmtop.tui.widgets.charts import LEVEL_ROLES, runs
 from vmtop.tui.widgets.lines import Line, Span, fit, width_of
@@ -18,10 +18,10 @@ class Timeline:
     first_us: int
     now_us: int
     last_us: int
-    pins: Sequence[Pin]
+    pins: Sequence[TimedMark]
 
 
-def sign_of(pin: Pin) -> Span:
+def sign_of(pin: TimedMark) -> Span:
     if pin.mark.kind == marks.NOTE:
         return glyphs.NOTE, "memory"
     role = LEVEL_ROLES[judge_severity(pin.mark.severity)] or "dim"

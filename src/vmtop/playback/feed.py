@@ -8,7 +8,7 @@ from vmtop.playback.live import Live
 from vmtop.playback.player import Player
 from vmtop.playback.position import Position
 from vmtop.playback.replay import resolve
-from vmtop.recording.index import Index, Pin
+from vmtop.recording.index import Index, TimedMark
 from vmtop.recording.marks import NOTE, encode_marks, make_mark
 from vmtop.recording.recording import Recording
 from vmtop.recording.times import When
@@ -156,9 +156,9 @@ class Feed:
     def change_speed(self, faster: bool) -> None:
         self.speed = next_speed(self.speed, faster)
 
-    def pins(self) -> list[Pin]:
+    def pins(self) -> list[TimedMark]:
         """The timeline's marks, except those of VMs that --vm hides."""
-        position, pins = self.position, self.index.pins
+        position, pins = self.position, self.index.marks
         if position is None or not self._vm_patterns:
             return pins
         return [pin for pin in pins if position.frame.shows_vm(pin.mark.vm)]
@@ -180,7 +180,7 @@ class Feed:
     def add_note(self, time_us: int, text: str) -> None:
         """Raises if the note cannot be saved; it is still shown until vmtop exits."""
         mark = make_mark(NOTE, text)
-        self.index.add([Pin(time_us, mark, time_us)])
+        self.index.add([TimedMark(time_us, mark, time_us)])
         try:
             if self.live:
                 self.live.add_marks(encode_marks(time_us, [mark]))

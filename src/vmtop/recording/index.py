@@ -14,7 +14,7 @@ _BATCH = 500
 _RANKS = {"critical": 2, "warning": 1, "routine": -1}
 
 
-class Pin(NamedTuple):
+class TimedMark(NamedTuple):
     """A mark and its time on the timeline."""
 
     time_us: int
@@ -26,8 +26,8 @@ class Pin(NamedTuple):
         return 3 if self.mark.kind in (NOTE, GAP, REBOOT) else _RANKS.get(self.mark.severity, 0)
 
 
-def _time_of(pin: Pin) -> int:
-    return pin.time_us
+def _time_of(timed: TimedMark) -> int:
+    return timed.time_us
 
 
 class Index:
@@ -35,21 +35,23 @@ class Index:
         self._recording, self._cursor = recording, Cursor(recording)
         self._last: Record | None = None
         self._tail: Loss | None = None
-        self.pins: list[Pin] = []  # Sorted by time. Replaced, never changed in place.
+        self.marks: list[TimedMark] = []  # Sorted by time. Replaced, never changed in place.
         self.thinned = False
         self.complete = False
         self.end_us = next((header.time_us for header in recording.backwards()), 0)
 
     def scan(self) -> None:
         """Read one batch, and set `complete` if it reached the current end of the recording."""
-        found: list[Pin] = []
+        found: list[TimedMark] = []
         count = 0
         for item in itertools.islice(self._cursor.read(), _BATCH):
             count += 1
             if isinstance(item, Loss):
-                found.append(self._pin_loss(item))
+                found.append(self._mark_loss(item))
             elif item.kind == MARKS:
-                found += [Pin(item.time_us, mark, item.time_us) for mark in decode_marks(item)]
+                found += [
+                    TimedMark(item.time_us, mark, item.time_us) for mark in decode_marks(item)
+                ]
                 if len(found) > MAX_MARKS:
                     count = _BATCH
                     break
@@ -60,26 +62,28 @@ class Index:
         if self.complete:
             # A partial record may still be being written, so report it only if seen twice.
             before, self._tail = self._tail, self._cursor.unfinished()
-            found += [self._pin_loss(before)] if before and before == self._tail else []
+            found += [self._mark_loss(before)] if before and before == self._tail else []
         self.add(found)
 
-    def _pin_loss(self, loss: Loss) -> Pin:
+    def _mark_loss(self, loss: Loss) -> TimedMark:
         time_us = loss.after_us or self._recording.segments[0].first_us
-        return Pin(time_us, make_mark(LOST, f"Lost: {loss.what}", "warning"), time_us)
+        return TimedMark(time_us, make_mark(LOST, f"Lost: {loss.what}", "warning"), time_us)
 
-    def add(self, pins: list[Pin]) -> None:
-        if new := [pin for pin in pins if pin not in self.between(pin.time_us, pin.time_us)]:
-            merged = sorted([*self.pins, *new], key=_time_of)
+    def add(self, marks: list[TimedMark]) -> None:
+        if new := [
+            timed for timed in marks if timed not in self.between(timed.time_us, timed.time_us)
+        ]:
+            merged = sorted([*self.marks, *new], key=_time_of)
             if len(merged) > MAX_MARKS:
                 merged, self.thinned = _thinned(merged), True
-            self.pins = merged
+            self.marks = merged
 
-    def between(self, first_us: int, last_us: int) -> list[Pin]:
-        start = bisect.bisect_left(self.pins, first_us, key=_time_of)
-        return self.pins[start : bisect.bisect_right(self.pins, last_us, key=_time_of)]
+    def between(self, first_us: int, last_us: int) -> list[TimedMark]:
+        start = bisect.bisect_left(self.marks, first_us, key=_time_of)
+        return self.marks[start : bisect.bisect_right(self.marks, last_us, key=_time_of)]
 
 
-def _gap_between(before: Record | None, after: Record) -> list[Pin]:
+def _gap_between(before: Record | None, after: Record) -> list[TimedMark]:
     if before is None:
         return []
     seconds = (after.time_us - before.time_us) / 1e6
@@ -91,12 +95,12 @@ def _gap_between(before: Record | None, after: Record) -> list[Pin]:
         mark = Mark(GAP, f"No samples for {format_duration(seconds)}", "warning")
     else:
         return []
-    return [Pin(after.time_us, mark, before.time_us)]
+    return [TimedMark(after.time_us, mark, before.time_us)]
 
 
-def _thinned(pins: list[Pin]) -> list[Pin]:
+def _thinned(marks: list[TimedMark]) -> list[TimedMark]:
     """Keep the most severe mark of each period."""
-    first_us = pins[0].time_us
-    period_us = (pins[-1].time_us - first_us) // (MAX_MARKS // 2) + 1
-    periods = itertools.groupby(pins, key=lambda pin: (pin.time_us - first_us) // period_us)
-    return [max(group, key=lambda pin: pin.rank) for _, group in periods]
+    first_us = marks[0].time_us
+    period_us = (marks[-1].time_us - first_us) // (MAX_MARKS // 2) + 1
+    periods = itertools.groupby(marks, key=lambda timed: (timed.time_us - first_us) // period_us)
+    return [max(group, key=lambda timed: timed.rank) for _, group in periods]

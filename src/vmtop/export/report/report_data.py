@@ -17,7 +17,7 @@ from vmtop.formatting import format_duration
 from vmtop.model.frame import Frame
 from vmtop.model.tracing import latency
 from vmtop.playback.replay import Excerpt
-from vmtop.recording.index import Index, Pin
+from vmtop.recording.index import Index, TimedMark
 from vmtop.sample.labels import key_of
 from vmtop.sample.profile import PROFILE
 
@@ -47,7 +47,7 @@ class ReportData:
     )
     heatmaps: defaultdict[str, Heatmap] = field(default_factory=lambda: defaultdict(Counter))
     profiles: dict[int, tuple[str, Frame]] = field(default_factory=dict)
-    pins: list[Pin] = field(default_factory=list)
+    pins: list[TimedMark] = field(default_factory=list)
 
     @property
     def episodes(self) -> Episodes:
