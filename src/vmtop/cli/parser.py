@@ -4,7 +4,7 @@ import argparse
 import os
 import re
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import NoReturn
 
@@ -33,7 +33,8 @@ class Parser(argparse.ArgumentParser):
         self.exit(self.usage_error, f"{self.prog}: error: {message}\n")
 
 
-def make_parser() -> Parser:
+def make_parser(with_options: Container[str] = commands.NAMES) -> Parser:
+    """Only the commands in `with_options` get their options, which shortens start-up."""
     # Shared options have no defaults here, or a command would reset those given before its name.
     dashboard = commands.load(commands.DEFAULT)
     parser = Parser(
@@ -57,8 +58,9 @@ def make_parser() -> Parser:
             allow_abbrev=False,
         )
         subparser.usage_error = getattr(command, "USAGE_ERROR", Parser.usage_error)
-        options.add_config(subparser)
-        command.add_arguments(subparser)
+        if name in with_options:
+            options.add_config(subparser)
+            command.add_arguments(subparser)
     return parser
 
 
@@ -119,10 +121,9 @@ def _find_conflict(arguments: argparse.Namespace) -> str:
 
 
 def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
-    parser = make_parser()
-    parsed, rest = parser.parse_known_args(
-        _join_negative_values(sys.argv[1:] if argv is None else argv)
-    )
+    words = _join_negative_values(sys.argv[1:] if argv is None else argv)
+    parser = make_parser(with_options=words)
+    parsed, rest = parser.parse_known_args(words)
     arguments = argparse.Namespace(**{"command": None} | options.DEFAULTS | vars(parsed))
     parser = parser.commands.get(arguments.command, parser)
     if rest and (arguments.command != "dump" or any(word.startswith("-") for word in rest)):

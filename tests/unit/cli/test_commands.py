@@ -1,9 +1,10 @@
 import json
 import subprocess
+import sys
 
 import pytest
 
-from tests.support.core import VMTOP, vmtop
+from tests.support.core import VMTOP, run, vmtop
 from tests.support.watch import Watch
 from vmtop.cli.parser import make_parser, parse_arguments
 from vmtop.fields.tables import TABLES
@@ -81,3 +82,13 @@ def test_a_full_disk_is_one_line(host):
         done = vmtop("dump", "--root", host.root, "-d", "0.1", stdout=full)
     assert done.returncode == 1
     assert done.stderr == "vmtop: cannot write the output: No space left on device\n"
+
+
+def test_building_the_parser_imports_nothing_heavy():
+    """Every command's module is imported at start-up, so it must defer its heavy imports."""
+    code = "import sys, vmtop.cli.parser as p; p.make_parser(); print(*sys.modules)"
+    loaded = set(run(sys.executable, "-c", code).split())
+    heavy = {"vmtop.model.frame", "vmtop.fields.tables", "vmtop.collectors", "vmtop.playback"}
+    heavy |= {"asyncio", "prometheus_client", "rich", "shtab", "textual"}
+    assert "vmtop.cli.commands.serve" in loaded
+    assert not loaded & heavy
