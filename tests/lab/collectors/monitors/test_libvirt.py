@@ -162,7 +162,10 @@ def test_a_migration_between_two_libvirts(lab, libvirt):
         target,
         *stream,
     )
-    both.until(lambda frame: frame.row("jobs", kind="migration", converges=False), "db +migration")
+    label = r"db(@pid\d+)?"  # Both ends are on this host, under one name.
+    both.until(
+        lambda frame: frame.row("jobs", kind="migration", converges=False), f"{label} +migration"
+    )
     libvirt.virsh("migrate-setmaxdowntime", "db", "5000")
     wait_for(lambda: "running" in there.virsh("list"), "the migration")
-    both.logs("db ended here on migrating")
+    both.logs(f"{label} ended here on migrating")
