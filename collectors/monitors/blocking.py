@@ -8,7 +8,6 @@ from collections.abc import Iterable
 
 from vmtop.collectors.system.hostfs import HostFs, read_text
 from vmtop.collectors.vms.facts import Roles
-from vmtop.collectors.vms.fds import count_vcpus
 from vmtop.collectors.vms.guest import Guest
 from vmtop.sample.vms import Drive
 
@@ -39,9 +38,7 @@ def exits_may_block(guest: Guest, has_swap: bool) -> bool:
 
     Later versions keep a statistics fd open for each vCPU, and read that instead.
     """
-    fds = guest.fds or {}
-    kept_open = sum(target.startswith("anon_inode:kvm-vcpu-stats") for target in fds.values())
-    if kept_open >= max(count_vcpus(fds), 1):
+    if guest.keeps_stats_fds:
         return False
     return has_swap or not all(_is_in_memory(guest, path) for path in guest.config.memory_paths)
 

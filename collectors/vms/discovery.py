@@ -203,12 +203,14 @@ class DiscoveryCollector(BlockingCollector[Vms]):
             return None
         identity = identify(self._fs, pid, argv, config, program)
         vm = self._describe(pid, directory, stat, config, identity, fds, qemu)
+        stats_fds = open_files.keeps_stats_fds(fds or {})
         if known is None:
-            return Guest(f"{pid}@{stat.start_ticks}", directory, stat.start_ticks, config, vm, fds)
+            key = f"{pid}@{stat.start_ticks}"
+            return Guest(key, directory, stat.start_ticks, config, vm, fds, stats_fds)
         if (known.config, known.vm, known.fds) == (config, vm, fds):
             return known
         vm = known.vm if vm == known.vm else vm  # Later stages skip an unchanged one by identity.
-        return dataclasses.replace(known, config=config, vm=vm, fds=fds)
+        return dataclasses.replace(known, config=config, vm=vm, fds=fds, keeps_stats_fds=stats_fds)
 
     def _describe(
         self,

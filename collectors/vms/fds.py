@@ -44,6 +44,12 @@ def count_vcpus(fds: Fds) -> int:
     return sum(re.fullmatch(r"anon_inode:kvm-vcpu(:\d+)?", to) is not None for to in fds.values())
 
 
+def keeps_stats_fds(fds: Fds) -> bool:
+    """Whether the process has a statistics fd open for each vCPU."""
+    count = sum(target.startswith("anon_inode:kvm-vcpu-stats") for target in fds.values())
+    return count >= max(count_vcpus(fds), 1)
+
+
 def find_taps(fs: HostFs, process_dir: str, fds: Fds) -> list[Tap]:
     taps = []
     for fd, target in fds.items():

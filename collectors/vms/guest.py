@@ -24,6 +24,7 @@ class Guest:
     config: Config
     vm: Vm
     fds: Fds | None
+    keeps_stats_fds: bool
     label: str = ""  # The VM's name, with a suffix if another VM has the same name.
     kernel_vhosts: tuple[int, ...] = ()
 

@@ -5,6 +5,7 @@ slots even after it has disconnected.
 """
 
 import contextlib
+import functools
 import os
 import socket
 from collections.abc import Iterator
@@ -88,7 +89,7 @@ def _bound_file(listener: int) -> tuple[int, int] | None:
     request["udiag_show"] = diag.UDIAG_SHOW_VFS
     request["header"].update(type=diag.SOCK_DIAG_BY_FAMILY, flags=NLM_F_REQUEST)
     request.encode()
-    # This runs for every QMP connection, and a DiagSocket would start an event loop each time.
+    # A DiagSocket would start an event loop for each VM.
     with (
         contextlib.suppress(OSError),
         socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, NETLINK_SOCK_DIAG) as channel,
@@ -101,13 +102,21 @@ def _bound_file(listener: int) -> tuple[int, int] | None:
     return None
 
 
+@functools.lru_cache(maxsize=4096)
+def _is_bound_to(vm_key: str, listener: int, device: int, inode: int) -> bool | None:
+    """None if the kernel does not report the bound file, or its filesystem has device numbers of
+    its own. A listener keeps its file for life, and `vm_key` guards against a reused number."""
+    bound = _bound_file(listener)
+    if bound and (bound[1] != inode & _ALL or bound[0] == device):
+        return bound[1] == inode & _ALL
+    return None
+
+
 def _belongs_to_vm(guest: Guest, file: os.stat_result, listener: int) -> bool:
     """The VM's user can point the path anywhere, and root may connect to anything. If the kernel
-    does not report the bound file, or its filesystem has device numbers of its own, the file must
-    be owned by that user."""
-    bound = _bound_file(listener)
-    if bound and (bound[1] != file.st_ino & _ALL or bound[0] == file.st_dev):
-        return bound[1] == file.st_ino & _ALL
+    cannot confirm the file, it must be owned by that user."""
+    if (is_bound := _is_bound_to(guest.key, listener, file.st_dev, file.st_ino)) is not None:
+        return is_bound
     return f"\nUid:\t{file.st_uid}\t" in (read_text(f"{guest.directory}/status") or "")
 
 
