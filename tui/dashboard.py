@@ -42,7 +42,7 @@ class Dashboard(ProbeKeys):
 
     def _inputs(self) -> tuple[Position | None, Status, list[TimedMark], str]:
         status = read_status(self.feed, self.capture.cast is not None, " ".join(self._pressed))
-        return self.feed.position, status, self.feed.pins(), self.state.message
+        return self.feed.position, status, self.feed.timed_marks(), self.state.message
 
     def listen(self, trees: Iterable[Tree]) -> None:
         if self.feed.live:
@@ -53,12 +53,12 @@ class Dashboard(ProbeKeys):
         return self.feed.position is None
 
     def draw(self, width: int, height: int) -> Block:
-        position, status, pins, _ = self._shown = self._inputs()
+        position, status, timed_marks, _ = self._shown = self._inputs()
         if position is None:
             return fill(
                 [[(f" {printable(status.alarm) or 'Looking for VMs…'}", "dim")]], width, height
             )
-        context = DrawContext(position, self.state, pins)
+        context = DrawContext(position, self.state, timed_marks)
         self.page, self._drawn = (
             draw_page(context, status, width, height, self._chooser),
             context.drawn,

@@ -150,8 +150,11 @@ class FleetScreen(TableScreen):
         pace = (f"▸ {fleet.speed:g}x", "ok bold") if fleet.playing else ("PAUSED", "warning bold")
         if fleet.playing and not fleet.is_live and fleet.time_us >= fleet.end_us:
             pace = ("at its end", "dim")
-        pins = sorted((pin for feed in feeds for pin in feed.pins()), key=lambda pin: pin.time_us)
-        timeline = Timeline(fleet.first_us, fleet.time_us, fleet.end_us, pins)
+        timed_marks = sorted(
+            (timed for feed in feeds for timed in feed.timed_marks()),
+            key=lambda timed: timed.time_us,
+        )
+        timeline = Timeline(fleet.first_us, fleet.time_us, fleet.end_us, timed_marks)
         replay = [] if fleet.is_live else [("REPLAY ", "memory bold")]
         return Status([*replay, pace, *rec], alarm, timeline, "")
 
@@ -207,8 +210,13 @@ class FleetScreen(TableScreen):
 
     def _on_event(self, key: str) -> None:
         now_us, sign = self._survey.time_us, 1 if key == "n" else -1
-        pins = (pin for feed in self.fleet.feeds.values() for pin in feed.pins() if pin.rank >= 0)
-        beyond = [pin.time_us for pin in pins if (pin.time_us - now_us) * sign > 0]
+        timed_marks = (
+            timed
+            for feed in self.fleet.feeds.values()
+            for timed in feed.timed_marks()
+            if timed.rank >= 0
+        )
+        beyond = [timed.time_us for timed in timed_marks if (timed.time_us - now_us) * sign > 0]
         if not beyond:
             raise VmtopError(f"no {'later' if sign > 0 else 'earlier'} event")
         self._seek(min(beyond) if sign > 0 else max(beyond))

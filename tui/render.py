@@ -45,11 +45,15 @@ def _play(
     if since_us > excerpt.end_us:
         raise VmtopError("no sample lies in that range")
     while (position := player.position).time_us <= excerpt.end_us:
-        pins = feed.index.between(since_us, position.time_us)
+        timed_marks = feed.index.between(since_us, position.time_us)
         yield (
             time_s,
             position,
-            [pin for pin in pins if pin.rank >= 0 and position.frame.shows_vm(pin.mark.vm)],
+            [
+                timed
+                for timed in timed_marks
+                if timed.rank >= 0 and position.frame.shows_vm(timed.mark.vm)
+            ],
         )
         if not player.step():
             return
@@ -61,14 +65,14 @@ def write_cast(
     dashboard: Dashboard, excerpt: Excerpt, size: tuple[int, int], vm: str | None, output: IO[bytes]
 ) -> None:
     cast, drawn_s, vm_found = Asciicast(*size), None, vm is None
-    for time_s, position, pins in _play(dashboard, excerpt):
+    for time_s, position, timed_marks in _play(dashboard, excerpt):
         if drawn_s is None:
             title = f"vmtop on {printable(position.frame.sample.host)}"
             output.write(cast.header(title, position.frame.sample.wall_ns // 10**9))
         vm_found = (vm is not None and open_vm(dashboard, vm)) or vm_found
-        output.writelines(cast.marker(time_s, printable(pin.mark.text)) for pin in pins)
+        output.writelines(cast.marker(time_s, printable(timed.mark.text)) for timed in timed_marks)
         last = _is_last(dashboard, excerpt)
-        if drawn_s is None or pins or last or time_s - drawn_s >= MIN_FRAME_S:
+        if drawn_s is None or timed_marks or last or time_s - drawn_s >= MIN_FRAME_S:
             output.write(cast.page(time_s, dashboard.draw(*size), dashboard.styles))
             drawn_s = time_s
     if not vm_found:

@@ -28,7 +28,9 @@ def read_status(feed: Feed, casting: bool, pressed: str) -> Status:
         mode += [] if write_queue.error else [("  ● rec", "critical")]
     mode += [("  ● cast", "critical")] if casting else []
     if player:
-        timeline = Timeline(player.first_us, player.position.time_us, feed.end_us, feed.pins())
+        timeline = Timeline(
+            player.first_us, player.position.time_us, feed.end_us, feed.timed_marks()
+        )
     return Status(mode, alarm, timeline, pressed, stale_reason)
 
 

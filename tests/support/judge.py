@@ -27,7 +27,7 @@ def judge(name, start, directory=RECORDINGS):
     recording, expected = FileRecording(str(directory / f"{name}.{start}.vmtop")), CASES[name][1]
     feed = Feed(recording)
     feed.settle()
-    onset_us = next(pin.time_us for pin in feed.pins() if pin.mark.kind == NOTE)
+    onset_us = next(timed.time_us for timed in feed.timed_marks() if timed.mark.kind == NOTE)
     correct_from_s = None
     for entry, frame in Excerpt(recording).read():
         after_s = (entry.time_us - onset_us) / 1e6

@@ -212,13 +212,17 @@ def _footer(context: DrawContext, status: Status, width: int) -> Line:
 def _recent_event(context: DrawContext) -> Line:
     """The most severe mark of the last few seconds."""
     start, end = (
-        bisect.bisect_right(context.pins, time_us, key=lambda pin: pin.time_us)
+        bisect.bisect_right(context.timed_marks, time_us, key=lambda timed: timed.time_us)
         for time_us in (context.time_us - _RECENT_US, context.time_us)
     )
-    pin = max(reversed(context.pins[start:end]), key=lambda pin: pin.rank, default=None)
-    if pin is None or pin.rank < 0 or pin.mark.kind == FINDING:  # The headline shows findings.
+    timed = max(
+        reversed(context.timed_marks[start:end]), key=lambda timed: timed.rank, default=None
+    )
+    if (
+        timed is None or timed.rank < 0 or timed.mark.kind == FINDING
+    ):  # The headline shows findings.
         return []
-    sign, role = timeline.sign_of(pin)
+    sign, role = timeline.sign_of(timed)
     more = f"  +{end - start - 1} more in view 8" if end - start > 1 else ""
-    time = f"{context.frame.local_time(pin.time_us):%H:%M:%S} "
-    return [(f" {sign} ", role), (time, "dim"), (printable(pin.mark.text), "bold"), (more, "dim")]
+    time = f"{context.frame.local_time(timed.time_us):%H:%M:%S} "
+    return [(f" {sign} ", role), (time, "dim"), (printable(timed.mark.text), "bold"), (more, "dim")]

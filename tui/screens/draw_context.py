@@ -24,9 +24,11 @@ MIN_CHART_WIDTH = 32
 
 
 class DrawContext(Panes):
-    def __init__(self, position: Position, state: ViewState, pins: Sequence[TimedMark]) -> None:
+    def __init__(
+        self, position: Position, state: ViewState, timed_marks: Sequence[TimedMark]
+    ) -> None:
         super().__init__(state, position.history)
-        self.time_us, self.frame, self.pins = position.time_us, position.frame, pins
+        self.time_us, self.frame, self.timed_marks = position.time_us, position.frame, timed_marks
         self.verdict = position.verdict
 
     def rows(

@@ -26,16 +26,23 @@ class LogRow(NamedTuple):
     text: str
 
 
-def _rows(pins: Sequence[TimedMark], frame: Frame) -> list[LogRow]:
-    times = [frame.local_time(pin.time_us) for pin in pins]
+def _rows(timed_marks: Sequence[TimedMark], frame: Frame) -> list[LogRow]:
+    times = [frame.local_time(timed.time_us) for timed in timed_marks]
     shape = "%H:%M:%S" if len({time.date() for time in times}) == 1 else "%m-%d %H:%M:%S"
     return [
-        LogRow(pin, f"{time:{shape}}", pin.mark.kind, pin.mark.severity, pin.mark.vm, pin.mark.text)
-        for pin, time in zip(reversed(pins), reversed(times), strict=True)
+        LogRow(
+            timed,
+            f"{time:{shape}}",
+            timed.mark.kind,
+            timed.mark.severity,
+            timed.mark.vm,
+            timed.mark.text,
+        )
+        for timed, time in zip(reversed(timed_marks), reversed(times), strict=True)
     ]
 
 
 def draw(context: DrawContext, width: int, height: int) -> Block:
-    rows = context.rows(PANE, _rows(context.pins, context.frame))
+    rows = context.rows(PANE, _rows(context.timed_marks, context.frame))
     empty = ["Nothing has happened yet. VMs, disks and links that change appear here, as do notes."]
     return context.table(PANE, rows, width, height, empty, "Enter goes there" if rows else "")

@@ -43,10 +43,12 @@ def _age(context: DrawContext, row: FindingRow) -> str:
     seconds, points = row.duration_s, context.history.all_points
     if sum(point.time_us >= row.since_us for point in points) >= WINDOW - 5:
         starts = (
-            p for p in reversed(context.pins) if p.mark.kind == FINDING and p.mark.vm == row.victim
+            p
+            for p in reversed(context.timed_marks)
+            if p.mark.kind == FINDING and p.mark.vm == row.victim
         )
         began_us = next(
-            (pin.time_us for pin in starts if pin.time_us <= context.time_us), row.since_us
+            (timed.time_us for timed in starts if timed.time_us <= context.time_us), row.since_us
         )
         seconds = max(seconds, (context.time_us - began_us) / 1e6)
     return format_duration(seconds)

@@ -18,14 +18,14 @@ class Timeline:
     first_us: int
     now_us: int
     last_us: int
-    pins: Sequence[TimedMark]
+    timed_marks: Sequence[TimedMark]
 
 
-def sign_of(pin: TimedMark) -> Span:
-    if pin.mark.kind == marks.NOTE:
+def sign_of(timed: TimedMark) -> Span:
+    if timed.mark.kind == marks.NOTE:
         return glyphs.NOTE, "memory"
-    role = LEVEL_ROLES[judge_severity(pin.mark.severity)] or "dim"
-    broken = pin.mark.kind in (marks.GAP, marks.REBOOT, marks.LOST)
+    role = LEVEL_ROLES[judge_severity(timed.mark.severity)] or "dim"
+    broken = timed.mark.kind in (marks.GAP, marks.REBOOT, marks.LOST)
     return glyphs.BREAK if broken else glyphs.EVENT, role
 
 
@@ -50,12 +50,16 @@ def _bar(timeline: Timeline, width: int) -> Line:
 
     now = cell(timeline.now_us)
     cells = [(glyphs.PLAYED, "accent:2")] * now + [(glyphs.TO_PLAY, "faint")] * (width - now)
-    pins = [pin for pin in timeline.pins if pin.time_us >= timeline.first_us and pin.rank >= 0]
-    for pin in pins:
-        if pin.since_us < pin.time_us:
-            start, end = cell(pin.since_us) + 1, cell(pin.time_us)
+    timed_marks = [
+        timed
+        for timed in timeline.timed_marks
+        if timed.time_us >= timeline.first_us and timed.rank >= 0
+    ]
+    for timed in timed_marks:
+        if timed.since_us < timed.time_us:
+            start, end = cell(timed.since_us) + 1, cell(timed.time_us)
             cells[start:end] = [(glyphs.GAP, "warning:1")] * (end - start)
-    for pin in sorted(pins, key=lambda pin: pin.rank):
-        cells[cell(pin.time_us)] = sign_of(pin)
+    for timed in sorted(timed_marks, key=lambda timed: timed.rank):
+        cells[cell(timed.time_us)] = sign_of(timed)
     cells[now] = glyphs.PLAYHEAD, "accent bold"
     return runs(cells)

@@ -156,18 +156,22 @@ class Feed:
     def change_speed(self, faster: bool) -> None:
         self.speed = next_speed(self.speed, faster)
 
-    def pins(self) -> list[TimedMark]:
+    def timed_marks(self) -> list[TimedMark]:
         """The timeline's marks, except those of VMs that --vm hides."""
-        position, pins = self.position, self.index.marks
+        position, timed_marks = self.position, self.index.marks
         if position is None or not self._vm_patterns:
-            return pins
-        return [pin for pin in pins if position.frame.shows_vm(pin.mark.vm)]
+            return timed_marks
+        return [timed for timed in timed_marks if position.frame.shows_vm(timed.mark.vm)]
 
     def go_to_pin(self, forward: bool) -> None:
         position = self.position
         here_us = position.time_us if position else 0
         first_us = self.recording.segments[0].first_us if self.recording.segments else 0
-        times = [pin.time_us for pin in self.pins() if pin.time_us >= first_us and pin.rank >= 0]
+        times = [
+            timed.time_us
+            for timed in self.timed_marks()
+            if timed.time_us >= first_us and timed.rank >= 0
+        ]
         beyond = [t for t in times if (t > here_us if forward else t < here_us)]
         for time_us in beyond if forward else reversed(beyond):
             self.seek(time_us)

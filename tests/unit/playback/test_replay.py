@@ -106,7 +106,7 @@ def test_a_directory_plays_as_one_with_its_gaps_and_reboots(tmp_path):
     (tmp_path / "README").write_text("Not ours.")
     feed = Feed(FileRecording(str(tmp_path)))
     feed.settle()
-    assert [pin.mark.text for pin in feed.pins()] == [
+    assert [timed.mark.text for timed in feed.timed_marks()] == [
         "No samples for 1m26s",
         "The host rebooted; no samples for 4m56s",
     ]
@@ -168,8 +168,8 @@ def test_too_many_marks_are_thinned_and_the_weighty_ones_stay(tmp_path, monkeypa
     Feed(FileRecording(str(tmp_path / "a"))).add_note((WALL_S + 50) * 10**6, "paged")
     feed = Feed(FileRecording(str(tmp_path / "a")))
     feed.settle()
-    assert len(feed.pins()) <= 20
-    assert {"paged", "vm-1 ended"} <= {pin.mark.text for pin in feed.pins()}
+    assert len(feed.timed_marks()) <= 20
+    assert {"paged", "vm-1 ended"} <= {timed.mark.text for timed in feed.timed_marks()}
 
 
 def test_the_next_event_is_reached_past_a_note_between_two_samples(tmp_path):

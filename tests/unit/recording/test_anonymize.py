@@ -48,11 +48,11 @@ def pair(tmp_path):
 def test_no_name_is_left_in_any_field(pair):
     feed = Feed(pair[1])
     feed.settle()
-    everything = repr([entry.tree for entry in Reader(pair[1]).read()]) + repr(feed.pins())
+    everything = repr([entry.tree for entry in Reader(pair[1]).read()]) + repr(feed.timed_marks())
     for secret in ("payroll", "acme", "web-1", "hv-9", "/srv", "52:54", "10.0.0.2", "10.9.8.7"):
         assert secret not in everything.lower()
     assert not re.search(r"239\.1\.1\.7|fd00::17", everything)
-    assert [pin.mark.text for pin in feed.pins()][:2] == [
+    assert [timed.mark.text for timed in feed.timed_marks()][:2] == [
         "anon-vm1 on anon-host1 lost 02:00:00:00:00:01",
         "anon-vm3 ended",
     ]

@@ -133,7 +133,7 @@ def test_a_note_stays_on_its_sample_in_the_file_and_in_a_cut(tmp_path, write):
     for name in "ab":
         feed = Feed(FileRecording(str(tmp_path / name)))
         feed.settle()
-        feed.seek(next(pin.time_us for pin in feed.pins() if pin.mark.text == "paged"))
+        feed.seek(next(timed.time_us for timed in feed.timed_marks() if timed.mark.text == "paged"))
         assert feed.position.frame.sample.seq == 90
 
 

@@ -99,7 +99,7 @@ def test_a_note_behind_a_torn_record_is_found(whole):
     recording.append(encode_marks(placed[5].record.time_us, [Mark("note", "paged")]))
     index = Index(recording)
     index.scan()
-    assert [pin.mark.kind for pin in index.marks] == [
+    assert [timed.mark.kind for timed in index.marks] == [
         "note",
         "vm-ended",
         "link",

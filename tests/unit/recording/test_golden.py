@@ -31,4 +31,4 @@ def test_a_released_recording_gives_every_figure_that_it_gave(name):
                 assert found == rows
     feed = Feed(recording)
     feed.settle()
-    assert [pin.mark.text for pin in feed.pins()] == expected["marks"]
+    assert [timed.mark.text for timed in feed.timed_marks()] == expected["marks"]

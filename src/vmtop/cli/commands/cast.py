@@ -67,7 +67,7 @@ def run(arguments: Namespace) -> int:
             render.write_still(dashboard, time_us, arguments.size, arguments.open_vm, output)
         else:
             render.write_cast(dashboard, excerpt, arguments.size, arguments.open_vm, output)
-    for pin in dashboard.feed.pins():
-        if pin.mark.kind == "lost":
-            print_message(f"{pin.mark.text}, after {excerpt.format_time(pin.time_us)}")
+    for timed in dashboard.feed.timed_marks():
+        if timed.mark.kind == "lost":
+            print_message(f"{timed.mark.text}, after {excerpt.format_time(timed.time_us)}")
     return 0

@@ -68,10 +68,10 @@ def _sections(data: ReportData) -> Iterator[str]:
     yield f"<p>And {len(episodes) - MAX_FINDINGS} more.</p>" * (len(episodes) > MAX_FINDINGS)
     yield from (f'<p class="dim">{text(note)}</p>' for note in data.notes())
     yield f"<h2>Timeline</h2><figure>{pictures.timeline(data)}</figure>"
-    if data.pins:
+    if data.timed_marks:
         yield _table(
             ("TIME", "KIND", "WHAT"),
-            ((data.format_time(p.time_us), p.mark.kind, p.mark.text) for p in data.pins),
+            ((data.format_time(p.time_us), p.mark.kind, p.mark.text) for p in data.timed_marks),
         )
     for table in ("vms", "disks", "system"):
         if charts := "".join(_charts(data, table)):

@@ -64,12 +64,12 @@ def _blocks(data: ReportData) -> Iterator[str]:
     if not episodes:
         yield _text(data.conclusion())
     yield from map(_text, data.notes())
-    if data.pins:
+    if data.timed_marks:
         yield from (
             "## Timeline",
             _table(
                 ("Time", "What"),
-                ((data.format_time(p.time_us), p.mark.text) for p in data.pins),
+                ((data.format_time(p.time_us), p.mark.text) for p in data.timed_marks),
             ),
         )
     yield from (*_peaks(data, "vms"), *_peaks(data, "disks"))

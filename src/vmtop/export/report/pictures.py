@@ -61,11 +61,11 @@ def timeline(data: ReportData) -> str:
         )
         y += 32
     parts.append(_box(0, y + 8, WIDE, 1, "rule"))
-    for pin in data.pins:
-        x = min(max(WIDE * data.share_at(pin.time_us), 5), WIDE - 5)
-        style = "note" if pin.mark.kind == "note" else pin.mark.severity
+    for timed in data.timed_marks:
+        x = min(max(WIDE * data.share_at(timed.time_us), 5), WIDE - 5)
+        style = "note" if timed.mark.kind == "note" else timed.mark.severity
         parts.append(
-            f'<circle cx="{x:.1f}" cy="{y + 8.5}" r="4.5" class="{text(style)}"><title>{text(pin.mark.text)}</title></circle>'
+            f'<circle cx="{x:.1f}" cy="{y + 8.5}" r="4.5" class="{text(style)}"><title>{text(timed.mark.text)}</title></circle>'
         )
     return _svg(WIDE, y + 34, "Timeline", [*parts, *_time_axis(data, 0, WIDE, y + 30)])
 

@@ -47,7 +47,7 @@ class ReportData:
     )
     heatmaps: defaultdict[str, Heatmap] = field(default_factory=lambda: defaultdict(Counter))
     profiles: dict[int, tuple[str, Frame]] = field(default_factory=dict)
-    pins: list[TimedMark] = field(default_factory=list)
+    timed_marks: list[TimedMark] = field(default_factory=list)
 
     @property
     def episodes(self) -> Episodes:
@@ -133,14 +133,15 @@ def gather(excerpt: Excerpt, vm_patterns: Sequence[str]) -> ReportData:
     index = Index(excerpt.recording)
     while not index.complete:
         index.scan()
-    pins = [
-        pin
-        for pin in index.between(excerpt.begin_us, data.last_us + 10**6)
-        if pin.rank >= 0
-        and pin.mark.kind not in (FINDING, FINDING_ENDED)
-        and data.last.shows_vm(pin.mark.vm)
+    timed_marks = [
+        timed
+        for timed in index.between(excerpt.begin_us, data.last_us + 10**6)
+        if timed.rank >= 0
+        and timed.mark.kind not in (FINDING, FINDING_ENDED)
+        and data.last.shows_vm(timed.mark.vm)
     ]
-    data.pins = sorted(
-        sorted(pins, key=lambda pin: -pin.rank)[:MAX_EVENTS], key=lambda pin: pin.time_us
+    data.timed_marks = sorted(
+        sorted(timed_marks, key=lambda timed: -timed.rank)[:MAX_EVENTS],
+        key=lambda timed: timed.time_us,
     )
     return data
