@@ -27,10 +27,11 @@ class PerfCollector(BlockingCollector[KvmCounters]):
     def read(self) -> Result[KvmCounters]:
         if self._refusal:
             raise Unavailable(DENIED, self._refusal)
+        may_be_needed = self._fs.shares_pids and self._guests.has_sampled_exits()
         wanted = {
             (guest.key, tid)
-            for guest in self._guests.all
-            if self._guests.needs_perf_exits(guest) and self._fs.shares_pids
+            for guest in (self._guests.all if may_be_needed else ())
+            if self._guests.needs_perf_exits(guest)
             for tid in self._guests.threads[guest.key].roles.vcpus.values()
         }
         # When a VM's vCPUs change, it has no total for one reading and then starts again.

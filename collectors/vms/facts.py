@@ -76,6 +76,10 @@ class FactTable(Generic[T]):
         """Returns the default for a VM about which nothing is published."""
         return self._values.get(key, self._default)
 
+    def has(self, facts: T) -> bool:
+        """Whether this value is published for any VM."""
+        return facts in list(self._values.values())
+
     def claim(self) -> "Publisher[T]":
         """Returns the only means of writing to this table. A second claim is a bug."""
         if self._claimed:

@@ -67,6 +67,11 @@ class Guests:
             return False
         return (self.bpf_exits[key] or self.ftrace_exits[key]) is not TraceCoverage.COMPLETE
 
+    def has_sampled_exits(self) -> bool:
+        return any(
+            table.has(TraceCoverage.SAMPLED) for table in (self.bpf_exits, self.ftrace_exits)
+        )
+
     def needs_perf_exits(self, guest: Guest) -> bool:
         """Whether a sampled trace is the VM's only other source of exits."""
         key = guest.key

@@ -8,8 +8,8 @@ from vmtop.model.findings import CheckRow
 from vmtop.model.frame import Frame
 from vmtop.model.sources import SourceRow
 from vmtop.model.vms.rows import VmRow
-from vmtop.sample.core import MISSING, OK, PARTIAL, STARTING, UNUSED
-from vmtop.sample.monitor import LIBVIRT, QMP
+from vmtop.sample.core import MISSING, OK, PARTIAL, STARTING, UNUSED, Source
+from vmtop.sample.monitor import LIBVIRT, QMP, Monitors
 from vmtop.sample.resources import SPACE
 from vmtop.sample.trace import BPF
 from vmtop.sample.vms import THREADS, USE_HOST_PIDS, VMS, is_on_the_network
@@ -95,9 +95,10 @@ def _rows_of_vms(frame: Frame) -> list[CheckRow]:
 def _lacks(frame: Frame) -> Iterator[tuple[VmRow, _Lack]]:
     monitors, threads = frame.spans.monitors, frame.spans.of(THREADS)
     on_the_network = {d.key[0] for d in frame.vm_disks if is_on_the_network(d.file or "")}
+    no_libvirt, no_qmp = _no_monitor(frame, LIBVIRT), _no_monitor(frame, QMP)
     for vm in frame.vms:
         if (spans := monitors.get(vm.key)) is None:
-            yield vm, _no_monitor(frame, vm)
+            yield vm, no_libvirt if vm.manager in ("libvirt", "nova") else no_qmp
         elif (monitor := spans.monitor).status != OK:
             yield (
                 vm,
@@ -123,8 +124,7 @@ def _lacks(frame: Frame) -> Iterator[tuple[VmRow, _Lack]]:
             yield vm, _Lack(THREADS.name, PARTIAL, why, "cpu-starved")
 
 
-def _no_monitor(frame: Frame, vm: VmRow) -> _Lack:
-    source = LIBVIRT if vm.manager in ("libvirt", "nova") else QMP
+def _no_monitor(frame: Frame, source: Source[Monitors]) -> _Lack:
     reading = frame.sample.reading(source)
     if reading.data is None and reading.status not in (MISSING, UNUSED):
         return _Lack(source.name, reading.status, reading.detail or "no answer yet", _MONITOR)

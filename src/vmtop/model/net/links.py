@@ -118,16 +118,12 @@ def gather_nics(
     links: LinkIndex,
 ) -> list[NicInputs]:
     """`addresses` has the IP addresses of each MAC."""
-    return [
-        NicInputs(
-            name,
-            nic,
-            None if vm.netns else links.masters.get(name),
-            addresses.get(nic.mac or ""),
-            _counters(traffic, vm.netns, name),
-        )
-        for name, nic in (vm.nics or {}).items()
-    ]
+    inputs = []  # A plain loop is faster than a comprehension for a VM's one or two NICs.
+    for name, nic in (vm.nics or {}).items():
+        bridge = None if vm.netns else links.masters.get(name)
+        counters = _counters(traffic, vm.netns, name)
+        inputs.append(NicInputs(name, nic, bridge, addresses.get(nic.mac or ""), counters))
+    return inputs
 
 
 def derive_nic(key: str, vm_name: str, inputs: NicInputs) -> NicRow:
