@@ -17,9 +17,10 @@ from pathlib import Path
 
 TOP = Path(__file__).parents[1]
 PYTHON = "3.11"
+# sqlite3 must stay: pyroute2 imports it.
 _UNUSED = ("test", "idlelib", "tkinter", "turtledemo", "ensurepip", "lib2to3", "pydoc_data")
-_UNUSED += ("sqlite3", "distutils", "venv", "curses", "dbm", "site-packages", "__pycache__")
-_UNUSED += ("config-*", "_tkinter*", "_sqlite3*", "_test*", "_curses*", "readline*", "nis.*")
+_UNUSED += ("distutils", "venv", "curses", "dbm", "site-packages", "__pycache__")
+_UNUSED += ("config-*", "_tkinter*", "_test*", "_curses*", "readline*", "nis.*")
 
 
 def _run(*command: object) -> None:
