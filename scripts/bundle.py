@@ -45,6 +45,8 @@ def _assemble(work: Path) -> Path:
     old_wheels = ("--only-binary=:all:", f"--platform=manylinux2014_{platform.machine()}")
     packages = tree / library / "site-packages"
     _run(*pip, "install", *old_wheels, "--no-compile", "--target", packages, *work.glob("*.whl"))
+    # glibc loads this when a daemon thread exits at shutdown, and aborts if it is missing.
+    shutil.copy(conda / "lib/libgcc_s.so.1", tree / "lib")
     pending = _binaries(tree)
     while pending:  # Copy the libraries that the binaries depend on, transitively.
         for name in re.findall(rb"\0(lib[\w+-]+\.so[\d.]*)(?=\0)", pending.pop().read_bytes()):
