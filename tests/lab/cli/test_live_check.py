@@ -1,24 +1,10 @@
 """`check` in real namespaces that hide VMs from it."""
 
-import json
-import subprocess
-
 import pytest
 
-from tests.support.core import TIMEOUT_S, VMTOP, Namespace
+from tests.support.core import Namespace
+from tests.support.live_check import outcome, start
 from tests.support.needs import need
-
-QUICK = ("--trace-budget", "0", "-d", "0.2")
-
-
-def start(lab, *options, prefix=()):
-    command = (*prefix, *VMTOP, "check", *QUICK, "--format", "json", *options)
-    return lab.spawn(*command, stdout=subprocess.PIPE)
-
-
-def outcome(process):
-    found = json.loads(process.communicate(timeout=TIMEOUT_S)[0])
-    return process.returncode, found
 
 
 def test_a_pid_namespace_without_vms_is_unknown(lab):

@@ -1,31 +1,18 @@
 """`check` with a real agent, on made-up hosts."""
 
 import contextlib
-import json
 import os
 import signal
-import subprocess
 
 import psutil
 import pytest
 
 from tests.support.core import TIMEOUT_S, VMTOP
 from tests.support.fake_host import FakeHost
+from tests.support.live_check import QUICK, outcome, start
 from vmtop.cli import live
 from vmtop.cli.main import main
 from vmtop.export.review import Review
-
-QUICK = ("--trace-budget", "0", "-d", "0.2")
-
-
-def start(lab, *options, prefix=()):
-    command = (*prefix, *VMTOP, "check", *QUICK, "--format", "json", *options)
-    return lab.spawn(*command, stdout=subprocess.PIPE)
-
-
-def outcome(process):
-    found = json.loads(process.communicate(timeout=TIMEOUT_S)[0])
-    return process.returncode, found
 
 
 def test_it_looks_long_enough_unless_told_otherwise(lab):
