@@ -8,19 +8,16 @@ from vmtop.collectors.kvm.debugfs import DebugfsCollector
 from vmtop.collectors.kvm.perf import PerfCollector
 from vmtop.collectors.monitors.libvirt.collector import LibvirtCollector
 from vmtop.collectors.monitors.qmp.collector import QmpCollector
-from vmtop.collectors.net.counters import NetdevCollector
-from vmtop.collectors.net.fdb import FdbCollector
-from vmtop.collectors.net.links import LinksCollector
-from vmtop.collectors.net.routes import NeighboursCollector, RoutesCollector
-from vmtop.collectors.storage.space import SpaceCollector
+from vmtop.collectors.net import registry as net
+from vmtop.collectors.storage import registry as storage
 from vmtop.collectors.system.hostfs import HostFs
 from vmtop.collectors.tracing.bpf.collector import BpfCollector
 from vmtop.collectors.tracing.bpf.layers import LayersCollector
 from vmtop.collectors.tracing.bpf.profile import ProfileCollector
 from vmtop.collectors.tracing.ftrace.collector import FtraceCollector
 from vmtop.collectors.tracing.ftrace.events import TraceEventsCollector
+from vmtop.collectors.vms import registry as vms
 from vmtop.collectors.vms.guest import Guests
-from vmtop.collectors.vms.resources import ResourcesCollector
 from vmtop.sample.wire.protocol import Settings
 
 
@@ -39,11 +36,7 @@ def later_collectors(settings: Settings, fs: HostFs, guests: Guests) -> list[Col
         PerfCollector(fs, guests),
         QmpCollector(fs, guests, settings.qmp_sockets, settings.blocking_queries),
         LibvirtCollector(fs, guests, settings.blocking_queries),
-        NetdevCollector(fs, guests),
-        LinksCollector(fs),
-        FdbCollector(fs),
-        RoutesCollector(fs),
-        NeighboursCollector(fs),
-        ResourcesCollector(fs, guests),
-        SpaceCollector(fs, guests),
+        *net.collectors(fs, guests),
+        *vms.collectors(fs, guests),
+        *storage.collectors(fs, guests),
     ]

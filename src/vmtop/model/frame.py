@@ -1,11 +1,9 @@
 """A frame holds every table of one tick. Each table is derived when it is first read."""
 
 import fnmatch
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import datetime, timedelta, timezone
 from functools import cached_property
-from typing import Any, Generic, TypeVar
 
 from vmtop.model.changes import derive_events
 from vmtop.model.cpu.holders import CpuHolderRow, derive_cpu_holders
@@ -17,17 +15,9 @@ from vmtop.model.host.programs import LockWaitRow, ProgramRow, derive_lock_waits
 from vmtop.model.host.system import HostRow, derive_host
 from vmtop.model.kvm.exit_times import VcpuExitRow, derive_vcpu_exits
 from vmtop.model.kvm.exits import ExitRow
-from vmtop.model.net.fdb import (
-    EndpointRow,
-    FdbRow,
-    count_entries,
-    derive_endpoints,
-    derive_fdb,
-    moved_keys,
-)
-from vmtop.model.net.links import LinkIndex, LinkRow, LinkRows, NicRow
-from vmtop.model.net.paths import HopRow, Topology, derive_paths
-from vmtop.model.net.routes import RouteRow, derive_routes
+from vmtop.model.memo import Memo
+from vmtop.model.net.links import NicRow
+from vmtop.model.net.tables import NetMemos, NetTables
 from vmtop.model.sources import SourceRow, derive_sources
 from vmtop.model.spans import Spans
 from vmtop.model.storage.disk_users import DiskUserRow, derive_disk_users
@@ -59,36 +49,18 @@ from vmtop.model.vms.labels import Labeller
 from vmtop.model.vms.row_cache import RowCache
 from vmtop.model.vms.rows import VmRow, VmTables, build_rows, derive_vms
 from vmtop.model.wall_clock import WallClock
-from vmtop.sample.core import Sample, Source
+from vmtop.sample.core import Sample
 from vmtop.sample.disks import DISKSTATS
 from vmtop.sample.host import HOST, PROGRAMS
 from vmtop.sample.labels import key_of, name_of
 from vmtop.sample.lines import LINES
-from vmtop.sample.net import FDB, LINKS, NEIGHBOURS, NETDEV, ROUTES, Links
 from vmtop.sample.profile import PROFILE
 from vmtop.sample.resources import RESOURCES, SPACE
 from vmtop.sample.vms import VMS, Vm, Vms
 
-T = TypeVar("T")
-
 MAX_MISSING_SAMPLES = 2  # More are a gap, which a rate across it would hide.
 
-_NO_VMS, _NO_LINKS = Vms({}), Links({})
-
-
-class _Memo(Generic[T]):
-    """Caches a function's last result by the identity of its arguments. Topology that has not
-    changed stays the same object."""
-
-    def __init__(self, function: Callable[..., T]) -> None:
-        self._function = function
-        self._last: tuple[tuple[Any, ...], T] | None = None
-
-    def __call__(self, *arguments: Any) -> T:
-        last = self._last
-        if last is None or any(a is not b for a, b in zip(arguments, last[0], strict=True)):
-            last = self._last = arguments, self._function(*arguments)
-        return last[1]
+_NO_VMS = Vms({})
 
 
 class Model:
@@ -96,13 +68,9 @@ class Model:
 
     def __init__(self, vm_patterns: Sequence[str] = ()) -> None:
         self.vm_patterns = tuple(vm_patterns)
-        self.link_index, self.link_rows = _Memo(LinkIndex), _Memo(LinkRows)
-        self.fdb_rows = _Memo(derive_fdb)
-        self.endpoints, self.routes = _Memo(derive_endpoints), _Memo(derive_routes)
-        self.topology, self.places = _Memo(Topology), _Memo(places_of)
-        self.fdb_counts = _Memo(count_entries)
-        self.profile_tables = _Memo(derive_profile)
-        self.chosen_vms = _Memo(_choose)
+        self.net, self.places = NetMemos(), Memo(places_of)
+        self.profile_tables = Memo(derive_profile)
+        self.chosen_vms = Memo(_choose)
         self.vms_by_disk = VmsByDisk()
         self.row_cache = RowCache(build_rows)
         self._label = Labeller()
@@ -138,13 +106,13 @@ def _continues(last: Sample, sample: Sample) -> bool:
     return same_run and follows and last.time_ns < sample.time_ns
 
 
-class Frame:
+class Frame(NetTables):
     def __init__(self, model: Model, last: Sample | None, sample: Sample, spans: Spans) -> None:
         self.sample, self._last = sample, last
         self.interval_s = (sample.time_ns - last.time_ns) / 1e9 if last else None
         self.vm_patterns = model.vm_patterns
         self.clock = WallClock()  # Replaced with the clock of the frame's timeline.
-        self._model, self._spans = model, spans
+        self._model, self._net, self._spans = model, model.net, spans
         self._all_vms = (sample.reading(VMS).data or _NO_VMS).vms
         # The diagnosis fills these in, using earlier frames too.
         self.diagnosed = False
@@ -191,13 +159,6 @@ class Frame:
     def spans(self) -> Spans:
         """The pairs of raw readings that are still valid."""
         return self._spans
-
-    def _data(self, source: Source[T]) -> T | None:
-        return span.after if (span := self._spans.of(source)) else None
-
-    @cached_property
-    def _links(self) -> LinkIndex:
-        return self._model.link_index((self.sample.reading(LINKS).data or _NO_LINKS).links)
 
     @property
     def _chosen_vms(self) -> dict[str, Vm]:
@@ -250,7 +211,7 @@ class Frame:
     @cached_property
     def disk_users(self) -> list[DiskUserRow]:
         trace = self._spans.block_trace
-        return derive_disk_users(trace, self._data(DISKSTATS), self.disks, self._all_vms)
+        return derive_disk_users(trace, self._spans.latest(DISKSTATS), self.disks, self._all_vms)
 
     @cached_property
     def cpu_holders(self) -> list[CpuHolderRow]:
@@ -294,42 +255,6 @@ class Frame:
         return [add_own_cost(derive_host(self._spans.of(HOST), self.disks), self._spans)]
 
     @cached_property
-    def links(self) -> list[LinkRow]:
-        fdb = self._spans.of(FDB)
-        counts: Counter[int] | None = self._model.fdb_counts(fdb.after) if fdb else None
-        rows = self._model.link_rows(self._links, self._all_vms, counts, self._data(ROUTES))
-        return rows.derive(self._spans.of(NETDEV))
-
-    @property
-    def fdb(self) -> list[FdbRow]:
-        fdb = self._spans.of(FDB)
-        return (
-            self._model.fdb_rows(fdb.after, self._links, self._all_vms, self._data(NEIGHBOURS))
-            if fdb
-            else []
-        )
-
-    @property
-    def endpoints(self) -> list[EndpointRow]:
-        return self._model.endpoints(self.fdb)
-
-    @property
-    def routes(self) -> list[RouteRow]:
-        return self._model.routes(self._data(ROUTES), self._links)
-
-    @property
-    def _topology(self) -> Topology:
-        return self._model.topology(self._links, self._data(ROUTES), self._data(FDB))
-
-    @cached_property
-    def paths(self) -> list[HopRow]:
-        return list(
-            derive_paths(
-                self.vm_nics, self._all_vms, self.links, self.fdb, self._links, self._topology
-            )
-        )
-
-    @cached_property
     def vm_storage(self) -> list[StorageRow]:
         return list(derive_storage(self._chosen_vms, self._spans))
 
@@ -371,24 +296,9 @@ class Frame:
         return list(derive_volumes(self._spans.of(SPACE), self._model.places(self._all_vms)))
 
     @property
-    def fdb_moves(self) -> list[tuple[FdbRow, int]]:
-        moved = moved_keys(self._spans.of(FDB))
-        return [(row, moved[row.key]) for row in self.fdb if row.key in moved] if moved else []
-
-    @property
     def has_quotas(self) -> bool:
-        found = self._data(RESOURCES)
+        found = self._spans.latest(RESOURCES)
         return found is not None and any(placement.quotas for placement in found.vms.values())
-
-    def underlay_of(self, vxlan: str) -> str | None:
-        index = self._links.indexes.get(vxlan)
-        return self._links.name(self._topology.underlay(index)) if index else None
-
-    def macs_of(self, key: str) -> tuple[str, ...]:
-        return self._all_vms[key].macs
-
-    def owners_of(self, mac: str) -> list[str]:
-        return [vm.name for vm in self._all_vms.values() if mac in vm.macs]
 
     @cached_property
     def _changes(self) -> list[EventRow]:

@@ -96,6 +96,9 @@ class Spans:
     def of(self, source: Source[T]) -> Span[T] | None:
         return self.sources.get(source.name)
 
+    def latest(self, source: Source[T]) -> T | None:
+        return span.after if (span := self.of(source)) else None
+
     def monitor_of(self, key: str) -> Monitor | None:
         return found.monitor if (found := self.monitors.get(key)) else None
 

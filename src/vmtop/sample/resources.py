@@ -59,3 +59,4 @@ class Volumes(Struct, frozen=True, omit_defaults=True):
 
 RESOURCES = Source("resources", Resources)
 SPACE = Source("space", Volumes)
+SOURCES = (RESOURCES, SPACE)

@@ -39,6 +39,21 @@ def cache_mode_of(writeback: bool, direct: bool, no_flush: bool) -> str:
     return "unsafe" if no_flush else next(mode for mode, own in CACHE_FLAGS.items() if own == flags)
 
 
+class Server(Struct, frozen=True, omit_defaults=True):
+    host: Address | None = None  # A name or an address, as configured.
+    port: int | None = None
+    socket: Path | None = None
+
+
+class Remote(Struct, frozen=True, omit_defaults=True):
+    """A disk that QEMU itself reaches over the network. It holds no credentials."""
+
+    protocol: Plain  # rbd, nbd, iscsi, gluster, nfs, ssh, http and so on
+    servers: tuple[Server, ...] = ()  # Empty if a file names them, such as ceph.conf.
+    pool: Path | None = None  # Ceph's pool[/namespace], an iSCSI target or a Gluster volume.
+    image: Path | None = None  # An image, an NBD export, a LUN or a path.
+
+
 class Drive(Struct, frozen=True, omit_defaults=True):
     file: Path | None = None
     cache_mode: Plain | None = None  # As configured; the guest may have switched its write cache.
@@ -54,6 +69,7 @@ class Drive(Struct, frozen=True, omit_defaults=True):
     size_bytes: int | None = None
     allocated_bytes: int | None = None
     io_status: Plain | None = None  # ok, failed or nospace
+    remote: Remote | None = None
 
 
 class Service(Struct, frozen=True, omit_defaults=True):

@@ -14,8 +14,11 @@ from vmtop.sample import (
     lines,
     monitor,
     net,
+    pools,
     profile,
+    remote_stores,
     resources,
+    sockets,
     trace,
     vms,
 )
@@ -39,13 +42,11 @@ SOURCES: tuple[Source[Any], ...] = (
     exits.PERF,
     monitor.QMP,
     monitor.LIBVIRT,
-    net.NETDEV,
-    net.LINKS,
-    net.FDB,
-    net.ROUTES,
-    net.NEIGHBOURS,
-    resources.RESOURCES,
-    resources.SPACE,
+    *net.SOURCES,
+    *resources.SOURCES,
+    *sockets.SOURCES,
+    *pools.SOURCES,
+    *remote_stores.SOURCES,
 )
 
 

@@ -1,0 +1,1 @@
+"""Stores that the host builds from block devices: ZFS, thin pools, md and multipath."""

@@ -1,0 +1,3 @@
+"""The TCP connections over which a QEMU reaches its network disks."""
+
+SOURCES = ()
