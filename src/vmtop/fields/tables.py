@@ -13,6 +13,7 @@ from vmtop.fields.programs import LOCK_WAITS, PROGRAMS
 from vmtop.fields.resources import CONTAINERS, VM_SERVICES, VM_SETUP
 from vmtop.fields.sources import SOURCES
 from vmtop.fields.storage import IO_LIMITS, JOBS, VM_STORAGE, VOLUMES
+from vmtop.fields.stores import STORE_MEMBERS, STORE_USERS, STORES
 from vmtop.fields.vms import VCPUS, VM_DISKS, VMS
 
 TABLES = {
@@ -22,5 +23,6 @@ TABLES = {
         *(VM_SETUP, VM_STORAGE, IO_LIMITS, JOBS, VM_SERVICES, CONTAINERS, PATHS, ENDPOINTS, ROUTES),
         *(VCPU_EXITS, LATENCIES, LAYERS, DISK_USERS, CPU_HOLDERS, LOCK_WAITS, PROGRAMS, VOLUMES),
         *(SYMBOLS, STACKS, LOCKS, SYSCALLS, TRACE, EVENTS, SOURCES),
+        *(STORES, STORE_USERS, STORE_MEMBERS),
     )
 }

@@ -26,6 +26,9 @@ from vmtop.model.storage.drive_setup import LimitRow, StorageRow, derive_limits,
 from vmtop.model.storage.drives import DriveRow
 from vmtop.model.storage.layers import LayerRow, derive_layers
 from vmtop.model.storage.volumes import VolumeRow, derive_volumes, places_of
+from vmtop.model.stores.rows import MemberRow, StoreRow, StoreUserRow
+from vmtop.model.stores.tables import StoreTables
+from vmtop.model.stores.topology import TopologyCache
 from vmtop.model.tracing.latency import (
     LatencyRow,
     Measured,
@@ -73,6 +76,8 @@ class Model:
         self.chosen_vms = Memo(_choose)
         self.vms_by_disk = VmsByDisk()
         self.row_cache = RowCache(build_rows)
+        self.unfiltered_row_cache = RowCache(build_rows)
+        self.store_topology = TopologyCache()
         self._label = Labeller()
         self._spans = Spans()
         self._last: Sample | None = None
@@ -194,6 +199,25 @@ class Frame(NetTables):
             return []
         users = self._model.vms_by_disk(span.after.devices, self._all_vms)
         return derive_disks(span, self._spans.block_trace, users)
+
+    @cached_property
+    def store_tables(self) -> StoreTables:
+        model, vms, drives = self._model, self._all_vms, self.vm_disks
+        if self.vm_patterns:
+            drives = derive_vms(vms, self._spans, self._links, model.unfiltered_row_cache).drives
+        return StoreTables(self._spans, vms, drives, self.disks, model.store_topology)
+
+    @property
+    def stores(self) -> list[StoreRow]:
+        return self.store_tables.rows
+
+    @property
+    def store_users(self) -> list[StoreUserRow]:
+        return self.store_tables.users
+
+    @property
+    def store_members(self) -> list[MemberRow]:
+        return self.store_tables.members
 
     @cached_property
     def vcpu_exits(self) -> list[VcpuExitRow]:

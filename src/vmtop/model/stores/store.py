@@ -23,6 +23,13 @@ class Member(Struct, frozen=True, gc=False):
     address: str | None = None
     rtt_ms: float | None = None
     retransmits_per_s: float | None = None
+    # Of the TCP connections to a server.
+    bytes_per_s: float | None = None
+    connections: int | None = None
+    send_queue_bytes: int | None = None
+    unacked: int | None = None
+    silent_s: float | None = None
+    waited_s: float | None = None
 
 
 class Store(Struct, frozen=True, gc=False):

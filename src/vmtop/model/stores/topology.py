@@ -1,0 +1,207 @@
+"""Which stores each VM disk lies on, and how those are stacked.
+
+Partitions and dm devices only pass I/O on, so they are never stores. A plain disk is one only if a
+VM's disk lies directly on it, or if several stores in use share it. Otherwise it is a member of
+the store above it.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from vmtop.model.storage.images import find_image
+from vmtop.model.stores.network_disks import RBD, find_network_stores, image_name, remote_of
+from vmtop.model.stores.store import Store
+from vmtop.sample.disks import Disk
+from vmtop.sample.vms import Drive, Image, Remote, Vm
+
+DiskKey = tuple[str, str]  # A VM's key, and the name of its disk.
+SPANNED = "spanned"  # The kind of a store that stands for several under one volume.
+
+
+class Place(NamedTuple):
+    image: str | None
+    stores: tuple[str, ...] = ()  # Their keys, from the top down. Empty if unknown.
+    whole: frozenset[str] = frozenset()  # Those that get all of the disk's I/O, and not a part.
+
+
+@dataclass
+class Topology:
+    places: dict[DiskKey, Place] = field(default_factory=dict)
+    users: dict[str, list[DiskKey]] = field(default_factory=dict)  # By store, as all below.
+    below: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    plain_disks: dict[str, tuple[str, ...]] = field(default_factory=dict)  # Below, and no stores.
+    # The stores that no source reports, and that follow from where images lie.
+    local: dict[str, Store] = field(default_factory=dict)
+    network: dict[str, Store] = field(default_factory=dict)
+    remotes: dict[str, dict[Remote, str]] = field(default_factory=dict)  # By VM: each one's store.
+
+
+class TopologyCache:
+    """Builds the topology again only when a VM, a device or the shape of a store has changed."""
+
+    def __init__(self) -> None:
+        self._last: tuple[object, Topology] = None, Topology()
+
+    def __call__(
+        self,
+        vms: dict[str, Vm],
+        drives: dict[str, dict[str, Drive]],
+        devices: dict[str, Disk],
+        reported: Sequence[Store],
+    ) -> Topology:
+        stack = [(name, disk.number, disk.layout) for name, disk in devices.items()]
+        shapes = [(s.key, s.name, s.devices, s.volumes, s.disks) for s in reported]
+        known, topology = self._last
+        if (basis := (vms, drives, stack, shapes)) != known:
+            topology = _Builder(devices, reported).build(vms, drives)
+        self._last = basis, topology
+        return topology
+
+
+class _Builder:
+    def __init__(self, devices: dict[str, Disk], reported: Sequence[Store]) -> None:
+        self._devices, self._result = devices, Topology()
+        self._names = {disk.number: name for name, disk in devices.items()}
+        self._stores = {store.key: store for store in reported}
+        self._by_device = {name: store.key for store in reported for name in store.devices}
+        self._by_volume = {volume: store.key for store in reported for volume in store.volumes}
+        self._lower: dict[str, tuple[str, ...]] = {}
+        self._whole: dict[str, frozenset[str]] = {}
+        self._plain: set[str] = set()
+
+    def build(self, vms: dict[str, Vm], drives: dict[str, dict[str, Drive]]) -> Topology:
+        result, tops = self._result, self._tops(vms, drives)
+        in_use = {top for _, top in tops.values() if top}
+        reached = set(self._walk(in_use))
+        uses = Counter(lower for key in reached for lower in self._lower_of(key))
+        stores = list(self._walk(list(self._stores)))
+        hidden = {key for key in self._plain if key not in in_use and uses[key] < 2}
+        for key in (key for key in stores if key not in hidden):
+            lower = list(self._walk(self._lower_of(key), through=hidden))
+            result.below[key] = tuple(each for each in lower if each not in hidden)
+            result.plain_disks[key] = tuple(self._stores[k].name for k in lower if k in hidden)
+        result.local = {key: store for key, store in result.local.items() if key not in hidden}
+        chains = {top: tuple(k for k in self._walk([top]) if k not in hidden) for top in in_use}
+        for disk, (image, top) in tops.items():
+            place = Place(image, chains[top], self._whole_of(top)) if top else Place(image)
+            result.places[disk] = place
+            for key in place.stores:
+                result.users.setdefault(key, []).append(disk)
+        return result
+
+    def _tops(
+        self, vms: dict[str, Vm], drives: dict[str, dict[str, Drive]]
+    ) -> dict[DiskKey, tuple[str | None, str | None]]:
+        """The image of each disk, and its topmost store."""
+        remotes: dict[DiskKey, Remote] = {}
+        files: dict[DiskKey, tuple[str, Image | None]] = {}
+        for key, vm in vms.items():
+            for name, drive in drives[key].items():
+                if remote := remote_of(drive):
+                    remotes[key, name] = remote
+                elif drive.file:
+                    files[key, name] = drive.file, find_image(vm, drive.file)
+            if not drives[key] and vm.max_vcpus is None:  # Another VMM, whose disks are not named.
+                files |= {(key, path): (path, image) for path, image in vm.images.items()}
+        for image in dict.fromkeys(image for _, image in files.values()):
+            if image and image.mount:  # First, because a loop device may lie on it.
+                self._filesystem(image)
+        tops: dict[DiskKey, tuple[str | None, str | None]] = {
+            disk: (file, self._top(image) if image else None)
+            for disk, (file, image) in files.items()
+        }
+        network = find_network_stores(remotes.values())
+        mapped = {store.name: store for store in self._stores.values() if store.kind == RBD}
+        for disk, remote in remotes.items():
+            store = network[remote]
+            if store.kind == RBD:  # librbd and the kernel may use the same pool.
+                store = mapped.get(store.name, store)
+            self._result.network[store.key] = self._stores[store.key] = store
+            self._result.remotes.setdefault(disk[0], {})[remote] = store.key
+            tops[disk] = image_name(remote), store.key
+        return tops
+
+    def _top(self, image: Image) -> str | None:
+        if image.mount:
+            return self._filesystem(image)
+        keys = self._stores_at([self._names.get(image.device or "", "")])
+        if len(keys) < 2:
+            return next(iter(keys), None)
+        name = "+".join(self._stores[key].name for key in keys)
+        key = self._add(Store(f"{SPANNED} {' '.join(keys)}", SPANNED, name))
+        self._lower[key] = keys
+        return key
+
+    def _filesystem(self, image: Image) -> str:
+        volume = image.volume or image.device or image.mount or ""
+        if volume not in self._by_volume:
+            device = self._names.get(image.device or "")
+            label = device and self._label(device)
+            name = f"{image.mount} ({label})" if label else image.mount or volume
+            disks = (device,) if device else ()
+            store = Store(f"fs {volume}", image.filesystem or "?", name, (), (volume,), disks)
+            self._by_volume[volume] = self._add(store)
+        return self._by_volume[volume]
+
+    def _label(self, device: str) -> str:
+        layout = self._devices[device].layout
+        return layout.label if layout.kind == "dm" and layout.label else device
+
+    def _add(self, store: Store) -> str:
+        self._result.local[store.key] = self._stores[store.key] = store
+        return store.key
+
+    def _stores_at(self, names: Iterable[str], asking: str = "") -> tuple[str, ...]:
+        """The first store that is met below each of these devices."""
+        pending, seen, found = list(names), set(), set()
+        while pending:
+            if (name := pending.pop()) in seen:
+                continue
+            seen.add(name)
+            if (key := self._by_device.get(name, asking)) != asking:
+                found.add(key)
+            elif (disk := self._devices.get(name)) is None:
+                continue
+            elif disk.layout.below and (
+                disk.layout.kind in ("partition", "dm") or name in self._by_device
+            ):
+                pending += disk.layout.below
+            elif name not in self._by_device:
+                found.add(self._plain_disk(name))
+        return tuple(sorted(found))
+
+    def _plain_disk(self, name: str) -> str:
+        layout = self._devices[name].layout
+        key = self._add(Store(f"disk {name}", layout.kind, name, (name,), (), layout.below))
+        self._plain.add(key)
+        if layout.kind == "loop":
+            holders = (s for s in self._result.local.values() if s.volumes and s.disks)
+            if holder := next((s for s in holders if s.disks == layout.below), None):
+                self._lower[key] = (holder.key,)
+        return key
+
+    def _lower_of(self, key: str) -> tuple[str, ...]:
+        if key not in self._lower:
+            self._lower[key] = self._stores_at(self._stores[key].disks, key)
+        return self._lower[key]
+
+    def _walk(self, keys: Iterable[str], through: set[str] | None = None) -> Iterator[str]:
+        """These stores and those below them, or only those below the stores in `through`."""
+        pending = list(dict.fromkeys(keys))
+        seen = set(pending)
+        for key in pending:
+            yield key
+            if through is None or key in through:
+                lower = [each for each in self._lower_of(key) if each not in seen]
+                seen.update(lower)
+                pending += lower
+
+    def _whole_of(self, key: str) -> frozenset[str]:
+        """The stores that every way down from this one passes."""
+        if key not in self._whole:
+            self._whole[key] = frozenset([key])  # Ends a cycle, which only bad input has.
+            if lower := [self._whole_of(each) for each in self._lower_of(key)]:
+                self._whole[key] |= frozenset.intersection(*lower)
+        return self._whole[key]
