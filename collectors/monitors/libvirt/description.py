@@ -1,14 +1,16 @@
 """Parses a domain's live XML."""
 
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
-from vmtop.collectors.vms.cmdline.drives import image_name
+from vmtop.collectors.vms.cmdline.block_nodes import locate_image, tightest
+from vmtop.collectors.vms.cmdline.locations import Location, locate_path, locate_remote, server_at
 from vmtop.collectors.vms.cmdline.options import parse_count
 from vmtop.collectors.vms.cmdline.services import AGENT_PORT, address_of
-from vmtop.sample.vms import Drive, Service
+from vmtop.sample.vms import Drive, IoLimits, Service
 
 _LIMITS = {
     f"{prefix}{unit}": f"{prefix or 'total_'}{word}_sec"
@@ -29,36 +31,110 @@ def _get(element: Element, path: str, name: str) -> str | None:
     return None if found is None else found.get(name)
 
 
-def _file(holder: Element) -> str | None:
-    names = (_get(holder, "source", key) for key in ("file", "dev", "name", "volume"))
-    file, protocol = next(filter(None, names), None), _get(holder, "source", "protocol")
-    return file and image_name(f"{protocol}:{file}" if protocol else file)
+def _pci_address(source: Element) -> str | None:
+    keys = ("domain", "bus", "slot", "function")
+    try:
+        numbers = [int(_get(source, "address", key) or "0", 0) for key in keys]
+    except ValueError:
+        return None
+    return "{:04x}:{:02x}:{:02x}.{:x}".format(*numbers)
 
 
-def _drive(disk: Element, snapshots: tuple[str, ...]) -> Drive:
-    mode, format_ = _get(disk, "driver", "cache") or "default", _get(disk, "driver", "type")
+def _locate_network(source: Element) -> Location:
+    protocol, name = source.get("protocol", ""), source.get("name", "")
+    hosts = source.findall("host")
+    servers = [server_at(h.get("name"), h.get("port"), h.get("socket")) for h in hosts]
+    if protocol == "iscsi" and any(host.get("transport") == "iser" for host in hosts):
+        protocol = "iser"
+    if protocol != "rbd":
+        return locate_path(protocol, servers, name)
+    # Old domains have Ceph's options, and so perhaps a key, after the image's name.
+    name = re.split(r":[\w -]+=", name)[0]
+    snapshot = _get(source, "snapshot", "name")
+    return locate_path(protocol, servers, f"{name}@{snapshot}" if snapshot else name)
+
+
+def _locate(holder: Element) -> Location:
+    """For a disk or a backing store."""
+    source, kind = holder.find("source"), holder.get("type")
+    if source is None:
+        return Location()
+    if source.get("protocol"):
+        return _locate_network(source)
+    if kind == "nvme":
+        return locate_remote("nvme", (), _pci_address(source), source.get("namespace"))
+    if kind == "vhostuser":
+        return locate_remote("vhost-user", [server_at(None, socket=source.get("path"))])
+    if kind == "vhostvdpa":
+        return locate_remote("vdpa", (), source.get("dev"))
+    if directory := source.get("dir"):
+        return Location(f"fat:{directory}")
+    path = source.get("file") or source.get("dev") or source.get("volume")
+    return locate_image(path or "")
+
+
+def _limits(tuning: Element) -> IoLimits:
+    limits = {name: parse_count(tuning.findtext(tag) or "") for name, tag in _LIMITS.items()}
+    return {name: limit for name, limit in limits.items() if limit}
+
+
+def _throttles(disk: Element, domain: Element) -> list[Element]:
+    names = {each.get("group") for each in disk.iterfind("throttlefilters/throttlefilter")}
+    groups = domain.iterfind("throttlegroups/throttlegroup")
+    return disk.findall("iotune") + [g for g in groups if g.findtext("group_name") in names]
+
+
+def _iothread(disk: Element, domain: Element) -> str | None:
+    device: Element | None = disk
+    if _get(disk, "target", "bus") == "scsi":  # Its controller's thread serves it.
+        index = _get(disk, "address", "controller")
+        controllers = domain.iterfind("devices/controller[@type='scsi']")
+        device = next((each for each in controllers if index and each.get("index") == index), None)
+    if device is None:
+        return None
+    ids = [each.get("id") for each in device.iterfind("driver/iothreads/iothread")]
+    return ", ".join(f"iothread{n}" for n in ids or [_get(device, "driver", "iothread")] if n)
+
+
+def _cache_mode(disk: Element) -> str:
+    mode = _get(disk, "driver", "cache") or "default"
+    if mode != "default":
+        return mode
+    is_shared = disk.find("shareable") is not None and disk.find("readonly") is None
+    return "none" if is_shared else "writeback"
+
+
+def _format(disk: Element) -> str | None:
+    """As QEMU names it, which opens an encrypted raw image with its luks driver."""
+    format_ = _get(disk, "driver", "type")
+    found = disk.findall("source/encryption") + disk.findall("encryption")
+    is_luks = any(e.get("format") == "luks" and e.get("engine") != "librbd" for e in found)
+    return "luks" if is_luks and format_ == "raw" else format_
+
+
+def _drive(disk: Element, domain: Element, snapshots: tuple[str, ...]) -> Drive:
+    location, queues = _locate(disk), parse_count(_get(disk, "driver", "queues") or "")
+    if disk.get("type") == "vhostuser":  # Another process serves it, with settings of its own.
+        return Drive(location.file, queues=queues, remote=location.remote)
     backing = (
-        _file(each) for top in disk.iterfind("backingStore") for each in top.iter("backingStore")
+        _locate(each).file
+        for top in disk.iterfind("backingStore")
+        for each in top.iter("backingStore")
     )
-    limits = {
-        name: parse_count(disk.findtext(f"iotune/{tag}") or "") for name, tag in _LIMITS.items()
-    }
-    iothread, read_only = _get(disk, "driver", "iothread"), disk.find("readonly") is not None
+    format_ = _format(disk)
+    read_only = disk.find("readonly") is not None or disk.get("device") == "cdrom"
     return Drive(
-        file=_file(disk),
-        cache_mode="writeback" if mode == "default" else mode,
+        file=location.file,
+        cache_mode=_cache_mode(disk),
         format=format_,
         read_only=read_only,
-        aio=_get(disk, "driver", "io") or (None if disk.get("type") == "network" else "threads"),
-        iothread=f"iothread{iothread}"
-        if iothread
-        else None
-        if _get(disk, "target", "bus") == "scsi"
-        else "",
-        queues=parse_count(_get(disk, "driver", "queues") or ""),
-        limits={name: limit for name, limit in limits.items() if limit},
+        aio=_get(disk, "driver", "io") or "threads" if location.is_file else None,
+        iothread=_iothread(disk, domain),
+        queues=queues,
+        limits=tightest(map(_limits, _throttles(disk, domain))),
         backing=tuple(filter(None, backing)),
         snapshots=snapshots if format_ == "qcow2" and not read_only else (),
+        remote=location.remote,
     )
 
 
@@ -81,10 +157,11 @@ def _services(domain: Element) -> Iterator[Service]:
 
 def describe(xml: bytes, snapshots: list[str]) -> Description:
     domain = ElementTree.fromstring(xml)
-    disks = {_get(d, "target", "dev") or "": d for d in domain.iterfind("devices/disk") if _file(d)}
+    loaded = (disk for disk in domain.iterfind("devices/disk") if _locate(disk).file)
+    disks = {_get(disk, "target", "dev") or "": disk for disk in loaded}
     has_balloon = _get(domain, "devices/memballoon", "model") not in (None, "none")
     return Description(
-        {name: _drive(disk, tuple(snapshots)) for name, disk in disks.items()},
+        {name: _drive(disk, domain, tuple(snapshots)) for name, disk in disks.items()},
         tuple(_services(domain)),
         parse_count(f"{domain.findtext('currentMemory')}k") if has_balloon else None,
         {name for name, disk in disks.items() if _get(disk, "mirror", "ready") == "yes"},

@@ -6,11 +6,11 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from vmtop.collectors.monitors.qmp.replies import Backend, BlockStats
-from vmtop.collectors.vms.cmdline.drives import ConfiguredDrive, image_name
+from vmtop.collectors.vms.cmdline.block_nodes import FILTERS, locate_image
+from vmtop.collectors.vms.cmdline.drives import ConfiguredDrive
 from vmtop.sample.vms import Drive, cache_mode_of
 
 MAX_SNAPSHOTS = 100
-_FILTERS = ("throttle", "copy-on-read", "mirror_top", "commit_top", "copy-before-write")
 _LIMITS = {"iops": "iops", "read_iops": "iops_rd", "write_iops": "iops_wr"}
 _LIMITS |= {"bps": "bps", "read_bps": "bps_rd", "write_bps": "bps_wr"}
 
@@ -56,7 +56,7 @@ def _chain(image: Image | None) -> list[Image]:
     while image:
         chain.append(image)
         image = image.backing_image
-    return [each for each in chain if each.format not in _FILTERS] or chain
+    return [each for each in chain if each.format not in FILTERS] or chain
 
 
 def configured_as(
@@ -77,17 +77,19 @@ def drives_of(
             drives[disk.name()] = configured_as(disk, None, configured)
             continue
         top, *below = _chain(medium.image)
-        drive = configured_as(disk, file := image_name(top.filename), configured)
+        location = locate_image(top.filename)
+        drive = configured_as(disk, location.file, configured)
         limits = {name: limit for name, own in _LIMITS.items() if (limit := getattr(medium, own))}
         filtered, cache = medium.image.format == "throttle", medium.cache
         drives[disk.name()] = replace(
             drive,
-            file=drive.file if file == "json:" else file,  # QEMU's name for an image with options.
+            file=location.file or drive.file,
+            remote=location.remote,
             effective_cache_mode=cache_mode_of(cache.writeback, cache.direct, cache.no_flush),
-            format=drive.format if top.format in _FILTERS else top.format,
+            format=drive.format if top.format in FILTERS else top.format,
             read_only=medium.ro,
             limits=limits or (drive.limits if filtered else {}),
-            backing=tuple(image_name(image.filename) for image in below),
+            backing=tuple(locate_image(image.filename).file or image.format for image in below),
             snapshots=tuple(snapshot.name for snapshot in top.snapshots[-MAX_SNAPSHOTS:]),
             size_bytes=top.virtual_size,
             allocated_bytes=top.actual_size,

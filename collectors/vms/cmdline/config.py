@@ -15,6 +15,7 @@ from vmtop.collectors.system.hostfs import as_text
 from vmtop.collectors.vms.cmdline.drives import ConfiguredDrive, configured_drives
 from vmtop.collectors.vms.cmdline.options import (
     CommandLine,
+    Option,
     is_on,
     parse_count,
     parse_memory,
@@ -80,8 +81,8 @@ def parse_config(argv: Sequence[str]) -> Config:
         uuid=_last(line.values("uuid")),
         accelerator=_accelerator(line, machine),
         vcpus=_vcpus(line),
-        memory_bytes=parse_memory(line.merged("m", implied="size").get("size", "")),
-        drives=configured_drives(line),
+        memory_bytes=_memory_bytes(line, machine),
+        drives=configured_drives(line, machine),
         macs=tuple(mac for mac in macs if _MAC.fullmatch(mac)),
         tap_macs=MappingProxyType(_tap_macs(line)),
         qmp_sockets=tuple(s for s, owner in zip(qmp_sockets, owners, strict=True) if not owner),
@@ -156,6 +157,24 @@ def _vcpus(line: CommandLine, hotplug: bool = False) -> int | None:
     except ValueError:
         return None
     return count if 0 < count < 2**16 else None
+
+
+def _memory_bytes(line: CommandLine, machine: Option) -> int | None:
+    """The guest's RAM. To the guest, and to QEMU's balloon, an NVDIMM or virtio-pmem is storage."""
+    objects = line.by_id("object", implied="qom-type")
+
+    def size_of(backend: str | None) -> int | None:
+        return parse_count(objects.get(backend or "", {}).get("size", ""))
+
+    boot = line.merged("m", implied="size").get("size", "")
+    sizes = [parse_memory(boot) or size_of(machine.get("memory-backend"))]
+    for device in line.each("device", implied="driver"):
+        if device.get("driver") == "pc-dimm":
+            sizes.append(size_of(device.get("memdev")))
+        elif device.get("driver", "").startswith("virtio-mem"):
+            sizes.append(parse_count(device.get("requested-size", "0")))
+    total = sum(filter(None, sizes))
+    return total if None not in sizes and total < 2**63 else None
 
 
 def _tap_macs(line: CommandLine) -> dict[str, str | None]:

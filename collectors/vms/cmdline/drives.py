@@ -1,25 +1,23 @@
 """The disks on a QEMU command line."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from vmtop.collectors.system.hostfs import as_text
+from vmtop.collectors.vms.cmdline import block_nodes
+from vmtop.collectors.vms.cmdline.locations import locate, locate_remote, server_at
 from vmtop.collectors.vms.cmdline.options import CommandLine, Option, is_on, parse_count
-from vmtop.sample.vms import CACHE_FLAGS, Drive, IoLimits, cache_mode_of
+from vmtop.sample.vms import CACHE_FLAGS, Drive, cache_mode_of
 
-MAX_LAYERS = 16
-_LIMITS = {
-    f"{prefix}{unit}": (f"{unit}-{side}", f"{unit}{short}")
-    for unit in ("iops", "bps")
-    for prefix, side, short in (
-        ("", "total", ""),
-        ("read_", "read", "_rd"),
-        ("write_", "write", "_wr"),
-    )
+# Devices and buses that keep firmware or its settings in a drive.
+_FIRMWARE = re.compile(r"pflash|^mtd$|nvram|eeprom|pnor|efuse|bbram")
+_SHORT_FLAGS: dict[str, Option] = {
+    **{f"hd{letter}": {"index": str(index)} for index, letter in enumerate("abcd")},
+    **{f"fd{letter}": {"if": "floppy", "index": str(index)} for index, letter in enumerate("ab")},
+    "cdrom": {"index": "2", "media": "cdrom"},
+    "sd": {"if": "sd"},
 }
-_FILTERS = ("throttle", "copy-on-read", "copy-before-write", "preallocate", "blkdebug")
-_PROTOCOLS = ("file", "host_device", "nbd", "rbd", "iscsi", "null-co")
-_PROTOCOL = re.compile(r"([a-z][a-z0-9+]*):(//)?(.*)", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -27,110 +25,131 @@ class ConfiguredDrive:
     name: str
     aliases: frozenset[str]  # Every name that QMP may use for the drive.
     drive: Drive
+    throttle_groups: tuple[str, ...] = ()  # The ids of the objects that hold its limits.
 
 
-def image_name(file: str) -> str:
-    """The file's name without the credentials that network protocols carry in it."""
-    match = _PROTOCOL.fullmatch(file)
-    if match is None:
-        return as_text(file)
-    protocol, slashes, rest = match.groups()
-    if protocol == "json":
-        return "json:"
-    if slashes:
-        return as_text(f"{protocol}://{rest.rpartition('@')[2].partition('?')[0]}")
-    return as_text(f"{protocol}:{rest.partition(':')[0]}")
+def configured_drives(line: CommandLine, machine: Option) -> tuple[ConfiguredDrive, ...]:
+    return tuple(_Disks(line, machine).all())
 
 
-def configured_drives(line: CommandLine) -> tuple[ConfiguredDrive, ...]:
-    devices = {
-        each["drive"]: each for each in line.each("device", implied="driver") if "drive" in each
-    }
-    nodes = {each.get("node-name", ""): each for each in line.each("blockdev", implied="driver")}
-    nodes |= {f"object {each.get('id')}": each for each in line.each("object", implied="qom-type")}
-    drives = []
-    counts: dict[str, int] = {}
-    short = [{"file": file} for file in line.values("hda", "hdb", "hdc", "hdd")]
-    for option in line.each("drive") + short:
-        bus = option.get("if", "ide")
-        index = option.get("index", counts.get(bus, 0))
-        counts[bus] = counts.get(bus, 0) + 1
-        name = option.get("id", f"{bus}{index}")
-        if bus != "pflash" and (_file(option, nodes) or option.get("media") != "cdrom"):
-            drives.append(_drive(name, option, devices.get(name, {}), nodes))
-    for node, option in nodes.items():
-        if device := devices.get(node):
-            drives.append(_drive(device.get("id", node), option, device, nodes))
-    return tuple(drives)
+class _Disks:
+    def __init__(self, line: CommandLine, machine: Option) -> None:
+        self._line, self._machine = line, machine
+        self._devices = line.each("device", implied="driver")
+        self._devices_by_id = line.by_id("device", implied="driver")
+        self._objects = line.by_id("object", implied="qom-type")
+        blockdevs = line.each("blockdev", implied="driver")
+        self._nodes = {each.get("node-name", ""): each for each in blockdevs}
+        self._scsi_controllers = [
+            each
+            for each in self._devices
+            if re.match(r"virtio-scsi|lsi|megasas|pvscsi|mptsas", each.get("driver", ""))
+        ]
+
+    def all(self) -> Iterator[ConfiguredDrive]:
+        by_drive = {each["drive"]: each for each in self._devices if "drive" in each}
+        firmware = self._firmware_drives()
+        for name, alias, option in self._drive_options():
+            if name not in firmware and not _FIRMWARE.search(option.get("if", "")):
+                disk = self._disk(name, option, by_drive.get(name, {}), alias)
+                if disk.drive.file or option.get("media") != "cdrom":
+                    yield disk
+        chardevs = self._line.by_id("chardev", implied="backend")
+        for number, device in enumerate(self._devices):
+            node = device.get("drive")
+            if node in self._nodes and node not in firmware:
+                yield self._disk(device.get("id", node), self._nodes[node], device)
+            elif device.get("driver", "").startswith("vhost-user-blk"):
+                chardev = chardevs.get(device.get("chardev", ""), {})
+                yield _vhost_user_disk(device.get("id", f"vhost-user{number}"), device, chardev)
+
+    def _firmware_drives(self) -> set[str]:
+        users = [(d.get("driver", ""), d.get("drive", "")) for d in self._devices]
+        users += self._machine.items()
+        users += self._line.merged("global").items()
+        return {drive for user, drive in users if _FIRMWARE.search(user)}
+
+    def _drive_options(self) -> Iterator[tuple[str, str | None, Option]]:
+        """Yields each -drive with its name, and with QEMU's name for it if that differs."""
+        short = [
+            {"file": file, **option}
+            for flag, option in _SHORT_FLAGS.items()
+            for file in self._line.values(flag)
+        ]
+        units = 1 if "q35" in self._machine.get("type", "") else 2  # On each IDE bus.
+        taken: dict[str, set[int]] = {}
+        options = self._line.each("drive") + short
+        for option in options:
+            if (index := parse_count(option.get("index", ""))) is not None:
+                taken.setdefault(option.get("if", "ide"), set()).add(index)
+        free: dict[str, int] = {}
+        for option in options:
+            bus, index = option.get("if", "ide"), parse_count(option.get("index", ""))
+            if index is None:
+                index = free.get(bus, 0)
+                while index in taken.get(bus, ()):
+                    index += 1
+                free[bus] = index + 1
+            medium = "cd" if option.get("media") == "cdrom" else "hd"
+            is_numbered = bus == "ide" and "id" not in option
+            alias = f"ide{index // units}-{medium}{index % units}" if is_numbered else None
+            yield option.get("id", f"{bus}{index}"), alias, option
+
+    def _disk(
+        self, name: str, top: Option, device: Option, alias: str | None = None
+    ) -> ConfiguredDrive:
+        layers = block_nodes.layers_of(top, self._nodes)
+        location, groups = locate(layers[-1]), block_nodes.throttle_groups_of(layers)
+        throttles = [top, *(self._objects.get(group, {}) for group in groups)]
+        aio = block_nodes.lowest_setting(layers, "aio") or "threads"
+        drive = Drive(
+            file=location.file,
+            cache_mode=_cache_mode(layers, device),
+            format=block_nodes.format_of(layers),
+            read_only=any(is_on(each.get("readonly") or each.get("read-only")) for each in layers)
+            or top.get("media") == "cdrom"
+            or device.get("driver") in ("ide-cd", "scsi-cd"),
+            aio=as_text(aio) if location.is_file else None,
+            iothread=self._iothread(device),
+            queues=parse_count(device.get("num-queues", "")),
+            limits=block_nodes.tightest(map(block_nodes.limits_of, throttles)),
+            remote=location.remote,
+        )
+        aliases = (name, alias, device.get("id"), top.get("node-name"), drive.file)
+        return ConfiguredDrive(as_text(name), frozenset(filter(None, aliases)), drive, groups)
+
+    def _iothread(self, device: Option) -> str | None:
+        if device.get("driver", "").startswith("scsi"):  # Its controller's thread serves it.
+            if "bus" in device:
+                device = self._devices_by_id.get(device["bus"].rpartition(".")[0], {})
+            else:
+                device = self._scsi_controllers[0] if len(self._scsi_controllers) == 1 else {}
+            if not device:
+                return None
+        names = (value for key, value in device.items() if key.rpartition(".")[2] == "iothread")
+        return as_text(", ".join(names))
 
 
-def _drive(name: str, option: Option, device: Option, nodes: dict[str, Option]) -> ConfiguredDrive:
-    file = _file(option, nodes)
-    layers = _layers(option, nodes)
-
-    def setting(*keys: str) -> str | None:
-        """Returns the value from the topmost node that has one, whether named or nested."""
-        found = (layer.get("file." * n + key) for layer in layers for n in range(4) for key in keys)
-        return next(filter(None, found), None)
-
-    drivers = (
-        layer.get("file." * n + k)
-        for layer in layers
-        for n in range(3)
-        for k in ("format", "driver")
-    )
-    format_ = next((each for each in drivers if each and each not in _FILTERS), None)
-    group = nodes.get(f"object {option.get('throttle-group')}", {})
-    drive = Drive(
-        file=image_name(file) if file else None,
-        cache_mode=_cache_mode(option, device),
-        format=format_ and as_text("raw" if format_ in _PROTOCOLS else format_),
-        read_only=is_on(option.get("readonly") or option.get("read-only"))
-        or option.get("media") == "cdrom",
-        aio=as_text(setting("aio") or "threads") if file and "://" not in file else None,
-        iothread=as_text(device.get("iothread", ""))
-        if "scsi" not in device.get("driver", "")
-        else None,
-        queues=parse_count(device.get("num-queues", "")),
-        limits=_limits(option | group),
-    )
-    aliases = (name, device.get("id"), option.get("node-name"), drive.file)
-    return ConfiguredDrive(as_text(name), frozenset(filter(None, aliases)), drive)
+def _vhost_user_disk(name: str, device: Option, chardev: Option) -> ConfiguredDrive:
+    """Another process serves the disk, so QEMU knows neither its image nor its cache mode."""
+    location = locate_remote("vhost-user", [server_at(None, socket=chardev.get("path"))])
+    queues = parse_count(device.get("num-queues", ""))
+    drive = Drive(location.file, queues=queues, remote=location.remote)
+    return ConfiguredDrive(as_text(name), frozenset([name]), drive)
 
 
-def _layers(option: Option, nodes: dict[str, Option]) -> list[Option]:
-    layers = [option]
-    while layers[-1].get("file") in nodes and len(layers) < MAX_LAYERS:
-        layers.append(nodes[layers[-1]["file"]])
-    return layers
-
-
-def _limits(option: Option) -> IoLimits:
-    limits = {}
-    for name, (long, short) in _LIMITS.items():
-        keys = (f"throttling.{long}", f"limits.{long}", f"x-{long}", short)
-        if limit := parse_count(next((option[key] for key in keys if key in option), "")):
-            limits[name] = limit
-    return limits
-
-
-def _file(option: Option, nodes: dict[str, Option]) -> str | None:
-    layers = _layers(option, nodes)
-    found = (layer.get("file." * depth + "filename") for layer in layers for depth in range(4))
-    last = layers[-1].get("file")
-    return next(filter(None, found), None if last in nodes else last)
-
-
-def _cache_mode(option: Option, device: Option) -> str | None:
-    mode = option.get("cache", "writeback")
+def _cache_mode(layers: list[Option], device: Option) -> str | None:
+    mode = layers[0].get("cache", "writeback")
     flags = CACHE_FLAGS.get("none" if mode == "off" else mode)
     if flags is None:
         return None
+    settings = (
+        block_nodes.lowest_setting(layers, f"cache.{key}")
+        for key in ("writeback", "direct", "no-flush")
+    )
     writeback, direct, no_flush = (
-        is_on(option[key]) if key in option else default
-        for key, default in zip(
-            ("cache.writeback", "cache.direct", "cache.no-flush"), flags, strict=True
-        )
+        default if setting is None else is_on(setting)
+        for setting, default in zip(settings, flags, strict=True)
     )
     if device.get("write-cache", "auto") != "auto":
         writeback = is_on(device["write-cache"])

@@ -15,6 +15,7 @@ _SIZE = re.compile(r"(\d{1,20}(?:\.\d+)?)([bkmgt]?)", re.IGNORECASE)
 class CommandLine:
     def __init__(self, argv: Sequence[str]) -> None:
         self._positions: dict[str, list[int]] = {}
+        self._parsed: dict[tuple[tuple[str, ...], str], list[Option]] = {}
         # VMMs other than QEMU also accept the form --id=web.
         self._argv = [p for w in argv for p in (w.split("=", 1) if w.startswith("--") else [w])]
         for position, word in enumerate(self._argv):
@@ -36,7 +37,12 @@ class CommandLine:
             yield from itertools.takewhile(lambda word: word[:1] != "-", self._argv[position + 1 :])
 
     def each(self, *flags: str, implied: str = "") -> list[Option]:
-        return [parse_option(value, implied) for value in self.values(*flags)]
+        if (flags, implied) not in self._parsed:
+            self._parsed[flags, implied] = [parse_option(v, implied) for v in self.values(*flags)]
+        return list(self._parsed[flags, implied])
+
+    def by_id(self, flag: str, implied: str) -> dict[str, Option]:
+        return {each["id"]: each for each in self.each(flag, implied=implied) if "id" in each}
 
     def merged(self, *flags: str, implied: str = "") -> Option:
         """For options that may be given more than once: the last value of a key wins."""
@@ -66,11 +72,21 @@ def _flatten(prefix: str, value: Any) -> Iterator[tuple[str, str]]:
     if isinstance(value, dict):
         for key, inner in value.items():
             yield from _flatten(f"{prefix}.{key}" if prefix else key, inner)
+    elif isinstance(value, list):
+        yield from _flatten(prefix, {str(index): inner for index, inner in enumerate(value)})
+    elif value is None:
+        yield prefix, ""
     elif isinstance(value, bool):
         yield prefix, "on" if value else "off"
     else:
         # JSON can encode NULs and lone surrogates, which no argument or path can hold.
         yield prefix, str(value).encode(errors="backslashreplace").decode().replace("\0", "\\x00")
+
+
+def options_under(option: Option, key: str) -> Option:
+    """The options of a nested object: `file.driver` is `driver` under `file`."""
+    prefix = f"{key}."
+    return {k.removeprefix(prefix): v for k, v in option.items() if k.startswith(prefix)}
 
 
 def is_on(value: str | None) -> bool:

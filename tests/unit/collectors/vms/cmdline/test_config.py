@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from vmtop.collectors.vms.cmdline.block_nodes import locate_image
 from vmtop.collectors.vms.cmdline.config import parse_config
-from vmtop.collectors.vms.cmdline.drives import image_name
 
 
 def config(line):
@@ -69,12 +69,12 @@ def test_json_options_are_not_escaped(write_cache, mode):
         ("iscsi://admin%hunter2@san/iqn.x/1", "iscsi://san/iqn.x/1"),
         ("rbd:pool/disk:id=admin:key=hunter2", "rbd:pool/disk"),
         ("https://store/a.img?token=hunter2", "https://store/a.img"),
-        ('json:{"password":"hunter2"}', "json:"),
+        ('json:{"password":"hunter2"}', None),
         ("/srv/a:b.img", "/srv/a:b.img"),
     ],
 )
 def test_credentials_stay_in_the_agent(file, shown):
-    assert image_name(file) == shown
+    assert locate_image(file).file == shown
 
 
 @pytest.mark.parametrize(
