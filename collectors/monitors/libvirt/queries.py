@@ -52,14 +52,15 @@ class DomainQueries:
             drives = self._with_status(description.drives, handle, guest, state)
             self._description = description._replace(drives=drives)
             self._state, self._is_outdated = state, False
-        drives, services, balloon_bytes, _ = self._description
+        description = self._description
+        drives = description.drives
         monitor = Monitor(
             status=OK,
             state=state,
             reason=domain.reason_of(stats),
             drives=drives,
-            services=services,
-            balloon_bytes=balloon_bytes,
+            services=description.services,
+            balloon_bytes=description.balloon_bytes,
         )
         roles = self._guests.threads[guest.key].roles
         if self._avoids_iothread_lock and blocking.iothread_may_block(
@@ -110,7 +111,7 @@ class DomainQueries:
         if migration := domain.migration_of(handle.job_stats()):
             self._jobs = {MIGRATION: migration}
         elif refresh and not migrating_out:
-            drives, _, _, ready = self._description
+            drives, ready = self._description.drives, self._description.ready
             found = {name: handle.block_job(name) for name in drives}
             self._jobs = {
                 n: domain.block_job_of(job, n in ready) for n, job in found.items() if job

@@ -70,6 +70,8 @@ class Drive(Struct, frozen=True, omit_defaults=True):
     allocated_bytes: int | None = None
     io_status: Plain | None = None  # ok, failed or nospace
     remote: Remote | None = None
+    throttle_group: Identifier | None = None  # The disks of one group share its limits.
+    limits_are_current: bool = False  # If not, they are those that the VM was started with.
 
 
 class Service(Struct, frozen=True, omit_defaults=True):
