@@ -3,6 +3,8 @@
 import contextlib
 import json
 import os
+import re
+import signal
 import socket
 import subprocess
 import sys
@@ -19,10 +21,15 @@ PYTHONS = ("/usr/bin/python3", "/usr/libexec/platform-python", sys.executable)
 TIMEOUT_S = 600  # The child runs at a low priority, on a host that may be very busy.
 _HERE = Path(__file__).parent
 _MAX_FDS = 64
+_CRASHES = (signal.SIGABRT, signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE)
 
 
 class Killed(Unavailable):
-    """The child was killed by a signal, so the job may be retried."""
+    """Something else killed the child, so the job may be retried."""
+
+
+class Failed(Unavailable):
+    """bcc rejected the job, or crashed on it."""
 
 
 def run(job: dict[str, Any]) -> tuple[dict[str, Any], list[int]]:
@@ -53,14 +60,23 @@ def _run_under(python: str, job: dict[str, Any]) -> tuple[dict[str, Any], list[i
             for fd in fds:
                 os.close(fd)
             code = child.wait(TIMEOUT_S)
+        except (TimeoutError, subprocess.TimeoutExpired) as error:
+            raise Failed(ERROR, f"bcc did not finish in {TIMEOUT_S} s") from error
         finally:
             child.kill()
             child.wait()
         if code == NO_BCC:
             return None
-        if code < 0:
+        if code < 0 and -code not in _CRASHES:
             raise Killed(ERROR, f"bcc was killed by signal {-code}")
         log.seek(0)
-        lines = log.read().decode(errors="replace").strip().splitlines() or [f"exit status {code}"]
-    cause = next((line for line in lines if "error" in line or "could not" in line), lines[-1])
-    raise Unavailable(ERROR, f"bcc failed: {cause[:200]}")
+        raise Failed(ERROR, _why_failed(code, log.read().decode(errors="replace")))
+
+
+def _why_failed(code: int, log: str) -> str:
+    how = f"bcc crashed with {signal.Signals(-code).name}" if code < 0 else "bcc failed"
+    lines = log.strip().splitlines()
+    causes = [line for line in lines if re.search("error:|could not", line, re.IGNORECASE)]
+    if cause := next(iter(causes or lines[-1:]), ""):
+        return f"{how}: {re.sub(r'^/virtual/[^ ]* ', '', cause)[:200]}"
+    return how if code < 0 else f"{how} with exit status {code}"

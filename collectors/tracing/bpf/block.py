@@ -6,27 +6,41 @@ import time
 from dataclasses import dataclass
 
 from vmtop.collectors.base import in_thread
-from vmtop.collectors.tracing.bpf.module import RAW, TRACEPOINT, Hook, Links, Module, Part
-from vmtop.collectors.tracing.bpf.tallies import Kind, Tally
+from vmtop.collectors.system.hostfs import read_text
+from vmtop.collectors.tracing.bpf.module import RAW, TRACEPOINT, Hook, Module, Part
+from vmtop.collectors.tracing.bpf.probes import Probes
+from vmtop.collectors.tracing.bpf.room import Room
+from vmtop.collectors.tracing.bpf.tallies import Counter, Kind, Tally
 from vmtop.collectors.tracing.totals.block import SPOTS, BlockTotals, fair_share
 from vmtop.collectors.tracing.totals.owners import Owners
-from vmtop.sample.trace import Share
+from vmtop.sample.trace import BlockTrace, Share
+
+
+def _sizes(room: Room) -> dict[str, int]:
+    return {
+        "tallies": 8192 + 32 * (room.vms + room.devices),
+        "flights": room.requests,
+        "origins": room.requests + 128 * room.cpus,  # Each CPU reserves that many of an LRU map.
+        "tunings": room.devices,
+        "patterns": room.devices,
+    }
+
 
 PART = Part(
-    "block.c",
+    "block",
     (
         Hook("on_complete", RAW, "block/block_rq_complete"),
         Hook("on_issue", RAW, "block/block_rq_issue"),
         Hook("on_getrq", TRACEPOINT, "block/block_getrq", ("dev", "sector", "nr_sector")),
     ),
-    maps=("tunings", "patterns"),
+    _sizes,
     defines={"SPOTS": SPOTS},
     structs=("request", "request_queue", "gendisk"),
 )
-KINDS = (Kind.DEVICE, Kind.QUEUE, Kind.HOST, Kind.FLUSH, Kind.NEW_DEVICE)
 ADJUST_EVERY_S = 1.0
 TRACED_NS, SKIPPED_NS = 1500, 300  # The CPU cost of a traced and a skipped request.
 MAX_BITS = 12
+OLD_NS = 60 * 10**9
 
 
 def _number(device: int) -> str:
@@ -45,28 +59,55 @@ class _Device:
     spot_bits: int = 0
 
 
-class BlockProbes:
+class BlockProbes(Probes):
+    part, needs = PART, PART.hooks[1:2]
+
     def __init__(self, module: Module, budget: float, owners: Owners) -> None:
-        self._module, self._budget, self._owners = module, budget, owners
+        super().__init__(module, budget, owners)
         self.totals = BlockTotals(owners)
-        self.pending: list[Tally] = []
-        self.cost_ns = 0
         self._tunings = module.map("tunings", "I", "2I")
         self._patterns = module.map("patterns", "I", f"{7 + SPOTS}Q")
         self._devices: dict[int, _Device] = {}
-        self._links = Links()
+        self._sampled = False
         self._adjusted_s = time.monotonic()
 
     async def run(self) -> None:
-        self._links = await in_thread(lambda: self._module.attach(PART.hooks))
+        self._links = await in_thread(self.module.attach)
         while True:
             await asyncio.sleep(ADJUST_EVERY_S * 1.5)
             if time.monotonic() - self._adjusted_s > ADJUST_EVERY_S * 1.2:  # Long intervals.
-                self._adjust_sampling()
+                self.drain()
 
-    def account_pending(self) -> None:
-        tallies, self.pending = self.pending, []
-        for tally in sorted(tallies, key=lambda tally: not tally.comm[0]):  # Names first.
+    def snapshot(self) -> BlockTrace:
+        self.totals.lost = self.module.count(Counter.LOST)
+        trace = self.totals.snapshot()
+        self._sampled = any(device.sampled for device in trace.devices.values())
+        return trace
+
+    def sampling(self) -> str:
+        return "sampling block requests" if self._sampled else ""
+
+    async def remove_stale(self) -> None:
+        """Forget the devices that have gone, and requests whose completion was missed."""
+        known = set(self._devices)
+        text = await in_thread(lambda: read_text(f"{self._owners.fs.proc}/diskstats"))
+        present = {":".join(line.split()[:2]) for line in (text or "").splitlines()}
+        gone = {device for device in known if present and _number(device) not in present}
+        flights = self.module.map("flights", "Q", "3Q2I")
+        # An old request may be a hung one, so it stays while there is room.
+        is_crowded = sum(1 for _ in flights.items()) > self.module.sizes["flights"] / 2
+        since_ns = time.monotonic_ns() - OLD_NS if is_crowded else 0
+        flights.remove_if(lambda _, flight: flight[1] in gone or flight[2] < since_ns)
+        for device in gone:
+            self._patterns.remove(device)
+            self._tunings.remove(device)
+            self.totals.devices.pop(_number(device), None)
+            del self._devices[device]
+
+    def drain(self) -> None:
+        for tally in sorted(
+            self.module.take(), key=lambda tally: not tally.comm[0]
+        ):  # Names first.
             self._account(tally)
         self._adjust_sampling()
 
@@ -111,6 +152,3 @@ class BlockProbes:
         self.cost_ns += new * SKIPPED_NS + (new >> device.bits) * (TRACED_NS - SKIPPED_NS)
         device.requests, device.spots = requests, spots
         return new
-
-    def detach(self) -> None:
-        self._links.close()

@@ -65,7 +65,7 @@ def load(bcc: Any, job: Dict[str, Any], fds: List[int]) -> Dict[str, Any]:
             fds.append(module.load_func(name, kind).fd)
             answer["fds"].append(name)
         except Exception as error:
-            answer["refused"][name] = str(error)
+            answer["refused"][name] = str(error).rpartition(": ")[2]
     for name in job["maps"]:
         fds.append(bcc.lib.bpf_table_fd(module.module, name.encode()))
         answer["fds"].append(name)

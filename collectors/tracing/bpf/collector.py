@@ -1,4 +1,4 @@
-"""The always-on BPF probes. While they compile, or if they fail, ftrace is used instead."""
+"""The always-on BPF probes. For a part that compiles still, or has failed, ftrace is used."""
 
 import asyncio
 import os
@@ -6,29 +6,31 @@ import time
 
 from vmtop.collectors.base import Collector, Result, Unavailable, in_thread
 from vmtop.collectors.system.hostfs import HostFs
-from vmtop.collectors.tracing.bpf import bcc, block, exits, locks, runq
-from vmtop.collectors.tracing.bpf.module import BTF, Module, Part, find_tracefs
+from vmtop.collectors.tracing.bpf import bcc
+from vmtop.collectors.tracing.bpf.block import BlockProbes
+from vmtop.collectors.tracing.bpf.exits import ExitProbes
+from vmtop.collectors.tracing.bpf.locks import LockProbes
+from vmtop.collectors.tracing.bpf.module import BTF, Module, find_tracefs, load_each
+from vmtop.collectors.tracing.bpf.room import Room, measure_room
+from vmtop.collectors.tracing.bpf.runq import RunqProbes
+from vmtop.collectors.tracing.bpf.slot import Slot
 from vmtop.collectors.tracing.bpf.tallies import Counter
 from vmtop.collectors.tracing.totals.owners import Owners
 from vmtop.collectors.vms.guest import Guests
-from vmtop.sample.core import DENIED, OK, PARTIAL, STARTING, UNUSED
+from vmtop.sample.core import ERROR, MISSING, OK, PARTIAL, STARTING, UNUSED
 from vmtop.sample.trace import BPF, Trace
 from vmtop.sample.vms import THREADS
 
 AFTER_FIRST_PAINT_S = 1.0
 RETRY_S = 3.0
-PARTS: dict[str, Part] = {
-    "block": block.PART,
-    "exits": exits.PART,
-    "runq": runq.PART,
-    "locks": locks.PART,
-}
+REVIEW_EVERY_S = 10.0
+KINDS = (BlockProbes, ExitProbes, RunqProbes, LockProbes)
 
-Probes = block.BlockProbes | exits.ExitProbes | runq.RunqProbes | locks.LockProbes
+_Loaded = dict[str, Module | Unavailable]
 
 
 class BpfCollector(Collector[Trace]):
-    """Adds the name of each part of a Trace that it provides to `covered`, for ftrace to skip."""
+    """Keeps the name of each part of a Trace that it provides in `covered`, for ftrace to skip."""
 
     source = BPF
     after = (THREADS,)
@@ -36,132 +38,107 @@ class BpfCollector(Collector[Trace]):
     def __init__(
         self, fs: HostFs, guests: Guests, budget: float, off: str, covered: set[str]
     ) -> None:
-        self._fs, self._guests, self._budget = fs, guests, budget
-        self._off, self._covered = off, covered
+        self._fs, self._guests, self._off, self._covered = fs, guests, off, covered
         self._owners = Owners(fs, guests)
         self._exit_coverage = guests.bpf_exits.claim()
-        self._loading: asyncio.Task[Module] | None = None
-        self._module: Module | None = None
-        self._block: block.BlockProbes | None = None
-        self._exits: exits.ExitProbes | None = None
-        self._runq: runq.RunqProbes | None = None
-        self._locks: locks.LockProbes | None = None
-        self._probes_by_kind: dict[int, Probes] = {}
-        self._tasks: list[asyncio.Task[None]] = []
-        self._failure: Unavailable | None = None
-        self._last = Trace(None, None)
+        self._slots = {k.part.name: Slot(k, budget / len(KINDS), self._owners) for k in KINDS}
+        self._tracefs = ""
+        self._loading: asyncio.Task[_Loaded] | None = None
+        self._reviewed_s: float | None = None  # When a load last ended.
+        self._unsupported = set[str]()  # Parts whose events the kernel lacks, though it has VMs.
 
     async def collect(self) -> Result[Trace]:
         if self._off:
             raise Unavailable(UNUSED, self._off)
-        module = self._module or await self._await_module()
-        await self._check_tasks()
+        self._tracefs = self._tracefs or await in_thread(lambda: find_tracefs(self._fs))
+        await self._keep_loaded()
         self._owners.forget()
-        self._start_probes(module)
-        self._drain()
+        slots = self._slots
+        for slot in slots.values():
+            await slot.maintain()
         time_ns = time.monotonic_ns()
-        running = list(dict.fromkeys(self._probes_by_kind.values()))
-        for probes in running:
-            probes.account_pending()
-        if self._runq:
-            self._runq.watch()
-        if self._block:
-            self._block.totals.lost = module.count(Counter.LOST)
-        trace = Trace(
-            self._exits.totals.snapshot() if self._exits else None,
-            self._block.totals.snapshot() if self._block else None,
-            self._runq.totals.snapshot() if self._runq else None,
-            sum(probes.cost_ns for probes in running),
-            self._locks.snapshot() if self._locks else None,
-        )
+        parts = {name: slot.read() for name, slot in slots.items()}
+        trace = Trace(**parts, probes_ns=sum(slot.cost_ns for slot in slots.values()))
         # A part counts as covered from its second reading on, which is when it has rates.
-        self._covered.update(part for part in PARTS if getattr(self._last, part))
-        self._last = trace
-        if self._exits:
-            self._exit_coverage.replace_all(self._exits.totals.coverage())
-        return Result(trace, *self._describe(module, trace), time_ns=time_ns)
+        self._covered.difference_update(slots)
+        self._covered.update(name for name, slot in slots.items() if slot.readings > 1)
+        exits = slots["exits"].probes if trace.exits else None
+        coverage = exits.totals.coverage() if isinstance(exits, ExitProbes) else {}
+        self._exit_coverage.replace_all(coverage)
+        return Result(trace, *self._describe(), time_ns=time_ns)
 
-    async def _await_module(self) -> Module:
-        if self._loading is None:
-            tracefs = await in_thread(lambda: find_tracefs(self._fs))
-            self._loading = asyncio.create_task(self._load(tracefs))
-        if not self._loading.done():
+    async def _keep_loaded(self) -> None:
+        """Load all parts at first. Later, load those that the host has outgrown, and those whose
+        events may have appeared, as KVM's do when its module is loaded for the first VM."""
+        if self._loading and self._loading.done():
+            loading, self._loading = self._loading, None
+            for name, loaded in loading.result().items():
+                await self._slots[name].install(loaded)
+            self._reviewed_s = time.monotonic()
+        if self._reviewed_s is None:
+            slots = list(self._slots.values())
+            self._loading = self._loading or asyncio.create_task(self._load(slots))
             raise Unavailable(STARTING, "compiling")
-        if isinstance(error := self._loading.exception(), Unavailable):
-            # A new exception: raising the same one on every tick would keep growing its traceback.
-            raise Unavailable(error.status, f"{error.detail}, so ftrace stands in", error.fix)
-        self._module = self._loading.result()
-        return self._module
+        is_time = not self._loading and time.monotonic() - self._reviewed_s > REVIEW_EVERY_S
+        if is_time and (due := list(filter(self._is_due, self._slots.values()))):
+            self._loading = asyncio.create_task(self._load(due))
 
-    async def _load(self, tracefs: str) -> Module:
-        has_btf = await in_thread(lambda: os.path.exists(BTF))
-        parts = [part for part in PARTS.values() if has_btf or not part.structs]
+    def _is_due(self, slot: Slot) -> bool:
+        if slot.probes:
+            return bool(slot.overflow)
+        is_settled = slot.failure or slot.name in self._unsupported
+        return not is_settled and slot.kind.is_wanted(self._guests)
+
+    async def _load(self, slots: list[Slot]) -> _Loaded:
         await asyncio.sleep(AFTER_FIRST_PAINT_S)
+        room = await measure_room(self._fs, self._guests)
+        slots = [slot for slot in slots if not slot.probes or slot.is_outgrown(room)]
         try:
-            return await in_thread(lambda: Module(tracefs, parts))
-        except bcc.Killed:  # Retry only once, because the cause may be a lack of memory.
-            await asyncio.sleep(RETRY_S)
-            return await in_thread(lambda: Module(tracefs, parts))
+            try:
+                return await in_thread(lambda: self._compile(slots, room))
+            except bcc.Killed:  # Retry only once, because the cause may be a lack of memory.
+                await asyncio.sleep(RETRY_S)
+                return await in_thread(lambda: self._compile(slots, room))
+        except Unavailable as error:
+            failure = error
+        except OSError as error:
+            failure = Unavailable(ERROR, f"cannot run bcc ({error.strerror})")
+        return dict.fromkeys((slot.name for slot in slots), failure)
 
-    def _start_probes(self, module: Module) -> None:
-        budget, owners, guests = self._budget / len(PARTS), self._owners, self._guests.all
-        if not self._block and all(map(module.has, block.PART.hooks)):
-            self._block = block.BlockProbes(module, budget, owners)
-            self._start(self._block, block.KINDS)
-        uses_kvm = any(guest.vm.accelerator == "kvm" for guest in guests)
-        if not self._exits and uses_kvm and module.has(exits.EXIT):
-            self._exits = exits.ExitProbes(module, self._drain, budget, owners)
-            self._start(self._exits, exits.KINDS)
-        if not self._runq and guests and all(map(module.has, runq.PART.hooks)):
-            self._runq = runq.RunqProbes(module, self._drain, budget, owners)
-            self._start(self._runq, runq.KINDS)
-        if not self._locks and guests and all(map(module.has, locks.PART.hooks)):
-            self._locks = locks.LockProbes(module, self._drain, budget, owners)
-            self._start(self._locks, locks.KINDS)
+    def _compile(self, slots: list[Slot], room: Room) -> _Loaded:
+        parts, lacking = [], _Loaded()
+        for slot in slots:
+            is_wanted = slot.kind.is_wanted(self._guests)
+            if not any(hook.exists(self._tracefs) for hook in slot.kind.needs):
+                self._unsupported.update([slot.name] if is_wanted else ())
+            elif slot.kind.part.structs and not os.path.exists(BTF):
+                lacking[slot.name] = Unavailable(MISSING, "the kernel has no BTF")
+            else:
+                parts.append(slot.kind.part)
+        return lacking | (load_each(self._tracefs, parts, room) if parts else {})
 
-    def _start(self, probes: Probes, kinds: tuple[int, ...]) -> None:
-        self._probes_by_kind |= dict.fromkeys(kinds, probes)
-        self._tasks.append(asyncio.create_task(probes.run()))
-
-    def _drain(self) -> None:
-        for tally in self._module.take() if self._module else ():
-            self._probes_by_kind[tally.kind].pending.append(tally)
-
-    async def _check_tasks(self) -> None:
-        """If a probe's task has failed, detach all probes and do not retry."""
-        error = next((task.exception() for task in self._tasks if task.done()), None)
-        if error:
-            self.close()
-            self._tasks = []
-            self._covered.clear()
-            why = error.strerror if isinstance(error, OSError) else repr(error)
-            self._failure = Unavailable(DENIED, f"cannot attach ({why}), so ftrace stands in")
-            for probes in set(self._probes_by_kind.values()):
-                await in_thread(probes.detach)
-        if self._failure:
-            raise Unavailable(self._failure.status, self._failure.detail)
-
-    def _describe(self, module: Module, trace: Trace) -> tuple[str, str]:
-        notes = [
-            f"sampling {what} {probes.share:.1%} of the time"
-            for what, probes in (
-                ("exits", self._exits),
-                ("run queues", self._runq),
-                ("locks", self._locks),
-            )
-            if probes and probes.share < 1
-        ]
-        if trace.block and any(device.sampled for device in trace.block.devices.values()):
-            notes.append("sampling block requests")
-        if lost := module.count(Counter.LOST):
+    def _describe(self) -> tuple[str, str]:
+        slots = self._slots.values()
+        running = [slot.probes for slot in slots if slot.probes]
+        failures = [slot.failure for slot in slots if slot.failure]
+        if failures and not running:  # The last, as the block probes can fail for want of BTF.
+            last = failures[-1]
+            raise Unavailable(last.status, f"{last.detail}, so ftrace stands in", last.fix)
+        notes = [note for probes in running if (note := probes.sampling())]
+        if lost := sum(probes.module.count(Counter.LOST) for probes in running):
             notes.append(f"{lost:,} events lost")
-        if module.refused:
-            return PARTIAL, ", ".join([*notes, f"the kernel refuses {', '.join(module.refused)}"])
-        if not self._block:
-            return PARTIAL, ", ".join([*notes, "no block probes: the kernel has no BTF"])
+        if faults := list(filter(None, map(_fault, slots))):
+            return PARTIAL, "; ".join([*faults, *filter(None, [", ".join(notes)])])
         return OK, ", ".join(notes) or "every event is counted"
 
     def close(self) -> None:
-        for task in (*self._tasks, self._loading):
-            if task:
-                task.cancel()
+        for slot in self._slots.values():
+            slot.cancel()
+        if self._loading:
+            self._loading.cancel()
+
+
+def _fault(slot: Slot) -> str:
+    why = slot.failure.detail if slot.failure else slot.overflow
+    instead = "" if slot.kind is LockProbes else ", so ftrace stands in"
+    return f"no {slot.name} probes: {why}{instead}" if why else ""

@@ -1,22 +1,24 @@
 """Parses a tracepoint's format file: the offsets of its fields, and the names of their values."""
 
 import re
+from collections.abc import Sequence
 
 from vmtop.collectors.system.hostfs import read_text
 
 _FIELD = re.compile(r"field:[^;]*?(\w+);\s*offset:(\d+);\s*size:([1248]);\s*signed:(\d)")
-_NAMED = re.compile(r'\{ ?([-+ ()0-9a-fxULX]+), ((?:"[^"]*" ?)+)\}')
+_NAMED = re.compile(r'\{ ?([-+ ()0-9a-fA-FxULX]+), ((?:"[^"]*" ?)+)\}')
 
 
-def read_format(tracefs: str, event: str) -> str | None:
-    return read_text(f"{tracefs}/events/{event}/format")
+def read_format(tracefs: str, event: str) -> str:
+    """Empty if the kernel lacks the event."""
+    return read_text(f"{tracefs}/events/{event}/format") or ""
 
 
 def field_names(text: str) -> set[str]:
     return {name for name, *_ in _FIELD.findall(text)}
 
 
-def as_struct(event: str, text: str, needed: tuple[str, ...]) -> str:
+def as_struct(event: str, text: str, needed: Sequence[str]) -> str:
     """The event as a C struct. Needed fields that the kernel lacks are added, so it compiles."""
     members, end = [], 0
     for name, offset, size, signed in _FIELD.findall(text):
@@ -34,7 +36,7 @@ def value_names(text: str) -> list[dict[int, str]]:
     for part in text.split("__print_symbolic(")[1:]:
         table = {}
         for value, words in _NAMED.findall(part.partition("})")[0] + "}"):
-            terms = re.findall(r"-?(?:0x[0-9a-f]+|\d+)", value)
+            terms = re.findall(r"-?(?:0x[0-9a-fA-F]+|\d+)", value)
             number = sum(int(term, 16 if "x" in term else 10) for term in terms)
             table[number & 0xFFFFFFFF] = "".join(re.findall(r'"([^"]*)"', words))
         tables.append(table)

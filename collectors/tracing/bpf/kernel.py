@@ -5,15 +5,18 @@ import ctypes
 import errno
 import os
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from vmtop.collectors.system import syscalls
 
 _NUMBERS = {"x86_64": 321, "aarch64": 280, "riscv64": 280, "ppc64le": 361, "s390x": 351}
-_LOOKUP, _UPDATE, _DELETE, _NEXT_KEY, _OPEN_RAW_TRACEPOINT, _TAKE_BATCH = 1, 2, 3, 4, 17, 25
+_LOOKUP, _UPDATE, _DELETE, _NEXT_KEY, _OPEN_RAW_TRACEPOINT = 1, 2, 3, 4, 17
+_READ_BATCH, _TAKE_BATCH = 24, 25
 _BATCH = 1024
 
 Buffer = ctypes.Array[ctypes.c_char]
+Fields = tuple[Any, ...]
 
 
 def _bpf(command: int, attributes: Buffer) -> int:
@@ -37,7 +40,8 @@ def attach_raw(program: int, tracepoint: str) -> int:
 class Map:
     """`key` and `value` are formats of the struct module."""
 
-    def __init__(self, fd: int, key: str, value: str) -> None:
+    def __init__(self, fd: int, key: str, value: str, on_full: Callable[[], None]) -> None:
+        self._on_full = on_full
         self._fd, self._key, self._value = fd, struct.Struct(f"={key}"), struct.Struct(f"={value}")
         self._has_batches = True
 
@@ -63,24 +67,37 @@ class Map:
         """Store the value, or zeros if none is given. Return False if the map is full."""
         packed = self._value.pack(*value) if value else b""
         buffer = ctypes.create_string_buffer(packed, self._value.size)
-        return self._call(_UPDATE, self._key.pack(key), buffer)
+        if not (fits := self._call(_UPDATE, self._key.pack(key), buffer)):
+            self._on_full()
+        return fits
 
     def remove(self, key: int) -> None:
         self._call(_DELETE, self._key.pack(key), None)
 
-    def take_all(self) -> Iterator[tuple[bytes, bytes]]:
-        """Empty the map, yielding batches of concatenated keys and concatenated values."""
+    def remove_if(self, is_stale: Callable[[int, Fields], bool]) -> None:
+        for (key,), value in list(self.items()):
+            if is_stale(key, value):
+                self.remove(key)
+
+    def items(self, *, remove: bool = False) -> Iterator[tuple[Fields, Fields]]:
+        for keys, values in self._chunks(remove):
+            yield from zip(
+                self._key.iter_unpack(keys), self._value.iter_unpack(values), strict=True
+            )
+
+    def _chunks(self, remove: bool) -> Iterator[tuple[bytes, bytes]]:
+        """Concatenated keys, and their concatenated values."""
         if self._has_batches:
             try:
-                yield from self._take_batches()
+                yield from self._batches(_TAKE_BATCH if remove else _READ_BATCH)
                 return
             except OSError as error:  # Batch operations need Linux 5.6.
                 if error.errno != errno.EINVAL:
                     raise
                 self._has_batches = False
-        yield from self._take_one_by_one()
+        yield from self._one_by_one(remove)
 
-    def _take_batches(self) -> Iterator[tuple[bytes, bytes]]:
+    def _batches(self, command: int) -> Iterator[tuple[bytes, bytes]]:
         sizes = (self._key.size * _BATCH, self._value.size * _BATCH, 8)
         keys, values, cursor = map(ctypes.create_string_buffer, sizes)
         start: Buffer | None = None
@@ -89,7 +106,7 @@ class Map:
             batch = _attributes("=QQQQIIQQ", start, cursor, keys, values, _BATCH, self._fd, 0, 0)
             start, more = cursor, False
             with contextlib.suppress(FileNotFoundError):  # The last batch.
-                _bpf(_TAKE_BATCH, batch)
+                _bpf(command, batch)
                 more = True
             (count,) = struct.unpack_from("=I", batch, 32)
             yield (
@@ -97,12 +114,13 @@ class Map:
                 ctypes.string_at(values, count * self._value.size),
             )
 
-    def _take_one_by_one(self) -> Iterator[tuple[bytes, bytes]]:
+    def _one_by_one(self, remove: bool) -> Iterator[tuple[bytes, bytes]]:
         keys: list[bytes] = []
         following = ctypes.create_string_buffer(self._key.size)
         while self._call(_NEXT_KEY, keys[-1] if keys else None, following):
             keys.append(following.raw)
         for key in keys:
             if value := self._read(key):
-                self._call(_DELETE, key, None)
+                if remove:
+                    self._call(_DELETE, key, None)
                 yield key, value

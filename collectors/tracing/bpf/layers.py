@@ -10,19 +10,19 @@ from vmtop.collectors.base import Result, Unavailable
 from vmtop.collectors.system.hostfs import HostFs
 from vmtop.collectors.tracing.bpf import tallies
 from vmtop.collectors.tracing.bpf.module import RAW, TRACEPOINT, UPROBE, Hook, Module, Part
-from vmtop.collectors.tracing.bpf.on_request import OnRequest
+from vmtop.collectors.tracing.bpf.on_request import OnRequest, flawed
 from vmtop.collectors.tracing.bpf.tallies import Kind, Setting
 from vmtop.collectors.tracing.totals.accumulators import Histogram
 from vmtop.collectors.vms.guest import Guest, Guests
 from vmtop.sample import layers
-from vmtop.sample.core import MISSING
+from vmtop.sample.core import DENIED, MISSING
 from vmtop.sample.wire.protocol import LAYERS_S, Request
 
 Step = enum.IntEnum("Step", [name.upper() for name in layers.STEPS], start=0)  # type: ignore[misc]
 _SECOND_ARGUMENT = {"x86_64": 13, "aarch64": 1}  # Its index among the saved registers.
 START = Hook("on_start", UPROBE, "block_acct_start")
 PART = Part(
-    "layers.c",
+    "layers",
     (
         START,
         Hook("on_done", UPROBE, "block_acct_done"),
@@ -37,7 +37,7 @@ PART = Part(
         Hook("on_interrupt", RAW, "kvm/kvm_set_irq"),
         Hook("on_interrupt", RAW, "kvm/kvm_msi_set_irq"),
     ),
-    maps=("doorbells",),
+    lambda room: {"tallies": 2048, "doorbells": 64, "threads": room.threads, "cookies": 8192},
     defines=tallies.defines(Step)
     | {"SECOND_ARGUMENT": _SECOND_ARGUMENT.get(os.uname().machine, 0)},
 )
@@ -51,6 +51,7 @@ class _Run:
         self.began_ns = time.monotonic_ns()
         self.until_ns = self.began_ns + round(seconds * 1e9)
         self._steps: dict[str, layers.Step] = {}
+        self.flaw = module.refusal()
         self._requests, self._votes = Histogram(), collections.Counter[int]()
 
     def drain(self) -> None:
@@ -71,7 +72,9 @@ class _Run:
 
     def snapshot(self) -> layers.Layers:
         self.drain()
-        requests = self._requests.snapshot(sampled=False)
+        full = self._module.overflowed()
+        self.flaw = full or self.flaw
+        requests = self._requests.snapshot(sampled=bool(full))
         return layers.Layers(
             self.guest.key, self.began_ns, self.until_ns, self._steps.copy(), requests
         )
@@ -97,10 +100,12 @@ class LayersCollector(OnRequest[layers.Layers]):
         if os.uname().machine not in _SECOND_ARGUMENT:
             raise Unavailable(MISSING, f"uprobes are not known on {os.uname().machine}")
         module = await self._compile(PART, guest.vm.pid)
+        if START.program in module.refused:
+            raise Unavailable(DENIED, module.refusal())
         if not module.has(START):
             raise Unavailable(MISSING, f"the program of {guest.label} exports no {START.event}")
         module.set(Setting.TARGET, guest.vm.pid)
-        async with module.attached(PART.hooks):
+        async with module.attached():
             run = self._run = _Run(module, guest, seconds)
             while time.monotonic_ns() < run.until_ns and self._guests.find(guest.key):
                 await asyncio.sleep(POLL_S)
@@ -112,4 +117,4 @@ class LayersCollector(OnRequest[layers.Layers]):
             return None
         left_s = max(run.until_ns - time.monotonic_ns(), 0) / 1e9
         label = (self._guests.find(run.guest.key) or run.guest).label
-        return Result(run.snapshot(), detail=f"on for {label}, {left_s:.0f} s more")
+        return flawed(run.snapshot(), f"on for {label}, {left_s:.0f} s more", run.flaw)

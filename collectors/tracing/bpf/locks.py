@@ -1,38 +1,48 @@
 """How long VMs wait for the kernel's locks, and who else waits for the same ones."""
 
 import operator
+import os
 from collections import Counter as Sums
-from collections.abc import Callable
 
 from vmtop.collectors.tracing.bpf.module import RAW, Hook, Module, Part
-from vmtop.collectors.tracing.bpf.tallies import Counter, Kind, Setting, Tally
+from vmtop.collectors.tracing.bpf.tallies import Tally
 from vmtop.collectors.tracing.bpf.windows import Windowed
 from vmtop.collectors.tracing.totals.accumulators import ByOwner
 from vmtop.collectors.tracing.totals.owners import Owner, Owners
+from vmtop.collectors.vms.guest import Guests
 from vmtop.sample.trace import LockTrace, VmLockWaits
 
 PART = Part(
-    "locks.c",
+    "locks",
     (
         Hook("on_lock_taken", RAW, "lock/contention_end"),
         Hook("on_lock_wait", RAW, "lock/contention_begin"),
     ),
+    lambda room: {"tallies": 4096 + 8 * room.vms, "lock_waits": 4096 + room.threads},
 )
-KINDS = (Kind.LOCK,)
 MIN_WAIT_NS = 1_000_000  # For one lock in one reading. Shorter waits are left out.
 MAX_CONTENDERS = 3
 
 
 class LockProbes(Windowed):
-    hooks, gate, counter = PART.hooks, Setting.LOCKS_OPENED, Counter.LOCKS
+    part, needs, subject = PART, PART.hooks[-1:], "locks"
     event_ns, min_window_s = 300, 0.1
 
-    def __init__(
-        self, module: Module, drain: Callable[[], None], budget: float, owners: Owners
-    ) -> None:
-        super().__init__(module, drain, budget)
-        self._owners, self._covered_ns = owners, 0
+    def __init__(self, module: Module, budget: float, owners: Owners) -> None:
+        super().__init__(module, budget, owners)
+        self._covered_ns = 0
         self._totals_ns, self._contenders = Sums[str](), dict[str, ByOwner[int]]()
+
+    @staticmethod
+    def is_wanted(guests: Guests) -> bool:
+        return bool(guests.all)
+
+    async def remove_stale(self) -> None:
+        """A wait that outlasts its window, or whose end was missed, leaves its entry behind."""
+        proc, waits = self._owners.fs.proc, self.module.map("lock_waits", "I", "2Q")
+        waits.remove_if(
+            lambda tid, wait: wait[0] < self.opened_ns or not os.path.exists(f"{proc}/{tid}")
+        )
 
     def account(self, tallies: list[Tally], open_ns: int, covered_ns: int) -> None:
         self._covered_ns += covered_ns

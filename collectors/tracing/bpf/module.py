@@ -1,16 +1,18 @@
-"""A compiled set of programs. Only fds hold them, so they are freed when the agent exits."""
+"""Compiles parts into modules. Only fds hold their programs, so they end with the agent."""
 
 import contextlib
 import os
 import re
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from vmtop.collectors.base import RUN_AS_ROOT, Unavailable, in_thread
 from vmtop.collectors.system import kernelfs, perf_events
-from vmtop.collectors.system.hostfs import HostFs, cpu_list, read_bytes, read_link, read_text
+from vmtop.collectors.system.hostfs import HostFs, read_bytes, read_link
 from vmtop.collectors.tracing.bpf import bcc, formats, kernel, tallies
+from vmtop.collectors.tracing.bpf.room import Room, cpus
 from vmtop.collectors.tracing.bpf.tallies import Counter, Setting, Tally
 from vmtop.sample.core import DENIED, MISSING
 
@@ -19,6 +21,7 @@ BTF = "/sys/kernel/btf/vmlinux"
 TIMER_HZ = 97  # A prime, to avoid running in lockstep with other timers.
 _PROGRAMS = Path(__file__).with_name("programs")
 _FIRST_PID_NAMESPACE = "pid:[4026531836]"
+_OWN_MAPS = ("tallies", "settings", "counters")  # Each part has these, from part.c.
 
 
 @dataclass(frozen=True)
@@ -28,14 +31,26 @@ class Hook:
     event: str = ""  # GROUP/NAME of a tracepoint, or the symbol of a uprobe.
     fields: tuple[str, ...] = ()  # The tracepoint's fields that the program reads.
 
+    def exists(self, tracefs: str) -> bool:
+        """Whether the kernel has the tracepoint and its fields. True for other kinds of hook."""
+        if self.kind not in (TRACEPOINT, RAW):
+            return True
+        text = formats.read_format(tracefs, self.event)
+        return bool(text) and formats.field_names(text) >= set(self.fields)
+
 
 @dataclass(frozen=True)
 class Part:
-    file: str
+    """The programs in programs/NAME.c, which work or fail together."""
+
+    name: str
     hooks: tuple[Hook, ...]
-    maps: tuple[str, ...] = ()
+    sizes: Callable[[Room], dict[str, int]]  # The entries of each hash map, "tallies" among them.
     defines: Mapping[str, int] = field(default_factory=dict)
     structs: tuple[str, ...] = ()  # Kernel structs whose layout the programs need.
+
+    def c_name(self, map_name: str) -> str:
+        return f"{self.name}_{map_name}" if map_name in _OWN_MAPS else map_name
 
 
 class Links:
@@ -63,62 +78,63 @@ def find_tracefs(fs: HostFs) -> str:
 
 
 class Module:
-    """The constructor and `attach` both block. `pid` is the target process of uprobes."""
+    """One part, compiled and loaded. `attach` blocks."""
 
-    def __init__(self, tracefs: str, parts: Sequence[Part], pid: int = 0) -> None:
-        self._tracefs, self._pid = tracefs, pid
-        hooks = [hook for part in parts for hook in part.hooks]
-        self.formats = {
-            hook.event: formats.read_format(tracefs, hook.event) or ""
-            for hook in hooks
-            if hook.kind in (TRACEPOINT, RAW)
-        }
-        reading = [hook for hook in hooks if hook.fields]
-        structs = [formats.as_struct(h.event, self.formats[h.event], h.fields) for h in reading]
-        files = [(_PROGRAMS / name).read_text() for name in ("common.c", *(p.file for p in parts))]
-        answer, fds = bcc.run(
-            {
-                "text": "".join([*dict.fromkeys(structs), *files]),
-                "flags": [f"-D{name}={value}" for name, value in _defines(parts).items()],
-                "btf": BTF,
-                "structs": [name for part in parts for name in part.structs],
-                "programs": {hook.program: hook.kind for hook in hooks if self._exists(hook)},
-                "maps": ["tallies", "settings", "counters", *(m for p in parts for m in p.maps)],
-                "file": f"/proc/{pid}/exe",
-                "symbols": [hook.event for hook in hooks if hook.kind == UPROBE],
-            }
-        )
-        self._own, self._fds = Links(fds), dict(zip(answer["fds"], fds, strict=True))
+    def __init__(
+        self, part: Part, job: "_Job", answer: dict[str, Any], fds: dict[str, int]
+    ) -> None:
+        self.part, self.sizes = part, part.sizes(job.room)
+        self._tracefs, self._pid, self._hooks = job.tracefs, job.pid, job.hooks
         self._offsets: dict[str, int] = answer["offsets"]
-        self.refused: dict[str, str] = answer["refused"]
+        programs = [hook.program for hook in part.hooks]
+        names = [*programs, *map(part.c_name, (*_OWN_MAPS, *self.sizes))]
+        self._fds = {name: fds[name] for name in names if name in fds}
+        self._own = Links(list(self._fds.values()))
+        self.refused: dict[str, str] = {n: e for n, e in answer["refused"].items() if n in programs}
+        self._tallies = self.map("tallies", tallies.KEY, tallies.VALUE)
         self._settings = self.map("settings", "I", "Q")
-        self._counters = self.map("counters", "I", f"{len(_cpus('possible'))}Q")
+        self._counters = self.map("counters", "I", f"{len(cpus('possible'))}Q")
+        self._overflows = dict.fromkeys(self.sizes, 0)
+        self._refused_puts = set[str]()
 
-    def _exists(self, hook: Hook) -> bool:
-        text = self.formats.get(hook.event)
-        return text is None or (bool(text) and formats.field_names(text) >= set(hook.fields))
+    def format_of(self, hook: Hook) -> str:
+        return formats.read_format(self._tracefs, hook.event)
 
     def has(self, hook: Hook) -> bool:
-        found = hook.event in self._offsets if hook.kind == UPROBE else self._exists(hook)
+        found = hook.event in self._offsets if hook.kind == UPROBE else hook in self._hooks
         return found and hook.program in self._fds
 
     def map(self, name: str, key: str, value: str) -> kernel.Map:
-        return kernel.Map(self._fds[name], key, value)
+        fd = self._fds[self.part.c_name(name)]
+        return kernel.Map(fd, key, value, lambda: self._refused_puts.add(name))
 
     def set(self, setting: Setting, value: int) -> None:
         self._settings.put(setting, value)
 
-    def count(self, counter: Counter) -> int:
+    def count(self, counter: int) -> int:
         return sum(self._counters.get(counter) or ())
 
-    def take(self) -> Iterator[Tally]:
-        return tallies.take_tallies(self._fds["tallies"])
+    def take(self) -> list[Tally]:
+        return tallies.take_tallies(self._tallies)
 
-    def attach(self, hooks: Sequence[Hook]) -> Links:
+    def overflowed(self) -> str:
+        """Describe the maps that have refused an entry since the last call, if any."""
+        before = self._overflows
+        self._overflows = {name: self.count(i) for i, name in enumerate(before, len(Counter))}
+        full = [n for n in before if before[n] != self._overflows[n] or n in self._refused_puts]
+        self._refused_puts.clear()
+        return " and ".join(f"the map of {n} was full at {self.sizes[n]:,} entries" for n in full)
+
+    def refusal(self) -> str:
+        """Describe the programs that the kernel's verifier has refused, if any."""
+        named = [f"{program} ({why})" for program, why in self.refused.items()]
+        return f"the kernel refuses {', '.join(named)}" if named else ""
+
+    def attach(self) -> Links:
         """Attach the hooks that the kernel supports, until the result is closed."""
         links = Links()
         try:
-            for hook in filter(self.has, hooks):
+            for hook in filter(self.has, self.part.hooks):
                 program = self._fds[hook.program]
                 if hook.kind == RAW:
                     links.fds.append(kernel.attach_raw(program, hook.event.partition("/")[2]))
@@ -134,33 +150,81 @@ class Module:
         return links
 
     @contextlib.asynccontextmanager
-    async def attached(self, hooks: Sequence[Hook]) -> AsyncIterator[None]:
-        links = await in_thread(lambda: self.attach(hooks))
+    async def attached(self) -> AsyncIterator[None]:
+        links = await in_thread(self.attach)
         try:
             yield
         finally:
             await in_thread(links.close)
 
     def _open_events(self, hook: Hook) -> Iterator[int]:
-        cpus = _cpus("online")
+        online = cpus("online")
         if hook.kind == TRACEPOINT:
             number = int(read_bytes(f"{self._tracefs}/events/{hook.event}/id"))
-            yield perf_events.open_event(perf_events.TRACEPOINT, number, cpu=cpus[0], on=False)
+            yield perf_events.open_event(perf_events.TRACEPOINT, number, cpu=online[0], on=False)
         elif hook.kind == UPROBE:
             yield perf_events.open_uprobe(self._pid, self._offsets[hook.event])
         else:
-            yield from (perf_events.open_timer(cpu, TIMER_HZ) for cpu in cpus)
+            yield from (perf_events.open_timer(cpu, TIMER_HZ) for cpu in online)
 
 
-def _defines(parts: Sequence[Part]) -> dict[str, int]:
-    major, minor = map(int, re.findall(r"\d+", os.uname().release)[:2])
-    return (
-        {"LINUX_VERSION_CODE": major << 16 | minor << 8, "PAGE_SIZE": os.sysconf("SC_PAGE_SIZE")}
-        | {"TALLIES": tallies.SIZE}
-        | tallies.defines(tallies.Kind, Setting, Counter)
-        | {name: value for part in parts for name, value in part.defines.items()}
-    )
+class _Job:
+    """What the child needs to compile some parts as one unit."""
+
+    def __init__(self, tracefs: str, parts: Sequence[Part], room: Room, pid: int) -> None:
+        self.tracefs, self.room, self.pid, self._parts = tracefs, room, pid, parts
+        self._wanted = [hook for part in parts for hook in part.hooks]
+        self.hooks = [hook for hook in self._wanted if hook.exists(tracefs)]
+
+    def as_json(self) -> dict[str, Any]:
+        maps = [p.c_name(name) for p in self._parts for name in (*_OWN_MAPS, *p.sizes(self.room))]
+        return {
+            "text": "".join(self._sources()),
+            "flags": [f"-D{name}={value}" for name, value in self._defines().items()],
+            "btf": BTF,
+            "structs": [name for part in self._parts for name in part.structs],
+            "programs": {hook.program: hook.kind for hook in self.hooks},
+            "maps": list(dict.fromkeys(maps)),
+            "file": f"/proc/{self.pid}/exe",
+            "symbols": [hook.event for hook in self.hooks if hook.kind == UPROBE],
+        }
+
+    def _sources(self) -> Iterator[str]:
+        for event in dict.fromkeys(hook.event for hook in self._wanted if hook.fields):
+            fields = [name for hook in self._wanted if hook.event == event for name in hook.fields]
+            yield formats.as_struct(event, formats.read_format(self.tracefs, event), fields)
+        yield (_PROGRAMS / "common.c").read_text()
+        for part in self._parts:
+            yield (_PROGRAMS / "part.c").read_text().replace("PART", part.name)
+            yield (_PROGRAMS / f"{part.name}.c").read_text()
+
+    def _defines(self) -> dict[str, int]:
+        major, minor = map(int, re.findall(r"\d+", os.uname().release)[:2])
+        defines = tallies.defines(tallies.Kind, Setting, Counter) | {
+            "LINUX_VERSION_CODE": major << 16 | minor << 8,
+            "PAGE_SIZE": os.sysconf("SC_PAGE_SIZE"),
+            "SLOTS": tallies.SLOTS,
+        }
+        for part in self._parts:
+            defines |= part.defines
+            for counter, (name, size) in enumerate(part.sizes(self.room).items(), len(Counter)):
+                defines |= {f"SIZE_{part.c_name(name)}": size, f"FULL_{part.c_name(name)}": counter}
+        return defines
 
 
-def _cpus(which: str) -> list[int]:
-    return cpu_list(read_text(f"/sys/devices/system/cpu/{which}") or "0")
+def load(tracefs: str, parts: Sequence[Part], room: Room, pid: int = 0) -> list[Module]:
+    """Compile the parts in one run of bcc. This blocks. `pid` is the target process of uprobes."""
+    job = _Job(tracefs, parts, room, pid)
+    answer, fds = bcc.run(job.as_json())
+    by_name = dict(zip(answer["fds"], fds, strict=True))
+    return [Module(part, job, answer, by_name) for part in parts]
+
+
+def load_each(tracefs: str, parts: Sequence[Part], room: Room) -> dict[str, Module | Unavailable]:
+    """As `load`, but if the parts do not compile together, find out which of them do alone."""
+    try:
+        return {module.part.name: module for module in load(tracefs, parts, room)}
+    except bcc.Failed as error:
+        if len(parts) == 1:
+            return {parts[0].name: error.with_traceback(None)}
+    return {part.name: load_each(tracefs, [part], room)[part.name] for part in parts}

@@ -1,20 +1,23 @@
 """The base class of BPF collectors that run only on request."""
 
 import asyncio
-import time
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
 from vmtop.collectors.base import Collector, Result, Unavailable, in_thread
 from vmtop.collectors.system.hostfs import HostFs
-from vmtop.collectors.tracing.bpf.module import Module, Part, find_tracefs
+from vmtop.collectors.tracing.bpf.module import Module, Part, find_tracefs, load
+from vmtop.collectors.tracing.bpf.room import measure_room, wait_for_discovery
 from vmtop.collectors.vms.guest import Guest, Guests
 from vmtop.formatting import name_some
-from vmtop.sample.core import DENIED, MISSING, STARTING, UNUSED
+from vmtop.sample.core import DENIED, MISSING, OK, PARTIAL, STARTING, UNUSED
 
 T = TypeVar("T")
 
-DISCOVERY_S = 5.0
+
+def flawed(data: T, detail: str, flaw: str) -> Result[T]:
+    """A result that is partial if there is a flaw."""
+    return Result(data, PARTIAL, f"{detail}; {flaw}") if flaw else Result(data, OK, detail)
 
 
 class OnRequest(Collector[T]):
@@ -49,9 +52,7 @@ class OnRequest(Collector[T]):
 
     async def _find(self, wanted: str) -> Guest:
         """Find a VM by key, label or name. A request may arrive before discovery is complete."""
-        deadline_s = time.monotonic() + DISCOVERY_S
-        while not self._guests.complete and time.monotonic() < deadline_s:  # noqa: ASYNC110
-            await asyncio.sleep(0.1)
+        await wait_for_discovery(self._guests)
         found = [g for g in self._guests.all if wanted in (g.key, g.label, g.vm.name)]
         if not found:
             raise Unavailable(MISSING, f"no VM is called {wanted}")
@@ -65,7 +66,9 @@ class OnRequest(Collector[T]):
     async def _compile(self, part: Part, pid: int = 0) -> Module:
         if self._off:
             raise Unavailable(MISSING, f"it needs BPF, which is {self._off}")
-        return await in_thread(lambda: Module(find_tracefs(self._fs), [part], pid))
+        tracefs = await in_thread(lambda: find_tracefs(self._fs))
+        room = await measure_room(self._fs, self._guests)
+        return (await in_thread(lambda: load(tracefs, [part], room, pid)))[0]
 
     def close(self) -> None:
         if self._task:

@@ -6,7 +6,8 @@ import time
 from vmtop.collectors.base import Result, Unavailable, in_thread
 from vmtop.collectors.system.hostfs import HostFs
 from vmtop.collectors.tracing.bpf.module import RAW, TIMER, TIMER_HZ, Hook, Part
-from vmtop.collectors.tracing.bpf.on_request import OnRequest
+from vmtop.collectors.tracing.bpf.on_request import OnRequest, flawed
+from vmtop.collectors.tracing.bpf.room import Room
 from vmtop.collectors.tracing.bpf.stacks import ProfileTotals
 from vmtop.collectors.tracing.bpf.tallies import Counter, Setting
 from vmtop.collectors.tracing.totals.owners import Owners
@@ -17,8 +18,20 @@ from vmtop.sample.wire.protocol import PROFILE_S, Request
 
 TICK = Hook("on_tick", TIMER)
 CONTENTION = Hook("on_contention", RAW, "lock/contention_begin")
+
+
+def _sizes(room: Room) -> dict[str, int]:
+    return {
+        "tallies": 8192 + 64 * room.cpus + 4 * room.threads,
+        "stacks": 8192 if room.cpus <= 16 else 16384,  # Of 1 KiB each.
+        "watched": room.vms,
+        "waits": 4096 + room.threads,
+        "calls": 4096 + 2 * room.threads,  # QEMU's workers make calls too.
+    }
+
+
 PART = Part(
-    "profile.c",
+    "profile",
     (
         Hook("on_acquired", RAW, "lock/contention_end"),
         CONTENTION,
@@ -26,7 +39,7 @@ PART = Part(
         Hook("on_call", RAW, "raw_syscalls/sys_enter"),
         TICK,
     ),
-    maps=("stacks", "watched"),
+    _sizes,
 )
 KEEP_NS = 600 * 10**9
 POLL_S = 0.5
@@ -39,6 +52,7 @@ class ProfileCollector(OnRequest[Profile]):
     def __init__(self, fs: HostFs, guests: Guests, off: str) -> None:
         super().__init__(fs, guests, off)
         self._profile: Profile | None = None
+        self._flaw = ""
 
     def handle_request(self, request: Request) -> None:
         if request.profile is not None:
@@ -55,7 +69,7 @@ class ProfileCollector(OnRequest[Profile]):
         for each in [guest] if guest else self._guests.all:
             module.map("watched", "I", "B").put(each.vm.pid)
         totals = ProfileTotals(module, Owners(self._fs, self._guests))
-        async with module.attached(PART.hooks):
+        async with module.attached():
             began_ns = time.monotonic_ns()
             while (left_s := seconds - (time.monotonic_ns() - began_ns) / 1e9) > 0:
                 self._progress = f"profiling {name or 'the host'}, {left_s:.0f} s more"
@@ -64,6 +78,7 @@ class ProfileCollector(OnRequest[Profile]):
             duration_ns = time.monotonic_ns() - began_ns
         self._progress = "looking up symbols"
         stacks, locks, calls = await in_thread(totals.symbolize)
+        self._flaw = module.overflowed() or module.refusal()
         self._profile = Profile(
             vm=name,
             ended_ns=time.monotonic_ns(),
@@ -81,4 +96,4 @@ class ProfileCollector(OnRequest[Profile]):
             self._profile = None
             return None
         samples = sum(stack.samples for stack in profile.stacks)
-        return Result(profile, detail=f"{samples:,} samples of {profile.vm or 'the host'}")
+        return flawed(profile, f"{samples:,} samples of {profile.vm or 'the host'}", self._flaw)

@@ -7,6 +7,7 @@ from vmtop.collectors.tracing.ftrace.lines import (
     ENTRY,
     EXIT,
     PORT,
+    SPIN,
     USER_ENTRY,
     USER_EXIT,
     kvm_events,
@@ -14,13 +15,16 @@ from vmtop.collectors.tracing.ftrace.lines import (
 from vmtop.collectors.tracing.ftrace.windows import WindowedTracer
 from vmtop.collectors.tracing.totals.exits import ExitTotals
 from vmtop.collectors.tracing.totals.owners import Owners
+from vmtop.sample.exits import WFE
 from vmtop.sample.trace import ExitTrace
 
-_ENDS = {ENTRY: EXIT, USER_ENTRY: USER_EXIT}
+# What each event ends. On arm64, no earlier event than the entry marks the return from QEMU.
+_ENDS = {ENTRY: (USER_EXIT, EXIT), USER_ENTRY: (USER_EXIT,)}
+_EVENTS = ("exit", "entry", "userspace_exit", "fpu", "pio", "wfx_arm64")
 
 
 class ExitTracer(WindowedTracer):
-    events = tuple(f"kvm/kvm_{name}" for name in ("exit", "entry", "userspace_exit", "fpu", "pio"))
+    events = tuple(f"kvm/kvm_{name}" for name in _EVENTS)
     min_window_s = 0.002
 
     def __init__(self, instance: Instance, budget: float, owners: Owners) -> None:
@@ -36,12 +40,19 @@ class ExitTracer(WindowedTracer):
             seen_ns = (events[-1].time_us - events[0].time_us) * 1000
             open_ns = min(max(open_ns, seen_ns), covered_ns - 1)
         for tid, time_us, kind, name in events:
-            if kind not in _ENDS:
+            if kind == SPIN:
+                if (left := outside.get((tid, EXIT))) and left[0] == b"WFx":
+                    outside[tid, EXIT] = WFE.encode(), left[1]
+                    if counts[tid, EXIT, left[0]]:  # Its exit may have been in the last chunk.
+                        counts[tid, EXIT, left[0]] -= 1
+                        counts[tid, EXIT, WFE.encode()] += 1
+            elif kind not in _ENDS:
                 counts[tid, kind, name] += 1
                 outside[tid, kind] = name, time_us
-            elif (left := outside.pop((tid, _ENDS[kind]), None)) and not chunk.lost:
-                timed[tid, _ENDS[kind], left[0]] += 1
-                spent_us[tid, _ENDS[kind], left[0]] += time_us - left[1]
+            for ended in _ENDS.get(kind, ()):
+                if (left := outside.pop((tid, ended), None)) and not chunk.lost:
+                    timed[tid, ended, left[0]] += 1
+                    spent_us[tid, ended, left[0]] += time_us - left[1]
         if chunk.lost or open_ns < covered_ns:
             outside.clear()
         seen = counts.total() + timed.total()

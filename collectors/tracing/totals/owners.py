@@ -23,7 +23,7 @@ class Owners:
     """Caches owners until `forget` is called, because pids are reused."""
 
     def __init__(self, fs: HostFs, guests: Guests) -> None:
-        self._fs, self.guests = fs, guests
+        self.fs, self.guests = fs, guests
         self._owners: dict[int, Owner] = {}
         self._threads: dict[int, Guest] = {}
         self._checked = False
@@ -53,7 +53,7 @@ class Owners:
             if guest := self.guest_of(pid):
                 self._owners[pid] = Owner(guest.key)
             else:
-                name = read_text(f"{self._fs.proc}/{pid}/comm") or comm_text(comm) if pid else IDLE
+                name = read_text(f"{self.fs.proc}/{pid}/comm") or comm_text(comm) if pid else IDLE
                 if not name:
                     return Owner(None, f"pid {pid}")
                 self._owners[pid] = Owner(None, "kworker" if name.startswith("kworker/") else name)
@@ -63,7 +63,7 @@ class Owners:
         if tid not in self._owners:
             pid = tid
             if tid and not self.guest_of(tid):  # QEMU's workers are short-lived.
-                match = _TGID.search(read_text(f"{self._fs.proc}/{tid}/status") or "")
+                match = _TGID.search(read_text(f"{self.fs.proc}/{tid}/status") or "")
                 pid = int(match[1]) if match else tid
             self._owners[tid] = self.of_process(pid, comm)
         return self._owners[tid]

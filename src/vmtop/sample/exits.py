@@ -25,6 +25,8 @@ REASON_COUNTERS = {
 }
 # These exits mean that the vCPU is idle, so their time is not a cost.
 HALTS = frozenset(("HLT", "hlt", "idle-halt", "halt", "WFx", "wfi", "vmgexit_ap_hlt_loop"))
+# arm64 reports WFE as WFx too. It is a spin, as PAUSE is on x86, so tracers give it its own name.
+WFE = "WFE"
 EXIT_COUNTERS = ("exits", *REASON_COUNTERS)
 
 

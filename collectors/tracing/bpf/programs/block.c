@@ -8,10 +8,11 @@ struct flight_t { struct place_t place; u64 issued_ns; u32 bytes, weight; };
 struct tuning_t { u32 mask, spot_mask; };
 struct pattern_t { u64 requests, sequential, spot_count, ends[4], spots[SPOTS]; };
 
-BPF_TABLE("lru_hash", struct place_t, struct origin_t, origins, 16384);
-BPF_TABLE("lru_hash", u64, struct flight_t, flights, 16384);
-BPF_HASH(tunings, u32, struct tuning_t, 1024);
-BPF_HASH(patterns, u32, struct pattern_t, 1024);
+// Nothing removes the origin of a request that is merged into another, so old ones are evicted.
+BPF_TABLE("lru_hash", struct place_t, struct origin_t, origins, SIZE_origins);
+BPF_HASH(flights, u64, struct flight_t, SIZE_flights);
+BPF_HASH(tunings, u32, struct tuning_t, SIZE_tunings);
+BPF_HASH(patterns, u32, struct pattern_t, SIZE_patterns);
 
 // At high rates, only some sectors are traced. Time windows would miss the slow requests.
 static __always_inline bool is_followed(u64 sector, u32 mask) {
@@ -73,7 +74,7 @@ int on_issue(struct raw_t *raw) {
     note_pattern(device, sector, bytes, operation, tuning ? tuning->spot_mask : 0);
     if (is_followed(sector, mask)) {
         struct flight_t flight = {{sector, device}, bpf_ktime_get_ns(), bytes, mask + 1};
-        flights.update(&request, &flight);
+        stored(flights.update(&request, &flight), FULL_flights);
     } else if (flights.lookup(&request)) {  // The completion of its last use was missed.
         flights.delete(&request);
     }

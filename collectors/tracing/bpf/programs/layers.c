@@ -10,17 +10,20 @@ struct thread_t { u64 left_ns, popped_ns, done_ns, notified_ns; };
 struct registers_t { u64 words[32]; };
 
 BPF_ARRAY(trips, struct trip_t, 1);
-BPF_HASH(doorbells, u32, u8, 64);
-BPF_TABLE("lru_hash", u32, struct thread_t, threads, 1024);
-BPF_TABLE("lru_hash", u64, u64, cookies, 8192);
+BPF_HASH(doorbells, u32, u8, SIZE_doorbells);
+BPF_HASH(threads, u32, struct thread_t, SIZE_threads);
+BPF_HASH(cookies, u64, u64, SIZE_cookies);
 
 // NULL for a thread of any other process.
 static __always_inline struct thread_t *own_thread(void) {
     u64 id = bpf_get_current_pid_tgid();
     if (id >> 32 != setting(SETTING_TARGET)) return NULL;
     u32 tid = id;
+    struct thread_t *own = threads.lookup(&tid);
+    if (own) return own;
     struct thread_t zero = {};
-    return threads.lookup_or_try_init(&tid, &zero);
+    stored(threads.insert(&tid, &zero), FULL_threads);
+    return threads.lookup(&tid);
 }
 
 static __always_inline struct trip_t *the_trip(void) {
@@ -79,7 +82,7 @@ int on_start(struct registers_t *registers) {
     struct trip_t *trip = the_trip();
     if (!own || !trip) return KEEP;
     u64 now = bpf_ktime_get_ns(), cookie = registers->words[SECOND_ARGUMENT];
-    cookies.update(&cookie, &now);
+    stored(cookies.update(&cookie, &now), FULL_cookies);
     u64 popped_ns = own->popped_ns, rung_ns = trip->rung_ns;
     if (!popped_ns) return KEEP;
     step(STEP_SUBMIT, now - popped_ns);

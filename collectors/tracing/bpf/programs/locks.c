@@ -4,22 +4,21 @@
 
 struct lock_wait_t { u64 since_ns, lock; };
 
-BPF_TABLE("lru_hash", u32, struct lock_wait_t, lock_waits, 4096);
+BPF_HASH(lock_waits, u32, struct lock_wait_t, SIZE_lock_waits);
 
 int on_lock_wait(struct raw_t *raw) {
-    count(COUNTER_LOCKS);
+    add_one(COUNTER_EVENTS);
     if (raw->args[1] & SPINS && !(raw->args[1] & MUTEX)) return 0;
     u32 tid = bpf_get_current_pid_tgid();
     struct lock_wait_t wait = {bpf_ktime_get_ns(), raw->args[0]}, *known = lock_waits.lookup(&tid);
     // A mutex begins twice: it spins, and then it sleeps.
-    if (known && known->lock == wait.lock && known->since_ns >= setting(SETTING_LOCKS_OPENED))
-        return 0;
-    lock_waits.update(&tid, &wait);
+    if (known && known->lock == wait.lock && known->since_ns >= setting(SETTING_OPENED)) return 0;
+    stored(lock_waits.update(&tid, &wait), FULL_lock_waits);
     return 0;
 }
 
 int on_lock_taken(struct raw_t *raw) {
-    u64 id = bpf_get_current_pid_tgid(), opened_ns = setting(SETTING_LOCKS_OPENED);
+    u64 id = bpf_get_current_pid_tgid(), opened_ns = setting(SETTING_OPENED);
     u32 tid = id;
     struct lock_wait_t *wait = lock_waits.lookup(&tid);
     if (!wait || wait->lock != raw->args[0]) return 0;

@@ -4,10 +4,10 @@
 struct wait_t { u64 since_ns, lock; int stack; u32 pad; };
 struct call_t { u64 since_ns, number; };
 
-BPF_STACK_TRACE(stacks, 16384);
-BPF_HASH(watched, u32, u8, 4096);
-BPF_TABLE("lru_hash", u64, struct wait_t, waits, 8192);
-BPF_TABLE("lru_hash", u32, struct call_t, calls, 8192);
+BPF_STACK_TRACE(stacks, SIZE_stacks);
+BPF_HASH(watched, u32, u8, SIZE_watched);
+BPF_HASH(waits, u64, struct wait_t, SIZE_waits);
+BPF_HASH(calls, u32, struct call_t, SIZE_calls);
 
 static __always_inline bool is_target(u64 id) {
     u64 target = setting(SETTING_TARGET);
@@ -37,7 +37,7 @@ int on_contention(struct raw_t *raw) {
     u64 id = bpf_get_current_pid_tgid(), task = task_of(id);
     if (!is_target(id) || waits.lookup(&task)) return 0;  // A mutex spins, then sleeps.
     struct wait_t wait = {bpf_ktime_get_ns(), raw->args[0], stacks.get_stackid(raw, 0)};
-    waits.update(&task, &wait);
+    stored(waits.update(&task, &wait), FULL_waits);
     return 0;
 }
 
@@ -55,7 +55,7 @@ int on_call(struct raw_t *raw) {
     u32 tid = id, tgid = id >> 32;
     if (!watched.lookup(&tgid)) return 0;
     struct call_t call = {bpf_ktime_get_ns(), raw->args[1]};
-    calls.update(&tid, &call);
+    stored(calls.update(&tid, &call), FULL_calls);
     return 0;
 }
 
@@ -63,10 +63,10 @@ int on_return(struct raw_t *raw) {
     u64 id = bpf_get_current_pid_tgid();
     u32 tid = id;
     struct call_t *call = calls.lookup(&tid);
-    if (!call || !call->since_ns) return 0;
+    if (!call) return 0;
     u64 ns = bpf_ktime_get_ns() - call->since_ns;
     struct tally_t *found = tally(KIND_CALL, tid, call->number, 0, 1, ns);
-    call->since_ns = 0;
+    calls.delete(&tid);
     if (found) {
         found->extra = id >> 32;
         bpf_get_current_comm(found->comm, 16);

@@ -7,8 +7,8 @@ struct waiter_t { u64 since_ns; u64 tgid; };
 struct slice_t { u64 ended_ns; u64 tgid; char comm[16]; };
 struct slices_t { u64 count; struct slice_t last[SLICES]; };
 
-BPF_HASH(watched, u32, u8, 16384);
-BPF_TABLE("lru_hash", u64, struct waiter_t, waiters, 16384);
+BPF_HASH(watched, u32, u8, SIZE_watched);
+BPF_HASH(waiters, u64, struct waiter_t, SIZE_waiters);
 BPF_PERCPU_ARRAY(slices, struct slices_t, 1);
 
 int on_wakeup(struct raw_t *raw) {
@@ -28,7 +28,7 @@ int on_switch(struct raw_t *raw) {
     int zero = 0;
     struct slices_t *cpu = slices.lookup(&zero);
     if (!cpu) return 0;
-    count(COUNTER_RUNQ);
+    add_one(COUNTER_EVENTS);
     u64 now = bpf_ktime_get_ns(), id = bpf_get_current_pid_tgid(), place = ++cpu->count;
     struct slice_t *slice = &cpu->last[place & (SLICES - 1)];
     slice->ended_ns = now;
@@ -41,11 +41,11 @@ int on_switch(struct raw_t *raw) {
     if (watched.lookup(&tid)) {
         struct waiter_t left = {now, id >> 32}, *known = waiters.lookup(&leaving);
         if (known) *known = left;
-        else waiters.update(&leaving, &left);
+        else stored(waiters.update(&leaving, &left), FULL_waiters);
     }
 
     struct waiter_t *waiter = waiters.lookup(&coming);
-    u64 opened_ns = setting(SETTING_RUNQ_OPENED);
+    u64 opened_ns = setting(SETTING_OPENED);
     if (!waiter) return 0;
     u64 since_ns = waiter->since_ns, tgid = waiter->tgid;
     waiter->since_ns = 0;

@@ -14,7 +14,7 @@ OVERRUN_PCT = 110  # An exit may begin just before an interval does.
 LEAST_TIMED = 10
 _NONE, _NO_EXITS = ExitTimes(0, 0, 0), VmExits()
 # The userspace exit reason for each KVM exit reason.
-_USER_REASONS = {"io": "io", "IO_INSTRUCTION": "io", "mmio": "mmio"}
+_USER_REASONS = {"io": "io", "IO_INSTRUCTION": "io", "mmio": "mmio", "DABT_LOW": "mmio"}
 
 _Reasons = dict[str, ExitTimes]
 
