@@ -48,6 +48,9 @@ class PolledVm:
                 io_active=did_io and old.io is not None,
                 images_generation=facts.images_generation + images_changed,
                 stall_generation=facts.stall_generation + may_have_stalled,
+                remotes=tuple(each.remote for each in new.drives.values() if each.remote)
+                if new.lists_drives
+                else None,
             )
         )
         self.schedule.record(self.guest, request, result, did_io)

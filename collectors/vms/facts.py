@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Generic, TypeVar
 
-from vmtop.sample.vms import Process
+from vmtop.sample.vms import Process, Remote
 
 T = TypeVar("T")
 
@@ -54,6 +54,7 @@ class MonitorFacts:
     has_exits: bool = False
     images_generation: int = 0  # Advances when the VM's image files change.
     stall_generation: int = 0  # Advances when one of the VM's threads may have blocked.
+    remotes: tuple[Remote, ...] | None = None  # Its network disks, once its disks are listed.
 
 
 class TraceCoverage(enum.Enum):

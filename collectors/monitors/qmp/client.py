@@ -28,6 +28,7 @@ Query = Literal[
     "query-block-jobs",
     "query-chardev",
     "query-migrate",
+    "query-named-block-nodes",
     "query-spice",
     "query-vnc-servers",
     "query-blockstats",

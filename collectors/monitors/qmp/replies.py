@@ -1,8 +1,14 @@
 """The parts of QEMU's replies that vmtop reads."""
 
+import re
+
 from msgspec import Struct
 
 from vmtop.sample.monitor import DriveCounters
+
+_FLASH = re.compile(r"/machine/[\w.-]*flash\d*")
+# Flash, and what Proxmox attaches for the time of a backup.
+_NO_DISK = re.compile(r"pflash|mtd\d|drive-(efidisk|tpmstate)\d|.*-fleecing$")
 
 
 class Status(Struct):
@@ -58,6 +64,8 @@ class Specific(Struct):
 class Node(Struct, rename="kebab"):
     parent: "Node | None" = None  # The node that stores this one's data.
     driver_specific: Specific | None = None
+    node_name: str = ""
+    backing: "Node | None" = None
 
 
 class BlockStats(Backend):
@@ -77,7 +85,12 @@ class BlockStats(Backend):
 
 
 def disks_of(backends: list[BlockStats]) -> list[BlockStats]:
-    return [b for b in backends if b.node_name and b.name() and not b.device.startswith("pflash")]
+    return [
+        each
+        for each in backends
+        if each.node_name and each.name()
+        if not (_FLASH.fullmatch(each.qdev) or _NO_DISK.match(each.device))
+    ]
 
 
 def counters_of(backend: BlockStats) -> DriveCounters:

@@ -98,5 +98,6 @@ VM_DISKS = Table("vm_disks", "VM disks", "One row for each disk of a VM, from QM
     Field("flush_await_ms", "f_await", MILLISECONDS, 5, "Mean time of a flush.", "Δflush_total_time / Δflush_operations"),
     Field("cache_mode", "CACHE", TEXT, 3, "The configured cache mode. Unknown for a disk that was hot-plugged over QMP.", width=12),
     Field("file", "IMAGE", TEXT, 4, "The image's path or URL, with credentials removed.", width=30),
+    Field("store", "STORE", TEXT, 9, "The store that holds the image, as in `stores`.", width=24),
 ))
 # fmt: on

@@ -65,6 +65,11 @@ class Monitor(Struct, frozen=True, omit_defaults=True):
     services: tuple[Service, ...] | None = None
     balloon_bytes: int | None = None  # The memory that the balloon leaves the guest.
 
+    @property
+    def lists_drives(self) -> bool:
+        """Whether `drives` are all of the VM's disks, even if there are none."""
+        return self.io is not None or bool(self.drives)
+
 
 class Monitors(Struct, frozen=True):
     checked_ns: int

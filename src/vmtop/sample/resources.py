@@ -45,6 +45,11 @@ class Space(Struct, frozen=True):
     size_bytes: int
     free_bytes: int  # Without what is reserved for root.
 
+    @property
+    def is_full(self) -> bool:
+        """A write fails before the very last block is used."""
+        return self.free_bytes < min(64 << 20, self.size_bytes * 0.02)
+
 
 class FileSize(Struct, frozen=True):
     length_bytes: int

@@ -61,6 +61,7 @@ class StorageRow(Struct, gc=False, kw_only=True):
     free_bytes: int | None = None
     free_pct: float | None = None
     hung: bool = False
+    store: str | None = None
 
 
 class LimitRow(Struct, gc=False):

@@ -26,6 +26,7 @@ class DriveRow(Struct, gc=False):
     read_await_ms: float | None = None
     write_await_ms: float | None = None
     flush_await_ms: float | None = None
+    store: str | None = None
 
     @property
     def is_direct(self) -> bool:
@@ -35,7 +36,7 @@ class DriveRow(Struct, gc=False):
 
 def known_drives(vm: Vm, monitor: Monitor | None) -> dict[str, Drive]:
     """The monitor's disks if it has reported any, and else those on the command line."""
-    return monitor.drives if monitor and (monitor.io is not None or monitor.drives) else vm.drives
+    return monitor.drives if monitor and monitor.lists_drives else vm.drives
 
 
 def derive_drives(
