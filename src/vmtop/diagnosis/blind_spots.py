@@ -7,7 +7,9 @@ from vmtop.formatting import name_some
 from vmtop.model.findings import CheckRow
 from vmtop.model.frame import Frame
 from vmtop.model.sources import SourceRow
+from vmtop.model.stores.unchecked import find_unchecked
 from vmtop.model.vms.rows import VmRow
+from vmtop.sample import net, pools, remote_stores, sockets
 from vmtop.sample.core import MISSING, OK, PARTIAL, STARTING, UNUSED, Source
 from vmtop.sample.monitor import LIBVIRT, QMP, Monitors
 from vmtop.sample.resources import SPACE
@@ -27,6 +29,18 @@ _NEEDS = {
     "netdev": "net-drops",
     "links": "mtu",
     "fdb": "mac-flapping, fdb-missing",
+}
+# The sources that no finding needs, and what each describes.
+_DESCRIBES = {
+    source.name: subject
+    for module, subject in (
+        (sockets, "store health"),
+        (pools, "store health"),
+        (remote_stores, "store health"),
+        (net, "network figures"),
+    )
+    for source in module.SOURCES
+    if source.name not in (*_NEEDS, net.ROUTES.name, net.NEIGHBOURS.name)
 }
 
 
@@ -60,6 +74,30 @@ def blind_spots(frame: Frame) -> list[CheckRow]:
             else f"bpf {bpf.status}: {bpf.detail or 'not recorded'}"
         )
         rows.append(CheckRow(BPF.name, "lock-bound", why, bpf.fix or None, BPF.name))
+    return rows + _failed_sources(frame) + _not_understood(frame)
+
+
+def _failed_sources(frame: Frame) -> list[CheckRow]:
+    return [
+        CheckRow(row.name, _DESCRIBES[row.name], describe(row), row.fix, row.name)
+        for row in frame.sources
+        if row.name in _DESCRIBES and row.status not in (OK, UNUSED, STARTING)
+    ]
+
+
+def _not_understood(frame: Frame) -> list[CheckRow]:
+    """Leaves out what concerns only VMs that --vm does not select."""
+    found = list(find_unchecked(frame.store_tables))
+    names = {vm.key: vm.name for vm in frame.vms} if found else {}
+    rows = []
+    for source, subject, why, fix, all_keys in dict.fromkeys(found):
+        keys = tuple(key for key in all_keys if key in names)
+        is_starting = (
+            source in frame.sample.sources and frame.sample.sources[source].status == STARTING
+        )
+        if (keys or not all_keys) and not is_starting:
+            vms = ", ".join(sorted(names[key] for key in keys)) or None
+            rows.append(CheckRow(f"{source} {subject} {why}", subject, why, fix, source, vms, keys))
     return rows
 
 

@@ -65,6 +65,8 @@ STORES = Table("stores", "Stores", "One row for each store: whatever VMs' disks 
     Field("rtt_ms", "RTT", MILLISECONDS, 3, "For NFS, the time from a request to its reply. For a disk inside QEMU, TCP's round trip, which leaves out the server's work."),
     Field("retransmits_per_s", "RETR/s", RATE, 4, "NFS requests or TCP segments that were sent again.", judge=_RETRANSMITS),
     Field("errors_per_s", "ERR/s", RATE, 8, "Requests that failed, by the store's own counters.", judge=limits.LOSS),
+    Field("timeouts_per_s", "TIMEOUT/s", RATE, 8, "Requests that timed out, by the store's own counters.", judge=limits.LOSS),
+    Field("in_flight", "IN FLIGHT", INTEGER, 8, "Requests that wait now, by the store's own counters."),
     Field("below", "ON", TEXT, 5, "The stores and disks directly below it.", width=16),
     Field("vms", "USED BY", TEXT, 6, "The VMs with a disk on it, or on a store above it.", width=20),
     Field("detail", "DETAIL", TEXT, 7, "Why it is not healthy, or why its health is unknown.", width=30),
@@ -72,6 +74,7 @@ STORES = Table("stores", "Stores", "One row for each store: whatever VMs' disks 
     Field("unmeasured_disks", "UNMEASURED", INTEGER, 9, "Disks whose I/O on this store is unknown: QEMU's counters are missing, or the disk is spread over several stores."),
     Field("measured_ios_per_s", "KNOWN IOPS", RATE, 9, "Reads and writes of the other disks."),
     Field("measured_bytes_per_s", "KNOWN IO/s", BYTE_RATE, 9, "Bytes of the other disks."),
+    Field("group", "GROUP", TEXT, 9, "The server, target or subsystem that it shares with the other stores of that group.", width=24),
     Field("key", "KEY", TEXT, 9, "Identifies the store, also if another has its name.", width=24),
 ))
 

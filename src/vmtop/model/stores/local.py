@@ -1,14 +1,16 @@
 """The health and figures of plain disks and local filesystems."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
 from vmtop.formatting import format_duration
 from vmtop.model.counters import per, total
+from vmtop.model.spans import Span
 from vmtop.model.storage.disks import DiskRow
-from vmtop.model.stores.store import FULL, HEALTHY, STALLED, Store
+from vmtop.model.stores.store import FULL, HEALTHY, STALLED, Member, Store
 from vmtop.model.stores.topology import SPANNED
+from vmtop.sample.disks import Disks
 from vmtop.sample.resources import Space, Volumes
 
 STALLED_AFTER_S = 2.0  # No working disk takes this long for every one of its requests.
@@ -29,27 +31,44 @@ def bytes_per_s(disk: DiskRow) -> float | None:
     return total((disk.read_bytes_per_s, disk.write_bytes_per_s))
 
 
-def stall_of(disk: DiskRow, now_ns: int) -> str | None:
-    """Says for how long the device has completed nothing, if that is too long."""
-    if not disk.stuck:
-        return None
-    text = f"{disk.name} has {disk.in_flight} in flight, and has completed nothing"
-    if disk.completed_ns is None:
-        return text
-    seconds = (now_ns - disk.completed_ns) / 1e9
-    return f"{text} for {format_duration(seconds)}" if seconds >= STALLED_AFTER_S else None
+class Devices:
+    """The host's block devices in one frame."""
+
+    def __init__(self, rows: Iterable[DiskRow], span: Span[Disks] | None) -> None:
+        self.rows, self._span = {row.name: row for row in rows}, span
+
+    def health(self, name: str) -> tuple[str | None, str | None]:
+        """One reading is not enough for a stall: an idle disk may have just got a request."""
+        disk, span = self.rows.get(name), self._span
+        if disk is None or span is None:
+            return None, f"diskstats does not have {name}"
+        old = span.before.devices.get(name) if span.before else None
+        is_quiet = disk.ios_per_s == 0 and not (disk.flushes_per_s or disk.discards_per_s)
+        if not (is_quiet and disk.in_flight and old and old.counters.in_flight):
+            return HEALTHY, None
+        text = f"{name} has {disk.in_flight} in flight, and has completed nothing"
+        if disk.stuck is None:
+            return None, f"{text}; the kernel may have leaked that count"
+        if not disk.stuck or disk.completed_ns is None:
+            return (STALLED, text) if disk.stuck else (HEALTHY, None)
+        if (seconds := (span.time_ns - disk.completed_ns) / 1e9) < STALLED_AFTER_S:
+            return HEALTHY, None
+        return STALLED, f"{text} for {format_duration(seconds)}"
+
+    def member(self, name: str) -> Member:
+        health, _ = self.health(name)
+        return Member("disk", name, health, None if health is None else health == HEALTHY, name)
 
 
-def describe_local(
-    store: Store, plain_disks: Iterable[str], disks: Mapping[str, DiskRow], now_ns: int
-) -> Store:
+def describe_local(store: Store, plain_disks: Iterable[str], devices: Devices) -> Store:
     own = store.devices or store.disks
-    if own and (disk := disks.get(own[0])):
+    if own and (disk := devices.rows.get(own[0])):
         figures = {"ios_per_s": disk.ios_per_s, "await_ms": disk.await_ms}
-        store = replace(store, bytes_per_s=bytes_per_s(disk), **figures)
-    stalls = (stall_of(disks[name], now_ns) for name in (*plain_disks, *own) if name in disks)
-    if stall := next(filter(None, stalls), None):
-        return replace(store, health=STALLED, detail=stall)
+        store = replace(store, bytes_per_s=bytes_per_s(disk), in_flight=disk.in_flight, **figures)
+    states = [devices.health(name) for name in (*plain_disks, *own)]
+    if troubles := [state for state in states if state[0] != HEALTHY]:
+        health, detail = max(troubles, key=lambda state: state[0] == STALLED)
+        return replace(store, health=health, detail=detail)
     if store.kind in ((*_ON_ONE_HOST, *IN_MEMORY) if store.volumes else _PLAIN_DEVICES):
         return replace(store, health=HEALTHY)
     what = "filesystem" if store.volumes else "device"

@@ -4,24 +4,11 @@ import re
 from collections.abc import Iterable, Iterator
 
 from vmtop.model.stores.store import Store
+from vmtop.sample.sockets import DEFAULT_PORTS, GLUSTER, ISCSI, NBD, RBD
 from vmtop.sample.vms import Drive, Remote, Server, is_on_the_network
 
-RBD, ISCSI, GLUSTER, NBD, NFS = "rbd", "iscsi", "gluster", "nbd", "nfs"
 NULL = ("null-co", "null-aio")  # They keep no data.
-DEFAULT_PORTS = {
-    RBD: 3300,
-    NBD: 10809,
-    ISCSI: 3260,
-    "iser": 3260,
-    GLUSTER: 24007,
-    NFS: 2049,
-    "ssh": 22,
-    "http": 80,
-    "https": 443,
-    "ftp": 21,
-    "ftps": 990,
-}
-_WITH_POOL = (RBD, ISCSI, "iser", GLUSTER)
+_TARGETS = (ISCSI, "iser")  # Their names are unique, whatever the portal.
 _CLUSTERS = (RBD, GLUSTER)  # Any of several servers leads to the same data.
 _AUTHORITY = re.compile(r"\[?(.*?)\]?(?::([0-9]{1,5}))?", re.DOTALL)
 
@@ -40,7 +27,7 @@ def remote_of(drive: Drive) -> Remote | None:
             servers = (Server(match[1], int(match[2]) if match[2] else None),)
     elif protocol == NBD:  # Of nbd:HOST:PORT, they kept the host.
         servers, rest = (Server(rest),) * (rest != "unix"), ""
-    if protocol in _WITH_POOL:
+    if protocol in (*_TARGETS, *_CLUSTERS):
         pool, _, image = rest.rpartition("/") if protocol == RBD else rest.partition("/")
         return Remote(protocol, servers, pool or None, image or None)
     return Remote(protocol, servers, None, rest or None)
@@ -71,8 +58,11 @@ def find_network_stores(remotes: Iterable[Remote]) -> dict[Remote, Store]:
     pools: dict[tuple[str, str], list[Remote]] = {}
     for remote in dict.fromkeys(remotes):
         if remote.protocol in _CLUSTERS:
-            pool = (remote.pool or "").partition("/")[0]  # Namespaces share their pool's OSDs.
+            # Namespaces share their pool's OSDs. An anonymized name may begin with a slash.
+            pool = (remote.pool or "").partition("/")[0] or remote.pool or ""
             pools.setdefault((remote.protocol, pool), []).append(remote)
+        elif remote.protocol in _TARGETS and remote.pool:
+            stores[remote] = _store(remote.protocol, remote.pool, f"{ISCSI}:{remote.pool}")
         else:
             parts = (_server_name(remote), remote.pool)
             stores[remote] = _store(remote.protocol, "/".join(filter(None, parts)))
@@ -86,8 +76,8 @@ def find_network_stores(remotes: Iterable[Remote]) -> dict[Remote, Store]:
     return stores
 
 
-def _store(protocol: str, name: str) -> Store:
-    return Store(f"qemu {protocol} {name}", protocol, name or protocol)
+def _store(protocol: str, name: str, group: str | None = None) -> Store:
+    return Store(f"qemu-{protocol}:{name}", protocol, name or protocol, group=group)
 
 
 def _hosts(remote: Remote) -> Iterator[str]:

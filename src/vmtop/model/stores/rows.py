@@ -1,14 +1,14 @@
 """One row for each store, for each VM disk on it, and for each of its members."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
 from vmtop.model.counters import per
-from vmtop.model.storage.disks import DiskRow
 from vmtop.model.storage.drives import DriveRow
-from vmtop.model.stores.local import bytes_per_s, stall_of
-from vmtop.model.stores.store import Member, Store
+from vmtop.model.stores.local import Devices, bytes_per_s
+from vmtop.model.stores.means import weighted_mean
+from vmtop.model.stores.store import Store
 from vmtop.model.stores.topology import DiskKey, Topology
 from vmtop.sample.vms import Vm
 
@@ -47,6 +47,9 @@ class StoreRow(Struct, gc=False, kw_only=True):
     rtt_ms: float | None
     retransmits_per_s: float | None
     errors_per_s: float | None
+    in_flight: int | None
+    timeouts_per_s: float | None
+    group: str | None
 
 
 class StoreUserRow(Struct, gc=False):
@@ -136,6 +139,9 @@ def store_row(
         rtt_ms=store.rtt_ms,
         retransmits_per_s=store.retransmits_per_s,
         errors_per_s=store.errors_per_s,
+        in_flight=store.in_flight,
+        timeouts_per_s=store.timeouts_per_s,
+        group=store.group,
     )
     found = (_measured(disk, store.key, topology, drives) for disk in users)
     measured = [drive for drive in found if drive]
@@ -175,12 +181,6 @@ def _is_timed(drive: DriveRow) -> bool:
     return drive.await_ms is not None or not drive.ios_per_s
 
 
-def weighted_mean(pairs: Iterable[tuple[float | None, float | None]]) -> float | None:
-    """The mean of the known values, each with its weight."""
-    known = [(value, weight) for value, weight in pairs if value is not None and weight]
-    return per(sum(value * weight for value, weight in known), sum(weight for _, weight in known))
-
-
 def user_rows(
     stores: Sequence[StoreRow],
     topology: Topology,
@@ -205,11 +205,9 @@ def user_rows(
             yield row
 
 
-def member_rows(
-    store: Store, plain_disks: Sequence[str], disks: Mapping[str, DiskRow], now_ns: int
-) -> Iterator[MemberRow]:
+def member_rows(store: Store, plain_disks: Sequence[str], devices: Devices) -> Iterator[MemberRow]:
     """A store that lists no members has the plain disks below it as its members."""
-    members = store.members or [_plain_member(disks[n], now_ns) for n in plain_disks if n in disks]
+    members = store.members or map(devices.member, plain_disks)
     for position, member in enumerate(members):
         row = MemberRow(
             key=(store.key, position),
@@ -229,12 +227,7 @@ def member_rows(
             silent_s=member.silent_s,
             waited_s=member.waited_s,
         )
-        if disk := disks.get(member.device or ""):
+        if disk := devices.rows.get(member.device or ""):
             row.ios_per_s, row.bytes_per_s = disk.ios_per_s, bytes_per_s(disk)
             row.await_ms, row.util_pct = disk.await_ms, disk.util_pct
         yield row
-
-
-def _plain_member(disk: DiskRow, now_ns: int) -> Member:
-    works = stall_of(disk, now_ns) is None
-    return Member("disk", disk.name, "ok" if works else "stalled", works, disk.name)

@@ -54,3 +54,6 @@ class Store(Struct, frozen=True, gc=False):
     rtt_ms: float | None = None
     retransmits_per_s: float | None = None
     errors_per_s: float | None = None
+    in_flight: int | None = None
+    timeouts_per_s: float | None = None
+    group: str | None = None  # What it shares with other stores, such as a target or a server.

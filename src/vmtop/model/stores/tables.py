@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 from functools import cached_property
 
+from msgspec.structs import replace
+
 from vmtop.model.spans import Spans
 from vmtop.model.storage.disks import DiskRow
 from vmtop.model.storage.drives import DriveRow, known_drives
-from vmtop.model.stores.local import describe_local, with_space
+from vmtop.model.stores.local import Devices, describe_local, with_space
+from vmtop.model.stores.peers import describe_network, find_usage
 from vmtop.model.stores.pools import find_pools
 from vmtop.model.stores.remote import find_remote_stores
 from vmtop.model.stores.rows import (
@@ -17,10 +20,11 @@ from vmtop.model.stores.rows import (
     store_row,
     user_rows,
 )
-from vmtop.model.stores.store import Store
+from vmtop.model.stores.store import HEALTHY, Store
 from vmtop.model.stores.topology import DiskKey, TopologyCache
 from vmtop.sample.disks import DISKSTATS
 from vmtop.sample.resources import SPACE
+from vmtop.sample.sockets import SOCKETS
 from vmtop.sample.vms import Vm
 
 
@@ -37,10 +41,9 @@ class StoreTables:
     ) -> None:
         self._spans, self._vms = spans, vms
         self._drives = {drive.key: drive for drive in drives}
-        self._disks = {disk.name: disk for disk in disks}
         self._reported = [*find_pools(spans), *find_remote_stores(spans)]
         stats = spans.of(DISKSTATS)
-        self._disks_ns, devices = (stats.time_ns, stats.after.devices) if stats else (0, {})
+        self._devices, devices = Devices(disks, stats), stats.after.devices if stats else {}
         known = {key: known_drives(vm, spans.monitor_of(key)) for key, vm in vms.items()}
         self.topology = cache(vms, known, devices, self._reported)
 
@@ -49,11 +52,16 @@ class StoreTables:
         topology, volumes = self.topology, self._spans.latest(SPACE)
         stores = {store.key: store for store in self._reported}
         for key, store in topology.local.items():
-            plain = topology.plain_disks[key]
-            stores[key] = describe_local(store, plain, self._disks, self._disks_ns)
+            stores[key] = describe_local(store, topology.plain_disks[key], self._devices)
+        usage, sockets = find_usage(self._spans, topology.remotes), self._spans.of(SOCKETS)
         for key, store in topology.network.items():
-            stores.setdefault(key, store)
+            found = describe_network(store, usage[key], sockets, self._vms, self._is_busy(key))
+            stores[key] = _joined(stores[key], found) if key in stores else found
         return {key: with_space(store, volumes) for key, store in stores.items()}
+
+    def _is_busy(self, store_key: str) -> bool:
+        drives = filter(None, map(self._drives.get, self.topology.users[store_key]))
+        return any(drive.ios_per_s for drive in drives)
 
     @cached_property
     def by_key(self) -> dict[str, StoreRow]:
@@ -75,12 +83,27 @@ class StoreTables:
         return [
             row
             for key, store in self._stores.items()
-            for row in member_rows(
-                store, self.topology.plain_disks.get(key, ()), self._disks, self._disks_ns
-            )
+            for row in member_rows(store, self.topology.plain_disks.get(key, ()), self._devices)
         ]
 
     def under(self, disk: DiskKey) -> list[StoreRow]:
         """The stores that a VM's disk lies on, from the top down."""
         place = self.topology.places.get(disk)
         return [self.by_key[key] for key in place.stores] if place else []
+
+
+def _joined(kernel: Store, qemu: Store) -> Store:
+    """A Ceph pool that both krbd and librbd use. The kernel's counters cover only a part of it."""
+    known = {member.address for member in qemu.members}
+    others = (member for member in kernel.members if member.address not in known)
+    worse = qemu if kernel.health == HEALTHY or (kernel.health is None and qemu.detail) else kernel
+    return replace(
+        qemu,
+        members=(*qemu.members, *others),
+        health=worse.health,
+        detail=worse.detail,
+        ios_per_s=None,
+        bytes_per_s=None,
+        await_ms=None,
+        in_flight=None,
+    )

@@ -11,9 +11,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from vmtop.model.storage.images import find_image
-from vmtop.model.stores.network_disks import RBD, find_network_stores, image_name, remote_of
+from vmtop.model.stores.network_disks import find_network_stores, image_name, remote_of
 from vmtop.model.stores.store import Store
 from vmtop.sample.disks import Disk
+from vmtop.sample.sockets import RBD
 from vmtop.sample.vms import Drive, Image, Remote, Vm
 
 DiskKey = tuple[str, str]  # A VM's key, and the name of its disk.
@@ -36,6 +37,7 @@ class Topology:
     local: dict[str, Store] = field(default_factory=dict)
     network: dict[str, Store] = field(default_factory=dict)
     remotes: dict[str, dict[Remote, str]] = field(default_factory=dict)  # By VM: each one's store.
+    unplaced: tuple[str, ...] = ()  # The VMs with a disk whose store is unknown.
 
 
 class TopologyCache:
@@ -89,6 +91,9 @@ class _Builder:
             result.places[disk] = place
             for key in place.stores:
                 result.users.setdefault(key, []).append(disk)
+        result.unplaced = tuple(
+            dict.fromkeys(key for (key, _), (_, top) in tops.items() if not top)
+        )
         return result
 
     def _tops(
@@ -113,11 +118,13 @@ class _Builder:
             for disk, (file, image) in files.items()
         }
         network = find_network_stores(remotes.values())
-        mapped = {store.name: store for store in self._stores.values() if store.kind == RBD}
+        mapped: dict[str, list[Store]] = {}
+        for store in (store for store in self._stores.values() if store.kind == RBD):
+            mapped.setdefault(store.name, []).append(store)
         for disk, remote in remotes.items():
             store = network[remote]
-            if store.kind == RBD:  # librbd and the kernel may use the same pool.
-                store = mapped.get(store.name, store)
+            if store.kind == RBD and len(mapped.get(store.name, ())) == 1:
+                store = mapped[store.name][0]  # librbd and the kernel use the same pool.
             self._result.network[store.key] = self._stores[store.key] = store
             self._result.remotes.setdefault(disk[0], {})[remote] = store.key
             tops[disk] = image_name(remote), store.key
@@ -130,7 +137,7 @@ class _Builder:
         if len(keys) < 2:
             return next(iter(keys), None)
         name = "+".join(self._stores[key].name for key in keys)
-        key = self._add(Store(f"{SPANNED} {' '.join(keys)}", SPANNED, name))
+        key = self._add(Store(f"{SPANNED}:{'+'.join(keys)}", SPANNED, name))
         self._lower[key] = keys
         return key
 
@@ -141,7 +148,7 @@ class _Builder:
             label = device and self._label(device)
             name = f"{image.mount} ({label})" if label else image.mount or volume
             disks = (device,) if device else ()
-            store = Store(f"fs {volume}", image.filesystem or "?", name, (), (volume,), disks)
+            store = Store(f"fs:{volume}", image.filesystem or "?", name, (), (volume,), disks)
             self._by_volume[volume] = self._add(store)
         return self._by_volume[volume]
 
@@ -174,7 +181,7 @@ class _Builder:
 
     def _plain_disk(self, name: str) -> str:
         layout = self._devices[name].layout
-        key = self._add(Store(f"disk {name}", layout.kind, name, (name,), (), layout.below))
+        key = self._add(Store(f"disk:{name}", layout.kind, name, (name,), (), layout.below))
         self._plain.add(key)
         if layout.kind == "loop":
             holders = (s for s in self._result.local.values() if s.volumes and s.disks)

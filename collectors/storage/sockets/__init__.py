@@ -1,0 +1,1 @@
+"""The TCP connections of disks that QEMU itself reaches over the network."""

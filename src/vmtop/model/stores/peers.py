@@ -1,0 +1,196 @@
+"""The servers and the health of the stores that QEMU itself reaches, from its TCP connections."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from vmtop.formatting import format_duration, name_some
+from vmtop.model.counters import growth, per, total
+from vmtop.model.spans import Span, Spans
+from vmtop.model.stores.means import weighted_mean
+from vmtop.model.stores.network_disks import NULL, endpoint
+from vmtop.model.stores.store import DEGRADED, HEALTHY, STALLED, Member, Store
+from vmtop.sample.monitor import ENDED, MIGRATION
+from vmtop.sample.sockets import (
+    BRICK,
+    CLOSED,
+    CONNECTING,
+    GLUSTER,
+    MONITOR,
+    NO_REPLY,
+    OSD,
+    RBD,
+    SERVER,
+    SOCKETS,
+    UNREACHABLE,
+    Peer,
+    Sockets,
+    Wait,
+    role_of,
+    uses_tcp,
+)
+from vmtop.sample.vms import Remote, Vm
+
+# An idle iSCSI initiator that answers a ping looks as if it waits, until its own ping 5 s later.
+STALLED_AFTER_MS = 6000
+_ON_DEMAND = ("http", "https", "ftp", "ftps")  # An idle disk need not have a connection.
+_PROBLEMS = {
+    NO_REPLY: "no reply from {}",
+    UNREACHABLE: "cannot reach {}",
+    CONNECTING: "cannot connect to {}",
+    CLOSED: "the connection is closed by {}",
+}
+
+_Roles = dict[str, dict[int, str]]  # By store, the role of each peer.
+
+
+@dataclass
+class Usage:
+    """What the VMs of one store are connected to."""
+
+    roles: dict[int, str] = field(default_factory=dict)  # By peer.
+    waits: dict[int, Wait] = field(default_factory=dict)  # The longest for each peer.
+    connected: list[str] = field(default_factory=list)  # VMs, by key.
+    disconnected: list[str] = field(default_factory=list)
+    over_tcp: bool = False
+
+
+def find_usage(spans: Spans, remotes: Mapping[str, dict[Remote, str]]) -> dict[str, Usage]:
+    """`remotes` has the store of each VM's network disks."""
+    sockets = spans.latest(SOCKETS) or Sockets({}, {})
+    usage = {store: Usage() for own in remotes.values() for store in own.values()}
+    known: dict[object, _Roles] = {}  # Most VMs of a cluster have the same peers.
+    for key, own in remotes.items():
+        over_tcp = {
+            (Remote(r.protocol, r.servers), store) for r, store in own.items() if uses_tcp(r)
+        }
+        for _, store in over_tcp:
+            usage[store].over_tcp = True
+        if (numbers := sockets.vms.get(key)) is None:
+            continue
+        migrates = _migrates(spans, key)
+        if (roles := known.get(basis := (frozenset(over_tcp), numbers, migrates))) is None:
+            peers = {n: sockets.peers[n] for n in numbers if n in sockets.peers}
+            roles = known[basis] = _roles(over_tcp, peers, migrates)
+            for store, found in roles.items():
+                usage[store].roles |= found
+        for store, found in roles.items():
+            used = usage[store]
+            (used.connected if found else used.disconnected).append(key)
+            for number, wait in sockets.waits.get(key, {}).items():
+                if number in found and wait.waited_ms >= used.waits.get(number, wait).waited_ms:
+                    used.waits[number] = wait
+    return usage
+
+
+def _migrates(spans: Spans, key: str) -> bool:
+    monitor = spans.monitor_of(key)
+    job = monitor.jobs.get(MIGRATION) if monitor else None
+    return job is not None and job.status not in ENDED
+
+
+def _roles(remotes: set[tuple[Remote, str]], peers: dict[int, Peer], migrates: bool) -> _Roles:
+    """Matches a VM's peers to its stores. It leaves out a store whose server it cannot tell.
+
+    A server may be configured by name, or may redirect, so its port decides if no address does.
+    """
+    roles: _Roles = {store: {} for _, store in remotes}
+    hosts = {server.host for remote, _ in remotes for server in remote.servers}
+    guessed: dict[int, set[str]] = {}
+    for remote, store in remotes:
+        found = {n: role for n, peer in peers.items() if (role := role_of(remote, peer.port))}
+        servers = {n for n, role in found.items() if role == SERVER}
+        own = {server.host for server in remote.servers}
+        if not (chosen := {n for n in servers if peers[n].address in own}):
+            chosen = {n for n in servers if peers[n].address not in hosts}
+            for number in chosen:
+                guessed.setdefault(number, set()).add(store)
+        addresses = {peers[number].address for number in chosen}
+        for number, role in found.items():
+            # libvirt migrates to the same ports that Gluster gives its bricks.
+            doubtful = role == BRICK and migrates and peers[number].address not in addresses
+            if number in chosen or (role != SERVER and not doubtful):
+                roles[store][number] = role
+    # Each disk has a connection of its own, but nothing says which.
+    contested = [stores for stores in guessed.values() if len(stores) > 1]
+    unclear = set[str]().union(*contested) if len(contested) > 1 else set()
+    return {store: found for store, found in roles.items() if store not in unclear}
+
+
+def describe_network(
+    store: Store, usage: Usage, span: Span[Sockets] | None, vms: Mapping[str, Vm], is_busy: bool
+) -> Store:
+    """`is_busy` says whether a VM has completed requests on the store in this interval."""
+    members = tuple(_members(usage, span)) if span else ()
+    data = [each for each in members if each.role in (OSD, BRICK)] or members
+    rtt_ms = weighted_mean((m.rtt_ms, m.bytes_per_s) for m in data)
+    health, detail = _health(store, usage, members, vms, is_busy)
+    return replace(
+        store,
+        members=members,
+        health=health,
+        detail=detail,
+        rtt_ms=rtt_ms or weighted_mean((m.rtt_ms, m.connections) for m in data),
+        retransmits_per_s=total(m.retransmits_per_s for m in members) if members else None,
+    )
+
+
+def _members(usage: Usage, span: Span[Sockets]) -> Iterator[Member]:
+    """Those that do not work come first."""
+    stalled = {n: wait for n, wait in usage.waits.items() if wait.waited_ms >= STALLED_AFTER_MS}
+    peers = span.after.peers
+    for number in sorted(
+        usage.roles,
+        key=lambda n: (n not in stalled, usage.roles[n], peers[n].address, peers[n].port),
+    ):
+        new, wait = peers[number], usage.waits.get(number)
+        old = (span.before.peers.get(number) if span.before else None) or Peer("", 0, 0, 0)
+        name = endpoint(new.address, new.port)
+        yield Member(
+            role=usage.roles[number],
+            name=name,
+            state=stalled[number].state
+            if number in stalled
+            else "connected"
+            if new.connections
+            else CONNECTING,
+            works=number not in stalled and new.connections > 0,
+            address=name,
+            rtt_ms=per(new.rtt_us, 1000),
+            retransmits_per_s=per(growth(old.retransmits, new.retransmits), span.seconds),
+            bytes_per_s=per(growth(old.moved_bytes, new.moved_bytes), span.seconds),
+            connections=new.connections,
+            send_queue_bytes=new.send_queue_bytes,
+            unacked=new.unacked,
+            silent_s=per(new.silent_ms, 1000),
+            waited_s=per(wait.waited_ms, 1000) if wait else None,
+        )
+
+
+def _health(
+    store: Store, usage: Usage, members: tuple[Member, ...], vms: Mapping[str, Vm], is_busy: bool
+) -> tuple[str | None, str | None]:
+    if store.kind in NULL:
+        return HEALTHY, None
+    if not usage.over_tcp:
+        return None, f"no source tells the state of this {store.kind} store"
+    if not (usage.connected or usage.disconnected):
+        return None, "its TCP connections are unknown"
+    if failing := [member for member in members if not member.works]:
+        worst = max(failing, key=lambda member: member.waited_s or 0)
+        who = name_some([m.name for m in failing if m.state == worst.state], 2)
+        detail = _PROBLEMS.get(worst.state or "", "no reply from {}").format(who)
+        detail += f" for {format_duration(worst.waited_s)}" if worst.waited_s else ""
+        # Clients go on without monitors and glusterd, until the cluster changes.
+        helpers = (MONITOR, SERVER) if store.kind in (RBD, GLUSTER) else ()
+        stops_io = any(member.role not in helpers for member in failing) or failing == list(members)
+        return STALLED if stops_io and not is_busy else DEGRADED, detail
+    if usage.disconnected and not (members and store.kind in _ON_DEMAND):
+        names = name_some([vms[key].name for key in usage.disconnected])
+        if store.kind in _ON_DEMAND or (is_busy and not usage.connected):
+            return None, f"no TCP connection of {names} to it is found"
+        return DEGRADED if usage.connected else STALLED, f"{names}: not connected to it"
+    if not is_busy and any(member.silent_s is None for member in members):
+        return None, "without sock_diag, a server that has stopped looks idle"
+    return HEALTHY, None
