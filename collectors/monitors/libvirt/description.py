@@ -1,12 +1,15 @@
 """Parses a domain's live XML."""
 
-import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
+from msgspec.structs import replace
+
 from vmtop.collectors.vms.cmdline.block_nodes import locate_image, tightest
+from vmtop.collectors.vms.cmdline.drives import ConfiguredDrive
 from vmtop.collectors.vms.cmdline.locations import Location, locate_path, locate_remote, server_at
 from vmtop.collectors.vms.cmdline.options import parse_count
 from vmtop.collectors.vms.cmdline.services import AGENT_PORT, address_of
@@ -24,6 +27,8 @@ class Description(NamedTuple):
     services: tuple[Service, ...]
     balloon_bytes: int | None
     ready: set[str]  # The disks whose mirror has caught up.
+    memory_bytes: int | None = None
+    macs: Mapping[str, str] = MappingProxyType({})  # By host interface.
 
 
 def _get(element: Element, path: str, name: str) -> str | None:
@@ -46,10 +51,6 @@ def _locate_network(source: Element) -> Location:
     servers = [server_at(h.get("name"), h.get("port"), h.get("socket")) for h in hosts]
     if protocol == "iscsi" and any(host.get("transport") == "iser" for host in hosts):
         protocol = "iser"
-    if protocol != "rbd":
-        return locate_path(protocol, servers, name)
-    # Old domains have Ceph's options, and so perhaps a key, after the image's name.
-    name = re.split(r":[\w -]+=", name)[0]
     snapshot = _get(source, "snapshot", "name")
     return locate_path(protocol, servers, f"{name}@{snapshot}" if snapshot else name)
 
@@ -69,8 +70,9 @@ def _locate(holder: Element) -> Location:
         return locate_remote("vdpa", (), source.get("dev"))
     if directory := source.get("dir"):
         return Location(f"fat:{directory}")
-    path = source.get("file") or source.get("dev") or source.get("volume")
-    return locate_image(path or "")
+    if volume := source.get("volume"):  # An iSCSI volume, unit:0:0:1, would read as a protocol.
+        return Location(f"{source.get('pool')}/{volume}" if ":" in volume else volume, is_file=True)
+    return locate_image(source.get("file") or source.get("dev") or "")
 
 
 def _limits(tuning: Element) -> IoLimits:
@@ -109,7 +111,7 @@ def _format(disk: Element) -> str | None:
     format_ = _get(disk, "driver", "type")
     found = disk.findall("source/encryption") + disk.findall("encryption")
     is_luks = any(e.get("format") == "luks" and e.get("engine") != "librbd" for e in found)
-    return "luks" if is_luks and format_ == "raw" else format_
+    return {"raw": "luks" if is_luks else "raw", "fat": "raw"}.get(format_ or "", format_)
 
 
 def _drive(disk: Element, domain: Element, snapshots: tuple[str, ...]) -> Drive:
@@ -121,7 +123,7 @@ def _drive(disk: Element, domain: Element, snapshots: tuple[str, ...]) -> Drive:
         for top in disk.iterfind("backingStore")
         for each in top.iter("backingStore")
     )
-    format_ = _format(disk)
+    format_, throttles = _format(disk), _throttles(disk, domain)
     read_only = disk.find("readonly") is not None or disk.get("device") == "cdrom"
     return Drive(
         file=location.file,
@@ -131,11 +133,41 @@ def _drive(disk: Element, domain: Element, snapshots: tuple[str, ...]) -> Drive:
         aio=_get(disk, "driver", "io") or "threads" if location.is_file else None,
         iothread=_iothread(disk, domain),
         queues=queues,
-        limits=tightest(map(_limits, _throttles(disk, domain))),
+        limits=tightest(map(_limits, throttles)),
         backing=tuple(filter(None, backing)),
         snapshots=snapshots if format_ == "qcow2" and not read_only else (),
         remote=location.remote,
+        throttle_group=next(filter(None, (t.findtext("group_name") for t in throttles)), None),
+        limits_are_current=True,
     )
+
+
+def _with_volume(drive: Drive, disk: Element, configured: Sequence[ConfiguredDrive]) -> Drive:
+    """The XML of a pool's volume has no path. libvirt names the image's nodes after its index."""
+    if disk.get("type") != "volume":
+        return drive
+    prefix = f"libvirt-{_get(disk, 'source', 'index')}-"
+    for each in (c.drive for c in configured if (c.image_node or "").startswith(prefix)):
+        return replace(drive, file=each.file, remote=each.remote, format=each.format, aio=each.aio)
+    return drive
+
+
+def _memory_bytes(domain: Element) -> int | None:
+    """<memory> counts every memory device at its full size. A live domain's sizes are in KiB."""
+    total = parse_count(domain.findtext("memory") or "")
+    if total is None:
+        return None
+    for device in domain.iterfind("devices/memory"):
+        if device.get("model") != "dimm":  # The others are no RAM, but for virtio-mem's <current>.
+            total -= parse_count(device.findtext("target/size") or "") or 0
+            total += parse_count(device.findtext("target/current") or "") or 0
+    return total << 10 if 0 < total < 2**53 else None
+
+
+def _macs(domain: Element) -> Iterator[tuple[str, str]]:
+    for nic in domain.iterfind("devices/interface"):
+        if (link := _get(nic, "target", "dev")) and (mac := _get(nic, "mac", "address")):
+            yield link, mac.lower()
 
 
 def _services(domain: Element) -> Iterator[Service]:
@@ -155,14 +187,21 @@ def _services(domain: Element) -> Iterator[Service]:
                 )
 
 
-def describe(xml: bytes, snapshots: list[str]) -> Description:
+def describe(
+    xml: bytes, snapshots: list[str], configured: Sequence[ConfiguredDrive] = ()
+) -> Description:
     domain = ElementTree.fromstring(xml)
     loaded = (disk for disk in domain.iterfind("devices/disk") if _locate(disk).file)
     disks = {_get(disk, "target", "dev") or "": disk for disk in loaded}
     has_balloon = _get(domain, "devices/memballoon", "model") not in (None, "none")
     return Description(
-        {name: _drive(disk, domain, tuple(snapshots)) for name, disk in disks.items()},
+        {
+            name: _with_volume(_drive(disk, domain, tuple(snapshots)), disk, configured)
+            for name, disk in disks.items()
+        },
         tuple(_services(domain)),
         parse_count(f"{domain.findtext('currentMemory')}k") if has_balloon else None,
         {name for name, disk in disks.items() if _get(disk, "mirror", "ready") == "yes"},
+        _memory_bytes(domain),
+        dict(_macs(domain)),
     )

@@ -6,7 +6,7 @@ A node's child is given by its name, as nested options, or as a file name that h
 from collections.abc import Iterable, Mapping
 
 from vmtop.collectors.system.hostfs import as_text
-from vmtop.collectors.vms.cmdline.locations import Location, locate
+from vmtop.collectors.vms.cmdline.locations import PROTOCOL_DRIVERS, Location, locate
 from vmtop.collectors.vms.cmdline.options import Option, options_under, parse_count, parse_option
 from vmtop.sample.vms import IoLimits
 
@@ -15,8 +15,6 @@ MAX_LAYERS = 16
 FILTERS = {"throttle", "copy-on-read", "copy-before-write", "backup-top", "preallocate", "compress"}
 FILTERS |= {"mirror_top", "commit_top", "replication", "quorum", "alloc-track", "zeroinit"}
 FILTERS |= {"blkdebug", "blkverify", "blkreplay", "blklogwrites"}
-_FORMATS = {"raw", "qcow2", "qcow", "qed", "luks", "vmdk", "vdi", "vhdx", "vpc", "parallels"}
-_FORMATS |= {"bochs", "cloop", "dmg"}
 _CHILD_KEYS = {
     "blkdebug": "image",
     "blkreplay": "image",
@@ -89,7 +87,13 @@ def format_of(layers: list[Option]) -> str | None:
 
 def image_format(driver: str) -> str:
     """A driver with no format above it, such as file or rbd, holds a raw image."""
-    return as_text(driver) if driver in _FORMATS else "raw"
+    return "raw" if driver in PROTOCOL_DRIVERS else as_text(driver)
+
+
+def image_node_of(layers: list[Option]) -> str | None:
+    """The name of the first node that is no filter. A snapshot or a mirror replaces that node."""
+    images = (each for each in layers if (each.get("format") or each.get("driver")) not in FILTERS)
+    return next(images, {}).get("node-name")
 
 
 def throttle_groups_of(layers: list[Option]) -> tuple[str, ...]:

@@ -12,7 +12,7 @@ from pathlib import PurePath
 from types import MappingProxyType
 
 from vmtop.collectors.system.hostfs import as_text
-from vmtop.collectors.vms.cmdline.drives import ConfiguredDrive, configured_drives
+from vmtop.collectors.vms.cmdline.drives import ConfiguredDrive, Drives
 from vmtop.collectors.vms.cmdline.options import (
     CommandLine,
     Option,
@@ -62,6 +62,7 @@ class Config:
     qmp_owner: str | None = None  # The manager for which one of the QMP sockets is reserved.
     has_iothreads: bool = False
     memory_paths: tuple[str, ...] = ()  # The files, or their directories, that back its memory.
+    flash_files: tuple[str, ...] = ()  # Firmware and its settings, which are no disks.
 
 
 def parse_config(argv: Sequence[str]) -> Config:
@@ -76,13 +77,14 @@ def parse_config(argv: Sequence[str]) -> Config:
     owners = [_owner_of(socket.path) for socket in qmp_sockets]
     objects = line.each("object", implied="qom-type")
     memory_paths = [each["mem-path"] for each in objects if "mem-path" in each]
+    drives = Drives(line, machine)
     return Config(
         name=as_text(name) if name else None,
         uuid=_last(line.values("uuid")),
         accelerator=_accelerator(line, machine),
         vcpus=_vcpus(line),
         memory_bytes=_memory_bytes(line, machine),
-        drives=configured_drives(line, machine),
+        drives=tuple(drives.disks()),
         macs=tuple(mac for mac in macs if _MAC.fullmatch(mac)),
         tap_macs=MappingProxyType(_tap_macs(line)),
         qmp_sockets=tuple(s for s, owner in zip(qmp_sockets, owners, strict=True) if not owner),
@@ -95,6 +97,7 @@ def parse_config(argv: Sequence[str]) -> Config:
         qmp_owner=next(filter(None, owners), None),
         has_iothreads=any(each.get("qom-type") == "iothread" for each in objects),
         memory_paths=tuple(map(as_text, memory_paths + line.values("mem-path"))),
+        flash_files=tuple(drives.flash_files()),
     )
 
 

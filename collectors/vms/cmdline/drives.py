@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from vmtop.collectors.system.hostfs import as_text
 from vmtop.collectors.vms.cmdline import block_nodes
 from vmtop.collectors.vms.cmdline.locations import locate, locate_remote, server_at
 from vmtop.collectors.vms.cmdline.options import CommandLine, Option, is_on, parse_count
-from vmtop.sample.vms import CACHE_FLAGS, Drive, cache_mode_of
+from vmtop.sample.vms import CACHE_FLAGS, Drive, IoLimits, cache_mode_of
 
 # Devices and buses that keep firmware or its settings in a drive.
 _FIRMWARE = re.compile(r"pflash|^mtd$|nvram|eeprom|pnor|efuse|bbram")
@@ -17,6 +17,7 @@ _SHORT_FLAGS: dict[str, Option] = {
     **{f"fd{letter}": {"if": "floppy", "index": str(index)} for index, letter in enumerate("ab")},
     "cdrom": {"index": "2", "media": "cdrom"},
     "sd": {"if": "sd"},
+    "pflash": {"if": "pflash"},
 }
 
 
@@ -26,13 +27,11 @@ class ConfiguredDrive:
     aliases: frozenset[str]  # Every name that QMP may use for the drive.
     drive: Drive
     throttle_groups: tuple[str, ...] = ()  # The ids of the objects that hold its limits.
+    own_limits: IoLimits = field(default_factory=dict)  # Those that are in no such object.
+    image_node: str | None = None
 
 
-def configured_drives(line: CommandLine, machine: Option) -> tuple[ConfiguredDrive, ...]:
-    return tuple(_Disks(line, machine).all())
-
-
-class _Disks:
+class Drives:
     def __init__(self, line: CommandLine, machine: Option) -> None:
         self._line, self._machine = line, machine
         self._devices = line.each("device", implied="driver")
@@ -45,19 +44,25 @@ class _Disks:
             for each in self._devices
             if re.match(r"virtio-scsi|lsi|megasas|pvscsi|mptsas", each.get("driver", ""))
         ]
+        self._firmware = self._firmware_drives()
 
-    def all(self) -> Iterator[ConfiguredDrive]:
+    def flash_files(self) -> Iterator[str]:
+        tops = [option for name, _, option in self._drive_options() if name in self._firmware]
+        tops += [node for name, node in self._nodes.items() if name in self._firmware]
+        files = (locate(block_nodes.layers_of(top, self._nodes)[-1]).file for top in tops)
+        return filter(None, files)
+
+    def disks(self) -> Iterator[ConfiguredDrive]:
         by_drive = {each["drive"]: each for each in self._devices if "drive" in each}
-        firmware = self._firmware_drives()
         for name, alias, option in self._drive_options():
-            if name not in firmware and not _FIRMWARE.search(option.get("if", "")):
+            if name not in self._firmware:
                 disk = self._disk(name, option, by_drive.get(name, {}), alias)
                 if disk.drive.file or option.get("media") != "cdrom":
                     yield disk
         chardevs = self._line.by_id("chardev", implied="backend")
         for number, device in enumerate(self._devices):
             node = device.get("drive")
-            if node in self._nodes and node not in firmware:
+            if node in self._nodes and node not in self._firmware:
                 yield self._disk(device.get("id", node), self._nodes[node], device)
             elif device.get("driver", "").startswith("vhost-user-blk"):
                 chardev = chardevs.get(device.get("chardev", ""), {})
@@ -65,6 +70,7 @@ class _Disks:
 
     def _firmware_drives(self) -> set[str]:
         users = [(d.get("driver", ""), d.get("drive", "")) for d in self._devices]
+        users += [(option.get("if", ""), name) for name, _, option in self._drive_options()]
         users += self._machine.items()
         users += self._line.merged("global").items()
         return {drive for user, drive in users if _FIRMWARE.search(user)}
@@ -102,6 +108,7 @@ class _Disks:
         location, groups = locate(layers[-1]), block_nodes.throttle_groups_of(layers)
         throttles = [top, *(self._objects.get(group, {}) for group in groups)]
         aio = block_nodes.lowest_setting(layers, "aio") or "threads"
+        legacy_group = top.get("throttling.group") or top.get("group", "")
         drive = Drive(
             file=location.file,
             cache_mode=_cache_mode(layers, device),
@@ -114,9 +121,17 @@ class _Disks:
             queues=parse_count(device.get("num-queues", "")),
             limits=block_nodes.tightest(map(block_nodes.limits_of, throttles)),
             remote=location.remote,
+            throttle_group=as_text(groups[0] if groups else legacy_group) or None,
         )
         aliases = (name, alias, device.get("id"), top.get("node-name"), drive.file)
-        return ConfiguredDrive(as_text(name), frozenset(filter(None, aliases)), drive, groups)
+        return ConfiguredDrive(
+            as_text(name),
+            frozenset(filter(None, aliases)),
+            drive,
+            throttle_groups=groups,
+            own_limits=block_nodes.limits_of(top),
+            image_node=block_nodes.image_node_of(layers),
+        )
 
     def _iothread(self, device: Option) -> str | None:
         if device.get("driver", "").startswith("scsi"):  # Its controller's thread serves it.
@@ -124,7 +139,7 @@ class _Disks:
                 device = self._devices_by_id.get(device["bus"].rpartition(".")[0], {})
             else:
                 device = self._scsi_controllers[0] if len(self._scsi_controllers) == 1 else {}
-            if not device:
+            if not device and any(o.get("qom-type") == "iothread" for o in self._objects.values()):
                 return None
         names = (value for key, value in device.items() if key.rpartition(".")[2] == "iothread")
         return as_text(", ".join(names))

@@ -15,6 +15,11 @@ from vmtop.sample.vms import Remote, Server
 
 MAX_SERVERS = 32
 FILE_DRIVERS = ("file", "host_device", "host_cdrom", "io_uring", "nvme-io_uring")
+_URL_PROTOCOLS = ("http", "https", "ftp", "ftps")
+# The drivers that store data themselves, as opposed to formats and filters.
+PROTOCOL_DRIVERS = {*FILE_DRIVERS, *_URL_PROTOCOLS, "rbd", "nbd", "iscsi", "iser", "gluster", "nfs"}
+PROTOCOL_DRIVERS |= {"ssh", "sheepdog", "pbs", "nvme", "vvfat", "null-co", "null-aio"}
+PROTOCOL_DRIVERS |= {"virtio-blk-vhost-user", "virtio-blk-vhost-vdpa", "virtio-blk-vfio-pci"}
 _DEFAULT_PORTS = {"nbd": 10809, "iscsi": 3260, "iser": 3260, "gluster": 24007, "ssh": 22}
 _DEFAULT_PORTS |= {"http": 80, "https": 443, "ftp": 21, "ftps": 990, "pbs": 8007}
 _PROTOCOL = re.compile(r"([a-z][a-z0-9_+-]*):(.*)", re.DOTALL)
@@ -85,15 +90,16 @@ def _name_of(remote: Remote) -> str:
 def locate_path(protocol: str, servers: Iterable[Server | None], path: str) -> Location:
     """For an image that is named by one string, as in a URI or in libvirt's XML."""
     if protocol == "rbd":
-        name, at, snapshot = path.partition("@")
+        # Old libvirt domains have Ceph's options, and so perhaps a key, after the image's name.
+        name, at, snapshot = re.split(r":[\w -]+=", path)[0].partition("@")
         pool, _, image = name.rpartition("/")
         return locate_remote(protocol, servers, pool, image + at + snapshot)
     if protocol in ("iscsi", "iser", "gluster"):
         pool, _, image = path.lstrip("/").partition("/")
         return locate_remote(protocol, servers, pool, image or ("0" * (protocol != "gluster")))
-    if protocol in ("http", "https", "ftp", "ftps"):
+    if protocol in _URL_PROTOCOLS:
         path = re.split(r"[?#;]", path)[0]  # What follows may be a signature or a session.
-    if protocol in ("http", "https", "ftp", "ftps", "nfs", "ssh"):
+    if protocol in (*_URL_PROTOCOLS, "nfs", "ssh"):
         path = path and f"/{path.lstrip('/')}"
     return locate_remote(protocol, servers, image=path)
 
@@ -183,9 +189,9 @@ def locate(node: Option) -> Location:
         return _locate_file_name(name)
     match driver:
         case "rbd":
-            pool = "/".join(filter(None, (get("pool"), get("namespace"))))
             image = "@".join(filter(None, (get("image"), get("snapshot"))))
-            return locate_remote("rbd", _servers(node), pool, image)
+            path = "/".join(filter(None, (get("pool"), get("namespace"), image)))
+            return locate_path("rbd", _servers(node), path)
         case "nbd":
             servers = [*_servers(node), server_at(None, socket=get("path"))]
             return locate_remote("nbd", servers, image=get("export"))
