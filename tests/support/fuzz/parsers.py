@@ -38,6 +38,12 @@ COMMAND_LINES = [
     b' -blockdev {"driver":"qcow2","file":"f","node-name":"d","cache":{"direct":true}}'
     b' -device {"driver":"virtio-blk-pci","drive":"d","id":"v","num-queues":4,"iothread":"io"}'
     b" -object throttle-group,id=g,x-bps-total=1000 -virtfs local,path=/s,mount_tag=t -hda nbd://u:p@h/x",
+    b'kvm -m 1G -object memory-backend-ram,id=m,size=1G -device pc-dimm,memdev=m -blockdev {"driver":'
+    b'"throttle","node-name":"t","throttle-group":"g","file":{"driver":"rbd","pool":"p","image":"i",'
+    b'"server":[{"host":"::1","port":"3300"}]}} -device scsi-hd,drive=t,bus=s.0 -pflash /vars.fd'
+    b" -drive file=rbd:p/n/i@s:mon_host=[\\:\\:1]\\:6789;b -drive file=iscsi://u%p@[::1]:3260/t%3Ax/1"
+    b' -cdrom https://h:8/a%ff?b -drive index=1,file=json:{"file.driver":"nbd",,"file.path":"/s"}'
+    b" -drive file=nbd+unix:///x?socket=/s%00 -drive driver=pbs,repository=u@h:8:d,snapshot=s",
     b"cloud-hypervisor --cpus boot=2,max=4 --memory size=1G --disk path=/a,direct=on,num_queues=2"
     b" --net tap=t0,mac=52:54:00:00:00:02 --api-socket /run/ch.sock",
 ]
@@ -59,9 +65,13 @@ CPU:1 [LOST 7 EVENTS]
 _COUNTERS = "rd_operations rd_bytes rd_total_time_ns wr_operations wr_bytes wr_total_time_ns"
 _STATS = dict.fromkeys([*_COUNTERS.split(), "flush_operations", "flush_total_time_ns"], 7)
 _DISK = {"device": "d", "qdev": "/machine/v/virtio-backend", "node-name": "n", "stats": _STATS}
+_DISK |= {"parent": {"node-name": "c"}, "backing": {"node-name": "c"}}
 _IMAGE = {"filename": "/a", "format": "qcow2", "virtual-size": 9, "snapshots": [{"name": "s"}]}
 _CACHE = {"writeback": True, "direct": True, "no-flush": False}
-_MEDIUM = {"image": _IMAGE | {"backing-image": _IMAGE}, "cache": _CACHE, "ro": False, "iops": 5}
+_OPTIONS = 'json:{"throttle-group": "g", "file": {"driver": "rbd", "server.0.port": "1"}}'
+_FILTER = _IMAGE | {"filename": _OPTIONS, "format": "throttle"}
+_CHAIN = _FILTER | {"backing-image": _IMAGE | {"backing-image": _IMAGE | {"filename": _OPTIONS}}}
+_MEDIUM = {"image": _CHAIN, "cache": _CACHE, "ro": False, "iops": 5}
 _RAM = {"total": 9, "remaining": 4, "transferred": 5, "dirty-sync-count": 2, "dirty-pages-rate": 3}
 _PEER = {"host": "::1", "service": "5901", "family": "ipv6"}
 REPLIES = {
@@ -69,6 +79,7 @@ REPLIES = {
     "query-status": {"status": "running"},
     "query-blockstats": [_DISK],
     "query-block": [_DISK | {"inserted": _MEDIUM, "io-status": "ok"}],
+    "query-named-block-nodes": [{"node-name": "c", "cache": _CACHE, "ro": False}],
     "query-block-jobs": [{"type": "mirror", "device": "d", "len": 9, "offset": 1, "speed": 0}],
     "query-migrate": {"status": "active", "total-time": 1, "ram": _RAM},
     "query-balloon": {"actual": 1},
