@@ -12,6 +12,16 @@ class Mount(NamedTuple):
     number: str
     source: str
     kind: str
+    options: str = ""  # The superblock's.
+
+    def option(self, name: str) -> str | None:
+        pairs = (each.partition("=") for each in self.options.split(","))
+        return next((unescape(value) for key, _, value in pairs if key == name), None)
+
+
+def unescape(text: str) -> str:
+    """The kernel writes spaces and other separators in octal."""
+    return re.sub(r"\\([0-7]{3})", lambda m: chr(int(m[1], 8)), text) if "\\" in text else text
 
 
 def read_mounts(process_dir: str) -> dict[str, Mount]:
@@ -19,10 +29,11 @@ def read_mounts(process_dir: str) -> dict[str, Mount]:
     mounts = {}
     for line in (read_text(f"{process_dir}/mountinfo") or "").split("\n"):
         left, _, right = line.partition(" - ")
-        head, tail = left.split(" "), right.split(" ")
+        head, tail = left.split(" "), right.split(" ", 2)
         if len(head) >= 5 and len(tail) >= 2:
-            point = re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), head[4])
-            mounts[head[0]] = Mount(point, head[2], tail[1], tail[0])
+            mounts[head[0]] = Mount(
+                unescape(head[4]), head[2], unescape(tail[1]), tail[0], *tail[2:]
+            )
     return mounts
 
 
@@ -33,6 +44,10 @@ def mount_of(path: str, mounts: dict[str, Mount]) -> Mount | None:
 
 def device_of(mount: Mount | None, fs: HostFs) -> str | None:
     """Returns major:minor, or None for a filesystem that has no block device."""
+    if mount and mount.kind == "overlay":
+        # A file that is open for writing is in the upper layer, whose path is the host's.
+        upper = mount.option("upperdir")
+        mount = mount_of(f"{upper}/", read_mounts(fs.own)) if upper else None
     if mount is None:
         return None
     if not mount.number.startswith("0:"):
@@ -42,5 +57,7 @@ def device_of(mount: Mount | None, fs: HostFs) -> str | None:
 
 
 def device_node(path: str, fs: HostFs) -> str | None:
+    if "\0" in path:
+        return None
     name = os.path.basename(os.path.realpath(fs.root + path))
     return read_text(f"{fs.sys}/class/block/{name}/dev")

@@ -1,0 +1,174 @@
+"""NFS exports, with the figures of nfsiostat in total and by operation."""
+
+from collections.abc import Iterable, Iterator
+
+from msgspec import Struct
+from msgspec.structs import astuple, replace
+
+from vmtop.formatting import format_duration
+from vmtop.model.counters import growth, per, total
+from vmtop.model.spans import Span, Spans
+from vmtop.model.stores import exports
+from vmtop.model.stores.store import HEALTHY, STALLED, Store
+from vmtop.sample.remote_stores import (
+    IO_OPERATIONS,
+    NFS,
+    READS_AND_WRITES,
+    NfsMount,
+    NfsMounts,
+    NfsOperation,
+)
+
+# Both are counted from the first reading that showed the wait, which began before that.
+SILENT_AFTER_S = 1.9
+STUCK_AFTER_S = 4.9  # Longer, because a light load of metadata can look the same by chance.
+
+_UNUSED = NfsOperation(0, 0, 0, 0, 0, 0, 0, 0, 0)
+
+
+class NfsOperationRow(Struct, gc=False):
+    key: str
+    store_key: str
+    store: str
+    operation: str
+    ops_per_s: float | None = None
+    bytes_per_s: float | None = None
+    await_ms: float | None = None
+    queue_ms: float | None = None
+    rtt_ms: float | None = None
+    retransmits_per_s: float | None = None
+    timeouts_per_s: float | None = None
+    errors_per_s: float | None = None
+
+
+_Growth = list[tuple[str, NfsOperation]]  # Of each operation of each volume.
+
+
+def find_nfs_stores(spans: Spans) -> Iterator[Store]:
+    if (span := spans.of(NFS)) is None:
+        return
+    for key, volumes in _by_export(span.after).items():
+        mounts = [span.after.volumes[volume] for volume in volumes]
+        export, grown = mounts[0].export, _growth(span, volumes)
+        states = (_health(mount, span.time_ns) for mount in mounts)
+        health, detail = min(states, key=lambda state: (STALLED, HEALTHY, None).index(state[0]))
+        store = Store(
+            key,
+            export.kind,
+            exports.export_name(export),
+            volumes=tuple(volumes),
+            health=health,
+            detail=detail,
+            group=exports.group_of(export),
+            in_flight=max(
+                (m.queue.waiting for m in mounts if m.queue and m.queue.waiting is not None),
+                default=None,
+            ),
+        )
+        if grown is not None:
+            store = _with_figures(store, grown, span.seconds)
+        members = (
+            replace(
+                member,
+                state=export.version and f"NFSv{export.version}",
+                works=None if health is None else health == HEALTHY,
+                connections=mounts[0].connections or None,
+                rtt_ms=store.rtt_ms,
+                retransmits_per_s=store.retransmits_per_s,
+            )
+            for member in exports.server_members(export)
+        )
+        yield replace(store, members=tuple(members))
+
+
+def derive_nfs_operations(spans: Spans) -> list[NfsOperationRow]:
+    rows: list[NfsOperationRow] = []
+    if (span := spans.of(NFS)) is None:
+        return rows
+    for key, volumes in _by_export(span.after).items():
+        mounts = [span.after.volumes[volume] for volume in volumes]
+        name, grown = exports.export_name(mounts[0].export), _growth(span, volumes)
+        for operation in dict.fromkeys(op for mount in mounts for op in mount.operations or ()):
+            row = NfsOperationRow(f"{key} {operation}", key, name, operation)
+            if grown is not None:
+                _add_figures(row, [each for op, each in grown if op == operation], span.seconds)
+            rows.append(row)
+    return rows
+
+
+def _by_export(mounts: NfsMounts) -> dict[str, list[str]]:
+    return exports.by_export((volume, mount.export) for volume, mount in mounts.volumes.items())
+
+
+def _growth(span: Span[NfsMounts], volumes: Iterable[str]) -> _Growth | None:
+    """None if any of the volumes is new, or was mounted anew. Leaves out idle operations."""
+    grown: _Growth = []
+    for volume in volumes:
+        old, new = span.before and span.before.volumes.get(volume), span.after.volumes[volume]
+        if not old or old.operations is None or new.operations is None:
+            return None
+        if old.export.servers != new.export.servers:
+            return None
+        for name, after in new.operations.items():
+            if (before := old.operations.get(name, _UNUSED)) == after:
+                continue
+            *counts, errors = map(growth, astuple(before), astuple(after))
+            if len(known := [count for count in counts if count is not None]) < len(counts):
+                return None
+            grown.append((name, replace(NfsOperation(*known), errors=errors)))
+        if any(each.errors is None for each in new.operations.values()):
+            grown += [(name, replace(_UNUSED, errors=None)) for name in new.operations]
+    return grown
+
+
+def _add_figures(row: NfsOperationRow, grown: list[NfsOperation], seconds: float | None) -> None:
+    requests = sum(each.requests for each in grown)
+    row.ops_per_s = per(requests, seconds)
+    row.bytes_per_s = per(sum(each.sent_bytes + each.received_bytes for each in grown), seconds)
+    row.await_ms = per(sum(each.execute_ms for each in grown), requests)
+    row.queue_ms = per(sum(each.queue_ms for each in grown), requests)
+    row.rtt_ms = per(sum(each.rtt_ms for each in grown), requests)
+    row.retransmits_per_s = per(growth(requests, sum(e.transmissions for e in grown)), seconds)
+    row.timeouts_per_s = per(sum(each.timeouts for each in grown), seconds)
+    row.errors_per_s = per(total(each.errors for each in grown), seconds)
+
+
+def _with_figures(store: Store, grown: _Growth, seconds: float | None) -> Store:
+    def figures(names: tuple[str, ...] | None) -> NfsOperationRow:
+        row = NfsOperationRow("", "", "", "")
+        _add_figures(row, [each for op, each in grown if names is None or op in names], seconds)
+        return row
+
+    data, every = figures(READS_AND_WRITES), figures(None)
+    # Other operations fail in normal use, as LOOKUP does for a file that does not exist.
+    errors_per_s = None if every.errors_per_s is None else figures(IO_OPERATIONS).errors_per_s
+    return replace(
+        store,
+        ios_per_s=data.ops_per_s,
+        bytes_per_s=data.bytes_per_s,
+        await_ms=data.await_ms,
+        queue_ms=data.queue_ms,
+        rtt_ms=data.rtt_ms,
+        retransmits_per_s=every.retransmits_per_s,
+        timeouts_per_s=every.timeouts_per_s,
+        errors_per_s=errors_per_s,
+    )
+
+
+def _health(mount: NfsMount, now_ns: int) -> tuple[str | None, str | None]:
+    if (queue := mount.queue) is None or mount.operations is None:
+        return None, "mountstats has no statistics of this mount"
+    waiting = f"{queue.waiting} waiting" if queue.waiting else "lease expired"
+    for since_ns, limit_s, what in (
+        (queue.silent_since_ns, SILENT_AFTER_S, "has not answered"),
+        (queue.stuck_since_ns, STUCK_AFTER_S, "answers, but has completed no I/O"),
+    ):
+        if since_ns is not None and (seconds := (now_ns - since_ns) / 1e9) >= limit_s:
+            return STALLED, f"the server {what} for {format_duration(seconds)} ({waiting})"
+    if exports.has_answered(queue.answered_ns, now_ns):
+        return HEALTHY, None
+    if queue.silent_since_ns is not None:
+        return None, f"the server has not answered yet ({waiting})"
+    if mount.lease_expired is False:
+        return HEALTHY, None
+    return None, "the mount is idle, so nothing shows whether the server answers"

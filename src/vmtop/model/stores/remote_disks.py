@@ -1,0 +1,178 @@
+"""LUNs, NVMe-oF namespaces, Ceph pools and NBD devices that the kernel has attached."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from vmtop.formatting import format_duration, name_some
+from vmtop.model.counters import elapsed_ms, growth, per, total
+from vmtop.model.spans import Span, Spans
+from vmtop.model.storage.disks import SECTOR_BYTES
+from vmtop.model.stores.exports import address_of, has_answered
+from vmtop.model.stores.local import STALLED_AFTER_S
+from vmtop.model.stores.store import DEGRADED, FAILED, HEALTHY, STALLED, Member, Store
+from vmtop.sample.disks import DISKSTATS, Disks
+from vmtop.sample.remote_stores import REMOTE_DISKS, DiskPath, RemoteDisk, RemoteDisks
+
+_UP = {"LOGGED_IN", "Online", "Marginal", "live", "running"}
+_NO_ACCESS = {"unavailable", "offline", "inaccessible", "persistent-loss"}
+# A path in one of these states takes no I/O, and has not failed.
+_RESERVE = {"standby", "transitioning", "change"}
+# The kernel fails requests on a path in one of these states. On any other, it holds them.
+_GIVEN_UP = {"transport-offline", "offline", "deleted", "cancel", "FREE", "Not Present", "Deleted"}
+_GIVEN_UP |= {"dead", "deleting", "deleting (no IO)"}
+
+
+def find_disk_stores(spans: Spans) -> Iterator[Store]:
+    if (span := spans.of(REMOTE_DISKS)) is None:
+        return
+    stats = spans.of(DISKSTATS)
+    by_key: dict[str, list[RemoteDisk]] = {}
+    for disk in span.after.disks.values():
+        by_key.setdefault(_key(disk), []).append(disk)
+    for key, disks in by_key.items():
+        devices = tuple(device for disk in disks for device in disk.devices)
+        store = Store(key, disks[0].protocol, _name(disks[0]), devices)
+        if disks[0].paths:
+            store = _with_paths(store, disks[0], span, stats)
+        else:
+            store = _with_images(store, disks, span.time_ns, stats)
+        # The head of an NVMe namespace counts I/O only in later kernels. Its paths always do.
+        counted = [path.device for path in disks[0].paths] or devices
+        yield _with_figures(store, counted, stats) if stats else store
+
+
+def _key(disk: RemoteDisk) -> str:
+    if disk.protocol == "rbd":
+        return f"rbd:{disk.id or ''}/{_name(disk)}"
+    if disk.id:
+        return f"{disk.protocol}:{disk.id}"
+    if disk.target and disk.unit is not None:
+        return f"{disk.protocol}:{disk.target}/{disk.unit}"
+    return f"{disk.protocol}:{''.join(disk.devices[:1])}"
+
+
+def _name(disk: RemoteDisk) -> str:
+    if not disk.target:
+        device = "".join(disk.devices[:1])
+        return f"{device} ({disk.image})" if disk.image else device
+    unit = "ns" if disk.protocol == "nvme-of" else "lun"
+    return disk.target if disk.unit is None else f"{disk.target} {unit} {disk.unit}"
+
+
+def _stall(device: str, stats: Span[Disks] | None) -> str | None:
+    disk = stats.after.devices.get(device) if stats else None
+    if not (stats and disk and disk.stall and disk.stall.real):
+        return None
+    text = f"{device} has {disk.counters.in_flight} in flight, and has completed nothing"
+    if disk.stall.completed_ns is None:
+        return text
+    seconds = (stats.time_ns - disk.stall.completed_ns) / 1e9
+    return f"{text} for {format_duration(seconds)}" if seconds >= STALLED_AFTER_S else None
+
+
+def _with_paths(
+    store: Store, disk: RemoteDisk, span: Span[RemoteDisks], stats: Span[Disks] | None
+) -> Store:
+    members = tuple(_path_member(path, _stall(path.device, stats)) for path in disk.paths)
+    health, detail = _health_of_paths(disk.paths, members, stats)
+    before = span.before.disks.get("".join(disk.devices[:1])) if span.before else None
+    old = {path.device: path for path in before.paths} if before else {}
+    pairs = [(old.get(path.device) or DiskPath("", ""), path) for path in disk.paths]
+    return replace(
+        store,
+        members=members,
+        health=health,
+        detail=detail,
+        size_bytes=disk.size_bytes,
+        group=disk.target and f"{disk.protocol}:{disk.target}",
+        errors_per_s=per(total(growth(a.errors, b.errors) for a, b in pairs), span.seconds),
+        timeouts_per_s=per(total(growth(a.timeouts, b.timeouts) for a, b in pairs), span.seconds),
+    )
+
+
+def _path_member(path: DiskPath, stall: str | None) -> Member:
+    link = [state for state in (path.state, path.device_state) if state]
+    works = all(state in _UP for state in link) if link else None
+    return Member(
+        "path",
+        path.name,
+        ", ".join(filter(None, (*link, path.access_state))) or None,
+        False if stall or path.access_state in _NO_ACCESS else works,
+        path.device,
+        address_of(path.server) or path.port_name,
+    )
+
+
+def _health_of_paths(
+    paths: Sequence[DiskPath], members: Sequence[Member], stats: Span[Disks] | None
+) -> tuple[str | None, str | None]:
+    pairs = list(zip(paths, members, strict=True))
+    reasons = [
+        _stall(path.device, stats) or f"{member.address or member.name} is {member.state}"
+        for path, member in pairs
+        if member.works is False
+    ]
+    if not reasons and any(member.works is None for member in members):
+        return None, "sysfs does not give the state of every path"
+    if all(member.works is False or path.access_state in _RESERVE for path, member in pairs):
+        if not reasons:  # Multipath activates a standby path when it has I/O for it.
+            return None, "no path is active"
+        failed = all({path.state, path.device_state} & _GIVEN_UP for path in paths)
+        return FAILED if failed else STALLED, name_some(reasons, 2)
+    if reasons:
+        return DEGRADED, f"{len(reasons)} of {len(paths)} paths down: {name_some(reasons, 2)}"
+    return HEALTHY, None
+
+
+def _with_images(
+    store: Store, disks: list[RemoteDisk], now_ns: int, stats: Span[Disks] | None
+) -> Store:
+    """rbd and NBD have no state. Only their requests show whether the server answers."""
+    stalls, members = [], []
+    for disk in disks:
+        device = "".join(disk.devices[:1])
+        works = has_answered(disk.completed_ns, now_ns) or None
+        if stall := _stall(device, stats):
+            stalls.append(stall)
+        members.append(
+            Member("image", disk.image or device, None, False if stall else works, device)
+        )
+    health, detail = None, "no request has completed lately, so nothing shows its health"
+    if stalls:
+        health, detail = STALLED, name_some(stalls, 2)
+    elif any(member.works for member in members):
+        health, detail = HEALTHY, None
+    store = replace(store, health=health, detail=detail)
+    if store.kind != "rbd":
+        return replace(store, size_bytes=disks[0].size_bytes)
+    monitors = dict.fromkeys(filter(None, (address_of(m) for d in disks for m in d.monitors)))
+    members += [Member("server", address, address=address) for address in monitors]
+    return replace(store, members=tuple(members), group=disks[0].id and f"rbd:{disks[0].id}")
+
+
+def _with_figures(store: Store, devices: Sequence[str], stats: Span[Disks]) -> Store:
+    """diskstats' reading leaves out an NBD device until it has been used."""
+    after, before = stats.after.devices, stats.before.devices if stats.before else {}
+    if any(name not in after for name in devices):
+        return store
+    store = replace(store, in_flight=sum(after[name].counters.in_flight for name in devices))
+    if any(name not in before for name in devices):
+        return store
+    pairs = [(before[name].counters, after[name].counters) for name in devices]
+    requests = total(growth(a.reads + a.writes, b.reads + b.writes) for a, b in pairs)
+    if requests is None:
+        return store
+    sectors = total(
+        growth(a.read_sectors + a.write_sectors, b.read_sectors + b.write_sectors) for a, b in pairs
+    )
+    spent_ms = total(
+        total((elapsed_ms(a.read_ms, b.read_ms), elapsed_ms(a.write_ms, b.write_ms)))
+        for a, b in pairs
+    )
+    return replace(
+        store,
+        ios_per_s=per(requests, stats.seconds),
+        bytes_per_s=per(sectors, stats.seconds, SECTOR_BYTES),
+        await_ms=per(spent_ms, requests),
+    )
