@@ -40,8 +40,7 @@ class NfsCollector(PacedCollector[NfsMounts]):
         time_ns = time.monotonic_ns()
         queues = self._read_queues(stats, time_ns)
         self._mounts = {
-            volume: self._mount(volume, stats.get(volume), queues.get(volume))
-            for volume in found
+            volume: self._mount(volume, stats.get(volume), queues.get(volume)) for volume in found
         }
         data = NfsMounts(self._mounts)
         if blind := [m.export.mount for m in self._mounts.values() if m.operations is None]:
@@ -85,7 +84,7 @@ class NfsCollector(PacedCollector[NfsMounts]):
         sharers: dict[_QueueKey, list[str]] = {}
         for volume in stats:
             sharers.setdefault(self._queue_keys[volume], []).append(volume)
-        queues, trackers = {}, {}
+        queues, trackers = dict[str, NfsQueue](), {}
         for key, volumes in sharers.items():
             # Each version of the protocol has its own connections to a server.
             by_version = {self._superblocks[v].export.version: stats[v].transports for v in volumes}
@@ -97,9 +96,7 @@ class NfsCollector(PacedCollector[NfsMounts]):
         self._trackers = trackers
         return queues
 
-    def _mount(
-        self, volume: str, stats: MountStats | None, queue: NfsQueue | None
-    ) -> NfsMount:
+    def _mount(self, volume: str, stats: MountStats | None, queue: NfsQueue | None) -> NfsMount:
         export, old = self._superblocks[volume].export, self._mounts.get(volume)
         if stats is None:
             return NfsMount(export)

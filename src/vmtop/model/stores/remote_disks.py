@@ -138,12 +138,12 @@ def _with_images(
         members.append(
             Member("image", disk.image or device, None, False if stall else works, device)
         )
-    health, detail = None, "no request has completed lately, so nothing shows its health"
     if stalls:
-        health, detail = STALLED, name_some(stalls, 2)
+        store = replace(store, health=STALLED, detail=name_some(stalls, 2))
     elif any(member.works for member in members):
-        health, detail = HEALTHY, None
-    store = replace(store, health=health, detail=detail)
+        store = replace(store, health=HEALTHY)
+    else:
+        store = replace(store, detail="no request has completed lately, so nothing shows its health")
     if store.kind != "rbd":
         return replace(store, size_bytes=disks[0].size_bytes)
     monitors = dict.fromkeys(filter(None, (address_of(m) for d in disks for m in d.monitors)))
