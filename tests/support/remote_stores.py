@@ -1,10 +1,12 @@
 """Plain files of a host with network stores, read by the real collectors a second at a time."""
 
+import json
 import time
 
 import psutil
 
 from tests.support.samples import SECOND, sample
+from tests.support.watch import Frame
 from vmtop.collectors.base import Unavailable
 from vmtop.collectors.storage.diskstats import DiskstatsCollector
 from vmtop.collectors.storage.remote import registry
@@ -81,3 +83,15 @@ def requests(count, rtt_ms=1, queue_ms=0, repeated=0, timeouts=0, errors=0):
     times = (count * queue_ms, count * rtt_ms, count * (queue_ms + rtt_ms))
     numbers = (count, count + repeated, timeouts, count * 3900, count * 100, *times, errors)
     return " ".join(str(each) for each in numbers if each is not None)
+
+
+def store_of(frame, vm):
+    """The topmost store under a VM's only disk, in a frame of `dump`."""
+    return frame.row("stores", name=frame.row("store_users", vm=vm)["store"])
+
+
+def starts_and_exits(hypervisor):
+    """Run a whole vmtop inside the nested host, and check that it leaves no process behind."""
+    output = hypervisor.sh("timeout 280 vmtop dump stores --format json -n 4 --trace-budget 0")
+    hypervisor.until("! pgrep -f '[-]m vmtop'", "the agent to exit")
+    return [Frame(json.loads(line)) for line in output.splitlines()]
