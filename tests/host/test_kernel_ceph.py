@@ -8,7 +8,7 @@ from tests.support.hypervisor import domains, servers
 from tests.support.remote_stores import starts_and_exits, store_of
 
 RBD_ATTRIBUTES = ("pool", "pool_ns", "name", "current_snap", "cluster_fsid", "config_info")
-CEPHFS_FILES = ("bdi", "status", "client_options", "metrics/latency", "metrics/size")
+CEPHFS_FILES = ("bdi", "status", "client_options", "metrics/latency", "metrics/size", "osdc")
 LIBRBD = "<source protocol='rbd' name='vms/lib'><host name='127.0.0.1' port='3300'/></source>"
 
 
@@ -79,9 +79,11 @@ def test_the_kernels_cephfs_has_the_requests_of_its_guest(host, watch):
 def test_a_stopped_osd_stalls_the_pool_and_does_not_hold_vmtop_up(host, watch):
     host.sh("kill -STOP $(cat /run/ceph/osd.0.pid)")
     watch.until(lambda frame: store_of(frame, "mapped")["health"] == "stalled")
-    frame = watch.until(lambda frame: store_of(frame, "kernel")["health"] != "ok")
+    frame = watch.until(lambda frame: store_of(frame, "kernel")["health"] == "stalled")
     assert frame.source("remote_fs")["status"] == frame.source("remote_disks")["status"] == "ok"
     assert starts_and_exits(host)[-1].row("stores", name="vms")["health"] == "stalled"
 
     host.sh("kill -CONT $(cat /run/ceph/osd.0.pid)")
-    watch.until(lambda f: store_of(f, "mapped")["health"] == store_of(f, "kernel")["health"] == "ok")
+    watch.until(
+        lambda f: store_of(f, "mapped")["health"] == store_of(f, "kernel")["health"] == "ok"
+    )

@@ -120,7 +120,9 @@ def test_a_lost_path_degrades_its_store(host, watch):
         nft 'add table ip lab; add chain ip lab out {{ type filter hook output priority 0; }}'
         nft add rule ip lab out ip daddr 127.0.0.2 tcp dport 3260 reject with tcp reset
     """)
-    watch.until(lambda f: store_of(f, "db")["health"] == store_of(f, "fast")["health"] == "degraded")
+    watch.until(
+        lambda f: store_of(f, "db")["health"] == store_of(f, "fast")["health"] == "degraded"
+    )
     watch.until(lambda f: paths(f, LUN, "address", "device", "state") == iscsiadm_paths(host))
     frame = watch.until(lambda f: "127.0.0.2:4420 is connecting" in store_of(f, "fast")["detail"])
     assert "127.0.0.2:3260 is FAILED" in store_of(frame, "db")["detail"]

@@ -55,8 +55,8 @@ def _describe(mount: Mount) -> Export:
     servers = parse_servers(hosts) or parse_servers(mount.option("mon_addr") or "", "/")
     if mount.kind.startswith("fuse") and ("=" in mount.source or (hosts and not servers)):
         servers, path = (), None  # A daemon may put anything there, such as its credentials.
-    if hosts and not servers and mount.kind == "lustre":
-        path = mount.source
+    elif mount.kind == "lustre":  # Its servers are written address@network.
+        servers, path = (), mount.source
     if name := parts.get("name") or mount.option("mds_namespace"):
         path = f"{name}:{path}"
     return Export(

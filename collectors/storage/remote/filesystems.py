@@ -2,12 +2,9 @@
 
 import time
 
-from msgspec.structs import replace
-
 from vmtop.collectors.base import RUN_AS_ROOT, Result, Unavailable
 from vmtop.collectors.storage.remote import cifs
 from vmtop.collectors.storage.remote.cephfs import CephClients
-from vmtop.collectors.storage.remote.completions import Completions
 from vmtop.collectors.storage.remote.exports import NFS_TYPES, Superblock, SuperblockFinder
 from vmtop.collectors.storage.remote.paced import PacedCollector
 from vmtop.collectors.storage.remote.values import to_number
@@ -23,7 +20,8 @@ class RemoteFilesystemCollector(PacedCollector[RemoteFilesystems]):
     source = REMOTE_FILESYSTEMS
 
     def __init__(self, fs: HostFs, guests: Guests) -> None:
-        self._fs, self._ceph, self._completions = fs, CephClients(fs), Completions()
+        self._fs, self._ceph = fs, CephClients(fs)
+        self._volumes: dict[str, RemoteFilesystem] = {}
         self._find = SuperblockFinder(fs, guests, lambda kind: kind not in NFS_TYPES)
 
     def read_all(self) -> tuple[Result[RemoteFilesystems], int]:
@@ -37,13 +35,7 @@ class RemoteFilesystemCollector(PacedCollector[RemoteFilesystems]):
                 volumes[volume] = self._read(volume, found, shares)
             except Unavailable as error:
                 volumes[volume], problem = RemoteFilesystem(superblock.export), problem or error
-        time_ns = time.monotonic_ns()
-        counts = {volume: each.io.requests for volume, each in volumes.items() if each.io}
-        self._completions.advance(counts, time_ns)
-        for volume in counts:
-            completed_ns = self._completions.last_ns(volume)
-            volumes[volume] = replace(volumes[volume], completed_ns=completed_ns)
-        data = RemoteFilesystems(volumes)
+        self._volumes, data, time_ns = volumes, RemoteFilesystems(volumes), time.monotonic_ns()
         if problem:
             return Result(data, PARTIAL, problem.detail, problem.fix, time_ns), len(found)
         return Result(data, detail=f"filesystems: {len(found)}", time_ns=time_ns), len(found)
@@ -53,7 +45,7 @@ class RemoteFilesystemCollector(PacedCollector[RemoteFilesystems]):
     ) -> RemoteFilesystem:
         export, mount = found[volume].export, found[volume].mounts[0]
         if mount.kind == "ceph":
-            return self._ceph.read(volume, found)
+            return self._ceph.read(volume, found, self._volumes.get(volume))
         if export.kind == "cifs":
             return cifs.describe(export, mount.source, shares)
         if mount.kind.partition(".")[0] == "fuse":

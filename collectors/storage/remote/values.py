@@ -35,8 +35,8 @@ def server_at(host: str | None, port: str | None = None) -> Server | None:
 
 
 def parse_servers(text: str, separator: str = ",") -> tuple[Server, ...]:
-    """Parses a list of host, host:port, [address] and [address]:port."""
-    pattern = r"(?:\[([\w:.%-]+)\]|([\w.-]+))(?::([0-9]+))?"
+    """Parses a list of hosts with or without ports. IPv6 needs brackets before a port."""
+    pattern = r"(?:\[([\w:.%-]+)\]|([\w.-]+|\w*:\w*:[\w:.]*))(?::([0-9]+))?"
     matches = (re.fullmatch(pattern, each) for each in text.split(separator))
     servers = (server_at(match[1] or match[2], match[3]) for match in matches if match)
     return tuple(dict.fromkeys(filter(None, servers)))

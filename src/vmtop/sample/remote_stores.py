@@ -75,6 +75,7 @@ class RemoteFilesystem(Struct, frozen=True, omit_defaults=True):
     waiting: int | None = None
     io: FilesystemIo | None = None
     completed_ns: int | None = None  # The last reading in which `io` had grown.
+    silent_since_ns: int | None = None  # Since when requests have waited, and none has completed.
 
 
 class RemoteFilesystems(Struct, frozen=True):

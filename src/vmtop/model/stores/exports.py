@@ -1,7 +1,8 @@
-"""Names of mounted network filesystems and of their servers."""
+"""What remote stores have in common: the names of exports and servers, and signs of health."""
 
 from collections.abc import Iterable
 
+from vmtop.formatting import format_duration
 from vmtop.model.stores.network_disks import endpoint
 from vmtop.model.stores.store import Member
 from vmtop.sample.remote_stores import Export
@@ -10,10 +11,20 @@ from vmtop.sample.vms import Server
 # A store that has no state of its own counts as healthy for this long after a reply. NFSv4 renews
 # its lease about once a minute.
 ANSWER_LASTS_NS = 120 * 10**9
+# From the first reading that showed the wait, which began before that.
+SILENT_AFTER_S = 1.9
 
 
 def has_answered(answered_ns: int | None, now_ns: int) -> bool:
     return answered_ns is not None and now_ns - answered_ns < ANSWER_LASTS_NS
+
+
+def waited_too_long(
+    since_ns: int | None, now_ns: int, limit_s: float = SILENT_AFTER_S
+) -> str | None:
+    """The length of the wait, if it makes a stall."""
+    seconds = 0 if since_ns is None else (now_ns - since_ns) / 1e9
+    return format_duration(seconds) if seconds >= limit_s else None
 
 
 def address_of(server: Server | None) -> str | None:

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
-from vmtop.formatting import format_duration
 from vmtop.model.counters import growth, per, total
 from vmtop.model.spans import Span, Spans
 from vmtop.model.stores import exports
@@ -19,9 +18,7 @@ from vmtop.sample.remote_stores import (
     NfsOperation,
 )
 
-# Both are counted from the first reading that showed the wait, which began before that.
-SILENT_AFTER_S = 1.9
-STUCK_AFTER_S = 4.9  # Longer, because a light load of metadata can look the same by chance.
+STUCK_AFTER_S = 4.9  # For a shorter time, a light load of metadata can look the same by chance.
 
 _UNUSED = NfsOperation(0, 0, 0, 0, 0, 0, 0, 0, 0)
 
@@ -107,7 +104,7 @@ def _growth(span: Span[NfsMounts], volumes: Iterable[str]) -> _Growth | None:
         old, new = span.before and span.before.volumes.get(volume), span.after.volumes[volume]
         if not old or old.operations is None or new.operations is None:
             return None
-        if old.export.servers != new.export.servers:
+        if old.export.servers != new.export.servers or old.operations.keys() - new.operations:
             return None
         for name, after in new.operations.items():
             if (before := old.operations.get(name, _UNUSED)) == after:
@@ -159,12 +156,10 @@ def _health(mount: NfsMount, now_ns: int) -> tuple[str | None, str | None]:
     if (queue := mount.queue) is None or mount.operations is None:
         return None, "mountstats has no statistics of this mount"
     waiting = f"{queue.waiting} waiting" if queue.waiting else "lease expired"
-    for since_ns, limit_s, what in (
-        (queue.silent_since_ns, SILENT_AFTER_S, "has not answered"),
-        (queue.stuck_since_ns, STUCK_AFTER_S, "answers, but has completed no I/O"),
-    ):
-        if since_ns is not None and (seconds := (now_ns - since_ns) / 1e9) >= limit_s:
-            return STALLED, f"the server {what} for {format_duration(seconds)} ({waiting})"
+    if waited := exports.waited_too_long(queue.silent_since_ns, now_ns):
+        return STALLED, f"the server has not answered for {waited} ({waiting})"
+    if waited := exports.waited_too_long(queue.stuck_since_ns, now_ns, STUCK_AFTER_S):
+        return STALLED, f"the server answers, but has completed no I/O for {waited} ({waiting})"
     if exports.has_answered(queue.answered_ns, now_ns):
         return HEALTHY, None
     if queue.silent_since_ns is not None:

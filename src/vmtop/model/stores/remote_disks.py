@@ -143,7 +143,9 @@ def _with_images(
     elif any(member.works for member in members):
         store = replace(store, health=HEALTHY)
     else:
-        store = replace(store, detail="no request has completed lately, so nothing shows its health")
+        store = replace(
+            store, detail="no request has completed lately, so nothing shows its health"
+        )
     if store.kind != "rbd":
         return replace(store, size_bytes=disks[0].size_bytes)
     monitors = dict.fromkeys(filter(None, (address_of(m) for d in disks for m in d.monitors)))

@@ -63,6 +63,8 @@ def _health(filesystem: RemoteFilesystem, now_ns: int) -> tuple[str | None, str 
         return FAILED, "the cluster has blocklisted this client"
     if filesystem.state == "disconnected":
         return STALLED, "the share is disconnected"
+    if waited := exports.waited_too_long(filesystem.silent_since_ns, now_ns):
+        return STALLED, f"no request has completed for {waited} ({filesystem.waiting} waiting)"
     if filesystem.state == "connected" or exports.has_answered(filesystem.completed_ns, now_ns):
         return HEALTHY, None
     if filesystem.io:

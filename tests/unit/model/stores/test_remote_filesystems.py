@@ -108,6 +108,8 @@ def test_cephfs_has_a_latency_while_the_kernels_mean_is_exact_enough(hv, earlier
     store = hv.step()["m1:/"]
     assert (store.health, store.ios_per_s, store.bytes_per_s) == ("ok", 100, 409_600)
     assert store.await_ms == await_ms
+    hv.write(f"sys/kernel/debug/ceph/{FSID}.client7/osdc", "REQUESTS 2 homeless 0\n")
+    assert [hv.step()["m1:/"].health for _ in range(3)] == ["ok", "ok", "stalled"]
     ceph_client(hv, 7, earlier + 100, 1000, blocklisted="true")
     assert hv.step()["m1:/"].health == "failed"
 
