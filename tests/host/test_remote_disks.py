@@ -114,6 +114,19 @@ def test_a_stores_own_requests_are_those_of_its_only_guest(watch, vm):
     assert store_of(watch.until(agrees), vm)["health"] == "ok"
 
 
+def test_a_portal_has_the_round_trip_of_ss(host, watch):
+    host.sh("tc qdisc add dev lo root netem delay 25ms")
+
+    def agrees(frame):
+        rtt_ms = float(re.search(r" rtt:([\d.]+)", host.sh("ss -ti dst 127.0.0.1:3260"))[1])
+        row = frame.row("store_members", store=LUN, address="127.0.0.1:3260")
+        return rtt_ms > 45 and row["rtt_ms"] == pytest.approx(rtt_ms, rel=0.1)
+
+    watch.until(lambda _: agrees(watch.fresh()))
+    watch.until(lambda frame: store_of(frame, "fast")["rtt_ms"] > 45)
+    host.sh("tc qdisc del dev lo root")
+
+
 def test_a_lost_path_degrades_its_store(host, watch):
     host.sh(f"""
         rm {NVMET}/ports/2/subsystems/{NQN}

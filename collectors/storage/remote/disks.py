@@ -16,6 +16,7 @@ from vmtop.collectors.storage.remote.values import read_number, read_size, to_nu
 from vmtop.collectors.system.hostfs import HostFs, read_text
 from vmtop.sample.core import UNUSED
 from vmtop.sample.remote_stores import REMOTE_DISKS, DiskPath, RemoteDisk, RemoteDisks
+from vmtop.sample.vms import Server
 
 RESCAN_NS = 30 * 10**9
 
@@ -38,6 +39,7 @@ class RemoteDiskCollector(PacedCollector[RemoteDisks]):
         self._scans_due_ns: list[int] = []
         self._disks: list[RemoteDisk] = []
         self._completions = Completions()
+        self.servers: frozenset[Server] = frozenset()  # Of all paths. Any thread may read it.
 
     def read_all(self) -> tuple[Result[RemoteDisks], int]:
         self._scan_if_due()
@@ -67,6 +69,8 @@ class RemoteDiskCollector(PacedCollector[RemoteDisks]):
                 *rbd.find_images(self._fs),
                 *self._nbds(listing),
             ]
+            paths = (path for disk in self._disks for path in disk.paths)
+            self.servers = frozenset(path.server for path in paths if path.server)
 
     def _list(self) -> _Listing:
         top, devices = f"{self._fs.sys}/block", frozenset[tuple[str, int]]()

@@ -114,7 +114,21 @@ class RemoteDisks(Struct, frozen=True):
     disks: dict[DeviceName, RemoteDisk]  # By the first of its devices.
 
 
+class Portal(Struct, frozen=True):
+    """The established TCP connections to the server of a path."""
+
+    server: Server
+    connections: int
+    rtt_us: int  # Of the connection that sent data last.
+    retransmits: int
+
+
+class Portals(Struct, frozen=True):
+    portals: tuple[Portal, ...]
+
+
 NFS = Source("nfs", NfsMounts)
 REMOTE_FILESYSTEMS = Source("remote_fs", RemoteFilesystems)
 REMOTE_DISKS = Source("remote_disks", RemoteDisks)
-SOURCES = (NFS, REMOTE_FILESYSTEMS, REMOTE_DISKS)
+PORTALS = Source("portals", Portals)
+SOURCES = (NFS, REMOTE_FILESYSTEMS, REMOTE_DISKS, PORTALS)

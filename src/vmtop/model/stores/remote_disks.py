@@ -12,7 +12,15 @@ from vmtop.model.stores.exports import address_of, has_answered
 from vmtop.model.stores.local import STALLED_AFTER_S
 from vmtop.model.stores.store import DEGRADED, FAILED, HEALTHY, STALLED, Member, Store
 from vmtop.sample.disks import DISKSTATS, Disks
-from vmtop.sample.remote_stores import REMOTE_DISKS, DiskPath, RemoteDisk, RemoteDisks
+from vmtop.sample.remote_stores import (
+    PORTALS,
+    REMOTE_DISKS,
+    DiskPath,
+    Portals,
+    RemoteDisk,
+    RemoteDisks,
+)
+from vmtop.sample.vms import Server
 
 _UP = {"LOGGED_IN", "Online", "Marginal", "live", "running"}
 _NO_ACCESS = {"unavailable", "offline", "inaccessible", "persistent-loss"}
@@ -21,12 +29,13 @@ _RESERVE = {"standby", "transitioning", "change"}
 # The kernel fails requests on a path in one of these states. On any other, it holds them.
 _GIVEN_UP = {"transport-offline", "offline", "deleted", "cancel", "FREE", "Not Present", "Deleted"}
 _GIVEN_UP |= {"dead", "deleting", "deleting (no IO)"}
+_PATH = Member("path", "")
 
 
 def find_disk_stores(spans: Spans) -> Iterator[Store]:
     if (span := spans.of(REMOTE_DISKS)) is None:
         return
-    stats = spans.of(DISKSTATS)
+    stats, portals = spans.of(DISKSTATS), _portal_members(spans.of(PORTALS))
     by_key: dict[str, list[RemoteDisk]] = {}
     for disk in span.after.disks.values():
         by_key.setdefault(_key(disk), []).append(disk)
@@ -34,7 +43,7 @@ def find_disk_stores(spans: Spans) -> Iterator[Store]:
         devices = tuple(device for disk in disks for device in disk.devices)
         store = Store(key, disks[0].protocol, _name(disks[0]), devices)
         if disks[0].paths:
-            store = _with_paths(store, disks[0], span, stats)
+            store = _with_paths(store, disks[0], span, stats, portals)
         else:
             store = _with_images(store, disks, span.time_ns, stats)
         # The head of an NVMe namespace counts I/O only in later kernels. Its paths always do.
@@ -72,35 +81,61 @@ def _stall(device: str, stats: Span[Disks] | None) -> str | None:
 
 
 def _with_paths(
-    store: Store, disk: RemoteDisk, span: Span[RemoteDisks], stats: Span[Disks] | None
+    store: Store,
+    disk: RemoteDisk,
+    span: Span[RemoteDisks],
+    stats: Span[Disks] | None,
+    portals: dict[Server | None, Member],
 ) -> Store:
-    members = tuple(_path_member(path, _stall(path.device, stats)) for path in disk.paths)
+    members = tuple(
+        _path_member(path, _stall(path.device, stats), portals.get(path.server, _PATH))
+        for path in disk.paths
+    )
     health, detail = _health_of_paths(disk.paths, members, stats)
     before = span.before.disks.get("".join(disk.devices[:1])) if span.before else None
     old = {path.device: path for path in before.paths} if before else {}
     pairs = [(old.get(path.device) or DiskPath("", ""), path) for path in disk.paths]
+    retransmits = {each.address: each.retransmits_per_s for each in members if each.connections}
     return replace(
         store,
         members=members,
         health=health,
         detail=detail,
         size_bytes=disk.size_bytes,
+        rtt_ms=max((each.rtt_ms for each in members if each.rtt_ms is not None), default=None),
+        retransmits_per_s=total(retransmits.values()) if retransmits else None,
         group=disk.target and f"{disk.protocol}:{disk.target}",
         errors_per_s=per(total(growth(a.errors, b.errors) for a, b in pairs), span.seconds),
         timeouts_per_s=per(total(growth(a.timeouts, b.timeouts) for a, b in pairs), span.seconds),
     )
 
 
-def _path_member(path: DiskPath, stall: str | None) -> Member:
+def _portal_members(span: Span[Portals] | None) -> dict[Server | None, Member]:
+    """The figures that all paths through each portal share."""
+    if span is None:
+        return {}
+    before = {old.server: old.retransmits for old in span.before.portals} if span.before else {}
+    return {
+        new.server: replace(
+            _PATH,
+            connections=new.connections,
+            rtt_ms=new.rtt_us / 1000,
+            retransmits_per_s=per(growth(before.get(new.server), new.retransmits), span.seconds),
+        )
+        for new in span.after.portals
+    }
+
+
+def _path_member(path: DiskPath, stall: str | None, portal: Member) -> Member:
     link = [state for state in (path.state, path.device_state) if state]
     works = all(state in _UP for state in link) if link else None
-    return Member(
-        "path",
-        path.name,
-        ", ".join(filter(None, (*link, path.access_state))) or None,
-        False if stall or path.access_state in _NO_ACCESS else works,
-        path.device,
-        address_of(path.server) or path.port_name,
+    return replace(
+        portal,
+        name=path.name,
+        state=", ".join(filter(None, (*link, path.access_state))) or None,
+        works=False if stall or path.access_state in _NO_ACCESS else works,
+        device=path.device,
+        address=address_of(path.server) or path.port_name,
     )
 
 

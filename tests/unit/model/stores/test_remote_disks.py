@@ -1,6 +1,8 @@
 """iSCSI, Fibre Channel, NVMe-oF, rbd and NBD devices, from sysfs to stores."""
 
+import os
 import random
+import socket
 
 import msgspec
 import pytest
@@ -80,6 +82,21 @@ def test_the_sessions_to_a_lun_are_its_paths_and_a_targets_luns_are_a_group(hv):
     assert (lun.errors_per_s, lun.timeouts_per_s) == (10, 2)
     assert [each.address for each in lun.members] == ["[2001:db8::1]:3260", "[2001:db8::2]:3260"]
     assert stores[f"{IQN} lun 2"].group == lun.group == f"iscsi:{IQN}"
+
+
+def test_a_path_has_the_figures_of_the_connections_to_its_portal(hv):
+    with socket.create_server(("127.0.0.1", 0)) as portal:
+        session(hv, 1, "sda"), session(hv, 2, "sdb")
+        host, number = portal.getsockname()
+        connection = "sys/class/iscsi_connection/connection1:0"
+        hv.write_all(connection, persistent_address=host, persistent_port=number)
+        (hv.files.root / "proc/1/ns").mkdir()
+        (hv.files.root / "proc/1/ns/net").symlink_to(os.readlink("/proc/self/ns/net"))
+        with socket.create_connection((host, number)):
+            lun = hv.step(2)[LUN]
+    assert [each.connections for each in lun.members] == [1, None]
+    assert (lun.rtt_ms, lun.retransmits_per_s) == (lun.members[0].rtt_ms, 0)
+    assert lun.rtt_ms > 0
 
 
 UP, BLOCKED = ("LOGGED_IN", "running"), ("FAILED", "blocked")
