@@ -1,47 +1,24 @@
-"""The fdb's raw netlink messages: dumping them, and splitting them into attributes.
+"""The fdb's raw netlink messages.
 
 pyroute2 is too slow for a large fdb, as benchmarks/netlink.py shows.
 """
 
-import os
 import socket
 import struct
 
-from msgspec import Struct
-from pyroute2.netlink import NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR
 from pyroute2.netlink.rtnl import RTM_GETNEIGH
 
-from vmtop.collectors.net.netlink import Batch, Subscription, open_socket
+from vmtop.collectors.net import raw_netlink
+from vmtop.collectors.net.netlink import Batch, Subscription
+from vmtop.collectors.net.raw_netlink import HEADER as HEADER
+from vmtop.collectors.net.raw_netlink import RawMessage as RawMessage
+from vmtop.collectors.net.raw_netlink import split as split
 
-HEADER = struct.Struct("=IHHII")  # struct nlmsghdr
 NDMSG = struct.Struct("=BxxxiHBB")
-_ATTRIBUTE = struct.Struct("=HH")  # struct nlattr
-
-
-class RawMessage(Struct, gc=False):
-    type: int
-    flags: int
-    data: bytes  # Includes the header.
-
-
-def split(datagram: bytes) -> list[RawMessage]:
-    messages, offset = [], 0
-    while offset < len(datagram):
-        size, message_type, flags, _, _ = HEADER.unpack_from(datagram, offset)
-        messages.append(RawMessage(message_type, flags, datagram[offset : offset + size]))
-        offset += (size or 1) + 3 & ~3
-    return messages
 
 
 def attribute_spans(data: bytes) -> dict[int, tuple[int, int]]:
-    """The start and end offset of each attribute's value in a neighbour message."""
-    spans, offset = {}, HEADER.size + NDMSG.size
-    while offset + 4 <= len(data):
-        size, kind = _ATTRIBUTE.unpack_from(data, offset)
-        size = max(size, 4)
-        spans[kind] = offset + 4, min(offset + size, len(data))
-        offset += size + 3 & ~3
-    return spans
+    return raw_netlink.attribute_spans(data, HEADER.size + NDMSG.size)
 
 
 def drain(events: Subscription) -> Batch[RawMessage]:
@@ -50,13 +27,4 @@ def drain(events: Subscription) -> Batch[RawMessage]:
 
 
 def dump() -> Batch[RawMessage]:
-    header = HEADER.pack(HEADER.size + NDMSG.size, RTM_GETNEIGH, NLM_F_REQUEST | NLM_F_DUMP, 1, 0)
-    messages: list[RawMessage] = []
-    with open_socket() as channel:
-        channel.send(header + NDMSG.pack(socket.AF_BRIDGE, 0, 0, 0, 0))
-        while not messages or messages[-1].type not in (NLMSG_ERROR, NLMSG_DONE):
-            messages += split(channel.recv(1 << 17))
-    interrupted = any(message.flags & NLM_F_DUMP_INTR for message in messages)
-    if code := -struct.unpack_from("=i", messages.pop().data, HEADER.size)[0]:
-        raise OSError(code, os.strerror(code))
-    return Batch(messages, not interrupted)
+    return raw_netlink.dump(RTM_GETNEIGH, NDMSG.pack(socket.AF_BRIDGE, 0, 0, 0, 0))

@@ -1,17 +1,21 @@
-"""Every link, with its bridge, its underlay and its VXLAN settings."""
+"""Every link, with its bridge, its underlay and its tunnel settings."""
 
 import socket
+import time
 from collections.abc import Iterable
 from typing import Any
 
 from pyroute2.netlink import rtnl
 from pyroute2.netlink.rtnl.ifinfmsg import IFF_RUNNING, IFF_UP
 
-from vmtop.collectors.base import BlockingCollector, Result
+from vmtop.collectors.base import BlockingCollector, Result, Unavailable
 from vmtop.collectors.net import netlink
+from vmtop.collectors.net.sysfs import SysfsLinks, count_vfio_nics
 from vmtop.collectors.system.hostfs import HostFs, as_text
 from vmtop.sample.net import LINKS, Link, Links, Vxlan
 from vmtop.sample.vms import THREADS
+
+VFIO_EVERY_S = 30
 
 _Change = tuple[int, Link | None]  # An ifindex and its link, or None if the link was removed.
 
@@ -19,8 +23,8 @@ _Change = tuple[int, Link | None]  # An ifindex and its link, or None if the lin
 def parse_link(message: netlink.Message) -> Link:
     info = message.get_attr("IFLA_LINKINFO")
     kind = info.get_attr("IFLA_INFO_KIND") if info else None
-    vxlan = info.get_attr("IFLA_INFO_DATA") if kind == "vxlan" else None
-    lower = vxlan.get_attr("IFLA_VXLAN_LINK") if vxlan else message.get_attr("IFLA_LINK")
+    tunnel = info.get_attr("IFLA_INFO_DATA") if kind in _TUNNELS else None
+    lower = tunnel.get_attr("IFLA_VXLAN_LINK") if tunnel else message.get_attr("IFLA_LINK")
     in_other_netns = message.get_attr("IFLA_LINK_NETNSID") is not None
     flags = message["flags"]
     return Link(
@@ -30,7 +34,7 @@ def parse_link(message: netlink.Message) -> Link:
         mtu=message.get_attr("IFLA_MTU"),
         master=message.get_attr("IFLA_MASTER"),
         lower=None if in_other_netns or kind == "veth" else lower or None,
-        vxlan=_parse_vxlan(vxlan) if vxlan else None,
+        vxlan=_TUNNELS[kind](tunnel) if kind and tunnel else None,
         vlan=info.get_attr("IFLA_INFO_DATA").get_attr("IFLA_VLAN_ID") if kind == "vlan" else None,
         peer=lower if kind == "veth" and not in_other_netns else None,
     )
@@ -48,6 +52,19 @@ def _parse_vxlan(data: netlink.Message) -> Vxlan:
     )
 
 
+def _parse_geneve(data: netlink.Message) -> Vxlan:
+    found = {name.removeprefix("IFLA_GENEVE_"): value for name, value, *_ in data["attrs"]}
+    remote = found.get("REMOTE") or found.get("REMOTE6")
+    return Vxlan(
+        vni=None if "COLLECT_METADATA" in found else found.get("ID"),
+        group=None if remote in ("0.0.0.0", "::") else remote,
+        port=found.get("PORT"),
+    )
+
+
+_TUNNELS = {"vxlan": _parse_vxlan, "geneve": _parse_geneve}
+
+
 class LinksCollector(BlockingCollector[Links]):
     source = LINKS
     after = (THREADS,)
@@ -55,22 +72,37 @@ class LinksCollector(BlockingCollector[Links]):
     def __init__(self, fs: HostFs) -> None:
         self._fs = fs
         self._events: netlink.Subscription | None = None
-        self._links = Links({})
+        self._links: dict[int, Link] = {}
         self._in_sync = False
+        self._sysfs, self._vfio_nics, self._vfio_due_s = SysfsLinks(fs), 0, 0.0
 
     def read(self) -> Result[Links]:
-        self._events = self._events or netlink.Subscription(self._fs, rtnl.RTMGRP_LINK)
-        datagrams, complete = self._events.drain()
+        try:
+            self._events = self._events or netlink.Subscription(self._fs, rtnl.RTMGRP_LINK)
+        except Unavailable as error:
+            if not (links := self._sysfs.read()):
+                raise
+            detail = f"{error.detail}, so tunnels and veths lead nowhere"
+            result = Result(links, error.status, detail, error.fix)
+        else:
+            self._follow(self._events)
+            result = Result(self._links, detail="bridges and tunnels, by netlink events")
+        if time.monotonic() >= self._vfio_due_s:
+            self._vfio_nics = count_vfio_nics(self._fs)
+            self._vfio_due_s = time.monotonic() + VFIO_EVERY_S
+        return Result(Links(result.data, self._vfio_nics), result.status, result.detail, result.fix)
+
+    def _follow(self, subscription: netlink.Subscription) -> None:
+        datagrams, complete = subscription.drain()
         if not (self._in_sync and complete):
             self._in_sync = False  # In case the dump raises.
             changes, self._in_sync = netlink.dump(rtnl.RTM_GETLINK, _parse_change)
             # An interrupted dump may lack links that still exist.
-            self._links = _updated({} if self._in_sync else self._links.links, changes)
+            self._links = _updated({} if self._in_sync else self._links, changes)
         elif datagrams:
             # An AF_BRIDGE message is about a bridge port: its DELLINK does not remove the link.
             events = (m for m in netlink.decode(datagrams) if m["family"] == socket.AF_UNSPEC)
-            self._links = _updated(self._links.links, map(_parse_change, events))
-        return Result(self._links, detail="bridges and VXLAN devices, by netlink events")
+            self._links = _updated(self._links, map(_parse_change, events))
 
 
 def _parse_change(message: netlink.Message) -> _Change:
@@ -78,7 +110,7 @@ def _parse_change(message: netlink.Message) -> _Change:
     return message["index"], parse_link(message) if exists else None
 
 
-def _updated(known: dict[int, Link], changes: Iterable[_Change]) -> Links:
+def _updated(known: dict[int, Link], changes: Iterable[_Change]) -> dict[int, Link]:
     latest = dict(changes)
     unchanged = {index: link for index, link in known.items() if index not in latest}
-    return Links(unchanged | {index: link for index, link in latest.items() if link is not None})
+    return unchanged | {index: link for index, link in latest.items() if link is not None}

@@ -63,10 +63,6 @@ def decode(datagrams: Iterable[bytes]) -> Iterator[Message]:
         yield from marshal.parse(datagram)
 
 
-def open_socket() -> socket.socket:
-    return socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE)
-
-
 def check_namespace(fs: HostFs) -> None:
     if not fs.shares_network:
         detail = f"vmtop is not in the network namespace of {fs.root}"
@@ -82,7 +78,7 @@ class Subscription:
 
     def __init__(self, fs: HostFs, groups: int) -> None:
         check_namespace(fs)
-        self._socket = open_socket()
+        self._socket = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE)
         try:
             self._socket.setsockopt(socket.SOL_SOCKET, _SO_RCVBUFFORCE, BUFFER_BYTES)
         except PermissionError:  # Without CAP_NET_ADMIN, net.core.rmem_max caps the size.

@@ -1,17 +1,23 @@
-"""The Net views: links, VXLAN devices, the forwarding database and routes."""
+"""The Net views: links, bonds, tunnels, the forwarding database, routes and drops."""
 
-from vmtop.fields.net import ENDPOINTS, FDB, LINKS, ROUTES
+from dataclasses import replace
+
+from vmtop.fields.net import ENDPOINTS, FDB, LINKS, NET_STACK, ROUTES
 from vmtop.model.net.fdb import endpoint_of
+from vmtop.model.net.index import OVS, TUNNEL_KINDS
 from vmtop.tui.screens.draw_context import DrawContext
 from vmtop.tui.widgets.lines import Block, allocate
 from vmtop.tui.widgets.table import CHROME, Pane
+
+_OF_BONDS = ("bond_mode", "active_slaves", "failed_slaves", "lacp_partner", "aggregator")
+_OF_QUEUES = ("qdisc_drops_per_s", "limit_drops_per_s", "backlog_packets", "backlog_bytes")
 
 LINKS_PANE = Pane(
     "links",
     "Links",
     "net",
     LINKS,
-    without=("vni", "group", "port", "local"),
+    without=("vni", "group", "port", "local", *_OF_BONDS, *_OF_QUEUES),
     sparks=("bytes_per_s",),
 )
 VXLAN_PANE = Pane(
@@ -21,6 +27,17 @@ VXLAN_PANE = Pane(
     LINKS,
     fields=("name", "vni", "group", "port", "underlay", "bridge", "fdb_entries", "local", "mtu"),
     sort="name",
+)
+TUNNELS_PANE = replace(VXLAN_PANE, title="Tunnels")
+BONDS_PANE = Pane("bonds", "Bonds", "net", LINKS, fields=("name", *_OF_BONDS), sort="name")
+STACK_PANE = Pane("net-stack", "Conntrack and softnet", "net", NET_STACK)
+DROPS_PANE = Pane(
+    "drops",
+    "Drops and queues",
+    "net",
+    LINKS,
+    fields=("name", "drops_per_s", "qdisc", *_OF_QUEUES, "vm", "errors_per_s", "tx_packets_per_s"),
+    sort="drops_per_s",
 )
 FDB_PANE = Pane("fdb", "Forwarding database", "net", FDB)
 ENDPOINTS_PANE = Pane("endpoints", "Remote endpoints", "net", ENDPOINTS)
@@ -38,14 +55,17 @@ ADDRESSES_PANE = Pane(
 
 def draw(context: DrawContext, width: int, height: int) -> Block:
     links, fdb = context.rows(LINKS_PANE), context.rows(FDB_PANE)
-    vxlans = context.rows(
-        VXLAN_PANE, [link for link in context.frame.links if link.kind == "vxlan"]
-    )
+    every = context.frame.links
+    # All tunnels of Open vSwitch on one UDP port share a device, which says nothing of its own.
+    tunnels = [x for x in every if x.kind in TUNNEL_KINDS and (x.bridge != OVS or x.vni)]
+    tunnels_pane = VXLAN_PANE if all(x.kind == "vxlan" for x in tunnels) else TUNNELS_PANE
+    tunnels = context.rows(tunnels_pane, tunnels)
+    bonds = context.rows(BONDS_PANE, [link for link in every if link.bond_mode])
     minimum = CHROME + 1
-    fdb_height, links_height, vxlan_height = allocate(
+    fdb_height, links_height, tunnels_height, bonds_height = allocate(
         height,
-        [minimum, minimum, minimum if vxlans else height],
-        [CHROME + len(fdb), CHROME + len(links), CHROME + len(vxlans)],
+        [minimum, minimum, *(minimum if rows else height for rows in (tunnels, bonds))],
+        [CHROME + len(rows) for rows in (fdb, links, tunnels, bonds)],
     )
     no_links, no_fdb = (
         context.why_empty("netdev", "No links."),
@@ -53,7 +73,8 @@ def draw(context: DrawContext, width: int, height: int) -> Block:
     )
     return [
         *context.table(LINKS_PANE, links, width, links_height, no_links),
-        *context.table(VXLAN_PANE, vxlans, width, vxlan_height, ()),
+        *context.table(BONDS_PANE, bonds, width, bonds_height, ()),
+        *context.table(tunnels_pane, tunnels, width, tunnels_height, ()),
         *context.table(FDB_PANE, fdb, width, fdb_height, no_fdb),
     ]
 
@@ -62,14 +83,19 @@ def draw_endpoints(context: DrawContext, width: int, height: int) -> Block:
     """The filter also matches an endpoint by the fdb entries that point to it."""
     entries = context.rows(FDB_PANE)
     found = set(map(endpoint_of, entries))
-    endpoints = [row for row in context.frame.endpoints if row.remote in found]
+    text = context.state.filter.casefold()
+    endpoints = [
+        row
+        for row in context.frame.endpoints
+        if row.remote in found or ENDPOINTS.matches(row, text)
+    ]
     endpoints = context.rows(ENDPOINTS_PANE, endpoints, filtered=False)
     chosen = context.selected(ENDPOINTS_PANE, endpoints)
     behind = [row for row in entries if chosen and endpoint_of(row) == chosen.remote]
     below, above = allocate(
         height, [CHROME + 1] * 2, [CHROME + len(behind), CHROME + len(endpoints)]
     )
-    empty = context.why_empty("fdb", "No VXLAN knows a remote endpoint.")
+    empty = context.why_empty("fdb", "No tunnel knows a remote endpoint.")
     return [
         *context.table(ENDPOINTS_PANE, endpoints, width, above, empty),
         *context.table(
@@ -86,4 +112,14 @@ def draw_routes(context: DrawContext, width: int, height: int) -> Block:
     return [
         *context.table(ROUTES_PANE, routes, width, above, empty),
         *context.table(ADDRESSES_PANE, links, width, below, empty),
+    ]
+
+
+def draw_drops(context: DrawContext, width: int, height: int) -> Block:
+    links = context.rows(DROPS_PANE)
+    above, below = allocate(height, [CHROME + 1] * 2, [CHROME + len(links), CHROME + 1])
+    stack = context.rows(STACK_PANE, filtered=False)
+    return [
+        *context.table(DROPS_PANE, links, width, above, context.why_empty("netdev", "No links.")),
+        *context.table(STACK_PANE, stack, width, below, ()),
     ]

@@ -1,4 +1,4 @@
-"""Links and their counters, the forwarding database, routes and neighbours."""
+"""Links and their counters, qdiscs, bonds, the fdb, routes, Open vSwitch, conntrack and softnet."""
 
 from msgspec import Struct
 
@@ -32,6 +32,8 @@ class Traffic(Struct, frozen=True):
 
 
 class Vxlan(Struct, frozen=True):
+    """The settings of a VXLAN or Geneve device."""
+
     vni: int | None = None
     group: Address | None = None  # A multicast group, or the default remote.
     local: Address | None = None
@@ -52,6 +54,44 @@ class Link(Struct, frozen=True):
 
 class Links(Struct, frozen=True):
     links: dict[int, Link]
+    vfio_nics: int = 0  # PCI functions of NICs that are bound to VFIO, and so are no links.
+
+
+class Qdisc(Struct, frozen=True, omit_defaults=True, gc=False):
+    """A qdisc at the top of a tree. The kernel adds the counters of those below it to its own."""
+
+    kind: Plain
+    handle: int = 0
+    drops: int = 0
+    backlog_packets: int = 0
+    backlog_bytes: int = 0
+    below: tuple[Plain, ...] = ()  # The other kinds in its tree.
+    shapes: bool = False  # A shaper in its tree has held packets back to keep to its rate.
+
+
+class Qdiscs(Struct, frozen=True):
+    """By ifindex. A link that has no queue is left out."""
+
+    root: dict[int, Qdisc]
+    ingress: dict[int, Qdisc]  # Of kind ingress or clsact.
+
+
+class Slave(Struct, frozen=True, omit_defaults=True):
+    up: bool
+    failures: int | None = None
+    aggregator: int | None = None
+
+
+class Bond(Struct, frozen=True, omit_defaults=True):
+    mode: Plain
+    slaves: dict[LinkName, Slave]
+    active: LinkName | None = None
+    aggregator: int | None = None  # The active one, in mode 802.3ad.
+    has_partner: bool | None = None  # Whether the switch answers LACP, if the bond uses it.
+
+
+class Bonds(Struct, frozen=True):
+    bonds: dict[LinkName, Bond]
 
 
 class FdbEntry(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -105,9 +145,91 @@ class Neighbours(Struct, frozen=True):
     addresses: dict[Mac, tuple[Address, ...]]
 
 
+class OvsInterface(Struct, frozen=True, omit_defaults=True):
+    kind: Plain = "system"  # Its type, such as internal, patch, vxlan or dpdk.
+    ofport: int | None = None  # None if it could not be added.
+    state: Plain | None = None
+    mtu: int | None = None
+    peer: LinkName | None = None  # Of a patch port.
+    tunnel: Vxlan | None = None  # The VNI and the remote are None if flows choose them.
+
+
+class OvsPort(Struct, frozen=True, omit_defaults=True):
+    bridge: LinkName
+    interfaces: dict[LinkName, OvsInterface]  # A bond has several.
+    tag: int | None = None
+    trunks: tuple[int, ...] | None = None  # None for an access port; empty for all VLANs.
+    bond_mode: Plain | None = None
+
+
+class OvsBridge(Struct, frozen=True, omit_defaults=True):
+    controlled: bool = False  # It has a controller or is secure, so it has no default flow.
+
+
+class Ovsdb(Struct, frozen=True):
+    bridges: dict[LinkName, OvsBridge]
+    ports: dict[LinkName, OvsPort]
+
+
+class OvsMac(Struct, frozen=True, omit_defaults=True, gc=False):
+    """A row of `ovs-appctl fdb/show`."""
+
+    bridge: LinkName
+    mac: Mac
+    ofport: int
+    vlan: int = 0
+    static: bool = False
+    moves: int = 0  # Those that show from one reading to the next.
+    last_ofport: int | None = None
+
+
+class Vswitchd(Struct, frozen=True):
+    macs: dict[int, OvsMac]  # Keys are arbitrary, and last as long as their entries.
+    # For each bridge, whether NORMAL is the action of all its flows; None if they were not read.
+    normal: dict[LinkName, bool | None]
+    bonds: dict[LinkName, Bond]
+
+
+OFPORT_LOCAL = 0xFFFE  # A bridge's own internal port.
+
+
+class ConntrackCounters(Struct, frozen=True):
+    """One CPU's counters, which have 32 bits."""
+
+    drops: int
+    early_drops: int
+    failed_inserts: int
+
+
+class Conntrack(Struct, frozen=True):
+    entries: int | None
+    max_entries: int | None
+    cpus: dict[int, ConntrackCounters]  # Empty if they cannot be read.
+
+
+class SoftnetCounters(Struct, frozen=True):
+    """One CPU's counters, which have 32 bits."""
+
+    drops: int
+    squeezes: int
+
+
+class Softnet(Struct, frozen=True):
+    cpus: dict[int, SoftnetCounters]
+
+
 ROUTES = Source("routes", Routes)
 NEIGHBOURS = Source("neighbours", Neighbours)
 NETDEV = Source("netdev", Traffic)
 LINKS = Source("links", Links)
 FDB = Source("fdb", Fdb)
-SOURCES = (NETDEV, LINKS, FDB, ROUTES, NEIGHBOURS)
+QDISCS = Source("qdiscs", Qdiscs)
+BONDS = Source("bonds", Bonds)
+OVSDB = Source("ovsdb", Ovsdb)
+VSWITCHD = Source("vswitchd", Vswitchd)
+CONNTRACK = Source("conntrack", Conntrack)
+SOFTNET = Source("softnet", Softnet)
+SOURCES = (
+    *(NETDEV, LINKS, FDB, ROUTES, NEIGHBOURS),
+    *(QDISCS, BONDS, OVSDB, VSWITCHD, CONNTRACK, SOFTNET),
+)

@@ -56,7 +56,9 @@ def _stale(host: str, fdb: Sequence[FdbRow], known: _Map) -> Iterator[FdbRow]:
     of_the_fleet = {address for place in known.places.values() for address in place.addresses}
     remotes = {row.remote for row in fdb}
     for row in fdb:
-        if row.remote and row.mac != FLOOD and (home := known.homes.get(row.mac)):
+        if row.by_port or row.mac == FLOOD:  # Such an entry is learned, and follows the traffic.
+            continue
+        if row.remote and (home := known.homes.get(row.mac)):
             addresses, vnis = known.places[home[1]]
             elsewhere = home[1] != host and addresses and row.remote not in addresses
             certain = row.remote in of_the_fleet or not remotes.isdisjoint(addresses)

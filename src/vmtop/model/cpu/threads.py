@@ -81,6 +81,20 @@ def derive_loops(old: Process, new: Process, seconds: float | None) -> Loops:
     return Loops(max(runs), max(waits), runs[0], runs[waits.index(max(waits))])
 
 
+def derive_vhost_wait(old: Process | None, new: Process, seconds: float | None) -> float | None:
+    """The run-queue wait of the vhost thread that waits longest. None if the VM has none."""
+    if old is None or not (new.vhosts or new.kernel_vhosts):
+        return None
+    before = old.vhosts | old.kernel_vhosts
+    waits_ns = (
+        growth(before[tid].wait_ns, now.wait_ns)
+        for tid, now in (new.vhosts | new.kernel_vhosts).items()
+        if tid in before
+    )
+    longest_ns = max((each for each in waits_ns if each is not None), default=None)
+    return at_most(100, per(longest_ns, seconds, NS_TO_PCT))
+
+
 def _sum_pct(
     old: dict[int, ThreadTimes], new: dict[int, ThreadTimes], seconds: float | None
 ) -> float | None:

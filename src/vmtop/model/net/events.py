@@ -1,18 +1,22 @@
-"""Events for links, addresses, routes and the fdb between two samples."""
+"""Events for links, bonds, addresses, routes and the fdb between two samples."""
 
 from collections.abc import Iterator
 
 from vmtop.model.events import INFO, ROUTINE, WARNING, EventRow, changed, pairs
 from vmtop.model.net.fdb import is_own_address
-from vmtop.model.net.links import LinkIndex
+from vmtop.model.net.index import LinkIndex
 from vmtop.model.net.routes import route_row
 from vmtop.sample.core import Sample
-from vmtop.sample.net import FDB, FLOOD, LINKS, ROUTES, FdbEntry, Route
+from vmtop.sample.net import BONDS, FDB, FLOOD, LINKS, ROUTES, VSWITCHD, Bond, FdbEntry, Route
 
 MAX_EACH = 10  # More events of one kind in an interval are summarized.
 
 
 def net_events(old: Sample, new: Sample) -> Iterator[EventRow]:
+    if bonds := changed(BONDS, old, new):
+        yield from _bonds(bonds[0].bonds, bonds[1].bonds)
+    if vswitchd := changed(VSWITCHD, old, new):
+        yield from _bonds(vswitchd[0].bonds, vswitchd[1].bonds)
     links, routes, fdb = changed(LINKS, old, new), changed(ROUTES, old, new), changed(FDB, old, new)
     if not (links or routes or fdb):
         return
@@ -49,6 +53,18 @@ def net_events(old: Sample, new: Sample) -> Iterator[EventRow]:
                 yield from _some("route", texts, f"routes were {verb}", severity)
     if fdb:
         yield from _fdb(fdb[0].entries, fdb[1].entries, index)
+
+
+def _bonds(old: dict[str, Bond], new: dict[str, Bond]) -> Iterator[EventRow]:
+    for name, was, now in pairs(old, new):
+        if not (was and now):
+            continue
+        for slave, before, after in pairs(was.slaves, now.slaves):
+            if before and after and before.up != after.up:
+                text = f"Slave {slave} of bond {name} {'recovered' if after.up else 'failed'}"
+                yield EventRow("link", text, INFO if after.up else WARNING)
+        if now.mode == "active-backup" and now.active and now.active != was.active:
+            yield EventRow("link", f"Bond {name} switched to {now.active}")
 
 
 def _some(kind: str, texts: list[str], many: str, severity: str) -> list[EventRow]:

@@ -2,12 +2,15 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from msgspec import Struct
 
-from vmtop.model.net.links import LinkIndex, tap_owners
+from vmtop.model.net.index import LinkIndex
+from vmtop.model.net.links import tap_owners
 from vmtop.model.spans import Span
-from vmtop.sample.net import FLOOD, Fdb, FdbEntry, Neighbours
+from vmtop.sample.net import FLOOD, Fdb, FdbEntry, Neighbours, Vswitchd
 from vmtop.sample.vms import Vm
 
 _GROUP = re.compile(r"2(2[4-9]|3\d)\.|ff[0-9a-f]{2}:")
@@ -31,6 +34,7 @@ class FdbRow(Struct, gc=False):
     ip: str | None
     moves: int
     moved_from: str | None
+    by_port: bool = False  # Its remote is the only one of its port, and no part of the entry.
 
 
 class EndpointRow(Struct, gc=False):
@@ -39,8 +43,8 @@ class EndpointRow(Struct, gc=False):
     kind: str
     devices: str
     vnis: str | None
-    macs: int
-    floods: bool
+    macs: int | None
+    floods: bool | None
     external: int
     moves: int
 
@@ -60,19 +64,23 @@ def count_entries(fdb: Fdb) -> Counter[int]:
     return counts
 
 
+def _mac_owners(vms: dict[str, Vm]) -> dict[str, str]:
+    # QEMU gives every VM the same MAC by default.
+    uses = Counter(mac for vm in vms.values() for mac in set(vm.macs))
+    return {mac: vm.name for vm in vms.values() for mac in vm.macs if uses[mac] == 1}
+
+
 def derive_fdb(
     fdb: Fdb, links: LinkIndex, vms: dict[str, Vm], neighbours: Neighbours | None
 ) -> list[FdbRow]:
     addresses = neighbours.addresses if neighbours else {}
-    taps = tap_owners(vms)
-    # QEMU gives every VM the same MAC by default.
-    uses = Counter(mac for vm in vms.values() for mac in set(vm.macs))
-    macs = {mac: vm.name for vm in vms.values() for mac in vm.macs if uses[mac] == 1}
-    rows = []
+    taps, macs, rows = tap_owners(vms), _mac_owners(vms), []
     for key, entry in fdb.entries.items():
         link = links.by_index.get(entry.link)
         vxlan = link.vxlan if link else None
         behind_tap = taps.get(link.name) if link and not entry.state & _PERMANENT else None
+        by_port = link is not None and link.kind == "geneve" and not entry.state & _PERMANENT
+        remote = vxlan.group if vxlan and by_port else entry.remote
         rows.append(
             FdbRow(
                 key=key,
@@ -81,8 +89,8 @@ def derive_fdb(
                 bridge=links.name(entry.master),
                 vlan=entry.vlan,
                 vni=entry.vni or entry.source_vni or (vxlan.vni if vxlan else None),
-                remote=entry.remote,
-                port=entry.port or (vxlan.port if vxlan and entry.remote else None),
+                remote=remote,
+                port=entry.port or (vxlan.port if vxlan and remote else None),
                 nexthop=entry.nexthop,
                 state=_state(entry),
                 flags=",".join(name for bit, name in _FLAGS.items() if entry.flags & bit) or None,
@@ -90,6 +98,38 @@ def derive_fdb(
                 ip=", ".join(addresses.get(entry.mac, ())) or None,
                 moves=entry.moves,
                 moved_from=entry.last_remote or links.name(entry.last_link),
+                by_port=by_port,
+            )
+        )
+    return rows
+
+
+def derive_ovs_fdb(
+    vswitchd: Vswitchd, links: LinkIndex, vms: dict[str, Vm], neighbours: Neighbours | None
+) -> list[FdbRow]:
+    addresses = neighbours.addresses if neighbours else {}
+    taps, macs, rows = tap_owners(vms), _mac_owners(vms), []
+    for key, entry in vswitchd.macs.items():
+        device = links.ovs.name_at(entry.bridge, entry.ofport)
+        tunnel = links.ovs.tunnels.get(device or "")
+        rows.append(
+            FdbRow(
+                key=-1 - key,  # The kernel's entries have the other numbers.
+                mac=entry.mac,
+                device=device,
+                bridge=entry.bridge,
+                vlan=entry.vlan or None,
+                vni=tunnel.vni if tunnel else None,
+                remote=tunnel.group if tunnel else None,
+                port=tunnel.port if tunnel else None,
+                nexthop=None,
+                state="static" if entry.static else "learned",
+                flags=None,
+                vm=None if tunnel else taps.get(device or "") or macs.get(entry.mac),
+                ip=", ".join(addresses.get(entry.mac, ())) or None,
+                moves=entry.moves,
+                moved_from=links.ovs.name_at(entry.bridge, entry.last_ofport),
+                by_port=True,
             )
         )
     return rows
@@ -112,30 +152,54 @@ def moved_keys(span: Span[Fdb] | None) -> dict[int, int]:
     return {key: count for key, count in counts if count > 0}
 
 
-def derive_endpoints(fdb: list[FdbRow]) -> list[EndpointRow]:
-    groups: dict[str, list[FdbRow]] = {}
+class _Tunnel(NamedTuple):
+    """A tunnel with one remote. It has no entry for flooding."""
+
+    device: str
+    vni: int | None
+    floods: bool | None  # None if flows decide, and no MAC table need show who is behind it.
+    has_table: bool
+
+
+def _fixed_tunnels(links: LinkIndex, vswitchd: Vswitchd | None) -> Iterator[tuple[str, _Tunnel]]:
+    for link in links.by_index.values():
+        if link.kind == "geneve" and link.vxlan and link.vxlan.group:
+            yield link.vxlan.group, _Tunnel(link.name, link.vxlan.vni, True, bool(link.master))
+    plain = links.ovs.plain_bridges(vswitchd.normal if vswitchd else None)
+    for name, tunnel in links.ovs.tunnels.items():
+        if tunnel.group:
+            learns = links.ovs.ports[name].bridge in plain
+            yield tunnel.group, _Tunnel(name, tunnel.vni, learns or None, learns and bool(vswitchd))
+
+
+def derive_endpoints(
+    fdb: list[FdbRow], links: LinkIndex, vswitchd: Vswitchd | None
+) -> list[EndpointRow]:
+    groups: dict[str, tuple[list[FdbRow], list[_Tunnel]]] = {}
     for row in fdb:
         if endpoint := endpoint_of(row):
-            groups.setdefault(endpoint, []).append(row)
-    return [
-        EndpointRow(
-            key=endpoint,
-            remote=endpoint,
-            kind="next hop"
-            if not rows[0].remote
-            else "group"
-            if _GROUP.match(endpoint)
-            else "host",
-            devices=", ".join(sorted({row.device or "" for row in rows})),
-            vnis=", ".join(map(str, sorted({row.vni for row in rows if row.vni is not None})))
-            or None,
-            macs=sum(row.mac != FLOOD for row in rows),
-            floods=any(row.mac == FLOOD for row in rows),
-            external=sum("extern_learn" in (row.flags or "") for row in rows),
-            moves=sum(row.moves for row in rows),
-        )
-        for endpoint, rows in groups.items()
-    ]
+            groups.setdefault(endpoint, ([], []))[0].append(row)
+    for remote, tunnel in _fixed_tunnels(links, vswitchd):
+        groups.setdefault(remote, ([], []))[1].append(tunnel)
+    return [_endpoint(endpoint, *group) for endpoint, group in groups.items()]
+
+
+def _endpoint(endpoint: str, rows: list[FdbRow], tunnels: list[_Tunnel]) -> EndpointRow:
+    ways: list[FdbRow | _Tunnel] = [*rows, *tunnels]
+    floods = {*(row.mac == FLOOD for row in rows), *(tunnel.floods for tunnel in tunnels)}
+    counted = rows or any(tunnel.has_table for tunnel in tunnels)
+    kind = "group" if _GROUP.match(endpoint) else "host"
+    return EndpointRow(
+        key=endpoint,
+        remote=endpoint,
+        kind="next hop" if rows and not rows[0].remote else kind,
+        devices=", ".join(sorted({way.device or "" for way in ways})),
+        vnis=", ".join(map(str, sorted({way.vni for way in ways if way.vni is not None}))) or None,
+        macs=sum(row.mac != FLOOD for row in rows) if counted else None,
+        floods=True if True in floods else None if None in floods else False,
+        external=sum("extern_learn" in (row.flags or "") for row in rows),
+        moves=sum(row.moves for row in rows),
+    )
 
 
 def _state(entry: FdbEntry) -> str:

@@ -7,11 +7,17 @@ from functools import cached_property
 from msgspec import Struct
 from msgspec.structs import astuple
 
+from vmtop.model.counters import total
+from vmtop.model.net.bonds import FAILED, IN_USE, roles_of
+from vmtop.model.net.index import OVS, OVS_KIND
+from vmtop.model.net.index import LinkIndex as LinkIndex
+from vmtop.model.net.qdiscs import Queue, queue_of
+from vmtop.model.net.underlays import Underlays
 from vmtop.model.spans import Change, Span, change
-from vmtop.sample.net import Link, LinkCounters, Routes, Traffic, Vxlan
+from vmtop.sample.net import Bond, Bonds, LinkCounters, Qdiscs, Routes, Traffic, Vswitchd, Vxlan
 from vmtop.sample.vms import Nic, Vm
 
-OVS_KIND, OVS = "openvswitch", "Open vSwitch"
+_OVS_KINDS = {"system": None, "internal": OVS_KIND}  # By the kernel's names.
 
 
 class Flow(Struct, gc=False, kw_only=True):
@@ -22,6 +28,12 @@ class Flow(Struct, gc=False, kw_only=True):
     tx_packets_per_s: float | None = None
     drops_per_s: float | None = None
     errors_per_s: float | None = None
+    device_drops_per_s: float | None = None
+    qdisc: str | None = None
+    qdisc_drops_per_s: float | None = None
+    limit_drops_per_s: float | None = None
+    backlog_packets: int | None = None
+    backlog_bytes: int | None = None
 
 
 class NicRow(Flow):
@@ -33,6 +45,7 @@ class NicRow(Flow):
     mac: str | None
     bridge: str | None
     ip: str | None = None
+    macvtap: bool = False
 
 
 class LinkRow(Flow):
@@ -51,6 +64,15 @@ class LinkRow(Flow):
     fdb_entries: int | None = None
     vlan: int | None = None
     addresses: str | None = None
+    bond_mode: str | None = None
+    active_slaves: str | None = None
+    failed_slaves: str | None = None
+    lacp_partner: bool | None = None
+    role: str | None = None
+    aggregator: int | None = None
+    link_failures: int | None = None
+    trunks: str | None = None
+    peer: str | None = None
 
 
 class NicInputs(Struct, frozen=True, gc=False):
@@ -59,6 +81,7 @@ class NicInputs(Struct, frozen=True, gc=False):
     bridge: str | None
     addresses: tuple[str, ...] | None
     counters: Change[LinkCounters] | None
+    queue: Queue | None = None
 
 
 def _counters(traffic: Span[Traffic] | None, netns: str, name: str) -> Change[LinkCounters] | None:
@@ -85,26 +108,15 @@ def _add_flow(row: Flow, counters: Change[LinkCounters] | None, mirror: bool) ->
     row.rx_bytes_per_s, row.rx_packets_per_s = rx[:2]
     row.tx_bytes_per_s, row.tx_packets_per_s = tx[:2]
     row.bytes_per_s, row.errors_per_s, row.drops_per_s = rx[0] + tx[0], rx[2] + tx[2], rx[3] + tx[3]
+    row.device_drops_per_s = row.drops_per_s
 
 
-class LinkIndex:
-    """The host's links, by index and by name."""
-
-    def __init__(self, links: dict[int, Link]) -> None:
-        self.by_index = links
-        self.indexes = {link.name: index for index, link in links.items()}
-
-    def name(self, index: int | None) -> str | None:
-        return self.by_index[index].name if index in self.by_index else None
-
-    @cached_property
-    def masters(self) -> dict[str, str]:
-        """By link name. The kernel shows all bridges of Open vSwitch as one, ovs-system."""
-        return {
-            link.name: OVS if master.kind == OVS_KIND else master.name
-            for link in self.by_index.values()
-            if (master := self.by_index.get(link.master or 0))
-        }
+def _add_queue(row: Flow, queue: Queue | None) -> None:
+    if queue:
+        row.qdisc, row.qdisc_drops_per_s = queue.kinds, queue.drops_per_s
+        row.limit_drops_per_s = queue.limit_drops_per_s
+        row.backlog_packets, row.backlog_bytes = queue.backlog_packets, queue.backlog_bytes
+        row.drops_per_s = total((row.device_drops_per_s, queue.drops_per_s))
 
 
 def tap_owners(vms: dict[str, Vm]) -> dict[str, str]:
@@ -116,13 +128,15 @@ def gather_nics(
     traffic: Span[Traffic] | None,
     addresses: Mapping[str, tuple[str, ...]],
     links: LinkIndex,
+    qdiscs: Span[Qdiscs] | None = None,
 ) -> list[NicInputs]:
     """`addresses` has the IP addresses of each MAC."""
     inputs = []  # A plain loop is faster than a comprehension for a VM's one or two NICs.
     for name, nic in (vm.nics or {}).items():
         bridge = None if vm.netns else links.masters.get(name)
         counters = _counters(traffic, vm.netns, name)
-        inputs.append(NicInputs(name, nic, bridge, addresses.get(nic.mac or ""), counters))
+        queue = None if vm.netns else queue_of(qdiscs, links.indexes.get(name))
+        inputs.append(NicInputs(name, nic, bridge, addresses.get(nic.mac or ""), counters, queue))
     return inputs
 
 
@@ -131,6 +145,8 @@ def derive_nic(key: str, vm_name: str, inputs: NicInputs) -> NicRow:
     row.ip = None if inputs.addresses is None else ", ".join(inputs.addresses)
     # What a tap sends, its guest receives. A macvtap already counts from the guest's side.
     _add_flow(row, inputs.counters, mirror=not inputs.nic.macvtap)
+    _add_queue(row, inputs.queue)
+    row.macvtap = inputs.nic.macvtap
     return row
 
 
@@ -143,40 +159,84 @@ class LinkRows:
         vms: dict[str, Vm],
         fdb_counts: Counter[int] | None,
         routes: Routes | None,
+        bonds: Bonds | None,
+        vswitchd: Vswitchd | None,
+        underlays: Underlays,
     ) -> None:
+        self._underlays = underlays
         self._links, self._owners, self._fdb_counts = links, tap_owners(vms), fdb_counts
         self._addresses: dict[int, list[str]] = {}
         for each in routes.addresses if routes else ():
             self._addresses.setdefault(each.link, []).append(f"{each.address}/{each.length}")
-        self._idle: dict[str, LinkRow] = {}
+        self._bonds = (vswitchd.bonds if vswitchd else {}) | (bonds.bonds if bonds else {})
+        self._bond_of = {slave: name for name, b in self._bonds.items() for slave in b.slaves}
+        self._ovs_counts = links.ovs.count_macs(vswitchd)
+        self._idle: dict[str, tuple[Queue | None, LinkRow]] = {}
 
-    def derive(self, traffic: Span[Traffic] | None) -> list[LinkRow]:
-        if traffic is None:
-            return [self._row(name, None) for name in self._links.indexes]
-        before = traffic.before.namespaces.get("", {}) if traffic.before else {}
+    def derive(self, traffic: Span[Traffic] | None, qdiscs: Span[Qdiscs] | None) -> list[LinkRow]:
+        indexes = self._links.indexes
+        before = traffic.before.namespaces.get("", {}) if traffic and traffic.before else {}
+        after = traffic.after.namespaces.get("", {}) if traffic else dict.fromkeys(indexes)
         known, idle, rows = self._idle, {}, []
-        for name, counters in traffic.after.namespaces.get("", {}).items():
-            if before.get(name) is counters:
-                row = idle[name] = known.get(name) or self._row(name, traffic)
-            else:
-                row = self._row(name, traffic)
-            rows.append(row)
+        for name, counters in after.items():
+            queue = queue_of(qdiscs, indexes.get(name))
+            if counters is None or before.get(name) is not counters:
+                rows.append(self._row(name, traffic, queue))
+                continue
+            if (cached := known.get(name)) is None or cached[0] != queue:
+                cached = queue, self._row(name, traffic, queue)
+            idle[name] = cached
+            rows.append(cached[1])
         self._idle = idle
-        return rows
+        return rows + [row for row in self._ovs_only if row.name not in after]
 
-    def _row(self, name: str, traffic: Span[Traffic] | None) -> LinkRow:
-        row, links, counts = (
-            LinkRow(name, name, self._owners.get(name)),
-            self._links,
-            self._fdb_counts,
-        )
+    @cached_property
+    def _ovs_only(self) -> list[LinkRow]:
+        """Tunnels, patch ports, bonds and DPDK ports of Open vSwitch are no links of the kernel."""
+        names = (name for name in self._links.ovs.ports if name not in self._links.indexes)
+        return [self._row(name, None, None) for name in names]
+
+    def _row(self, name: str, traffic: Span[Traffic] | None, queue: Queue | None) -> LinkRow:
+        row, links = LinkRow(name, name, self._owners.get(name)), self._links
+        row.bridge = links.masters.get(name) or self._bond_of.get(name)
         if (index := links.indexes.get(name)) is not None:
-            link = links.by_index[index]
+            link, counts = links.by_index[index], self._fdb_counts
             row.kind, row.state, row.mtu = link.kind, link.state, link.mtu
-            row.bridge, row.underlay = links.masters.get(name), links.name(link.lower)
+            row.underlay, row.peer = self._underlays.of(name), links.name(link.peer)
             row.vlan, row.addresses = link.vlan, ", ".join(self._addresses.get(index, ())) or None
             row.vni, row.group, row.local, row.port = astuple(link.vxlan or Vxlan())
             in_ovs = row.bridge == OVS or link.kind == OVS_KIND  # Open vSwitch keeps its own fdb.
             row.fdb_entries = None if counts is None or in_ovs else counts[index]
+        if name in links.ovs.ports:
+            self._add_ovs(row)
+        if bond := self._bonds.get(name):
+            self._add_bond(row, bond)
+        if bond := self._bonds.get(self._bond_of.get(name, "")):
+            slave, row.role = bond.slaves[name], roles_of(bond, links)[name]
+            row.aggregator, row.link_failures = slave.aggregator, slave.failures
         _add_flow(row, _counters(traffic, "", name), mirror=False)
+        _add_queue(row, queue)
         return row
+
+    def _add_ovs(self, row: LinkRow) -> None:
+        port = self._links.ovs.ports[row.name]
+        row.fdb_entries = self._ovs_counts.get(row.name)
+        row.vlan = row.vlan or port.tag
+        row.trunks = ",".join(map(str, port.trunks or ())) or None
+        if (own := port.interfaces.get(row.name)) is None:
+            row.kind, row.bond_mode = "bond", port.bond_mode
+        elif row.name not in self._links.indexes:
+            row.kind = _OVS_KINDS.get(own.kind, own.kind)
+            row.state = "down" if own.ofport is None else own.state
+            row.mtu, row.peer = own.mtu, own.peer
+            row.vni, row.group, row.local, row.port = astuple(own.tunnel or Vxlan())
+            row.underlay = self._underlays.of(row.name)
+
+    def _add_bond(self, row: LinkRow, bond: Bond) -> None:
+        roles = roles_of(bond, self._links)
+        row.kind, row.bond_mode = "bond", bond.mode
+        row.aggregator, row.lacp_partner = bond.aggregator, bond.has_partner
+        row.failed_slaves = ", ".join(name for name, role in roles.items() if role == FAILED)
+        if None not in roles.values():
+            row.active_slaves = ", ".join(name for name, role in roles.items() if role == IN_USE)
+            row.state = row.state or ("up" if row.active_slaves else "no-carrier")

@@ -1,24 +1,12 @@
 """The path from each NIC of a VM to the physical network."""
 
-import contextlib
-import ipaddress
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
 
 from vmtop.model.net.fdb import FdbRow
-from vmtop.model.net.links import OVS, OVS_KIND, Flow, LinkIndex, LinkRow, NicRow
-from vmtop.sample.net import Fdb, Link, Routes
+from vmtop.model.net.index import OVS, OVS_KIND, TUNNEL_KINDS
+from vmtop.model.net.links import Flow, LinkRow, NicRow
+from vmtop.model.net.topology import Hop, Topology
 from vmtop.sample.vms import Vm
-
-MAX_HOPS = 32
-MAIN_TABLE = 254
-_HOLDERS = ("bridge", "bond", "team")
-_TAPS = ("tun", "macvtap")
-
-
-class Hop(NamedTuple):
-    link: int
-    depth: int
 
 
 class HopRow(Flow):
@@ -32,76 +20,51 @@ class HopRow(Flow):
     state: str | None = None
     mtu: int | None = None
     detail: str | None = None
+    role: str | None = None
+    vhost_wait_pct: float | None = None
 
 
-class Topology:
-    """The links, routes and fdb that paths follow. It is rebuilt only when one of them changes."""
-
-    def __init__(self, links: LinkIndex, routes: Routes | None, fdb: Fdb | None) -> None:
-        self._links, self._routes, self._fdb = links.by_index, routes or Routes((), ()), fdb
-        self._indexes = links.indexes
-        self._ports: dict[int, list[int]] = {}
-        for index, link in self._links.items():
-            if link.master and link.kind not in _TAPS:
-                self._ports.setdefault(link.master, []).append(index)
-        self._paths: dict[str, list[Hop]] = {}
-        self._underlays: dict[int, int | None] = {}
-
-    def path(self, tap: str) -> list[Hop]:
-        if tap not in self._paths:
-            index = self._indexes.get(tap)
-            self._paths[tap] = self._walk(index, 1, set(), True)[:MAX_HOPS] if index else []
-        return self._paths[tap]
-
-    def _walk(self, index: int, depth: int, seen: set[int], enters: bool) -> list[Hop]:
-        """Follows a packet from a link. With `enters`, it arrives at a tap or at the far end of a
-        veth, and goes on to that link's bridge."""
-        if index in seen or index not in self._links or depth > MAX_HOPS:
-            return []
-        seen.add(index)
-        link, hops = self._links[index], [Hop(index, depth)]
-        onward = [link.master] if enters and link.master else [self.underlay(index), link.peer]
-        for other in filter(None, onward):
-            # Several links may share one lower link.
-            shared = other not in (link.master, link.peer)
-            hops += self._walk(other, depth + 1, set(seen) if shared else seen, other == link.peer)
-        for port in self._ports.get(index, ()) if link.kind in _HOLDERS else ():
-            branch = self._walk(port, depth + 1, seen, False)
-            # A branch that ends at a bridge, as a firewall's does, leads only to other VMs.
-            if branch and self._links[branch[-1].link].kind != "bridge":
-                hops += branch
-        return hops
-
-    def underlay(self, index: int) -> int | None:
-        link = self._links[index]
-        if link.lower or not link.vxlan:
-            return link.lower
-        if index not in self._underlays:
-            self._underlays[index] = self._routed(index, link)
-        return self._underlays[index]
-
-    def _routed(self, index: int, link: Link) -> int | None:
-        """A VXLAN that is bound to no device uses the route to its remotes."""
-        entries = self._fdb.entries.values() if self._fdb else ()
-        remote = next((e.remote for e in entries if e.link == index and e.remote), None)
-        best: tuple[int, int, int | None] = (-1, 0, None)
-        for route in self._routes.routes or () if remote else ():
-            with contextlib.suppress(ValueError):
-                network = ipaddress.ip_network(f"{route.prefix}/{route.length}")
-                if route.table == MAIN_TABLE and ipaddress.ip_address(remote or "") in network:
-                    best = max(best, (route.length, -route.metric, route.link), key=lambda b: b[:2])
-        local = link.vxlan.local if link.vxlan else None
-        return best[2] or next((a.link for a in self._routes.addresses if a.address == local), None)
+def _tunnel(link: LinkRow, hop: Hop, in_ovs: bool) -> str:
+    if link.bridge == OVS and link.vni is None:
+        return f"all tunnels on port {link.port}"
+    if hop.others:
+        return f"and {hop.others} more tunnels"
+    chosen = "flows choose the VNI" if in_ovs else "a VNI for each entry"
+    if link.vni is None:
+        return f"to {link.group}; {chosen}" if link.group else chosen + " and remote" * in_ovs
+    if link.group:
+        return f"VNI {link.vni} to {link.group}"
+    return f"VNI {link.vni}" + "; flows choose the remote" * in_ovs
 
 
-def _detail(link: LinkRow, vlan: int | None) -> str | None:
-    if link.kind == OVS_KIND:
-        return "ovs-vsctl show tells the rest"
-    if link.kind == "vxlan":
-        vni = "a VNI for each entry" if link.vni is None else f"VNI {link.vni}"
-        return f"{vni} to {link.group}" if link.group else vni
-    tag = link.vlan or (vlan if link.kind == "bridge" else None)
+def _bond(link: LinkRow) -> str:
+    failed = f"{link.failed_slaves} failed" if link.failed_slaves else None
+    alone = "no LACP partner" if link.lacp_partner is False else None
+    return ", ".join(filter(None, (link.bond_mode, failed, alone)))
+
+
+def _detail(link: LinkRow, hop: Hop, vlan: int | None, in_ovs: bool) -> str | None:
+    if link.kind in TUNNEL_KINDS and link.port:
+        return _tunnel(link, hop, in_ovs)
+    if link.bond_mode:
+        return _bond(link)
+    if link.role:
+        return link.role + (f", aggregator {link.aggregator}" if link.aggregator else "")
+    if link.kind == "patch":
+        return f"to {link.peer}"
+    tag = link.vlan or link.trunks or (vlan if link.kind == "bridge" else None)
     return f"VLAN {tag}" if tag else link.addresses
+
+
+def _ovs_bridge_detail(hop: Hop, topology: Topology) -> str | None:
+    if hop.name not in topology.plain_bridges:
+        return "flows choose the port"
+    return f"VLAN {','.join(map(str, sorted(hop.vlans)))}" if hop.vlans else None
+
+
+def _row(nic: NicRow, number: int, depth: int, name: str, kind: str, flow: Flow) -> HopRow:
+    rates = {field: getattr(flow, field) for field in Flow.__struct_fields__}
+    return HopRow((*nic.key, number), nic.vm, nic.name, number, depth, name, kind, **rates)
 
 
 def derive_paths(
@@ -109,26 +72,29 @@ def derive_paths(
     vms: dict[str, Vm],
     links: list[LinkRow],
     fdb: list[FdbRow],
-    index: LinkIndex,
     topology: Topology,
+    vhost_waits: Mapping[str, float | None],
 ) -> Iterator[HopRow]:
-    by_name = {link.name: link for link in links}
-    vlans = {(row.device, row.mac): row.vlan for row in fdb if row.vlan and row.vm}
-
-    def hop(nic: NicRow, number: int, depth: int, name: str, kind: str, flow: Flow) -> HopRow:
-        rates = {field: getattr(flow, field) for field in Flow.__struct_fields__}
-        return HopRow((*nic.key, number), nic.vm, nic.name, number, depth, name, kind, **rates)
-
+    by_name, ovs = {link.name: link for link in links}, topology.links.ovs
+    vlans = {(row.bridge, row.mac): row.vlan for row in fdb if row.vlan and row.vm}
     for nic in nics:
-        first, elsewhere = hop(nic, 0, 0, nic.mac or "guest", "nic", nic), vms[nic.key[0]].netns
+        first, elsewhere = _row(nic, 0, 0, nic.mac or "guest", "nic", nic), vms[nic.key[0]].netns
         first.detail = "its tap is in another network namespace" if elsewhere else nic.ip
+        first.vhost_wait_pct = vhost_waits.get(nic.key[0])
         yield first
-        for number, (place, depth) in enumerate([] if elsewhere else topology.path(nic.name), 1):
-            if link := by_name.get(index.name(place) or ""):
-                name = OVS if link.kind == OVS_KIND else link.name
+        for number, hop in enumerate([] if elsewhere else topology.path(nic.name), 1):
+            if hop.vlans is not None:  # The link of that name is only its internal port.
+                row = _row(nic, number, hop.depth, hop.name, OVS_KIND, Flow())
+                row.detail = _ovs_bridge_detail(hop, topology)
+            elif (link := by_name.get(hop.name)) is None:
+                continue
+            elif link.kind == OVS_KIND and hop.name not in ovs.ports:
+                row = _row(nic, number, hop.depth, OVS, OVS_KIND, Flow())
+                row.detail = "ovs-vsctl show tells the rest"
+            else:
                 kind = "tap" if link.kind == "tun" else link.kind or "hardware"
-                row = hop(nic, number, depth, name, kind, Flow() if link.kind == OVS_KIND else link)
-                row.detail = _detail(link, vlans.get((nic.name, nic.mac or "")))
-                if link.kind != OVS_KIND:
-                    row.state, row.mtu = link.state, link.mtu
-                yield row
+                row = _row(nic, number, hop.depth, link.name, kind, link)
+                vlan = vlans.get((link.name, nic.mac or ""))
+                row.detail = _detail(link, hop, vlan, hop.name in ovs.tunnels)
+                row.state, row.mtu, row.role = link.state, link.mtu, link.role
+            yield row

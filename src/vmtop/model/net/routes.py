@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from vmtop.model.net.links import LinkIndex
+from vmtop.model.net.index import LinkIndex
 from vmtop.sample.net import Route, Routes
 
 _TABLES = {253: "default", 254: "main"}

@@ -1,8 +1,12 @@
 """The network tables of a frame."""
 
+import operator
 from collections import Counter
+from collections.abc import Callable
 from functools import cached_property
+from typing import Any, Generic, TypeVar
 
+from vmtop.model.cpu.threads import derive_vhost_wait
 from vmtop.model.memo import Memo
 from vmtop.model.net.fdb import (
     EndpointRow,
@@ -10,25 +14,65 @@ from vmtop.model.net.fdb import (
     count_entries,
     derive_endpoints,
     derive_fdb,
+    derive_ovs_fdb,
     moved_keys,
 )
-from vmtop.model.net.links import LinkIndex, LinkRow, LinkRows, NicRow
-from vmtop.model.net.paths import HopRow, Topology, derive_paths
+from vmtop.model.net.index import LinkIndex
+from vmtop.model.net.links import LinkRow, LinkRows, NicRow
+from vmtop.model.net.ovs import OvsIndex
+from vmtop.model.net.paths import HopRow, derive_paths
 from vmtop.model.net.routes import RouteRow, derive_routes
+from vmtop.model.net.stack import NetStackRow, derive_stack
+from vmtop.model.net.topology import Topology
+from vmtop.model.net.unchecked import find_unchecked
+from vmtop.model.net.underlays import first_remotes
 from vmtop.model.spans import Spans
+from vmtop.model.unchecked import Unchecked
 from vmtop.sample.core import Sample
-from vmtop.sample.net import FDB, LINKS, NEIGHBOURS, NETDEV, ROUTES, Links
-from vmtop.sample.vms import Vm
+from vmtop.sample.net import (
+    BONDS,
+    CONNTRACK,
+    FDB,
+    LINKS,
+    NEIGHBOURS,
+    NETDEV,
+    OVSDB,
+    QDISCS,
+    ROUTES,
+    SOFTNET,
+    VSWITCHD,
+    Links,
+)
+from vmtop.sample.vms import THREADS, Vm
+
+T = TypeVar("T")
 
 _NO_LINKS = Links({})
+_NO_ROWS: list[FdbRow] = []
+
+
+class _Steady(Generic[T]):
+    """A memo whose result stays the same object for as long as it is equal."""
+
+    def __init__(self, function: Callable[..., T]) -> None:
+        self._memo = Memo(function)
+        self._last: T | None = None
+
+    def __call__(self, *arguments: Any) -> T:
+        result = self._memo(*arguments)
+        if self._last is None or result != self._last:
+            self._last = result
+        return self._last
 
 
 class NetMemos:
     def __init__(self) -> None:
         self.link_index, self.link_rows = Memo(LinkIndex), Memo(LinkRows)
         self.fdb_rows, self.fdb_counts = Memo(derive_fdb), Memo(count_entries)
+        self.ovs_fdb_rows, self.all_fdb_rows = Memo(derive_ovs_fdb), Memo(operator.add)
         self.endpoints, self.routes = Memo(derive_endpoints), Memo(derive_routes)
-        self.topology = Memo(Topology)
+        self.remotes, self.plain_bridges = _Steady(first_remotes), _Steady(OvsIndex.plain_bridges)
+        self.topology, self.unchecked = Memo(Topology), Memo(find_unchecked)
 
 
 class NetTables:
@@ -45,54 +89,69 @@ class NetTables:
 
     @cached_property
     def _links(self) -> LinkIndex:
-        return self._net.link_index((self.sample.reading(LINKS).data or _NO_LINKS).links)
+        links = self.sample.reading(LINKS).data or _NO_LINKS
+        return self._net.link_index(links.links, self._spans.latest(OVSDB))
 
     @cached_property
     def links(self) -> list[LinkRow]:
-        fdb = self._spans.of(FDB)
+        spans, fdb = self._spans, self._spans.of(FDB)
         counts: Counter[int] | None = self._net.fdb_counts(fdb.after) if fdb else None
-        rows = self._net.link_rows(self._links, self._all_vms, counts, self._spans.latest(ROUTES))
-        return rows.derive(self._spans.of(NETDEV))
+        others = spans.latest(ROUTES), spans.latest(BONDS), spans.latest(VSWITCHD)
+        rows = self._net.link_rows(
+            self._links, self._all_vms, counts, *others, self.topology.underlays
+        )
+        return rows.derive(spans.of(NETDEV), spans.of(QDISCS))
 
     @property
     def fdb(self) -> list[FdbRow]:
-        fdb = self._spans.of(FDB)
-        return (
-            self._net.fdb_rows(
-                fdb.after, self._links, self._all_vms, self._spans.latest(NEIGHBOURS)
-            )
-            if fdb
-            else []
-        )
+        fdb, vswitchd = self._spans.latest(FDB), self._spans.latest(VSWITCHD)
+        others = self._links, self._all_vms, self._spans.latest(NEIGHBOURS)
+        rows = self._net.fdb_rows(fdb, *others) if fdb else _NO_ROWS
+        if vswitchd:
+            rows = self._net.all_fdb_rows(rows, self._net.ovs_fdb_rows(vswitchd, *others))
+        return rows
 
     @property
     def endpoints(self) -> list[EndpointRow]:
-        return self._net.endpoints(self.fdb)
+        return self._net.endpoints(self.fdb, self._links, self._spans.latest(VSWITCHD))
 
     @property
     def routes(self) -> list[RouteRow]:
         return self._net.routes(self._spans.latest(ROUTES), self._links)
 
-    @property
-    def _topology(self) -> Topology:
-        return self._net.topology(self._links, self._spans.latest(ROUTES), self._spans.latest(FDB))
+    @cached_property
+    def net_stack(self) -> list[NetStackRow]:
+        return [derive_stack(self._spans.of(CONNTRACK), self._spans.of(SOFTNET))]
+
+    @cached_property
+    def topology(self) -> Topology:
+        spans, vswitchd = self._spans, self._spans.latest(VSWITCHD)
+        plain = self._net.plain_bridges(self._links.ovs, vswitchd.normal if vswitchd else None)
+        remotes = self._net.remotes(spans.latest(FDB))
+        return self._net.topology(self._links, spans.latest(ROUTES), remotes, plain)
 
     @cached_property
     def paths(self) -> list[HopRow]:
-        return list(
-            derive_paths(
-                self.vm_nics, self._all_vms, self.links, self.fdb, self._links, self._topology
-            )
-        )
+        tables = self.vm_nics, self._all_vms, self.links, self.fdb
+        return list(derive_paths(*tables, self.topology, self._vhost_waits()))
+
+    def _vhost_waits(self) -> dict[str, float | None]:
+        if (threads := self._spans.of(THREADS)) is None or threads.before is None:
+            return {}
+        return {
+            key: derive_vhost_wait(threads.before.vms.get(key), process, threads.seconds)
+            for key, process in threads.after.vms.items()
+        }
+
+    @property
+    def net_unchecked(self) -> list[Unchecked]:
+        links = self.sample.reading(LINKS).data or _NO_LINKS
+        return self._net.unchecked(self.topology, self._all_vms, links)
 
     @property
     def fdb_moves(self) -> list[tuple[FdbRow, int]]:
         moved = moved_keys(self._spans.of(FDB))
         return [(row, moved[row.key]) for row in self.fdb if row.key in moved] if moved else []
-
-    def underlay_of(self, vxlan: str) -> str | None:
-        index = self._links.indexes.get(vxlan)
-        return self._links.name(self._topology.underlay(index)) if index else None
 
     def macs_of(self, key: str) -> tuple[str, ...]:
         return self._all_vms[key].macs
