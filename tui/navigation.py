@@ -10,6 +10,7 @@ from vmtop.tui.widgets.table import DrawnPane
 
 _FULL_VIEWS = {DISKS.id: ("disks", disks.PANE), LINKS.id: ("net", net.LINKS_PANE)}
 _VM_VIEWS = {"setup": "vm-setup", "storage": "vm-disks", "jobs": "vm-disks", "paths": "vm-net"}
+_VM_VIEWS |= {"stores": "vm-disks"}
 _VM_VIEWS |= dict.fromkeys(("latency", "waterfall"), "vm-latency")
 
 

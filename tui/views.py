@@ -9,7 +9,7 @@ TABS = {
         "jobs": "Jobs",
         "containers": "Containers",
     },
-    "Disks": {"disks": "iostat -x", "blockmap": "Block map"},
+    "Disks": {"disks": "iostat -x", "blockmap": "Block map", "stores": "Stores"},
     "Net": {"net": "Links", "paths": "Paths", "endpoints": "Endpoints", "routes": "Routes"},
     "KVM": {"kvm": "Exits", "vcpus": "By vCPU", "runq": "Run queue"},
     "Latency": {"latency": "Heatmap", "waterfall": "Waterfall"},

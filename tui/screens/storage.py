@@ -8,6 +8,7 @@ from vmtop.model.storage.drive_setup import StorageRow
 from vmtop.model.vms.rows import VmRow
 from vmtop.tui.screens.draw_context import DrawContext, of_vm
 from vmtop.tui.screens.open_vm import of_open_vm
+from vmtop.tui.screens.stores import path_of
 from vmtop.tui.widgets.box import box
 from vmtop.tui.widgets.charts import LEVEL_ROLES, meter
 from vmtop.tui.widgets.fact_list import Fact, fact_list, phrase
@@ -18,7 +19,7 @@ PANE = Pane("storage", "Storage", "disk", VM_STORAGE)
 OWN_PANE = Pane("vm-storage", "Disks", "disk", VM_STORAGE, without=("vm",), sort="name")
 JOBS_PANE = Pane("jobs", "Block jobs and migrations", "accent", JOBS)
 OWN_JOBS_PANE = Pane("vm-jobs", "Jobs", "accent", JOBS, without=("vm",), sort="kind")
-_FACTS_HEIGHT = 10
+_FACTS_HEIGHT = 11
 _NONE: Line = [("none", "dim")]
 
 
@@ -59,6 +60,7 @@ def _facts(context: DrawContext, disk: StorageRow) -> list[Fact]:
             (location if disk.mount else describe(("{}", "devices")))
             + [(" and hangs", "critical")] * disk.hung,
         ),
+        ("Store", path_of(context, disk.key) or [("unknown", "dim")]),
         ("Cache", cache),
         ("Served by", describe(("{}", "iothread"), (", aio {}", "aio"), (", queues {}", "queues"))),
         ("Limits", _limits(context, disk)),

@@ -75,6 +75,7 @@ def draw(context: DrawContext, vm: VmRow, width: int, height: int) -> Block:
         empty = ["None in this interval." if vm.exits_per_s == 0 else no_exits]
         row.append(context.table(EXITS_PANE, exits, width - half, heights[0], empty, note))
     hosts = ", ".join(printable(disk.name) for disk in frame.disks if key in disk.vm_keys)
+    hosts = hosts or ", ".join(printable(row.name) for row in frame.stores if key in row.vm_keys)
     return [
         *box([[(" ", ""), *line] for line in facts], width, heights[1], title_of(vm), "Esc back"),
         *context.chart_grid(VMS, vm, vms.CHARTS, width, charts),

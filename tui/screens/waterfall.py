@@ -10,7 +10,9 @@ from vmtop.model.storage.layers import LayerRow
 from vmtop.sample import layers as probe
 from vmtop.sample.core import STARTING, UNUSED
 from vmtop.tui.screens.draw_context import DrawContext
+from vmtop.tui.screens.stores import path_of
 from vmtop.tui.widgets.box import box
+from vmtop.tui.widgets.fact_list import fact_list
 from vmtop.tui.widgets.lines import Block, Line, fit, paragraph
 from vmtop.tui.widgets.table import CHROME, Pane
 
@@ -21,9 +23,11 @@ _LAYERS = {
     layers.WAKE: ("waking QEMU", "cpu"),
     layers.QEMU: ("QEMU", "net"),
     layers.QUEUE: ("host queue", "memory"),
+    layers.STORE: ("network store", "disk"),
     layers.DEVICE: ("device", "disk"),
     layers.UNATTRIBUTED: ("unattributed", "dim"),
 }
+_INNER = (layers.QEMU, layers.STORE)
 _LEFT, _SOURCE = 34, 16
 
 
@@ -58,6 +62,12 @@ def waterfall(context: DrawContext, drive: DriveRow, width: int, height: int) ->
         lines = paragraph(
             "No request in this interval." if known else "QEMU's figures are unknown.", width - 2
         )
+    if len(lines) < height - 2 and (path := path_of(context, drive.key)):
+        lines += fact_list([(f"{'lies on':<15}", path)], width - 2)
+    if len(lines) < height - 2 and [row.layer for row in rows if row.layer in _INNER] == [
+        layers.STORE
+    ]:
+        lines.append([(" QEMU itself reaches this store, so the time includes QEMU's own.", "dim")])
     spare = height - 2 - len(lines)
     lines += [[]] * (spare - 1) + [_probe_status(context, drive.key[0])] * (spare > 0)
     return box(lines, width, height, title)

@@ -76,8 +76,10 @@ class SocketsCollector(BlockingCollector[Sockets]):
     def _update_clients(self) -> None:
         clients = {}
         for guest in self._guests.all:
-            remotes = [drive.remote for drive in guest.vm.drives.values() if drive.remote]
-            if remotes := [remote for remote in remotes if uses_tcp(remote)]:
+            found = self._guests.monitor(guest).remotes
+            if found is None:
+                found = tuple(drive.remote for drive in guest.vm.drives.values() if drive.remote)
+            if remotes := [remote for remote in found if uses_tcp(remote)]:
                 known = self._clients.get(guest.key)
                 is_same = known and known.guest is guest and known.remotes == remotes
                 clients[guest.key] = known if known and is_same else _Client(guest, remotes)

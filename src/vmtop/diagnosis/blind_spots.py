@@ -70,7 +70,7 @@ def blind_spots(frame: Frame) -> list[CheckRow]:
     if frame.vms and bpf.status != STARTING and not (bpf.data and bpf.data.locks):
         why = (
             "it needs Linux 5.19"
-            if bpf.data
+            if bpf.data and "no locks probes" not in bpf.detail
             else f"bpf {bpf.status}: {bpf.detail or 'not recorded'}"
         )
         rows.append(CheckRow(BPF.name, "lock-bound", why, bpf.fix or None, BPF.name))

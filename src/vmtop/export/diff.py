@@ -34,12 +34,15 @@ _COMPARED = {
     "io_limits": ("vm disk set_by kind", "", "limit"),
     "vm_services": ("vm kind address", "", "connected"),
     "disks": ("name", "ios_per_s read_bytes_per_s write_bytes_per_s await_ms queue_depth util_pct p99_ms", "below"),
+    "stores": ("kind name", "ios_per_s bytes_per_s await_ms used_pct metadata_used_pct rtt_ms retransmits_per_s", "health below"),
+    "store_members": ("store name", "", "state"),
     "volumes": ("mount", "free_bytes", "size_bytes"),
     "links": ("name", "bytes_per_s drops_per_s errors_per_s", "state mtu bridge vni group addresses"),
     "endpoints": ("remote", "", "floods"),
     "routes": ("destination route_table metric", "", "gateway device"),
 }  # fmt: skip
 _OF_A_VM = ("vm_setup", "vm_storage", "io_limits", "vm_services")
+_FOLLOW_THE_VMS = ("store_members",)  # librbd connects to an OSD only when a VM needs it.
 
 RowId = tuple[str, str]  # A table, and the name of a row.
 
@@ -100,6 +103,8 @@ def _configuration_changes(before: _Side, after: _Side) -> Iterator[Change]:
         old, new = before.rows.get(row_id), after.rows.get(row_id)
         if old is None or new is None:
             vm = ("vms", getattr(old or new, "vm", ""))
+            if row_id[0] in _FOLLOW_THE_VMS:
+                continue
             if row_id[0] not in _OF_A_VM or (vm in before.rows and vm in after.rows):
                 yield Change(*row_id, None, old is not None, new is not None)
             continue

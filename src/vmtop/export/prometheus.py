@@ -1,6 +1,7 @@
 """A frame's raw counters, for Prometheus. An unknown value has no series."""
 
 import itertools
+import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
@@ -12,6 +13,7 @@ from vmtop.fields.text import printable
 from vmtop.model.events import CRITICAL, WARNING
 from vmtop.model.findings import CheckRow, FindingRow
 from vmtop.model.frame import Frame
+from vmtop.model.stores.rows import StoreRow
 from vmtop.model.verdict import STATUSES, UNKNOWN, Verdict
 from vmtop.model.vms.rows import VmRow
 from vmtop.sample.core import OK, STARTING, UNUSED
@@ -35,7 +37,7 @@ METRICS = {
     "vm_unchecked": ("gauge", "vm source kinds", "1 for a VM that lacks a source, with the checks that need it."),
     "red_cells": ("gauge", "", "Figures that the overview shows in red, with or without a finding."),
     "source_ok": ("gauge", "source", "Whether a source that this host needs gives all that it should."),
-    "left_out": ("gauge", "", "VMs, disks, NICs, reasons and findings beyond the bounds on labels."),
+    "left_out": ("gauge", "", "VMs, disks, NICs, stores, reasons and findings beyond the bounds on labels."),
     "findings": ("gauge", "severity", "The number of findings. No series while the verdict is unknown."),
     "finding": ("gauge", "kind severity victim culprit", "1 for each finding."),
     "vm_state": ("gauge", "vm state", "1 for the state that a VM is in."),
@@ -60,6 +62,37 @@ METRICS = {
     "disk_busy_seconds_total": ("counter", "disk", "Time with a request in flight."),
     "disk_in_flight": ("gauge", "disk", "Requests in flight."),
     "disk_latency_seconds": ("histogram", "disk source", "Time from issue to completion."),
+    "vm_disk_store": ("gauge", "vm disk store", "1 for each store that a VM's disk lies on. Join it with the `vm_disk` counters for sums and shares over any time."),
+    "store_health": ("gauge", "store kind health", "1 for the health that a store has."),
+    "store_vms": ("gauge", "store kind", "VMs with a disk on it."),
+    "store_unmeasured_disks": ("gauge", "store kind", "Disks whose I/O on it is unknown."),
+    "store_requests_per_second": ("gauge", "store kind", "Reads and writes of its VMs in the last interval. No series while any disk is unmeasured."),
+    "store_bytes_per_second": ("gauge", "store kind", "Their bytes."),
+    "store_request_seconds": ("gauge", "store kind", "The mean time of the measured ones."),
+    "store_size_bytes": ("gauge", "store kind", "Capacity."),
+    "store_used_ratio": ("gauge", "store kind", "The share of its space that is not available."),
+    "store_metadata_used_ratio": ("gauge", "store kind", "The same of a thin pool's metadata."),
+    "store_rebuilt_ratio": ("gauge", "store kind", "The progress of a rebuild."),
+    "store_round_trip_seconds": ("gauge", "store kind", "The round trip of NFS or TCP."),
+    "store_retransmits_per_second": ("gauge", "store kind", "Retransmissions in the last interval."),
+    "store_errors_per_second": ("gauge", "store kind", "Requests that failed, by the store's own counters."),
+    "store_member_works": ("gauge", "store role member", "Whether a disk, path or server works."),
+    "store_member_round_trip_seconds": ("gauge", "store role member", "The round trip to a server."),
+}
+# Gauges that are one field of a row, with the factor that gives their unit.
+_OF_A_STORE = {
+    "store_vms": ("vm_count", 1),
+    "store_unmeasured_disks": ("unmeasured_disks", 1),
+    "store_requests_per_second": ("ios_per_s", 1),
+    "store_bytes_per_second": ("bytes_per_s", 1),
+    "store_request_seconds": ("await_ms", 1e-3),
+    "store_size_bytes": ("size_bytes", 1),
+    "store_used_ratio": ("used_pct", 1e-2),
+    "store_metadata_used_ratio": ("metadata_used_pct", 1e-2),
+    "store_rebuilt_ratio": ("rebuilt_pct", 1e-2),
+    "store_round_trip_seconds": ("rtt_ms", 1e-3),
+    "store_retransmits_per_second": ("retransmits_per_s", 1),
+    "store_errors_per_second": ("errors_per_s", 1),
 }
 # fmt: on
 
@@ -70,6 +103,16 @@ def _series_names(vms: Sequence[VmRow]) -> dict[str, str]:
     uses = Counter(names.values())
     shared = (vm for vm in vms if uses[names[vm.key]] > 1)
     return names | {vm.key: f"{names[vm.key][:80]} ({vm.pid})" for vm in shared}
+
+
+def _store_names(stores: Sequence[StoreRow]) -> dict[str, str]:
+    """The `store` label by key. Names that are equal get a checksum of the key."""
+    names = {store.key: printable(store.name)[:MAX_LABEL] for store in stores}
+    uses = Counter(names.values())
+    return {
+        key: name if uses[name] == 1 else f"{name[:80]} ({zlib.crc32(ascii(key).encode()):08x})"
+        for key, name in names.items()
+    }
 
 
 class Exposition:
@@ -108,6 +151,12 @@ class Exposition:
         if latencies.total_ns is not None:
             add(f"vmtop_{name}_sum", named, latencies.total_ns / 1e9)
 
+    def _add_fields(
+        self, gauges: Mapping[str, tuple[str, float]], row: object, *labels: str | None
+    ) -> None:
+        for metric, (field, scale) in gauges.items():
+            self.add(metric, getattr(row, field), *labels, scale=scale)
+
     def _limited(
         self, parts: Mapping[str, T] | None, limit: int = MAX_PARTS
     ) -> Iterator[tuple[str, T]]:
@@ -142,6 +191,7 @@ class Exposition:
             for check in unchecked.get(vm.key, ()):
                 self.add("vm_unchecked", 1, name, check.source, check.kinds)
         self._add_devices(frame)
+        self._add_stores(frame, names)
         self.add("left_out", self._left_out)
 
     def _add_cpu(self, frame: Frame, vm: VmRow, name: str) -> None:
@@ -218,3 +268,19 @@ class Exposition:
             if block:
                 latencies = block.after.devices.get(disk.number)
                 self._histogram("disk_latency_seconds", latencies, name, block.source)
+
+    def _add_stores(self, frame: Frame, vm_names: Mapping[str, str]) -> None:
+        tables, names = frame.store_tables, _store_names(frame.stores)
+        listed = set(itertools.islice(vm_names, MAX_VMS))
+        for key, store in self._limited(tables.by_key, MAX_DEVICES):
+            name = names[key]
+            self.add("store_health", 1 if store.health else None, name, store.kind, store.health)
+            self._add_fields(_OF_A_STORE, store, name, store.kind)
+            for vm_key, disk in tables.topology.users.get(key, ()):
+                if vm_key in listed:
+                    self.add("vm_disk_store", 1, vm_names[vm_key], disk, name)
+            members = {f"{row.role} {row.name}": row for row in tables.members_of(store)}
+            for _, row in self._limited(members):
+                labels = name, row.role, row.name
+                self.add("store_member_works", row.works, *labels)
+                self.add("store_member_round_trip_seconds", row.rtt_ms, *labels, scale=1e-3)

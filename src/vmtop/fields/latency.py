@@ -26,10 +26,11 @@ LATENCIES = Table("latencies", "Latencies", "One row for each device or VM and e
 LAYERS = Table("layers", "Layers", "The waterfall: one row for each measured layer of each VM disk that had requests.", sort="", fields=(
     VM,
     Field("disk", "DISK", TEXT, 0, "The VM's disk.", width=14),
-    Field("layer", "LAYER", TEXT, 0, "`switch` is the switch between guest and host. `wake` is the notification from KVM to QEMU and back. `qemu` is QEMU, its throttling, and everything else above the block layer, such as the page cache. `queue` is the host's queue, `device` the device, and `unattributed` the rest.", width=12),
+    Field("layer", "LAYER", TEXT, 0, "`switch` is the switch between guest and host. `wake` is the notification from KVM to QEMU and back. `qemu` is QEMU, its throttling, and everything else above the block layer, such as the page cache. `queue` is the host's queue, `device` the device, `store` the network and the server of a store that has no device, and `unattributed` the rest.", width=12),
     Field("mean_us", "TIME", MICROSECONDS, 0, "This layer's part of the mean time of a read, write or flush.", "its span - the span inside it"),
     Field("share_pct", "SHARE%", PERCENT, 0, "This layer's share of the total measured time.", "mean / the outermost span"),
-    Field("source", "SOURCE", TEXT, 1, "The source that measured this layer's span. `diskstats` means the device's await, which covers all users' requests and includes the queue.", width=16),
+    Field("source", "SOURCE", TEXT, 1, "The source that measured this layer's span. `diskstats` means the device's await, which covers all users' requests and includes the queue. `nfs` means the same of the NFS client. `qmp` or `libvirt` for `store` means that QEMU itself reaches the store, and its own time is included.", width=16),
+    Field("store", "STORE", TEXT, 8, "The store that holds the image, as in `stores`.", width=24),
 ))
 
 DISK_USERS = Table("disk_users", "Disk users", "One row for each device and each VM or program that sent requests to it.", sort="ios_per_s", fields=(

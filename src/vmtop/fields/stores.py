@@ -43,7 +43,7 @@ def _or_at_least(name: str, unit: Unit) -> Callable[[StoreRow], str]:
 # fmt: off
 _STORE = Field("store", "STORE", TEXT, 1, "The store's name, as in `stores`.", width=24)
 
-STORES = Table("stores", "Stores", "One row for each store: whatever VMs' disks lie on, and each pool, array and export that the host has. A VM counts on every store of a stack, so do not add up the rows.", sort="measured_ios_per_s", is_routine=lambda row: row.health == HEALTHY and not row.vm_count, fields=(
+STORES = Table("stores", "Stores", "One row for each store: whatever VMs' disks lie on, and each pool, array and export that the host has. A VM counts on every store of a stack, so do not add up the rows.", sort="ios_per_s", is_routine=lambda row: row.health == HEALTHY, fields=(
     Field("name", "STORE", TEXT, 0, "The pool, the server and export, the target, the mount point and device, or the disk.", width=24),
     Field("kind", "KIND", TEXT, 0, "The protocol, the type of pool or filesystem, or `disk`.", width=9),
     Field("health", "HEALTH", TEXT, 0, "`ok`, `degraded`, `rebuilding`, `full`, `read-only`, `stalled` or `failed`. It is this store's own, whatever the state of those below it.", width=10, judge=judge_health),

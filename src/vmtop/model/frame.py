@@ -244,7 +244,14 @@ class Frame(NetTables):
 
     @cached_property
     def layers(self) -> list[LayerRow]:
-        return derive_layers(self._all_vms, self.vm_disks, self.disks, self.disk_users, self._spans)
+        return derive_layers(
+            self._all_vms,
+            self.vm_disks,
+            self.disks,
+            self.disk_users,
+            self.store_tables,
+            self._spans,
+        )
 
     @cached_property
     def trace(self) -> list[LineRow]:

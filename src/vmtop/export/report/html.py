@@ -7,7 +7,7 @@ from vmtop import __version__
 from vmtop.export.episodes import Episode
 from vmtop.export.report import pictures
 from vmtop.export.report.pictures import text
-from vmtop.export.report.report_data import CHARTED, ReportData
+from vmtop.export.report.report_data import CHARTED, STORE_TROUBLE_TITLES, ReportData
 from vmtop.fields.commands import pasteable
 from vmtop.fields.field import Row, Table
 from vmtop.fields.profile import LOCKS, SYMBOLS
@@ -73,7 +73,10 @@ def _sections(data: ReportData) -> Iterator[str]:
             ("TIME", "KIND", "WHAT"),
             ((data.format_time(p.time_us), p.mark.kind, p.mark.text) for p in data.timed_marks),
         )
-    for table in ("vms", "disks", "system"):
+    if troubles := data.store_troubles():
+        yield "<h2>Stores that were not healthy</h2>"
+        yield _table([title.upper() for title in STORE_TROUBLE_TITLES], troubles)
+    for table in ("vms", "stores", "disks", "system"):
         if charts := "".join(_charts(data, table)):
             yield f'<h2>{TABLES[table].title} <small>the highest value at each time</small></h2><div class="grid">{charts}</div>'
     if names := data.top_names({name: counts.total() for name, counts in data.heatmaps.items()}):

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from vmtop.export.report.report_data import CHARTED, ReportData
+from vmtop.export.report.report_data import CHARTED, STORE_TROUBLE_TITLES, ReportData
 from vmtop.fields.commands import pasteable
 from vmtop.fields.profile import SYMBOLS
 from vmtop.fields.tables import TABLES
@@ -72,7 +72,9 @@ def _blocks(data: ReportData) -> Iterator[str]:
                 ((data.format_time(p.time_us), p.mark.text) for p in data.timed_marks),
             ),
         )
-    yield from (*_peaks(data, "vms"), *_peaks(data, "disks"))
+    if troubles := data.store_troubles():
+        yield from ("## Stores that were not healthy", _table(STORE_TROUBLE_TITLES, troubles))
+    yield from (*_peaks(data, "vms"), *_peaks(data, "stores"), *_peaks(data, "disks"))
     for title, frame in data.profiles.values():
         fields = [SYMBOLS[name] for name in ("symbol", "share_pct", "cumulative_pct", "owner")]
         rows = ([field.show(row) for field in fields] for row in frame.symbols[:TOP_ROWS])

@@ -12,9 +12,12 @@ from vmtop.export.episodes import Episode, Episodes
 from vmtop.export.notes import notes
 from vmtop.export.review import Review
 from vmtop.fields.profile import describe
+from vmtop.fields.stores import STORES
 from vmtop.fields.tables import TABLES
 from vmtop.formatting import format_duration
 from vmtop.model.frame import Frame
+from vmtop.model.stores.rows import StoreRow
+from vmtop.model.stores.store import HEALTHY
 from vmtop.model.tracing import latency
 from vmtop.playback.replay import Excerpt
 from vmtop.recording.index import Index, TimedMark
@@ -25,10 +28,12 @@ MAX_COLUMNS = 300
 MAX_PROFILES, MAX_EVENTS = 3, 200
 MAX_LINES = 6
 BAND_BUCKETS = 4
+STORE_TROUBLE_TITLES = ("Seen", "Store", "Kind", "Health", "Detail")
 CHARTED = {
     "system": ("cpu_pct", "cpu_pressure_pct", "io_pressure_pct"),
     "vms": ("await_ms", "ios_per_s", "cpu_pct", "steal_pct", "exits_per_s", "net_bytes_per_s"),
     "disks": ("await_ms", "util_pct", "ios_per_s"),
+    "stores": ("await_ms", "ios_per_s", "bytes_per_s", "rtt_ms"),
 }
 
 Series = dict[int, float]  # The highest value in each column.
@@ -48,6 +53,8 @@ class ReportData:
     heatmaps: defaultdict[str, Heatmap] = field(default_factory=lambda: defaultdict(Counter))
     profiles: dict[int, tuple[str, Frame]] = field(default_factory=dict)
     timed_marks: list[TimedMark] = field(default_factory=list)
+    # By store and health: when it was first and last seen so, and its last row.
+    unhealthy: dict[tuple[str, str], tuple[int, int, StoreRow]] = field(default_factory=dict)
 
     @property
     def episodes(self) -> Episodes:
@@ -88,6 +95,16 @@ class ReportData:
         heaviest = sorted(filter(weights.get, weights), key=lambda name: -weights[name])
         return [name for name in dict.fromkeys(named + heaviest) if name][:count]
 
+    def store_troubles(self) -> list[tuple[str, ...]]:
+        """Rows under `STORE_TROUBLE_TITLES`."""
+        return [
+            (
+                f"{self.format_time(first_us)} to {self.format_time(last_us)}",
+                *(STORES[name].show(store) for name in ("name", "kind", "health", "detail")),
+            )
+            for first_us, last_us, store in list(self.unhealthy.values())[:MAX_EVENTS]
+        ]
+
     def take(self, time_us: int, frame: Frame) -> None:
         self.last, column = frame, round(self.share_at(time_us) * (self.columns - 1))
         for table, names in CHARTED.items():
@@ -95,6 +112,10 @@ class ReportData:
                 for name in (name for name in names if getattr(row, name) is not None):
                     series = self.series[table, name].setdefault(getattr(row, "name", "host"), {})
                     series[column] = max(series.get(column, 0), getattr(row, name))
+        for store in frame.stores:
+            if store.health and store.health != HEALTHY:
+                first_us, *_ = self.unhealthy.get((store.key, store.health), (time_us,))
+                self.unhealthy[store.key, store.health] = first_us, time_us, store
         for (_, measure), measured in frame.distributions.items():
             if measure == latency.DEVICE and (found := measured.distribution):
                 for bucket, count in zip(found.buckets, found.counts, strict=True):

@@ -10,15 +10,18 @@ from vmtop.model.counters import per
 from vmtop.model.spans import Spans
 from vmtop.model.storage.disk_users import DiskUserRow
 from vmtop.model.storage.disks import DiskRow
-from vmtop.model.storage.drives import DriveRow
+from vmtop.model.storage.drives import DriveRow, known_drives
 from vmtop.model.storage.images import find_image
+from vmtop.model.stores.local import IN_MEMORY
+from vmtop.model.stores.network_disks import NULL
+from vmtop.model.stores.rows import StoreRow
+from vmtop.model.stores.tables import StoreTables
 from vmtop.sample.disks import DISKSTATS
 from vmtop.sample.layers import LAYERS, Layers, Step
 from vmtop.sample.vms import Image, Vm
 
 SWITCH, WAKE, QEMU, QUEUE, DEVICE = "switch", "wake", "qemu", "queue", "device"
-UNATTRIBUTED = "unattributed"
-_IN_MEMORY = ("tmpfs", "ramfs", "hugetlbfs")
+STORE, UNATTRIBUTED = "store", "unattributed"
 _NOISE = 0.005  # A smaller share of unattributed time is rounding error.
 
 
@@ -38,6 +41,7 @@ class LayerRow(Struct, gc=False):
     mean_us: float
     share_pct: float
     source: str | None
+    store: str | None = None
 
 
 def peel(spans: Sequence[Nested]) -> list[tuple[Nested, float]]:
@@ -55,6 +59,7 @@ def derive_layers(
     drives: Sequence[DriveRow],
     disks: Sequence[DiskRow],
     users: Sequence[DiskUserRow],
+    stores: StoreTables,
     spans: Spans,
 ) -> list[LayerRow]:
     stats, fine = spans.of(DISKSTATS), spans.of(LAYERS)
@@ -72,15 +77,20 @@ def derive_layers(
         top = by_name.get(names.get(image.device or "", "")) if image else None
         for drive in sharing:
             source = spans.monitors[key].source
-            if image and image.filesystem in _IN_MEMORY:
+            store = next(iter(stores.under(drive.key)), None)
+            if (image and image.filesystem in IN_MEMORY) or (store and store.kind in NULL):
                 inner: list[Nested] | None = []
-            else:
+            elif top:
                 traced = spans.block_trace is not None
-                inner = _host(key, drive, sharing, top, by_name, by_key, traced) if top else None
+                inner = _host(key, drive, sharing, top, by_name, by_key, traced)
+            else:
+                inner = _server(store) if store and drive.is_direct and image else None
             nested = _qemu(_mean_us(drive), source, inner)
+            if inner is None and store and not image and not _is_limited(drive, vms[key], spans):
+                nested = [Nested(STORE, _mean_us(drive), source)]
             if fine and fine.after.vm == key and fine.before:
                 nested = _with_fine_layers(nested, fine.before, fine.after)
-            rows += _rows(drive, nested)
+            rows += _rows(drive, nested, store.name if store else None)
     return rows
 
 
@@ -101,6 +111,23 @@ def _qemu(mean_us: float, source: str, inner: list[Nested] | None) -> list[Neste
         if inner is None
         else [Nested(QEMU, mean_us, source), *inner]
     )
+
+
+def _is_limited(drive: DriveRow, vm: Vm, spans: Spans) -> bool:
+    """QEMU's counters include the time for which it throttles a request."""
+    setup = known_drives(vm, spans.monitor_of(drive.key[0])).get(drive.name)
+    return bool(setup and setup.limits)
+
+
+def _server(store: StoreRow) -> list[Nested] | None:
+    """The spans of a network filesystem, from its client's counters for all users."""
+    if store.own_await_ms is None or store.below:  # A local pool's await is that of its disks.
+        return None
+    whole_us = 1000 * store.own_await_ms
+    if store.queue_ms is None:
+        return [Nested(STORE, whole_us, store.kind)]
+    sent_us = max(whole_us - 1000 * store.queue_ms, 0)
+    return [Nested(QUEUE, whole_us, store.kind), Nested(STORE, sent_us, store.kind)]
 
 
 def _first_with_requests(top: DiskRow, disks: dict[str, DiskRow]) -> list[DiskRow]:
@@ -188,11 +215,13 @@ def _with_fine_layers(nested: list[Nested], before: Layers, after: Layers) -> li
     return nested
 
 
-def _rows(drive: DriveRow, nested: list[Nested]) -> list[LayerRow]:
+def _rows(drive: DriveRow, nested: list[Nested], store: str | None) -> list[LayerRow]:
     if nested[0].mean_us <= 0:
         return []
     rows = [
-        LayerRow((*drive.key, layer), drive.vm, drive.name, layer, mean_us, share, source or None)
+        LayerRow(
+            (*drive.key, layer), drive.vm, drive.name, layer, mean_us, share, source or None, store
+        )
         for (layer, mean_us, source), share in peel(nested)
         if layer != UNATTRIBUTED or share > 100 * _NOISE
     ]

@@ -182,27 +182,26 @@ def _is_timed(drive: DriveRow) -> bool:
 
 
 def user_rows(
-    stores: Sequence[StoreRow],
+    store: StoreRow,
+    stores: Mapping[str, StoreRow],
     topology: Topology,
     vms: Mapping[str, Vm],
     drives: Mapping[DiskKey, DriveRow],
 ) -> Iterator[StoreUserRow]:
-    names = {store.key: store.name for store in stores}
-    for store in stores:
-        for disk in topology.users.get(store.key, ()):
-            image, (top, *_), _ = topology.places[disk]
-            through = None if top == store.key else names[top]
-            row = StoreUserRow(
-                (*disk, store.key), vms[disk[0]].name, disk[1], store.name, image, through
-            )
-            if drive := _measured(disk, store.key, topology, drives):
-                row.ios_per_s, row.bytes_per_s = drive.ios_per_s, drive.bytes_per_s
-                row.flushes_per_s, row.await_ms = drive.flushes_per_s, drive.await_ms
-                row.queue_depth = _depth(drive) if _is_timed(drive) else None
-                row.ios_pct = per(row.ios_per_s, store.ios_per_s, 100)
-                row.bytes_pct = per(row.bytes_per_s, store.bytes_per_s, 100)
-                row.time_pct = per(row.queue_depth, store.queue_depth, 100)
-            yield row
+    for disk in topology.users.get(store.key, ()):
+        image, (top, *_), _ = topology.places[disk]
+        through = None if top == store.key else stores[top].name
+        row = StoreUserRow(
+            (*disk, store.key), vms[disk[0]].name, disk[1], store.name, image, through
+        )
+        if drive := _measured(disk, store.key, topology, drives):
+            row.ios_per_s, row.bytes_per_s = drive.ios_per_s, drive.bytes_per_s
+            row.flushes_per_s, row.await_ms = drive.flushes_per_s, drive.await_ms
+            row.queue_depth = _depth(drive) if _is_timed(drive) else None
+            row.ios_pct = per(row.ios_per_s, store.ios_per_s, 100)
+            row.bytes_pct = per(row.bytes_per_s, store.bytes_per_s, 100)
+            row.time_pct = per(row.queue_depth, store.queue_depth, 100)
+        yield row
 
 
 def member_rows(store: Store, plain_disks: Sequence[str], devices: Devices) -> Iterator[MemberRow]:

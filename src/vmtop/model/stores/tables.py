@@ -76,15 +76,18 @@ class StoreTables:
 
     @cached_property
     def users(self) -> list[StoreUserRow]:
-        return list(user_rows(self.rows, self.topology, self._vms, self._drives))
+        return [row for store in self.rows for row in self.users_of(store)]
+
+    def users_of(self, store: StoreRow) -> list[StoreUserRow]:
+        return list(user_rows(store, self.by_key, self.topology, self._vms, self._drives))
 
     @cached_property
     def members(self) -> list[MemberRow]:
-        return [
-            row
-            for key, store in self._stores.items()
-            for row in member_rows(store, self.topology.plain_disks.get(key, ()), self._devices)
-        ]
+        return [row for store in self.rows for row in self.members_of(store)]
+
+    def members_of(self, store: StoreRow) -> list[MemberRow]:
+        plain_disks = self.topology.plain_disks.get(store.key, ())
+        return list(member_rows(self._stores[store.key], plain_disks, self._devices))
 
     def under(self, disk: DiskKey) -> list[StoreRow]:
         """The stores that a VM's disk lies on, from the top down."""

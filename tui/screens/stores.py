@@ -1,0 +1,141 @@
+"""The Stores view: every store, and the health, VMs and members of the selected one."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from vmtop.fields.stores import STORE_MEMBERS, STORE_USERS, STORES
+from vmtop.fields.text import printable
+from vmtop.model.stores.rows import StoreRow
+from vmtop.model.stores.store import HEALTHY
+from vmtop.model.stores.topology import DiskKey
+from vmtop.tui.screens.draw_context import DrawContext
+from vmtop.tui.widgets.box import box
+from vmtop.tui.widgets.charts import LEVEL_ROLES
+from vmtop.tui.widgets.fact_list import Fact, fact_list, phrase
+from vmtop.tui.widgets.lines import Block, Line, allocate, beside, fit, joined, shorten_middle
+from vmtop.tui.widgets.table import CHROME, Pane
+
+_FOR_SCRIPTS = ("measured_ios_per_s", "measured_bytes_per_s", "unmeasured_disks", "group", "key")
+PANE = Pane("stores", "Stores", "disk", STORES, without=(*_FOR_SCRIPTS, "images", "detail"))
+USERS_PANE = Pane("store-users", "VMs on it", "accent", STORE_USERS, without=("store", "store_key"))
+MEMBERS_PANE = Pane(
+    "store-members",
+    "Members",
+    "net",
+    STORE_MEMBERS,
+    without=("store", "store_key", "device", "address", "works"),
+)
+_CHARTS = (("IOPS", "ios_per_s", "disk"), ("await", "await_ms", "disk"))
+_TALL, _WIDE = 28, 150  # From these sizes, the facts get a box, and panes stand side by side.
+_FACTS_HEIGHT = 7
+
+
+def health_of(store: StoreRow) -> Line:
+    role = LEVEL_ROLES[STORES["health"].level(store)] or ("ok" if store.health else "")
+    return [(printable(store.health or "health unknown"), f"{role} bold")]
+
+
+def path_of(context: DrawContext, disk: DiskKey) -> Line:
+    """The stores under a VM's disk, from the top down."""
+    line: Line = []
+    for store in context.frame.store_tables.under(disk):
+        line += [
+            (" → " * bool(line), "dim"),
+            (printable(f"{store.kind} ") * (store.kind not in store.name), "dim"),
+            (printable(store.name), "bold"),
+        ]
+        if store.health != HEALTHY:
+            line += [(" ", ""), *health_of(store)]
+    return line
+
+
+def _known(store: StoreRow, *parts: tuple[str, str]) -> list[Line]:
+    return [phrase(STORES, store, part) for part in parts if getattr(store, part[1]) is not None]
+
+
+def _state(store: StoreRow) -> Line:
+    return [*health_of(store), (printable(f": {store.detail}") if store.detail else "", "")]
+
+
+def _space(store: StoreRow) -> list[Line]:
+    used = phrase(STORES, store, ("{}% used", "used_pct"), (" of {}", "size_bytes"))
+    return [
+        *([used] if store.used_pct is not None else _known(store, ("{}", "size_bytes"))),
+        *_known(store, ("metadata {}%", "metadata_used_pct"), ("rebuilt {}%", "rebuilt_pct")),
+    ]
+
+
+def _below(store: StoreRow, template: str) -> list[Line]:
+    return _known(store, (template, "below"))
+
+
+def _facts(store: StoreRow, width: int) -> list[Fact]:
+    known = partial(_known, store)
+    own = known(
+        ("{} IOPS", "own_ios_per_s"),
+        ("{}/s", "own_bytes_per_s"),
+        ("await {}", "own_await_ms"),
+        ("{} in flight", "in_flight"),
+    )
+    network = known(
+        ("round trip {}", "rtt_ms"),
+        ("queued {}", "queue_ms"),
+        ("{} retransmits/s", "retransmits_per_s"),
+        ("{} errors/s", "errors_per_s"),
+    )
+    parts = {
+        "Space": _space(store),
+        "All users": own,
+        "Network": network,
+        "On": _below(store, "{}"),
+    }
+    rest = [(label, joined(each, width - 12, ", ")) for label, each in parts.items() if each]
+    return [("Health", _state(store)), *rest]
+
+
+def _summary(context: DrawContext, store: StoreRow, width: int, is_tall: bool) -> Block:
+    """One line on a short screen, and otherwise a box with charts beside it."""
+    if not is_tall:
+        name = shorten_middle(printable(store.name), 24)
+        state = [(f"  {name} ", "disk bold"), *_state(store)]
+        return [fit(joined([state, *_space(store), *_below(store, "on {}")], width, ", "), width)]
+    own = width // 2 if width >= _WIDE else width
+    title = [(printable(store.name), "disk bold"), (printable(f" {store.kind}"), "dim")]
+    facts = box(fact_list(_facts(store, own - 2), own - 2), own, _FACTS_HEIGHT, title)
+    if own == width:
+        return facts
+    return beside(facts, context.charts(STORES, store, _CHARTS, width - own, _FACTS_HEIGHT))
+
+
+def _members_pane(members: Sequence[object]) -> Pane:
+    """Disks and servers have different figures, so columns that are empty are left out."""
+    empty = (f.id for f in STORE_MEMBERS.fields if all(getattr(m, f.id) is None for m in members))
+    return replace(MEMBERS_PANE, without=(*MEMBERS_PANE.without, *empty))
+
+
+def draw(context: DrawContext, width: int, height: int) -> Block:
+    frame, rows, minimum = context.frame, context.rows(PANE), CHROME + 1
+    store = context.pinned(PANE, rows)
+    if store is None or height < 2 * minimum + 1:
+        return context.table(PANE, rows, width, height, ["No VM has a disk that is known."])
+    tables = frame.store_tables
+    users = context.rows(USERS_PANE, tables.users_of(store), filtered=False)
+    members = context.rows(MEMBERS_PANE, tables.members_of(store), filtered=False)
+    summary = _summary(context, store, width, height >= _TALL)
+    room, side_by_side = height - len(summary), bool(members) and width >= _WIDE
+    stacked = bool(members) and not side_by_side
+    longest = max(len(users), len(members) * side_by_side)
+    middle, top, bottom = allocate(
+        room,
+        [minimum, minimum, minimum if stacked else room],
+        [CHROME + longest, CHROME + len(rows), CHROME + len(members)],
+    )
+    left = width // 2 if side_by_side else width
+    note = f"{store.unmeasured_disks} unmeasured, so no shares" * bool(store.unmeasured_disks)
+    block = [*context.table(PANE, rows, width, top, ()), *summary]
+    vms = context.table(USERS_PANE, users, left, middle, ["No VM has a disk on it."], note)
+    if side_by_side:
+        pane = _members_pane(members)
+        return block + beside(vms, context.table(pane, members, width - left, middle, ()))
+    return block + vms + context.table(_members_pane(members), members, width, bottom, ())
