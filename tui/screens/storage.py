@@ -19,7 +19,7 @@ PANE = Pane("storage", "Storage", "disk", VM_STORAGE)
 OWN_PANE = Pane("vm-storage", "Disks", "disk", VM_STORAGE, without=("vm",), sort="name")
 JOBS_PANE = Pane("jobs", "Block jobs and migrations", "accent", JOBS)
 OWN_JOBS_PANE = Pane("vm-jobs", "Jobs", "accent", JOBS, without=("vm",), sort="kind")
-_FACTS_HEIGHT = 11
+_FACTS_HEIGHT = 10
 _NONE: Line = [("none", "dim")]
 
 
@@ -43,6 +43,11 @@ def _facts(context: DrawContext, disk: StorageRow) -> list[Fact]:
     if mode and mode != disk.cache_mode:
         cache += describe((", switched to {}" if disk.cache_mode else "{}", "effective_cache_mode"))
     cache += [(f": {disk.safety}" if disk.safety else "", "warning" if mode == "unsafe" else "dim")]
+    below = (location if disk.mount else describe(("{}", "devices"))) + [
+        (" and hangs" * disk.hung, "critical")
+    ]
+    backing = _NONE if disk.backing_depth == 0 else describe(("{}", "backing"))
+    snapshots = _NONE if disk.snapshot_count == 0 else describe(("{}", "snapshots"))
     return [
         (
             "Image",
@@ -53,13 +58,8 @@ def _facts(context: DrawContext, disk: StorageRow) -> list[Fact]:
                 (", takes {}", "allocated_bytes"),
             ),
         ),
-        ("Backing", _NONE if disk.backing_depth == 0 else describe(("{}", "backing"))),
-        ("Snapshots", _NONE if disk.snapshot_count == 0 else describe(("{}", "snapshots"))),
-        (
-            "Lies on",
-            (location if disk.mount else describe(("{}", "devices")))
-            + [(" and hangs", "critical")] * disk.hung,
-        ),
+        ("Backing", [*backing, ("   Snapshots  ", "dim"), *snapshots]),
+        *([("Lies on", below)] if disk.mount or disk.devices else []),
         ("Store", path_of(context, disk.key) or [("unknown", "dim")]),
         ("Cache", cache),
         ("Served by", describe(("{}", "iothread"), (", aio {}", "aio"), (", queues {}", "queues"))),

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+from vmtop.fields.field import Row
 from vmtop.fields.stores import STORE_MEMBERS, STORE_USERS, STORES
 from vmtop.fields.text import printable
 from vmtop.model.stores.rows import StoreRow
@@ -28,7 +29,12 @@ MEMBERS_PANE = Pane(
 )
 _CHARTS = (("IOPS", "ios_per_s", "disk"), ("await", "await_ms", "disk"))
 _TALL, _WIDE = 28, 150  # From these sizes, the facts get a box, and panes stand side by side.
-_FACTS_HEIGHT = 7
+_FACTS_HEIGHT, _MAX_SUMMARY = 7, 16
+_RATE_OF = {
+    "await_ms": "ios_per_s",
+    "own_await_ms": "own_ios_per_s",
+    "flush_await_ms": "flushes_per_s",
+}
 
 
 def health_of(store: StoreRow) -> Line:
@@ -58,11 +64,17 @@ def _state(store: StoreRow) -> Line:
     return [*health_of(store), (printable(f": {store.detail}") if store.detail else "", "")]
 
 
+def _activity(store: StoreRow) -> Line:
+    parts = (("{}", "activity"), (" {}% done", "rebuilt_pct"), (" at {}/s", "rebuild_bytes_per_s"))
+    return phrase(STORES, store, *parts) if store.activity else []
+
+
 def _space(store: StoreRow) -> list[Line]:
     used = phrase(STORES, store, ("{}% used", "used_pct"), (" of {}", "size_bytes"))
     return [
         *([used] if store.used_pct is not None else _known(store, ("{}", "size_bytes"))),
-        *_known(store, ("metadata {}%", "metadata_used_pct"), ("rebuilt {}%", "rebuilt_pct")),
+        *_known(store, ("metadata {}%", "metadata_used_pct")),
+        *filter(None, [_activity(store)]),
     ]
 
 
@@ -94,48 +106,57 @@ def _facts(store: StoreRow, width: int) -> list[Fact]:
     return [("Health", _state(store)), *rest]
 
 
-def _summary(context: DrawContext, store: StoreRow, width: int, is_tall: bool) -> Block:
-    """One line on a short screen, and otherwise a box with charts beside it."""
-    if not is_tall:
+def _summary(context: DrawContext, store: StoreRow, width: int, height: int) -> Block:
+    """One line on a short screen, and otherwise a box, with charts if there is room."""
+    if height < _FACTS_HEIGHT:
         name = shorten_middle(printable(store.name), 24)
         state = [(f"  {name} ", "disk bold"), *_state(store)]
         return [fit(joined([state, *_space(store), *_below(store, "on {}")], width, ", "), width)]
     own = width // 2 if width >= _WIDE else width
-    title = [(printable(store.name), "disk bold"), (printable(f" {store.kind}"), "dim")]
-    facts = box(fact_list(_facts(store, own - 2), own - 2), own, _FACTS_HEIGHT, title)
-    if own == width:
-        return facts
-    return beside(facts, context.charts(STORES, store, _CHARTS, width - own, _FACTS_HEIGHT))
+    kind = printable(f" {store.kind} {store.layout or ''}".rstrip())
+    title = [(printable(store.name), "disk bold"), (kind, "dim")]
+    facts = fact_list(_facts(store, own - 2), own - 2)
+    if own < width:
+        charts = context.charts(STORES, store, _CHARTS, width - own, height)
+        return beside(box(facts, own, height, title), charts)
+    spare = height - len(facts) - 2
+    charts = context.charts(STORES, store, _CHARTS, width, spare) if spare >= 5 else []
+    return box(facts, width, height - len(charts), title) + charts
 
 
-def _members_pane(members: Sequence[object]) -> Pane:
-    """Disks and servers have different figures, so columns that are empty are left out."""
-    empty = (f.id for f in STORE_MEMBERS.fields if all(getattr(m, f.id) is None for m in members))
-    return replace(MEMBERS_PANE, without=(*MEMBERS_PANE.without, *empty))
+def _without_empty(pane: Pane, rows: Sequence[Row]) -> Pane:
+    """Each kind has its own figures. A mean stays while the rate that it belongs to is known."""
+    names = (field.id for field in pane.table.fields if field.priority)
+    empty = [n for n in names if all(getattr(row, _RATE_OF.get(n, n)) is None for row in rows)]
+    return replace(pane, without=(*pane.without, *empty))
+
+
+def _urgency(store: StoreRow) -> tuple[int, float, int]:
+    return -STORES["health"].level(store), -(store.measured_ios_per_s or 0), -store.vm_count
 
 
 def draw(context: DrawContext, width: int, height: int) -> Block:
-    frame, rows, minimum = context.frame, context.rows(PANE), CHROME + 1
+    """Stores that are not healthy come first, because one that has stalled does no I/O."""
+    tables, minimum = context.frame.store_tables, CHROME + 1
+    first = tuple(row.key for row in sorted(tables.rows, key=_urgency))
+    rows, pane = context.ordered(PANE, tables.rows, first=first), _without_empty(PANE, tables.rows)
     store = context.pinned(PANE, rows)
     if store is None or height < 2 * minimum + 1:
-        return context.table(PANE, rows, width, height, ["No VM has a disk that is known."])
-    tables = frame.store_tables
+        return context.table(pane, rows, width, height, ["No VM has a disk that is known."])
     users = context.rows(USERS_PANE, tables.users_of(store), filtered=False)
     members = context.rows(MEMBERS_PANE, tables.members_of(store), filtered=False)
-    summary = _summary(context, store, width, height >= _TALL)
-    room, side_by_side = height - len(summary), bool(members) and width >= _WIDE
+    side_by_side = bool(members) and width >= _WIDE
     stacked = bool(members) and not side_by_side
-    longest = max(len(users), len(members) * side_by_side)
-    middle, top, bottom = allocate(
-        room,
-        [minimum, minimum, minimum if stacked else room],
-        [CHROME + longest, CHROME + len(rows), CHROME + len(members)],
-    )
+    longest = max(len(users), len(members) * side_by_side, 1)
+    wanted = [CHROME + len(rows), CHROME + longest, (CHROME + len(members)) * stacked]
+    between = min(max(height - sum(wanted), _FACTS_HEIGHT), _MAX_SUMMARY) if height >= _TALL else 1
+    room = height - between
+    top, middle, bottom = allocate(room, [minimum, minimum, minimum if stacked else room], wanted)
     left = width // 2 if side_by_side else width
     note = f"{store.unmeasured_disks} unmeasured, so no shares" * bool(store.unmeasured_disks)
-    block = [*context.table(PANE, rows, width, top, ()), *summary]
+    block = [*context.table(pane, rows, width, top, ()), *_summary(context, store, width, between)]
     vms = context.table(USERS_PANE, users, left, middle, ["No VM has a disk on it."], note)
+    pane = _without_empty(MEMBERS_PANE, members)
     if side_by_side:
-        pane = _members_pane(members)
         return block + beside(vms, context.table(pane, members, width - left, middle, ()))
-    return block + vms + context.table(_members_pane(members), members, width, bottom, ())
+    return block + vms + context.table(pane, members, width, bottom, ())

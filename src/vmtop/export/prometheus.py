@@ -72,7 +72,7 @@ METRICS = {
     "store_size_bytes": ("gauge", "store kind", "Capacity."),
     "store_used_ratio": ("gauge", "store kind", "The share of its space that is not available."),
     "store_metadata_used_ratio": ("gauge", "store kind", "The same of a thin pool's metadata."),
-    "store_rebuilt_ratio": ("gauge", "store kind", "The progress of a rebuild."),
+    "store_rebuilt_ratio": ("gauge", "store kind", "The progress of a rebuild or a check."),
     "store_round_trip_seconds": ("gauge", "store kind", "The round trip of NFS or TCP."),
     "store_retransmits_per_second": ("gauge", "store kind", "Retransmissions in the last interval."),
     "store_errors_per_second": ("gauge", "store kind", "Requests that failed, by the store's own counters."),

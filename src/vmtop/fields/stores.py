@@ -44,7 +44,7 @@ def _or_at_least(name: str, unit: Unit) -> Callable[[StoreRow], str]:
 _STORE = Field("store", "STORE", TEXT, 1, "The store's name, as in `stores`.", width=24)
 
 STORES = Table("stores", "Stores", "One row for each store: whatever VMs' disks lie on, and each pool, array and export that the host has. A VM counts on every store of a stack, so do not add up the rows.", sort="ios_per_s", is_routine=lambda row: row.health == HEALTHY, fields=(
-    Field("name", "STORE", TEXT, 0, "The pool, the server and export, the target, the mount point and device, or the disk.", width=24),
+    Field("name", "STORE", TEXT, 0, "The pool, the server and export, the target, the mount point and device, or the disk.", width=32),
     Field("kind", "KIND", TEXT, 0, "The protocol, the type of pool or filesystem, or `disk`.", width=9),
     Field("health", "HEALTH", TEXT, 0, "`ok`, `degraded`, `rebuilding`, `full`, `read-only`, `stalled` or `failed`. It is this store's own, whatever the state of those below it.", width=10, judge=judge_health),
     Field("vm_count", "VMS", INTEGER, 1, "The number of VMs with a disk on it."),
@@ -57,7 +57,10 @@ STORES = Table("stores", "Stores", "One row for each store: whatever VMs' disks 
     Field("used_pct", "USED%", PERCENT, 2, "The share of its space that is not available.", judge=_FILLED),
     Field("metadata_used_pct", "META%", PERCENT, 5, "The share of a thin pool's metadata space that is used.", judge=_FILLED),
     Field("size_bytes", "SIZE", BYTES, 6, "Its capacity."),
-    Field("rebuilt_pct", "REBUILT%", PERCENT, 7, "The progress of a rebuild."),
+    Field("layout", "LAYOUT", TEXT, 8, "Its redundancy, such as `raid1` or `raidz2`.", width=8),
+    Field("activity", "ACTIVITY", TEXT, 7, "The rebuild or check that runs, in the words of its subsystem.", width=9),
+    Field("rebuilt_pct", "DONE%", PERCENT, 7, "The progress of that activity."),
+    Field("rebuild_bytes_per_s", "REBUILD/s", BYTE_RATE, 8, "Its speed."),
     Field("own_ios_per_s", "ALL IOPS", RATE, 5, "Requests by the store's own counters, which include users other than VMs."),
     Field("own_bytes_per_s", "ALL IO/s", BYTE_RATE, 7, "Bytes by the store's own counters."),
     Field("own_await_ms", "ALL await", MILLISECONDS, 4, "Mean time of a request by the store's own counters.", judge=limits.LATENCY),
@@ -98,7 +101,7 @@ STORE_USERS = Table("store_users", "Store users", "One row for each VM disk and 
 STORE_MEMBERS = Table("store_members", "Store members", "One row for each disk, path or server of a store.", sort="", fields=(
     Field("name", "MEMBER", TEXT, 0, "The disk, the path, or the server's address and port.", width=24),
     _STORE,
-    Field("role", "ROLE", TEXT, 1, "`disk`, `log`, `cache`, `spare`, `path` or `server`. Ceph has `monitor` and `osd`, and Gluster has `brick`.", width=8),
+    Field("role", "ROLE", TEXT, 1, "Such as `disk`, `log`, `cache`, `spare`, `metadata`, `path` or `server`. Ceph has `monitor` and `osd`, and Gluster has `brick`.", width=8),
     Field("state", "STATE", TEXT, 0, "Its state, in the words of its subsystem.", width=14),
     Field("works", "WORKS", FLAG, 4, "Whether that state is a working one.", judge=limits.warn_of(False)),
     Field("ios_per_s", "IOPS", RATE, 1, "Reads and writes of its block device.", "from disks"),

@@ -1,6 +1,7 @@
 from msgspec.structs import replace
 
 from tests.support.samples import last_frame, probed_host, sample
+from tests.support.stores import production_host
 from vmtop.export import prometheus
 from vmtop.sample.core import STALE
 
@@ -41,3 +42,13 @@ def test_labels_are_bounded_and_what_is_left_out_is_counted(monkeypatch):
     found = series(probed_host(1, names), probed_host(2, names))
     assert (sum(key[0] == "vm_vcpus" for key in found), found["left_out",]) == (3, 2)
     assert max(len(label) for key in found for label in key) <= prometheus.MAX_LABEL
+
+
+def test_stores_have_their_health_sums_and_users():
+    found = series(production_host(1), production_host(2))
+    assert found["store_health", "vms", "rbd", "degraded"] == 1
+    assert found["store_requests_per_second", "vms", "rbd"] == 952
+    assert found["store_member_works", "vms", "osd", "10.0.0.3:6804"] == 0
+    assert found["vm_disk_store", "wiki", "vda", "sda"] == 1
+    assert found["store_unmeasured_disks", "sda", "disk"] == 1
+    assert ("store_requests_per_second", "sda", "disk") not in found

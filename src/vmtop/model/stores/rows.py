@@ -50,6 +50,9 @@ class StoreRow(Struct, gc=False, kw_only=True):
     in_flight: int | None
     timeouts_per_s: float | None
     group: str | None
+    layout: str | None
+    activity: str | None
+    rebuild_bytes_per_s: float | None
 
 
 class StoreUserRow(Struct, gc=False):
@@ -142,6 +145,9 @@ def store_row(
         in_flight=store.in_flight,
         timeouts_per_s=store.timeouts_per_s,
         group=store.group,
+        layout=store.layout,
+        activity=store.activity,
+        rebuild_bytes_per_s=store.rebuild_bytes_per_s,
     )
     found = (_measured(disk, store.key, topology, drives) for disk in users)
     measured = [drive for drive in found if drive]

@@ -57,3 +57,6 @@ class Store(Struct, frozen=True, gc=False):
     in_flight: int | None = None
     timeouts_per_s: float | None = None
     group: str | None = None  # What it shares with other stores, such as a target or a server.
+    layout: str | None = None  # Such as raid1, mirror or raidz2.
+    activity: str | None = None  # What rebuilt_pct is the progress of, such as recovery or scrub.
+    rebuild_bytes_per_s: float | None = None

@@ -1,7 +1,10 @@
 import pytest
 
 from tests.support.samples import SECOND, disk, last_frame, monitors, sample
+from tests.support.stores import Guest, frame_of, rbd
 from vmtop.model.storage.layers import Nested, peel
+from vmtop.model.stores import tables
+from vmtop.model.stores.store import Store
 from vmtop.sample.core import OK
 from vmtop.sample.disks import Disks
 from vmtop.sample.layers import Layers, Step
@@ -110,3 +113,20 @@ def test_sampled_senders_add_up_to_the_device_less_requests_of_unknown_senders()
     assert [(u.name, round(u.ios_per_s), round(u.bytes_per_s), u.flushes_per_s) for u in users] == [
         *(("db", 200, 200 * 4096, None), ("fio", 600, 600 * 4096, None))
     ]
+
+
+def layers_on(guest):
+    return [(r.layer, round(r.mean_us), r.store) for r in frame_of({"a": guest}).layers]
+
+
+def test_a_store_inside_qemu_is_a_layer_unless_qemu_may_throttle():
+    assert layers_on(Guest(rbd("vms", "a"), 10, 800)) == [("store", 800_000, "vms")]
+    limited = Guest(rbd("vms", "a"), 10, 800, limits={"iops": 10})
+    assert layers_on(limited) == [("unattributed", 800_000, "vms")]
+
+
+def test_an_nfs_clients_counters_split_its_queue_from_its_server(monkeypatch):
+    export = Store("k", "nfs", "nas:/vms", volumes=("0:55",), await_ms=9, queue_ms=2)
+    monkeypatch.setattr(tables, "find_remote_stores", lambda _: [export])
+    found = layers_on(Guest(Image(None, "/mnt", "nfs4", "0:55"), 100, 10))
+    assert [row[:2] for row in found] == [("qemu", 1000), ("queue", 2000), ("store", 7000)]
