@@ -16,8 +16,6 @@ from vmtop.sample.vms import VMS, Image, Vm
 
 REMOTE_EVERY_S, HUNG_AFTER_S = 3.0, 2.0
 FILES_EVERY_S = 10.0
-# A write fails before the very last block is used.
-FULL_BYTES, FULL_SHARE = 64 << 20, 0.02
 _LOCAL = ("ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs", "tmpfs", "zfs")
 
 
@@ -76,7 +74,7 @@ class SpaceCollector(BlockingCollector[Volumes]):
             if space := self._measure(volume, self._path(guest, file), image):
                 spaces[volume] = space
         hung = tuple(v for v, remote in self._remotes.items() if remote.hangs and v in users)
-        full = {volume for volume, space in spaces.items() if _is_full(space)}
+        full = {volume for volume, space in spaces.items() if space.is_full}
         if self._outcome != (outcome := (full, hung)):
             self._outcome = outcome
             self._facts.replace_all({guest.key: _facts_of(guest, hung, full) for guest in guests})
@@ -144,7 +142,3 @@ def _facts_of(guest: Guest, hung: tuple[str, ...], full: set[str]) -> StorageFac
         hangs=any(image.volume in hung for image in images.values()),
         full_images=frozenset(file for file, image in images.items() if image.volume in full),
     )
-
-
-def _is_full(space: Space) -> bool:
-    return space.free_bytes < min(FULL_BYTES, space.size_bytes * FULL_SHARE)

@@ -48,6 +48,7 @@ SCREENS: dict[str, Callable[[DrawContext, int, int], Block]] = {
     "paths": paths.draw,
     "endpoints": net.draw_endpoints,
     "routes": net.draw_routes,
+    "drops": net.draw_drops,
     "kvm": kvm.draw,
     "vcpus": kvm.draw_vcpus,
     "runq": runq.draw,

@@ -5,8 +5,10 @@ from dataclasses import replace
 from functools import partial
 
 from vmtop.fields.field import Row
+from vmtop.fields.nfs import NFS_OPERATIONS
 from vmtop.fields.stores import STORE_MEMBERS, STORE_USERS, STORES
 from vmtop.fields.text import printable
+from vmtop.model.history import CHARTED
 from vmtop.model.stores.rows import StoreRow
 from vmtop.model.stores.store import HEALTHY
 from vmtop.model.stores.topology import DiskKey
@@ -27,6 +29,7 @@ MEMBERS_PANE = Pane(
     STORE_MEMBERS,
     without=("store", "store_key", "device", "address", "works"),
 )
+OPERATIONS_PANE = Pane("nfs", "NFS operations", "net", NFS_OPERATIONS, without=("store",))
 _CHARTS = (("IOPS", "ios_per_s", "disk"), ("await", "await_ms", "disk"))
 _TALL, _WIDE = 28, 150  # From these sizes, the facts get a box, and panes stand side by side.
 _FACTS_HEIGHT, _MAX_SUMMARY = 7, 16
@@ -131,6 +134,14 @@ def _without_empty(pane: Pane, rows: Sequence[Row]) -> Pane:
     return replace(pane, without=(*pane.without, *empty))
 
 
+def _parts(context: DrawContext, store: StoreRow) -> tuple[Pane, list[Row]]:
+    """An NFS export has one server, and its operations say more."""
+    if operations := [row for row in context.frame.nfs_operations if row.store_key == store.key]:
+        return OPERATIONS_PANE, context.rows(OPERATIONS_PANE, operations, filtered=False)
+    members = context.frame.store_tables.members_of(store)
+    return _without_empty(MEMBERS_PANE, members), context.rows(MEMBERS_PANE, members, False)
+
+
 def _urgency(store: StoreRow) -> tuple[int, float, int]:
     return -STORES["health"].level(store), -(store.measured_ios_per_s or 0), -store.vm_count
 
@@ -144,19 +155,22 @@ def draw(context: DrawContext, width: int, height: int) -> Block:
     if store is None or height < 2 * minimum + 1:
         return context.table(pane, rows, width, height, ["No VM has a disk that is known."])
     users = context.rows(USERS_PANE, tables.users_of(store), filtered=False)
-    members = context.rows(MEMBERS_PANE, tables.members_of(store), filtered=False)
+    parts_pane, members = _parts(context, store)
     side_by_side = bool(members) and width >= _WIDE
     stacked = bool(members) and not side_by_side
     longest = max(len(users), len(members) * side_by_side, 1)
     wanted = [CHROME + len(rows), CHROME + longest, (CHROME + len(members)) * stacked]
-    between = min(max(height - sum(wanted), _FACTS_HEIGHT), _MAX_SUMMARY) if height >= _TALL else 1
+    between = (
+        min(max(height - sum(wanted), _FACTS_HEIGHT), _MAX_SUMMARY)
+        if height >= _TALL and STORES.id in CHARTED
+        else 1
+    )
     room = height - between
     top, middle, bottom = allocate(room, [minimum, minimum, minimum if stacked else room], wanted)
     left = width // 2 if side_by_side else width
     note = f"{store.unmeasured_disks} unmeasured, so no shares" * bool(store.unmeasured_disks)
     block = [*context.table(pane, rows, width, top, ()), *_summary(context, store, width, between)]
     vms = context.table(USERS_PANE, users, left, middle, ["No VM has a disk on it."], note)
-    pane = _without_empty(MEMBERS_PANE, members)
     if side_by_side:
-        return block + beside(vms, context.table(pane, members, width - left, middle, ()))
-    return block + vms + context.table(pane, members, width, bottom, ())
+        return block + beside(vms, context.table(parts_pane, members, width - left, middle, ()))
+    return block + vms + context.table(parts_pane, members, width, bottom, ())

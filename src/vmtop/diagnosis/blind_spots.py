@@ -28,6 +28,8 @@ _NEEDS = {
     "space": "disk-filling",
     "netdev": "net-drops",
     "links": "mtu",
+    "qdiscs": "net-drops",
+    "ovsdb": "mtu",
     "fdb": "mac-flapping, fdb-missing",
 }
 # The sources that no finding needs, and what each describes.
@@ -87,7 +89,7 @@ def _failed_sources(frame: Frame) -> list[CheckRow]:
 
 def _not_understood(frame: Frame) -> list[CheckRow]:
     """Leaves out what concerns only VMs that --vm does not select."""
-    found = list(find_unchecked(frame.store_tables))
+    found = [*find_unchecked(frame.store_tables), *frame.net_unchecked]
     names = {vm.key: vm.name for vm in frame.vms} if found else {}
     rows = []
     for source, subject, why, fix, all_keys in dict.fromkeys(found):

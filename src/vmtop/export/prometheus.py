@@ -20,7 +20,7 @@ from vmtop.sample.core import OK, STARTING, UNUSED
 from vmtop.sample.disks import DISKSTATS
 from vmtop.sample.exits import DEBUGFS, PERF
 from vmtop.sample.labels import key_of, name_of
-from vmtop.sample.net import NETDEV
+from vmtop.sample.net import CONNTRACK, NETDEV, QDISCS, SOFTNET
 from vmtop.sample.trace import BUCKETS_PER_OCTAVE, Latencies
 from vmtop.sample.vms import THREADS, VMS
 
@@ -78,6 +78,25 @@ METRICS = {
     "store_errors_per_second": ("gauge", "store kind", "Requests that failed, by the store's own counters."),
     "store_member_works": ("gauge", "store role member", "Whether a disk, path or server works."),
     "store_member_round_trip_seconds": ("gauge", "store role member", "The round trip to a server."),
+    "nfs_requests_per_second": ("gauge", "store operation", "NFS requests that completed in the last interval."),
+    "nfs_round_trip_seconds": ("gauge", "store operation", "Their mean time from sending to the reply."),
+    "nfs_queue_seconds": ("gauge", "store operation", "Their mean time before sending."),
+    "nfs_retransmits_per_second": ("gauge", "store operation", "Transmissions of a request after its first."),
+    "nfs_timeouts_per_second": ("gauge", "store operation", "Timers that expired without a reply."),
+    "nfs_errors_per_second": ("gauge", "store operation", "Requests that failed."),
+    "vm_vhost_wait_seconds_total": ("counter", "vm", "Time for which its vhost threads waited for a CPU, in sum."),
+    "vm_network_qdisc_drops_total": ("counter", "vm nic hook kind", "Packets that a tap's qdiscs dropped, which `vm_network_drops_total` leaves out."),
+    "vm_network_qdisc_backlog_bytes": ("gauge", "vm nic", "Bytes that wait in a tap's qdiscs."),
+    "link_qdisc_drops_total": ("counter", "link hook kind", "Packets that the qdiscs of any other link dropped."),
+    "link_qdisc_backlog_bytes": ("gauge", "link", "Bytes that wait in them."),
+    "bond_slave_state": ("gauge", "bond slave role", "1 for the role that a slave has."),
+    "conntrack_entries": ("gauge", "", "Connections that are tracked."),
+    "conntrack_max_entries": ("gauge", "", "The limit on them."),
+    "conntrack_drops_total": ("counter", "", "Packets that conntrack dropped."),
+    "conntrack_early_drops_total": ("counter", "", "Entries that were evicted to make room."),
+    "conntrack_failed_inserts_total": ("counter", "", "Entries that could not be inserted."),
+    "softnet_drops_total": ("counter", "", "Packets that were dropped because a CPU's backlog was full."),
+    "softnet_squeezes_total": ("counter", "", "Times that a CPU ran out of budget with packets left."),
 }
 # Gauges that are one field of a row, with the factor that gives their unit.
 _OF_A_STORE = {
@@ -93,6 +112,14 @@ _OF_A_STORE = {
     "store_round_trip_seconds": ("rtt_ms", 1e-3),
     "store_retransmits_per_second": ("retransmits_per_s", 1),
     "store_errors_per_second": ("errors_per_s", 1),
+}
+_OF_AN_NFS_OPERATION = {
+    "nfs_requests_per_second": ("ops_per_s", 1),
+    "nfs_round_trip_seconds": ("rtt_ms", 1e-3),
+    "nfs_queue_seconds": ("queue_ms", 1e-3),
+    "nfs_retransmits_per_second": ("retransmits_per_s", 1),
+    "nfs_timeouts_per_second": ("timeouts_per_s", 1),
+    "nfs_errors_per_second": ("errors_per_s", 1),
 }
 # fmt: on
 
@@ -192,6 +219,7 @@ class Exposition:
                 self.add("vm_unchecked", 1, name, check.source, check.kinds)
         self._add_devices(frame)
         self._add_stores(frame, names)
+        self._add_network(frame)
         self.add("left_out", self._left_out)
 
     def _add_cpu(self, frame: Frame, vm: VmRow, name: str) -> None:
@@ -207,6 +235,9 @@ class Exposition:
             self.add(
                 "vm_steal_seconds_total", sum(waits_ns) if waits_ns else None, name, scale=1e-9
             )
+            if vhosts := (process.vhosts | process.kernel_vhosts).values():
+                wait_ns = sum(thread.wait_ns for thread in vhosts)
+                self.add("vm_vhost_wait_seconds_total", wait_ns, name, scale=1e-9)
         if (runq := frame.spans.runq_trace) and (waits := runq.after.vms.get(vm.key)):
             self._histogram("vm_runqueue_seconds", waits.waits, name, runq.source)
 
@@ -252,6 +283,35 @@ class Exposition:
                 for what in ("bytes", "packets", "drops"):
                     count = getattr(links.get(tap), f"{side}_{what}", None)
                     self.add(f"vm_network_{what}_total", count, name, tap, direction)
+            if not vms.vms[vm.key].netns:
+                self._add_qdiscs(frame, "vm_network", name, tap)
+
+    def _add_qdiscs(self, frame: Frame, prefix: str, *labels: str) -> None:
+        """The last label is the link's name."""
+        qdiscs, index = frame.spans.latest(QDISCS), frame.topology.links.indexes.get(labels[-1])
+        if qdiscs is None or index is None:
+            return
+        for hook, found in (("root", qdiscs.root), ("ingress", qdiscs.ingress)):
+            if qdisc := found.get(index):
+                self.add(f"{prefix}_qdisc_drops_total", qdisc.drops, *labels, hook, qdisc.kind)
+        if root := qdiscs.root.get(index):
+            self.add(f"{prefix}_qdisc_backlog_bytes", root.backlog_bytes, *labels)
+
+    def _add_network(self, frame: Frame) -> None:
+        links = {row.name: row for row in frame.links if row.vm is None}
+        for name, link in self._limited(links, MAX_DEVICES):
+            self._add_qdiscs(frame, "link", name)
+            self.add("bond_slave_state", 1 if link.role else None, link.bridge, name, link.role)
+        if conntrack := frame.spans.latest(CONNTRACK):
+            self.add("conntrack_entries", conntrack.entries)
+            self.add("conntrack_max_entries", conntrack.max_entries)
+            self._add_sums("conntrack", conntrack.cpus, "drops", "early_drops", "failed_inserts")
+        if softnet := frame.spans.latest(SOFTNET):
+            self._add_sums("softnet", softnet.cpus, "drops", "squeezes")
+
+    def _add_sums(self, prefix: str, cpus: Mapping[int, object], *counters: str) -> None:
+        for name in counters if cpus else ():
+            self.add(f"{prefix}_{name}_total", sum(getattr(cpu, name) for cpu in cpus.values()))
 
     def _add_devices(self, frame: Frame) -> None:
         disks, block = frame.spans.of(DISKSTATS), frame.spans.block_trace
@@ -284,3 +344,5 @@ class Exposition:
                 labels = name, row.role, row.name
                 self.add("store_member_works", row.works, *labels)
                 self.add("store_member_round_trip_seconds", row.rtt_ms, *labels, scale=1e-3)
+        for _, each in self._limited({row.key: row for row in frame.nfs_operations}, MAX_DEVICES):
+            self._add_fields(_OF_AN_NFS_OPERATION, each, names[each.store_key], each.operation)

@@ -41,6 +41,7 @@ VM_STORAGE = Table("vm_storage", "VM storage", "One row for each disk of a VM, w
     Field("filesystem", "FS", TEXT, 7, "The type of the filesystem that holds the image.", width=8),
     Field("mount", "MOUNT", TEXT, 8, "That filesystem's mount point, as QEMU sees it.", width=20),
     Field("devices", "ON", TEXT, 5, "The host's block devices under the image, from the top of the stack down.", width=20),
+    Field("store", "STORE", TEXT, 5, "The store that holds the image, as in `stores`.", width=24),
 ))
 
 IO_LIMITS = Table("io_limits", "I/O limits", "One row for each limit on a VM's disk.", sort="used_pct", fields=(

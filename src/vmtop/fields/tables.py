@@ -7,7 +7,8 @@ from vmtop.fields.findings import FINDINGS, UNCHECKED
 from vmtop.fields.host import SYSTEM
 from vmtop.fields.latency import CPU_HOLDERS, DISK_USERS, LATENCIES, LAYERS
 from vmtop.fields.lines import TRACE
-from vmtop.fields.net import ENDPOINTS, FDB, LINKS, PATHS, ROUTES, VM_NICS
+from vmtop.fields.net import ENDPOINTS, FDB, LINKS, NET_STACK, PATHS, ROUTES, VM_NICS
+from vmtop.fields.nfs import NFS_OPERATIONS
 from vmtop.fields.profile import LOCKS, STACKS, SYMBOLS, SYSCALLS
 from vmtop.fields.programs import LOCK_WAITS, PROGRAMS
 from vmtop.fields.resources import CONTAINERS, VM_SERVICES, VM_SETUP
@@ -23,6 +24,6 @@ TABLES = {
         *(VM_SETUP, VM_STORAGE, IO_LIMITS, JOBS, VM_SERVICES, CONTAINERS, PATHS, ENDPOINTS, ROUTES),
         *(VCPU_EXITS, LATENCIES, LAYERS, DISK_USERS, CPU_HOLDERS, LOCK_WAITS, PROGRAMS, VOLUMES),
         *(SYMBOLS, STACKS, LOCKS, SYSCALLS, TRACE, EVENTS, SOURCES),
-        *(STORES, STORE_USERS, STORE_MEMBERS),
+        *(STORES, STORE_USERS, STORE_MEMBERS, NFS_OPERATIONS, NET_STACK),
     )
 }

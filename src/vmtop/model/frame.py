@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta, timezone
 from functools import cached_property
 
+from msgspec.structs import replace
+
 from vmtop.model.changes import derive_events
 from vmtop.model.cpu.holders import CpuHolderRow, derive_cpu_holders
 from vmtop.model.cpu.threads import VcpuRow
@@ -26,6 +28,7 @@ from vmtop.model.storage.drive_setup import LimitRow, StorageRow, derive_limits,
 from vmtop.model.storage.drives import DriveRow
 from vmtop.model.storage.layers import LayerRow, derive_layers
 from vmtop.model.storage.volumes import VolumeRow, derive_volumes, places_of
+from vmtop.model.stores.nfs import NfsOperationRow, derive_nfs_operations
 from vmtop.model.stores.rows import MemberRow, StoreRow, StoreUserRow
 from vmtop.model.stores.tables import StoreTables
 from vmtop.model.stores.topology import TopologyCache
@@ -181,9 +184,11 @@ class Frame(NetTables):
     def vcpus(self) -> list[VcpuRow]:
         return self._vm_tables.vcpus
 
-    @property
+    @cached_property
     def vm_disks(self) -> list[DriveRow]:
-        return self._vm_tables.drives
+        """Copies, because a VM's cached rows depend on that VM alone."""
+        name_of_store = self.store_tables.top_name
+        return [replace(row, store=name_of_store(row.key)) for row in self._vm_tables.drives]
 
     @property
     def vm_nics(self) -> list[NicRow]:
@@ -202,7 +207,7 @@ class Frame(NetTables):
 
     @cached_property
     def store_tables(self) -> StoreTables:
-        model, vms, drives = self._model, self._all_vms, self.vm_disks
+        model, vms, drives = self._model, self._all_vms, self._vm_tables.drives
         if self.vm_patterns:
             drives = derive_vms(vms, self._spans, self._links, model.unfiltered_row_cache).drives
         return StoreTables(self._spans, vms, drives, self.disks, model.store_topology)
@@ -218,6 +223,10 @@ class Frame(NetTables):
     @property
     def store_members(self) -> list[MemberRow]:
         return self.store_tables.members
+
+    @cached_property
+    def nfs_operations(self) -> list[NfsOperationRow]:
+        return derive_nfs_operations(self._spans)
 
     @cached_property
     def vcpu_exits(self) -> list[VcpuExitRow]:
@@ -287,7 +296,10 @@ class Frame(NetTables):
 
     @cached_property
     def vm_storage(self) -> list[StorageRow]:
-        return list(derive_storage(self._chosen_vms, self._spans))
+        rows = list(derive_storage(self._chosen_vms, self._spans))
+        for row in rows:
+            row.store = self.store_tables.top_name(row.key)
+        return rows
 
     @cached_property
     def io_limits(self) -> list[LimitRow]:

@@ -4,6 +4,7 @@ from tests.support.samples import last_frame, probed_host, sample
 from tests.support.stores import production_host
 from vmtop.export import prometheus
 from vmtop.sample.core import STALE
+from vmtop.sample.net import Conntrack, ConntrackCounters, Qdisc, Qdiscs, Softnet, SoftnetCounters
 
 
 def series(*samples):
@@ -52,3 +53,20 @@ def test_stores_have_their_health_sums_and_users():
     assert found["vm_disk_store", "wiki", "vda", "sda"] == 1
     assert found["store_unmeasured_disks", "sda", "disk"] == 1
     assert ("store_requests_per_second", "sda", "disk") not in found
+
+
+def test_qdiscs_conntrack_and_softnet_have_raw_counters():
+    def host(tick):
+        more = sample(
+            tick,
+            qdiscs=Qdiscs({10: Qdisc("tbf", 1, 7, 2, 3000), 2: Qdisc("mq", 1, 9)}, {}),
+            conntrack=Conntrack(5, 64, dict.fromkeys((0, 1), ConntrackCounters(3, 2, 1))),
+            softnet=Softnet({0: SoftnetCounters(4, 6)}),
+        )
+        return replace(more, sources=probed_host(tick).sources | more.sources)
+
+    found = series(host(1), host(2))
+    assert found["vm_network_qdisc_drops_total", "db-1", "tap0", "root", "tbf"] == 7
+    assert found["vm_network_qdisc_backlog_bytes", "db-1", "tap0"] == 3000
+    assert found["link_qdisc_drops_total", "eth0", "root", "mq"] == 9
+    assert (found["conntrack_drops_total",], found["softnet_squeezes_total",]) == (6, 6)

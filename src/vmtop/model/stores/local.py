@@ -11,7 +11,7 @@ from vmtop.model.storage.disks import DiskRow
 from vmtop.model.stores.store import FULL, HEALTHY, STALLED, Member, Store
 from vmtop.model.stores.topology import SPANNED
 from vmtop.sample.disks import Disks
-from vmtop.sample.resources import Space, Volumes
+from vmtop.sample.resources import Volumes
 
 STALLED_AFTER_S = 2.0  # No working disk takes this long for every one of its requests.
 IN_MEMORY = ("tmpfs", "ramfs", "hugetlbfs")
@@ -21,10 +21,6 @@ _ON_ONE_HOST = (
 )
 _ALWAYS_FULL = ("squashfs", "erofs", "iso9660")
 _PLAIN_DEVICES = ("disk", "loop", "partition", SPANNED)
-
-
-def is_full(space: Space) -> bool:
-    return space.free_bytes < min(64 << 20, space.size_bytes * 0.02)
 
 
 def bytes_per_s(disk: DiskRow) -> float | None:
@@ -86,6 +82,6 @@ def with_space(store: Store, volumes: Volumes | None) -> Store:
         return store
     used_pct = per(space.size_bytes - space.free_bytes, space.size_bytes, 100)
     store = replace(store, size_bytes=space.size_bytes, used_pct=used_pct)
-    if is_full(space) and store.health in (HEALTHY, None) and store.kind not in _ALWAYS_FULL:
+    if space.is_full and store.health in (HEALTHY, None) and store.kind not in _ALWAYS_FULL:
         return replace(store, health=FULL, detail="the filesystem has no free space")
     return store

@@ -89,6 +89,11 @@ class StoreTables:
         plain_disks = self.topology.plain_disks.get(store.key, ())
         return list(member_rows(self._stores[store.key], plain_disks, self._devices))
 
+    def top_name(self, disk: DiskKey) -> str | None:
+        """The name of the store that holds a VM disk's image."""
+        place = self.topology.places.get(disk)
+        return self._stores[place.stores[0]].name if place and place.stores else None
+
     def under(self, disk: DiskKey) -> list[StoreRow]:
         """The stores that a VM's disk lies on, from the top down."""
         place = self.topology.places.get(disk)

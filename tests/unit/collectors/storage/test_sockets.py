@@ -16,7 +16,7 @@ from vmtop.collectors.vms.fds import read_fds
 from vmtop.collectors.vms.guest import Guest, Guests
 from vmtop.sample.vms import Drive, Remote, Server, Vm
 
-HEAD = "  sl  local_address rem_address   st tx_queue rx_queue tr tm->when retrnsmt   uid  timeout inode\n"
+HEAD = "  sl  local_address rem_address   st tx_queue rx_queue tr tm->when retrnsmt   uid\n"
 
 
 def line(inode, local, port, state=1, queued=0, timeouts=0):
@@ -71,6 +71,9 @@ def test_the_dump_and_proc_agree_with_the_socket_itself(connect):
 def test_a_server_that_takes_a_request_and_is_silent_is_waited_for(connect):
     client, server = connect()
     read = reader("/", "/proc/self", Remote("nbd", (Server(*client.getpeername()),)))
+    inode = os.fstat(client.fileno()).st_ino
+    while not tcp_tables.dump(None)[inode].info.last_received_ms:  # Until the next jiffy.
+        pass
     client.sendall(b"request")
     deadline_s = time.monotonic() + 30
     while not (waits := read().data.waits) and time.monotonic() < deadline_s:
