@@ -34,7 +34,7 @@ _PYTHON = "3.13"
 _MODULES = ("virtio_pci", "virtio_blk", "crc32c", "ext4", "9p", "9pnet_virtio")
 
 _INIT = """#!/busybox sh
-/busybox mkdir /bin /dev /new; /busybox --install -s /bin
+/busybox mkdir -p /bin /dev /new; /busybox --install -s /bin
 mount -t devtmpfs none /dev
 for module in /modules/*; do insmod $module; done
 mount -t ext4 /dev/vda /new; cd /new; mkdir -p dev lab proc run sys tmp vmtop
