@@ -11,7 +11,7 @@ from vmtop.fields.text import printable
 from vmtop.fields.units import INTEGER, MICROSECONDS, MILLISECONDS, PERCENT, RATE, TEXT, Unit
 from vmtop.tracefile import pairs
 from vmtop.tracefile.reader import GUEST, HOST, Event
-from vmtop.tracefile.summary import Clock, Row
+from vmtop.tracefile.summary import Clock, Row, why_untimed
 
 MAX_EVENT_ROWS = 20
 _PROCESSES = {HOST: 1, GUEST: 2}
@@ -47,16 +47,12 @@ _TABLES = {
 
 def summary_text(summary: Row) -> str:
     count, seconds = sum(row["count"] for row in summary["events"]), summary["duration_s"]
-    head = f"{count:,} events" + (
-        "; for times, give the TSC's frequency with --tsc-khz"
-        if seconds is None
-        else f" in {seconds:.6g} s"
-    )
+    head = f"{count:,} events" + ("" if seconds is None else f" in {seconds:.6g} s")
     head += f", {summary['lost_events']:,} lost" if summary["lost_events"] else ""
     head += (
         f"; lines not understood: {summary['skipped_lines']:,}" if summary["skipped_lines"] else ""
     )
-    blocks = [head]
+    blocks = ["\n".join((head, *map(printable, summary["notes"])))]
     for name, (title, fields) in _TABLES.items():
         rows = summary[name][: MAX_EVENT_ROWS if name == "events" else None]
         if rows:
@@ -65,9 +61,9 @@ def summary_text(summary: Row) -> str:
 
 
 def timeline_text(events: Iterable[Event]) -> Iterator[str]:
-    for time, side, line in events:
-        stamp = f"{time:.6f}" if isinstance(time, float) else time
-        cpu = "qemu" if line.cpu is None else f"{line.cpu:03}"
+    for time, side, line, _ in events:
+        stamp = "-" if time is None else f"{time:.6f}" if isinstance(time, float) else time
+        cpu = line.tracer if line.cpu is None else f"{line.cpu:03}"
         task = f"{line.task}-{line.tid}"
         yield printable(f"{stamp} {side:<5} {task:>24} [{cpu}] {line.event}: {line.text}") + "\n"
 
@@ -84,29 +80,31 @@ def chrome_json(events: Iterable[Event], clock: Clock) -> Iterator[str]:
 def _chrome_records(events: Iterable[Event], clock: Clock) -> Iterator[Row]:
     pairer, named, origin = pairs.Pairer(), set[tuple[int, int | None]](), None
 
-    def us(time: float | int) -> float:
-        if (found := clock.microseconds(time)) is None:
+    def us(start: Event, end: Event) -> float:
+        if end.time is None:
+            raise VmtopError(why_untimed(end.line.tracer))
+        if (found := clock.microseconds(pairs.elapsed(start, end))) is None:
             raise VmtopError("this trace counts in ticks; give their frequency with --tsc-khz")
         return found
 
     for number, event in enumerate(events):
         line, pid = event.line, _PROCESSES[event.side]
-        origin = event.time if origin is None else origin
-        now_us, ids = us(event.time - origin), {"pid": pid, "tid": line.tid}
+        origin = origin or event
+        now_us, ids = us(origin, event), {"pid": pid, "tid": line.tid}
         for tid, what, name in ((None, "process", event.side), (line.tid, "thread", line.task)):
             if (pid, tid) not in named:
                 named.add((pid, tid))
                 yield ids | {"ph": "M", "name": f"{what}_name", "args": {"name": name}}
-        name, text = pairs.qemu_event(event) or (line.event, line.text)
+        name, text = pairs.qemu_event(line) or (line.event, line.text)
         yield ids | {"ph": "i", "s": "t", "ts": now_us, "name": name, "args": {"text": text}}
         if pair := pairer.take(event):
             began = ids | {
                 "cat": pair.kind,
                 "name": pair.name,
-                "ts": us(pair.start.time - origin),
+                "ts": us(origin, pair.start),
             }
             if pair.kind == pairs.EXIT:
-                yield began | {"ph": "X", "dur": us(pair.length)}
+                yield began | {"ph": "X", "dur": us(pair.start, event)}
             else:
                 yield began | {"ph": "b", "id": number, "args": {"text": pair.start.line.text}}
                 yield began | {"ph": "e", "id": number, "ts": now_us}

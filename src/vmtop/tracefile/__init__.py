@@ -1,1 +1,1 @@
-"""Reads the text output of ftrace, `trace-cmd report` and QEMU's log backend."""
+"""Reads the text output of ftrace, `trace-cmd report`, `perf script` and QEMU's log backend."""

@@ -13,7 +13,11 @@ SUMMARY = "summarize, merge or convert a saved trace"
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("file", metavar="FILE", help="text of ftrace, trace-cmd report or QEMU's log; - for stdin")
+    add(
+        "file",
+        metavar="FILE",
+        help="text of ftrace, trace-cmd report, perf script or QEMU's log; - for stdin",
+    )
     add(
         "--format",
         type=str.lower,
@@ -65,11 +69,11 @@ def _render(arguments: Namespace) -> Iterator[str]:
     import json
 
     from vmtop.export.trace import chrome_json, summary_text, timeline_text
-    from vmtop.tracefile.reader import TraceFile, host_events, merged_events
+    from vmtop.tracefile.reader import TraceFile, merged_events
     from vmtop.tracefile.summary import Clock, Summary
 
     files, clock = [TraceFile(arguments.file)], Clock(arguments.tsc_khz and arguments.tsc_khz * 1e3)
-    events = host_events(files[0])
+    events = files[0].events()
     if arguments.guest:
         files.append(TraceFile(arguments.guest))
         events = merged_events(files[0], files[1], arguments.tsc_offset)
