@@ -336,7 +336,7 @@ class Exposition:
             name = names[key]
             self.add("store_health", 1 if store.health else None, name, store.kind, store.health)
             self._add_fields(_OF_A_STORE, store, name, store.kind)
-            for vm_key, disk in tables.topology.users.get(key, ()):
+            for vm_key, disk in tables.topology.users[key].disks:
                 if vm_key in listed:
                     self.add("vm_disk_store", 1, vm_names[vm_key], disk, name)
             members = {f"{row.role} {row.name}": row for row in tables.members_of(store)}

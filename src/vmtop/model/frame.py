@@ -187,7 +187,7 @@ class Frame(NetTables):
     @cached_property
     def vm_disks(self) -> list[DriveRow]:
         """Copies, because a VM's cached rows depend on that VM alone."""
-        name_of_store = self.store_tables.top_name
+        name_of_store = self.store_tables.topology.top_names.get
         return [replace(row, store=name_of_store(row.key)) for row in self._vm_tables.drives]
 
     @property
@@ -298,7 +298,7 @@ class Frame(NetTables):
     def vm_storage(self) -> list[StorageRow]:
         rows = list(derive_storage(self._chosen_vms, self._spans))
         for row in rows:
-            row.store = self.store_tables.top_name(row.key)
+            row.store = self.store_tables.topology.top_names.get(row.key)
         return rows
 
     @cached_property

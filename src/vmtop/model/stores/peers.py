@@ -11,6 +11,7 @@ from vmtop.model.spans import Span, Spans
 from vmtop.model.stores.means import weighted_mean
 from vmtop.model.stores.network_disks import NULL, endpoint
 from vmtop.model.stores.store import DEGRADED, HEALTHY, STALLED, Member, Store
+from vmtop.model.stores.topology import Servers
 from vmtop.sample.monitor import ENDED, MIGRATION
 from vmtop.sample.sockets import (
     BRICK,
@@ -28,9 +29,8 @@ from vmtop.sample.sockets import (
     Sockets,
     Wait,
     role_of,
-    uses_tcp,
 )
-from vmtop.sample.vms import Remote, Vm
+from vmtop.sample.vms import Vm
 
 # An idle iSCSI initiator that answers a ping looks as if it waits, until its own ping 5 s later.
 STALLED_AFTER_MS = 6000
@@ -53,35 +53,34 @@ class Usage:
     waits: dict[int, Wait] = field(default_factory=dict)  # The longest for each peer.
     connected: list[str] = field(default_factory=list)  # VMs, by key.
     disconnected: list[str] = field(default_factory=list)
-    over_tcp: bool = False
 
 
-def find_usage(spans: Spans, remotes: Mapping[str, dict[Remote, str]]) -> dict[str, Usage]:
-    """`remotes` has the store of each VM's network disks."""
+def find_usage(spans: Spans, clients: Mapping[Servers, list[str]]) -> dict[str, Usage]:
+    """Has an entry for each store that is reached over TCP."""
     sockets = spans.latest(SOCKETS) or Sockets({}, {})
-    usage = {store: Usage() for own in remotes.values() for store in own.values()}
-    known: dict[object, _Roles] = {}  # Most VMs of a cluster have the same peers.
-    for key, own in remotes.items():
-        over_tcp = {
-            (Remote(r.protocol, r.servers), store) for r, store in own.items() if uses_tcp(r)
-        }
-        for _, store in over_tcp:
-            usage[store].over_tcp = True
-        if (numbers := sockets.vms.get(key)) is None:
-            continue
-        migrates = _migrates(spans, key)
-        if (roles := known.get(basis := (frozenset(over_tcp), numbers, migrates))) is None:
-            peers = {n: sockets.peers[n] for n in numbers if n in sockets.peers}
-            roles = known[basis] = _roles(over_tcp, peers, migrates)
+    usage = {store: Usage() for servers in clients for _, store in servers}
+    for servers, all_keys in clients.items():
+        keys = [key for key in all_keys if key in sockets.vms]
+        # On Ceph a peer's port alone gives its role, so all VMs are matched in one go.
+        on_ceph = all(remote.protocol == RBD for remote, _ in servers)
+        for group in [keys] if on_ceph else ([key] for key in keys):
+            numbers = set[int]().union(*map(sockets.vms.__getitem__, group)) & sockets.peers.keys()
+            migrates = not on_ceph and _migrates(spans, group[0])
+            roles = _roles(servers, {n: sockets.peers[n] for n in numbers}, migrates)
             for store, found in roles.items():
-                usage[store].roles |= found
-        for store, found in roles.items():
-            used = usage[store]
-            (used.connected if found else used.disconnected).append(key)
-            for number, wait in sockets.waits.get(key, {}).items():
-                if number in found and wait.waited_ms >= used.waits.get(number, wait).waited_ms:
-                    used.waits[number] = wait
+                _add(usage[store], found, group, sockets)
     return usage
+
+
+def _add(usage: Usage, roles: dict[int, str], keys: list[str], sockets: Sockets) -> None:
+    usage.roles |= roles
+    for key in keys:
+        is_connected = not roles.keys().isdisjoint(sockets.vms[key])
+        (usage.connected if is_connected else usage.disconnected).append(key)
+    for key in sockets.waits.keys() & keys:
+        for number, wait in sockets.waits[key].items():
+            if number in roles and wait.waited_ms >= usage.waits.get(number, wait).waited_ms:
+                usage.waits[number] = wait
 
 
 def _migrates(spans: Spans, key: str) -> bool:
@@ -90,7 +89,7 @@ def _migrates(spans: Spans, key: str) -> bool:
     return job is not None and job.status not in ENDED
 
 
-def _roles(remotes: set[tuple[Remote, str]], peers: dict[int, Peer], migrates: bool) -> _Roles:
+def _roles(remotes: Servers, peers: dict[int, Peer], migrates: bool) -> _Roles:
     """Matches a VM's peers to its stores. It leaves out a store whose server it cannot tell.
 
     A server may be configured by name, or may redirect, so its port decides if no address does.
@@ -119,9 +118,17 @@ def _roles(remotes: set[tuple[Remote, str]], peers: dict[int, Peer], migrates: b
 
 
 def describe_network(
-    store: Store, usage: Usage, span: Span[Sockets] | None, vms: Mapping[str, Vm], is_busy: bool
+    store: Store,
+    usage: Usage | None,
+    span: Span[Sockets] | None,
+    vms: Mapping[str, Vm],
+    is_busy: bool,
 ) -> Store:
     """`is_busy` says whether a VM has completed requests on the store in this interval."""
+    if store.kind in NULL:
+        return replace(store, health=HEALTHY)
+    if usage is None:
+        return replace(store, detail=f"no source tells the state of this {store.kind} store")
     members = tuple(_members(usage, span)) if span else ()
     data = [each for each in members if each.role in (OSD, BRICK)] or members
     rtt_ms = weighted_mean((m.rtt_ms, m.bytes_per_s) for m in data)
@@ -171,10 +178,6 @@ def _members(usage: Usage, span: Span[Sockets]) -> Iterator[Member]:
 def _health(
     store: Store, usage: Usage, members: tuple[Member, ...], vms: Mapping[str, Vm], is_busy: bool
 ) -> tuple[str | None, str | None]:
-    if store.kind in NULL:
-        return HEALTHY, None
-    if not usage.over_tcp:
-        return None, f"no source tells the state of this {store.kind} store"
     if not (usage.connected or usage.disconnected):
         return None, "its TCP connections are unknown"
     if failing := [member for member in members if not member.works]:

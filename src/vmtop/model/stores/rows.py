@@ -112,13 +112,10 @@ def store_row(
     store: Store,
     stores: Mapping[str, Store],
     topology: Topology,
-    vms: Mapping[str, Vm],
     drives: Mapping[DiskKey, DriveRow],
 ) -> StoreRow:
-    users, below = topology.users.get(store.key, []), topology.below.get(store.key, ())
-    vm_keys = tuple(dict.fromkeys([key for key, _ in users]))
-    lower = (*(stores[key].name for key in below), *topology.plain_disks.get(store.key, ()))
-    images = {topology.places[disk].image or "" for disk in users} - {""}
+    users, below = topology.users[store.key], topology.below[store.key]
+    lower = (*(stores[key].name for key in below), *topology.plain_disks[store.key])
     row = StoreRow(
         key=store.key,
         name=store.name,
@@ -127,10 +124,10 @@ def store_row(
         detail=store.detail,
         below=",".join(lower) or None,
         below_keys=below,
-        vms=",".join(sorted([vms[key].name for key in vm_keys])) or None,
-        vm_keys=vm_keys,
-        vm_count=len(vm_keys),
-        images=",".join(sorted(images)) or None,
+        vms=users.names,
+        vm_keys=users.vm_keys,
+        vm_count=len(users.vm_keys),
+        images=users.images,
         size_bytes=store.size_bytes,
         used_pct=store.used_pct,
         metadata_used_pct=store.metadata_used_pct,
@@ -149,23 +146,24 @@ def store_row(
         activity=store.activity,
         rebuild_bytes_per_s=store.rebuild_bytes_per_s,
     )
-    found = (_measured(disk, store.key, topology, drives) for disk in users)
-    measured = [drive for drive in found if drive]
-    row.unmeasured_disks = len(users) - len(measured)
-    if measured or not users:
+    measured = _measured(store.key, topology, drives)
+    row.unmeasured_disks = len(users.disks) - len(measured)
+    if measured or not users.disks:
         _add_sums(row, [drive for drive in measured if drive.ios_per_s or drive.flushes_per_s])
     return row
 
 
 def _measured(
-    disk: DiskKey, store_key: str, topology: Topology, drives: Mapping[DiskKey, DriveRow]
-) -> DriveRow | None:
-    """None also if the disk is spread over several stores, because each one's part is unknown."""
-    drive = drives.get(disk)
-    if drive is None or drive.ios_per_s is None:
-        return None
-    is_idle = not (drive.ios_per_s or drive.flushes_per_s)
-    return drive if is_idle or store_key in topology.places[disk].whole else None
+    store_key: str, topology: Topology, drives: Mapping[DiskKey, DriveRow]
+) -> list[DriveRow]:
+    """Leaves out a busy disk that is spread over several stores: each one's part is unknown."""
+    return [
+        drive
+        for drive in map(drives.get, topology.users[store_key].disks)
+        if drive and drive.ios_per_s is not None
+        if not (drive.ios_per_s or drive.flushes_per_s)
+        or store_key in topology.places[drive.key].whole
+    ]
 
 
 def _add_sums(row: StoreRow, busy: Sequence[DriveRow]) -> None:
@@ -194,13 +192,14 @@ def user_rows(
     vms: Mapping[str, Vm],
     drives: Mapping[DiskKey, DriveRow],
 ) -> Iterator[StoreUserRow]:
-    for disk in topology.users.get(store.key, ()):
+    measured = {drive.key: drive for drive in _measured(store.key, topology, drives)}
+    for disk in topology.users[store.key].disks:
         image, (top, *_), _ = topology.places[disk]
         through = None if top == store.key else stores[top].name
         row = StoreUserRow(
             (*disk, store.key), vms[disk[0]].name, disk[1], store.name, image, through
         )
-        if drive := _measured(disk, store.key, topology, drives):
+        if drive := measured.get(disk):
             row.ios_per_s, row.bytes_per_s = drive.ios_per_s, drive.bytes_per_s
             row.flushes_per_s, row.await_ms = drive.flushes_per_s, drive.await_ms
             row.queue_depth = _depth(drive) if _is_timed(drive) else None

@@ -53,20 +53,20 @@ class StoreTables:
         stores = {store.key: store for store in self._reported}
         for key, store in topology.local.items():
             stores[key] = describe_local(store, topology.plain_disks[key], self._devices)
-        usage, sockets = find_usage(self._spans, topology.remotes), self._spans.of(SOCKETS)
+        usage, sockets = find_usage(self._spans, topology.tcp_clients), self._spans.of(SOCKETS)
         for key, store in topology.network.items():
-            found = describe_network(store, usage[key], sockets, self._vms, self._is_busy(key))
+            found = describe_network(store, usage.get(key), sockets, self._vms, self._is_busy(key))
             stores[key] = _joined(stores[key], found) if key in stores else found
         return {key: with_space(store, volumes) for key, store in stores.items()}
 
     def _is_busy(self, store_key: str) -> bool:
-        drives = filter(None, map(self._drives.get, self.topology.users[store_key]))
+        drives = filter(None, map(self._drives.get, self.topology.users[store_key].disks))
         return any(drive.ios_per_s for drive in drives)
 
     @cached_property
     def by_key(self) -> dict[str, StoreRow]:
         return {
-            key: store_row(store, self._stores, self.topology, self._vms, self._drives)
+            key: store_row(store, self._stores, self.topology, self._drives)
             for key, store in self._stores.items()
         }
 
@@ -86,13 +86,8 @@ class StoreTables:
         return [row for store in self.rows for row in self.members_of(store)]
 
     def members_of(self, store: StoreRow) -> list[MemberRow]:
-        plain_disks = self.topology.plain_disks.get(store.key, ())
+        plain_disks = self.topology.plain_disks[store.key]
         return list(member_rows(self._stores[store.key], plain_disks, self._devices))
-
-    def top_name(self, disk: DiskKey) -> str | None:
-        """The name of the store that holds a VM disk's image."""
-        place = self.topology.places.get(disk)
-        return self._stores[place.stores[0]].name if place and place.stores else None
 
     def under(self, disk: DiskKey) -> list[StoreRow]:
         """The stores that a VM's disk lies on, from the top down."""

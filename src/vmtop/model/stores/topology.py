@@ -14,7 +14,7 @@ from vmtop.model.storage.images import find_image
 from vmtop.model.stores.network_disks import find_network_stores, image_name, remote_of
 from vmtop.model.stores.store import Store
 from vmtop.sample.disks import Disk
-from vmtop.sample.sockets import RBD
+from vmtop.sample.sockets import RBD, uses_tcp
 from vmtop.sample.vms import Drive, Image, Remote, Vm
 
 DiskKey = tuple[str, str]  # A VM's key, and the name of its disk.
@@ -23,20 +23,33 @@ SPANNED = "spanned"  # The kind of a store that stands for several under one vol
 
 class Place(NamedTuple):
     image: str | None
-    stores: tuple[str, ...] = ()  # Their keys, from the top down. Empty if unknown.
-    whole: frozenset[str] = frozenset()  # Those that get all of the disk's I/O, and not a part.
+    stores: tuple[str, ...]  # Their keys, from the top down.
+    whole: frozenset[str]  # Those that get all of the disk's I/O, and not a part.
+
+
+class Users(NamedTuple):
+    """The VM disks on a store, or on one above it."""
+
+    disks: tuple[DiskKey, ...] = ()
+    vm_keys: tuple[str, ...] = ()
+    names: str | None = None
+    images: str | None = None
+
+
+Servers = frozenset[tuple[Remote, str]]  # The protocol and servers of disks, each with its store.
 
 
 @dataclass
 class Topology:
     places: dict[DiskKey, Place] = field(default_factory=dict)
-    users: dict[str, list[DiskKey]] = field(default_factory=dict)  # By store, as all below.
+    top_names: dict[DiskKey, str] = field(default_factory=dict)  # Of the store with the image.
+    users: dict[str, Users] = field(default_factory=dict)  # By store, as the next four.
     below: dict[str, tuple[str, ...]] = field(default_factory=dict)
     plain_disks: dict[str, tuple[str, ...]] = field(default_factory=dict)  # Below, and no stores.
     # The stores that no source reports, and that follow from where images lie.
     local: dict[str, Store] = field(default_factory=dict)
     network: dict[str, Store] = field(default_factory=dict)
-    remotes: dict[str, dict[Remote, str]] = field(default_factory=dict)  # By VM: each one's store.
+    tcp_clients: dict[Servers, list[str]] = field(default_factory=dict)  # The keys of VMs.
     unplaced: tuple[str, ...] = ()  # The VMs with a disk whose store is unknown.
 
 
@@ -86,15 +99,24 @@ class _Builder:
             result.plain_disks[key] = tuple(self._stores[k].name for k in lower if k in hidden)
         result.local = {key: store for key, store in result.local.items() if key not in hidden}
         chains = {top: tuple(k for k in self._walk([top]) if k not in hidden) for top in in_use}
+        users: dict[str, list[DiskKey]] = {key: [] for key in result.below}
         for disk, (image, top) in tops.items():
-            place = Place(image, chains[top], self._whole_of(top)) if top else Place(image)
-            result.places[disk] = place
-            for key in place.stores:
-                result.users.setdefault(key, []).append(disk)
+            if top:
+                result.places[disk] = Place(image, chains[top], self._whole_of(top))
+                result.top_names[disk] = self._stores[top].name
+                for key in chains[top]:
+                    users[key].append(disk)
+        result.users = {key: self._users(disks, vms) for key, disks in users.items()}
         result.unplaced = tuple(
             dict.fromkeys(key for (key, _), (_, top) in tops.items() if not top)
         )
         return result
+
+    def _users(self, disks: list[DiskKey], vms: dict[str, Vm]) -> Users:
+        keys = tuple(dict.fromkeys(key for key, _ in disks))
+        images = {image for disk in disks if (image := self._result.places[disk].image)}
+        names = sorted(vms[key].name for key in keys)
+        return Users(tuple(disks), keys, ",".join(names) or None, ",".join(sorted(images)) or None)
 
     def _tops(
         self, vms: dict[str, Vm], drives: dict[str, dict[str, Drive]]
@@ -117,17 +139,27 @@ class _Builder:
             disk: (file, self._top(image) if image else None)
             for disk, (file, image) in files.items()
         }
-        network = find_network_stores(remotes.values())
+        return tops | self._network_tops(remotes)
+
+    def _network_tops(
+        self, remotes: dict[DiskKey, Remote]
+    ) -> dict[DiskKey, tuple[str | None, str]]:
+        network, tops = find_network_stores(remotes.values()), {}
         mapped: dict[str, list[Store]] = {}
         for store in (store for store in self._stores.values() if store.kind == RBD):
             mapped.setdefault(store.name, []).append(store)
+        servers: dict[str, set[tuple[Remote, str]]] = {}
         for disk, remote in remotes.items():
             store = network[remote]
             if store.kind == RBD and len(mapped.get(store.name, ())) == 1:
                 store = mapped[store.name][0]  # librbd and the kernel use the same pool.
             self._result.network[store.key] = self._stores[store.key] = store
-            self._result.remotes.setdefault(disk[0], {})[remote] = store.key
             tops[disk] = image_name(remote), store.key
+            if uses_tcp(remote):
+                own = Remote(remote.protocol, remote.servers), store.key
+                servers.setdefault(disk[0], set()).add(own)
+        for key, each in servers.items():
+            self._result.tcp_clients.setdefault(frozenset(each), []).append(key)
         return tops
 
     def _top(self, image: Image) -> str | None:
