@@ -9,7 +9,8 @@ from vmtop.collectors.system.hostfs import HostFs, list_dir, read_text
 from vmtop.sample.disks import DiskLayout
 
 _NVME_PATH = re.compile(r"(nvme\d+)c\d+(n\d+)")
-_PARTITION = re.compile(r"(.*\d)p\d+|(.*\D)\d+")
+PARTITION = re.compile(r"(.*\d)p\d+|(.*\D)\d+")
+ZVOL = re.compile(r"zd[0-9]+")
 
 
 def read_layouts(fs: HostFs, numbers: dict[str, str]) -> dict[str, DiskLayout]:
@@ -41,7 +42,7 @@ def _directory(fs: HostFs, name: str) -> str:
 
 
 def _whole_disk(fs: HostFs, name: str, known: dict[str, str]) -> str | None:
-    match = _PARTITION.fullmatch(name)
+    match = PARTITION.fullmatch(name)
     whole = match and (match[1] or match[2])
     # /sys/block lists whole disks only.
     return whole if whole in known and not list_dir(_directory(fs, name)) else None
@@ -57,4 +58,6 @@ def _layout(fs: HostFs, name: str, holder_of: Callable[[str], str | None]) -> Di
         label = read_text(f"{directory}/dm/name")
         paths = (read_text(f"{directory}/dm/uuid") or "").startswith("mpath-")
         return DiskLayout("dm", label, below, paths)
+    if ZVOL.fullmatch(name):
+        return DiskLayout("zvol", below=below)
     return DiskLayout("md" if re.fullmatch(r"md\d+|md_.*", name) else "disk", below=below)
