@@ -10,11 +10,13 @@ import psutil
 from vmtop.collectors.base import BlockingCollector, Result
 from vmtop.collectors.system.hostfs import HostFs, read_text
 from vmtop.sample.core import PARTIAL
-from vmtop.sample.host import HOST, CpuTimes, Host
+from vmtop.sample.host import HOST, Arc, CpuTimes, Host
 
 # psutil warns about each line that meminfo lacks. vmtop uses none of those lines.
 warnings.filterwarnings("ignore", ".*couldn't be determined", RuntimeWarning)
 _SWAP = re.compile(r"Swap(Total|Free):\s*(\d+)")
+_ARC_FIELDS = ("size", "c", "c_min", "c_max", "hits", "misses", "iohits")  # In the order of `Arc`.
+_ARC = re.compile(rf"\n({'|'.join(_ARC_FIELDS)}) +\d +(\d{{1,19}})\b")
 
 
 class HostCollector(BlockingCollector[Host]):
@@ -44,6 +46,7 @@ class HostCollector(BlockingCollector[Host]):
             uptime_ms=round(float(uptime.split()[0]) * 1000) if uptime else None,
             own_ns=self._own_ns(),
             idle_fell=self._idle_ms < idle_before_ms,
+            arc=self._arc(),
         )
         if not host.stalled_us:
             return Result(host, PARTIAL, "the kernel keeps no pressure figures", "boot with psi=1")
@@ -53,6 +56,15 @@ class HostCollector(BlockingCollector[Host]):
         """Reads meminfo directly, because psutil would parse all of vmstat too."""
         found = _SWAP.findall(read_text(f"{self._fs.proc}/meminfo") or "")
         return {name: int(kib) * 1024 for name, kib in found}
+
+    def _arc(self) -> Arc | None:
+        """Reading arcstats sums counters, and takes no lock of any pool."""
+        text = read_text(f"{self._fs.proc}/spl/kstat/zfs/arcstats")
+        found = {name: int(value) for name, value in _ARC.findall(f"\n{text}")} if text else {}
+        if "size" not in found:
+            return None
+        size, target, least, most, hits, misses, io_hits = map(found.get, _ARC_FIELDS)
+        return Arc(size or 0, target, least, most, hits, misses, io_hits or 0)
 
     def _own_ns(self) -> int | None:
         try:  # clock_getcpuclockid(3)

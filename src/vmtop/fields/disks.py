@@ -19,7 +19,7 @@ from vmtop.model.storage.disks import DiskRow
 
 
 def _write_name(row: DiskRow) -> str:
-    return TEXT.show(row.label if row.kind == "dm" and row.label else row.name)
+    return TEXT.show(row.label if row.kind in ("dm", "zvol") and row.label else row.name)
 
 
 def _write_p99(row: DiskRow) -> str:
@@ -27,7 +27,8 @@ def _write_p99(row: DiskRow) -> str:
 
 
 def _write_label(row: DiskRow) -> str:
-    return TEXT.show(row.label and os.path.basename(row.label))
+    is_file = row.label and row.kind != "zvol"
+    return TEXT.show(os.path.basename(row.label or "") if is_file else row.label)
 
 
 # fmt: off
@@ -45,8 +46,8 @@ def _direction(one: str, many: str, done: str, priority: int) -> tuple[Field, ..
 
 
 DISKS = Table("disks", "Disks", "One row for each block device of the host, with the columns of `iostat -x`. Loop, ram, nbd and zram devices appear once they have been used.", sort="util_pct", fields=(
-    Field("name", "DEVICE", TEXT, 0, "The kernel's name for the device. On screen, a dm device is shown by its mapper name.", width=16, write=_write_name),
-    Field("kind", "KIND", TEXT, 12, "`disk`, `partition`, `dm`, `md`, `loop` or `multipath`.", width=9),
+    Field("name", "DEVICE", TEXT, 0, "The kernel's name for the device. On screen, a dm device is shown by its mapper name, and a zvol by its dataset.", width=16, write=_write_name),
+    Field("kind", "KIND", TEXT, 12, "`disk`, `partition`, `dm`, `md`, `loop`, `zvol` or `multipath`.", width=9),
     Field("ios_per_s", "IOPS", RATE, 13, "Reads and writes.", "reads + writes"),
     Field("await_ms", "AWAIT", MILLISECONDS, 13, "Mean time of a read or write.", "Δ(read + write ms) / Δ(reads + writes)", judge=limits.LATENCY),
     *_direction("read", "reads", "read", 0),
@@ -62,9 +63,10 @@ DISKS = Table("disks", "Disks", "One row for each block device of the host, with
     Field("max_ms", "max", MILLISECONDS, 5, "The time of the slowest traced request.", "as p50, exact"),
     Field("sequential_pct", "SEQ%", PERCENT, 6, "The share of requests that start where one of four recent streams ended.", "Δsequential / Δrequests"),
     Field("sampled", "SAMPLED", FLAG, 14, "Whether only some requests were traced, to stay within the trace budget."),
-    Field("vms", "VMS", TEXT, 4, "The VMs that have an image on this device, or on a device stacked on it.", width=20),
+    Field("vms", "VMS", TEXT, 4, "The VMs that have an image on this device, or on a device or ZFS pool stacked on it.", width=20),
     Field("below", "ON", TEXT, 11, "The devices that this one is stacked on.", width=14),
-    Field("in_total", "IN TOTAL", FLAG, 14, "Whether the device counts towards the host's totals. Only devices with none below them do."),
-    Field("label", "LABEL", TEXT, 12, "The mapper name of a dm device, or the backing file of a loop device.", width=18, write=_write_label),
+    Field("in_total", "IN TOTAL", FLAG, 14, "Whether the device counts towards the host's totals. Only devices with none below them do, and none that is in a ZFS pool."),
+    Field("label", "LABEL", TEXT, 12, "The mapper name of a dm device, the dataset of a zvol, or the backing file of a loop device.", width=18, write=_write_label),
+    Field("pool", "POOL", TEXT, 12, "The ZFS pool that the device is in, or that lies on it.", width=10),
 ))
 # fmt: on

@@ -34,7 +34,7 @@ class DiskCounters(Struct, frozen=True):
 
 
 class DiskLayout(Struct, frozen=True):
-    kind: Plain  # disk, partition, dm, md, loop or multipath
+    kind: Plain  # disk, partition, dm, md, loop, zvol or multipath
     label: Path | None = None  # The mapper name, or a loop device's file.
     below: tuple[DeviceName, ...] = ()  # The devices that count its I/O a second time.
     paths: bool = False  # Whether it is a dm-multipath device, whose `below` are paths to one disk.

@@ -22,6 +22,18 @@ class CpuTimes(Struct, frozen=True):
     idle_ms: int
 
 
+class Arc(Struct, frozen=True):
+    """ZFS's cache. The kernel does not count it as available, although it shrinks on demand."""
+
+    size_bytes: int
+    target_bytes: int | None = None
+    min_bytes: int | None = None
+    max_bytes: int | None = None
+    hits: int | None = None
+    misses: int | None = None
+    io_hits: int = 0  # From ZFS 2.2: reads of a block that was still on its way from the disk.
+
+
 class Host(Struct, frozen=True):
     cpus: int
     cpu: CpuTimes
@@ -35,6 +47,7 @@ class Host(Struct, frozen=True):
     uptime_ms: int | None = None
     own_ns: int | None = None  # CPU time of the agent and its viewer.
     idle_fell: bool = False  # Idle and iowait time together are less than in the last reading.
+    arc: Arc | None = None
 
 
 class Program(Struct, frozen=True):

@@ -95,13 +95,15 @@ def _loads(frame: Frame, disk: DiskRow, drives: list[DriveRow]) -> list[Load]:
     # A guest's I/O is spread over all members of an array, so its share is that of the array.
     disk = next((d for d in frame.disks if d.name == disk.member_of and d.ios_per_s), disk)
     size_per_s = (disk.read_bytes_per_s or 0) + (disk.write_bytes_per_s or 0)
+    ios_per_s = disk.ios_per_s or 1
+    if disk.pool and size_per_s:  # Each of a pool's disks may get only a part of the VMs' I/O.
+        size_per_s = max(size_per_s, sum(drive.bytes_per_s or 0 for drive in drives))
+        ios_per_s = max(ios_per_s, sum(drive.ios_per_s or 0 for drive in drives))
     for drive in drives if unknown and size_per_s else ():
         direct = drive.is_direct
         sent = (drive.bytes_per_s if direct else drive.write_bytes_per_s) or 0
         bytes_pct = min(100 * sent / size_per_s, 100)
-        ios_pct = (
-            min(100 * (drive.ios_per_s or 0) / (disk.ios_per_s or 1), 100) if direct else bytes_pct
-        )
+        ios_pct = min(100 * (drive.ios_per_s or 0) / ios_per_s, 100) if direct else bytes_pct
         load = Load(drive.vm, ios_pct, bytes_pct, "QEMU's figures")
         loads[load.key] = max(loads.get(load.key, load), load, key=lambda each: each.pct)
     return sorted((*loads.values(), *carried), key=lambda load: (load.carried, -load.pct))
@@ -135,10 +137,14 @@ def is_busy(disk: DiskRow) -> bool:
 
 
 def slow_devices(frame: Frame) -> Iterator[Symptom]:
-    """A multipath device and its paths, or the members of an array, give one symptom."""
+    """A multipath device and its paths, or the members of an array or pool, give one symptom."""
     by_whole: dict[str, list[tuple[DiskRow, Symptom]]] = {}
-    for disk, symptom in _slow_devices(frame):
-        by_whole.setdefault(disk.member_of or disk.name, []).append((disk, symptom))
+    slow = list(_slow_devices(frame))
+    # A zvol is slow on its own if ZFS throttles it. If the pool's disks are slow, they explain it.
+    explained = {key for disk, _ in slow if disk.kind != "zvol" and disk.pool for key in disk.vm_keys}
+    for disk, symptom in slow:
+        if disk.kind != "zvol" or not explained.issuperset(disk.vm_keys):
+            by_whole.setdefault(disk.member_of or disk.name, []).append((disk, symptom))
     for name, found in by_whole.items():
         _, symptom = max(
             found,

@@ -57,6 +57,7 @@ def swapping(frame: Frame) -> Iterator[Symptom]:
         evidence=(
             _describe_memory(worst),
             f"The host uses {size(host.memory_used_bytes)} of {size(host.memory_bytes)}; memory pressure is {pct(host.memory_pressure_pct)}",
+            *_describe_arc(frame),
         ),
         advice="Raise its memory limit."
         if capped
@@ -97,6 +98,14 @@ def memory_stalls(frame: Frame) -> Iterator[Symptom]:
             evidence=(_describe_memory(worst), f"Its threads are blocked in {worst.blocked_in}"),
             advice="Free memory on the host, or raise the VM's memory limit if it has one.",
             command=_LARGEST_PROCESSES,
+        )
+
+
+def _describe_arc(frame: Frame) -> Iterator[str]:
+    if (host := frame.system[0]).arc_bytes:
+        yield (
+            f"ZFS's ARC holds {size(host.arc_bytes)}, of which {size(host.arc_reclaimable_bytes)}"
+            " can be reclaimed and is not counted as used"
         )
 
 

@@ -5,7 +5,7 @@ from msgspec import Struct
 from vmtop.model.counters import at_most, growth, per, total
 from vmtop.model.spans import Span
 from vmtop.model.storage.disks import DiskRow
-from vmtop.sample.host import Host
+from vmtop.sample.host import Arc, Host
 
 TICK_MS = 10  # The unit of /proc/stat. Each CPU's counters are rounded to it.
 # If the counters cover less than this share of all CPUs' time, one of them has stepped back.
@@ -35,6 +35,12 @@ class HostRow(Struct, gc=False):
     own_cpu_pct: float | None = None
     probes_cpu_pct: float | None = None
     lost_events_per_s: float | None = None
+    arc_bytes: int | None = None
+    arc_target_bytes: int | None = None
+    arc_max_bytes: int | None = None
+    arc_reclaimable_bytes: int | None = None
+    arc_reads_per_s: float | None = None
+    arc_hit_pct: float | None = None
 
 
 def derive_host(span: Span[Host] | None, disks: list[DiskRow]) -> HostRow:
@@ -51,6 +57,8 @@ def derive_host(span: Span[Host] | None, disks: list[DiskRow]) -> HostRow:
     row.memory_bytes = new.memory_bytes
     row.memory_used_bytes = new.memory_bytes - new.available_bytes
     row.swap_bytes, row.swap_used_bytes = new.swap_bytes, new.swap_used_bytes
+    if new.arc:
+        _add_arc(row, old.arc if old else None, new.arc, span.seconds)
     if old is None:
         return row
     if span.seconds:
@@ -60,6 +68,18 @@ def derive_host(span: Span[Host] | None, disks: list[DiskRow]) -> HostRow:
         for n in ("cpu", "memory", "io")
     )
     return row
+
+
+def _add_arc(row: HostRow, old: Arc | None, new: Arc, seconds: float | None) -> None:
+    """Under memory pressure the ARC shrinks to its minimum, so the rest is not counted as used."""
+    row.arc_bytes, row.arc_target_bytes = new.size_bytes, new.target_bytes
+    row.arc_max_bytes = new.max_bytes
+    row.arc_reclaimable_bytes = max(new.size_bytes - (new.min_bytes or 0), 0)
+    row.memory_used_bytes = max((row.memory_used_bytes or 0) - row.arc_reclaimable_bytes, 0)
+    if old:
+        hits = growth(old.hits, new.hits)
+        reads = total((hits, growth(old.io_hits, new.io_hits), growth(old.misses, new.misses)))
+        row.arc_reads_per_s, row.arc_hit_pct = per(reads, seconds), per(hits, reads, 100)
 
 
 def _add_cpu(row: HostRow, old: Host, new: Host, seconds: float) -> None:

@@ -9,13 +9,14 @@ from msgspec import Struct
 
 from vmtop.model.counters import at_most, elapsed_ms, growth, per, total
 from vmtop.model.spans import Span, Traced
+from vmtop.model.storage.zfs_stack import PoolLayout
 from vmtop.model.tracing.latency import between
 from vmtop.sample.disks import Disk, DiskCounters, Disks
 from vmtop.sample.trace import BlockTrace
-from vmtop.sample.vms import Vm
+from vmtop.sample.vms import Image, Vm
 
 SECTOR_BYTES = 512  # diskstats uses this for every device.
-_ZVOL = re.compile(r"zd\d+")  # sysfs does not list the pool's disks below it.
+_ZVOL = re.compile(r"zd\d+")  # Older recordings give a zvol the kind "disk".
 
 
 class DiskRow(Struct, gc=False):
@@ -59,9 +60,10 @@ class DiskRow(Struct, gc=False):
     sequential_pct: float | None = None
     spots: tuple[int, ...] = ()
     is_multipath: bool = False
-    member_of: str | None = None  # The multipath device or RAID array that it is part of.
+    member_of: str | None = None  # The multipath device, array or pool that it is part of.
     stuck: bool | None = None  # Whether its in-flight requests are stuck, and no leaked count.
     completed_ns: int | None = None  # If it is stalled, when it last completed a request.
+    pool: str | None = None  # The ZFS pool that it is in, or that lies on it.
 
 
 class Users(NamedTuple):
@@ -76,46 +78,93 @@ class VmsByDisk:
         self._last: tuple[object, dict[str, Users]] = None, {}
 
     def __call__(self, devices: dict[str, Disk], vms: dict[str, Vm]) -> dict[str, Users]:
-        basis = vms, [(name, disk.number, disk.layout.below) for name, disk in devices.items()]
+        basis = vms, [(name, disk.number, disk.layout) for name, disk in devices.items()]
         known, users = self._last
         self._last = basis, (users := users if basis == known else _users(devices, vms))
         return users
 
 
+class Stack:
+    """Finds the devices under an image."""
+
+    def __init__(self, devices: dict[str, Disk]) -> None:
+        self._devices = devices
+        self._names = {disk.number: name for name, disk in devices.items()}
+        self._by_volume: dict[str, list[str]] = {}
+        for name, disk in devices.items():
+            for volume in disk.layout.volumes if isinstance(disk.layout, PoolLayout) else ():
+                self._by_volume.setdefault(volume, []).append(name)
+
+    def under(self, image: Image) -> tuple[str, ...]:
+        """From the top down. A file on ZFS lies on all of its pool's disks."""
+        name = self._names.get(image.device or "")
+        tops = [name] if name else self._by_volume.get(image.volume or "", [])[::-1]
+        return tuple(with_all_below(self._devices, tops))
+
+
 def derive_disks(
     span: Span[Disks], trace: Traced[BlockTrace] | None, users: dict[str, Users]
 ) -> list[DiskRow]:
-    devices, old_devices = span.after.devices, span.before.devices if span.before else {}
-    rows, wholes, traceable = [], _parents(devices, users), traceable_numbers(devices)
-    for name, disk in devices.items():
-        layout, (keys, names) = disk.layout, users.get(name) or Users()
+    devices = span.after.devices
+    rows, traceable = rates_of(span, devices), traceable_numbers(devices)
+    pools = _pools(devices)
+    wholes = _parents(devices, users, pools)
+    for row in rows:
+        row.vm_keys, row.vms = users.get(row.name) or Users()
+        row.member_of, row.pool = wholes.get(row.name), row.pool or pools.get(row.name)
+        if (number := devices[row.name].number) in traceable:
+            _add_latency(row, number, trace)
+    return rows
+
+
+def rates_of(span: Span[Disks], names: Iterable[str]) -> list[DiskRow]:
+    """Rows with only what diskstats tells, for those of the devices that it has."""
+    rows, old_devices = [], span.before.devices if span.before else {}
+    for name in names:
+        if (disk := span.after.devices.get(name)) is None:
+            continue
+        layout = disk.layout
+        pool = layout.in_pool if isinstance(layout, PoolLayout) else None
+        is_stacked = layout.below or layout.kind in ("dm", "md") or pool is not None
         row = DiskRow(
             key=name,
             name=name,
             label=layout.label,
             kind=layout.kind,
             below=",".join(layout.below) or None,
-            in_total=not (layout.below or layout.kind in ("dm", "md") or _ZVOL.fullmatch(name)),
+            in_total=not (is_stacked or _ZVOL.fullmatch(name)),
             in_flight=disk.counters.in_flight,
-            vms=names,
-            vm_keys=keys,
             is_multipath=layout.paths or layout.kind == "multipath",
-            member_of=wholes.get(name),
+            pool=pool or None,
         )
         if disk.stall:
             row.stuck, row.completed_ns = disk.stall.real, disk.stall.completed_ns
         old = old_devices.get(name)
         if old and span.seconds and _same_device(old, disk):
             _add_rates(row, old.counters, disk.counters, span.seconds)
-        if disk.number in traceable:
-            _add_latency(row, disk.number, trace)
         rows.append(row)
     return rows
 
 
-def _parents(devices: dict[str, Disk], users: dict[str, Users]) -> dict[str, str]:
-    """Maps each path or RAID member to its multipath device or array, if the same VMs use both."""
-    wholes: dict[str, str] = {}
+def _pools(devices: dict[str, Disk]) -> dict[str, str]:
+    """Maps each vdev to its ZFS pool, and so each disk whose partitions are in only one pool."""
+    found: dict[str, set[str]] = {}
+    for name, disk in devices.items():
+        if isinstance(layout := disk.layout, PoolLayout) and layout.vdev_of:
+            for each in (name, *(layout.below if layout.kind == "partition" else ())):
+                found.setdefault(each, set()).add(layout.vdev_of)
+    return {name: pools.pop() for name, pools in found.items() if len(pools) == 1}
+
+
+def _parents(
+    devices: dict[str, Disk], users: dict[str, Users], pools: dict[str, str]
+) -> dict[str, str]:
+    """Maps each path or member to its multipath device, array or pool, if the same VMs use both."""
+    wholes = {name: f"pool {pool}" for name, pool in pools.items()}
+    for name in pools:
+        if any(users.get(each) != users.get(name) for each in devices[name].layout.below):
+            for each in devices[name].layout.below:
+                wholes.pop(each, None)
     for kind in ("dm", "multipath", "md"):  # An array may consist of multipath devices.
         for name, disk in devices.items():
             if disk.layout.kind == kind and (kind != "dm" or disk.layout.paths):
@@ -221,10 +270,10 @@ def _add_latency(row: DiskRow, number: str, trace: Traced[BlockTrace] | None) ->
 
 def _users(devices: dict[str, Disk], vms: dict[str, Vm]) -> dict[str, Users]:
     """A VM uses the device that holds its image, and every device below that."""
-    names = {disk.number: name for name, disk in devices.items()}
-    users: dict[str, list[str]] = {}
+    stack, users = Stack(devices), dict[str, list[str]]()
     for key, vm in vms.items():
-        for name in with_all_below(devices, (names[n] for n in vm.devices if n in names)):
+        images = (*map(Image, vm.devices), *(i for i in vm.images.values() if not i.device))
+        for name in {name for image in images for name in stack.under(image)}:
             users.setdefault(name, []).append(key)
     return {
         name: Users(tuple(keys), ",".join(sorted(vms[key].name for key in keys)) or None)

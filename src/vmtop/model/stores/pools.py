@@ -1,8 +1,204 @@
 """ZFS pools, thin pools, md arrays and multipath devices."""
 
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from vmtop.formatting import name_some
+from vmtop.model.counters import at_most, per, total
 from vmtop.model.spans import Spans
-from vmtop.model.stores.store import Store
+from vmtop.model.storage.disks import rates_of, with_all_below
+from vmtop.model.storage.zfs_stack import disks_of
+from vmtop.model.stores import pool_health
+from vmtop.model.stores.local import Devices, bytes_per_s
+from vmtop.model.stores.means import weighted_mean
+from vmtop.model.stores.store import DEGRADED, HEALTHY, REBUILDING, STALLED, Member, Store
+from vmtop.model.unchecked import Unchecked
+from vmtop.sample.disks import DISKSTATS
+from vmtop.sample.pools import (
+    DM,
+    MD,
+    UNKNOWN_POOL,
+    ZFS,
+    Array,
+    Leg,
+    Multipath,
+    Sync,
+    ThinPool,
+    ThinStatus,
+    ZfsPool,
+)
+
+# A pool that has not finished a sync for this long is not taken as working on its word alone.
+DOUBTFUL_SYNC_S = 30
+_NO_STATUS = ThinStatus("")
 
 
 def find_pools(spans: Spans) -> list[Store]:
-    return []
+    stores = []
+    if zfs := spans.latest(ZFS):
+        stores += [_zfs_pool(spans, name, pool) for name, pool in zfs.pools.items()]
+    if dm := spans.latest(DM):
+        stores += [_thin_pool(spans, *each, dm.problem) for each in dm.thin_pools.items()]
+        stores += [_multipath(spans, *each, dm.problem) for each in dm.multipaths.items()]
+        stores += [_array(spans, "lvm-raid", *each, dm.problem) for each in dm.arrays.items()]
+    if md := spans.latest(MD):
+        stores += [_array(spans, "md", *each, "") for each in md.arrays.items()]
+    return stores
+
+
+def find_unchecked(spans: Spans) -> Iterator[Unchecked]:
+    """The dm devices whose state vmtop cannot tell, or that belong to no store."""
+    dm, disks = spans.latest(DM), spans.latest(DISKSTATS)
+    if dm is None or not (dm.unknown or dm.suspended):
+        return
+
+    def label(name: str) -> str:
+        disk = disks.devices.get(name) if disks else None
+        return (disk and disk.layout.label) or name
+
+    by_kind: dict[str, list[str]] = {}
+    for name, kind in dm.unknown.items():
+        by_kind.setdefault(kind, []).append(label(name))
+    for kind, names in sorted(by_kind.items()):
+        why = f"{name_some(names)}: vmtop does not know the state of a {kind} target"
+        yield Unchecked(DM.name, f"dm target {kind}", why)
+    if dm.suspended:
+        names = [label(name) for name in dm.suspended]
+        why = f"{name_some(names)}: requests to a suspended device wait, and are not counted"
+        yield Unchecked(DM.name, "suspended dm devices", why)
+
+
+def _zfs_pool(spans: Spans, name: str, pool: ZfsPool) -> Store:
+    health, detail = pool_health.zfs_health(pool)
+    disks = disks_of(pool)
+    store = Store(
+        f"zfs:{name}",
+        "zfs",
+        "unknown pool" if name == UNKNOWN_POOL else name,
+        devices=(*pool.zvols, *pool.loops),
+        volumes=pool.volumes,
+        disks=disks,
+        members=_members(pool.vdevs),
+        health=health,
+        detail=detail,
+        size_bytes=pool.size_bytes,
+        used_pct=per(pool.allocated_bytes, pool.size_bytes, 100),
+        layout=pool.layout,
+    )
+    # A disk that holds a file vdev, or that is only known to be the host's one, has other users.
+    shared = pool.files_on or pool.vdevs_from == "only-disk"
+    store = _with_io(spans, _with_sync(store, pool.scan), () if shared else disks, disks)
+    if pool.syncing_s and store.health in (HEALTHY, DEGRADED, REBUILDING):
+        slow = pool_health.slow_sync(pool)
+        if store.ios_per_s == 0:
+            return replace(store, health=STALLED, detail=f"{slow}, and its disks complete nothing")
+        if store.ios_per_s is None and pool.syncing_s >= DOUBTFUL_SYNC_S and health == HEALTHY:
+            return replace(store, health=None, detail=slow)
+    return store
+
+
+def _thin_pool(spans: Spans, device: str, pool: ThinPool, problem: str) -> Store:
+    health, detail = pool_health.thin_health(pool, problem)
+    status, disks = pool.status or _NO_STATUS, _devices(pool.legs)
+    store = Store(
+        f"thin:{pool.name}",
+        "thin",
+        pool.name,
+        devices=(device, *pool.volumes),
+        disks=disks,
+        members=_members(pool.legs),
+        health=health,
+        detail=detail,
+        size_bytes=pool.size_bytes,
+        used_pct=per(status.data_used, status.data_total, 100),
+        metadata_used_pct=per(status.metadata_used, status.metadata_total, 100),
+    )
+    return _with_io(spans, store, (device,), disks)
+
+
+def _multipath(spans: Spans, device: str, multipath: Multipath, problem: str) -> Store:
+    health, detail = pool_health.multipath_health(multipath, problem)
+    store = Store(
+        f"multipath:{multipath.name}",
+        "multipath",
+        multipath.name,
+        devices=(device,),
+        disks=_devices(multipath.paths),
+        members=_members(multipath.paths),
+        health=health,
+        detail=detail,
+        size_bytes=multipath.size_bytes,
+    )
+    return _with_io(spans, store, (device,), ())  # Other paths may work while one hangs.
+
+
+def _array(spans: Spans, kind: str, device: str, array: Array, problem: str) -> Store:
+    health, detail = pool_health.array_health(array, problem)
+    in_use = [leg for leg in array.legs if leg.state not in ("spare", "faulty")]
+    store = Store(
+        f"{kind}:{array.name or device}",
+        kind,
+        array.name or device,
+        devices=(device,),
+        disks=_devices(in_use),
+        members=_members(array.legs),
+        health=health,
+        detail=detail,
+        size_bytes=array.size_bytes,
+        layout=array.level,
+    )
+    return _with_io(spans, _with_sync(store, array.sync), (device,), store.disks)
+
+
+def _devices(legs: Sequence[Leg]) -> tuple[str, ...]:
+    return tuple(leg.device for leg in legs if leg.device)
+
+
+def _members(legs: Sequence[Leg]) -> tuple[Member, ...]:
+    return tuple(
+        Member(leg.role, pool_health.leg_name(leg), _state(leg), pool_health.works(leg), leg.device)
+        for leg in legs
+    )
+
+
+def _state(leg: Leg) -> str | None:
+    if leg.state and leg.errors:
+        return f"{leg.state}, {'failures' if leg.role == 'path' else 'errors'}: {leg.errors}"
+    return leg.state
+
+
+def _with_sync(store: Store, sync: Sync | None) -> Store:
+    if sync is None:
+        return store
+    return replace(
+        store,
+        activity=f"{sync.action} (waiting)" if sync.waits else sync.action,
+        rebuilt_pct=at_most(100, per(sync.done, sync.total, 100)),
+        rebuild_bytes_per_s=sync.bytes_per_s,
+    )
+
+
+def _with_io(spans: Spans, store: Store, counted: Sequence[str], needed: Sequence[str]) -> Store:
+    """Adds the I/O of the `counted` devices. The store stalls if they or the `needed` ones do."""
+    if (span := spans.of(DISKSTATS)) is None:
+        return store
+    # A partition has no driver of its own, which tells stuck requests from a leaked count.
+    disks = span.after.devices
+    parts = [name for name in needed if name in disks and disks[name].layout.kind == "partition"]
+    watched = list(dict.fromkeys((*with_all_below(disks, parts), *needed, *counted)))
+    devices = Devices(rates_of(span, watched), span)
+    if counted and all(name in devices.rows for name in counted):
+        rows = [devices.rows[name] for name in counted]
+        store = replace(
+            store,
+            ios_per_s=total(row.ios_per_s for row in rows),
+            bytes_per_s=total(map(bytes_per_s, rows)),
+            await_ms=weighted_mean((row.await_ms, row.ios_per_s) for row in rows),
+            in_flight=sum(row.in_flight for row in rows),
+        )
+    if store.health in (HEALTHY, DEGRADED, REBUILDING, None):
+        for health, detail in map(devices.health, watched):
+            if health == STALLED:
+                return replace(store, health=health, detail=detail)
+    return store
