@@ -30,7 +30,7 @@ class Query(NamedTuple):
     path: str
     request: int | None = None
     argument: bytes = b""
-    # For an ioctl that fills a second buffer: where `argument` has its address and size, and the size.
+    # If the ioctl fills a second buffer: the offset of its address in `argument`, and its size.
     output: tuple[int, int] | None = None
 
 

@@ -114,12 +114,17 @@ class DmCollector(BlockingCollector[Mappings]):
         outdated = {name for kind in self._by_kind.values() for name in kind}
         self._devices = {
             name: old
-            if (old := known.get(name)) and old.inode == inode and old.kinds and name not in outdated
+            if (old := known.get(name))
+            and old.inode == inode
+            and old.kinds
+            and name not in outdated
             else self._read_device(name, inode)
             for name, inode in inodes.items()
         }
         # A new device has no table for a moment, so look once more.
-        unfinished = is_new and not self._problem and not all(d.kinds for d in self._devices.values())
+        unfinished = (
+            is_new and not self._problem and not all(d.kinds for d in self._devices.values())
+        )
         self._inodes = inodes
         if unfinished:
             self._scanned_s = time.monotonic() - TABLES_EVERY_S + sysfs.LIST_EVERY_S
@@ -159,7 +164,11 @@ class DmCollector(BlockingCollector[Mappings]):
         below = [self._devices[name].name for name in device.slaves if name in self._devices]
         if device.name.endswith("-tpool") or any(name.endswith("_tdata") for name in below):
             return THIN_POOL
-        return RAID if any("_rimage_" in name for name in below) and "_rimage_" not in device.name else None
+        return (
+            RAID
+            if any("_rimage_" in name for name in below) and "_rimage_" not in device.name
+            else None
+        )
 
     def _is_thin(self, name: str, pool: str) -> bool:
         """LVM also maps the pool's own LV onto the pool."""

@@ -2,7 +2,7 @@
 
 The state comes from sysfs, whose files take only spinlocks. But sysfs has only the last checkpoint
 of a rebuild, which lags by up to a sixteenth of the array. /proc/mdstat has the exact position, and
-is read by a child: recent kernels make it wait for a mutex that is held while the bitmap is written.
+a child reads it: in recent kernels it waits for a mutex that is held while the bitmap is written.
 """
 
 import re
@@ -112,7 +112,9 @@ def _is_container(directory: str, level: str | None) -> bool:
 
 def _read_leg(device: str, directory: str, slot: int | None) -> Leg:
     flags = (read_text(f"{directory}/state") or "").split(",")
-    state = next((s for s in ("faulty", "in_sync", "journal", "spare") if s in flags), None)
+    state: str | None = next(
+        (s for s in ("faulty", "in_sync", "journal", "spare") if s in flags), None
+    )
     if state == "spare" and slot is not None:
         state = "rebuilding"
     role = state if state in ("spare", "journal") else "disk"
@@ -128,7 +130,9 @@ def _read_sync(directory: str) -> Sync | None:
     if match := re.fullmatch(r"([0-9]{1,19}) / ([0-9]{1,19})", text):
         speed = sysfs.read_number(f"{directory}/sync_speed")
         is_sane = speed is not None and speed < 2**32  # It underflows as a pass begins.
-        return Sync(action, int(match[1]), int(match[2]), speed * 1024 if speed and is_sane else None)
+        return Sync(
+            action, int(match[1]), int(match[2]), speed * 1024 if speed and is_sane else None
+        )
     # sync_action also names what md is about to consider, even if there is nothing to do.
     return None if text == "none" else Sync(action, waits=text == "delayed")
 

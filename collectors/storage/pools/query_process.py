@@ -26,10 +26,12 @@ def run(path: str, request: int | None, argument: bytes, output: tuple[int, int]
 
 
 def main() -> None:
-    while sys.stdin.buffer.peek(1):
+    while True:
         answer: bytes | OSError
         try:
             answer = run(*pickle.load(sys.stdin.buffer))
+        except EOFError:
+            return
         except OSError as error:
             answer = error
         pickle.dump(answer, sys.stdout.buffer)

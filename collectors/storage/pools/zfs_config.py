@@ -91,7 +91,9 @@ def _scan(stats: tuple[int, ...] | None) -> Sync | None:
     """From pool_scan_stat_t, as `zpool status` computes it. Before 2.2, `skipped` is always 0."""
     if not stats or stats[1] != _RUNNING:
         return None
-    function, _, _, _, total, _, skipped, _, _, _, began, paused, paused_s, in_pass, issued = stats[:15]
+    function, _, _, _, total, _, skipped, _, _, _, began, paused, paused_s, in_pass, issued = stats[
+        :15
+    ]
     speed = None if paused else in_pass // max(int(time.time()) - began - paused_s, 1)
     action = "resilver" if function == 2 else "scrub"
     return Sync(action, issued, max(total - skipped, 0), speed, bool(paused))

@@ -141,7 +141,9 @@ def slow_devices(frame: Frame) -> Iterator[Symptom]:
     by_whole: dict[str, list[tuple[DiskRow, Symptom]]] = {}
     slow = list(_slow_devices(frame))
     # A zvol is slow on its own if ZFS throttles it. If the pool's disks are slow, they explain it.
-    explained = {key for disk, _ in slow if disk.kind != "zvol" and disk.pool for key in disk.vm_keys}
+    explained = {
+        key for disk, _ in slow if disk.kind != "zvol" and disk.pool for key in disk.vm_keys
+    }
     for disk, symptom in slow:
         if disk.kind != "zvol" or not explained.issuperset(disk.vm_keys):
             by_whole.setdefault(disk.member_of or disk.name, []).append((disk, symptom))
