@@ -1,0 +1,267 @@
+"""Thin pools, md, LVM's RAID and multipath, against lvs, mdadm and multipath."""
+
+import json
+import re
+
+import pytest
+
+from tests.support import pools
+from tests.support.hypervisor import domains, servers
+from tests.support.hypervisor.host import spare_disk
+from tests.support.pools import Breakable, kernel_name, members, until_health
+
+POOL, IQN = "my-vg/data", "iqn.2026-01.example:san"
+MD_FILES = (
+    "/proc/mdstat",
+    *(f"/sys/block/md*/md/{file}" for file in ("level", "array_state", "raid_disks", "degraded")),
+    *(f"/sys/block/md*/md/{file}" for file in ("layout", "sync_*", "metadata_version")),
+    *(f"/sys/block/md*/md/dev-*/{file}" for file in ("state", "slot", "errors")),
+)
+
+
+@pytest.fixture(scope="module")
+def watch(hypervisor):
+    with hypervisor.watch("--trace-budget", "0") as watch:
+        frame = watch.fresh()
+        assert {frame.source(name)["status"] for name in ("zfs", "dm", "md")} == {"unused"}
+        yield watch
+
+
+@pytest.fixture(scope="module")
+def pv(hypervisor, watch):
+    disk = Breakable(hypervisor, "pv", "a")
+    hypervisor.sh(f"""
+        vgcreate -q my-vg {disk.path}; lvcreate -q -L 96M -Zn -T {POOL}
+        lvchange -q --monitor n {POOL}
+        for name in vm-100-disk-0 filler; do lvcreate -q -V 256M -T {POOL} -n $name; done
+        dd if=/dev/zero of=/dev/my-vg/filler bs=1M count=20 oflag=direct status=none
+    """)
+    domains.disk_domain(hypervisor, "db", "/dev/my-vg/vm-100-disk-0", hz=2)
+    return disk
+
+
+def lvs(host, name, fields):
+    report = json.loads(host.sh(f"lvs --reportformat json --units b --nosuffix -o {fields} {name}"))
+    return report["report"][0]["lv"][0]
+
+
+def save_status(host, name, device):
+    host.save(f"{name}.txt", host.sh(f"dmsetup table {device}; dmsetup status --noflush {device}"))
+
+
+def test_a_thin_pool_is_as_full_as_lvs_says(hypervisor, watch, pv):
+    watch.until(lambda frame: frame.row("stores", name=POOL)["ios_per_s"] > 0)
+    hypervisor.record("thin", "--trace-budget", "0", samples=5)
+    hypervisor.sh("virsh -q suspend db")
+
+    def agrees(_):
+        truth = lvs(hypervisor, POOL, "lv_size,data_percent,metadata_percent")
+        row = watch.fresh().row("stores", name=POOL)
+        print("lvs:", truth, "vmtop:", row)
+        assert (row["kind"], row["health"], row["vms"]) == ("thin", "ok", "db")
+        assert row["below"] == kernel_name(hypervisor, spare_disk("a"))
+        figures = row["size_bytes"], row["used_pct"], row["metadata_used_pct"]
+        return figures == pytest.approx(tuple(map(float, truth.values())), abs=0.01)
+
+    assert set(members(watch.until(agrees), POOL)) == {f"{POOL}_tdata", f"{POOL}_tmeta"}
+    hypervisor.capture("thin", *pools.SYSFS)
+
+
+def test_asking_for_the_status_commits_no_metadata(hypervisor, watch, pv):
+    meta = kernel_name(hypervisor, "/dev/mapper/my--vg-data_tmeta")
+    hypervisor.sh("virsh -q suspend db || :")
+    trace = "timeout 15 strace -f -e trace=ioctl -p $(pgrep -f '[q]uery_process') 2>&1 || :"
+    calls = [line for line in hypervisor.sh(trace).splitlines() if "DM_" in line]
+    assert calls
+    assert all("DM_TABLE_STATUS" in call and "DM_NOFLUSH_FLAG" in call for call in calls)
+    assert watch.fresh().disk(meta)["ios_per_s"] == 0
+
+
+def test_a_thin_pool_whose_disk_hangs_blocks_only_one_child(hypervisor, watch, pv):
+    other = Breakable(hypervisor, "pv2", "a", start_mib=512)
+    hypervisor.sh(f"vgcreate -q other {other.path}; lvcreate -q -L 32M -T other/pool")
+    until_health(watch, "other/pool", "ok")
+    # A new block that is not yet committed, and then a flush, which must commit it.
+    hypervisor.sh("""
+        dmsetup suspend --nolockfs my--vg-data_tmeta
+        systemd-run -q dd if=/dev/zero of=/dev/my-vg/filler bs=1M seek=30 count=1 conv=fsync
+    """)
+    frame = until_health(watch, POOL, "stalled")
+    assert frame.row("stores", name=POOL)["used_pct"] is None
+    pv.hang()
+    frame = pools.assert_keeps_pace(watch)
+    assert pools.blocked_threads(hypervisor) == ["query"]
+    assert frame.row("stores", name="other/pool")["health"] == "ok"
+    watch.until(lambda frame: any("suspended" in row["lacks"] for row in frame["unchecked"]))
+    with hypervisor.watch("--trace-budget", "0") as late:
+        until_health(late, POOL, "stalled")
+        until_health(late, "other/pool", "ok")
+    hypervisor.until("[ $(ps -eww -o args= | grep -c '[v]mtop.* agent') = 1 ]", "the agent to exit")
+    pv.repair()
+    hypervisor.sh("dmsetup resume my--vg-data_tmeta")
+    until_health(watch, POOL, "ok")
+    assert pools.blocked_threads(hypervisor) == []
+
+
+def test_a_full_thin_pool_queues_and_then_fails_writes(hypervisor, watch, pv):
+    hypervisor.sh("""
+        echo 0 >/sys/module/dm_thin_pool/parameters/no_space_timeout; virsh -q resume db
+        systemd-run -q dd if=/dev/zero of=/dev/my-vg/filler bs=1M count=100 oflag=direct
+    """)
+    row = until_health(watch, POOL, "full").row("stores", name=POOL)
+    assert (row["used_pct"], row["detail"][-4:]) == (100, "wait")
+    hypervisor.until(f"lvs -o lv_health_status {POOL} | grep out_of_data", "lvs to agree")
+    pools.assert_keeps_pace(watch)
+    assert pools.blocked_threads(hypervisor) == []
+    save_status(hypervisor, "thin-full", "my--vg-data-tpool")
+    hypervisor.record("thin-full", "--trace-budget", "0", samples=4)
+    hypervisor.sh(f"lvextend -q -L 256M {POOL}")
+    assert until_health(watch, POOL, "ok").row("stores", name=POOL)["size_bytes"] == 256 << 20
+    hypervisor.sh(f"""
+        virsh -q destroy db; lvchange -q --errorwhenfull y {POOL}
+        dd if=/dev/zero of=/dev/my-vg/filler bs=1M count=256 oflag=direct 2>/dev/null || :
+    """)
+    watch.until(lambda frame: frame.row("stores", name=POOL)["detail"].endswith("fail"))
+
+
+def test_a_thin_pool_whose_metadata_fails(hypervisor, watch):
+    disk = Breakable(hypervisor, "meta", "a", start_mib=1024, size_mib=8)
+    data = Breakable(hypervisor, "data", "a", start_mib=1100, size_mib=64)
+    table = f"0 131072 thin-pool {disk.path} {data.path} 128 0"
+    hypervisor.sh(f"dmsetup create bare --table '{table}'")
+    until_health(watch, "bare", "ok")
+    hypervisor.sh(f"dmsetup reload bare --table '{table} 1 read_only'; dmsetup resume bare")
+    until_health(watch, "bare", "read-only")
+    hypervisor.sh(f"dmsetup reload bare --table '{table}'; dmsetup resume bare")
+    disk.fail()
+    hypervisor.sh("dmsetup message bare 0 'create_thin 1' || :")
+    until_health(watch, "bare", "failed")
+    assert "Fail" in hypervisor.sh("dmsetup status bare; dmsetup remove bare")
+
+
+def test_a_target_that_is_not_understood_is_unchecked(hypervisor, watch):
+    servers.DelayedDevice(hypervisor, "late")
+    watch.until(lambda frame: any("delay" in row["lacks"] for row in frame["unchecked"]))
+
+
+def detail(host, array):
+    text = host.sh(f"mdadm --detail {array}")
+    return dict(re.findall(r"^ *(\w[\w ]*?) : (.*?) *$", text, re.MULTILINE))
+
+
+def test_an_array_degrades_and_rebuilds(hypervisor, watch):
+    disks = [Breakable(hypervisor, f"leg{n}", "b", 256 * n, 256) for n in range(4)]
+    paths, names = [d.path for d in disks], [kernel_name(hypervisor, d.path) for d in disks]
+    hypervisor.sh(f"""
+        mdadm -q --create /dev/md0 --run --level 5 --raid-devices 3 --assume-clean \\
+            --bitmap internal {" ".join(paths[:3])}
+        echo 100 >/sys/block/md0/md/sync_speed_min; echo 1000 >/sys/block/md0/md/sync_speed_max
+    """)
+    domains.disk_domain(hypervisor, "web", "/dev/md0", hz=2)
+    row = watch.until(lambda f: f.row("stores", name="md0")["ios_per_s"]).row("stores", name="md0")
+    truth = detail(hypervisor, "/dev/md0")
+    assert (row["health"], row["layout"], row["vms"]) == ("ok", truth["Raid Level"], "web")
+    assert row["size_bytes"] == int(truth["Array Size"].split()[0]) * 1024
+    disks[0].fail()
+    frame = until_health(watch, "md0", "degraded")
+    assert members(frame, "md0") == dict(zip(names, ("faulty", "in_sync", "in_sync"), strict=False))
+    truth = detail(hypervisor, "/dev/md0")
+    assert ("degraded" in truth["State"], truth["Failed Devices"]) == (True, "1")
+    hypervisor.sh(f"virsh -q destroy web; mdadm -q /dev/md0 --add {paths[3]}")
+    frame = watch.until(lambda frame: frame.row("stores", name="md0")["rebuilt_pct"] > 10)
+    assert members(frame, "md0")[names[3]] == "rebuilding"
+
+    def rebuilt_pct():
+        return int(detail(hypervisor, "/dev/md0")["Rebuild Status"].split("%")[0])
+
+    before, row, after = rebuilt_pct(), watch.fresh().row("stores", name="md0"), rebuilt_pct()
+    print("mdadm:", before, after, "vmtop:", row)
+    assert (row["health"], row["activity"]) == ("rebuilding", "recovery")
+    assert before <= row["rebuilt_pct"] <= after + 1
+    assert row["rebuild_bytes_per_s"] == pytest.approx(1000 << 10, rel=0.5)
+    hypervisor.capture("md-recovery", *pools.SYSFS, *MD_FILES)
+    hypervisor.sh("echo 500000 >/sys/block/md0/md/sync_speed_max")
+    until_health(watch, "md0", "ok")
+    hypervisor.sh(f"""
+        disks=/sys/block/md0/md; echo 1000 >$disks/sync_speed_max; echo check >$disks/sync_action
+        mdadm -q /dev/md0 --remove {paths[0]}
+    """)
+    frame = watch.until(lambda frame: frame.row("stores", name="md0")["activity"] == "check")
+    assert frame.row("stores", name="md0")["health"] == "ok"
+    disks[1].hang()
+    pools.assert_keeps_pace(watch)
+    assert "agent" not in pools.blocked_threads(hypervisor)
+    disks[1].fail(), disks[2].fail()
+    hypervisor.sh("dd if=/dev/zero of=/dev/md0 bs=1M count=8 oflag=direct 2>/dev/null || :")
+    until_health(watch, "md0", "failed")
+    assert re.search("FAILED|broken", detail(hypervisor, "/dev/md0")["State"])
+
+
+def test_an_lvm_mirror_rebuilds_and_degrades(hypervisor, watch):
+    disks = [Breakable(hypervisor, f"side{n}", "b", 1024 + 256 * n, 256) for n in range(2)]
+    hypervisor.sh(f"""
+        vgcreate -q twin {disks[0].path} {disks[1].path}
+        lvcreate -q --type raid1 -L 128M -n lv --maxrecoveryrate 1m --monitor n twin
+    """)
+    row = until_health(watch, "twin/lv", "rebuilding").row("stores", name="twin/lv")
+    assert (row["kind"], row["layout"]) == ("lvm-raid", "raid1")
+    assert (
+        row["rebuilt_pct"]
+        <= float(lvs(hypervisor, "twin/lv", "sync_percent")["sync_percent"]) + 0.01
+    )
+    hypervisor.sh("lvchange -q --maxrecoveryrate 500m twin/lv")
+    until_health(watch, "twin/lv", "ok")
+    disks[1].fail()
+    hypervisor.sh("dd if=/dev/zero of=/dev/twin/lv bs=4k count=1 oflag=direct status=none")
+    frame = until_health(watch, "twin/lv", "degraded")
+    assert members(frame, "twin/lv") == {
+        "twin/lv_rimage_0": "in_sync",
+        "twin/lv_rimage_1": "faulty",
+    }
+    assert " AD " in hypervisor.sh("dmsetup status twin-lv")
+    save_status(hypervisor, "lvm-raid-degraded", "twin-lv")
+
+
+def paths_of(host):
+    """dm's state of each path, as `multipath -ll` prints it."""
+    return dict(re.findall(r"\d+:\d+:\d+:\d+ +(sd\w+) +\S+ +(\w+)", host.sh("multipath -ll")))
+
+
+def test_the_paths_of_a_lun_fail(hypervisor, watch):
+    servers.iscsi_target(hypervisor, IQN, spare_disk("c"))
+    hypervisor.write(
+        "/etc/multipath.conf",
+        "defaults {\nuser_friendly_names yes\nfind_multipaths on\nno_path_retry queue\n"
+        "polling_interval 1\npath_grouping_policy multibus\n}\n",
+    )
+    hypervisor.sh(f"""
+        modprobe dm_multipath; systemctl restart iscsid multipathd
+        for portal in 127.0.0.1 127.0.0.2; do
+            iscsiadm -m node -T {IQN} -p $portal -o new; iscsiadm -m node -T {IQN} -p $portal -l
+        done
+    """)
+    hypervisor.until("[ $(multipath -ll | grep -c 'active ready') = 2 ]", "both paths")
+    domains.disk_domain(hypervisor, "mail", "/dev/mapper/mpatha", hz=2)
+    frame = watch.until(lambda frame: frame.row("stores", name="mpatha")["ios_per_s"])
+    row, (first, second) = frame.row("stores", name="mpatha"), sorted(paths_of(hypervisor))
+    assert (row["kind"], row["health"], row["vms"]) == ("multipath", "ok", "mail")
+    assert members(frame, "mpatha") == paths_of(hypervisor)
+    hypervisor.sh(f"echo offline >/sys/block/{first}/device/state")
+    hypervisor.until("multipath -ll | grep failed", "multipath to notice")
+    frame = watch.fresh()
+    assert frame.row("stores", name="mpatha")["health"] == "degraded"
+    assert not frame.row("store_members", store="mpatha", name=first)["works"]
+    assert frame.row("store_members", store="mpatha", name=second)["works"]
+    save_status(hypervisor, "multipath-degraded", "mpatha")
+    hypervisor.capture("multipath-degraded", *pools.SYSFS)
+    hypervisor.sh(f"echo offline >/sys/block/{second}/device/state")
+    row = until_health(watch, "mpatha", "stalled").row("stores", name="mpatha")
+    assert "requests wait" in row["detail"]
+    pools.assert_keeps_pace(watch)
+    assert pools.blocked_threads(hypervisor) == []
+    hypervisor.record("multipath-queueing", "--trace-budget", "0", samples=4)
+    hypervisor.sh("multipathd disablequeueing map mpatha")
+    until_health(watch, "mpatha", "failed")
+    hypervisor.sh(f"for d in {first} {second}; do echo running >/sys/block/$d/device/state; done")
+    until_health(watch, "mpatha", "ok")
+    assert set(paths_of(hypervisor).values()) == {"active"}

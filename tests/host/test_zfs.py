@@ -1,0 +1,223 @@
+"""Guests on zvols and a dataset, against zpool and arcstat, in pools that fill, break and hang."""
+
+import base64
+import gzip
+import statistics
+
+import pytest
+
+from tests.support import pools
+from tests.support.hypervisor import domains
+from tests.support.hypervisor.host import spare_disk
+from tests.support.pools import Breakable, kernel_name, members, until_health
+
+A, B, C = map(spare_disk, "abc")
+FILES = (
+    *pools.SYSFS,
+    *(f"/proc/spl/kstat/zfs/{file}" for file in ("arcstats", "*/state", "*/guid")),
+    *("/dev/zvol/*/*", "/dev/zvol/*/*/*", "/run/udev/data/b8:*", "/run/udev/data/b230:*"),
+)
+POOL_STATS = """
+import base64, sys
+from vmtop.collectors.storage.pools import query_process, zfs_config
+print(base64.b64encode(query_process.run(*zfs_config.query("/dev/zfs", "tank", 1 << 20))).decode())
+"""
+
+
+@pytest.fixture(scope="module")
+def host(hypervisor):
+    hypervisor.sh(f"""
+        modprobe zfs; systemctl stop zfs-zed || :
+        zpool create -f -o ashift=12 -O compression=off -O sync=always tank mirror {A} {B}
+        zfs create 'tank/my vms'
+        zfs create -s -V 128M -o volblocksize=16k tank/vm-db
+        zfs create -s -V 256M -o volblocksize=16k 'tank/my vms/parted'
+        udevadm settle
+        echo ,128M | sfdisk -q '/dev/zvol/tank/my+vms/parted'; udevadm settle
+    """)
+    domains.disk_domain(hypervisor, "db", "/dev/zvol/tank/vm-db", hz=5)
+    domains.disk_domain(hypervisor, "web", "/tank/my vms/web.img", hz=2)
+    domains.disk_domain(hypervisor, "part", "/dev/zvol/tank/my+vms/parted-part1", hz=1)
+    return hypervisor
+
+
+@pytest.fixture(scope="module")
+def watch(host):
+    with host.watch("--trace-budget", "0") as watch:
+        watch.until(lambda frame: frame.row("stores", name="tank")["ios_per_s"] > 0)
+        yield watch
+
+
+def save_report(host, name):
+    host.write("/tmp/pool_stats.py", POOL_STATS)
+    packed = base64.b64decode(host.sh("PYTHONPATH=/opt/vmtop/src python3 /tmp/pool_stats.py"))
+    host.save(f"{name}.nvlist.gz", gzip.compress(packed, mtime=0))
+
+
+def status(host, pool):
+    """The state of each leaf, as `zpool status` prints it."""
+    rows = (line.split() for line in host.sh(f"zpool status -P {pool}").splitlines())
+    return {row[0]: row[1] for row in rows if row and row[0].startswith("/")}
+
+
+def test_zvols_and_files_lie_on_the_pools_disks(host, watch):
+    frame = watch.until(lambda frame: frame.source("zfs")["status"] == "ok")
+    tank, disks = frame.row("stores", name="tank"), [kernel_name(host, each) for each in (A, B)]
+    assert (tank["kind"], tank["layout"], tank["vms"]) == ("zfs", "mirror", "db,part,web")
+    assert (tank["health"], members(frame, "tank")) == ("ok", status(host, "tank"))
+    zvol = frame.row("disks", label="tank/vm-db")
+    assert zvol["name"] == kernel_name(host, "/dev/zvol/tank/vm-db")
+    assert (zvol["below"], zvol["vms"]) == (",".join(f"{disk}1" for disk in disks), "db")
+    assert frame.row("disks", label="tank/my vms/parted")["vms"] == "part"
+    for disk in map(frame.disk, disks):
+        assert (disk["vms"], disk["pool"]) == ("db,part,web", "tank")
+    assert disks[0] in frame.row("vm_storage", vm="web")["devices"]
+    physical = [row for row in frame["disks"] if row["kind"] == "disk"]
+    assert frame["system"][0]["disk_ios_per_s"] == pytest.approx(
+        sum(row["ios_per_s"] for row in physical), abs=0.1
+    )
+    host.capture("zfs", *FILES)
+    host.record("zfs", "--trace-budget", "0", samples=5)
+
+
+def test_the_pools_io_is_that_of_zpool_iostat(host, watch):
+    def agrees(_):
+        first = watch.fresh()
+        words = host.sh("zpool iostat -Hpy tank 30 1; date -Ins").split()
+        frames = [first]
+        while frames[-1]["time"][:19] < words[-1][:19]:
+            frames.append(watch.next())
+        ours = statistics.mean(f.row("stores", name="tank")["own_bytes_per_s"] for f in frames)
+        print("zpool iostat:", words, "vmtop:", ours)
+        return ours == pytest.approx(int(words[5]) + int(words[6]), rel=0.15)
+
+    watch.until(agrees)
+
+
+def test_the_arc_is_that_of_arcstat_and_is_not_used_memory(host, watch):
+    host.sh("""
+        virsh -q destroy part; virsh -q destroy web; virsh -q suspend db
+        zfs create -o sync=disabled tank/bulk; head -c 400M /dev/zero >/tank/bulk/file; zpool sync
+    """)
+
+    def agrees(_):
+        size, target = map(int, host.sh("arcstat -p -f size,c").split()[-2:])
+        used = int(host.sh("free -b | awk '/^Mem/ {print $2 - $7}'"))
+        least = int(host.sh("awk '/^c_min/ {print $3}' /proc/spl/kstat/zfs/arcstats"))
+        row = watch.fresh()["system"][0]
+        print("arcstat:", size, target, "free:", used, "vmtop:", row)
+        assert (row["arc_bytes"], row["arc_target_bytes"]) == pytest.approx(
+            (size, target), rel=0.03
+        )
+        assert size - least > 100 << 20
+        return row["memory_used_bytes"] == pytest.approx(used - (size - least), abs=50 << 20)
+
+    watch.until(agrees)
+    host.sh(
+        "systemd-run -q -u reader sh -c 'while cat /tank/bulk/file >/dev/null; do sleep 1; done'"
+    )
+    watch.until(lambda frame: frame["system"][0]["arc_hit_pct"] > 95)
+    assert float(host.sh("arcstat -p -f hit% 5 2; systemctl stop reader").split()[-1]) > 95
+
+
+def test_size_and_fullness_are_those_of_zpool_list(host, watch):
+    def agrees(frame):
+        size, allocated = map(int, host.sh("zpool list -Hp -o size,alloc tank").split())
+        tank = watch.fresh().row("stores", name="tank")
+        print("zpool list:", size, allocated, "vmtop:", tank)
+        assert tank["size_bytes"] == size
+        return tank["used_pct"] == pytest.approx(100 * allocated / size, abs=0.1)
+
+    watch.until(agrees)
+
+
+def test_a_mirror_degrades_and_resilvers(host, watch):
+    host.sh(f"zpool offline -f tank {B}")
+    frame = watch.until(lambda frame: members(frame, "tank") == status(host, "tank"))
+    assert frame.row("stores", name="tank")["health"] == "degraded"
+    assert "FAULTED" in frame.row("stores", name="tank")["detail"]
+    parameters = "/sys/module/zfs/parameters"
+    host.sh(f"""
+        echo 1000 >{parameters}/zfs_resilver_min_time_ms; echo 1 >{parameters}/zfs_scan_legacy
+        echo 131072 >{parameters}/zfs_scan_vdev_limit
+        zpool replace tank {B} {spare_disk("slow")}
+    """)
+    watch.until(lambda frame: frame.row("stores", name="tank")["rebuilt_pct"] > 0)
+    host.sh(f"echo 1 >{parameters}/zfs_scan_suspend_progress")
+
+    def agrees(_):
+        done_pct = float(host.sh("zpool status tank | grep -oP '[0-9.]+(?=% done)'"))
+        tank = watch.fresh().row("stores", name="tank")
+        print("zpool status:", done_pct, "vmtop:", tank)
+        assert (tank["health"], tank["activity"]) == ("rebuilding", "resilver")
+        return tank["rebuilt_pct"] == pytest.approx(done_pct, abs=0.02)
+
+    watch.until(agrees)
+    save_report(host, "zfs-resilver")
+    host.save("zfs-resilver.txt", host.sh("zpool status -Pp tank; zpool list -Hp tank"))
+    host.sh(f"echo 0 >{parameters}/zfs_scan_suspend_progress; zfs destroy tank/bulk")
+    until_health(watch, "tank", "ok")
+
+
+def test_a_raidz_with_every_kind_of_vdev_fills(host, watch):
+    host.sh("""
+        for name in a b c log spare; do truncate -s 128M /var/tmp/$name; done
+        truncate -s 128M /var/tmp/cache
+        zpool create -O compression=off small raidz /var/tmp/{a,b,c} log /var/tmp/log \\
+            spare /var/tmp/spare cache $(losetup -f --show /var/tmp/cache)
+    """)
+    frame = watch.until(lambda frame: members(frame, "small") == status(host, "small"))
+    small = frame.row("stores", name="small")
+    assert (small["health"], small["layout"], small["own_ios_per_s"]) == ("ok", "raidz1", None)
+    roles = [row["role"] for row in frame.rows("store_members", store="small")]
+    assert roles == ["disk", "disk", "disk", "log", "cache", "spare"]
+    assert "No space left" in host.sh("cat /dev/zero 2>&1 >/small/file || :")
+    until_health(watch, "small", "full")
+    host.sh("zpool destroy small")
+    watch.until(lambda frame: not frame.rows("stores", name="small"))
+
+
+@pytest.fixture(scope="module")
+def sick(host, watch):
+    """A second pool, with a guest, on a disk that can break."""
+    disk = Breakable(host, "shaky", "c")
+    host.sh(f"""
+        zpool create -O sync=always sick {disk.path}; zfs create -s -V 128M sick/vm; udevadm settle
+    """)
+    domains.disk_domain(host, "victim", "/dev/zvol/sick/vm", hz=5)
+    watch.until(lambda frame: members(frame, "sick") == {disk.path: "ONLINE"})
+    return disk
+
+
+def assert_harmless(host, watch):
+    frame = pools.assert_keeps_pace(watch)
+    assert pools.blocked_threads(host) == []
+    assert frame.row("stores", name="tank")["used_pct"] is not None
+    assert frame.row("stores", name="sick")["vms"] == "victim"
+    # These need the lock of all pools.
+    host.sh("zfs create -s -V 16M tank/new; udevadm settle -t 5 || :; zpool status tank")
+    host.sh("head -c 512 /dev/zvol/tank/my+vms/parted >/dev/null; zfs destroy tank/new")
+
+
+def test_a_pool_whose_disk_hangs_is_stalled_and_is_not_asked(host, watch, sick):
+    sick.hang()
+    frame = until_health(watch, "sick", "stalled")
+    assert "syncing" in frame.row("stores", name="sick")["detail"]
+    assert host.sh("cat /proc/spl/kstat/zfs/sick/state").strip() == "ONLINE"
+    assert_harmless(host, watch)
+    sick.repair()
+    until_health(watch, "sick", "ok")
+
+
+def test_a_suspended_pool_harms_nothing(host, watch, sick):
+    sick.fail()
+    watch.until(lambda frame: "SUSPENDED" in frame.row("stores", name="sick")["detail"])
+    assert_harmless(host, watch)
+    with host.watch("--trace-budget", "0") as late:
+        frame = until_health(late, "sick", "stalled")
+        assert frame.disk(kernel_name(host, C))["vms"] == "victim"
+    host.record("zfs-suspended", "--trace-budget", "0", samples=4)
+    sick.repair()
+    host.sh("zpool clear sick")
+    watch.until(lambda frame: frame.vm("victim")["ios_per_s"] > 0)
+    until_health(watch, "sick", "ok")
