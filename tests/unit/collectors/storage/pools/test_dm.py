@@ -16,7 +16,11 @@ from vmtop.sample.pools import ThinPool
         ("2 9/99 50/50 - rw discard_passdown queue_if_no_space - 25", "full", "wait"),
         ("2 9/99 50/50 - out_of_data_space ignore_discard error_if_no_space - 25", "full", "fail"),
         ("2 99/99 5/50 - ro discard_passdown queue_if_no_space - 25", "read-only", "is full"),
-        ("2 9/99 5/50 7 ro discard_passdown queue_if_no_space needs_check 25", "read-only", "check"),
+        (
+            "2 9/99 5/50 7 ro discard_passdown queue_if_no_space needs_check 25",
+            "read-only",
+            "check",
+        ),
         ("2 9/99 5/50 - rw discard_passdown queue_if_no_space needs_check 25", "degraded", "check"),
         ("Fail", "failed", "fails"),
     ],
@@ -50,7 +54,12 @@ def test_raid(line, states, action):
 
 @pytest.mark.parametrize(
     ("mapper", "name"),
-    [("pve-data-tpool", "pve/data"), ("a--b-c--tpool", "a-b/c-tpool"), ("a---b", "a-/b"), ("x", "x")],
+    [
+        ("pve-data-tpool", "pve/data"),
+        ("a--b-c--tpool", "a-b/c-tpool"),
+        ("a---b", "a-/b"),
+        ("x", "x"),
+    ],
 )
 def test_lvm_names(mapper, name):
     assert dm_targets.lvm_name(mapper) == name

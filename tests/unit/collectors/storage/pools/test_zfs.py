@@ -46,7 +46,11 @@ def test_partitions_of_zvols_and_files_lie_on_the_pools_disks(tank):
     assert (row.health, row.vms, row.below, row.used_pct) == ("ok", "db,web", "sda,sdb", None)
     disks = {disk.name: disk for disk in tank.last.disks}
     assert (disks["zd0"].label, disks["zd0"].below) == ("tank/my vms/db", "sda1,sdb1")
-    assert [disks[name].vms for name in ("zd0", "sda", "sdb", "sdc")] == ["db", *["db,web"] * 2, None]
+    assert [disks[name].vms for name in ("zd0", "sda", "sdb", "sdc")] == [
+        "db",
+        *["db,web"] * 2,
+        None,
+    ]
     assert [name for name, disk in disks.items() if disk.in_total] == ["sda", "sdb", "sdc"]
     assert [disks[name].pool for name in ("zd0", "sda", "sdc")] == ["tank", "tank", None]
     assert tank.last.sample.sources["zfs"].status == "partial"
