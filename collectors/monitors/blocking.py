@@ -15,7 +15,6 @@ BLOCKING_QUERIES = "vmtop --blocking-queries, if its storage is sound"
 SHARED_LOCK = "disk counters are not asked for: before QEMU 9.0 that can wait for its iothread"
 # These aio modes submit requests in the thread that serves the disk, which can block.
 _SUBMITS_IN_PLACE = ("native", "io_uring")
-_IN_MEMORY = ("hugetlbfs", "tmpfs", "ramfs")
 
 
 def iothread_may_block(guest: Guest, roles: Roles, drives: Iterable[Drive]) -> bool:
@@ -40,10 +39,4 @@ def exits_may_block(guest: Guest, has_swap: bool) -> bool:
     """
     if guest.keeps_stats_fds:
         return False
-    return has_swap or not all(_is_in_memory(guest, path) for path in guest.config.memory_paths)
-
-
-def _is_in_memory(guest: Guest, path: str) -> bool:
-    """Given a directory, QEMU creates a file in it."""
-    kinds = [image.filesystem for file, image in guest.vm.images.items() if file.startswith(path)]
-    return bool(kinds) and all(kind in _IN_MEMORY for kind in kinds)
+    return has_swap or not guest.memory_is_in_ram

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import msgspec
 
 from vmtop.collectors.base import Unavailable
-from vmtop.collectors.vms.facts import Roles
+from vmtop.collectors.vms.facts import NO_DEVICES, Devices, Roles
 from vmtop.sample.core import ERROR
 from vmtop.sample.monitor import Monitor
 
@@ -27,6 +27,7 @@ class PollResult:
     exits: dict[str, int] | None = None
     exits_ns: int = 0
     roles: Roles | None = None
+    devices: Devices = NO_DEVICES  # Without the files, which `monitor` has.
 
 
 def checked(result: PollResult) -> PollResult:

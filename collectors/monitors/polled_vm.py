@@ -2,17 +2,17 @@
 
 import asyncio
 import dataclasses
-import os
 
 from msgspec.structs import replace
 
 from vmtop.collectors.base import STALE_AFTER_NS
 from vmtop.collectors.monitors.poll import PollRequest, PollResult
 from vmtop.collectors.monitors.schedule import PollSchedule
-from vmtop.collectors.vms.facts import MonitorFacts, Publisher
+from vmtop.collectors.vms.facts import Devices, MonitorFacts, Publisher
 from vmtop.collectors.vms.guest import Guest, Guests
 from vmtop.sample.core import OK, STALE, STARTING
 from vmtop.sample.monitor import IO_ERROR, NO_SPACE, Monitor
+from vmtop.sample.vms import Vm
 
 
 class PolledVm:
@@ -39,7 +39,9 @@ class PolledVm:
     def succeed(self, request: PollRequest, result: PollResult) -> None:
         old, new, facts = self.monitor, result.monitor, self._facts
         did_io = new.io != old.io
-        images_changed = old.state is not None and _image_files(old) != _image_files(new)
+        devices = result.devices._replace(files=_image_files(new) if new.lists_drives else None)
+        is_first = old.state is None
+        images_changed = _is_news(self.guest, devices) if is_first else devices != facts.devices
         may_have_stalled = not did_io and (facts.io_active or request.details)
         self._publish(
             dataclasses.replace(
@@ -51,6 +53,7 @@ class PolledVm:
                 remotes=tuple(each.remote for each in new.drives.values() if each.remote)
                 if new.lists_drives
                 else None,
+                devices=devices,
             )
         )
         self.schedule.record(self.guest, request, result, did_io)
@@ -74,7 +77,7 @@ class PolledVm:
         if self.monitor.state == IO_ERROR and (
             full_images := self._guests.space[self.guest.key].full_images
         ):
-            self.monitor = _with_full_disks(self.monitor, full_images)
+            self.monitor = _with_full_disks(self.monitor, self.guest.vm, full_images)
         if self.monitor.exits and not exits:
             self.monitor = replace(self.monitor, exits=None)
             schedule.forget_exits()
@@ -89,17 +92,27 @@ class PolledVm:
         self._publisher.publish(self.guest.key, facts)
 
 
-def _image_files(monitor: Monitor) -> list[str | None]:
-    return [drive.file for drive in monitor.drives.values()]
+def _image_files(monitor: Monitor) -> tuple[str, ...]:
+    return tuple(drive.file or "" for drive in monitor.drives.values())
 
 
-def _with_full_disks(monitor: Monitor, full_images: frozenset[str]) -> Monitor:
+def _is_news(guest: Guest, devices: Devices) -> bool:
+    """Whether a first report differs from what discovery has taken from the command line."""
+    files = {each.drive.file or "" for each in guest.config.drives}
+    macs = {nic.mac for nic in (guest.vm.nics or {}).values()}
+    return (
+        bool(devices.fdsets)
+        or (devices.files is not None and set(devices.files) != files)
+        or (devices.nics is not None and {nic.mac for nic in devices.nics} != macs)
+    )
+
+
+def _with_full_disks(monitor: Monitor, vm: Vm, full_images: frozenset[str]) -> Monitor:
     """Infers from free space which disk paused the guest; only a blocking query reports it."""
-    full = {os.path.basename(file) for file in full_images}
     failed = {
         name: replace(drive, io_status=NO_SPACE)
         for name, drive in monitor.drives.items()
         if drive.io_status is None and not drive.read_only
-        if os.path.basename(drive.file or "") in full
+        if vm.open_path(drive.file) in full_images
     }
     return replace(monitor, drives=monitor.drives | failed)

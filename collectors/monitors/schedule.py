@@ -7,6 +7,7 @@ from vmtop.collectors.monitors.poll import PollRequest, PollResult
 from vmtop.collectors.vms.guest import Guest, Guests
 from vmtop.sample.core import ERROR, OK
 from vmtop.sample.monitor import ENDED, Monitor
+from vmtop.sample.vms import Vm
 
 IDLE_REFRESH_NS = 30 * 10**9
 ASLEEP_REFRESH_NS = 300 * 10**9  # For a QEMU whose threads have not run at all.
@@ -30,6 +31,7 @@ class PollSchedule:
         self._background = BackgroundLoad()
         self._did_io = True  # Between the last two polls.
         self._details_ns, self._ran_since_details = 0, True
+        self._detailed_vm: Vm | None = None
 
     def due(self, guest: Guest, last: Monitor, now_ns: int, exits: bool) -> PollRequest | None:
         """`exits` says whether the monitor is this VM's source of exit counters."""
@@ -47,7 +49,8 @@ class PollSchedule:
         working = bool(last.jobs) and any(job.status not in ENDED for job in last.jobs.values())
         working |= last.state in _TRANSIENT_STATES
         idle = not working and self.io.confirm_idle(checked_ns, threads.emulator_ns)
-        self._ran_since_details |= not idle
+        # Discovery may find a new image or tap only after the poll that followed the change.
+        self._ran_since_details |= not idle or guest.vm is not self._detailed_vm
         details = self._ran_since_details and now_ns - self._details_ns > DETAILS_EVERY_NS * jitter
         ran_ns = self.io.ran_since_poll_ns(threads.emulator_ns)
         if working or (idle and details):
@@ -61,6 +64,8 @@ class PollSchedule:
         else:
             interval_ns = 0
         due = exits or now_ns - self.io.polled_ns > interval_ns * jitter
+        # A change of a limit can take QEMU so little time that it still counts as idle.
+        details |= now_ns - self._details_ns > ASLEEP_REFRESH_NS
         return PollRequest(exits, details) if due else None
 
     def record(self, guest: Guest, request: PollRequest, result: PollResult, did_io: bool) -> None:
@@ -71,6 +76,7 @@ class PollSchedule:
             self.exits.record_poll(result.exits_ns, self._read_vcpu_ns(guest))
         if request.details:
             self._details_ns, self._ran_since_details = result.io_ns, False
+            self._detailed_vm = guest.vm
         self._background.record_poll(guest, ran_ns, elapsed_ns, did_io)
         self._did_io, self.polls = did_io, self.polls + 1
         asyncio.get_running_loop().call_later(SETTLE_S, self._discount_overhead, guest, has_exits)

@@ -9,20 +9,23 @@ import psutil
 from msgspec.structs import replace
 
 from vmtop.collectors.base import RUN_AS_ROOT, BlockingCollector, Result
-from vmtop.collectors.storage import mounts
 from vmtop.collectors.system.hostfs import HostFs, as_text, read_bytes, read_link, read_text
 from vmtop.collectors.system.process_walk import ProcessWalk
 from vmtop.collectors.vms import fds as open_files
 from vmtop.collectors.vms.cmdline.config import Config, parse_cloud_hypervisor, parse_config
+from vmtop.collectors.vms.disks import find_disks
+from vmtop.collectors.vms.facts import NO_DEVICES, Devices
 from vmtop.collectors.vms.guest import Guest, Guests
-from vmtop.collectors.vms.managers import Identity, identify
+from vmtop.collectors.vms.images import OpenFiles
+from vmtop.collectors.vms.managers import Identity, identify, with_config_file
+from vmtop.collectors.vms.nics import find_macs, find_nics
 from vmtop.collectors.vms.roles import VHOST
 from vmtop.collectors.vms.stat import TICK_NS, Stat, parse_stat
 from vmtop.collectors.vms.visibility import Visibility
 from vmtop.formatting import name_some
 from vmtop.sample.core import PARTIAL, STARTING
 from vmtop.sample.labels import label_vms
-from vmtop.sample.vms import VMS, Drive, Image, Nic, Vm, Vms
+from vmtop.sample.vms import VMS, Nic, Vm, Vms
 
 # Reading every process in every tick is what makes top expensive. A process is read in every
 # tick while it is new, as it may be about to exec QEMU, and after that once in ROUND_S.
@@ -180,13 +183,17 @@ class DiscoveryCollector(BlockingCollector[Vms]):
         self._vms_changed |= guest is not known
 
     def _examine(self, pid: int, directory: str, stat: Stat, known: Guest | None) -> Guest | None:
+        devices, is_outdated = NO_DEVICES, False
         if known and known.start_ticks == stat.start_ticks:
-            self._images_seen[pid] = self._guests.monitor(known).images_generation
+            monitor = self._guests.monitor(known)
+            devices = monitor.devices
+            is_outdated = self._images_seen.get(pid, 0) != monitor.images_generation
+            self._images_seen[pid] = monitor.images_generation
         else:
             known = None
             self._forget_examination(pid)
         fds = open_files.read_fds(directory)
-        if known and fds and fds == known.fds:
+        if known and fds and fds == known.fds and not is_outdated:
             return known
         command = read_bytes(f"{directory}/cmdline")[:MAX_COMMAND_BYTES]
         argv = os.fsdecode(command).rstrip("\0").split("\0")
@@ -198,19 +205,29 @@ class DiscoveryCollector(BlockingCollector[Vms]):
         if not (holds_kvm or qemu or (fds is None and _OTHER_MONITORS.fullmatch(programs[0]))):
             return None
         program = next(filter(_OTHER_MONITORS.fullmatch, programs), "")
+        argv = with_config_file(self._fs, argv)
         config = (parse_cloud_hypervisor if program.startswith("cloud") else parse_config)(argv)
         if config.probe or stat.state == "Z":
             return None
         identity = identify(self._fs, pid, argv, config, program)
+        aliases = dict(known.vm.open_as or {}) if known else {}
+        aliases |= {name: as_text((fds or {}).get(fd, "")) for name, fd in devices.fdsets}
+        files = OpenFiles(self._fs, directory, fds or {}, config, aliases)
         vm = self._describe(pid, directory, stat, config, identity, fds, qemu)
+        vm = self._with_devices(vm, directory, config, fds, files, devices)
+        in_ram = files.memory_is_in_ram()
         stats_fds = open_files.keeps_stats_fds(fds or {})
         if known is None:
             key = f"{pid}@{stat.start_ticks}"
-            return Guest(key, directory, stat.start_ticks, config, vm, fds, stats_fds)
+            return Guest(
+                key, directory, stat.start_ticks, config, vm, fds, stats_fds, self._fs, in_ram
+            )
         if (known.config, known.vm, known.fds) == (config, vm, fds):
             return known
         vm = known.vm if vm == known.vm else vm  # Later stages skip an unchanged one by identity.
-        return dataclasses.replace(known, config=config, vm=vm, fds=fds, keeps_stats_fds=stats_fds)
+        return dataclasses.replace(
+            known, config=config, vm=vm, fds=fds, keeps_stats_fds=stats_fds, memory_is_in_ram=in_ram
+        )
 
     def _describe(
         self,
@@ -223,35 +240,19 @@ class DiscoveryCollector(BlockingCollector[Vms]):
         qemu: bool,
     ) -> Vm:
         accelerator, vcpus = config.accelerator, config.vcpus if qemu else None
-        nics = {name: Nic(mac) for name, mac in config.tap_macs.items() if not name.isdigit()}
         if fds is not None:
             if open_files.KVM_VM in fds.values():
                 accelerator, vcpus = "kvm", open_files.count_vcpus(fds) or vcpus
             elif accelerator is None and stat.threads > 2:  # QEMU has started without KVM.
                 accelerator = "tcg"
-            nics = {}
-            for tap in open_files.find_taps(self._fs, directory, fds):  # One for each queue.
-                mac = config.tap_macs.get(tap.name) or config.tap_macs.get(tap.fd)
-                if mac or tap.name not in nics:
-                    nics[tap.name] = Nic(mac, tap.macvtap)
-        images = open_files.find_images(self._fs, directory, fds or {})
-        for file in (each.drive.file or "" for each in config.drives):
-            if file.startswith("/dev/") and file not in images:  # A symlink, such as /dev/vg/lv.
-                images[file] = Image(mounts.device_node(file, self._fs))
         netns = read_link(f"{directory}/ns/net")
         return Vm(
             pid=pid,
             name=identity.name or f"{as_text(stat.comm)}-{pid}",
             accelerator=accelerator,
             vcpus=vcpus,
-            memory_bytes=config.memory_bytes or identity.memory_bytes,
+            memory_bytes=config.memory_bytes,
             netns=netns if netns and self._fs.netns not in (None, netns) else "",
-            nics=nics if nics or fds is not None else None,
-            macs=config.macs,
-            drives={each.name: each.drive for each in config.drives}
-            or _open_drives(identity, images),
-            devices=tuple(sorted({image.device for image in images.values() if image.device})),
-            images=images,
             manager=identity.manager,
             id=identity.id,
             project=identity.project,
@@ -259,14 +260,33 @@ class DiscoveryCollector(BlockingCollector[Vms]):
             max_vcpus=config.max_vcpus if qemu or config.drives else None,
             services=config.services,
             uuid=as_text(config.uuid) if config.libvirt and config.uuid else None,
+            no_monitor=identity.no_monitor,
         )
 
-
-def _open_drives(identity: Identity, images: dict[str, Image]) -> dict[str, Drive]:
-    """Infers disks from open files, for managers that attach disks through an API."""
-    if identity.manager not in ("incus", "lxd", "firecracker", "cloud-hypervisor"):
-        return {}
-    return {os.path.basename(f): Drive(f) for f in images if not open_files.NO_DISK.search(f)}
+    def _with_devices(
+        self,
+        vm: Vm,
+        directory: str,
+        config: Config,
+        fds: open_files.Fds | None,
+        files: OpenFiles,
+        reported: Devices,
+    ) -> Vm:
+        if fds is None:
+            nics = {n: Nic(mac) for n, mac in config.tap_macs.items() if not n.isdigit()} or None
+        else:
+            nics = find_nics(open_files.find_taps(self._fs, directory, fds), config, reported.nics)
+        disks = find_disks(self._fs, files, config, reported.files, bool(vm.no_monitor))
+        return replace(
+            vm,
+            nics=nics,
+            macs=find_macs(config, reported.nics),
+            drives=disks.drives,
+            devices=tuple(sorted({each.device for each in disks.images.values() if each.device})),
+            images=disks.images,
+            open_as=disks.open_as,
+            buffered=disks.buffered,
+        )
 
 
 def _has_qemu_flags(argv: list[str], stat: Stat) -> bool:

@@ -4,7 +4,7 @@ import enum
 from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 from types import MappingProxyType
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from vmtop.sample.vms import Process, Remote
 
@@ -45,6 +45,25 @@ class StorageFacts:
     full_images: frozenset[str] = frozenset()  # The images on a filesystem with no free space.
 
 
+class ReportedNic(NamedTuple):
+    """libvirt names a NIC's tap, and QEMU its netdev."""
+
+    mac: str
+    tap: str | None = None
+    netdev: str | None = None
+
+
+class Devices(NamedTuple):
+    """A VM's devices as its monitor last reported them. None stands for not reported."""
+
+    files: tuple[str, ...] | None = None  # The images of its disks.
+    fdsets: tuple[tuple[str, str], ...] = ()  # Each set's name, and one of its fds.
+    nics: tuple[ReportedNic, ...] | None = None
+
+
+NO_DEVICES = Devices()
+
+
 @dataclass(frozen=True, slots=True)
 class MonitorFacts:
     """A reader acts on a generation when it differs from the one that the reader last saw."""
@@ -52,9 +71,10 @@ class MonitorFacts:
     roles: Roles = NO_ROLES  # As QEMU reports them, for threads whose names do not show a role.
     io_active: bool = False  # The disk counters changed between the last two polls.
     has_exits: bool = False
-    images_generation: int = 0  # Advances when the VM's image files change.
+    images_generation: int = 0  # Advances when `devices` changes.
     stall_generation: int = 0  # Advances when one of the VM's threads may have blocked.
     remotes: tuple[Remote, ...] | None = None  # Its network disks, once its disks are listed.
+    devices: Devices = NO_DEVICES
 
 
 class TraceCoverage(enum.Enum):

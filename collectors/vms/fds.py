@@ -1,21 +1,15 @@
-"""Finds a VM's vCPUs, sockets, taps and images from its open file descriptors."""
+"""Finds a VM's vCPUs, sockets and taps from its open file descriptors."""
 
 import os
 import re
-import stat
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from types import MappingProxyType
 
-from vmtop.collectors.storage import mounts
 from vmtop.collectors.system.hostfs import HostFs, as_text, list_dir, read_link, read_text
-from vmtop.sample.vms import Image
 
 KVM_VM = "anon_inode:kvm-vm"
 MAX_FDS = 16_384
-_NO_IMAGES = ("/memfd:", "/proc/", "/sys/")
-NO_DISK = re.compile(r"(\.(log|pid|fd|nvram|json|conf|fifo)|/vmlinu[xz][^/]*)$")
 _MACVTAP = re.compile(r"/dev/tap(\d+)")
 
 Fds = Mapping[str, str]
@@ -54,7 +48,7 @@ def find_taps(fs: HostFs, process_dir: str, fds: Fds) -> list[Tap]:
     taps = []
     for fd, target in fds.items():
         if target.endswith("/net/tun"):
-            if name := _fdinfo(process_dir, fd).get("iff"):
+            if name := read_fdinfo(process_dir, fd).get("iff"):
                 taps.append(Tap(name, fd))
         elif (match := _MACVTAP.fullmatch(target)) and (name := _link_name(fs, match[1])):
             taps.append(Tap(name, fd, macvtap=True))
@@ -67,60 +61,6 @@ def _link_name(fs: HostFs, index: str) -> str | None:
     return next(map(as_text, found), None)
 
 
-def find_images(fs: HostFs, process_dir: str, fds: Fds) -> dict[str, Image]:
-    """Returns the files that may be the VM's images. They are never stat()ed, which may hang."""
-    images, table = {}, None
-    for fd, target in fds.items():
-        if int(fd) <= 2 or not target.startswith("/") or target.startswith(_NO_IMAGES):
-            continue
-        if _is_device(target):
-            if device := _block_device(fs, f"{process_dir}/fd/{fd}", target):
-                images[as_text(target)] = Image(device)
-            continue
-        info = _fdinfo(process_dir, fd)
-        if _access_mode(info) != os.O_WRONLY:  # A write-only file is a log or a pid file.
-            table = table or mounts.read_mounts(process_dir)
-            if mount := table.get(info.get("mnt_id", "")):
-                images[as_text(target)] = Image(
-                    mounts.device_of(mount, fs), mount.point, mount.kind, mount.number
-                )
-    return images
-
-
-def open_images(process_dir: str, memory_paths: tuple[str, ...]) -> dict[str, bool] | None:
-    """The files and devices that may be disks now, and whether each is open for writing."""
-    if (fds := read_fds(process_dir)) is None:
-        return None
-    files: dict[str, bool] = {}
-    for fd, target in fds.items():
-        is_file = target.startswith("/") and not target.startswith((*_NO_IMAGES, *memory_paths))
-        if int(fd) <= 2 or not is_file or NO_DISK.search(target):
-            continue
-        if _is_device(target) and not Path(f"{process_dir}/fd/{fd}").is_block_device():
-            continue
-        if (mode := _access_mode(_fdinfo(process_dir, fd))) != os.O_WRONLY:
-            path = as_text(target)
-            files[path] = files.get(path, False) or mode == os.O_RDWR
-    return files
-
-
-def _is_device(target: str) -> bool:
-    return target.startswith("/dev/") and not target.startswith("/dev/shm/")
-
-
-def _access_mode(info: dict[str, str]) -> int:
-    return int(info.get("flags", "0"), 8) & os.O_ACCMODE
-
-
-def _block_device(fs: HostFs, fd_path: str, target: str) -> str | None:
-    try:
-        node = os.stat(fd_path)
-    except OSError:
-        return mounts.device_node(target, fs)
-    is_block = stat.S_ISBLK(node.st_mode)
-    return f"{os.major(node.st_rdev)}:{os.minor(node.st_rdev)}" if is_block else None
-
-
-def _fdinfo(process_dir: str, fd: str) -> dict[str, str]:
+def read_fdinfo(process_dir: str, fd: str) -> dict[str, str]:
     lines = (read_text(f"{process_dir}/fdinfo/{fd}") or "").split("\n")
     return {key: value.strip() for key, _, value in (line.partition(":") for line in lines)}

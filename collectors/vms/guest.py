@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from vmtop.collectors.system.hostfs import HostFs
 from vmtop.collectors.vms.cmdline.config import Config
 from vmtop.collectors.vms.facts import (
     FactTable,
@@ -25,12 +26,13 @@ class Guest:
     vm: Vm
     fds: Fds | None
     keeps_stats_fds: bool
+    fs: HostFs
+    memory_is_in_ram: bool
     label: str = ""  # The VM's name, with a suffix if another VM has the same name.
     kernel_vhosts: tuple[int, ...] = ()
 
     def uses_host_libvirt(self) -> bool:
-        """KubeVirt has a libvirt in each pod, with no read-only socket."""
-        return self.config.libvirt and self.vm.manager != "kubevirt"
+        return self.config.libvirt and not self.vm.no_monitor
 
 
 class Guests:

@@ -12,6 +12,7 @@ from vmtop.collectors.monitors import blocking
 from vmtop.collectors.monitors.libvirt import api, domain
 from vmtop.collectors.monitors.libvirt.description import Description, describe
 from vmtop.collectors.monitors.poll import PollRequest, PollResult
+from vmtop.collectors.vms.facts import Devices, ReportedNic
 from vmtop.collectors.vms.guest import Guest, Guests
 from vmtop.sample.core import OK, STALE
 from vmtop.sample.monitor import IO_ERROR, MIGRATION, DriveCounters, Job, Monitor
@@ -48,7 +49,7 @@ class DomainQueries:
         state = domain.state_of(stats)
         refresh = self._is_outdated or state != self._state or request.details or bool(self._jobs)
         if refresh:
-            description = describe(handle.xml(), handle.internal_snapshots())
+            description = describe(handle.xml(), handle.internal_snapshots(), guest.config.drives)
             drives = self._with_status(description.drives, handle, guest, state)
             self._description = description._replace(drives=drives)
             self._state, self._is_outdated = state, False
@@ -61,6 +62,7 @@ class DomainQueries:
             drives=drives,
             services=description.services,
             balloon_bytes=description.balloon_bytes,
+            memory_bytes=description.memory_bytes,
         )
         roles = self._guests.threads[guest.key].roles
         if self._avoids_iothread_lock and blocking.iothread_may_block(
@@ -72,7 +74,10 @@ class DomainQueries:
             self._update_jobs(handle, refresh)
             monitor = replace(monitor, io=io, jobs=self._jobs)
         exits = domain.exits_of(handle.stats(api.VCPU)) if request.exits else None
-        return PollResult(monitor, io_ns, exits, time.monotonic_ns())
+        devices = Devices(
+            nics=tuple(ReportedNic(mac, tap) for tap, mac in description.macs.items())
+        )
+        return PollResult(monitor, io_ns, exits, time.monotonic_ns(), devices=devices)
 
     def _with_status(
         self, drives: dict[str, Drive], handle: api.Domain, guest: Guest, state: str | None

@@ -27,6 +27,11 @@ BUSY_TRIES = 4
 ADD_SOCKET = "start QEMU with -qmp unix:/run/NAME.qmp,server,nowait, or name one with --qmp"
 
 
+def _takes_a_socket(guest: Guest) -> bool:
+    """libvirt taints a domain that is given another monitor, and other VMMs have no QMP."""
+    return not guest.config.libvirt and guest.vm.manager not in ("firecracker", "cloud-hypervisor")
+
+
 class QmpCollector(MonitorCollector):
     source = QMP
 
@@ -46,6 +51,7 @@ class QmpCollector(MonitorCollector):
         self._listed: Sequence[Guest] = ()
         self._reachable: list[Guest] = []
         self._gaps: list[str] = []
+        self._fix = ""
 
     async def collect(self) -> Result[Monitors]:
         guests = self._guests.all
@@ -59,11 +65,11 @@ class QmpCollector(MonitorCollector):
         if not reachable and not gaps:
             raise Unavailable(UNUSED, "no VM needs it")
         if not reachable:
-            raise Unavailable(MISSING, "; ".join(gaps), ADD_SOCKET)
+            raise Unavailable(MISSING, "; ".join(gaps), self._fix)
         if not gaps:
             return result
         if result.status == OK:
-            return Result(result.data, PARTIAL, "; ".join(gaps), ADD_SOCKET)
+            return Result(result.data, PARTIAL, "; ".join(gaps), self._fix)
         return dataclasses.replace(result, detail="; ".join([result.detail, *gaps]))
 
     def _update_reachable(self, guests: Sequence[Guest]) -> None:
@@ -75,10 +81,11 @@ class QmpCollector(MonitorCollector):
         }
         self._gaps = [f"no VM listens on {path}" for path, vm in self._named.items() if not vm]
         by_reason: dict[str, list[str]] = {}
-        for guest in (g for g in guests if g.key not in self._queries and not g.config.libvirt):
-            owner = guest.config.qmp_owner
-            reason = f"its QMP socket is left to {owner}" if owner else "no QMP socket"
-            by_reason.setdefault(reason, []).append(guest.label)
+        lacking = [g for g in guests if g.key not in self._queries and not g.uses_host_libvirt()]
+        for guest in lacking:
+            by_reason.setdefault(guest.vm.no_monitor or "no QMP socket", []).append(guest.label)
+        is_fixable = bool(self._gaps) or any(_takes_a_socket(guest) for guest in lacking)
+        self._fix = ADD_SOCKET if is_fixable else ""
         self._gaps += [f"{name_some(names)}: {reason}" for reason, names in by_reason.items()]
 
     def _match_named(self, guests: Sequence[Guest]) -> None:

@@ -29,6 +29,7 @@ class DriveSettings:
         self._drives: dict[str, Drive] = {}
         self._first: dict[str, ConfiguredDrive] = {}  # Each disk's setup when it was first seen.
         self._virtio: dict[str, tuple[int | None, str | None]] = {}  # Queues and iothread, by qdev.
+        self._images = open_images.OpenImages()
 
     async def current(
         self,
@@ -56,7 +57,7 @@ class DriveSettings:
             elif queries_qemu:
                 self._setups = await _from_query_block(session, guest, disks)
             else:
-                self._setups = await self._from_open_files(guest, disks, state)
+                self._setups = await self._from_open_files(guest, disks, state, bool(jobs))
         elif not details:
             return self._drives
         drives = await self._with_virtio(await _with_limits(self._setups, session), session, disks)
@@ -64,7 +65,7 @@ class DriveSettings:
         return self._drives
 
     async def _from_open_files(
-        self, guest: Guest, disks: list[BlockStats], state: str
+        self, guest: Guest, disks: list[BlockStats], state: str, has_jobs: bool
     ) -> dict[str, ConfiguredDrive]:
         known = {}
         for disk in disks:
@@ -75,9 +76,9 @@ class DriveSettings:
                 io_status=None if state == IO_ERROR else "ok",
             )
             known[disk.name()] = open_images.Disk(
-                configured, disk.is_file(), image.node_name != first.image_node
+                configured, image.node_name, disk.is_file(), image.node_name != first.image_node
             )
-        drives = await in_thread(lambda: open_images.current_drives(guest, known))
+        drives = await in_thread(lambda: self._images.current_drives(guest, known, has_jobs))
         return {
             name: dataclasses.replace(self._first[name], drive=drive)
             for name, drive in drives.items()

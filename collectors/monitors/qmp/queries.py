@@ -11,6 +11,7 @@ from vmtop.collectors.monitors import blocking
 from vmtop.collectors.monitors.poll import PollResult
 from vmtop.collectors.monitors.qmp import jobs, replies
 from vmtop.collectors.monitors.qmp.client import Query, Session
+from vmtop.collectors.monitors.qmp.devices import PluggedDevices
 from vmtop.collectors.monitors.qmp.drives import DriveSettings
 from vmtop.collectors.monitors.qmp.services import query_services
 from vmtop.collectors.vms.facts import Roles
@@ -27,6 +28,7 @@ class QmpQueries:
         self.foreign: set[str] = set()  # Sockets that turned out to be another process's.
         self._guests, self._blocking_queries = guests, blocking_queries
         self._drives = DriveSettings(guests, blocking_queries)
+        self._plugged = PluggedDevices()
         self._last = Monitor(OK)
         self._version = (0, 0)
         self._vcpus: int | None = -1
@@ -70,7 +72,8 @@ class QmpQueries:
         if details:
             monitor = await self._with_details(monitor, session, guest)
         self._last = monitor
-        return PollResult(monitor, io_ns, roles=await self._roles(session, guest, details))
+        roles = await self._roles(session, guest, details)
+        return PollResult(monitor, io_ns, roles=roles, devices=self._plugged.devices)
 
     async def _with_details(self, monitor: Monitor, session: Session, guest: Guest) -> Monitor:
         balloon = (
@@ -78,7 +81,13 @@ class QmpQueries:
         )
         self._has_balloon = balloon is not None
         services = await query_services(session, guest.config)
-        return replace(monitor, services=services, balloon_bytes=(balloon or {}).get("actual"))
+        await self._plugged.update(session, guest, monitor.drives)
+        return replace(
+            monitor,
+            services=services,
+            balloon_bytes=(balloon or {}).get("actual"),
+            memory_bytes=self._plugged.memory_bytes,
+        )
 
     async def _roles(self, session: Session, guest: Guest, details: bool) -> Roles | None:
         may_be_plugged = details and guest.vm.max_vcpus != guest.config.vcpus

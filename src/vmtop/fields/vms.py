@@ -54,7 +54,7 @@ VMS = Table("vms", "VMs", "One row for each VM.", sort="cpu_pct", fields=(
     Field("loop_pct", "LOOP%", PERCENT, 10, "CPU time of the busiest event loop: the main loop or an iothread. An iothread's time includes polling.", "Δrun / Δt, in schedstat"),
     Field("loop_wait_pct", "LOOP WAIT%", PERCENT, 10, "Time spent waiting for a CPU by the event loop that waited longest: the main loop or an iothread.", "Δrun_delay / Δt, in schedstat"),
     Field("blocked_in", "BLOCKED IN", TEXT, 11, "The kernel function in which the VM's threads are blocked. While its disks complete requests, only threads that stay blocked count.", "wchan", width=20),
-    Field("memory_bytes", "MEM", BYTES, 8, "The memory that the VM was started with.", "-m"),
+    Field("memory_bytes", "MEM", BYTES, 8, "The guest's memory, with its DIMMs and the plugged part of its virtio-mem devices."),
     Field("rss_bytes", "RSS", BYTES, 3, "Memory resident on the host, excluding hugetlb pages.", "VmRSS"),
     Field("swap_bytes", "SWAP", BYTES, 6, "Memory that the host has swapped out.", "VmSwap", judge=limits.SWAPPED),
     Field("ios_per_s", "IOPS", RATE, 1, "Reads and writes of its disks; `stale` while QEMU does not answer.", "sum over vm_disks", write=_write_iops),
@@ -69,7 +69,8 @@ VMS = Table("vms", "VMs", "One row for each VM.", sort="cpu_pct", fields=(
     Field("exits_source", "EXITS FROM", TEXT, 8, "The source of the exit count: `debugfs`, `bpf`, `ftrace`, `qmp`, `libvirt`, `perf`, `bpf-sampled` or `ftrace-sampled`. `threads` means that no vCPU ran, so there were no exits. `userspace` means that only the exits that reached QEMU are known.", width=14),
     Field("monitor", "MONITOR", TEXT, 10, "The source of the VM's state and disk figures: `qmp` or `libvirt`.", width=7),
     Field("monitor_status", "ANSWER", TEXT, 10, "The status of the monitor for this VM.", width=7, judge=limits.judge_status),
-    Field("monitor_detail", "WHY", TEXT, 11, "Why the monitor does not respond, or provides only some figures.", width=32),
+    Field("monitor_detail", "WHY", TEXT, 11, "Why the VM has no monitor, or why that does not respond or provides only some figures.", width=32),
+    Field("memory_source", "MEM FROM", TEXT, 12, "The source of MEM: `qmp`, `libvirt`, or `start` if only the size that the VM was started with is known.", width=8),
 ))
 
 VCPUS = Table("vcpus", "vCPUs", "One row for each vCPU whose thread is known.", sort="vm", fields=(

@@ -64,6 +64,7 @@ class Monitor(Struct, frozen=True, omit_defaults=True):
     jobs: dict[DriveName, Job] = {}  # As of io_ns.
     services: tuple[Service, ...] | None = None
     balloon_bytes: int | None = None  # The memory that the balloon leaves the guest.
+    memory_bytes: int | None = None  # With the DIMMs and virtio-mem blocks that are plugged in now.
 
     @property
     def lists_drives(self) -> bool:

@@ -1,5 +1,7 @@
 """VMs as /proc shows them. Every source keys a VM by "PID@START_TIME", which is never reused."""
 
+from collections.abc import Collection
+
 from msgspec import Struct
 
 from vmtop.sample.core import Source
@@ -12,6 +14,7 @@ from vmtop.sample.names import (
     Mac,
     Path,
     Plain,
+    Text,
     VmKey,
     VmName,
 )
@@ -32,6 +35,17 @@ CACHE_FLAGS = {
 def is_on_the_network(file: str) -> bool:
     protocol, colon, _ = file.partition(":")
     return bool(colon) and "/" not in protocol
+
+
+def namesakes(file: str, paths: Collection[str]) -> list[str]:
+    """The paths that end in the most of the file's own components, and at least in its name."""
+    parts = file.split("/")
+    for start in range(len(parts)):
+        if found := [
+            path for path in paths if path.split("/")[start - len(parts) :] == parts[start:]
+        ]:
+            return sorted(found)
+    return []
 
 
 def cache_mode_of(writeback: bool, direct: bool, no_flush: bool) -> str:
@@ -119,6 +133,19 @@ class Vm(Struct, frozen=True):
     max_vcpus: int | None = None
     services: tuple[Service, ...] = ()
     uuid: Identifier | None = None
+    # The key in `images` of each disk that is named by another path, such as a link in /dev.
+    open_as: dict[Path, Path] | None = None  # None in older recordings.
+    buffered: bool | None = None  # Whether it writes to any image through the host's page cache.
+    no_monitor: Text = ""  # Why its manager leaves vmtop no monitor.
+
+    def open_path(self, file: str | None) -> str | None:
+        """The key of a disk's file in `images`, or None if that is unknown."""
+        if file is None or file in self.images:
+            return file
+        if self.open_as is not None or is_on_the_network(file):
+            return (self.open_as or {}).get(file)
+        paths = namesakes(file, self.images)
+        return paths[0] if len(paths) == 1 else None
 
 
 class Vms(Struct, frozen=True):

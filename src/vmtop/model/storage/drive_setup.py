@@ -8,7 +8,7 @@ from vmtop.model.counters import per, total
 from vmtop.model.spans import Spans
 from vmtop.model.storage.disks import with_all_below
 from vmtop.model.storage.drives import DriveRow, known_drives
-from vmtop.model.storage.images import find_image, find_path
+from vmtop.model.storage.images import find_image
 from vmtop.sample.core import OK
 from vmtop.sample.disks import DISKSTATS, Disk
 from vmtop.sample.resources import RESOURCES, SPACE
@@ -123,7 +123,7 @@ def derive_storage(vms: dict[str, Vm], spans: Spans) -> Iterator[StorageRow]:
             row.device_names = tuple(with_all_below(devices, [names.get(image.device or "", "")]))
             row.devices = ", ".join(_label(devices, n) for n in row.device_names) or None
             files = volumes.after.files.get(key, {}) if volumes else {}
-            if row.size_bytes is None and (size := files.get(find_path(vm, drive.file) or "")):
+            if row.size_bytes is None and (size := files.get(vm.open_path(drive.file) or "")):
                 row.size_bytes = size.length_bytes if drive.format == "raw" else None
                 row.allocated_bytes = size.allocated_bytes
             if volumes and image.volume:

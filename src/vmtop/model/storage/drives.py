@@ -8,6 +8,8 @@ from vmtop.model.spans import Change
 from vmtop.sample.monitor import DriveCounters, Monitor
 from vmtop.sample.vms import Drive, Vm
 
+AT_START = "start"  # The source of a setting that may have changed since the VM started.
+
 
 class DriveRow(Struct, gc=False):
     key: tuple[str, str]

@@ -29,6 +29,7 @@ def vm_events(old: Sample, new: Sample) -> Iterator[EventRow]:
             earlier = before.vms.get(key)
             if earlier and earlier.state and earlier != monitor:
                 yield from _events_of(new, key, *_state(earlier, monitor), *_jobs(earlier, monitor))
+                yield from _events_of(new, key, *_memory(earlier, monitor))
                 if earlier.drives != monitor.drives:
                     yield from _events_of(new, key, *_drives(earlier, monitor))
 
@@ -65,6 +66,12 @@ def _state(was: Monitor, now: Monitor) -> Iterator[VmEvent]:
         reason = f": {why}" if (why := state_reason(now)) else ""
         text = f"went from {was.state} to {now.state}{reason}"
         yield "vm-state", text, INFO if now.state == "running" else severity
+
+
+def _memory(was: Monitor, now: Monitor) -> Iterator[VmEvent]:
+    if was.memory_bytes and now.memory_bytes and was.memory_bytes != now.memory_bytes:
+        old_mib, new_mib = was.memory_bytes >> 20, now.memory_bytes >> 20
+        yield "vm-memory", f"went from {old_mib:,} to {new_mib:,} MiB of memory", INFO
 
 
 def _jobs(was: Monitor, now: Monitor) -> Iterator[VmEvent]:

@@ -11,11 +11,11 @@ from vmtop.model.cpu.threads import VcpuRow, derive_loops, derive_split, derive_
 from vmtop.model.kvm.exits import ExitInputs, ExitRow, derive_exits
 from vmtop.model.net.links import LinkIndex, NicRow, derive_nic
 from vmtop.model.spans import Change, Spans
-from vmtop.model.storage.drives import DriveRow, derive_drives
+from vmtop.model.storage.drives import AT_START, DriveRow, derive_drives
 from vmtop.model.vms.inputs import VmInputs, gather_inputs
 from vmtop.model.vms.row_cache import RowCache
 from vmtop.model.vms.states import state_reason
-from vmtop.sample.core import OK, STARTING
+from vmtop.sample.core import MISSING, OK, STARTING
 from vmtop.sample.host import HOST
 from vmtop.sample.vms import Process, Vm
 
@@ -70,6 +70,7 @@ class VmRow(Struct, gc=False):
     io_stopped_ns: int | None = None
     main_loop_pct: float | None = None
     waiting_loop_pct: float | None = None  # CPU time of the loop that waits longest for a CPU.
+    memory_source: str | None = None
 
 
 @dataclass
@@ -121,6 +122,9 @@ def build_rows(inputs: VmInputs) -> VmRows:
         vm.project,
         vm.uuid,
     )
+    row.memory_source = AT_START if vm.memory_bytes else None
+    if inputs.monitor and inputs.monitor.memory_bytes:
+        row.memory_bytes, row.memory_source = inputs.monitor.memory_bytes, inputs.monitor_source
     vcpus = []
     if process:
         vcpus = derive_vcpus(key, vm.name, process.before, process.after, process.seconds)
@@ -173,6 +177,8 @@ def _add_state(row: VmRow, inputs: VmInputs, vcpus_ran: bool) -> None:
     if monitor and monitor.status != STARTING:
         row.monitor, row.monitor_status = inputs.monitor_source, monitor.status
         row.monitor_detail = monitor.detail or None
+    elif monitor is None and inputs.vm.no_monitor:
+        row.monitor_status, row.monitor_detail = MISSING, inputs.vm.no_monitor
     if process and process.state in ("T", "t"):
         row.state, row.state_reason = "stopped", "by a signal"
     elif monitor and monitor.status == OK:

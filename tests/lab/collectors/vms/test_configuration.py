@@ -84,11 +84,10 @@ def test_images_and_their_sizes_are_known_without_asking_qemu(lab):
     assert (row["size_bytes"], row["allocated_bytes"]) == (64 << 20, 1 << 20)
     assert (row["effective_cache_mode"], row["snapshot_count"]) == (None, None)
     assert frame.row("vm_storage", name="device")["size_bytes"] == devices.SIZE_BYTES
-    assert frame.row("vm_storage", name="link")["file"] == str(linked)
-    # With the link, a snapshot leaves two open files for two disks. Neither is guessed.
+    assert frame.row("vm_storage", name="link", file=str(link))["size_bytes"] == 64 << 20
     top = str(lab.path(".qcow2"))
     guest.qmp("blockdev-snapshot-sync", **{"device": "file", "snapshot-file": top})
-    watch.until(lambda frame: frame.row("vm_storage", name="file", file=None, size_bytes=None))
+    watch.until(lambda frame: frame.row("vm_storage", name="file", file=top, size_bytes=None))
 
 
 def test_a_snapshot_is_followed_without_asking_qemu(lab):
