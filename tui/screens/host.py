@@ -3,10 +3,12 @@
 from vmtop.fields.host import SYSTEM
 from vmtop.fields.sources import SOURCES
 from vmtop.fields.text import printable
+from vmtop.model.counters import per
+from vmtop.model.host.system import HostRow
 from vmtop.tui.screens.draw_context import DrawContext
 from vmtop.tui.widgets.box import box
 from vmtop.tui.widgets.charts import LEVEL_ROLES, meter
-from vmtop.tui.widgets.lines import Block, Line, allocate, beside, paragraph
+from vmtop.tui.widgets.lines import Block, Line, allocate, beside, fit, joined, paragraph
 from vmtop.tui.widgets.table import CHROME, Pane
 
 STRIP_HEIGHT = 7
@@ -24,6 +26,8 @@ _DETAIL_HEIGHT = 4
 def draw(context: DrawContext, width: int, height: int) -> Block:
     rows, host = context.rows(PANE), context.frame.system[0]
     selected = context.selected(PANE, rows)
+    arc = _arc(host, width) if height > CHROME + _DETAIL_HEIGHT + 4 else []
+    height -= len(arc)
     table, detail, top, pressure = allocate(
         height,
         [CHROME + min(len(rows), max(height - 7, 1)), _DETAIL_HEIGHT, STRIP_HEIGHT, 6],
@@ -34,6 +38,7 @@ def draw(context: DrawContext, width: int, height: int) -> Block:
     block = [
         *strip(context, width, top),
         *context.charts(SYSTEM, host, _PRESSURE, width, pressure),
+        *arc,
         *context.table(PANE, rows, width, table, ()),
     ]
     if selected and detail:
@@ -42,6 +47,30 @@ def draw(context: DrawContext, width: int, height: int) -> Block:
             lines = lines[:1] + paragraph(printable(f"Fix: {selected.fix}"), width - 2, "accent")
         block += box(lines, width, detail, [(printable(selected.name), "bold")])
     return block
+
+
+def _arc(host: HostRow, width: int) -> Block:
+    """One line about ZFS's cache, with a meter of its size against its limit."""
+    if host.arc_bytes is None:
+        return []
+
+    def figure(label: str, name: str, unit: str = "") -> Line:
+        return [(f"{label} ", "dim"), (SYSTEM[name].show(host) + unit, "bold")]
+
+    size: Line = [
+        (" ZFS ARC ", "memory bold"),
+        *meter(per(host.arc_bytes, host.arc_max_bytes) or 0, max(width // 8, 4), "memory"),
+        *figure("", "arc_bytes"),
+        (f"/{SYSTEM['arc_max_bytes'].show(host)}", "dim"),
+    ]
+    parts = [
+        size,
+        figure("target", "arc_target_bytes"),
+        figure("hits", "arc_hit_pct", "%" * (host.arc_hit_pct is not None)),
+        figure("reclaimable", "arc_reclaimable_bytes"),
+        figure("reads", "arc_reads_per_s", "/s" * (host.arc_reads_per_s is not None)),
+    ]
+    return [fit(joined(parts, width), width)]
 
 
 def strip(context: DrawContext, width: int, height: int) -> Block:
@@ -79,6 +108,7 @@ def _meters(context: DrawContext, height: int) -> Block:
         row("iowait", "iowait_pct", 100, "disk"),
         row("swap", "swap_used_bytes", host.swap_bytes, "memory"),
         row("memory", "memory_used_bytes", host.memory_bytes, "memory"),
+        *([row("ARC", "arc_bytes", host.memory_bytes, "memory")] if host.arc_bytes else []),
         row("stolen", "steal_pct", 100, "cpu"),
     ]
     title = [(f"{SYSTEM['cpus'].show(host)} CPUs", "cpu bold")]

@@ -6,9 +6,13 @@ from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from vmtop.model.storage.zfs_stack import with_zfs
 from vmtop.sample.core import OK, STALE, Reading, Sample, Source
+from vmtop.sample.disks import DISKSTATS
 from vmtop.sample.monitor import LIBVIRT, QMP, DriveCounters, Job, Monitor
+from vmtop.sample.pools import ZFS
 from vmtop.sample.trace import BPF, FTRACE, BlockTrace, ExitTrace, LockTrace, RunqTrace
 
 T = TypeVar("T")
@@ -108,6 +112,9 @@ class Spans:
             name: _advanced(self.sources.get(name), _current(sample, r), r.time_ns, step_ms)
             for name, r in sample.sources.items()
         }
+        # The last known layout serves even if its source is stale.
+        if (disks := sources.get(DISKSTATS.name)) and (zfs := sample.reading(ZFS).data):
+            sources[DISKSTATS.name] = replace(disks, after=with_zfs(disks.after, zfs))
         return Spans(sources, self._monitors(sample, step_ms), self._traces(sample, step_ms))
 
     def _traces(self, sample: Sample, step_ms: int) -> dict[tuple[str, str], Span[Any] | None]:

@@ -58,3 +58,32 @@ def test_steal_that_jumps_is_unknown_and_spoils_nothing_else(rows, ticks):
 def test_the_shares_are_unknown_while_a_cpu_comes_online(rows):
     plugged = {"cpus": 9, "idle": 10**5}
     assert [row.cpu_pct for row in rows(plugged, plugged)] == [None, 10]
+
+
+def arc_rows(host, monkeypatch, *readings):
+    monkeypatch.setattr(psutil, "PROCFS_PATH", host.fs.proc)
+    collector, samples = HostCollector(host.fs), []
+    for tick, values in enumerate(readings, 1):
+        lines = "".join(f"{name:32}4    {value}\n" for name, value in values.items())
+        host.write("proc/spl/kstat/zfs/arcstats", f"9 1 0x01 147\nname type data\n{lines}")
+        samples.append(sample(tick, host=collector.read().data))
+    return last_frame(*samples).system[0]
+
+
+def test_the_arc_above_its_minimum_is_not_used_memory(host, monkeypatch):
+    sizes = {"l2_size": 7, "c": 5 << 20, "c_min": 1 << 20, "c_max": 6 << 20, "size": 4 << 20}
+    before, after = {"hits": 10, "iohits": 0, "misses": 5}, {"hits": 100, "iohits": 4, "misses": 11}
+    row = arc_rows(host, monkeypatch, before | sizes, after | sizes)
+    assert (row.arc_bytes, row.arc_target_bytes, row.arc_max_bytes) == (4 << 20, 5 << 20, 6 << 20)
+    assert row.memory_used_bytes == (8 - 2 - 3) << 20
+    assert (row.arc_reads_per_s, row.arc_hit_pct) == (100, 90)
+
+
+def test_an_idle_arc_below_its_minimum(host, monkeypatch):
+    values = {"hits": 1, "misses": 1, "c_min": 1 << 20, "size": 4096}
+    row = arc_rows(host, monkeypatch, values, values)
+    assert (row.memory_used_bytes, row.arc_reads_per_s, row.arc_hit_pct) == (6 << 20, 0, None)
+
+
+def test_a_host_without_zfs_has_no_arc(rows):
+    assert (rows({})[0].arc_bytes, rows({})[0].memory_used_bytes) == (None, 6 << 20)
