@@ -17,6 +17,13 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $labels.kind }}: {{ $labels.victim }} suffers on {{ $labels.instance }}"
+      - alert: VmtopStoreUnhealthy
+        expr: max without (health) (vmtop_store_health{health!="ok"})
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.store }} on {{ $labels.instance }} is not healthy; run vmtop dump stores"
       - alert: VmtopSilent
         expr: vmtop_sample_age_seconds unless on (job, instance) vmtop_source_ok
         for: 2m
