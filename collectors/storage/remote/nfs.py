@@ -74,7 +74,7 @@ class NfsCollector(PacedCollector[NfsMounts]):
         for volume, superblock in self._superblocks.items():
             mount = superblock.mounts[0]
             # A copy of /proc may have the file for only one process.
-            places = (superblock.directory, self._fs.own, f"{self._fs.proc}/self")
+            places = (superblock.directory, *(f"{self._fs.proc}/{n}" for n in ("1", "self")))
             candidates = (blocks_in(place).get((mount.source, mount.point)) for place in places)
             if blocks := next(filter(None, candidates), None):
                 stats[volume] = parse_stats(blocks.pop(0))  # The next is mounted over it.
