@@ -5,11 +5,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from vmtop.collectors.storage.mounts import unescape
-from vmtop.collectors.storage.remote.values import to_number
 from vmtop.sample.remote_stores import NfsOperation
 
-_HEADER = re.compile(r"(?:device (\S+)|no device) mounted on (\S+) with fstype nfs4?\b")
-_USED_OPERATION = re.compile(r"^[\t ]+([A-Z0-9_]{1,32}): +(?!0 )(.*)$", re.MULTILINE)
+_HEADER = re.compile(r"(\S*) mounted on (\S+) with fstype nfs4?\b")
+_UNUSED = (": 0 0 0 0 0 0 0 0 0", ": 0 0 0 0 0 0 0 0")  # Most of the 70 lines of a mount.
+_OPERATION = re.compile(r"\s*([A-Z0-9_]{1,32}):((?: +[0-9]{1,19}){8,9})(?: .*)?")
+_TRANSPORT = re.compile(r"xprt:\s*(\w*)((?: [0-9-]{1,20})*)")
+_LEASE = re.compile(r"lease_expired=([0-9]+)")
 # Where the count of requests sent is. Replies and unmatched replies follow it.
 _SENDS_AT = {"udp": 2, "local": 4}
 _SENDS_AT_DEFAULT = 5
@@ -23,46 +25,45 @@ class Transport(NamedTuple):
     unmatched_replies: int
 
 
-class MountStats(NamedTuple):
+class PerOperation(NamedTuple):
+    text: str
     operations: dict[str, NfsOperation] | None
+    bad_lines: int
+
+
+class MountStats(NamedTuple):
+    per_operation: PerOperation
     transports: tuple[Transport, ...]
     lease_expired: bool | None
-    bad_lines: int
 
 
 def split_mounts(text: str) -> Iterator[tuple[str, str, str]]:
     """Yields the source, the mount point and the statistics of each NFS mount."""
-    for block in re.split(r"\n(?=device |no device )", text):
+    for block in f"\n{text}".split("\ndevice "):
         if match := _HEADER.match(block):
-            yield unescape(match[1] or ""), unescape(match[2]), block
+            yield unescape(match[1]), unescape(match[2]), block
 
 
-def parse_stats(block: str) -> MountStats:
-    head, has_operations, tail = block.partition("per-op statistics")
-    operations = {name: _operation(line) for name, line in _USED_OPERATION.findall(tail)}
-    transports = list(map(_transport, re.findall(r"^\s*xprt:(.*)$", head, re.MULTILINE)))
-    lease = re.search(r"\blease_expired=([0-9]+)", head)
+def parse_stats(block: str, last: MountStats | None = None) -> MountStats:
+    """Operations that have not changed since `last` stay the same object."""
+    head, _, tail = block.partition("per-op statistics")
+    transports = [_transport(*line) for line in _TRANSPORT.findall(head)]
+    lease = _LEASE.search(head)
     return MountStats(
-        {name: each for name, each in operations.items() if each} if has_operations else None,
+        last.per_operation if last and last.per_operation.text == tail else _per_operation(tail),
         () if None in transports else tuple(filter(None, transports)),
         lease[1] != "0" if lease else None,
-        [*operations.values(), *transports].count(None),
     )
 
 
-def _numbers(words: list[str]) -> list[int]:
-    """Empty if any is not a number."""
-    numbers = [number for number in map(to_number, words) if number is not None]
-    return numbers if len(numbers) == len(words) else []
+def _per_operation(text: str) -> PerOperation:
+    lines = (line for line in text.split("\n") if not line.endswith(_UNUSED))
+    matches = [_OPERATION.fullmatch(line) for line in lines if ":" in line and line[0] in "\t "]
+    operations = {m[1]: NfsOperation(*map(int, m[2].split())) for m in matches if m}
+    return PerOperation(text, operations if text else None, matches.count(None))
 
 
-def _operation(line: str) -> NfsOperation | None:
-    numbers = _numbers(line.split()[:9])
-    return NfsOperation(*numbers) if len(numbers) >= 8 else None
-
-
-def _transport(line: str) -> Transport | None:
-    protocol, *words = line.split() or [""]
+def _transport(protocol: str, numbers: str) -> Transport | None:
     start = _SENDS_AT.get(protocol, _SENDS_AT_DEFAULT)
-    numbers = _numbers(words[start : start + 3])
-    return Transport(*numbers) if len(numbers) == 3 else None
+    words = [word for word in numbers.split()[start : start + 3] if word.isdecimal()]
+    return Transport(*(int(word) % 2**63 for word in words)) if len(words) == 3 else None

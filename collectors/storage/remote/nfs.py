@@ -27,6 +27,7 @@ class NfsCollector(PacedCollector[NfsMounts]):
         self._switches = Switches(fs)
         self._queue_keys: dict[str, _QueueKey] = {}
         self._trackers: dict[_QueueKey, QueueTracker] = {}
+        self._stats: dict[str, MountStats] = {}
         self._mounts: dict[str, NfsMount] = {}
 
     def read_all(self) -> tuple[Result[NfsMounts], int]:
@@ -34,9 +35,9 @@ class NfsCollector(PacedCollector[NfsMounts]):
             self._superblocks, self._switches = found, Switches(self._fs)
             self._queue_keys = {volume: self._queue_key(volume) for volume in found}
         if not found:
-            self._trackers, self._mounts = {}, {}
+            self._trackers, self._stats, self._mounts = {}, {}, {}
             raise Unavailable(UNUSED, "no NFS filesystem is mounted")
-        stats = self._read_stats()
+        stats = self._stats = self._read_stats()
         time_ns = time.monotonic_ns()
         queues = self._read_queues(stats, time_ns)
         self._mounts = {
@@ -45,7 +46,7 @@ class NfsCollector(PacedCollector[NfsMounts]):
         data = NfsMounts(self._mounts)
         if blind := [m.export.mount for m in self._mounts.values() if m.operations is None]:
             problem = f"mountstats has no statistics of {name_some(blind)}"
-        elif bad_lines := sum(each.bad_lines for each in stats.values()):
+        elif bad_lines := sum(each.per_operation.bad_lines for each in stats.values()):
             problem = f"lines not understood: {bad_lines}"
         else:
             return Result(data, detail=f"filesystems: {len(found)}", time_ns=time_ns), len(found)
@@ -64,9 +65,8 @@ class NfsCollector(PacedCollector[NfsMounts]):
         def blocks_in(directory: str) -> dict[tuple[str, str], list[str]]:
             if directory not in tables:
                 table = tables[directory] = {}
-                for source, point, block in split_mounts(
-                    read_text(f"{directory}/mountstats") or ""
-                ):
+                text = read_text(f"{directory}/mountstats") or ""
+                for source, point, block in split_mounts(text):
                     table.setdefault((source, point), []).append(block)
             return tables[directory]
 
@@ -77,7 +77,8 @@ class NfsCollector(PacedCollector[NfsMounts]):
             places = (superblock.directory, *(f"{self._fs.proc}/{n}" for n in ("1", "self")))
             candidates = (blocks_in(place).get((mount.source, mount.point)) for place in places)
             if blocks := next(filter(None, candidates), None):
-                stats[volume] = parse_stats(blocks.pop(0))  # The next is mounted over it.
+                block = blocks.pop(0)  # The next is of a mount that covers this one.
+                stats[volume] = parse_stats(block, self._stats.get(volume))
         return stats
 
     def _read_queues(self, stats: dict[str, MountStats], time_ns: int) -> dict[str, NfsQueue]:
@@ -101,6 +102,10 @@ class NfsCollector(PacedCollector[NfsMounts]):
         if stats is None:
             return NfsMount(export)
         mount = NfsMount(
-            export, stats.operations, queue, len(stats.transports), stats.lease_expired
+            export,
+            stats.per_operation.operations,
+            queue,
+            len(stats.transports),
+            stats.lease_expired,
         )
         return old if old and old == mount else mount

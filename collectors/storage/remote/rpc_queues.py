@@ -59,7 +59,8 @@ class Totals(NamedTuple):
 
 
 def add_up(mounts: list[MountStats], transports: list[Transport]) -> Totals:
-    operations = [item for mount in mounts for item in (mount.operations or {}).items()]
+    tables = (mount.per_operation.operations or {} for mount in mounts)
+    operations = [item for table in tables for item in table.items()]
     repeated = sum(op.transmissions - op.requests + op.timeouts for _, op in operations)
     return Totals(
         completed=sum(op.requests for _, op in operations),

@@ -1,5 +1,6 @@
 """What remote stores have in common: the names of exports and servers, and signs of health."""
 
+import functools
 from collections.abc import Iterable
 
 from vmtop.formatting import format_duration
@@ -31,6 +32,7 @@ def address_of(server: Server | None) -> str | None:
     return endpoint(server.host, server.port) if server and server.host else None
 
 
+@functools.lru_cache(maxsize=4096)
 def export_name(export: Export) -> str:
     """The source as it is written for mount, or else the mount point."""
     hosts = [server.host for server in export.servers if server.host]

@@ -1,5 +1,7 @@
 """NFS exports, with the figures of nfsiostat in total and by operation."""
 
+import functools
+import operator
 from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
@@ -63,7 +65,7 @@ def find_nfs_stores(spans: Spans) -> Iterator[Store]:
             ),
         )
         if grown is not None:
-            store = _with_figures(store, grown, span.seconds)
+            store = _with_figures(store, grown, span.seconds, _counts_errors(mounts[0]))
         members = (
             replace(
                 member,
@@ -89,6 +91,8 @@ def derive_nfs_operations(spans: Spans) -> list[NfsOperationRow]:
             row = NfsOperationRow(f"{key} {operation}", key, name, operation)
             if grown is not None:
                 _add_figures(row, [each for op, each in grown if op == operation], span.seconds)
+            if not _counts_errors(mounts[0]):
+                row.errors_per_s = None
             rows.append(row)
     return rows
 
@@ -104,41 +108,44 @@ def _growth(span: Span[NfsMounts], volumes: Iterable[str]) -> _Growth | None:
         old, new = span.before and span.before.volumes.get(volume), span.after.volumes[volume]
         if not old or old.operations is None or new.operations is None:
             return None
+        if old is new:
+            continue
         if old.export.servers != new.export.servers or old.operations.keys() - new.operations:
             return None
         for name, after in new.operations.items():
             if (before := old.operations.get(name, _UNUSED)) == after:
                 continue
-            *counts, errors = map(growth, astuple(before), astuple(after))
-            if len(known := [count for count in counts if count is not None]) < len(counts):
+            counts = [
+                (b or 0) - (a or 0) for a, b in zip(astuple(before), astuple(after), strict=True)
+            ]
+            if min(counts) < 0:
                 return None
-            grown.append((name, replace(NfsOperation(*known), errors=errors)))
-        if any(each.errors is None for each in new.operations.values()):
-            grown += [(name, replace(_UNUSED, errors=None)) for name in new.operations]
+            grown.append((name, NfsOperation(*counts)))
     return grown
 
 
+def _sum(first: NfsOperation, second: NfsOperation) -> NfsOperation:
+    return NfsOperation(*map(operator.add, astuple(first), astuple(second)))
+
+
 def _add_figures(row: NfsOperationRow, grown: list[NfsOperation], seconds: float | None) -> None:
-    requests = sum(each.requests for each in grown)
-    row.ops_per_s = per(requests, seconds)
-    row.bytes_per_s = per(sum(each.sent_bytes + each.received_bytes for each in grown), seconds)
-    row.await_ms = per(sum(each.execute_ms for each in grown), requests)
-    row.queue_ms = per(sum(each.queue_ms for each in grown), requests)
-    row.rtt_ms = per(sum(each.rtt_ms for each in grown), requests)
-    row.retransmits_per_s = per(growth(requests, sum(e.transmissions for e in grown)), seconds)
-    row.timeouts_per_s = per(sum(each.timeouts for each in grown), seconds)
-    row.errors_per_s = per(total(each.errors for each in grown), seconds)
+    op = functools.reduce(_sum, grown or [_UNUSED])
+    row.ops_per_s = per(op.requests, seconds)
+    row.bytes_per_s = per(op.sent_bytes + op.received_bytes, seconds)
+    row.await_ms = per(op.execute_ms, op.requests)
+    row.queue_ms, row.rtt_ms = per(op.queue_ms, op.requests), per(op.rtt_ms, op.requests)
+    row.retransmits_per_s = per(growth(op.requests, op.transmissions), seconds)
+    row.timeouts_per_s, row.errors_per_s = per(op.timeouts, seconds), per(op.errors, seconds)
 
 
-def _with_figures(store: Store, grown: _Growth, seconds: float | None) -> Store:
-    def figures(names: tuple[str, ...] | None) -> NfsOperationRow:
-        row = NfsOperationRow("", "", "", "")
-        _add_figures(row, [each for op, each in grown if names is None or op in names], seconds)
-        return row
-
-    data, every = figures(READS_AND_WRITES), figures(None)
+def _with_figures(
+    store: Store, grown: _Growth, seconds: float | None, counts_errors: bool
+) -> Store:
+    data, every = NfsOperationRow("", "", "", ""), NfsOperationRow("", "", "", "")
+    _add_figures(data, [each for op, each in grown if op in READS_AND_WRITES], seconds)
+    _add_figures(every, [each for _, each in grown], seconds)
     # Other operations fail in normal use, as LOOKUP does for a file that does not exist.
-    errors_per_s = None if every.errors_per_s is None else figures(IO_OPERATIONS).errors_per_s
+    errors = total(each.errors for op, each in grown if op in IO_OPERATIONS)
     return replace(
         store,
         ios_per_s=data.ops_per_s,
@@ -148,8 +155,12 @@ def _with_figures(store: Store, grown: _Growth, seconds: float | None) -> Store:
         rtt_ms=data.rtt_ms,
         retransmits_per_s=every.retransmits_per_s,
         timeouts_per_s=every.timeouts_per_s,
-        errors_per_s=errors_per_s,
+        errors_per_s=per(errors, seconds) if counts_errors else None,
     )
+
+
+def _counts_errors(mount: NfsMount) -> bool:
+    return next(iter((mount.operations or {}).values()), _UNUSED).errors is not None
 
 
 def _health(mount: NfsMount, now_ns: int) -> tuple[str | None, str | None]:

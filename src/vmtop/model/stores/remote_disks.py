@@ -1,5 +1,6 @@
 """LUNs, NVMe-oF namespaces, Ceph pools and NBD devices that the kernel has attached."""
 
+import functools
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
@@ -126,6 +127,7 @@ def _portal_members(span: Span[Portals] | None) -> dict[Server | None, Member]:
     }
 
 
+@functools.lru_cache(maxsize=8192)
 def _path_member(path: DiskPath, stall: str | None, portal: Member) -> Member:
     link = [state for state in (path.state, path.device_state) if state]
     works = all(state in _UP for state in link) if link else None
@@ -197,6 +199,7 @@ def _with_figures(store: Store, devices: Sequence[str], stats: Span[Disks]) -> S
     if any(name not in before for name in devices):
         return store
     pairs = [(before[name].counters, after[name].counters) for name in devices]
+    pairs = [(old, new) for old, new in pairs if old != new]
     requests = total(growth(a.reads + a.writes, b.reads + b.writes) for a, b in pairs)
     if requests is None:
         return store

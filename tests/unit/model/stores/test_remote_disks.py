@@ -1,5 +1,6 @@
 """iSCSI, Fibre Channel, NVMe-oF, rbd and NBD devices, from sysfs to stores."""
 
+import json
 import os
 import random
 import socket
@@ -8,8 +9,11 @@ import msgspec
 import pytest
 
 from tests.support.remote_stores import RemoteHost, mountstats, requests
+from tests.support.samples import last_frame
 from vmtop.collectors.system import hostfs
 from vmtop.model.stores.nfs import derive_nfs_operations
+from vmtop.recording.anonymize import Anonymizer
+from vmtop.sample.wire.tree import Inflater
 
 IQN, NQN = "iqn.2026-01.example:san", "nqn.2026-01.example:fast"
 LUN, NAMESPACE = f"{IQN} lun 1", f"{NQN} ns 5"
@@ -229,3 +233,19 @@ def test_damaged_files_cause_no_exception(hv):
         hv.step(2)
         derive_nfs_operations(hv.frame.spans)
         assert msgspec.msgpack.encode(hv.samples[-1])
+
+
+def test_anonymized_stores_keep_their_shape_and_their_vms(hv):
+    everything(hv)
+    hv.vm(100, "web", "/a/web.raw", "0:55 /a nfs4 nas:/a rw,addr=::1,port=7")
+    hv.step(2)
+    anonymizer, inflate = Anonymizer(), Inflater()
+    trees = [anonymizer.tree(each) for each in hv.samples]
+    for name in (IQN, NQN, "nas", '"files"', "192.0.2.", "0x210", "0x500", "naa.", '"f-1"', '"m1"'):
+        assert name not in json.dumps(trees)
+
+    def shapes(frame):
+        return [(row.kind, row.health, row.vm_count, row.own_ios_per_s) for row in frame.stores]
+
+    assert shapes(last_frame(*map(inflate, trees))) == shapes(hv.frame)
+    assert ("nfs", None, 1, 0) in shapes(hv.frame)
