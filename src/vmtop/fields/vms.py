@@ -17,6 +17,10 @@ from vmtop.model.vms.rows import VmRow
 from vmtop.sample.core import STALE
 
 VM = Field("vm", "VM", TEXT, 0, "The VM's name.", width=18, key_id="vm_key")
+_IO_SOURCES = (
+    "The source of the disk figures: `qmp` or `libvirt`. For a VM without a monitor it is `cgroup`, "
+    "`bpf` or `ftrace`, perhaps `-sampled`, which see requests only once they reach a host device."
+)
 
 
 def _write_exits(row: VmRow) -> str:
@@ -63,7 +67,7 @@ VMS = Table("vms", "VMs", "One row for each VM.", sort="cpu_pct", fields=(
     Field("net_bytes_per_s", "NET/s", BYTE_RATE, 2, "Bytes through its taps, both ways.", "rx + tx"),
     Field("rx_bytes_per_s", "RX/s", BYTE_RATE, 9, "Bytes that the guest received.", "sum over vm_nics"),
     Field("tx_bytes_per_s", "TX/s", BYTE_RATE, 9, "Bytes that the guest sent.", "sum over vm_nics"),
-    Field("drops_per_s", "DROP/s", RATE, 6, "Packets that the VM's taps dropped.", "sum over vm_nics", judge=limits.LOSS),
+    Field("drops_per_s", "DROP/s", RATE, 6, "Packets that the VM's taps and their qdiscs dropped.", "sum over vm_nics", judge=limits.LOSS),
     Field("exits_per_s", "EXIT/s", RATE, 2, "Exits from guest code to KVM. On screen `~` marks an estimate from sampling, and `>` a lower bound: only the exits that reached QEMU are known.", "Δexits / Δt", judge=limits.EXITS, write=_write_exits),
     Field("user_exits_per_s", "UEXIT/s", RATE, 10, "Exits that KVM passed on to QEMU.", "kvm_userspace_exit events / Δt", judge=limits.EXITS),
     Field("exits_source", "EXITS FROM", TEXT, 8, "The source of the exit count: `debugfs`, `bpf`, `ftrace`, `qmp`, `libvirt`, `perf`, `bpf-sampled` or `ftrace-sampled`. `threads` means that no vCPU ran, so there were no exits. `userspace` means that only the exits that reached QEMU are known.", width=14),
@@ -71,6 +75,8 @@ VMS = Table("vms", "VMs", "One row for each VM.", sort="cpu_pct", fields=(
     Field("monitor_status", "ANSWER", TEXT, 10, "The status of the monitor for this VM.", width=7, judge=limits.judge_status),
     Field("monitor_detail", "WHY", TEXT, 11, "Why the VM has no monitor, or why that does not respond or provides only some figures.", width=32),
     Field("memory_source", "MEM FROM", TEXT, 12, "The source of MEM: `qmp`, `libvirt`, or `start` if only the size that the VM was started with is known.", width=8),
+    Field("vhost_wait_pct", "VHOST-WAIT%", PERCENT, 9, "The longest time for which one of its vhost threads waited for a CPU. Unknown if it has none.", "Δwait / Δt, in schedstat", judge=limits.STEAL),
+    Field("io_source", "IO FROM", TEXT, 10, _IO_SOURCES, width=11),
 ))
 
 VCPUS = Table("vcpus", "vCPUs", "One row for each vCPU whose thread is known.", sort="vm", fields=(
@@ -83,7 +89,7 @@ VCPUS = Table("vcpus", "vCPUs", "One row for each vCPU whose thread is known.", 
     Field("steal_pct", "STEAL%", PERCENT, 0, "Time spent waiting for a host CPU.", "Δrun_delay / Δt, in schedstat", judge=limits.STEAL),
 ))
 
-VM_DISKS = Table("vm_disks", "VM disks", "One row for each disk of a VM, from QMP or libvirt.", sort="ios_per_s", fields=(
+VM_DISKS = Table("vm_disks", "VM disks", "One row for each disk of a VM.", sort="ios_per_s", fields=(
     VM,
     Field("name", "DISK", TEXT, 0, "The drive's id, or its target name in libvirt.", width=14),
     Field("ios_per_s", "IOPS", RATE, 6, "Reads and writes.", "reads + writes"),
@@ -100,5 +106,6 @@ VM_DISKS = Table("vm_disks", "VM disks", "One row for each disk of a VM, from QM
     Field("cache_mode", "CACHE", TEXT, 3, "The configured cache mode. Unknown for a disk that was hot-plugged over QMP.", width=12),
     Field("file", "IMAGE", TEXT, 4, "The image's path or URL, with credentials removed.", width=30),
     Field("store", "STORE", TEXT, 9, "The store that holds the image, as in `stores`.", width=24),
+    Field("source", "FROM", TEXT, 8, _IO_SOURCES, width=11),
 ))
 # fmt: on

@@ -6,8 +6,8 @@ from msgspec import Struct
 
 from vmtop.model.counters import per, total
 from vmtop.model.spans import Spans
-from vmtop.model.storage.disks import with_all_below
-from vmtop.model.storage.drives import DriveRow, known_drives
+from vmtop.model.storage.disks import Stack
+from vmtop.model.storage.drives import AT_START, DriveRow, known_drives
 from vmtop.model.storage.images import find_image
 from vmtop.sample.core import OK
 from vmtop.sample.disks import DISKSTATS, Disk
@@ -15,6 +15,7 @@ from vmtop.sample.resources import RESOURCES, SPACE
 from vmtop.sample.vms import Drive, Image, Vm
 
 QEMU, CGROUP = "qemu", "cgroup"
+NOW = "now"
 _SAFETY = {
     "none": "safe if the guest flushes",
     "writeback": "safe if the guest flushes",
@@ -73,6 +74,7 @@ class LimitRow(Struct, gc=False):
     limit: int
     used: float | None
     used_pct: float | None
+    as_of: str = NOW  # AT_START if QEMU's limit may have been changed since.
 
 
 def _row(
@@ -111,7 +113,7 @@ def _devices(spans: Spans) -> dict[str, Disk]:
 
 def derive_storage(vms: dict[str, Vm], spans: Spans) -> Iterator[StorageRow]:
     devices, volumes = _devices(spans), spans.of(SPACE)
-    names = {disk.number: name for name, disk in devices.items()}
+    stack = Stack(devices)
     for key, vm in vms.items():
         monitor = spans.monitors.get(key)
         answers = monitor is not None and monitor.monitor.status == OK
@@ -120,7 +122,7 @@ def derive_storage(vms: dict[str, Vm], spans: Spans) -> Iterator[StorageRow]:
             image = find_image(vm, drive.file) or Image(None)
             row = _row(key, vm, name, drive, image, failures.get(name))
             row.io_status = row.io_status if answers else None
-            row.device_names = tuple(with_all_below(devices, [names.get(image.device or "", "")]))
+            row.device_names = stack.under(image)
             row.devices = ", ".join(_label(devices, n) for n in row.device_names) or None
             files = volumes.after.files.get(key, {}) if volumes else {}
             if row.size_bytes is None and (size := files.get(vm.open_path(drive.file) or "")):
@@ -136,13 +138,14 @@ def derive_storage(vms: dict[str, Vm], spans: Spans) -> Iterator[StorageRow]:
 
 def _label(devices: dict[str, Disk], name: str) -> str:
     layout = devices[name].layout
-    return f"{layout.label} ({name})" if layout.kind == "dm" and layout.label else name
+    return f"{layout.label} ({name})" if layout.kind in ("dm", "zvol") and layout.label else name
 
 
 def derive_limits(
     vms: dict[str, Vm], storage: list[StorageRow], drives: list[DriveRow], spans: Spans
 ) -> Iterator[LimitRow]:
-    """A cgroup's limit is on a device, so all of the VM's disks on that device count towards it."""
+    """All of a VM's disks on a device count towards a cgroup's limit, and all in a throttle group
+    towards that group's."""
     rates, devices, resources = (
         {row.key: row for row in drives},
         _devices(spans),
@@ -156,7 +159,10 @@ def derive_limits(
         by_device = (placement.io_limits if placement else None) or {}
         own = known_drives(vms[key], spans.monitor_of(key))
         for row in rows:
-            found = [(QEMU, own[row.name].limits or {}, [row])]
+            drive = own[row.name]
+            group = drive.throttle_group
+            in_group = [each for each in rows if group and own[each.name].throttle_group == group]
+            found = [(QEMU, drive.limits or {}, in_group or [row])]
             for name in (n for n in row.device_names if devices[n].number in by_device):
                 sharing = [each for each in rows if name in each.device_names]
                 found.append((CGROUP, by_device[devices[name].number], sharing))
@@ -175,4 +181,5 @@ def derive_limits(
                         limit,
                         used,
                         per(used, limit, 100),
+                        NOW if set_by == CGROUP or drive.limits_are_current else AT_START,
                     )

@@ -5,7 +5,7 @@ from msgspec.structs import astuple
 
 from vmtop.model.counters import per
 from vmtop.model.spans import Change
-from vmtop.sample.monitor import DriveCounters, Monitor
+from vmtop.sample.monitor import LIBVIRT, QMP, DriveCounters, Monitor
 from vmtop.sample.vms import Drive, Vm
 
 AT_START = "start"  # The source of a setting that may have changed since the VM started.
@@ -29,11 +29,21 @@ class DriveRow(Struct, gc=False):
     write_await_ms: float | None = None
     flush_await_ms: float | None = None
     store: str | None = None
+    source: str | None = None
+
+    @property
+    def is_from_host(self) -> bool:
+        """Whether the figures are those of requests to the host's device, without QEMU's share."""
+        return is_host_source(self.source)
 
     @property
     def is_direct(self) -> bool:
         """Whether the disk bypasses the host's page cache."""
         return self.cache_mode in ("none", "directsync")
+
+
+def is_host_source(source: str | None) -> bool:
+    return source not in (None, QMP.name, LIBVIRT.name)
 
 
 def known_drives(vm: Vm, monitor: Monitor | None) -> dict[str, Drive]:
@@ -42,13 +52,18 @@ def known_drives(vm: Vm, monitor: Monitor | None) -> dict[str, Drive]:
 
 
 def derive_drives(
-    key: str, vm: Vm, monitor: Monitor | None, io: Change[dict[str, DriveCounters]] | None
+    key: str,
+    vm: Vm,
+    monitor: Monitor | None,
+    io: Change[dict[str, DriveCounters]] | None,
+    source: str | None,
 ) -> list[DriveRow]:
     rows = []
     for name, drive in known_drives(vm, monitor).items():
         row = DriveRow((key, name), vm.name, name, drive.file, drive.cache_mode)
         if io and io.before and io.seconds and name in io.before and name in io.after:
             _add_rates(row, io.before[name], io.after[name], io.seconds)
+            row.source = source
         rows.append(row)
     return rows
 

@@ -12,7 +12,7 @@ from vmtop.model.kvm.exits import ExitInputs, gather_exits
 from vmtop.model.net.links import LinkIndex, NicInputs, gather_nics
 from vmtop.model.spans import Change, Spans, change_of, changes_by_key
 from vmtop.sample.monitor import DriveCounters, Monitor
-from vmtop.sample.net import NEIGHBOURS, NETDEV
+from vmtop.sample.net import NEIGHBOURS, NETDEV, QDISCS
 from vmtop.sample.vms import THREADS, Process, Vm
 
 
@@ -32,7 +32,7 @@ def gather_inputs(vms: dict[str, Vm], spans: Spans, links: LinkIndex) -> Iterato
     threads, exits = spans.of(THREADS), gather_exits(spans)
     before = threads.before.vms if threads and threads.before else {}
     processes = changes_by_key(before, threads.after.vms, threads.seconds) if threads else {}
-    traffic, neighbours = spans.of(NETDEV), spans.of(NEIGHBOURS)
+    traffic, neighbours, qdiscs = spans.of(NETDEV), spans.of(NEIGHBOURS), spans.of(QDISCS)
     addresses = neighbours.after.addresses if neighbours else {}
     for key, vm in vms.items():
         process, monitor = processes.get(key), spans.monitors.get(key)
@@ -45,5 +45,5 @@ def gather_inputs(vms: dict[str, Vm], spans: Spans, links: LinkIndex) -> Iterato
                 monitor=monitor.monitor if monitor else None,
                 io=change_of(monitor.io) if monitor else None,
                 exits=exits.get(key),
-                nics=gather_nics(vm, traffic, addresses, links) if vm.nics else [],
+                nics=gather_nics(vm, traffic, addresses, links, qdiscs) if vm.nics else [],
             )

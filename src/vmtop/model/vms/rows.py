@@ -7,11 +7,17 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from vmtop.model.counters import growth, per, total
-from vmtop.model.cpu.threads import VcpuRow, derive_loops, derive_split, derive_vcpus
+from vmtop.model.cpu.threads import (
+    VcpuRow,
+    derive_loops,
+    derive_split,
+    derive_vcpus,
+    derive_vhost_wait,
+)
 from vmtop.model.kvm.exits import ExitInputs, ExitRow, derive_exits
 from vmtop.model.net.links import LinkIndex, NicRow, derive_nic
 from vmtop.model.spans import Change, Spans
-from vmtop.model.storage.drives import AT_START, DriveRow, derive_drives
+from vmtop.model.storage.drives import AT_START, DriveRow, derive_drives, is_host_source
 from vmtop.model.vms.inputs import VmInputs, gather_inputs
 from vmtop.model.vms.row_cache import RowCache
 from vmtop.model.vms.states import state_reason
@@ -71,6 +77,13 @@ class VmRow(Struct, gc=False):
     main_loop_pct: float | None = None
     waiting_loop_pct: float | None = None  # CPU time of the loop that waits longest for a CPU.
     memory_source: str | None = None
+    vhost_wait_pct: float | None = None
+    io_source: str | None = None
+
+    @property
+    def has_qemu_io(self) -> bool:
+        """Whether its disk figures are known, and are QEMU's rather than the host's."""
+        return self.ios_per_s is not None and not is_host_source(self.io_source)
 
 
 @dataclass
@@ -131,11 +144,12 @@ def build_rows(inputs: VmInputs) -> VmRows:
         _add_process(row, process, vcpus)
     vcpu_pct = total(vcpu.cpu_pct for vcpu in vcpus) if vcpus else None
     _add_state(row, inputs, vcpus_ran=bool(vcpu_pct))
-    drives = derive_drives(key, vm, inputs.monitor, inputs.io)
+    drives = derive_drives(key, vm, inputs.monitor, inputs.io, inputs.monitor_source)
     # A VMM other than QEMU may name no disks on its command line.
     row.has_disks = bool(drives or (vm.max_vcpus is None and vm.devices))
     if inputs.io and inputs.io.seconds:
         _add_io(row, drives)
+        row.io_source = inputs.monitor_source
     if nics := [derive_nic(key, vm.name, nic) for nic in inputs.nics]:
         _add_net(row, nics)
     exits: tuple[ExitRow, ...] = ()
@@ -157,6 +171,7 @@ def _add_process(row: VmRow, process: Change[Process], vcpus: list[VcpuRow]) -> 
     if old:
         loops = derive_loops(old, new, seconds)
         row.loop_pct, row.loop_wait_pct, row.main_loop_pct, row.waiting_loop_pct = loops
+        row.vhost_wait_pct = derive_vhost_wait(old, new, seconds)
         row.major_faults_per_s = per(growth(old.major_faults, new.major_faults), seconds)
         if old.swap_bytes is not None and new.swap_bytes is not None:
             row.swapped_bytes_per_s = per(new.swap_bytes - old.swap_bytes, seconds)
