@@ -2,7 +2,7 @@ PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN := .venv/bin
 JOBS ?= logical
 
-.PHONY: run test test-lab check benchmark docs bundle test-bundle
+.PHONY: run test test-lab test-host check benchmark docs bundle test-bundle
 
 run: .venv/installed
 	@$(BIN)/vmtop $(ARGS)
@@ -13,6 +13,10 @@ test: .venv/installed-dev
 # One at a time, because most lab tests see every guest on the machine.
 test-lab: .venv/installed-dev
 	$(BIN)/pytest --override-ini testpaths=tests/lab $(ARGS)
+
+# Too slow for CI, which replays what it saves with ARGS=--save-fixtures.
+test-host: .venv/installed-dev
+	$(BIN)/pytest --override-ini testpaths=tests/host $(ARGS)
 
 check: .venv/installed-dev
 	$(BIN)/ruff check .

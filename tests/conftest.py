@@ -24,6 +24,12 @@ for number in (signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: None)
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--save-fixtures", action="store_true", help="the host tier rewrites tests/fixtures/hosts/"
+    )
+
+
 @pytest.fixture
 def lab():
     with Lab() as lab:

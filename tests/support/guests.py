@@ -28,13 +28,18 @@ def rom(lab, mode):
     return assemble(lab, "rom.asm", mode.upper())
 
 
-def boot_disk(lab, io=None, sectors=8, hz=None, mac=None, onto=None, offset=0, second_disk=False):
-    """A raw image, or the device `onto`, that boots into worker.asm. `io` is read or write."""
+def worker(lab, io=None, sectors=8, hz=None, mac=None, second_disk=False):
+    """The boot sector of worker.asm. `io` is read or write."""
     defines = [io.upper(), f"SECTORS={sectors}"] if io else []
     defines += [f"HZ={hz}"] if hz else []
     defines += ["SECOND_DISK"] if second_disk else []
     defines += ["MAC=0x" + mac.replace(":", ",0x")] if mac else []
-    code = assemble(lab, "worker.asm", *defines).read_bytes()
+    return assemble(lab, "worker.asm", *defines).read_bytes()
+
+
+def boot_disk(lab, io=None, sectors=8, hz=None, mac=None, onto=None, offset=0, second_disk=False):
+    """A raw image, or the device `onto`, that boots into `worker`."""
+    code = worker(lab, io, sectors, hz, mac, second_disk)
     image = Path(onto or lab.path(".img"))
     with open(image, "r+b" if onto else "wb") as file:
         file.seek(offset)
@@ -42,6 +47,20 @@ def boot_disk(lab, io=None, sectors=8, hz=None, mac=None, onto=None, offset=0, s
         file.flush()
         os.fsync(file.fileno())
     return image
+
+
+def execute(socket, command, **arguments):
+    """Run a QMP command with QEMU's own client library, as a VM manager would."""
+
+    async def connect_and_execute():
+        client = QMPClient()
+        await client.connect(str(socket))
+        try:
+            return await client.execute(command, arguments)
+        finally:
+            await client.disconnect()
+
+    return asyncio.run(asyncio.wait_for(connect_and_execute(), 30))
 
 
 @dataclass
@@ -64,17 +83,7 @@ class Guest:
         return self
 
     def qmp(self, command, **arguments):
-        """Run a command with QEMU's own client library, as a VM manager would."""
-
-        async def execute():
-            client = QMPClient()
-            await client.connect(str(self.socket))
-            try:
-                return await client.execute(command, arguments)
-            finally:
-                await client.disconnect()
-
-        return asyncio.run(asyncio.wait_for(execute(), 30))
+        return execute(self.socket, command, **arguments)
 
     def exits(self):
         vcpus = self.qmp("query-stats", target="vcpu")

@@ -24,6 +24,7 @@ _PACKAGES = {
     "promtool": "prometheus",
     "groff": "groff-base",
     "xz": "xz-utils",
+    "mke2fs": "e2fsprogs",
 }
 QEMU = ("qemu-system-x86_64", "nasm")
 HAS_KVM = os.access("/dev/kvm", os.R_OK | os.W_OK)

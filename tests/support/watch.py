@@ -47,11 +47,19 @@ class Tracer(NamedTuple):
 
 
 class Watch:
-    def __init__(self, lab, *arguments, interval_s=0.5, prefix=(), vmtop=VMTOP, **popen):
+    def __init__(
+        self, lab, *arguments, interval_s=0.5, prefix=(), vmtop=VMTOP, timeout_s=TIMEOUT_S, **popen
+    ):
         command = (*prefix, *vmtop, "dump", "--format", "json", "-d", interval_s, *arguments)
         self.process = lab.spawn(*command, stdout=subprocess.PIPE, **popen)
-        self._lines = queue.Queue()
+        self._lines, self._timeout_s = queue.Queue(), timeout_s
         threading.Thread(target=self._read, daemon=True).start()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.terminate()
 
     def _read(self):
         with contextlib.suppress(ValueError):  # The lab has closed the pipe.
@@ -60,7 +68,7 @@ class Watch:
         self._lines.put(None)
 
     def next(self):
-        line = self._lines.get(timeout=TIMEOUT_S)
+        line = self._lines.get(timeout=self._timeout_s)
         assert line, "vmtop has exited"
         return Frame(json.loads(line))
 
@@ -75,7 +83,7 @@ class Watch:
 
         A missing row, and arithmetic on an unknown figure, both mean "not yet".
         """
-        deadline = time.monotonic() + TIMEOUT_S
+        deadline = time.monotonic() + self._timeout_s
         while True:
             frame = self.next()
             try:

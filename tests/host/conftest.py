@@ -1,0 +1,13 @@
+"""Fixtures of the host tier."""
+
+import pytest
+
+from tests.support.core import Lab
+from tests.support.hypervisor.host import Hypervisor
+
+
+@pytest.fixture(scope="module")
+def hypervisor(request):
+    """A fresh nested host for each module. Nothing in it needs cleaning up."""
+    with Lab() as lab:
+        yield Hypervisor(lab, request.config.getoption("--save-fixtures"))
