@@ -23,7 +23,8 @@ from tests.support.core import Lab
 from tests.support.watch import Tracer
 from vmtop.collectors.system.hostfs import HostFs, read_link
 from vmtop.collectors.tracing.bpf import exits
-from vmtop.collectors.tracing.bpf.module import Module, find_tracefs
+from vmtop.collectors.tracing.bpf.module import find_tracefs, load
+from vmtop.collectors.tracing.bpf.room import room_for
 from vmtop.collectors.tracing.bpf.tallies import Setting
 from vmtop.collectors.tracing.ftrace.exits import ExitTracer
 from vmtop.collectors.tracing.ftrace.instance import Instance
@@ -59,12 +60,13 @@ def vmtop(lab: Lab) -> Watcher:
 
 
 def always_on_bcc(_: Lab) -> Watcher:
-    module = Module(find_tracefs(HostFs()), [exits.PART])
-    module.set(Setting.EXITS_OPENED, 1)
+    room = room_for(online=2, possible=2, vms=1, threads=2, depths=[])
+    (module,) = load(find_tracefs(HostFs()), [exits.PART], room)
+    module.set(Setting.OPENED, 1)
 
     @contextlib.contextmanager
     def on() -> Iterator[None]:
-        with contextlib.closing(module.attach(exits.PART.hooks)):
+        with contextlib.closing(module.attach()):
             yield
 
     return on

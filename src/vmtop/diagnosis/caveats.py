@@ -10,7 +10,7 @@ from vmtop.formatting import name_some
 from vmtop.model.frame import Frame
 
 # Every frame derives these anyway, for its charts.
-OVERVIEW = ("vms", "disks", "system", "links", "exits")
+OVERVIEW = ("vms", "disks", "stores", "system", "links", "exits")
 _SKIPPED = ("findings", "events", "paths")  # The paths repeat the links.
 
 

@@ -15,7 +15,7 @@ def _write_rate(row: ExitRow) -> str:
 _COST = (
     Field("mean_us", "EACH", MICROSECONDS, 2, "Mean time from the exit until the guest runs again, including any wait for a CPU. Not given for halts. Tracing itself adds to this time.", "kvm_entry - kvm_exit"),
     Field("cost_pct", "COST%", PERCENT, 2, "The time that these exits take away from the guest; 100 is one vCPU. Unknown after an exit that lasted longer than the interval, for example because the vCPU was paused.", "per_s × mean. If, under sampling, that exceeds the vCPU's time outside the guest: this reason's share of HOST% + STEAL%"),
-    Field("user_us", "IN QEMU", MICROSECONDS, 3, "Mean time spent in QEMU, for the exits that reach QEMU.", "kvm_fpu load - kvm_userspace_exit"),
+    Field("user_us", "IN QEMU", MICROSECONDS, 3, "Mean time spent in QEMU, for the exits that reach QEMU.", "kvm_fpu load (on arm64, kvm_entry) - kvm_userspace_exit"),
     Field("halt_ms", "HALTED", MILLISECONDS, 4, "Mean length of a halt. A halt is idle time, not a cost. Unknown while exits are sampled.", "kvm_entry - kvm_exit"),
 )
 

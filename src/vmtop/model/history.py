@@ -35,6 +35,7 @@ CHARTED = {
     "vm_disks": ("ios_per_s", "await_ms"),
     "vm_nics": ("rx_bytes_per_s", "tx_bytes_per_s"),
     "disks": ("ios_per_s", "await_ms", "util_pct", "p50_ms", "p99_ms", "max_ms"),
+    "stores": ("ios_per_s", "await_ms"),
     "links": ("bytes_per_s",),
     "exits": ("per_s",),
 }

@@ -41,6 +41,12 @@ _SUFFIXES = (".qcow2", ".raw", ".img", ".iso", ".vmdk", ".sock", ".qmp")
 _SHARED: tuple[str, ...] = ("0.0.0.0", "::", "127.0.0.1", "::1", "migration")
 _SHARED += ("00:00:00:00:00:00", "ff:ff:ff:ff:ff:ff")
 _EMBEDDED = re.compile(r"[0-9a-f]{6}|\..*\.")  # A part of a MAC, or an IPv4 address.
+# A network disk keeps its protocol, which tells it from a file.
+_PROTOCOL = re.compile(
+    r"(rbd|nbd|iscsi|iser|gluster|nfs|ssh|sheepdog|https?|ftps?|nvme|pbs|vhost-user|vdpa|vfio"
+    r"|null-co|null-aio|fat)(?=(\+\w+)?:)"
+)
+_LUN = re.compile(r"\d{1,3}")
 _NORMAL = {names.MAC: normal_mac, names.IP: normal_ip}
 
 
@@ -106,6 +112,8 @@ class Anonymizer:
             name = _NORMAL[what](name) or name
         if what == names.PLAIN or not name or name in _SHARED:
             return name
+        if what == names.PATH and _LUN.fullmatch(name):
+            return name
         generic = what in _GENERIC and _GENERIC[what].fullmatch(name)
         if generic and not (what == names.LINK and _EMBEDDED.search(name)):
             return name
@@ -143,6 +151,7 @@ class Anonymizer:
                 short, _, domain = (
                     name.partition(".") if what == names.HOST else (os.path.basename(name), "", "")
                 )
+                short = "" if _LUN.fullmatch(short) else short
                 spellings = short or name, name, name.replace("-", r"\x2d")  # systemd's escaping.
                 self._alias_by_spelling |= dict.fromkeys(map(str.lower, spellings), alias)
                 domains += (
@@ -182,5 +191,7 @@ def _make_alias(what: str, name: str, number: int) -> str:
         return str(ipaddress.ip_address(base) + number)
     if what == names.PATH:
         suffix = next((each for each in _SUFFIXES if name.endswith(each)), "")
+        if protocol := _PROTOCOL.match(name):
+            return f"{protocol[0]}:anon/file{number}{suffix}"
         return f"{'/anon/' if '/' in name else 'anon-'}file{number}{suffix}"
     return f"anon-{what}{number}"

@@ -11,8 +11,10 @@ from vmtop.playback.replay import Excerpt
 from vmtop.recording.anonymize import Anonymizer
 from vmtop.recording.files import FileRecording
 from vmtop.recording.reader import Reader
+from vmtop.sample import names
 from vmtop.sample.core import Reading
 from vmtop.sample.net import Link, Links
+from vmtop.sample.vms import is_on_the_network
 
 DETAIL = "Payroll: cannot open /run/acme/x.qmp from 10.9.8.7 or fd00::17 at 03:12:44"
 
@@ -133,3 +135,17 @@ def test_a_link_that_is_named_after_an_address_is_renamed():
     names = "tap525400a1b2c3", "enx525400123456", "tun10.1.2.3", "tap100i0", "bond0.100"
     expected = ["anon-link1", "anon-link2", "anon-link3", *names[3:]]
     assert [alias("link", name) for name in names] == expected
+
+
+@pytest.mark.parametrize("file", ["rbd:vms/db-root", "nbd+unix:///db?socket=/run/db.sock"])
+def test_a_network_disk_stays_on_the_network(file):
+    alias = Anonymizer().alias(names.PATH, file)
+    assert is_on_the_network(alias)
+    assert "db" not in alias
+
+
+def test_a_lun_is_no_name():
+    anonymizer = Anonymizer()
+    anonymizer.alias(names.PATH, "iscsi://san/iqn.2026-01.example:db/1")
+    assert anonymizer.alias(names.PATH, "1") == "1"
+    assert anonymizer.text("1 of 2 paths") == "1 of 2 paths"

@@ -61,6 +61,10 @@ _TABLES: dict[str, tuple[Path, ...]] = {
     net.NETDEV.name: (("namespaces", ""),),
     net.LINKS.name: (("links",),),
     net.FDB.name: (("entries",),),
+    net.QDISCS.name: (("root",), ("ingress",)),
+    net.OVSDB.name: (("ports",),),
+    net.VSWITCHD.name: (("macs",),),
+    sockets.SOCKETS.name: (("peers",), ("vms",)),
 }
 
 
