@@ -8,7 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.support.core import run, wait_for
+from tests.support.core import run
 from tests.support.hypervisor.image import PROJECT, ROOT, SLOW_S, restore
 from tests.support.saved_hosts import FIXTURES
 from tests.support.watch import Watch
@@ -41,6 +41,11 @@ json.dump(files, sys.stdout)
 def spare_disk(name):
     """The device of a blank SCSI disk of 2 GiB. `name` is one of image.SPARE_DISKS."""
     return f"/dev/disk/by-id/scsi-0QEMU_QEMU_HARDDISK_{name}"
+
+
+def _options(tracing):
+    """Tracing is off unless a test needs it: an emulated CPU is slow to compile BPF."""
+    return ("--host", "hv1", *(() if tracing else ("--trace-budget", "0")))
 
 
 class Hypervisor:
@@ -90,16 +95,19 @@ class Hypervisor:
 
     def until(self, script, what):
         """Wait until a script succeeds."""
-        wait_for(lambda: self.sh(f"({script}) >/dev/null 2>&1 || echo no") == "", what, SLOW_S)
+        loop = (
+            f"until ({script}) >/dev/null 2>&1; do ((SECONDS < {SLOW_S})) || exit 1; sleep 1; done"
+        )
+        self.sh(f": waiting for {shlex.quote(what)}; {loop}", 2 * SLOW_S)
 
-    def vmtop(self, *arguments):
+    def vmtop(self, *arguments, tracing=False):
         """Run a command that takes `--host`, and return its output."""
-        return run(*_VIEWER, *arguments, "--host", "hv1", env=self._environment, timeout=SLOW_S)
+        return run(*_VIEWER, *arguments, *_options(tracing), env=self._environment, timeout=SLOW_S)
 
-    def watch(self, *arguments, interval_s=1, timeout_s=SLOW_S / 2):
+    def watch(self, *arguments, tracing=False, interval_s=1, timeout_s=SLOW_S / 2):
         """Start `vmtop dump`. Use the result in a `with` statement, to stop it again."""
         options = {"interval_s": interval_s, "timeout_s": timeout_s, "env": self._environment}
-        return Watch(self.lab, *arguments, "--host", "hv1", vmtop=_VIEWER, **options)
+        return Watch(self.lab, *arguments, *_options(tracing), vmtop=_VIEWER, **options)
 
     def save(self, name, content):
         """With --save-fixtures, replace a file in tests/fixtures/hosts/."""
@@ -107,10 +115,10 @@ class Hypervisor:
             FIXTURES.mkdir(exist_ok=True)
             (FIXTURES / name).write_bytes(content.encode() if isinstance(content, str) else content)
 
-    def record(self, name, *arguments, samples=10):
+    def record(self, name, *arguments, samples=10, tracing=False):
         """Record the host, and `save` the recording as NAME.vmtop. Returns its temporary path."""
         file = self.lab.path(".vmtop")
-        self.vmtop("record", file, "-n", samples, *arguments)
+        self.vmtop("record", file, "-n", samples, *arguments, tracing=tracing)
         self.save(f"{name}.vmtop", file.read_bytes())
         return file
 

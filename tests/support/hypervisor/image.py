@@ -5,6 +5,7 @@ Every host starts from that state, which takes seconds where a boot takes a minu
 
 import fcntl
 import hashlib
+import inspect
 import os
 import shutil
 import socket
@@ -67,7 +68,8 @@ class Machine:
     def wait_for_ssh(self):
         def answers():
             assert self.process.poll() is None, self.console.read_text()
-            command = (*self.ssh, "-oConnectTimeout=5", "true")
+            # With a short timeout, abandoned logins would pile up in a host that is booting.
+            command = (*self.ssh, "-oConnectTimeout=120", "true")
             return subprocess.run(command, capture_output=True).returncode == 0
 
         wait_for(answers, "the hypervisor's sshd", SLOW_S)
@@ -117,7 +119,8 @@ def restore(lab):
 def _image():
     """The cached image, which is packed again if its recipe or the emulator has changed."""
     need("root", "qemu-system-x86_64", "qemu-img", "mmdebstrap", "ssh", "cpio", "xz", "mke2fs")
-    recipe = _BUILD.read_text() + Path(__file__).read_text() + run("qemu-system-x86_64", "-version")
+    emulator = run("qemu-system-x86_64", "-version")
+    recipe = _BUILD.read_text() + inspect.getsource(_hardware) + _WARM_UP + emulator
     image = HOME / f"image-{hashlib.sha256(recipe.encode()).hexdigest()[:12]}"
     HOME.mkdir(parents=True, exist_ok=True)
     with open(HOME / "lock", "w") as lock:
@@ -143,7 +146,7 @@ def _install():
 
 def _boot_and_save(image):
     booted = image / "booted.qcow2"
-    run("qemu-img", "create", "-f", "qcow2", "-F", "raw", "-b", image / "root.img", booted)
+    run("qemu-img", "create", "-f", "qcow2", "-F", "raw", "-b", "root.img", booted)
     with Lab() as lab:
         machine = Machine(lab, image, f"file={booted}")
         machine.wait_for_ssh()
