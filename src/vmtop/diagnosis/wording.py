@@ -33,6 +33,8 @@ def virsh(vm: VmRow | None, command: str, arguments: str = "") -> str:
     """A virsh command for the VM, or "" if libvirt does not manage it."""
     if vm is None or vm.manager not in ("libvirt", "nova"):
         return ""
+    if vm.monitor is None and vm.monitor_detail:  # Another libvirt than root's has it.
+        return ""
     # A shared name may be ambiguous to virsh too, because each user can run a libvirt.
     domain = vm.id or (vm.name if vm.name == name_of(vm.name) else vm.uuid)
     return f"virsh {command} --domain {quote(domain)} {arguments}".rstrip() if domain else ""

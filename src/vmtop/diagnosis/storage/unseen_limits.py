@@ -16,7 +16,7 @@ from vmtop.model.events import WARNING
 from vmtop.model.findings import Symptom
 from vmtop.model.frame import Frame
 from vmtop.model.storage.disks import DiskRow
-from vmtop.model.storage.drive_setup import CGROUP
+from vmtop.model.storage.drive_setup import CGROUP, NOW, QEMU
 from vmtop.model.storage.drives import DriveRow
 from vmtop.model.vms.rows import VmRow
 from vmtop.sample.monitor import QMP
@@ -32,7 +32,10 @@ def held_in_qemu(frame: Frame) -> Iterator[Symptom]:
     for drive in (drive for drive in slow if (drive.await_ms or 0) >= SLOW_MS):
         vm = frame.vm_of(drive.vm)
         row = next(row for row in frame.vm_storage if row.key == drive.key)
-        was_asked = row.effective_cache_mode is not None
+        was_asked = row.effective_cache_mode is not None or any(
+            (limit.key[:2], limit.set_by, limit.as_of) == (drive.key, QEMU, NOW)
+            for limit in frame.io_limits
+        )
         if vm is None or vm.monitor != QMP.name or was_asked or _is_explained(frame, vm, drive):
             continue
         disks = [disk for disk in frame.disks if disk.name in row.device_names]

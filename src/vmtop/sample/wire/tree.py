@@ -7,6 +7,7 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from vmtop.sample import (
+    btrfs,
     disks,
     exits,
     host,
@@ -46,6 +47,7 @@ SOURCES: tuple[Source[Any], ...] = (
     *resources.SOURCES,
     *sockets.SOURCES,
     *pools.SOURCES,
+    *btrfs.SOURCES,
     *remote_stores.SOURCES,
 )
 
@@ -64,6 +66,8 @@ _TABLES: dict[str, tuple[Path, ...]] = {
     net.QDISCS.name: (("root",), ("ingress",)),
     net.OVSDB.name: (("ports",),),
     net.VSWITCHD.name: (("macs",),),
+    remote_stores.NFS.name: (("volumes",),),
+    remote_stores.REMOTE_DISKS.name: (("disks",),),
     sockets.SOCKETS.name: (("peers",), ("vms",)),
 }
 
