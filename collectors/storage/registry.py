@@ -3,6 +3,7 @@
 from typing import Any
 
 from vmtop.collectors.base import Collector
+from vmtop.collectors.storage.btrfs import BtrfsCollector
 from vmtop.collectors.storage.pools import registry as pools
 from vmtop.collectors.storage.remote import registry as remote
 from vmtop.collectors.storage.sockets.collector import SocketsCollector
@@ -15,6 +16,7 @@ def collectors(fs: HostFs, guests: Guests) -> list[Collector[Any]]:
     return [
         SpaceCollector(fs, guests),
         SocketsCollector(fs, guests),
+        BtrfsCollector(fs),
         *pools.collectors(fs, guests),
         *remote.collectors(fs, guests),
     ]

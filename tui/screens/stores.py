@@ -8,7 +8,6 @@ from vmtop.fields.field import Row
 from vmtop.fields.nfs import NFS_OPERATIONS
 from vmtop.fields.stores import STORE_MEMBERS, STORE_USERS, STORES
 from vmtop.fields.text import printable
-from vmtop.model.history import CHARTED
 from vmtop.model.stores.rows import StoreRow
 from vmtop.model.stores.store import HEALTHY
 from vmtop.model.stores.topology import DiskKey
@@ -160,11 +159,7 @@ def draw(context: DrawContext, width: int, height: int) -> Block:
     stacked = bool(members) and not side_by_side
     longest = max(len(users), len(members) * side_by_side, 1)
     wanted = [CHROME + len(rows), CHROME + longest, (CHROME + len(members)) * stacked]
-    between = (
-        min(max(height - sum(wanted), _FACTS_HEIGHT), _MAX_SUMMARY)
-        if height >= _TALL and STORES.id in CHARTED
-        else 1
-    )
+    between = min(max(height - sum(wanted), _FACTS_HEIGHT), _MAX_SUMMARY) if height >= _TALL else 1
     room = height - between
     top, middle, bottom = allocate(room, [minimum, minimum, minimum if stacked else room], wanted)
     left = width // 2 if side_by_side else width

@@ -7,9 +7,10 @@ from vmtop.formatting import name_some
 from vmtop.model.findings import CheckRow
 from vmtop.model.frame import Frame
 from vmtop.model.sources import SourceRow
+from vmtop.model.stores.pools import find_unchecked as unchecked_pools
 from vmtop.model.stores.unchecked import find_unchecked
 from vmtop.model.vms.rows import VmRow
-from vmtop.sample import net, pools, remote_stores, sockets
+from vmtop.sample import btrfs, net, pools, remote_stores, sockets
 from vmtop.sample.core import MISSING, OK, PARTIAL, STARTING, UNUSED, Source
 from vmtop.sample.monitor import LIBVIRT, QMP, Monitors
 from vmtop.sample.resources import SPACE
@@ -37,6 +38,7 @@ _DESCRIBES = {
     source.name: subject
     for module, subject in (
         (sockets, "store health"),
+        (btrfs, "store health"),
         (pools, "store health"),
         (remote_stores, "store health"),
         (net, "network figures"),
@@ -89,7 +91,11 @@ def _failed_sources(frame: Frame) -> list[CheckRow]:
 
 def _not_understood(frame: Frame) -> list[CheckRow]:
     """Leaves out what concerns only VMs that --vm does not select."""
-    found = [*find_unchecked(frame.store_tables), *frame.net_unchecked]
+    found = [
+        *find_unchecked(frame.store_tables),
+        *unchecked_pools(frame.spans),
+        *frame.net_unchecked,
+    ]
     names = {vm.key: vm.name for vm in frame.vms} if found else {}
     rows = []
     for source, subject, why, fix, all_keys in dict.fromkeys(found):

@@ -51,6 +51,12 @@ class Devices:
             return HEALTHY, None
         return STALLED, f"{text} for {format_duration(seconds)}"
 
+    def worst_health(self, names: Iterable[str]) -> tuple[str | None, str | None]:
+        states = map(self.health, names)
+        return min(
+            states, key=lambda s: (STALLED, None, HEALTHY).index(s[0]), default=(HEALTHY, None)
+        )
+
     def member(self, name: str) -> Member:
         health, _ = self.health(name)
         return Member("disk", name, health, None if health is None else health == HEALTHY, name)
@@ -61,9 +67,8 @@ def describe_local(store: Store, plain_disks: Iterable[str], devices: Devices) -
     if own and (disk := devices.rows.get(own[0])):
         figures = {"ios_per_s": disk.ios_per_s, "await_ms": disk.await_ms}
         store = replace(store, bytes_per_s=bytes_per_s(disk), in_flight=disk.in_flight, **figures)
-    states = [devices.health(name) for name in (*plain_disks, *own)]
-    if troubles := [state for state in states if state[0] != HEALTHY]:
-        health, detail = max(troubles, key=lambda state: state[0] == STALLED)
+    health, detail = devices.worst_health((*plain_disks, *own))
+    if health != HEALTHY:
         return replace(store, health=health, detail=detail)
     if store.kind in ((*_ON_ONE_HOST, *IN_MEMORY) if store.volumes else _PLAIN_DEVICES):
         return replace(store, health=HEALTHY)

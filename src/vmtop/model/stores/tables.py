@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from vmtop.model.spans import Spans
 from vmtop.model.storage.disks import DiskRow
 from vmtop.model.storage.drives import DriveRow, known_drives
+from vmtop.model.stores.btrfs import find_btrfs_stores
 from vmtop.model.stores.local import Devices, describe_local, with_space
 from vmtop.model.stores.peers import describe_network, find_usage
 from vmtop.model.stores.pools import find_pools
@@ -41,9 +42,10 @@ class StoreTables:
     ) -> None:
         self._spans, self._vms = spans, vms
         self._drives = {drive.key: drive for drive in drives}
-        self._reported = [*find_pools(spans), *find_remote_stores(spans)]
         stats = spans.of(DISKSTATS)
         self._devices, devices = Devices(disks, stats), stats.after.devices if stats else {}
+        btrfs = find_btrfs_stores(spans, vms, self._devices)
+        self._reported = [*find_pools(spans), *find_remote_stores(spans), *btrfs]
         known = {key: known_drives(vm, spans.monitor_of(key)) for key, vm in vms.items()}
         self.topology = cache(vms, known, devices, self._reported)
 
