@@ -9,7 +9,6 @@ from tests.support.hypervisor import domains
 from tests.support.hypervisor.host import spare_disk
 from tests.support.needs import need
 
-QUIET = ("--trace-budget", "0")
 IMAGES = {
     "db": "/dev/vg/db",
     "mail": "/dev/vg/mail",
@@ -37,7 +36,7 @@ def host(hypervisor):
 
 def test_volumes_and_filesystems_of_one_disk_are_neighbours(host):
     disk = host.sh(f"lsblk -dno KNAME {spare_disk('a')}").strip()
-    with host.watch(*QUIET) as watch:
+    with host.watch() as watch:
         frame = watch.until(lambda f: all(row["ios_per_s"] > 0 for row in f["stores"] or [None]))
         frame = watch.until(lambda f: f.row("stores", kind="overlay")["size_bytes"] > 0)
     assert {(row["kind"], row["name"], row["vms"], row["health"]) for row in frame["stores"]} == {
@@ -50,7 +49,7 @@ def test_volumes_and_filesystems_of_one_disk_are_neighbours(host):
     used_pct = frame.row("stores", kind="xfs")["used_pct"]
     assert used_pct == pytest.approx(100 * (size - free) / size, abs=0.1)
     assert not frame.rows("unchecked", kinds="store health")
-    host.record("local-stores", *QUIET, samples=5)
+    host.record("local-stores", samples=5)
 
 
 def test_btrfs_lies_on_all_its_devices_and_is_degraded_without_one(host):
@@ -65,7 +64,7 @@ def test_btrfs_lies_on_all_its_devices_and_is_degraded_without_one(host):
     """).split()
     host.sh(f"mount --mkdir -o device=/dev/{two} /dev/{one} /mnt/btrfs")
     domains.disk_domain(host, "wiki", "/mnt/btrfs/wiki.img", "read", hz=4)
-    with host.watch(*QUIET) as watch:
+    with host.watch() as watch:
         store = watch.until(lambda f: f.row("stores", vms="wiki")).row("stores", kind="btrfs")
         assert (store["name"], store["health"]) == (f"/mnt/btrfs ({one}+{two})", "ok")
         host.sh(f"""

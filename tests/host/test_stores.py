@@ -9,7 +9,6 @@ from tests.support.hypervisor import domains, servers
 from tests.support.watch import agree
 
 IQN = "iqn.2026-01.lab:san"
-QUIET = ("--trace-budget", "0")
 # The source of each domain's disk, and qemu-img's name for it.
 DISKS = {
     "db": ("rbd", "vms/db-disk", "127.0.0.1", 3300, "rbd:vms/db-disk"),
@@ -57,7 +56,7 @@ def host(hypervisor):
 
 @pytest.fixture(scope="module")
 def watch(host):
-    with host.watch(*QUIET, interval_s=2) as watch:
+    with host.watch(interval_s=2) as watch:
         watch.until(lambda f: all(f.vm(name)["ios_per_s"] > 0 for name in DISKS))
         yield watch
 
@@ -92,7 +91,7 @@ def test_each_has_the_name_that_its_own_tool_gives(host, watch):
     assert store(frame, "rbd")["images"].split(",") == images
     assert frame.row("store_users", vm="mail")["image"] == f"{IQN}/1"
     assert not frame.rows("unchecked", kinds="store health")
-    host.record("qemu-stores", *QUIET, samples=6)
+    host.record("qemu-stores", samples=6)
 
 
 def test_a_pools_sum_is_that_of_domblkstat(host, watch):
@@ -166,9 +165,9 @@ def test_servers_that_stop_are_named(host, watch):
         frame = watch.until(lambda f: {row["health"] for row in f["stores"]} == {"stalled"})
         silent = {(row["role"], row["state"]) for row in frame.rows("store_members", works=False)}
         assert silent == {("osd", "no reply"), ("server", "no reply"), ("brick", "no reply")}
-        with host.watch(*QUIET) as started_later:
+        with host.watch() as started_later:
             started_later.until(lambda f: store(f, "nbd")["health"] == "stalled")
-        host.record("qemu-stores-stopped", *QUIET, samples=12)
+        host.record("qemu-stores-stopped", samples=12)
     finally:
         signal("CONT")
     watch.until(healthy)

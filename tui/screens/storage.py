@@ -28,6 +28,7 @@ def _limits(context: DrawContext, disk: StorageRow) -> Line:
     for row in (row for row in context.frame.io_limits if row.key[:2] == disk.key):
         parts = (("{} ", "limit"), ("{} by ", "kind"), ("{}", "set_by"), (", {}% used", "used_pct"))
         line += [("; " * bool(line), "dim"), *phrase(IO_LIMITS, row, *parts)]
+        line += [(" (as set at start)", "dim")] * (row.as_of == "start")
     return line or [("none known", "dim")]
 
 

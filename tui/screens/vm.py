@@ -95,6 +95,7 @@ def _facts(vm: VmRow, width: int) -> Block:
     cpu = [fact("CPU%", "cpu_pct"), fact("guest", "guest_pct"), fact("host", "vcpu_host_pct")]
     cpu += [fact("emulator", "emulator_pct"), fact("iothreads", "iothread_pct")]
     cpu += [fact("steal", "steal_pct"), fact("vhost", "vhost_pct")]
+    cpu += [fact("vhost wait", "vhost_wait_pct")]
     rest = [
         fact("pid", "pid"),
         fact("up", "uptime_s"),
@@ -105,7 +106,10 @@ def _facts(vm: VmRow, width: int) -> Block:
     lines = (
         [joined(cpu + rest, width)] if width >= 150 else [joined(cpu, width), joined(rest, width)]
     )
-    if vm.monitor_status not in (OK, None):
+    if vm.monitor is None and vm.monitor_detail:
+        figures = f" Disk figures from {vm.io_source}." if vm.io_source else ""
+        lines.append([(printable(f"No monitor: {vm.monitor_detail}.{figures}"), "dim")])
+    elif vm.monitor_status not in (OK, None):
         lines.append(
             [(printable(f"{vm.monitor} {vm.monitor_status}: {vm.monitor_detail}"), "warning")]
         )

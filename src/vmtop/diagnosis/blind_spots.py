@@ -53,6 +53,7 @@ class _Lack(NamedTuple):
     status: str
     detail: str
     kinds: str
+    has_fix: bool = True
 
 
 def describe(source: SourceRow) -> str:
@@ -121,7 +122,7 @@ def _rows_of_vms(frame: Frame) -> list[CheckRow]:
     for vm, lack in _lacks(frame):
         groups.setdefault(lack, []).append(vm)
     rows = []
-    for (source, status, detail, kinds), vms in groups.items():
+    for (source, status, detail, kinds, has_fix), vms in groups.items():
         names = sorted(vm.name for vm in vms)
         reading = frame.sample.sources.get(source)
         rows.append(
@@ -129,7 +130,7 @@ def _rows_of_vms(frame: Frame) -> list[CheckRow]:
                 key=f"{source} {status} {detail}",
                 kinds=kinds,
                 lacks=f"{source} {status}: {name_some(names)}: {detail}",
-                fix=(reading and reading.fix) or None,
+                fix=(reading.fix or None) if reading and has_fix else None,
                 source=source,
                 vms=", ".join(names),
                 vm_keys=tuple(vm.key for vm in vms),
@@ -143,7 +144,10 @@ def _lacks(frame: Frame) -> Iterator[tuple[VmRow, _Lack]]:
     on_the_network = {d.key[0] for d in frame.vm_disks if is_on_the_network(d.file or "")}
     no_libvirt, no_qmp = _no_monitor(frame, LIBVIRT), _no_monitor(frame, QMP)
     for vm in frame.vms:
-        if (spans := monitors.get(vm.key)) is None:
+        if (spans := monitors.get(vm.key)) is None and vm.monitor_detail:
+            can_have_one = vm.manager in ("incus", "lxd", "ganeti", None)
+            yield vm, _Lack(QMP.name, MISSING, vm.monitor_detail, _MONITOR, can_have_one)
+        elif spans is None:
             yield vm, no_libvirt if vm.manager in ("libvirt", "nova") else no_qmp
         elif (monitor := spans.monitor).status != OK:
             yield (

@@ -52,6 +52,7 @@ IO_LIMITS = Table("io_limits", "I/O limits", "One row for each limit on a VM's d
     Field("limit", "LIMIT", INTEGER, 0, "Requests or bytes per second, excluding any burst allowance.", write=_write_limit),
     Field("used", "USED", NUMBER, 1, "The guest's current rate, in the same unit as the limit.", "from vm_disks", write=_write_used),
     Field("used_pct", "USED%", PERCENT, 0, "The current rate as a share of the limit.", "used / limit", judge=limits.AT_LIMIT),
+    Field("as_of", "AS OF", TEXT, 2, "`now`, or `start` for a limit from QEMU's command line, which may have been changed since: only a blocking query would tell.", width=5),
 ))
 
 VOLUMES = Table("volumes", "Volumes", "One row for each filesystem that holds an image.", sort="mount", fields=(

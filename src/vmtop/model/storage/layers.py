@@ -67,7 +67,7 @@ def derive_layers(
     names = {disk.number: name for name, disk in stats.after.devices.items()} if stats else {}
     busy: dict[tuple[str, Image | None], list[DriveRow]] = {}
     for drive in drives:
-        if drive.ios_per_s or drive.flushes_per_s:
+        if (drive.ios_per_s or drive.flushes_per_s) and not drive.is_from_host:
             image = find_image(vms[drive.key[0]], drive.file)
             busy.setdefault(
                 (drive.key[0], image and Image(image.device, None, image.filesystem)), []
