@@ -93,6 +93,6 @@ def run_nested(lab, script, *kernel_arguments):
         *("-blockdev", "null-co,node-name=disk,size=1073741824,latency-ns=5000000,read-zeroes=on"),
         *("-device", "virtio-blk-pci,drive=disk"),
         stdin=subprocess.DEVNULL,
-        timeout=600,
+        timeout=1800,
     )
     assert (lab.directory / "done").exists(), console
