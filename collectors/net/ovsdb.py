@@ -28,6 +28,7 @@ _COLUMNS = {
     "Port": ("name", "interfaces", "tag", "trunks", "vlan_mode", "bond_mode"),
     "Interface": ("name", "type", "options", "ofport", "link_state", "mtu"),
 }
+MONITOR = "monitor", "Open_vSwitch", None, {t: {"columns": c} for t, c in _COLUMNS.items()}
 _UDP_PORTS = {"vxlan": 4789, "geneve": 6081}
 _BAD_ROW = (LookupError, TypeError, ValueError, AttributeError)
 
@@ -154,8 +155,7 @@ class OvsdbCollector(BlockingCollector[Ovsdb]):
         until_s = 0.0
         if self._connection is None:
             self._connection = self._connect()
-            columns = {table: {"columns": names} for table, names in _COLUMNS.items()}
-            self._connection.ask("monitor", "Open_vSwitch", None, columns)
+            self._connection.ask(*MONITOR)
             until_s = time.monotonic() + WAIT_S
         connection, changed = self._connection, False
         for message in connection.receive(until_s):

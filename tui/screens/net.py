@@ -17,7 +17,7 @@ LINKS_PANE = Pane(
     "Links",
     "net",
     LINKS,
-    without=("vni", "group", "port", "local", *_OF_BONDS, *_OF_QUEUES),
+    without=("vni", "group", "port", "local", *_OF_BONDS[1:], *_OF_QUEUES),
     sparks=("bytes_per_s",),
 )
 VXLAN_PANE = Pane(
@@ -36,7 +36,7 @@ DROPS_PANE = Pane(
     "Drops and queues",
     "net",
     LINKS,
-    fields=("name", "drops_per_s", "qdisc", *_OF_QUEUES, "vm", "errors_per_s", "tx_packets_per_s"),
+    fields=("name", "drops_per_s", "vm", "qdisc", *_OF_QUEUES, "errors_per_s", "tx_packets_per_s"),
     sort="drops_per_s",
 )
 FDB_PANE = Pane("fdb", "Forwarding database", "net", FDB)
@@ -60,12 +60,11 @@ def draw(context: DrawContext, width: int, height: int) -> Block:
     tunnels = [x for x in every if x.kind in TUNNEL_KINDS and (x.bridge != OVS or x.vni)]
     tunnels_pane = VXLAN_PANE if all(x.kind == "vxlan" for x in tunnels) else TUNNELS_PANE
     tunnels = context.rows(tunnels_pane, tunnels)
-    bonds = context.rows(BONDS_PANE, [link for link in every if link.bond_mode])
     minimum = CHROME + 1
-    fdb_height, links_height, tunnels_height, bonds_height = allocate(
+    fdb_height, links_height, tunnels_height = allocate(
         height,
-        [minimum, minimum, *(minimum if rows else height for rows in (tunnels, bonds))],
-        [CHROME + len(rows) for rows in (fdb, links, tunnels, bonds)],
+        [minimum, minimum, minimum if tunnels else height],
+        [CHROME + len(rows) for rows in (fdb, links, tunnels)],
     )
     no_links, no_fdb = (
         context.why_empty("netdev", "No links."),
@@ -73,7 +72,6 @@ def draw(context: DrawContext, width: int, height: int) -> Block:
     )
     return [
         *context.table(LINKS_PANE, links, width, links_height, no_links),
-        *context.table(BONDS_PANE, bonds, width, bonds_height, ()),
         *context.table(tunnels_pane, tunnels, width, tunnels_height, ()),
         *context.table(FDB_PANE, fdb, width, fdb_height, no_fdb),
     ]
@@ -117,9 +115,16 @@ def draw_routes(context: DrawContext, width: int, height: int) -> Block:
 
 def draw_drops(context: DrawContext, width: int, height: int) -> Block:
     links = context.rows(DROPS_PANE)
-    above, below = allocate(height, [CHROME + 1] * 2, [CHROME + len(links), CHROME + 1])
     stack = context.rows(STACK_PANE, filtered=False)
+    bonds = context.rows(BONDS_PANE, [link for link in context.frame.links if link.bond_mode])
+    minimum = CHROME + 1
+    above, below, between = allocate(
+        height,
+        [minimum, minimum, minimum if bonds else height],
+        [CHROME + len(rows) for rows in (links, stack, bonds)],
+    )
     return [
         *context.table(DROPS_PANE, links, width, above, context.why_empty("netdev", "No links.")),
+        *context.table(BONDS_PANE, bonds, width, between, ()),
         *context.table(STACK_PANE, stack, width, below, ()),
     ]

@@ -10,7 +10,9 @@ from vmtop.tui.widgets.table import CHROME, Pane
 
 NICS_PANE = Pane("paths-nics", "NICs", "net", VM_NICS, sparks=("rx_bytes_per_s",), sort="vm")
 OWN_PANE = Pane("vm-net-nics", "NICs", "net", VM_NICS, without=("vm",), sort="name")
-PANE = Pane("paths", "Path", "net", PATHS, without=("vm", "nic", "hop", "depth", "bytes_per_s"))
+_IN_DETAIL = ("role", "qdisc", "qdisc_drops_per_s", "limit_drops_per_s")
+_HIDDEN = ("vm", "nic", "hop", "depth", "bytes_per_s", "backlog_bytes", *_IN_DETAIL)
+PANE = Pane("paths", "Path", "net", PATHS, without=_HIDDEN)
 
 
 def _draw(context: DrawContext, pane: Pane, nics: list[NicRow], width: int, height: int) -> Block:

@@ -19,6 +19,17 @@ def _write_hop(row: HopRow) -> str:
     return " " * min(max(row.depth - 1, 0), 8) + "└ " * bool(row.depth) + TEXT.show(row.name)
 
 
+def _write_detail(row: HopRow) -> str:
+    """Trouble comes first, because a narrow terminal has no room for its columns."""
+    notes = [row.detail]
+    if row.depth and row.qdisc_drops_per_s:
+        by_design = row.limit_drops_per_s == row.qdisc_drops_per_s
+        notes.insert(0, f"{'rate limit' if by_design else 'qdisc'}: {row.qdisc}")
+    if (wait_pct := row.vhost_wait_pct or 0) >= 1:
+        notes.insert(0, f"vhost waits {wait_pct:.0f}%")
+    return TEXT.show("; ".join(filter(None, notes)) or None)
+
+
 def _judge_failed(slaves: str) -> Level:
     return Level.WARNING if slaves else Level.NORMAL
 
@@ -121,11 +132,11 @@ PATHS = Table("paths", "Paths", "One row for each hop from a VM's NIC to the phy
     Field("nic", "TAP", TEXT, 4, "The NIC's interface on the host.", width=15),
     Field("hop", "NO", INTEGER, 8, "The hop's position in the path, counted from 0."),
     Field("depth", "DEPTH", INTEGER, 8, "The number of hops between the NIC and this one. A path can branch at a bridge or bond."),
-    Field("kind", "KIND", TEXT, 2, "`nic`, `tap`, `hardware`, or the kind of link.", width=8),
+    Field("kind", "KIND", TEXT, 2, "`nic`, `tap`, `hardware`, or the kind of link.", width=11),
     Field("state", "STATE", TEXT, 5, "`up`, `no-carrier` or `down`.", width=10, judge=limits.warn_of("down", "no-carrier")),
     Field("mtu", "MTU", INTEGER, 0, "The largest packet that the hop carries. The MTU inside the guest is unknown."),
     *(dataclasses.replace(field, priority=1) if field.id == "errors_per_s" else field for field in _flow("the hop")),
-    Field("detail", "DETAIL", TEXT, 3, "The hop's VNI, VLAN, bond mode, role or addresses.", width=10),
+    Field("detail", "DETAIL", TEXT, 1, "The hop's VNI, VLAN, bond mode, role or addresses. On screen, also a qdisc that drops and a vhost thread that waits.", width=18, write=_write_detail),
     *_QUEUE,
     _ROLE,
     Field("vhost_wait_pct", "VHOST-WAIT%", PERCENT, 7, "On the first hop: the longest time for which one of the VM's vhost threads waited for a CPU.", "Δwait / Δt, in schedstat", judge=limits.STEAL),

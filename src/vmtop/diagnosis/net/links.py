@@ -107,9 +107,7 @@ def flapping(frame: Frame) -> Iterator[Symptom]:
 
 def _senders_through(frame: Frame, name: str) -> list[NicRow]:
     """The NICs that certainly send through the tunnel, those with traffic first."""
-    nics = (
-        nic for nic in frame.vm_nics if nic.bridge and name in frame.topology.tunnels_of(nic.name)
-    )
+    nics = (nic for nic in frame.vm_nics if name in frame.tunnels_of(nic))
     return sorted(nics, key=lambda nic: (not nic.tx_packets_per_s, nic.vm))
 
 
@@ -156,7 +154,7 @@ def small_mtus(frame: Frame) -> Iterator[Symptom]:
     mtus = {link.name: link.mtu or 0 for link in frame.links}
     taps: dict[str, int] = {}  # The largest MTU of the taps behind each tunnel.
     for nic in frame.vm_nics:
-        for name in frame.topology.tunnels_of(nic.name) if nic.bridge else ():
+        for name in frame.tunnels_of(nic):
             taps[name] = max(taps.get(name, 0), mtus.get(nic.name, 0))
     for name in sorted(taps.keys() & tunnels):
         yield from _small_mtu(frame, tunnels[name], taps[name], mtus)

@@ -153,6 +153,9 @@ class NetTables:
         moved = moved_keys(self._spans.of(FDB))
         return [(row, moved[row.key]) for row in self.fdb if row.key in moved] if moved else []
 
+    def tunnels_of(self, nic: NicRow) -> list[str]:
+        return [] if self._all_vms[nic.key[0]].netns else self.topology.tunnels_of(nic.name)
+
     def macs_of(self, key: str) -> tuple[str, ...]:
         return self._all_vms[key].macs
 

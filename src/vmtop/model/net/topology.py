@@ -4,7 +4,7 @@ from collections.abc import Hashable
 from functools import cached_property
 from typing import NamedTuple
 
-from vmtop.model.net.index import TUNNEL_KINDS, LinkIndex
+from vmtop.model.net.index import OVS_KIND, TUNNEL_KINDS, LinkIndex
 from vmtop.model.net.ovs import Vlans, carries, vlans_from
 from vmtop.model.net.underlays import Underlays
 from vmtop.sample.net import Routes
@@ -138,12 +138,14 @@ class _Walk:
         if key in seen or hop.depth > MAX_HOPS or self._steps > MAX_STEPS:
             return False
         seen.add(key)
-        return hop.name in self._links.indexes or hop.name in self._ovs.ports
+        is_link = hop.name in self._links.indexes or hop.name in self._ovs.ports
+        return is_link or hop.vlans is not None
 
     def enter(self, hop: Hop, seen: _Seen) -> list[Hop]:
         """The packet arrives at a tap, at the far end of a veth, or at an internal port."""
         master = self._topology.kernel_master(hop.name)
-        to_ovs = hop.name in self._ovs.ports and self._ovs.kind(hop.name) != "internal"
+        is_port = self._ovs.kind(hop.name) not in (None, "internal")
+        to_ovs = is_port and self._topology.kind(master) in (None, OVS_KIND)
         if not (to_ovs or master):
             return self._send(hop, seen)
         if not self._visit(hop, seen):

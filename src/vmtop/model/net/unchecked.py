@@ -20,8 +20,11 @@ _ELSEWHERE = Unchecked(QDISCS.name, "qdisc drops", "the taps are in another netw
 
 def find_unchecked(topology: Topology, vms: dict[str, Vm], links: Links) -> list[Unchecked]:
     groups: dict[Unchecked, dict[str, None]] = {}
+    # Following 1,000 paths takes 40 ms, and most hosts have nothing to find on them.
+    kinds = {link.kind for link in links.links.values()}
+    follow = bool(topology.links.ovs.ports or OVS_KIND in kinds or kinds - _KERNEL_KINDS)
     for key, vm in vms.items():
-        for lack in _of_vm(vm, topology):
+        for lack in _of_vm(vm, topology if follow else None):
             groups.setdefault(lack, {})[key] = None
     found = [lack._replace(vm_keys=tuple(keys)) for lack, keys in groups.items()]
     if links.vfio_nics:
@@ -34,15 +37,14 @@ def find_unchecked(topology: Topology, vms: dict[str, Vm], links: Links) -> list
     return found
 
 
-def _of_vm(vm: Vm, topology: Topology) -> Iterator[Unchecked]:
+def _of_vm(vm: Vm, topology: Topology | None) -> Iterator[Unchecked]:
     if vm.nics is not None and len(vm.macs) > len(vm.nics):
         yield _NO_TAP
     if vm.nics and vm.netns:
         yield _ELSEWHERE
-    for tap in () if vm.netns else vm.nics or ():
-        for hop in topology.path(tap):
-            if lack := _of_hop(hop, topology):
-                yield lack
+    elif vm.nics and topology:
+        hops = (hop for tap in vm.nics for hop in topology.path(tap))
+        yield from filter(None, (_of_hop(hop, topology) for hop in hops))
 
 
 def _of_hop(hop: Hop, topology: Topology) -> Unchecked | None:
