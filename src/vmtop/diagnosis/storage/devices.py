@@ -9,8 +9,9 @@ from vmtop.diagnosis.host.kernel_threads import is_carrier
 from vmtop.diagnosis.wording import ms, others, pct, quote, rate, size
 from vmtop.model.findings import USUALLY, Symptom
 from vmtop.model.frame import Frame
-from vmtop.model.storage.disks import DiskRow
+from vmtop.model.storage.disks import DiskRow, with_all_below
 from vmtop.model.storage.drives import DriveRow
+from vmtop.sample.disks import DISKSTATS
 from vmtop.sample.labels import identity
 
 BUSY_PCT = 85  # A device that is sometimes idle has no lasting queue.
@@ -140,12 +141,11 @@ def slow_devices(frame: Frame) -> Iterator[Symptom]:
     """A multipath device and its paths, or the members of an array or pool, give one symptom."""
     by_whole: dict[str, list[tuple[DiskRow, Symptom]]] = {}
     slow = list(_slow_devices(frame))
-    # A zvol is slow on its own if ZFS throttles it. If the pool's disks are slow, they explain it.
-    explained = {
-        key for disk, _ in slow if disk.kind != "zvol" and disk.pool for key in disk.vm_keys
-    }
+    names, stats = {disk.name for disk, _ in slow}, frame.spans.latest(DISKSTATS)
     for disk, symptom in slow:
-        if disk.kind != "zvol" or not explained.issuperset(disk.vm_keys):
+        # A zvol is slow on its own if ZFS throttles it. If its pool's disks are, they explain it.
+        below = with_all_below(stats.devices if stats else {}, (disk.below or "").split(","))
+        if disk.kind != "zvol" or names.isdisjoint(below):
             by_whole.setdefault(disk.member_of or disk.name, []).append((disk, symptom))
     for name, found in by_whole.items():
         _, symptom = max(
