@@ -56,8 +56,8 @@ def _layout(fs: HostFs, name: str, holder_of: Callable[[str], str | None]) -> Di
     below = tuple(sorted(each.replace("!", "/") for each in list_dir(f"{directory}/slaves")))
     if name.startswith("dm-"):
         label = read_text(f"{directory}/dm/name")
-        paths = (read_text(f"{directory}/dm/uuid") or "").startswith("mpath-")
-        return DiskLayout("dm", label, below, paths)
+        uuid = read_text(f"{directory}/dm/uuid") or ""
+        return DiskLayout("dm", label, below, uuid.startswith("mpath-"), uuid.startswith("LVM-"))
     if ZVOL.fullmatch(name):
         return DiskLayout("zvol", below=below)
     return DiskLayout("md" if re.fullmatch(r"md\d+|md_.*", name) else "disk", below=below)

@@ -29,7 +29,9 @@ REPORT_LASTS_S = 30.0
 LONG_SYNC_S = 5  # By default, a transaction group is due this often.
 _WORKING = ("ONLINE", "DEGRADED")
 _OPEN_VDEV = (*_WORKING, "AVAIL")  # The path of any other may name another disk by now.
-_UNSYNCED = re.compile(r"^\d+ +(\d+) +([OQWS]) +(?:\d+ +){5}(\d+) +(\d+) +(\d+)", re.MULTILINE)
+_UNSYNCED = re.compile(
+    r"^\d+ +(\d{1,20}) +([OQWS]) +(?:\d+ +){5}(\d{1,20}) +(\d{1,20}) +(\d{1,20}) ", re.MULTILINE
+)
 
 
 def syncing_s(txgs: str, now_ns: int) -> float | None:

@@ -38,6 +38,7 @@ class DiskLayout(Struct, frozen=True):
     label: Path | None = None  # The mapper name, or a loop device's file.
     below: tuple[DeviceName, ...] = ()  # The devices that count its I/O a second time.
     paths: bool = False  # Whether it is a dm-multipath device, whose `below` are paths to one disk.
+    is_lv: bool = False  # Whether it is a logical volume of LVM.
 
 
 class Stall(Struct, frozen=True):

@@ -71,7 +71,7 @@ def drives_on(frame: Frame, disk: DiskRow) -> list[DriveRow]:
 
 def _traced_drives(frame: Frame, disk: DiskRow) -> list[DriveRow]:
     """Substitute rows for VMs without disk counters, from their traced requests on the host."""
-    mute = {vm.key for vm in frame.vms if vm.ios_per_s is None}
+    mute = {vm.key for vm in frame.vms if not vm.has_qemu_io}
     return [
         DriveRow(user.key, user.name, disk.name, None, None, user.ios_per_s, await_ms=waited_ms)
         for user in frame.disk_users
@@ -105,7 +105,8 @@ def _loads(frame: Frame, disk: DiskRow, drives: list[DriveRow]) -> list[Load]:
         sent = (drive.bytes_per_s if direct else drive.write_bytes_per_s) or 0
         bytes_pct = min(100 * sent / size_per_s, 100)
         ios_pct = min(100 * (drive.ios_per_s or 0) / ios_per_s, 100) if direct else bytes_pct
-        load = Load(drive.vm, ios_pct, bytes_pct, "QEMU's figures")
+        source = f"{drive.source} figures" if drive.is_from_host else "QEMU's figures"
+        load = Load(drive.vm, ios_pct, bytes_pct, source)
         loads[load.key] = max(loads.get(load.key, load), load, key=lambda each: each.pct)
     return sorted((*loads.values(), *carried), key=lambda load: (load.carried, -load.pct))
 
@@ -162,10 +163,11 @@ def _slow_devices(frame: Frame) -> Iterator[tuple[DiskRow, Symptom]]:
         passes_on &= not disk.is_multipath
         if passes_on or not disk.vm_keys or await_ms < (NOTICED_MS if busy else VERY_SLOW_MS):
             continue
-        drives = drives_on(frame, disk) + _traced_drives(frame, disk)
+        drives = drives_on(frame, disk)
+        timed = [d for d in drives if not d.is_from_host] + _traced_drives(frame, disk)
         slow = [
             d
-            for d in drives
+            for d in timed
             if NOTICED_MS <= wait_ms(d) <= _worst_ms(frame, disk, d) / EXPLAINS_SHARE
         ]
         slow.sort(key=wait_ms, reverse=True)

@@ -1,6 +1,6 @@
 """Adds ZFS to the stack of block devices. sysfs shows nothing under a zvol or a dataset."""
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from vmtop.sample.disks import DiskLayout, Disks
 from vmtop.sample.pools import ZfsPool, ZfsPools
@@ -40,4 +40,4 @@ def with_zfs(disks: Disks, zfs: ZfsPools) -> Disks:
 def _extended(layout: DiskLayout) -> PoolLayout:
     if isinstance(layout, PoolLayout):
         return layout
-    return PoolLayout(layout.kind, layout.label, layout.below, layout.paths)
+    return PoolLayout(*astuple(layout))
