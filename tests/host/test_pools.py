@@ -9,6 +9,7 @@ from tests.support import pools
 from tests.support.hypervisor import domains, servers
 from tests.support.hypervisor.host import spare_disk
 from tests.support.pools import Breakable, kernel_name, members, until_health
+from tests.support.saved_hosts import frames
 
 POOL, IQN = "my-vg/data", "iqn.2026-01.example:san"
 MD_FILES = (
@@ -21,7 +22,7 @@ MD_FILES = (
 
 @pytest.fixture(scope="module")
 def watch(hypervisor):
-    with hypervisor.watch("--trace-budget", "0") as watch:
+    with hypervisor.watch() as watch:
         frame = watch.fresh()
         assert {frame.source(name)["status"] for name in ("zfs", "dm", "md")} == {"unused"}
         yield watch
@@ -51,7 +52,7 @@ def save_status(host, name, device):
 
 def test_a_thin_pool_is_as_full_as_lvs_says(hypervisor, watch, pv):
     watch.until(lambda frame: frame.row("stores", name=POOL)["ios_per_s"] > 0)
-    hypervisor.record("thin", "--trace-budget", "0", samples=5)
+    hypervisor.record("thin", samples=5)
     hypervisor.sh("virsh -q suspend db")
 
     def agrees(_):
@@ -93,9 +94,8 @@ def test_a_thin_pool_whose_disk_hangs_blocks_only_one_child(hypervisor, watch, p
     assert pools.blocked_threads(hypervisor) == ["query"]
     assert frame.row("stores", name="other/pool")["health"] == "ok"
     watch.until(lambda frame: any("suspended" in row["lacks"] for row in frame["unchecked"]))
-    with hypervisor.watch("--trace-budget", "0") as late:
-        until_health(late, POOL, "stalled")
-        until_health(late, "other/pool", "ok")
+    late = frames(hypervisor.record("thin-hung", samples=20))[-1]
+    assert [late.row("stores", name=n)["health"] for n in (POOL, "other/pool")] == ["stalled", "ok"]
     hypervisor.until("[ $(ps -eww -o args= | grep -c '[v]mtop.* agent') = 1 ]", "the agent to exit")
     pv.repair()
     hypervisor.sh("dmsetup resume my--vg-data_tmeta")
@@ -114,7 +114,7 @@ def test_a_full_thin_pool_queues_and_then_fails_writes(hypervisor, watch, pv):
     pools.assert_keeps_pace(watch)
     assert pools.blocked_threads(hypervisor) == []
     save_status(hypervisor, "thin-full", "my--vg-data-tpool")
-    hypervisor.record("thin-full", "--trace-budget", "0", samples=4)
+    hypervisor.record("thin-full", samples=4)
     hypervisor.sh(f"lvextend -q -L 256M {POOL}")
     assert until_health(watch, POOL, "ok").row("stores", name=POOL)["size_bytes"] == 256 << 20
     hypervisor.sh(f"""
@@ -259,7 +259,7 @@ def test_the_paths_of_a_lun_fail(hypervisor, watch):
     assert "requests wait" in row["detail"]
     pools.assert_keeps_pace(watch)
     assert pools.blocked_threads(hypervisor) == []
-    hypervisor.record("multipath-queueing", "--trace-budget", "0", samples=4)
+    hypervisor.record("multipath-queueing", samples=4)
     hypervisor.sh("multipathd disablequeueing map mpatha")
     until_health(watch, "mpatha", "failed")
     hypervisor.sh(f"for d in {first} {second}; do echo running >/sys/block/$d/device/state; done")

@@ -10,8 +10,9 @@ from tests.support import pools
 from tests.support.hypervisor import domains
 from tests.support.hypervisor.host import spare_disk
 from tests.support.pools import Breakable, kernel_name, members, until_health
+from tests.support.saved_hosts import frames
 
-A, B, C = map(spare_disk, "abc")
+A, B, C, SLOW = map(spare_disk, ("a", "b", "c", "slow"))
 FILES = (
     *pools.SYSFS,
     *(f"/proc/spl/kstat/zfs/{file}" for file in ("arcstats", "*/state", "*/guid")),
@@ -27,13 +28,17 @@ print(base64.b64encode(query_process.run(*zfs_config.query("/dev/zfs", "tank", 1
 @pytest.fixture(scope="module")
 def host(hypervisor):
     hypervisor.sh(f"""
-        modprobe zfs; systemctl stop zfs-zed || :
-        zpool create -f -o ashift=12 -O compression=off -O sync=always tank mirror {A} {B}
+        modprobe zfs
+        # zpool can partition a disk itself, but gives udev too little time on an emulated host.
+        for disk in {A} {B} {SLOW}; do parted -s $disk mklabel gpt mkpart zfs 1MiB 2000MiB; done
+        udevadm settle -t 500
+        zpool create -f -o ashift=12 -O compression=off -O sync=always tank mirror {A}-part1 {B}-part1
         zfs create 'tank/my vms'
         zfs create -s -V 128M -o volblocksize=16k tank/vm-db
         zfs create -s -V 256M -o volblocksize=16k 'tank/my vms/parted'
         udevadm settle
-        echo ,128M | sfdisk -q '/dev/zvol/tank/my+vms/parted'; udevadm settle
+        parted -s /dev/zvol/tank/my+vms/parted mklabel gpt mkpart disk 1MiB 129MiB
+        udevadm settle
     """)
     domains.disk_domain(hypervisor, "db", "/dev/zvol/tank/vm-db", hz=5)
     domains.disk_domain(hypervisor, "web", "/tank/my vms/web.img", hz=2)
@@ -43,7 +48,7 @@ def host(hypervisor):
 
 @pytest.fixture(scope="module")
 def watch(host):
-    with host.watch("--trace-budget", "0") as watch:
+    with host.watch() as watch:
         watch.until(lambda frame: frame.row("stores", name="tank")["ios_per_s"] > 0)
         yield watch
 
@@ -77,17 +82,17 @@ def test_zvols_and_files_lie_on_the_pools_disks(host, watch):
         sum(row["ios_per_s"] for row in physical), abs=0.1
     )
     host.capture("zfs", *FILES)
-    host.record("zfs", "--trace-budget", "0", samples=5)
+    host.record("zfs", samples=5)
 
 
 def test_the_pools_io_is_that_of_zpool_iostat(host, watch):
     def agrees(_):
         first = watch.fresh()
         words = host.sh("zpool iostat -Hpy tank 30 1; date -Ins").split()
-        frames = [first]
-        while frames[-1]["time"][:19] < words[-1][:19]:
-            frames.append(watch.next())
-        ours = statistics.mean(f.row("stores", name="tank")["own_bytes_per_s"] for f in frames)
+        seen = [first]
+        while seen[-1]["time"][:19] < words[-1][:19]:
+            seen.append(watch.next())
+        ours = statistics.mean(f.row("stores", name="tank")["own_bytes_per_s"] for f in seen)
         print("zpool iostat:", words, "vmtop:", ours)
         return ours == pytest.approx(int(words[5]) + int(words[6]), rel=0.15)
 
@@ -97,7 +102,8 @@ def test_the_pools_io_is_that_of_zpool_iostat(host, watch):
 def test_the_arc_is_that_of_arcstat_and_is_not_used_memory(host, watch):
     host.sh("""
         virsh -q destroy part; virsh -q destroy web; virsh -q suspend db
-        zfs create -o sync=disabled tank/bulk; head -c 400M /dev/zero >/tank/bulk/file; zpool sync
+        zfs create -o sync=disabled tank/bulk
+        dd if=/dev/zero of=/tank/bulk/file bs=1M count=400 status=none; zpool sync
     """)
 
     def agrees(_):
@@ -132,7 +138,7 @@ def test_size_and_fullness_are_those_of_zpool_list(host, watch):
 
 
 def test_a_mirror_degrades_and_resilvers(host, watch):
-    host.sh(f"zpool offline -f tank {B}")
+    host.sh(f"zpool offline -f tank {B}-part1")
     frame = watch.until(lambda frame: members(frame, "tank") == status(host, "tank"))
     assert frame.row("stores", name="tank")["health"] == "degraded"
     assert "FAULTED" in frame.row("stores", name="tank")["detail"]
@@ -140,7 +146,7 @@ def test_a_mirror_degrades_and_resilvers(host, watch):
     host.sh(f"""
         echo 1000 >{parameters}/zfs_resilver_min_time_ms; echo 1 >{parameters}/zfs_scan_legacy
         echo 131072 >{parameters}/zfs_scan_vdev_limit
-        zpool replace tank {B} {spare_disk("slow")}
+        zpool replace tank {B}-part1 {SLOW}-part1
     """)
     watch.until(lambda frame: frame.row("stores", name="tank")["rebuilt_pct"] > 0)
     host.sh(f"echo 1 >{parameters}/zfs_scan_suspend_progress")
@@ -201,8 +207,8 @@ def assert_harmless(host, watch):
 
 def test_a_pool_whose_disk_hangs_is_stalled_and_is_not_asked(host, watch, sick):
     sick.hang()
-    frame = until_health(watch, "sick", "stalled")
-    assert "syncing" in frame.row("stores", name="sick")["detail"]
+    frame = watch.until(lambda frame: "syncing" in frame.row("stores", name="sick")["detail"])
+    assert frame.row("stores", name="sick")["health"] == "stalled"
     assert host.sh("cat /proc/spl/kstat/zfs/sick/state").strip() == "ONLINE"
     assert_harmless(host, watch)
     sick.repair()
@@ -213,10 +219,11 @@ def test_a_suspended_pool_harms_nothing(host, watch, sick):
     sick.fail()
     watch.until(lambda frame: "SUSPENDED" in frame.row("stores", name="sick")["detail"])
     assert_harmless(host, watch)
-    with host.watch("--trace-budget", "0") as late:
-        frame = until_health(late, "sick", "stalled")
-        assert frame.disk(kernel_name(host, C))["vms"] == "victim"
-    host.record("zfs-suspended", "--trace-budget", "0", samples=4)
+    frame = frames(host.record("zfs-suspended", samples=4))[
+        -1
+    ]  # This agent starts too late to ask.
+    assert frame.row("stores", name="sick")["health"] == "stalled"
+    assert frame.disk(kernel_name(host, C))["vms"] == "victim"
     sick.repair()
     host.sh("zpool clear sick")
     watch.until(lambda frame: frame.vm("victim")["ios_per_s"] > 0)

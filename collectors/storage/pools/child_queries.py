@@ -45,17 +45,30 @@ class _Child:
         )
         self._queries = cast(IO[bytes], self._process.stdin)
         self._answers = cast(IO[bytes], self._process.stdout)
-        self.ended = False
+        self._has_started = self.ended = False
+        self._unsent: Query | None = None
+        self.sent_s = math.inf
 
-    def send(self, query: Query) -> None:
-        with contextlib.suppress(BrokenPipeError):  # `receive` reports it.
-            pickle.dump(tuple(query), self._queries)
-            self._queries.flush()
+    def ask(self, query: Query) -> None:
+        self._unsent, self.sent_s = query, math.inf
 
-    def receive(self, wait_s: float) -> Answer | None:
+    def receive(self, deadline_s: float) -> Answer | None:
+        """Sends the query only to a child that has started, so that a slow start is no hang."""
+        if not self._has_started:
+            if (greeting := self._read(deadline_s)) != b"":
+                return greeting
+            self._has_started = True
+        if self._unsent:
+            with contextlib.suppress(BrokenPipeError):  # Reading reports it.
+                pickle.dump(tuple(self._unsent), self._queries)
+                self._queries.flush()
+            self._unsent, self.sent_s = None, time.monotonic()
+        return self._read(deadline_s)
+
+    def _read(self, deadline_s: float) -> Answer | None:
         ready = select.poll()
         ready.register(self._answers, select.POLLIN)
-        if not ready.poll(max(wait_s, 0) * 1000):
+        if not ready.poll(max(deadline_s - time.monotonic(), 0) * 1000):
             return None
         try:
             return cast(Answer, pickle.load(self._answers))
@@ -87,15 +100,19 @@ class ChildQueries:
         self._wait_s = FIRST_WAIT_S
 
     def hangs(self, key: str) -> bool:
-        return key in self._busy and time.monotonic() - self._asked_s[key] > HUNG_AFTER_S
+        return key in self._busy and time.monotonic() - self._busy[key].sent_s > HUNG_AFTER_S
+
+    def hurry(self, key: str) -> None:
+        """Makes the key's query due."""
+        self._asked_s.pop(key, None)
 
     def poll(self, queries: Mapping[str, Query]) -> dict[str, Answer]:
         """Starts the queries that are due, and returns the answers that are new."""
         start_s, answers = time.monotonic(), dict[str, Answer]()
         deadline_s, self._wait_s = start_s + self._wait_s, WAIT_S
         for key in list(self._busy):
-            self._receive(key, 0, answers)
-        self._asked_s = {k: s for k, s in self._asked_s.items() if k in queries or k in self._busy}
+            self._receive(key, start_s if self.hangs(key) else deadline_s, answers)
+        self._asked_s = {k: s for k, s in self._asked_s.items() if k in queries}
         asked_s = {key: self._asked_s.get(key, -math.inf) for key in queries}
         for key in sorted(queries, key=asked_s.__getitem__):
             if len(self._busy) >= self._max_children or not all(map(self.hangs, self._busy)):
@@ -103,15 +120,15 @@ class ChildQueries:
             if key not in self._busy and start_s - asked_s[key] >= self._every_s:
                 self._busy[key], self._idle = self._idle or _Child(), None
                 self._asked_s[key] = time.monotonic()
-                self._busy[key].send(queries[key])
-                self._receive(key, deadline_s - time.monotonic(), answers)
+                self._busy[key].ask(queries[key])
+                self._receive(key, deadline_s, answers)
         if self._idle and not queries:
             self._idle.close(wait=True)
             self._idle = None
         return {key: answer for key, answer in answers.items() if key in queries}
 
-    def _receive(self, key: str, wait_s: float, answers: dict[str, Answer]) -> None:
-        if (answer := self._busy[key].receive(wait_s)) is None:
+    def _receive(self, key: str, deadline_s: float, answers: dict[str, Answer]) -> None:
+        if (answer := self._busy[key].receive(deadline_s)) is None:
             return
         answers[key], child = answer, self._busy.pop(key)
         if self._idle or child.ended:

@@ -1,11 +1,13 @@
 """DM_TABLE_STATUS, the one ioctl that vmtop makes on device-mapper. See linux/dm-ioctl.h."""
 
+import errno
 import fcntl
 import os
 import struct
 from typing import NamedTuple
 
-from vmtop.collectors.system.hostfs import as_text
+from vmtop.collectors.base import RUN_AS_ROOT
+from vmtop.collectors.system.hostfs import as_text, open_file
 
 TABLE_STATUS = 0xC138FD0C
 _HEADER = struct.Struct("=3I3IiI2IQ128s129s7x")
@@ -50,3 +52,37 @@ def ask(control: int, number: str, table: bool = False) -> list[Target]:
         if (targets := parse_reply(bytes(buffer))) is not None:
             return targets
     return [Target("oversized", [])]
+
+
+class Control:
+    """The control device. If it cannot be used, `problem` says why, and it answers nothing."""
+
+    def __init__(self, path: str) -> None:
+        self.path, self.problem, self.fix = path, "", ""
+        self._fd: int | None = None
+
+    def open(self) -> None:
+        try:
+            if self._fd is None:
+                self._fd, self.problem, self.fix = open_file(self.path), "", ""
+        except OSError as error:
+            self._refused(error)
+
+    def _refused(self, error: OSError) -> None:
+        self.problem = f"device-mapper's control device: {error.strerror}"
+        self.fix = RUN_AS_ROOT if isinstance(error, PermissionError) else ""
+
+    def ask(self, number: str | None, table: bool = False) -> list[Target]:
+        if self._fd is None or number is None or self.problem:
+            return []
+        try:
+            return ask(self._fd, number, table)
+        except OSError as error:  # Any other means that the device has just been removed.
+            if error.errno in (errno.EACCES, errno.EPERM, errno.ENOTTY):
+                self._refused(error)
+            return []
+
+    def close(self) -> None:
+        if self._fd is not None:
+            os.close(self._fd)
+            self._fd = None

@@ -1,6 +1,7 @@
 """The process that makes calls which can hang with a store. It runs without the vmtop package.
 
-It reads pickled queries from stdin, and answers each with pickled bytes or an OSError.
+It reads pickled queries from stdin, and answers each with pickled bytes or an OSError. A first,
+empty answer says that it has started.
 """
 
 import array
@@ -26,16 +27,16 @@ def run(path: str, request: int | None, argument: bytes, output: tuple[int, int]
 
 
 def main() -> None:
+    answer: bytes | OSError = b""
     while True:
-        answer: bytes | OSError
+        pickle.dump(answer, sys.stdout.buffer)
+        sys.stdout.buffer.flush()
         try:
             answer = run(*pickle.load(sys.stdin.buffer))
         except EOFError:
             return
         except OSError as error:
             answer = error
-        pickle.dump(answer, sys.stdout.buffer)
-        sys.stdout.buffer.flush()
 
 
 if __name__ == "__main__":

@@ -68,6 +68,9 @@ class ZfsCollector(BlockingCollector[ZfsPools]):
         self._basis = basis
         syncing = {name: self._syncing_s(name) for name in states}
         refusals = {name: _why_not_ask(state, syncing[name]) for name, state in states.items()}
+        for name, (_, report) in self._reports.items():
+            if report.state != states.get(name):
+                self._queries.hurry(name)
         self._ask([name for name, why in refusals.items() if not why])
         for known in (self._reports, self._errors):
             for name in known.keys() - states.keys():

@@ -68,7 +68,6 @@ class ThinPool(Struct, frozen=True, omit_defaults=True):
     legs: tuple[Leg, ...] = ()
     size_bytes: int | None = None
     status: ThinStatus | None = None
-    suspended: bool = False
     hangs: bool = False  # The query of its status has not returned.
 
 
@@ -77,7 +76,6 @@ class Multipath(Struct, frozen=True, omit_defaults=True):
     paths: tuple[Leg, ...] = ()
     size_bytes: int | None = None
     queues: bool | None = None  # Whether requests wait while no path works.
-    suspended: bool = False
 
 
 class Array(Struct, frozen=True, omit_defaults=True):
@@ -101,7 +99,7 @@ class Mappings(Struct, frozen=True, omit_defaults=True):
     thin_pools: dict[DeviceName, ThinPool] = {}
     multipaths: dict[DeviceName, Multipath] = {}
     arrays: dict[DeviceName, Array] = {}
-    suspended: tuple[DeviceName, ...] = ()  # The other devices that stay suspended.
+    suspended: tuple[DeviceName, ...] = ()  # The devices, of any kind, that stay suspended.
     unknown: dict[DeviceName, Plain] = {}  # The type of each target that is not understood.
     problem: Text = ""  # Why statuses are missing.
 

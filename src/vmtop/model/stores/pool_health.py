@@ -19,7 +19,6 @@ Health = tuple[str | None, str | None]
 
 _WORKS = ("ONLINE", "AVAIL", "DEGRADED", "in_sync", "spare", "journal", "active", "standby")
 _CHECKS = ("check", "repair", "scrub")  # These passes restore no redundancy.
-_SUSPENDED: Health = STALLED, "the device is suspended"
 # ZFS refuses writes when a pool is down to its slop space: 1/32 of it, within these limits.
 _MIN_SLOP_BYTES, _MAX_SLOP_BYTES = 128 << 20, 128 << 30
 _SLOP_MARGIN = 1.1
@@ -79,8 +78,6 @@ def _is_down_to_slop(pool: ZfsPool) -> bool:
 def thin_health(pool: ThinPool, problem: str) -> Health:
     if pool.hangs:
         return STALLED, "it does not answer, as when a commit of its metadata waits for a disk"
-    if pool.suspended:
-        return _SUSPENDED
     if (status := pool.status) is None:
         return None, problem or "its status is not known yet"
     check = "its metadata needs a check" if status.needs_check else None
@@ -98,8 +95,6 @@ def thin_health(pool: ThinPool, problem: str) -> Health:
 
 
 def multipath_health(device: Multipath, problem: str) -> Health:
-    if device.suspended:
-        return _SUSPENDED
     states, troubles = [works(path) for path in device.paths], _troubles(device.paths)
     if True not in states and None not in states:
         if device.queues:
@@ -114,7 +109,7 @@ def multipath_health(device: Multipath, problem: str) -> Health:
 def array_health(array: Array, problem: str) -> Health:
     troubles = _troubles(array.legs)
     if array.state == "suspended":
-        return _SUSPENDED
+        return STALLED, "the array is suspended"
     if array.state in ("inactive", "broken"):
         return FAILED, _joined(f"the array is {array.state}", troubles)
     missing = array.missing or 0

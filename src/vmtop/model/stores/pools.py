@@ -31,6 +31,7 @@ from vmtop.sample.pools import (
 
 # A pool that has not finished a sync for this long is not taken as working on its word alone.
 DOUBTFUL_SYNC_S = 30
+_WORKING = (HEALTHY, DEGRADED, REBUILDING, None)
 _NO_STATUS = ThinStatus("")
 
 
@@ -44,27 +45,36 @@ def find_pools(spans: Spans) -> list[Store]:
         stores += [_array(spans, "lvm-raid", *each, dm.problem) for each in dm.arrays.items()]
     if md := spans.latest(MD):
         stores += [_array(spans, "md", *each, "") for each in md.arrays.items()]
-    return stores
+    return [_with_suspension(spans, s, set(dm.suspended)) for s in stores] if dm else stores
+
+
+def _with_suspension(spans: Spans, store: Store, suspended: set[str]) -> Store:
+    """diskstats does not count the requests that wait in a suspended device."""
+    if not suspended or store.health not in _WORKING:
+        return store
+    own = store.devices[:1] if store.kind != "zfs" else ()
+    if name := next((name for name in (*own, *store.disks) if name in suspended), None):
+        return replace(store, health=STALLED, detail=f"{_label(spans, name)} is suspended")
+    return store
+
+
+def _label(spans: Spans, name: str) -> str:
+    disk = disks.devices.get(name) if (disks := spans.latest(DISKSTATS)) else None
+    return (disk and disk.layout.label) or name
 
 
 def find_unchecked(spans: Spans) -> Iterator[Unchecked]:
-    """The dm devices whose state vmtop cannot tell, or that belong to no store."""
-    dm, disks = spans.latest(DM), spans.latest(DISKSTATS)
-    if dm is None or not (dm.unknown or dm.suspended):
+    """The dm devices whose state vmtop cannot tell, or whose waiting requests it cannot see."""
+    if (dm := spans.latest(DM)) is None:
         return
-
-    def label(name: str) -> str:
-        disk = disks.devices.get(name) if disks else None
-        return (disk and disk.layout.label) or name
-
     by_kind: dict[str, list[str]] = {}
     for name, kind in dm.unknown.items():
-        by_kind.setdefault(kind, []).append(label(name))
+        by_kind.setdefault(kind, []).append(_label(spans, name))
     for kind, names in sorted(by_kind.items()):
         why = f"{name_some(names)}: vmtop does not know the state of a {kind} target"
         yield Unchecked(DM.name, f"dm target {kind}", why)
     if dm.suspended:
-        names = [label(name) for name in dm.suspended]
+        names = [_label(spans, name) for name in dm.suspended]
         why = f"{name_some(names)}: requests to a suspended device wait, and are not counted"
         yield Unchecked(DM.name, "suspended dm devices", why)
 
@@ -89,7 +99,7 @@ def _zfs_pool(spans: Spans, name: str, pool: ZfsPool) -> Store:
     # A disk that holds a file vdev, or that is only known to be the host's one, has other users.
     shared = pool.files_on or pool.vdevs_from == "only-disk"
     store = _with_io(spans, _with_sync(store, pool.scan), () if shared else disks, disks)
-    if pool.syncing_s and store.health in (HEALTHY, DEGRADED, REBUILDING):
+    if pool.syncing_s and store.health in _WORKING:
         slow = pool_health.slow_sync(pool)
         if store.ios_per_s == 0:
             return replace(store, health=STALLED, detail=f"{slow}, and its disks complete nothing")
@@ -197,7 +207,7 @@ def _with_io(spans: Spans, store: Store, counted: Sequence[str], needed: Sequenc
             await_ms=weighted_mean((row.await_ms, row.ios_per_s) for row in rows),
             in_flight=sum(row.in_flight for row in rows),
         )
-    if store.health in (HEALTHY, DEGRADED, REBUILDING, None):
+    if store.health in _WORKING:
         for health, detail in map(devices.health, watched):
             if health == STALLED:
                 return replace(store, health=health, detail=detail)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from vmtop.collectors.storage.pools import dm_ioctl, dm_targets
+from vmtop.collectors.storage.pools import dm, dm_ioctl, dm_targets
 from vmtop.model.stores.pool_health import thin_health
 from vmtop.model.stores.pools import find_unchecked
 from vmtop.sample.pools import ThinPool
@@ -97,4 +97,19 @@ def test_a_device_that_stays_suspended(pools):
     pools.disk("dm-1", "253:1", dm__name="vg-p-tpool", dm__suspended="1")
     assert pools.store("vg/p").health is None
     assert pools.store("vg/p").health == "stalled"
-    assert [row.why[:6] for row in find_unchecked(pools.last.spans)] == ["vg-lv:"]
+    assert [row.why[:6] for row in find_unchecked(pools.last.spans)] == ["vg-lv,"]
+
+
+def test_many_luns_are_read_in_turn_and_all_at_once_after_a_change(pools, monkeypatch):
+    monkeypatch.setattr(dm, "READS_PER_TICK", 2)
+    for n in range(6):
+        pools.disk(f"sd{n}", f"8:{n}", device__state="running")
+        pools.disk(f"dm-{n}", f"253:{n}", [f"sd{n}"], dm__name=f"lun{n}", dm__uuid=f"mpath-{n}")
+
+    def failed():
+        return [row.name for row in pools.frame().stores if row.health == "failed"]
+
+    assert failed() == []
+    for n in (0, 4):
+        pools.host.write(f"sys/block/sd{n}/device/state", "transport-offline")
+    assert [failed(), failed()] == [[], ["lun0", "lun4"]]

@@ -56,7 +56,9 @@ def test_a_thin_pool_from_plain_files(pools):
 
 def test_a_rebuild_has_the_position_of_mdstat(pools):
     unpack("md-recovery", pools.host.root)
-    done, total = re.search(r"\((\d+)/(\d+)\)", (pools.host.root / "proc/mdstat").read_text()).groups()
+    done, total = re.search(
+        r"\((\d+)/(\d+)\)", (pools.host.root / "proc/mdstat").read_text()
+    ).groups()
     row = pools.store("md0", lambda row: row.rebuilt_pct == 100 * int(done) / int(total))
     assert (row.health, row.layout) == ("rebuilding", "raid5")
     assert sorted(pools.members("md0").values()) == ["faulty", "in_sync", "in_sync", "rebuilding"]
@@ -101,7 +103,9 @@ def test_a_recording_and_its_anonymized_copy(tmp_path, recording, store, health,
     def shapes(frame):
         fields = ("kind", "health", "vm_count", "used_pct", "own_ios_per_s")
         stores = [[row[name] for name in fields] for row in frame["stores"]]
-        disks = [(row["name"], row["below"], (row["vms"] or "").count(",")) for row in frame["disks"]]
+        disks = [
+            (row["name"], row["below"], (row["vms"] or "").count(",")) for row in frame["disks"]
+        ]
         return sorted(map(str, stores)), disks
 
     assert shapes(hidden) == shapes(frame)
