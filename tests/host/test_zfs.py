@@ -32,7 +32,8 @@ def host(hypervisor):
         # zpool can partition a disk itself, but gives udev too little time on an emulated host.
         for disk in {A} {B} {SLOW}; do parted -s $disk mklabel gpt mkpart zfs 1MiB 2000MiB; done
         udevadm settle -t 500
-        zpool create -f -o ashift=12 -O compression=off -O sync=always tank mirror {A}-part1 {B}-part1
+        zpool create -f -o ashift=12 -O compression=off -O sync=always \\
+            tank mirror {A}-part1 {B}-part1
         zfs create 'tank/my vms'
         zfs create -s -V 128M -o volblocksize=16k tank/vm-db
         zfs create -s -V 256M -o volblocksize=16k 'tank/my vms/parted'
@@ -145,7 +146,7 @@ def test_a_mirror_degrades_and_resilvers(host, watch):
     parameters = "/sys/module/zfs/parameters"
     host.sh(f"""
         echo 1000 >{parameters}/zfs_resilver_min_time_ms; echo 1 >{parameters}/zfs_scan_legacy
-        echo 131072 >{parameters}/zfs_scan_vdev_limit
+        echo 131072 | tee {parameters}/zfs_{{scan_vdev,vdev_aggregation}}_limit
         zpool replace tank {B}-part1 {SLOW}-part1
     """)
     watch.until(lambda frame: frame.row("stores", name="tank")["rebuilt_pct"] > 0)

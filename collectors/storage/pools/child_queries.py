@@ -17,7 +17,7 @@ from typing import IO, NamedTuple, cast
 
 from vmtop.collectors.storage.pools import query_process
 
-HUNG_AFTER_S = 2.0
+HUNG_AFTER_S, UNNEEDED_AFTER_S = 2.0, 30.0
 # A later answer is picked up in the next tick. The first poll runs before the first sample.
 WAIT_S, FIRST_WAIT_S = 0.05, 0.7
 
@@ -98,6 +98,7 @@ class ChildQueries:
         self._busy: dict[str, _Child] = {}
         self._asked_s: dict[str, float] = {}
         self._wait_s = FIRST_WAIT_S
+        self._needed_s = -math.inf
 
     def hangs(self, key: str) -> bool:
         return key in self._busy and time.monotonic() - self._busy[key].sent_s > HUNG_AFTER_S
@@ -122,7 +123,9 @@ class ChildQueries:
                 self._asked_s[key] = time.monotonic()
                 self._busy[key].ask(queries[key])
                 self._receive(key, deadline_s, answers)
-        if self._idle and not queries:
+        if queries:
+            self._needed_s = start_s
+        elif self._idle and start_s - self._needed_s >= UNNEEDED_AFTER_S:
             self._idle.close(wait=True)
             self._idle = None
         return {key: answer for key, answer in answers.items() if key in queries}

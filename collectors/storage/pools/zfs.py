@@ -26,7 +26,8 @@ from vmtop.sample.vms import VMS
 
 ASK_EVERY_S, LAYOUT_EVERY_S = 5.0, 30.0
 REPORT_LASTS_S = 30.0
-LONG_SYNC_S = 5  # By default, a transaction group is due this often.
+# By default a transaction group is due every 5 s, and a scrub keeps each one syncing that long.
+ASKABLE_SYNC_S, LONG_SYNC_S = 5, 10
 _WORKING = ("ONLINE", "DEGRADED")
 _OPEN_VDEV = (*_WORKING, "AVAIL")  # The path of any other may name another disk by now.
 _UNSYNCED = re.compile(
@@ -215,4 +216,4 @@ def _why_not_ask(state: str, syncing: float | None) -> str:
         return f"ZFS is not asked about a pool that is {state}"
     if syncing is None:
         return "ZFS is not asked about a pool without a history of txgs (zfs_txg_history)"
-    return "ZFS is not asked about a pool whose sync is slow" if syncing >= LONG_SYNC_S else ""
+    return "ZFS is not asked about a pool whose sync is slow" if syncing >= ASKABLE_SYNC_S else ""

@@ -1,8 +1,10 @@
 """Adds ZFS to the stack of block devices. sysfs shows nothing under a zvol or a dataset."""
 
+import functools
+
 from msgspec.structs import astuple, replace
 
-from vmtop.sample.disks import DiskLayout, Disks
+from vmtop.sample.disks import Disk, DiskLayout, Disks
 from vmtop.sample.pools import ZfsPool, ZfsPools
 
 
@@ -25,16 +27,21 @@ def with_zfs(disks: Disks, zfs: ZfsPools) -> Disks:
         below = tuple(each for each in disks_of(pool) if each in devices)
         for device in (*pool.zvols, *pool.loops):
             if disk := devices.get(device):
-                old = _extended(disk.layout)
-                label = pool.zvols.get(device, old.label)
-                new = replace(old, label=label, below=below or old.below, in_pool=name)
-                devices[device] = replace(disk, layout=new)
+                layout = _in_pool(disk.layout, name, pool.zvols.get(device), below)
+                devices[device] = Disk(disk.number, disk.counters, layout, disk.stall)
         for device in below:
             old = _extended((disk := devices[device]).layout)
             vdev_of = old.vdev_of if device in pool.files_on else name
             new = replace(old, vdev_of=vdev_of, volumes=old.volumes + pool.volumes)
             devices[device] = replace(disk, layout=new)
     return replace(disks, devices=devices)
+
+
+@functools.lru_cache(maxsize=8192)
+def _in_pool(old: DiskLayout, pool: str, dataset: str | None, below: tuple[str, ...]) -> PoolLayout:
+    """Cached, so that a layout stays the same object from tick to tick."""
+    label = dataset or old.label
+    return replace(_extended(old), label=label, below=below or old.below, in_pool=pool)
 
 
 def _extended(layout: DiskLayout) -> PoolLayout:

@@ -1,12 +1,13 @@
 """ZFS pools, thin pools, md arrays and multipath devices."""
 
+import functools
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
 from vmtop.formatting import name_some
 from vmtop.model.counters import at_most, per, total
-from vmtop.model.spans import Spans
+from vmtop.model.spans import Span, Spans
 from vmtop.model.storage.disks import rates_of, with_all_below
 from vmtop.model.storage.zfs_stack import disks_of
 from vmtop.model.stores import pool_health
@@ -14,7 +15,7 @@ from vmtop.model.stores.local import Devices, bytes_per_s
 from vmtop.model.stores.means import weighted_mean
 from vmtop.model.stores.store import DEGRADED, HEALTHY, REBUILDING, STALLED, Member, Store
 from vmtop.model.unchecked import Unchecked
-from vmtop.sample.disks import DISKSTATS
+from vmtop.sample.disks import DISKSTATS, Disks
 from vmtop.sample.pools import (
     DM,
     MD,
@@ -128,8 +129,14 @@ def _thin_pool(spans: Spans, device: str, pool: ThinPool, problem: str) -> Store
 
 
 def _multipath(spans: Spans, device: str, multipath: Multipath, problem: str) -> Store:
+    # Other paths may work while one hangs, so none is needed.
+    return _with_io(spans, _multipath_state(device, multipath, problem), (device,), ())
+
+
+@functools.lru_cache(maxsize=4096)  # A host may have one for each VM.
+def _multipath_state(device: str, multipath: Multipath, problem: str) -> Store:
     health, detail = pool_health.multipath_health(multipath, problem)
-    store = Store(
+    return Store(
         f"multipath:{multipath.name}",
         "multipath",
         multipath.name,
@@ -140,7 +147,6 @@ def _multipath(spans: Spans, device: str, multipath: Multipath, problem: str) ->
         detail=detail,
         size_bytes=multipath.size_bytes,
     )
-    return _with_io(spans, store, (device,), ())  # Other paths may work while one hangs.
 
 
 def _array(spans: Spans, kind: str, device: str, array: Array, problem: str) -> Store:
@@ -189,10 +195,17 @@ def _with_sync(store: Store, sync: Sync | None) -> Store:
     )
 
 
+def _is_idle(span: Span[Disks], name: str) -> bool:
+    old, new = span.before and span.before.devices.get(name), span.after.devices.get(name)
+    return bool(old and new and old.counters == new.counters and not new.counters.in_flight)
+
+
 def _with_io(spans: Spans, store: Store, counted: Sequence[str], needed: Sequence[str]) -> Store:
     """Adds the I/O of the `counted` devices. The store stalls if they or the `needed` ones do."""
     if (span := spans.of(DISKSTATS)) is None:
         return store
+    if counted and all(_is_idle(span, name) for name in (*counted, *needed)):
+        return replace(store, ios_per_s=0.0, bytes_per_s=0.0, in_flight=0)
     # A partition has no driver of its own, which tells stuck requests from a leaked count.
     disks = span.after.devices
     parts = [name for name in needed if name in disks and disks[name].layout.kind == "partition"]

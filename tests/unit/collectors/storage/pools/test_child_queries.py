@@ -14,6 +14,7 @@ from vmtop.collectors.storage.pools.child_queries import ChildQueries, Query
 @pytest.fixture
 def queries(tmp_path, monkeypatch):
     monkeypatch.setattr(child_queries, "HUNG_AFTER_S", 0.2)
+    monkeypatch.setattr(child_queries, "UNNEEDED_AFTER_S", 0)
     os.mkfifo(tmp_path / "hung")
     (tmp_path / "fine").write_text("answer")
     return {name: Query(str(tmp_path / name)) for name in ("hung", "fine")}

@@ -99,7 +99,8 @@ def test_a_nameless_zvol_has_an_unknown_pool(pools, disks, below):
     [
         ("ONLINE", 0, True, "ok"),
         ("DEGRADED", 0, True, "degraded"),
-        ("ONLINE", 6, False, "stalled"),
+        ("ONLINE", 6, False, "ok"),
+        ("ONLINE", 11, False, "stalled"),
         ("ONLINE", None, False, "ok"),
         ("SUSPENDED", 0, False, "stalled"),
         ("FAULTED", 0, False, "failed"),
