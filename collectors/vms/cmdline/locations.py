@@ -18,7 +18,7 @@ FILE_DRIVERS = ("file", "host_device", "host_cdrom", "io_uring", "nvme-io_uring"
 _URL_PROTOCOLS = ("http", "https", "ftp", "ftps")
 # The drivers that store data themselves, as opposed to formats and filters.
 PROTOCOL_DRIVERS = {*FILE_DRIVERS, *_URL_PROTOCOLS, "rbd", "nbd", "iscsi", "iser", "gluster", "nfs"}
-PROTOCOL_DRIVERS |= {"ssh", "sheepdog", "pbs", "nvme", "vvfat", "null-co", "null-aio"}
+PROTOCOL_DRIVERS |= {"ssh", "sheepdog", "vxhs", "pbs", "nvme", "vvfat", "null-co", "null-aio"}
 PROTOCOL_DRIVERS |= {"virtio-blk-vhost-user", "virtio-blk-vhost-vdpa", "virtio-blk-vfio-pci"}
 _DEFAULT_PORTS = {"nbd": 10809, "iscsi": 3260, "iser": 3260, "gluster": 24007, "ssh": 22}
 _DEFAULT_PORTS |= {"http": 80, "https": 443, "ftp": 21, "ftps": 990, "pbs": 8007}
@@ -201,8 +201,8 @@ def locate(node: Option) -> Location:
             return locate_remote(protocol, [portal], get("target"), get("lun", "0"))
         case "gluster":
             return locate_remote(driver, _servers(node), get("volume"), get("path", "").lstrip("/"))
-        case "nfs" | "ssh" | "sheepdog":
-            return locate_path(driver, _servers(node), get("path") or get("vdi", ""))
+        case "nfs" | "ssh":
+            return locate_path(driver, _servers(node), get("path", ""))
         case "nvme":
             return locate_remote("nvme", (), get("device"), get("namespace", "1"))
         case "virtio-blk-vhost-user":
@@ -215,4 +215,6 @@ def locate(node: Option) -> Location:
             return Location(as_text(f"fat:{get('dir', '')}"))
         case "null-co" | "null-aio":
             return Location(f"{driver}://")
+        case _ if driver and any(key.startswith("server.") for key in node):
+            return locate_remote(driver, _servers(node), image=get("vdi") or get("vdisk-id"))
     return Location()

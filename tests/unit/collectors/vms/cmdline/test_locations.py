@@ -245,3 +245,8 @@ def test_a_malformed_or_unknown_name_keeps_no_secret(file):
 )
 def test_a_file_behind_a_prefix_is_local(file):
     assert locate_image(file) == ("/srv/a:b.img", None, True)
+
+
+def test_an_unknown_driver_is_named_by_its_server():
+    drive = configured("-blockdev", f"other,node-name=top,server.host=h,server.port=9,key={SECRET}")
+    assert (drive.file, drive.remote) == ("other://h:9", Remote("other", (Server("h", 9),)))
