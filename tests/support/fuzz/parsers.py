@@ -192,8 +192,10 @@ async def _answer(peer, rng):
     loop, replies = asyncio.get_running_loop(), json.loads(json.dumps(REPLIES))
     mutate_tree(replies, rng, VALUES | {int: [*VALUES[int], 2**64, 10**400, 1.5]})
     await loop.sock_sendall(peer, b'{"QMP": {}}\n')
+    unfinished = b""
     while data := await loop.sock_recv(peer, 4096):
-        for command in map(json.loads, data.splitlines()):
+        *commands, unfinished = (unfinished + data).split(b"\n")
+        for command in map(json.loads, commands):
             known = command["execute"] in replies
             body = {"return": replies[command["execute"]]} if known else {"error": {"desc": "no"}}
             text = json.dumps(body | {"id": command["id"]}).encode()
