@@ -82,7 +82,6 @@ class Drives:
             for flag, option in _SHORT_FLAGS.items()
             for file in self._line.values(flag)
         ]
-        units = 1 if "q35" in self._machine.get("type", "") else 2  # On each IDE bus.
         taken: dict[str, set[int]] = {}
         options = self._line.each("drive") + short
         for option in options:
@@ -96,10 +95,21 @@ class Drives:
                 while index in taken.get(bus, ()):
                     index += 1
                 free[bus] = index + 1
-            medium = "cd" if option.get("media") == "cdrom" else "hd"
-            is_numbered = bus == "ide" and "id" not in option
-            alias = f"ide{index // units}-{medium}{index % units}" if is_numbered else None
-            yield option.get("id", f"{bus}{index}"), alias, option
+            yield option.get("id", f"{bus}{index}"), self._qemu_name(option, index), option
+
+    def _qemu_name(self, option: Option, index: int) -> str | None:
+        """QEMU names a drive without an id after its place on the machine's default bus."""
+        machine = self._machine.get("type", "")
+        bus = option.get("if", "virtio" if machine.startswith(("virt", "s390")) else "ide")
+        if "id" in option or bus not in ("ide", "virtio"):
+            return None
+        if bus == "virtio":
+            return f"virtio{option.get('unit', index)}"
+        number, unit = divmod(index, 1 if "q35" in machine else 2)
+        medium = "cd" if option.get("media") == "cdrom" else "hd"
+        if "bus" in option or "unit" in option:
+            return f"ide{option.get('bus', 0)}-{medium}{option.get('unit', 0)}"
+        return f"ide{number}-{medium}{unit}"
 
     def _disk(
         self, name: str, top: Option, device: Option, alias: str | None = None

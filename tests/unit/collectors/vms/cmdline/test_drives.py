@@ -105,7 +105,9 @@ def test_firmware_is_no_disk(flash):
     [
         ("-hdb /a -cdrom /b", ["ide0-hd1", "ide1-cd0"]),
         ("-M q35 -hdb /a -cdrom /b", ["ide1-hd0", "ide2-cd0"]),
-        ("-drive file=/a -hda /b", ["ide0-hd1", "ide0-hd0"]),
+        ("-hda /b -drive file=/a", ["ide0-hd1", "ide0-hd0"]),
+        ("-drive file=/a,bus=1,unit=1 -drive file=/b,unit=0", ["ide1-hd1", "ide0-hd0"]),
+        ("-M virt -drive file=/a -drive file=/b", ["virtio0", "virtio1"]),
     ],
 )
 def test_a_drive_with_no_id_is_known_by_qemus_name(line, names):
