@@ -32,6 +32,9 @@ class Cgroup(NamedTuple):
     def read(self, name: str) -> str:
         return _read(f"{self.top}{self.path}/{name}")
 
+    def has(self, name: str) -> bool:
+        return os.path.exists(f"{self.top}{self.path}/{name}")
+
     def number(self, name: str) -> int | None:
         text = self.read(name)
         return int(text) if text.isdecimal() and int(text) < _NO_LIMIT else None

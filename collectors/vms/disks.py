@@ -32,7 +32,8 @@ def find_disks(
     matched = files.match(names)
     unnamed = files.unnamed_images(matched)
     unmatched = [n for n in sorted(names - matched.keys()) if not is_on_the_network(n)]
-    links = [name for name in unmatched if files.may_be_a_link(name)]
+    may_be_open = bool(unnamed) or not files.has_true_flags
+    links = [name for name in unmatched if may_be_open and files.may_be_a_link(name)]
     writable = [path for path in unnamed if files.files[path].writable]
     if len(links) == len(writable) == 1:
         matched[links.pop()] = unnamed.pop(unnamed.index(writable[0]))

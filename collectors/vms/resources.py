@@ -139,14 +139,17 @@ class ResourcesCollector(BlockingCollector[Resources]):
             io_limits=cgroups.io_limits_of(io) if io else None,
             memory_limit_bytes=cgroups.memory_limit_of(own) if own else None,
         )
-        if now_s - state.memory_s > MEMORY_ROUND_S:
-            state.memory_s, own = now_s, memory.own_cgroup(guest, own)
+        process = threads.process
+        if now_s - state.memory_s > MEMORY_ROUND_S and process and process.rss_bytes is not None:
+            state.memory_s, reader = now_s, memory.MemoryReader(guest, process, own)
+            nodes, nodes_source = reader.nodes(set(self._nodes.values()))
+            thp_bytes, thp_source = reader.thp_bytes()
             state.placement = replace(
                 state.placement,
-                memory_nodes=memory.memory_nodes(
-                    guest, threads.process, own, set(self._nodes.values())
-                ),
-                thp_bytes=memory.thp_bytes(guest, threads.process, own),
+                memory_nodes=nodes,
+                memory_nodes_source=nodes_source,
+                thp_bytes=thp_bytes,
+                thp_source=thp_source,
                 ksm_bytes=memory.ksm_bytes(guest),
             )
 

@@ -95,7 +95,8 @@ class DomainQueries:
     def _counters(self, handle: api.Domain) -> dict[str, DriveCounters]:
         """Each disk takes a call, so one call for their sum first checks whether any changed.
         That call also checks that a QEMU without disks responds."""
-        names = self._description.drives.keys()
+        drives = self._description.drives
+        names = {name: None for name in drives if not drives[name].bypasses_qemu}.keys()
         if not names or (self._was_idle and len(names) > 1 and names == self._io.keys()):
             total = domain.counters_of(handle.block_stats(api.ALL_DISKS))
             if total == domain.sum_of(self._io.values()):

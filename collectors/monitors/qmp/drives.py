@@ -61,6 +61,7 @@ class DriveSettings:
         elif not details:
             return self._drives
         drives = await self._with_virtio(await _with_limits(self._setups, session), session, disks)
+        drives |= {c.name: c.drive for c in guest.config.drives if c.drive.bypasses_qemu}
         self._drives, self._basis = self._drives if drives == self._drives else drives, basis
         return self._drives
 

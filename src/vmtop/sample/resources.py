@@ -27,6 +27,24 @@ class Placement(Struct, frozen=True, omit_defaults=True):
     quotas: dict[Path, Quota] | None = None
     io_limits: dict[DeviceNumber, IoLimits] | None = None
     clients: dict[int, tuple[Address, ...]] | None = None  # By the port of a display.
+    memory_nodes_source: Plain | None = None
+    thp_source: Plain | None = None
+
+
+FROM_PROC, FROM_CGROUP, FROM_SAMPLE = "proc", "cgroup", "sample"  # Only the last is an estimate.
+
+
+class IoCounters(Struct, frozen=True):
+    reads: int
+    read_bytes: int
+    writes: int
+    write_bytes: int
+
+
+class CgroupIo(Struct, frozen=True):
+    """The I/O of VMs that have no monitor, and a cgroup to themselves."""
+
+    vms: dict[VmKey, dict[DeviceNumber, IoCounters]]
 
 
 class Container(Struct, frozen=True):
@@ -64,4 +82,5 @@ class Volumes(Struct, frozen=True, omit_defaults=True):
 
 RESOURCES = Source("resources", Resources)
 SPACE = Source("space", Volumes)
-SOURCES = (RESOURCES, SPACE)
+CGROUP_IO = Source("cgroup_io", CgroupIo)
+SOURCES = (RESOURCES, SPACE, CGROUP_IO)

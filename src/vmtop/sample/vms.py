@@ -87,6 +87,11 @@ class Drive(Struct, frozen=True, omit_defaults=True):
     throttle_group: Identifier | None = None  # The disks of one group share its limits.
     limits_are_current: bool = False  # If not, they are those that the VM was started with.
 
+    @property
+    def bypasses_qemu(self) -> bool:
+        """Another process serves a vhost-user disk, so QEMU has no counters for it."""
+        return self.remote is not None and self.remote.protocol == "vhost-user"
+
 
 class Service(Struct, frozen=True, omit_defaults=True):
     """A guest agent, a shared directory or a display."""

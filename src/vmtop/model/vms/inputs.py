@@ -11,6 +11,7 @@ from msgspec import Struct
 from vmtop.model.kvm.exits import ExitInputs, gather_exits
 from vmtop.model.net.links import LinkIndex, NicInputs, gather_nics
 from vmtop.model.spans import Change, Spans, change_of, changes_by_key
+from vmtop.model.storage.host_io import HostIo, gather_host_io
 from vmtop.sample.monitor import DriveCounters, Monitor
 from vmtop.sample.net import NEIGHBOURS, NETDEV, QDISCS
 from vmtop.sample.vms import THREADS, Process, Vm
@@ -25,6 +26,7 @@ class VmInputs(Struct, frozen=True, gc=False):
     io: Change[dict[str, DriveCounters]] | None
     exits: ExitInputs | None
     nics: list[NicInputs]
+    host_io: HostIo | None
 
 
 def gather_inputs(vms: dict[str, Vm], spans: Spans, links: LinkIndex) -> Iterator[VmInputs]:
@@ -34,6 +36,7 @@ def gather_inputs(vms: dict[str, Vm], spans: Spans, links: LinkIndex) -> Iterato
     processes = changes_by_key(before, threads.after.vms, threads.seconds) if threads else {}
     traffic, neighbours, qdiscs = spans.of(NETDEV), spans.of(NEIGHBOURS), spans.of(QDISCS)
     addresses = neighbours.after.addresses if neighbours else {}
+    host_io = gather_host_io(vms, spans)
     for key, vm in vms.items():
         process, monitor = processes.get(key), spans.monitors.get(key)
         if process or key not in before:
@@ -46,4 +49,5 @@ def gather_inputs(vms: dict[str, Vm], spans: Spans, links: LinkIndex) -> Iterato
                 io=change_of(monitor.io) if monitor else None,
                 exits=exits.get(key),
                 nics=gather_nics(vm, traffic, addresses, links, qdiscs) if vm.nics else [],
+                host_io=host_io.get(key),
             )

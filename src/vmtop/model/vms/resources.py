@@ -30,6 +30,8 @@ class SetupRow(Struct, gc=False, kw_only=True):
     thp_bytes: int | None
     ksm_bytes: int | None
     major_faults_per_s: float | None
+    memory_nodes_source: str | None = None
+    thp_source: str | None = None
 
 
 class ServiceRow(Struct, gc=False):
@@ -112,6 +114,8 @@ def derive_setup(rows: list[VmRow], vms: dict[str, Vm], spans: Spans) -> Iterato
             thp_bytes=new.thp_bytes,
             ksm_bytes=new.ksm_bytes,
             major_faults_per_s=row.major_faults_per_s,
+            memory_nodes_source=new.memory_nodes_source,
+            thp_source=new.thp_source,
         )
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from vmtop.model.counters import growth, per, total
 from vmtop.model.cpu.threads import (
@@ -18,6 +18,7 @@ from vmtop.model.kvm.exits import ExitInputs, ExitRow, derive_exits
 from vmtop.model.net.links import LinkIndex, NicRow, derive_nic
 from vmtop.model.spans import Change, Spans
 from vmtop.model.storage.drives import AT_START, DriveRow, derive_drives, is_host_source
+from vmtop.model.storage.host_io import HostIo
 from vmtop.model.vms.inputs import VmInputs, gather_inputs
 from vmtop.model.vms.row_cache import RowCache
 from vmtop.model.vms.states import state_reason
@@ -150,6 +151,8 @@ def build_rows(inputs: VmInputs) -> VmRows:
     if inputs.io and inputs.io.seconds:
         _add_io(row, drives)
         row.io_source = inputs.monitor_source
+    elif inputs.host_io:
+        _add_host_io(row, drives, vm, inputs.host_io)
     if nics := [derive_nic(key, vm.name, nic) for nic in inputs.nics]:
         _add_net(row, nics)
     exits: tuple[ExitRow, ...] = ()
@@ -207,6 +210,17 @@ def _add_io(row: VmRow, drives: list[DriveRow]) -> None:
     row.io_bytes_per_s = total(drive.bytes_per_s for drive in drives)
     waited_ms = sum((drive.await_ms or 0) * (drive.ios_per_s or 0) for drive in drives)
     row.await_ms = per(waited_ms, row.ios_per_s)
+
+
+def _add_host_io(row: VmRow, drives: list[DriveRow], vm: Vm, io: HostIo) -> None:
+    if whole := io.whole:
+        row.ios_per_s, row.io_bytes_per_s = whole.ios_per_s, whole.bytes_per_s
+        row.await_ms, row.io_source = whole.await_ms, whole.source
+    for drive in drives:
+        rates = whole if len(drives) == 1 else None  # Its other images are that disk's too.
+        if rates := rates or io.by_image.get(vm.open_path(drive.file) or ""):
+            for name, value in asdict(rates).items():
+                setattr(drive, name, value)
 
 
 def _add_net(row: VmRow, nics: list[NicRow]) -> None:
