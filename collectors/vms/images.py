@@ -102,11 +102,13 @@ class OpenFiles:
         self.files[path] = max(was or file, file, key=lambda f: (not f.inherited, *f[1:4]))
 
     def _device(self, fd: str, target: str) -> Image | None:
+        # In a copy of /proc, the fd is an ordinary link, which would lead to our own /dev.
+        if self._fs.root and (number := mounts.device_node(target, self._fs)):
+            return Image(number)
         try:
             return _device_of(os.stat(f"{self._process_dir}/fd/{fd}"))
         except OSError:
-            number = mounts.device_node(target, self._fs)
-            return Image(number) if number else None
+            return None
 
     def _file(self, fd: str, info: dict[str, str]) -> Image | None:
         # A file that a manager has passed to the VM is on a mount in the manager's namespace.
