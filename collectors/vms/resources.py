@@ -22,11 +22,12 @@ from vmtop.collectors.vms.fds import socket_inodes
 from vmtop.collectors.vms.guest import Guest, Guests
 from vmtop.collectors.vms.stat import parse_stat
 from vmtop.sample.resources import RESOURCES, Placement, Resources
-from vmtop.sample.vms import THREADS
+from vmtop.sample.vms import THREADS, Process
 from vmtop.sample.wire.protocol import Request
 
 BUSY_ROUND_S, IDLE_ROUND_S, MEMORY_ROUND_S, CONTAINER_ROUND_S = 4, 60, 60, 5
 ASLEEP_ROUND_S = 240  # For a VM that has not run at all, and so has hit no limit.
+GROWING_ROUND_S, MEMORY_GROWTH = 10, 1.25
 IDLE_NS = 20_000_000  # A VM that has run no longer than this since its last read counts as idle.
 SLICE_S = 0.02  # The CPU budget of a tick. VMs that are due beyond it wait for the next tick.
 
@@ -38,6 +39,7 @@ class _VmState:
     limited: dict[Cgroup, int | None] = field(default_factory=dict)  # With their vCPU counts.
     read_s: float = -math.inf
     memory_s: float = -math.inf
+    resident_bytes: int = 0  # At that time.
     cpu_ns: int = 0
     threads: object = None
     sockets: frozenset[int] = frozenset()
@@ -86,7 +88,7 @@ class ResourcesCollector(BlockingCollector[Resources]):
             state = running[guest.key] = old.get(guest.key) or _VmState(1 + guest.vm.pid % 16 / 32)
             ran_ns = process.cpu_ns - state.cpu_ns
             round_s = IDLE_ROUND_S if ran_ns else ASLEEP_ROUND_S
-            if ran_ns > IDLE_NS or guest.key == self._focus:
+            if ran_ns > IDLE_NS or guest.key == self._focus or _has_grown(state, process):
                 round_s = BUSY_ROUND_S
             changed = state.threads != (threads.roles, guest.fds)
             if changed or now_s - state.read_s > round_s * state.jitter:
@@ -140,7 +142,8 @@ class ResourcesCollector(BlockingCollector[Resources]):
             memory_limit_bytes=cgroups.memory_limit_of(own) if own else None,
         )
         process = threads.process
-        if now_s - state.memory_s > MEMORY_ROUND_S and process and process.rss_bytes is not None:
+        if process and process.rss_bytes is not None and _is_memory_due(state, process, now_s):
+            state.resident_bytes = _resident_bytes(process)
             state.memory_s, reader = now_s, memory.MemoryReader(guest, process, own)
             nodes, nodes_source = reader.nodes(set(self._nodes.values()))
             thp_bytes, thp_source = reader.thp_bytes()
@@ -169,6 +172,21 @@ class ResourcesCollector(BlockingCollector[Resources]):
             cpus = (parse_stat(read_bytes(f"{task}/stat")).processor for task in tasks.values())
             nodes = {self._nodes[cpu] for cpu in cpus if cpu in self._nodes}
         return tuple(sorted(nodes)) or None
+
+
+def _resident_bytes(process: Process) -> int:
+    return (process.rss_bytes or 0) + (process.hugetlb_bytes or 0)
+
+
+def _has_grown(state: _VmState, process: Process) -> bool:
+    """The figures of a VM that is still filling its memory are soon outdated."""
+    return _resident_bytes(process) > state.resident_bytes * MEMORY_GROWTH
+
+
+def _is_memory_due(state: _VmState, process: Process, now_s: float) -> bool:
+    return now_s - state.memory_s > (
+        GROWING_ROUND_S if _has_grown(state, process) else MEMORY_ROUND_S
+    )
 
 
 def _clients_by_port(

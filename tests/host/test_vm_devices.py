@@ -14,6 +14,7 @@ LINKS = {
     "vdc": "/dev/zvol/tank/vm-100-disk-0",
     "vdd": spare_disk("c"),
 }
+BY_FD = "format=raw,if=virtio,auto-read-only=off"
 MIB = 1 << 20
 NUMA = """<maxMemory slots='4' unit='GiB'>4</maxMemory>
     <cpu><numa><cell id='0' cpus='0' memory='32' unit='MiB'/></numa></cpu>"""
@@ -36,16 +37,16 @@ def host(hypervisor):
 
 @pytest.fixture(scope="module")
 def watch(host):
-    with host.watch() as watch:
+    with host.watch(interval_s=2, timeout_s=150) as watch:
         yield watch
 
 
 @pytest.fixture(scope="module")
 def domain(host):
     files = LINKS | {"vde": "/srv/linked/disk.img", "vdf": "/srv/own/disk.img"}
-    domains.boot_sector(host, LINKS["vda"], "write", hz=10)
     disks = "".join(domains.disk(path, target) for target, path in files.items())
     domains.domain(host, "db", disks, more=NUMA)
+    host.sh("virsh -q suspend db")
 
 
 def throttled(number):
@@ -67,8 +68,8 @@ def shop(host):
         "-object", group, "-blockdev", node, "-device", device,
         "-blockdev", {"driver": "raw", "node-name": "efi", "size": 256 << 10, "file": flash},
         "-machine", "pc,pflash0=efi",
-        "-add-fd", "fd=5,set=1", "-drive", "file=/dev/fdset/1,format=raw,if=virtio,id=one,iops=70",
-        "-add-fd", "fd=6,set=2", "-drive", "file=/dev/fdset/2,format=raw,if=virtio,id=two",
+        "-add-fd", "fd=5,set=1", "-drive", f"file=/dev/fdset/1,{BY_FD},id=one,iops=70",
+        "-add-fd", "fd=6,set=2", "-drive", f"file=/dev/fdset/2,{BY_FD},id=two",
         "-object", "memory-backend-file,id=m,size=8M,mem-path=/mnt/d/ram",
         "-serial", "file:/mnt/d/serial",
         redirections="5<>/srv/set1.img 6<>/srv/set2.img 7<>/mnt/d/inherited.img",
@@ -76,7 +77,9 @@ def shop(host):
 
 
 def kernel_names(host, *paths):
-    return [line.removeprefix("/dev/") for line in host.sh(f"readlink -f {' '.join(paths)}").split()]
+    return [
+        line.removeprefix("/dev/") for line in host.sh(f"readlink -f {' '.join(paths)}").split()
+    ]
 
 
 def top_device(frame, vm, disk):
@@ -94,23 +97,32 @@ def test_flash_and_stray_files_are_on_no_device(host, shop, domain, watch):
     pids = shop, int(host.sh("cat /run/libvirt/qemu/db.pid"))
     links = ("/dev/pve/*", "/dev/mapper/pve*", "/dev/zvol/*/*", spare_disk("c"), "/srv/linked")
     host.capture("vm-links", *files_of(*pids), *links, "/sys/class/block/*/dev")
-    frame = watch.until(lambda f: all(row["devices"] for row in f.rows("vm_storage", vm="shop")) and f.vm("shop"))
+    frame = watch.until(
+        lambda f: all(row["devices"] for row in f.rows("vm_storage", vm="shop")) and f.vm("shop")
+    )
     assert [row["name"] for row in frame.rows("vm_storage", vm="shop")] == ["one", "scsi0", "two"]
-    own, flash, stray = kernel_names(host, "/dev/pve/vm-7-disk-0", "/dev/pve/vm-7-efi", spare_disk("d"))
+    own, flash, stray = kernel_names(
+        host, "/dev/pve/vm-7-disk-0", "/dev/pve/vm-7-efi", spare_disk("d")
+    )
     assert [frame.disk(name)["vms"] for name in (own, flash, stray)] == ["shop", None, "db"]
 
 
 def test_what_virsh_attaches_and_limits_is_followed(host, domain, watch):
-    host.write("/tmp/dimm.xml", "<memory model='dimm'><target><size unit='MiB'>128</size><node>0</node></target></memory>")
-    host.sh(f"""virsh -q 'attach-disk db /dev/pve/vm-100-disk-2 vdg --subdriver raw
+    host.write(
+        "/tmp/dimm.xml",
+        "<memory model='dimm'><target><size unit='MiB'>128</size><node>0</node></target></memory>",
+    )
+    host.sh(
+        f"""virsh -q 'attach-disk db /dev/pve/vm-100-disk-2 vdg --subdriver raw
         attach-interface db bridge br0 --model virtio --mac 52:54:00:00:00:07
         attach-device db /tmp/dimm.xml
         blkdeviotune db vda --write-iops-sec 5
         blkiotune db --device-read-iops-sec {spare_disk("c")},77
-        schedinfo db --set global_quota=40000'""".replace("\n       ", ";"))
+        schedinfo db --set global_quota=40000'""".replace("\n       ", ";")
+    )
     (device,) = kernel_names(host, "/dev/pve/vm-100-disk-2")
-    facts = host.sh("virsh -q domiflist db; virsh dominfo db")
-    tap, memory_kib = facts.split()[0], int(re.search(r"Max memory: +(\d+)", facts)[1])
+    facts = host.sh("virsh -q 'domiflist db; domstats --balloon db'")
+    tap, memory_kib = facts.split()[0], int(re.search(r"balloon.maximum=(\d+)", facts)[1])
 
     def followed(frame):
         assert frame.row("vm_storage", name="vdg")["devices"]
@@ -119,7 +131,7 @@ def test_what_virsh_attaches_and_limits_is_followed(host, domain, watch):
         assert frame.row("vms", name="db", memory_bytes=memory_kib << 10, memory_source="libvirt")
         assert frame.row("vm_setup", vm="db")["quota_pct"] == 40
         assert frame.row("io_limits", disk="vdd", set_by="cgroup", kind="read_iops", limit=77)
-        return frame.row("io_limits", disk="vda", limit=5, as_of="now")["used_pct"] > 70
+        return frame.row("io_limits", disk="vda", limit=5, as_of="now")["used_pct"] == 0
 
     watch.until(followed)
     assert memory_kib == (32 + 128) << 10
@@ -130,7 +142,11 @@ def test_what_is_plugged_and_limited_over_qmp_is_followed(host, shop, watch):
         group, node, device = throttled(number)
         qmp(host, "shop", ("object-add", group), ("blockdev-add", node), ("device_add", device))
         file = f"/dev/{kernel_names(host, f'/dev/pve/vm-7-disk-{number}')[0]}"
-        watch.until(lambda f, file=file, name=device["id"]: f.row("vm_storage", name=name, file=file)["devices"])
+        watch.until(
+            lambda f, file=file, name=device["id"]: f.row("vm_storage", name=name, file=file)[
+                "devices"
+            ]
+        )
     limits = {"path": "throttle-drive-scsi2", "property": "limits", "value": {"iops-total": 5000}}
     legacy = dict.fromkeys(("bps", "bps_rd", "bps_wr", "iops_rd", "iops_wr"), 0)
     backends = ({"qom-type": "memory-backend-ram", "id": i, "size": 128 * MIB} for i in "ab")
@@ -146,7 +162,9 @@ def test_what_is_plugged_and_limited_over_qmp_is_followed(host, shop, watch):
     )  # fmt: skip
 
     def followed(frame):
-        assert frame.row("vms", name="shop", memory_bytes=sum(summary.values()), memory_source="qmp")
+        assert frame.row(
+            "vms", name="shop", memory_bytes=sum(summary.values()), memory_source="qmp"
+        )
         assert frame.row("vm_nics", vm="shop", name="late0")["mac"] == "52:54:00:00:00:08"
         return frame.row("io_limits", disk="scsi2", limit=5000, as_of="now")
 

@@ -13,7 +13,7 @@ SIZES_MIB = (1600, 640)  # On nodes 0 and 1.
 @pytest.fixture(scope="module")
 def watch(hypervisor):
     hypervisor.sh("echo madvise >/sys/kernel/mm/transparent_hugepage/enabled")
-    with hypervisor.watch() as watch:
+    with hypervisor.watch(interval_s=2) as watch:
         yield watch
 
 
@@ -26,14 +26,17 @@ def truth(host, pid):
 
 
 def check(host, watch, name, pid, source, points):
-    def measured(frame):
-        return frame.row("vm_setup", vm=name, memory_nodes_source=source, thp_source=source)
-
-    row = measured(watch.until(measured))
     first_pct, thp_bytes = truth(host, pid)
+
+    def agrees(frame):
+        row = frame.row("vm_setup", vm=name, memory_nodes_source=source, thp_source=source)
+        found_pct = int(re.match(r"0:(\d+)%", row["memory_nodes"])[1])
+        assert found_pct == pytest.approx(first_pct, abs=points)
+        assert abs(row["thp_bytes"] - thp_bytes) < (sum(SIZES_MIB) << 20) * points / 100
+        return row
+
+    row = agrees(watch.until(agrees))
     print(name, row["memory_nodes"], row["thp_bytes"], "against", first_pct, thp_bytes)
-    assert int(re.match(r"0:(\d+)%", row["memory_nodes"])[1]) == pytest.approx(first_pct, abs=points)
-    assert row["thp_bytes"] == pytest.approx(thp_bytes, abs=(sum(SIZES_MIB) << 20) * points / 100)
     assert thp_bytes > 1 << 30
 
 

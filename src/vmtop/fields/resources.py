@@ -21,7 +21,7 @@ def _write_thp(row: SetupRow) -> str:
 
 
 # fmt: off
-VM_SETUP = Table("vm_setup", "VM setup", "One row for each VM, with the configuration and placement of its CPUs and memory. Pinning and limits may be several seconds old, or several minutes for an idle VM. NUMA and page statistics are read at most once a minute.", sort="vm", fields=(
+VM_SETUP = Table("vm_setup", "VM setup", "One row for each VM, with the configuration and placement of its CPUs and memory. Pinning and limits may be several seconds old, or several minutes for an idle VM. NUMA and page statistics are read once a minute, or every 10 s while the VM's memory grows quickly.", sort="vm", fields=(
     VM,
     Field("vcpus", "VCPU", INTEGER, 0, "vCPUs present.", width=4),
     Field("max_vcpus", "MAX", INTEGER, 0, "The maximum number of vCPUs, including those that can be hot-plugged."),

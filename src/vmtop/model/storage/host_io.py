@@ -181,7 +181,7 @@ class _Traced:
             layout = self._devices[each].layout
             if layout.kind in ("disk", "loop") or layout.paths:
                 return each
-            if not (layout.kind == "partition" or (layout.kind == "dm" and _is_lv(layout.label))):
+            if not (layout.kind == "partition" or layout.is_lv):  # dm-crypt and md have threads.
                 break
         return None
 
@@ -193,8 +193,3 @@ class _Traced:
         covered = self._covered.intersection(places.values())
         rates = {name: self._rates.get((key, name), idle) for name in covered}
         return _combine(vm, places, rates, self._devices)
-
-
-def _is_lv(label: str | None) -> bool:
-    """LVM names a device VG-LV. A dm-crypt device hands its writes to a thread of its own."""
-    return label is not None and "-" in label and not ("crypt" in label or "luks" in label)
