@@ -4,6 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from tests.support.samples import disk, last_frame, sample
+from vmtop.diagnosis.blind_spots import blind_spots
 from vmtop.sample.disks import Disks
 from vmtop.sample.resources import CgroupIo, IoCounters
 from vmtop.sample.trace import BlockTrace, DeviceUse, Latencies, Share, Trace
@@ -88,4 +89,4 @@ def test_a_trace_times_what_a_cgroup_counts():
     assert (vm.ios_per_s, vm.await_ms, vm.io_source) == (21, 2, "cgroup")
     assert (drive.read_bytes_per_s, drive.writes_per_s, drive.source) == (21 * 512, 0, "cgroup")
     assert (vm.monitor, vm.monitor_status, vm.monitor_detail) == (None, "missing", "Incus holds it")
-    assert any("Incus holds it" in row.lacks for row in frame.unchecked)
+    assert any("Incus holds it" in row.lacks for row in blind_spots(frame))
