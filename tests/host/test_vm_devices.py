@@ -27,7 +27,8 @@ def host(hypervisor):
         for name in 100-disk-{{0,1,2}} 7-disk-{{0,1,2}} 7-efi; do
             lvcreate -qy -Zn -L 64M -n vm-$name pve
         done
-        modprobe zfs; zpool create -f tank {spare_disk("b")}; zfs create -s -V 64M tank/vm-100-disk-0
+        modprobe zfs; zpool create -f tank {spare_disk("b")}
+        zfs create -s -V 64M tank/vm-100-disk-0
         mkfs.ext4 -q {spare_disk("d")}; mkdir -p /mnt/d /srv/own; mount {spare_disk("d")} /mnt/d
         ln -s /mnt/d /srv/linked; truncate -s 64M /srv/{{linked,own}}/disk.img /srv/set{{1,2}}.img
         ip link add br0 type bridge; ip link set br0 up; udevadm settle
@@ -88,7 +89,7 @@ def top_device(frame, vm, disk):
 
 
 def test_each_of_libvirts_disks_lies_on_the_device_behind_its_link(host, domain, watch):
-    expected = kernel_names(host, *LINKS.values(), spare_disk("d")) + ["vda"]
+    expected = [*kernel_names(host, *LINKS.values(), spare_disk("d")), "vda"]
     frame = watch.until(lambda frame: frame.row("vm_storage", name="vda")["devices"])
     assert [top_device(frame, "db", disk) for disk in (*LINKS, "vde", "vdf")] == expected
 
@@ -150,14 +151,16 @@ def test_what_is_plugged_and_limited_over_qmp_is_followed(host, shop, watch):
     limits = {"path": "throttle-drive-scsi2", "property": "limits", "value": {"iops-total": 5000}}
     legacy = dict.fromkeys(("bps", "bps_rd", "bps_wr", "iops_rd", "iops_wr"), 0)
     backends = ({"qom-type": "memory-backend-ram", "id": i, "size": 128 * MIB} for i in "ab")
+    tap = {"type": "tap", "id": "n", "ifname": "late0", "script": "no", "downscript": "no"}
+    nic = {"driver": "virtio-net-pci", "netdev": "n", "mac": "52:54:00:00:00:08", "romfile": ""}
     *_, summary = qmp(
         host, "shop", ("qom-set", limits),
         ("block_set_io_throttle", legacy | {"device": "one", "iops": 900}),
         *(("object-add", each) for each in backends),
         ("device_add", {"driver": "pc-dimm", "id": "dimm", "memdev": "a"}),
         ("device_add", {"driver": "virtio-mem-pci", "memdev": "b", "requested-size": 64 * MIB}),
-        ("netdev_add", {"type": "tap", "id": "n", "ifname": "late0", "script": "no", "downscript": "no"}),
-        ("device_add", {"driver": "virtio-net-pci", "netdev": "n", "mac": "52:54:00:00:00:08", "romfile": ""}),
+        ("netdev_add", tap),
+        ("device_add", nic),
         ("query-memory-size-summary", {}),
     )  # fmt: skip
 

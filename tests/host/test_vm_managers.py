@@ -33,7 +33,7 @@ def write_domain(host, file, name, image):
 
 @pytest.fixture(scope="module")
 def pod(hypervisor):
-    """As virt-launcher runs it: with its own namespaces, cgroup and libvirtd, on a stacked device."""
+    """As virt-launcher runs it: with its own namespaces, cgroup and libvirtd."""
     hypervisor.sh(f"vgcreate -q pvc {spare_disk('a')}; lvcreate -qy -Zn -L 64M -n root pvc")
     write_domain(hypervisor, "/srv/pod.xml", "team_cache", "/dev/pvc/root")
     settings = ("cgroup_controllers = []", "namespaces = []", 'user = "root"', 'group = "root"')

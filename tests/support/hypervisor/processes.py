@@ -28,7 +28,8 @@ def start_qemu(host, name, *arguments, redirections=""):
     sockets = [f"-qmp unix:/run/{name}.{end},server,nowait" for end in ("qmp", "test")]
     output = host.sh(f"""
         qemu-system-x86_64 -accel kvm -nodefaults -display none -name {name},debug-threads=on \\
-            {" ".join(sockets)} -pidfile /run/{name}.pid -daemonize {shlex.join(words)} {redirections}
+            {" ".join(sockets)} -pidfile /run/{name}.pid -daemonize \\
+            {shlex.join(words)} {redirections}
         cat /run/{name}.pid
     """)
     return int(output)

@@ -112,7 +112,10 @@ def test_a_large_vms_memory_is_that_of_its_scope(host, monkeypatch):
 
 @pytest.mark.parametrize(("anon", "others"), [((8, 8), []), ((32, 32), ["qemu-kvm"])])
 def test_a_cgroup_with_other_memory_than_the_vms_tells_nothing(host, monkeypatch, anon, others):
-    files = {"memory.numa_stat": numa_stat(anon), "memory.stat": f"anon {sum(anon) * GIB}\nanon_thp 0\n"}
+    files = {
+        "memory.numa_stat": numa_stat(anon),
+        "memory.stat": f"anon {sum(anon) * GIB}\nanon_thp 0\n",
+    }
     assert memory_of(host, monkeypatch, files, others) == ((None, None), (None, None))
 
 

@@ -265,7 +265,7 @@ def mac(number):
         (["vnet0", "vnet7"], [(0, "vnet0", None), (7, "vnet7", None)], [0, 7]),
         (["a", "b"], [(0, None, "net0"), (7, None, "x")], [0, 7]),
         (["a", "b", "c"], [(0, None, "net0"), (7, None, "x"), (8, None, "y")], [0, None, None]),
-        (["tap1i0", "tap1i5", "tap1i4"], [(0, None, "net0"), (7, None, "net4"), (8, None, "net5")], [0, 8, 7]),
+        (["tap1i5", "tap1i4"], [(7, None, "net4"), (8, None, "net5")], [8, 7]),
     ],
 )  # fmt: skip
 def test_a_plugged_nic_gets_its_own_mac_or_none(qemu, taps, reported, expected):

@@ -33,12 +33,20 @@ def frame_of(places, cgroup=None, traced=None, buffered=False, no_monitor="Incus
         devices["lv"] = replace(devices["lv"], layout=replace(devices["lv"].layout, is_lv=True))
         sources = {"vms": Vms({"k": vm}), "diskstats": Disks(devices)}
         if cgroup is not None:
-            own = {STACK[n][0]: IoCounters(tick * i, tick * i * 512, 0, 0) for n, i in cgroup.items()}
+            own = {
+                STACK[n][0]: IoCounters(tick * i, tick * i * 512, 0, 0) for n, i in cgroup.items()
+            }
             sources["cgroup_io"] = CgroupIo({"k": own})
         if traced is not None:
             none = Latencies({}, None, False)
-            shares = {n: Share(tick * i, tick * i * 512, 0, tick * i * 2 * 10**6) for n, i in traced.items()}
-            uses = {STACK[n][0]: DeviceUse(none, none, {"k": s}, {}, 0, 0, ()) for n, s in shares.items()}
+            shares = {
+                n: Share(tick * i, tick * i * 512, 0, tick * i * 2 * 10**6)
+                for n, i in traced.items()
+            }
+            uses = {
+                STACK[n][0]: DeviceUse(none, none, {"k": s}, {}, 0, 0, ())
+                for n, s in shares.items()
+            }
             sources["bpf"] = Trace(None, BlockTrace(0, {}, uses))
         return sample(tick, **sources)
 
