@@ -145,7 +145,7 @@ def test_a_sample_faults_no_page_in():
 
 
 def test_a_config_file_says_what_the_arguments_would():
-    text = """# Memory\n[memory]\nmaxmem = "8G"\nsize = "256M"\n\n[smp-opts]\ncpus = "1"\nmaxcpus = "4"
+    text = """[memory]\nmaxmem = "8G"\nsize = "256M"\n\n[smp-opts]\ncpus = "1"\nmaxcpus = "4"
     [drive]\nfile = "/a,b.fd"\nif = "pflash"\n[fsdev "f"]\npath = "/share"
     [device "d"]\ndriver = "virtio-9p-pci"\nfsdev = "f"\nmount_tag = "config"\n"""
     config = parse_config(["qemu", *readconfig.arguments_of(text)])
