@@ -22,7 +22,7 @@ _FTRACE = re.compile(
     r"(?:\[(?P<cpu>\d{1,5})\](?:-0x\w+\s+|\s*(?:[\w.]{4,6}\s+)?)"
     r"|(?P<short_cpu>\d{1,5})[a-zA-Z.][\w.]{2,5}\s+)"
     r"(?P<time>\d{1,20}(?:\.\d{1,9})?)(?P<us>us.?)?:\s+(?:\(\+-?\d+\)\s*)?"
-    r"(?:\w+:(?=\w+:\s))?(?P<event>\w+):\s*(?P<text>.*)"
+    r"(?P<event>\w+):(?!\w+:)\s*(?P<text>.*)"  # SYSTEM:EVENT: is perf's.
 )
 _INSTANCE = re.compile(r"(\S+):\s+(.*)")
 _PRINT = re.compile(rf"{MARK}:\s*|ip=.{{1,80}}? buf=")
@@ -61,7 +61,7 @@ _NO_EVENT = re.compile(
             r"(.* )?PERF_RECORD_[A-Z]",
             r"\d{4}-\d\d-\d\d [\d:.]+[+-]\d{4}: ",  # libvirt's lines in a domain's log,
             r"[A-Z][A-Z_]+=\S|/\S+ \\\s*$|-[a-zA-Z][\w-]*( |\s*$)",  # and QEMU's command there.
-            r"(\S+Z )?(\S*/)?(qemu[\w.-]*|kvm): |char device redirected to ",  # QEMU's messages.
+            r"(\S+Z (\S+ )?)?(\S*/)?(qemu[\w.-]*|kvm): |char device redirected",  # QEMU's messages.
         )
     )
 )
@@ -155,12 +155,14 @@ def _perf_event(name: str) -> str:
     return _PERF_MODIFIERS.sub("", name).rpartition(":")[2]
 
 
-def lost_in(text: str) -> int:
-    """The events that a line reports as lost, or as overwritten in the ring buffer."""
+def lost_in(text: str) -> int | None:
+    """The events that a line reports as lost or overwritten, if it is such a report."""
+    if text.startswith("##### CPU "):  # A wrapped buffer starts here. The header has the count.
+        return 0
     if match := _OVERWRITTEN.match(text):
         return max(int(match[2]) - int(match[1]), 0)
     match = _LOST.search(text)
-    return int(match[1] or match[2] or 1) if match else 0
+    return int(match[1] or match[2] or 1) if match else None
 
 
 def is_no_event(text: str) -> bool:

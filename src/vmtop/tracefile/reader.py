@@ -37,13 +37,14 @@ class TraceFile:
         self.path = path
         self.lost = self.skipped = 0
         self.first_skipped: int | None = None  # A line number.
-        self._has_nul = False
+        self._has_nul = self._follows_loss = False
 
     def events(self, side: str = HOST) -> Iterator[Event]:
-        lost, line = 0, None
+        line = None
         try:
             for line in self._lines():
-                yield Event(line.time, side, line, lost != (lost := self.lost))
+                yield Event(line.time, side, line, self._follows_loss)
+                self._follows_loss = False
         except Damaged as error:
             raise VmtopError(f"cannot read the whole trace: {error}") from error
         except OSError as error:
@@ -87,8 +88,9 @@ class TraceFile:
                     self._skip(*held)
                     held.clear()
                 yield timed
-            elif lost := parse.lost_in(text):
+            elif (lost := parse.lost_in(text)) is not None:
                 self.lost += lost
+                self._follows_loss = True
             elif parse.is_no_event(text):
                 continue
             elif is_untimed is False or not (untimed := parse.parse_untimed(text)):

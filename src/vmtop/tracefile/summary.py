@@ -162,6 +162,8 @@ class Summary:
             yield "Counts and rates are too low, because events were lost; use a larger buffer."
         if self._user_exits and not self._exits:
             yield "No kvm_exit events: record them too. On arm64, perf script needs --guest-code."
+        if list(self._exits) == ["IRQ"]:
+            yield "If the kernel is 4.19, the reasons may be wrong: it can call every exit IRQ."
         if count := self._exits[UNKNOWN]:
             yield f"Exits whose text gives no reason: {count:,}."
         if count := self._pairer.unreadable_requests:

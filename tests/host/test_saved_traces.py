@@ -1,0 +1,65 @@
+"""`vmtop trace` on what ftrace, trace-cmd, perf and QEMU print on AMD and arm64 hosts."""
+
+from collections import defaultdict
+
+import pytest
+
+from tests.support import trace_tools
+from tests.support.arm64 import SPARE_DISK, run_arm64
+from tests.support.core import Lab
+from tests.support.hypervisor import domains
+from tests.support.hypervisor.host import spare_disk
+from tests.support.hypervisor.image import SPARE_DISKS
+from tests.support.saved_hosts import FIXTURES
+
+_QEMU_LOGS = """
+writes() { until [ $(grep -c virtio_blk_rw_complete $1) -ge 10 ]; do sleep 0.1; done; }
+log=/var/log/libvirt/qemu/web.log
+kill -CONT $(cat /run/libvirt/qemu/web.pid)
+virsh suspend web; virsh domblkstat web vda >printed/libvirt-stats
+virsh qemu-monitor-command web --hmp 'trace-event virtio_blk_* on'
+virsh resume web; writes $log
+virsh suspend web; virsh domblkstat web vda >>printed/libvirt-stats
+virsh destroy web; cp $log printed/libvirt
+
+touch printed/qemu-default
+qemu-system-x86_64 -accel kvm -m 32 -nodefaults -display none -trace 'virtio_blk_*' \\
+    -drive file=/srv/web.img,format=raw,if=virtio -D printed/qemu-default &
+writes printed/qemu-default; kill $!; wait
+"""
+
+
+@pytest.fixture(scope="module")
+def arm64(request):
+    # Here perf takes kvm_exit for a sample of the guest, which it hides by default.
+    script = trace_tools.script("/run/web.pid", SPARE_DISK, "--guest-code")
+    with Lab() as lab:
+        share = run_arm64(lab, f"start-guest web; cd /tmp\n{script}\ncp -r printed /lab")
+        printed = {file.name: file.read_text() for file in (share / "printed").iterdir()}
+    if request.config.getoption("--save-fixtures"):
+        (FIXTURES / "traces-arm64.json.gz").write_bytes(trace_tools.pack(printed))
+    return printed
+
+
+@pytest.fixture(scope="module")
+def amd(hypervisor):
+    domains.disk_domain(hypervisor, "web", "/srv/web.img")
+    hypervisor.until("virsh domblkstat web vda | grep 'wr_req [1-9]'", "web to write")
+    script = trace_tools.script("/run/libvirt/qemu/web.pid", spare_disk(SPARE_DISKS[0]))
+    hypervisor.sh(f"mkdir /tmp/trace; cd /tmp/trace\n{script}\n{_QEMU_LOGS}", timeout_s=1800)
+    printed = defaultdict(str)
+    for line in hypervisor.sh("cd /tmp/trace/printed; grep -H '' *").splitlines(keepends=True):
+        name, _, text = line.partition(":")
+        printed[name] += text
+    hypervisor.save("traces-amd.json.gz", trace_tools.pack(printed))
+    return printed
+
+
+@pytest.mark.parametrize("machine", ["arm64", "amd"])
+@pytest.mark.parametrize("check", trace_tools.CHECKS)
+def test_the_kernels_tracers(tmp_path, request, machine, check):
+    check(tmp_path, request.getfixturevalue(machine))
+
+
+def test_qemus_own_log_and_libvirts_on_amd(tmp_path, amd):
+    trace_tools.check_qemu_logs(tmp_path, amd)
