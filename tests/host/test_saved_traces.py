@@ -14,17 +14,17 @@ from tests.support.saved_hosts import FIXTURES
 
 _QEMU_LOGS = """
 writes() { until [ $(grep -c virtio_blk_rw_complete $1) -ge 10 ]; do sleep 0.1; done; }
-log=/var/log/libvirt/qemu/web.log
-kill -CONT $(cat /run/libvirt/qemu/web.pid)
-virsh suspend web; virsh domblkstat web vda >printed/libvirt-stats
-virsh qemu-monitor-command web --hmp 'trace-event virtio_blk_* on'
-virsh resume web; writes $log
-virsh suspend web; virsh domblkstat web vda >>printed/libvirt-stats
-virsh destroy web; cp $log printed/libvirt
+log=/var/log/libvirt/qemu/db.log
+mkdir printed
+virsh suspend db; virsh domblkstat db vda >printed/libvirt-stats
+virsh qemu-monitor-command db --hmp 'trace-event virtio_blk_* on'
+virsh resume db; writes $log
+virsh suspend db; virsh domblkstat db vda >>printed/libvirt-stats
+virsh destroy db; cp $log printed/libvirt
 
 touch printed/qemu-default
 qemu-system-x86_64 -accel kvm -m 32 -nodefaults -display none -trace 'virtio_blk_*' \\
-    -drive file=/srv/web.img,format=raw,if=virtio -D printed/qemu-default &
+    -drive file=/srv/db.img,format=raw,if=virtio -D printed/qemu-default &
 writes printed/qemu-default; kill $!; wait
 """
 
@@ -41,18 +41,23 @@ def arm64(request):
     return printed
 
 
+def print_with_guest(host, name, script, fixture):
+    """Run a script once the guest writes, and return the files that it leaves in `printed/`."""
+    domains.disk_domain(host, name, f"/srv/{name}.img")
+    host.until(f"virsh domblkstat {name} vda | grep 'wr_req [1-9]'", f"{name} to write")
+    host.sh(f"mkdir /tmp/{name}; cd /tmp/{name}\n{script}", timeout_s=1800)
+    printed = defaultdict(str)
+    for line in host.sh(f"cd /tmp/{name}/printed; grep -H '' *").splitlines(keepends=True):
+        file, _, text = line.partition(":")
+        printed[file] += text
+    host.save(fixture, trace_tools.pack(printed))
+    return printed
+
+
 @pytest.fixture(scope="module")
 def amd(hypervisor):
-    domains.disk_domain(hypervisor, "web", "/srv/web.img")
-    hypervisor.until("virsh domblkstat web vda | grep 'wr_req [1-9]'", "web to write")
     script = trace_tools.script("/run/libvirt/qemu/web.pid", spare_disk(SPARE_DISKS[0]))
-    hypervisor.sh(f"mkdir /tmp/trace; cd /tmp/trace\n{script}\n{_QEMU_LOGS}", timeout_s=1800)
-    printed = defaultdict(str)
-    for line in hypervisor.sh("cd /tmp/trace/printed; grep -H '' *").splitlines(keepends=True):
-        name, _, text = line.partition(":")
-        printed[name] += text
-    hypervisor.save("traces-amd.json.gz", trace_tools.pack(printed))
-    return printed
+    return print_with_guest(hypervisor, "web", script, "traces-amd.json.gz")
 
 
 @pytest.mark.parametrize("machine", ["arm64", "amd"])
@@ -61,5 +66,6 @@ def test_the_kernels_tracers(tmp_path, request, machine, check):
     check(tmp_path, request.getfixturevalue(machine))
 
 
-def test_qemus_own_log_and_libvirts_on_amd(tmp_path, amd):
-    trace_tools.check_qemu_logs(tmp_path, amd)
+def test_qemus_own_log_and_libvirts(tmp_path, hypervisor):
+    printed = print_with_guest(hypervisor, "db", _QEMU_LOGS, "traces-qemu.json.gz")
+    trace_tools.check_qemu_logs(tmp_path, printed)

@@ -13,7 +13,7 @@ def saved(machine):
     return trace_tools.unpack(FIXTURES / f"traces-{machine}.json.gz")
 
 
-@pytest.mark.parametrize("machine", ["amd-5.10", "arm64"])
+@pytest.mark.parametrize("machine", ["amd", "amd-5.10", "arm64"])
 @pytest.mark.parametrize("check", trace_tools.CHECKS)
 def test_the_kernels_tracers(tmp_path, machine, check):
     check(tmp_path, saved(machine))
