@@ -17,3 +17,7 @@ def saved(machine):
 @pytest.mark.parametrize("check", trace_tools.CHECKS)
 def test_the_kernels_tracers(tmp_path, machine, check):
     check(tmp_path, saved(machine))
+
+
+def test_qemus_own_log_and_libvirts(tmp_path):
+    trace_tools.check_qemu_logs(tmp_path, saved("qemu"))
