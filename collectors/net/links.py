@@ -82,7 +82,7 @@ class LinksCollector(BlockingCollector[Links]):
         except Unavailable as error:
             if not (links := self._sysfs.read()):
                 raise
-            detail = f"{error.detail}, so tunnels and veths lead nowhere"
+            detail = f"{error.detail}, so links are read from /sys, without the settings of tunnels"
             result = Result(links, error.status, detail, error.fix)
         else:
             self._follow(self._events)

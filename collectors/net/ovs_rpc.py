@@ -21,7 +21,7 @@ from vmtop.collectors.system.hostfs import HostFs
 from vmtop.sample.core import DENIED, ERROR, MISSING, STALE, UNUSED
 
 MAX_MESSAGE_CHARS = 16 << 20
-MAX_MESSAGES = 2000  # In one tick.
+MAX_READS = 64  # In one tick.
 WAIT_S = 0.1  # For a reply, in the tick that asks. A later reply is read in a later tick.
 SILENT_AFTER_S = 3
 
@@ -109,7 +109,10 @@ class Connection:
         """The notifications and the reply that have arrived. Waits for a reply until `until_s`."""
         found, poller = [], select.poll()
         poller.register(self._socket, select.POLLIN)
-        while poller.poll(max(until_s - time.monotonic(), 0) * 1000 * self.awaits_reply):
+        for _ in range(MAX_READS):
+            if not poller.poll(max(until_s - time.monotonic(), 0) * 1000 * self.awaits_reply):
+                break
+            until_s = until_s or time.monotonic() + WAIT_S  # A long reply fills the buffer often.
             with self._failing():
                 messages = list(self._read())
             for message in messages:
@@ -118,8 +121,6 @@ class Connection:
                     continue
                 found.append(message)
                 self._asked_s = self._asked_s if message.method else None
-            if len(found) >= MAX_MESSAGES:
-                break
         return found
 
     def _read(self) -> Iterator[Message]:

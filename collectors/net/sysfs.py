@@ -5,6 +5,8 @@ import os
 import re
 import time
 
+from msgspec.structs import replace
+
 from vmtop.collectors.system.hostfs import HostFs, as_text, list_dir, read_link, read_text
 from vmtop.sample.net import Link
 
@@ -69,13 +71,15 @@ class SysfsLinks:
         indexes = {name: n for name in list_dir(top) if (n := _number(f"{top}/{name}/ifindex"))}
         listed = _VLAN.findall(read_text(f"{self._fs.own}/net/vlan/config") or "")
         vlans = {name: (int(tag), parent) for name, tag, parent in listed}
-        links = {}
+        links, partners = {}, {}
         for name, index in indexes.items():
             directory = f"{top}/{name}"
             files, (tag, lower) = list_dir(directory), vlans.get(name, (None, ""))
             kind = "vlan" if tag is not None else _kind(name, directory, files)
             if kind in ("vlan", "vxlan", "macvtap") and not lower:
                 lower = next((f[len("lower_") :] for f in files if f.startswith("lower_")), "")
+            if kind in (None, "virtual"):
+                partners[index] = _number(f"{directory}/iflink")
             links[index] = Link(
                 name=as_text(name),
                 kind=kind,
@@ -85,4 +89,8 @@ class SysfsLinks:
                 lower=indexes.get(lower),
                 vlan=tag,
             )
+        for index, peer in partners.items():
+            # A veth's iflink may be an index in another namespace, so both ends must agree.
+            if peer and peer != index and partners.get(peer) == index:
+                links[index] = replace(links[index], kind="veth", peer=peer)
         return links

@@ -134,7 +134,7 @@ def test_a_slave_outside_the_active_aggregator(host, watch):
     assert [row["aggregator"] for row in rows] == list(map(int, re.findall(r"tor ID: (\d+)", text)))
     assert (rows[0]["lacp_partner"], rows[3]["role"]) == (True, "unaggregated")
     files = "ifindex", "mtu", "operstate", "flags", "uevent", "master", "tun_flags", "lower_*"
-    links = (f"/sys/class/net/*/{name}" for name in files)
+    links = (f"/sys/class/net/*/{name}" for name in (*files, "iflink"))
     host.capture("bonds", "/proc/net/bonding/*", "/proc/net/vlan/config", *links)
 
 

@@ -1,4 +1,4 @@
-"""Open vSwitch with Linux guests, against ovs-vsctl and ovs-appctl."""
+"""Open vSwitch and its kernel datapath, against ovs-vsctl and ovs-appctl."""
 
 import contextlib
 import json
@@ -6,12 +6,11 @@ import re
 
 import pytest
 
-from tests.support import saved_hosts
-from tests.support.hypervisor import domains
+from tests.support import guests, saved_hosts
 
 MAC, PEER_MAC = "52:54:00:00:02:00", "02:00:00:00:42:01"
 
-# The guest is on VLAN 42, and pings the namespace `far` through Geneve. VLAN 43 has a VXLAN.
+# The guest is on VLAN 42, which Geneve joins to the namespace `far`. VLAN 43 has a VXLAN.
 NETWORK = f"""
 sysctl -qw net.ipv6.conf.default.disable_ipv6=1
 ip -batch - <<END
@@ -20,6 +19,8 @@ link add under0 mtu 1600 up type veth peer name under1 mtu 1600 netns far
 address add 10.9.0.1/24 dev under0
 link set eth1 up
 link set eth2 up
+tuntap add vnet0 mode tap
+link set vnet0 up
 END
 ip -n far -batch - <<END
 address add 10.9.0.2/24 dev under1
@@ -27,8 +28,9 @@ link set under1 up
 link add gnv0 address {PEER_MAC} mtu 1500 up type geneve id 42 remote 10.9.0.1
 address add 10.0.42.1/24 dev gnv0
 END
+systemd-run -q ip netns exec far ping -q 10.0.42.5
 systemctl start openvswitch-switch
-ovs-vsctl add-br br-int -- add-br br-ex \\
+ovs-vsctl add-br br-int -- add-br br-ex -- add-port br-int vnet0 tag=42 \\
   -- add-port br-int gnv0 tag=42 \\
   -- set interface gnv0 type=geneve options:remote_ip=10.9.0.2 options:key=42 \\
   -- add-port br-int vx0 tag=43 \\
@@ -50,9 +52,12 @@ print(json.dumps(connection.receive(time.monotonic() + 60)[0].result))
 @pytest.fixture(scope="module")
 def host(hypervisor):
     hypervisor.sh(NETWORK)
-    nic = f"<virtualport type='openvswitch'/><vlan><tag id='42'/></vlan><mac address='{MAC}'/>"
-    nic += "<target dev='vnet0'/>"
-    domains.linux_domain(hypervisor, "web", "br-int", "10.0.42.5", "10.0.42.1", 0.2, nic)
+    hypervisor.write("/tmp/web.img", guests.worker(hypervisor.lab, hz=19, mac=MAC))
+    hypervisor.sh(f"""
+        truncate -s 1M /tmp/web.img
+        qemu-system-x86_64 -name web,debug-threads=on -accel kvm -m 32 -nodefaults -display none \\
+            -drive file=/tmp/web.img,format=raw {" ".join(guests.nic("vnet0", MAC))} -daemonize
+    """)
     return hypervisor
 
 
@@ -79,7 +84,7 @@ def test_the_path_follows_the_vlan_through_a_patch_port_a_bond_and_a_tunnel(host
             frame.row("links", name=name)["bridge"]
             == host.sh(f"ovs-vsctl port-to-br {name}").strip()
         )
-    watch.until(lambda f: f.row("paths", name="genev_sys_6081")["rx_packets_per_s"] > 0)
+    watch.until(lambda f: f.row("paths", name="genev_sys_6081")["tx_packets_per_s"] > 0)
 
 
 def test_the_mac_table_equals_ovs_appctl(host, watch):

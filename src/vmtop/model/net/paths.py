@@ -44,7 +44,7 @@ def _bond(link: LinkRow) -> str:
 
 
 def _detail(link: LinkRow, hop: Hop, vlan: int | None, in_ovs: bool) -> str | None:
-    if link.kind in TUNNEL_KINDS and link.port:
+    if link.kind in TUNNEL_KINDS and (link.port or link.vni):
         return _tunnel(link, hop, in_ovs)
     if link.bond_mode:
         return _bond(link)
