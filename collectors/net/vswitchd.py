@@ -102,11 +102,12 @@ class VswitchdCollector(BlockingCollector[Vswitchd]):
         except Exception:
             self.close()
             raise
-        if connection.is_silent:
-            raise Unavailable(STALE, f"{_DAEMON} does not answer")
+        if connection.is_silent:  # Its flows cannot change until it runs again.
+            known = Vswitchd(None, self._last.normal if self._last else {}, {})
+            return Result(known, STALE, f"{_DAEMON} does not answer")
         if self._last is None:
             raise Unavailable(STARTING, "")
-        return Result(self._last, detail=f"MAC addresses: {len(self._last.macs)}")
+        return Result(self._last, detail=f"MAC addresses: {len(self._last.macs or ())}")
 
     def _connect(self) -> Connection:
         for directory in run_dirs(self._fs):
@@ -146,7 +147,7 @@ class VswitchdCollector(BlockingCollector[Vswitchd]):
         return Vswitchd(self._with_keys(macs), normal, bonds)
 
     def _with_keys(self, macs: list[OvsMac]) -> dict[int, OvsMac]:
-        before = self._last.macs if self._last else {}
+        before = (self._last and self._last.macs) or {}
         keys = {(each.bridge, each.mac, each.vlan): key for key, each in before.items()}
         found = {}
         for entry in macs:

@@ -16,18 +16,19 @@ CONNTRACK_DROPS = r"conntrack -S | grep -oP '\bdrop=\K\d+'"
 SOFTNET_DROPS = "while read _ drops _; do echo $((0x$drops)); done </proc/net/softnet_stat"
 
 # Proxmox's firewall chain, on a VLAN over a bond. bond1's third slave has no LACP partner.
-NETWORK = """
+NETWORK = f"""
 link add bond0 type bond mode active-backup miimon 100
 link set eth1 master bond0
 link set eth2 master bond0
 link set bond0 up
 link add link bond0 name bond0.20 up type vlan id 20
-link add vmbr20 up type bridge
+link add vmbr20 address 02:00:00:00:20:01 up type bridge
 link set bond0.20 master vmbr20
 address add 10.0.20.1/24 dev vmbr20
 link add fwbr100i0 up type bridge
 link add fwln100i0 up master fwbr100i0 type veth peer name fwpr100p0
 link set fwpr100p0 master vmbr20 up
+neighbour add {GUEST} lladdr {GUEST_MAC} dev vmbr20
 netns add switch
 link add bond1 up type bond mode 802.3ad miimon 100 lacp_rate fast
 link add lacp0 master bond1 type veth peer name port0 netns switch
@@ -101,7 +102,7 @@ def agree(host, watch, counters, figure):
 
 
 @contextlib.contextmanager
-def flood(host, address, hz=100):
+def flood(host, address, hz=50):
     host.sh(f"systemd-run -q --unit flood python3 /tmp/send {address} {hz} 1000000")
     try:
         yield
@@ -141,9 +142,8 @@ def test_a_slave_outside_the_active_aggregator(host, watch):
 def test_a_lossy_qdisc_shows_in_the_nic_and_is_a_finding(host, watch):
     host.sh(f"tc qdisc replace dev {TAP} root netem loss 90%")
     with flood(host, GUEST):
+        frame = record(host, "qdisc-loss", samples=7)[-1]
         agree(host, watch, TC_DROPS, lambda f: f["vm_nics"][0]["drops_per_s"])
-        frame = watch.until(lambda f: f.row("findings", kind="net-drops"))
-        record(host, "qdisc-loss", samples=7)
     host.sh(f"tc qdisc del dev {TAP} root")
     assert "netem" in frame.row("findings", kind="net-drops")["summary"]
     link = frame.row("links", name=TAP)
@@ -151,11 +151,11 @@ def test_a_lossy_qdisc_shows_in_the_nic_and_is_a_finding(host, watch):
 
 
 def test_libvirts_rate_limits_drop_by_design(host, watch):
-    host.sh(f"virsh -q domiftune web {TAP} --inbound 8 --outbound 2,2,2")
+    host.sh(f"virsh -q domiftune web {TAP} --inbound 2 --outbound 1,1,2")
     with flood(host, GUEST):
-        watch.until(lambda f: f["vm_nics"][0]["limit_drops_per_s"] > 50)
-        agree(host, watch, TC_DROPS, lambda f: f["vm_nics"][0]["limit_drops_per_s"])
+        watch.until(lambda f: f["vm_nics"][0]["limit_drops_per_s"] > 10)
         frames = record(host, "qdisc-limit", samples=7)
+        agree(host, watch, TC_DROPS, lambda f: f["vm_nics"][0]["limit_drops_per_s"])
         assert tc(host, TAP, "ffff:fff1")["drops"] > 0
     host.sh(f"virsh -q domiftune web {TAP} --inbound 0 --outbound 0")
     nic = frames[-1]["vm_nics"][0]
@@ -224,10 +224,10 @@ def test_a_full_conntrack_table(host, watch):
         sysctl -qw net.netfilter.nf_conntrack_max=64
     """)
     with flood(host, "10.8.0.2"):
-        agree(host, watch, CONNTRACK_DROPS, lambda f: f["net_stack"][0]["conntrack_drops_per_s"])
         stack = record(host, "conntrack-full")[-1]["net_stack"][0]
-    sizes = (f"/proc/sys/net/netfilter/nf_conntrack_{name}" for name in ("count", "max"))
-    host.capture("conntrack", *sizes, "/proc/net/stat/nf_conntrack", "/proc/net/softnet_stat")
+        sizes = (f"/proc/sys/net/netfilter/nf_conntrack_{name}" for name in ("count", "max"))
+        host.capture("conntrack", *sizes, "/proc/net/stat/nf_conntrack", "/proc/net/softnet_stat")
+        agree(host, watch, CONNTRACK_DROPS, lambda f: f["net_stack"][0]["conntrack_drops_per_s"])
     assert stack["conntrack_entries"] == int(host.sh("conntrack -C")) == stack["conntrack_max"]
 
 

@@ -184,7 +184,8 @@ class OvsMac(Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 class Vswitchd(Struct, frozen=True):
-    macs: dict[int, OvsMac]  # Keys are arbitrary, and last as long as their entries.
+    # Keys are arbitrary, and last as long as their entries. None while the daemon is silent.
+    macs: dict[int, OvsMac] | None
     # For each bridge, whether NORMAL is the action of all its flows; None if they were not read.
     normal: dict[LinkName, bool | None]
     bonds: dict[LinkName, Bond]

@@ -109,7 +109,7 @@ def derive_ovs_fdb(
 ) -> list[FdbRow]:
     addresses = neighbours.addresses if neighbours else {}
     taps, macs, rows = tap_owners(vms), _mac_owners(vms), []
-    for key, entry in vswitchd.macs.items():
+    for key, entry in (vswitchd.macs or {}).items():
         device = links.ovs.name_at(entry.bridge, entry.ofport)
         tunnel = links.ovs.tunnels.get(device or "")
         rows.append(
@@ -166,10 +166,11 @@ def _fixed_tunnels(links: LinkIndex, vswitchd: Vswitchd | None) -> Iterator[tupl
         if link.kind == "geneve" and link.vxlan and link.vxlan.group:
             yield link.vxlan.group, _Tunnel(link.name, link.vxlan.vni, True, bool(link.master))
     plain = links.ovs.plain_bridges(vswitchd.normal if vswitchd else None)
+    has_macs = vswitchd is not None and vswitchd.macs is not None
     for name, tunnel in links.ovs.tunnels.items():
         if tunnel.group:
             learns = links.ovs.ports[name].bridge in plain
-            yield tunnel.group, _Tunnel(name, tunnel.vni, learns or None, learns and bool(vswitchd))
+            yield tunnel.group, _Tunnel(name, tunnel.vni, learns or None, learns and has_macs)
 
 
 def derive_endpoints(

@@ -64,7 +64,7 @@ class OvsIndex:
 
     def count_macs(self, vswitchd: Vswitchd | None) -> dict[str, int]:
         """By port and by bridge. Leaves out a bridge whose flows bypass its MAC table."""
-        if vswitchd is None:
+        if vswitchd is None or vswitchd.macs is None:
             return {}
         by_bridge = Counter(entry.bridge for entry in vswitchd.macs.values())
         by_port = Counter(self.name_at(e.bridge, e.ofport) for e in vswitchd.macs.values())

@@ -139,6 +139,17 @@ def test_a_mac_keeps_its_key_when_it_moves(switch, monkeypatch):
     assert (key, entry.moves, entry.last_ofport, entry.ofport) == (0, 1, 3, 0xFFFE)
 
 
+def test_a_silent_daemon_loses_its_macs_but_not_what_its_flows_were(switch, monkeypatch):
+    monkeypatch.setattr(vswitchd, "EVERY_S", 0)
+    monkeypatch.setattr(vswitchd, "CHARS_PER_S", float("inf"))
+    switch.replies["bridge/dump-flows br-int"] = "duration=4s, in_port=1,actions=output:4\n"
+    switch.read()
+    monkeypatch.setattr(ovs_rpc, "SILENT_AFTER_S", -1)
+    result = switch.attempt()
+    assert (result.status, result.data.macs, result.data.bonds) == ("stale", None, {})
+    assert result.data.normal == {"br-ex": True, "br-int": False}
+
+
 def test_a_bond_before_version_2_15_has_slaves():
     text = saved_replies()["bond/show"]
     assert vswitchd.parse_bonds(text.replace("member", "slave")) == vswitchd.parse_bonds(text)

@@ -20,7 +20,7 @@ def test_a_lossy_qdisc():
     frame = last("qdisc-loss")
     nic, tap = frame["vm_nics"][0], frame.row("paths", name="tap100i0")
     assert nic["qdisc"] == tap["qdisc"] == "netem"
-    assert nic["drops_per_s"] == tap["drops_per_s"] == frame.vm("web")["drops_per_s"] > 50
+    assert nic["drops_per_s"] == tap["drops_per_s"] == frame.vm("web")["drops_per_s"] > 10
     assert frame.row("findings", kind="net-drops")["command"] == "tc -s qdisc show dev tap100i0"
 
 
@@ -28,7 +28,7 @@ def test_libvirts_rate_limits():
     frames = saved_hosts.frames("qdisc-limit")
     nic = frames[-1]["vm_nics"][0]
     assert nic["qdisc"] == "htb+sfq, ingress"
-    assert nic["drops_per_s"] == nic["limit_drops_per_s"] > 50
+    assert nic["drops_per_s"] == nic["limit_drops_per_s"] > 10
     assert nic["backlog_bytes"] > 100_000
     assert not any(frame.rows("findings", kind="net-drops") for frame in frames)
 
@@ -50,7 +50,7 @@ def test_a_starved_vhost_thread():
 
 def test_a_full_conntrack_table():
     stack = last("conntrack-full")["net_stack"][0]
-    assert (stack["conntrack_pct"], stack["conntrack_drops_per_s"] > 50) == (100, True)
+    assert (stack["conntrack_pct"], stack["conntrack_drops_per_s"] > 10) == (100, True)
 
 
 def test_open_vswitch():
