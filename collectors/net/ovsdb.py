@@ -26,7 +26,7 @@ _DAEMON = "ovsdb-server"
 _COLUMNS = {
     "Bridge": ("name", "ports", "controller", "fail_mode"),
     "Port": ("name", "interfaces", "tag", "trunks", "vlan_mode", "bond_mode"),
-    "Interface": ("name", "type", "options", "ofport", "link_state", "mtu"),
+    "Interface": ("name", "type", "options", "ofport", "link_state", "mtu", "status"),
 }
 MONITOR = "monitor", "Open_vSwitch", None, {t: {"columns": c} for t, c in _COLUMNS.items()}
 _UDP_PORTS = {"vxlan": 4789, "geneve": 6081}
@@ -41,6 +41,10 @@ def _values(row: _Row, column: str) -> list[Any]:
     value = row.get(column, ["set", []])
     members = value[1] if isinstance(value, list) and value[0] == "set" else [value]
     return [each[1] if isinstance(each, list) else each for each in members]
+
+
+def _map(row: _Row, column: str) -> dict[str, str]:
+    return dict(row[column][1]) if column in row else {}
 
 
 def _word(row: _Row, column: str) -> str | None:
@@ -70,7 +74,8 @@ def _tunnel(options: dict[str, str], default_port: int | None) -> Vxlan:
 
 
 def _interface(row: _Row) -> OvsInterface:
-    kind, options = _word(row, "type") or "system", dict(row.get("options", ("map", ()))[1])
+    kind, options = _word(row, "type") or "system", _map(row, "options")
+    egress = _map(row, "status").get("tunnel_egress_iface")
     return OvsInterface(
         kind=kind,
         ofport=next(iter(_numbers(row, "ofport")), None),
@@ -78,6 +83,7 @@ def _interface(row: _Row) -> OvsInterface:
         mtu=next(iter(_numbers(row, "mtu")), None) or None,
         peer=printable(options["peer"]) if kind == "patch" and "peer" in options else None,
         tunnel=_tunnel(options, _UDP_PORTS.get(kind)) if "remote_ip" in options else None,
+        egress=printable(egress) if egress else None,
     )
 
 

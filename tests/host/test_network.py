@@ -256,3 +256,31 @@ def test_softnet_drops(host, watch):
             agree(host, watch, SOFTNET_DROPS, lambda f: f["net_stack"][0]["softnet_drops_per_s"])
     finally:
         host.sh("sysctl -qw net.core.netdev_max_backlog=1000")
+
+
+def test_a_geneve_device_leads_to_its_route_and_has_its_macs(host, watch):
+    peer = "02:00:00:00:42:01"
+    host.sh(f"""
+        ip -batch - <<END
+link add under0 up type veth peer name under1 netns switch
+address add 10.9.0.1/24 dev under0
+link add gnv0 mtu 1500 up master vmbr20 type geneve id 7 remote 10.9.0.2 dstport 6082
+END
+        ip -n switch -batch - <<END
+link set under1 up
+address add 10.9.0.2/24 dev under1
+link add gnv0 address {peer} up type geneve id 7 remote 10.9.0.1 dstport 6082
+address add 10.0.20.2/24 dev gnv0
+END
+        ip netns exec switch ping -c 1 -w 60 10.0.20.1
+    """)
+    frame = watch.until(lambda f: f.row("fdb", mac=peer) and f.row("findings", kind="mtu"))
+    host.sh("ip link del gnv0")
+    assert [(hop["name"], hop["detail"]) for hop in frame["paths"][-2:]] == [
+        *(("gnv0", "VNI 7 to 10.9.0.2"), ("under0", "10.9.0.1/24"))
+    ]
+    assert (frame.row("fdb", mac=peer)["remote"], frame.row("fdb", mac=peer)["port"]) == (
+        "10.9.0.2",
+        6082,
+    )
+    assert "under0 has MTU 1500, and needs 1550" in frame.row("findings", kind="mtu")["summary"]

@@ -159,25 +159,6 @@ def test_the_daemons_restart(host, watch):
     assert not {"gnv0", "uplink"} & {hop["name"] for hop in frame["paths"]}
 
 
-def test_a_bridge_whose_flows_choose_the_port_has_no_mtu_finding(host, watch):
-    """As under OVN: no NORMAL, a tunnel for each chassis, and one whose remote flows choose."""
-    tunnel = "-- add-port br-int {0} -- set interface {0} type=geneve"
-    tunnel += " options:key=flow options:remote_ip={1}"
-    chassis = [tunnel.format(f"ovn-{n}", f"10.9.0.{10 + n}") for n in range(6)]
-    host.sh(f"""
-        ovs-vsctl del-port gnv0 -- del-port vx0 {" ".join(chassis)} {tunnel.format("any", "flow")}
-        ovs-ofctl del-flows br-int; ovs-ofctl add-flow br-int in_port=vnet0,actions=output:to-ex
-        ovs-appctl fdb/flush br-int
-    """)
-    watch.until(lambda f: f.row("paths", name="br-int")["detail"] == "flows choose the port")
-    host.sh("ip link set under0 mtu 1500")
-    frames = saved_hosts.frames(host.record("open-vswitch-flows", samples=8))
-    assert not any(frame.rows("findings", kind="mtu") for frame in frames)
-    assert frames[-1].row("links", name="br-int")["fdb_entries"] is None
-    assert frames[-1].row("paths", name="ovn-0")["detail"] == "and 5 more tunnels"
-    assert frames[-1].row("endpoints", remote="10.9.0.12")["macs"] is None
-
-
 def test_proxmoxs_firewall_bridge_on_an_internal_port(host, watch):
     host.sh("""
         ovs-vsctl del-port vnet0 -- add-port br-ex fwln100o0 tag=50 \\
@@ -190,22 +171,3 @@ def test_proxmoxs_firewall_bridge_on_an_internal_port(host, watch):
         *(("vnet0", 1), ("fwbr100i0", 2), ("fwln100o0", 3), ("br-ex", 4))
     ]
     assert frame.row("paths", name="br-ex")["detail"] == "VLAN 50"
-
-
-def test_a_geneve_device_of_the_kernel(host, watch):
-    host.sh("""
-        ip link del fwbr100i0; ip link add br0 up type bridge; ip link set vnet0 master br0
-        ip link add gnv1 mtu 1500 up master br0 type geneve id 7 remote 10.9.0.2 dstport 6082
-        ip -n far -batch - <<END
-link del gnv0
-link add gnv1 address 02:00:00:00:42:01 up type geneve id 7 remote 10.9.0.1 dstport 6082
-address add 10.0.42.1/24 dev gnv1
-END
-    """)
-    frame = watch.until(
-        lambda f: f.row("fdb", mac=PEER_MAC, device="gnv1") and f.row("findings", kind="mtu")
-    )
-    assert hops(frame)[2:] == [("gnv1", 3, "VNI 7 to 10.9.0.2"), ("under0", 4, "10.9.0.1/24")]
-    assert frame.row("fdb", mac=PEER_MAC, device="gnv1")["remote"] == "10.9.0.2"
-    assert frame.row("links", name="gnv1")["port"] == 6082
-    assert "under0 has MTU 1500, and needs 1550" in frame.row("findings", kind="mtu")["summary"]

@@ -152,6 +152,7 @@ class OvsInterface(Struct, frozen=True, omit_defaults=True):
     mtu: int | None = None
     peer: LinkName | None = None  # Of a patch port.
     tunnel: Vxlan | None = None  # The VNI and the remote are None if flows choose them.
+    egress: LinkName | None = None  # The link of a tunnel's route, as ovs-vswitchd found it.
 
 
 class OvsPort(Struct, frozen=True, omit_defaults=True):

@@ -42,7 +42,7 @@ class OvsIndex:
                     self.ports[own], self.masters[own] = port, name
                 if interface.ofport is not None:
                     self._names[port.bridge, interface.ofport] = name
-                if interface.tunnel:
+                if interface.tunnel and own == name:
                     self.tunnels[own] = interface.tunnel
 
     def kind(self, name: str) -> str | None:

@@ -30,6 +30,9 @@ class Underlays:
             return links.name(link.lower)
         if (tunnel := link.vxlan if link else links.ovs.tunnels.get(name)) is None:
             return None
+        # The route that ovs-vswitchd found still holds in an anonymized recording.
+        if not link and (egress := links.ovs.ports[name].interfaces[name].egress):
+            return egress
         if name not in self._routed:
             remote = self._remotes.get(links.indexes.get(name, 0)) or tunnel.group
             self._routed[name] = links.name(self._route(remote) or self._holder(tunnel))

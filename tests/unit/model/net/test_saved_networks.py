@@ -76,7 +76,7 @@ def test_a_bridge_whose_flows_choose_the_port():
 @pytest.mark.parametrize(
     ("name", "secrets"),
     [
-        ("open-vswitch", ("br-int", "uplink", "to-ex", "gnv0", "10.9.0.", "02:00:00:00:42:01")),
+        ("open-vswitch-userspace", ("br-int", "uplink", "to-ex", "under0", "10.9.0.", "52:54:00")),
         ("qdisc-loss", ("lacp0", "fwbr100i0", "10.0.20.")),
     ],
 )
