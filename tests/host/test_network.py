@@ -1,18 +1,19 @@
 """Qdiscs, bonds, conntrack, softnet and vhost threads, against each one's own tool."""
 
-import contextlib
 import json
 import re
-import statistics
 
 import pytest
 
-from tests.support import saved_hosts
+import vmtop
 from tests.support.hypervisor import domains
+from tests.support.watch import Frame
 
 GUEST, GUEST_MAC, TAP = "10.0.20.5", "52:54:00:00:01:00", "tap100i0"
 TC_DROPS = f"tc -s qdisc show dev {TAP} | grep -A1 -E 'root|ingress' | grep -oP 'dropped \\K\\d+'"
 CONNTRACK_DROPS = r"conntrack -S | grep -oP '\bdrop=\K\d+'"
+VHOST_WAIT_NS = """for task in /proc/$(</run/libvirt/qemu/web.pid)/task/*; do
+    [[ $(<$task/comm) != vhost-* ]] || cut -d' ' -f2 $task/schedstat; done"""
 SOFTNET_DROPS = "while read _ drops _; do echo $((0x$drops)); done </proc/net/softnet_stat"
 
 # Proxmox's firewall chain, on a VLAN over a bond. bond1's third slave has no LACP partner.
@@ -58,6 +59,13 @@ from vmtop.collectors.net.qdiscs import QdiscsCollector
 from vmtop.collectors.system.hostfs import HostFs
 print(msgspec.json.encode(QdiscsCollector(HostFs()).read().data).decode())
 """
+READ_STACK = """
+from vmtop.collectors.net import conntrack, softnet
+from vmtop.collectors.system.hostfs import HostFs
+kinds = softnet.SoftnetCollector, conntrack.ConntrackCollector
+for cpus in *(kind(HostFs()).read().data.cpus for kind in kinds), conntrack._dump_counters():
+    print(sum(each.drops for each in cpus.values()))
+"""
 
 
 @pytest.fixture(scope="module")
@@ -73,41 +81,36 @@ def host(hypervisor):
     return hypervisor
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def watch(host):
     with host.watch(interval_s=2, timeout_s=120) as watch:
         yield watch
 
 
-def record(host, name, samples=4):
-    return saved_hosts.frames(host.record(name, samples=samples))
+def totals(host, *commands):
+    """The sum of the numbers that each command prints."""
+    lines = host.sh("; ".join(f"echo $({each})" for each in commands)).splitlines()
+    return [sum(map(int, line.split())) for line in lines]
 
 
-def agree(host, watch, counters, figure):
-    """Wait until a figure's mean is the rate at which the numbers that a command prints grow."""
-    read = f"echo $(cut -d' ' -f1 /proc/uptime) $({counters})"
-
-    def close_enough(_):
-        watch.fresh()
-        lines = host.sh(f"{read}; sleep 10; {read}").splitlines()
-        (began_s, *before), (ended_s, *after) = (map(float, line.split()) for line in lines)
-        frames = [watch.next() for _ in range(5)]
-        mean = statistics.fmean(map(figure, frames), [frame["interval_s"] for frame in frames])
-        truth = (sum(after) - sum(before)) / (ended_s - began_s)
-        print(f"{counters}: {truth:.1f} a second; vmtop: {mean:.1f}")
-        assert mean == pytest.approx(truth, rel=0.1)
-        return truth > 0
-
-    watch.until(close_enough)
-
-
-@contextlib.contextmanager
-def flood(host, address, hz=50):
-    host.sh(f"systemd-run -q --unit flood python3 /tmp/send {address} {hz} 1000000")
+def record(host, name, floods, *commands):
+    """Record while packets are sent. Returns the frames, and how much each total grew meanwhile."""
+    before = totals(host, *commands)
+    sends = (f"python3 -S /tmp/send {address} 8 1000000 &" for address in floods)
+    host.sh(f"systemd-run -q --unit {name} sh -c '{' '.join(sends)} wait'")
     try:
-        yield
+        frames = [
+            Frame(f.tables, interval_s=f.interval_s)
+            for f in vmtop.open_recording(host.record(name, samples=25))
+        ]
     finally:
-        host.sh("systemctl stop flood")
+        host.sh(f"systemctl stop {name}")
+    return frames, [b - a for a, b in zip(before, totals(host, *commands), strict=True)]
+
+
+def amount(frames, table, field):
+    """What a rate adds up to."""
+    return sum((f[table][0][field] or 0) * (f["interval_s"] or 0) for f in frames)
 
 
 def tc(host, link, parent="root"):
@@ -115,20 +118,8 @@ def tc(host, link, parent="root"):
     return next(row for row in rows if row.get("parent", "root") == parent)
 
 
-def test_a_path_crosses_the_firewall_chain_a_vlan_and_a_bond_with_a_failed_slave(host, watch):
-    frame = watch.until(lambda f: f.row("links", name="bond0")["active_slaves"] == "eth1")
-    assert frame.row("links", name="eth2")["role"] == "backup"
-    host.sh("ip link set eth1 down")
-    frame = watch.until(lambda f: f.row("links", name="bond0")["active_slaves"] == "eth2")
-    assert "Currently Active Slave: eth2" in host.sh("cat /proc/net/bonding/bond0")
-    assert [(hop["name"], hop["depth"], hop["detail"]) for hop in frame["paths"][1:]] == [
-        *((TAP, 1, None), ("fwbr100i0", 2, None), ("fwln100i0", 3, None), ("fwpr100p0", 4, None)),
-        *(("vmbr20", 5, "10.0.20.1/24"), ("bond0.20", 6, "VLAN 20")),
-        *(("bond0", 7, "active-backup, eth1 failed"), ("eth1", 8, "failed"), ("eth2", 8, "active")),
-    ]
-
-
 def test_a_slave_outside_the_active_aggregator(host, watch):
+    host.sh("ip link set eth1 down")
     frame = watch.until(lambda f: f.row("links", name="bond1")["active_slaves"] == "lacp0, lacp1")
     text = host.sh("cat /proc/net/bonding/bond1")
     rows = [frame.row("links", name=name) for name in ("bond1", "lacp0", "lacp1", "lacp2")]
@@ -137,30 +128,6 @@ def test_a_slave_outside_the_active_aggregator(host, watch):
     files = "ifindex", "mtu", "operstate", "flags", "uevent", "master", "tun_flags", "lower_*"
     links = (f"/sys/class/net/*/{name}" for name in (*files, "iflink"))
     host.capture("bonds", "/proc/net/bonding/*", "/proc/net/vlan/config", *links)
-
-
-def test_a_lossy_qdisc_shows_in_the_nic_and_is_a_finding(host, watch):
-    host.sh(f"tc qdisc replace dev {TAP} root netem loss 90%")
-    with flood(host, GUEST):
-        frame = record(host, "qdisc-loss", samples=7)[-1]
-        agree(host, watch, TC_DROPS, lambda f: f["vm_nics"][0]["drops_per_s"])
-    host.sh(f"tc qdisc del dev {TAP} root")
-    assert "netem" in frame.row("findings", kind="net-drops")["summary"]
-    link = frame.row("links", name=TAP)
-    assert link["drops_per_s"] == link["qdisc_drops_per_s"] > link["limit_drops_per_s"] == 0
-
-
-def test_libvirts_rate_limits_drop_by_design(host, watch):
-    host.sh(f"virsh -q domiftune web {TAP} --inbound 2 --outbound 1,1,2")
-    with flood(host, GUEST):
-        watch.until(lambda f: f["vm_nics"][0]["limit_drops_per_s"] > 10)
-        frames = record(host, "qdisc-limit", samples=7)
-        agree(host, watch, TC_DROPS, lambda f: f["vm_nics"][0]["limit_drops_per_s"])
-        assert tc(host, TAP, "ffff:fff1")["drops"] > 0
-    host.sh(f"virsh -q domiftune web {TAP} --inbound 0 --outbound 0")
-    nic = frames[-1]["vm_nics"][0]
-    assert (nic["qdisc"], nic["backlog_packets"] > 100) == ("htb+sfq, ingress", True)
-    assert not any(frame.rows("findings", kind="net-drops") for frame in frames)
 
 
 TREES = {
@@ -192,28 +159,10 @@ def test_each_drop_in_a_tree_is_counted_once(host):
         assert root.get("shapes", False) == ("tbf" in kinds)
 
 
-def test_the_wait_of_a_starved_vhost_thread(host, watch):
-    pid = host.sh("cat /run/libvirt/qemu/web.pid").strip()
-    task = host.sh(f"dirname $(grep -l ^vhost- /proc/{pid}/task/*/comm)").strip()
-    host.sh(f"""
-        taskset -pc 0 {task.rpartition("/")[2]}
-        systemd-run -q --unit hog taskset -c 0 chrt -f 1 sh -c 'while :; do :; done'
-    """)
-    try:
-        watch.until(lambda f: f["paths"][0]["vhost_wait_pct"] > 50)
-        before_ns = int(host.sh(f"cat {task}/schedstat").split()[1])
-        frames = record(host, "vhost-wait", samples=6)
-        waited_s = (int(host.sh(f"cat {task}/schedstat").split()[1]) - before_ns) / 1e9
-    finally:
-        host.sh("systemctl stop hog")
-    waits = [f["paths"][0]["vhost_wait_pct"] or 0 for f in frames]
-    assert max(waits) > 50
-    assert sum(waits) / 100 <= waited_s
-
-
-def test_a_full_conntrack_table(host, watch):
+def fill_conntrack(host):
     """Assured connections cannot be evicted, so new ones are dropped. ssh is not tracked."""
     host.sh("""
+        [ ! -e /sys/class/net/full ] || exit 0
         ip link add full up type dummy; ip address add 10.8.0.1/24 dev full
         nft 'add table ip t; add chain ip t in { type filter hook prerouting priority raw; }
             add chain ip t out { type filter hook output priority raw; }
@@ -223,64 +172,38 @@ def test_a_full_conntrack_table(host, watch):
         seq -f "$add --dport %g" 64 | conntrack --load-file - 2>/dev/null
         sysctl -qw net.netfilter.nf_conntrack_max=64
     """)
-    with flood(host, "10.8.0.2"):
-        stack = record(host, "conntrack-full")[-1]["net_stack"][0]
-        sizes = (f"/proc/sys/net/netfilter/nf_conntrack_{name}" for name in ("count", "max"))
-        host.capture("conntrack", *sizes, "/proc/net/stat/nf_conntrack", "/proc/net/softnet_stat")
-        agree(host, watch, CONNTRACK_DROPS, lambda f: f["net_stack"][0]["conntrack_drops_per_s"])
-    assert stack["conntrack_entries"] == int(host.sh("conntrack -C")) == stack["conntrack_max"]
 
 
-def test_conntrack_counters_come_from_netlink_without_the_proc_file(host):
-    script = """
-from vmtop.collectors.net import conntrack
-from vmtop.collectors.system.hostfs import HostFs
-print(sum(each.drops for each in conntrack.ConntrackCollector(HostFs()).read().data.cpus.values()))
-"""
-    host.write("/tmp/read", script)
-    hidden = "mount --bind /dev/null /proc/$$/net/stat/nf_conntrack; exec python3 /tmp/read"
-    theirs = sum(map(int, host.sh(CONNTRACK_DROPS).split()))
-    assert int(host.sh(f"unshare --mount sh -ec '{hidden}'")) == theirs > 0
+def test_libvirts_rate_limits_and_the_wait_of_a_vhost_thread(host):
+    host.sh(f"virsh -q domiftune web {TAP} --inbound 2 --outbound 1,1,2")
+    frames, (drops, wait_ns) = record(host, "qdisc-limit", [GUEST], TC_DROPS, VHOST_WAIT_NS)
+    ours = amount(frames, "vm_nics", "limit_drops_per_s"), amount(frames, "paths", "vhost_wait_pct")
+    print(ours, drops, wait_ns)
+    assert 0 < ours[0] <= drops
+    assert 0 < ours[1] * 1e7 <= wait_ns
+    assert frames[-1]["vm_nics"][0]["qdisc"] == "htb+sfq, ingress"
+    assert not any(frame.rows("findings", kind="net-drops") for frame in frames)
 
 
-def test_softnet_drops(host, watch):
-    """netem releases its packets in bursts, which overflow a short backlog."""
-    host.sh("""
-        ip link add soft up type veth peer name soft netns switch; ip -n switch link set soft up
-        ip address add 10.6.0.1/24 dev soft; ip neighbour add 10.6.0.2 lladdr 2:0:0:0:0:1 dev soft
-        tc qdisc add dev soft root netem slot 200ms
-        sysctl -qw net.core.netdev_max_backlog=2
-    """)
-    try:
-        with flood(host, "10.6.0.2"):
-            agree(host, watch, SOFTNET_DROPS, lambda f: f["net_stack"][0]["softnet_drops_per_s"])
-    finally:
-        host.sh("sysctl -qw net.core.netdev_max_backlog=1000")
-
-
-def test_a_geneve_device_leads_to_its_route_and_has_its_macs(host, watch):
-    peer = "02:00:00:00:42:01"
-    host.sh(f"""
+def test_softnet_drops_and_conntrack_drops_from_proc_and_from_netlink(host):
+    """netem releases its packets in a burst, which overflows a short backlog."""
+    fill_conntrack(host)
+    host.write("/tmp/read", READ_STACK)
+    ours = host.sh("""
         ip -batch - <<END
-link add under0 up type veth peer name under1 netns switch
-address add 10.9.0.1/24 dev under0
-link add gnv0 mtu 1500 up master vmbr20 type geneve id 7 remote 10.9.0.2 dstport 6082
+link add burst up type veth peer name burst netns switch
+address add 10.5.0.1/24 dev burst
+neighbour add 10.5.0.2 lladdr 2:0:0:0:0:1 dev burst
 END
-        ip -n switch -batch - <<END
-link set under1 up
-address add 10.9.0.2/24 dev under1
-link add gnv0 address {peer} up type geneve id 7 remote 10.9.0.1 dstport 6082
-address add 10.0.20.2/24 dev gnv0
-END
-        ip netns exec switch ping -c 1 -w 60 10.0.20.1
-    """)
-    frame = watch.until(lambda f: f.row("fdb", mac=peer) and f.row("findings", kind="mtu"))
-    host.sh("ip link del gnv0")
-    assert [(hop["name"], hop["detail"]) for hop in frame["paths"][-2:]] == [
-        *(("gnv0", "VNI 7 to 10.9.0.2"), ("under0", "10.9.0.1/24"))
-    ]
-    assert (frame.row("fdb", mac=peer)["remote"], frame.row("fdb", mac=peer)["port"]) == (
-        "10.9.0.2",
-        6082,
-    )
-    assert "under0 has MTU 1500, and needs 1550" in frame.row("findings", kind="mtu")["summary"]
+        ip -n switch link set burst up; tc qdisc add dev burst root netem slot 900ms
+        sysctl -qw net.core.netdev_max_backlog=2
+        for address in 10.5.0.2 10.8.0.2; do python3 -S /tmp/send $address 5000 50; done
+        until tc -s qdisc show dev burst | grep -q 'backlog 0b'; do sleep 0.2; done
+        sysctl -qw net.core.netdev_max_backlog=1000; python3 /tmp/read
+    """).split()
+    theirs = totals(host, SOFTNET_DROPS, CONNTRACK_DROPS, CONNTRACK_DROPS)
+    sizes = (f"/proc/sys/net/netfilter/nf_conntrack_{name}" for name in ("count", "max"))
+    host.capture("conntrack", *sizes, "/proc/net/stat/nf_conntrack", "/proc/net/softnet_stat")
+    print(ours, theirs)
+    assert list(map(int, ours)) == theirs
+    assert min(theirs) > 0

@@ -9,6 +9,7 @@ import pytest
 
 from tests.support import saved_hosts
 from tests.support.fuzz.mutate import mutate_bytes, mutate_text
+from tests.support.samples import last_frame, sample
 from vmtop.collectors.base import Unavailable
 from vmtop.collectors.net import bonds, conntrack, qdiscs, softnet
 from vmtop.collectors.net.links import LinksCollector
@@ -16,6 +17,7 @@ from vmtop.collectors.net.ovsdb import OvsdbCollector
 from vmtop.collectors.net.vswitchd import VswitchdCollector
 from vmtop.collectors.system.hostfs import HostFs, as_text
 from vmtop.sample.net import Qdisc, Slave, SoftnetCounters
+from vmtop.sample.vms import Nic, Vm, Vms
 
 
 def saved(name, ending):
@@ -24,7 +26,11 @@ def saved(name, ending):
 
 
 def host_of(name, root):
-    return HostFs(saved_hosts.unpack(name, root))
+    """/proc/net leads into the directory of the process that made the capture."""
+    saved_hosts.unpack(name, root)
+    if not (root / "proc/net").exists():
+        (root / "proc/self").symlink_to(next(root.glob("proc/[0-9]*")).name)
+    return HostFs(str(root))
 
 
 @pytest.mark.parametrize(
@@ -79,6 +85,13 @@ def test_conntrack_without_its_counters_still_has_its_fill(tmp_path):
     assert (result.status, result.data.entries, result.data.cpus) == ("partial", 64, {})
 
 
+def test_softnet(tmp_path):
+    cpus = softnet.SoftnetCollector(host_of("conntrack", tmp_path)).read().data.cpus
+    lines = saved("conntrack", "softnet_stat").splitlines()
+    assert [each.drops for each in cpus.values()] == [int(line[9:17], 16) for line in lines]
+    assert sum(each.drops for each in cpus.values()) > 0
+
+
 def test_conntrack_columns_are_found_by_name_and_a_bad_line_costs_one_cpu():
     text = "entries searched insert_failed drop early_drop\n0a 0 1 2 3\n0a 0 x\n0a 0 4 5 10"
     entries, cpus = conntrack.parse_stat(text)
@@ -118,3 +131,17 @@ def test_damaged_input_raises_nothing_and_can_be_recorded():
         found = [parse(mutate_text(text.encode(), rng)) for parse, text in cases]
         found.append(qdiscs.parse_qdisc(mutate_bytes(qdisc_message(b"htb", 1), rng)))
         assert msgspec.msgpack.encode(found)
+
+
+def test_a_path_through_a_firewall_chain_a_vlan_and_a_bond_with_a_failed_slave(tmp_path):
+    fs = host_of("bonds", tmp_path)
+    vms = Vms({"web": Vm(1, "web", nics={"tap100i0": Nic()})})
+    links, found = LinksCollector(fs).read().data, bonds.BondsCollector(fs).read().data
+    frame = last_frame(sample(1, vms=vms, links=links, bonds=found))
+    assert [(hop.name, hop.detail) for hop in frame.paths[2:]] == [
+        *((name, None) for name in ("fwbr100i0", "fwln100i0", "fwpr100p0", "vmbr20")),
+        *(("bond0.20", "VLAN 20"), ("bond0", "active-backup, eth1 failed")),
+        *(("eth1", "failed"), ("eth2", "active")),
+    ]
+    roles = [link.role for link in frame.links if link.name.startswith("lacp")]
+    assert roles == ["active", "active", "unaggregated"]
