@@ -265,3 +265,25 @@ def test_another_client_is_never_kept_waiting_for_long(lab):
         watch.next()
         assert greeted()
     watch.until(lambda frame: frame.vm("db")["ios_per_s"] > 0)
+
+
+def test_fdsets_a_nic_and_memory_that_are_plugged_in(lab):
+    host, images = overlay.Host(lab), [guests.boot_disk(lab) for _ in range(3)]
+    redirections = " ".join(f"{fd}<>{image}" for fd, image in enumerate(images, 5))
+    drive = "file=/dev/fdset/{0},format=raw,if=virtio,auto-read-only=off,id=d{0}"
+    guest = idle_with(
+        lab, "db", "-m", "32,slots=1,maxmem=1G",
+        *(w for fd in (5, 6) for w in ("-add-fd", f"fd={fd},set={fd}", "-drive", drive.format(fd))),
+        prefix=(*host.prefix, "sh", "-c", f'exec "$@" {redirections}', "sh"),
+    )  # fmt: skip
+    guest.qmp("object-add", **{"qom-type": "memory-backend-ram", "id": "m", "size": 128 << 20})
+    guest.qmp("device_add", driver="pc-dimm", memdev="m")
+    guest.qmp("netdev_add", type="tap", id="n", ifname="late0", script="no", downscript="no")
+    guest.qmp("device_add", driver="virtio-net-pci", netdev="n", mac="52:54:00:00:00:08")
+
+    def followed(frame):
+        assert frame.row("vms", name="db", memory_bytes=160 << 20, memory_source="qmp")
+        assert frame.row("vm_nics", name="late0", mac="52:54:00:00:00:08")
+        return [row["size_bytes"] for row in frame.rows("vm_storage", vm="db")] == [64 << 20] * 2
+
+    Watch(lab, "--trace-budget", "0", prefix=host.prefix).until(followed)
