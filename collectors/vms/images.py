@@ -21,7 +21,7 @@ from vmtop.sample.vms import Image, is_on_the_network, namesakes
 _NO_FILES = ("/memfd:", "/proc/", "/sys/")
 _NO_IMAGE = re.compile(
     r"^/(etc|usr|var/log|var/lib/sss|var/lib/libvirt/swtpm)/|/nvram/|/image_metadata/"
-    r"|(\.(log|pid|fd|nvram|json|conf|fifo|lock|permall|rom)|/vmlinu[xz][^/]*|/initr[ad][^/]*"
+    r"|(\.(log|pid|fd|nvram|json|conf|fifo|lock|permall|rom|mem|snap)|/vmlinu[xz][^/]*|/initr[ad][^/]*"
     r"|/qemu_back_mem\.[^/]*)( \(deleted\))?$"
 )
 _NO_IMAGE_FLAGS = os.O_APPEND | os.O_DIRECTORY | os.O_PATH
@@ -36,7 +36,7 @@ class OpenFile(NamedTuple):
     writable: bool
     direct: bool  # With O_DIRECT.
     locked: bool
-    inherited: bool  # It lacks O_CLOEXEC, which QEMU and Rust programs set on all that they open.
+    inherited: bool  # The VMM has not opened it.
 
 
 class OpenFiles:
@@ -75,8 +75,16 @@ class OpenFiles:
     def has_true_flags(self) -> bool:
         """Whether fdinfo shows O_CLOEXEC, which KVM sets on its fds. If not, the VM's open files
         are unreadable or come from a partial copy of /proc, and a missing one proves nothing."""
-        fd = next((fd for fd, to in self._fds.items() if to.startswith("anon_inode:")), None)
-        return fd is not None and bool(_flags(read_fdinfo(self._process_dir, fd)) & os.O_CLOEXEC)
+        return self._has_cloexec("anon_inode:") is True
+
+    @functools.cached_property
+    def _sets_cloexec(self) -> bool:
+        """QEMU and Rust programs set it on all that they open. kvmtool does not."""
+        return self.has_true_flags and self._has_cloexec("/dev/kvm") is not False
+
+    def _has_cloexec(self, target: str) -> bool | None:
+        fd = next((fd for fd, to in self._fds.items() if to.startswith(target)), None)
+        return bool(_flags(read_fdinfo(self._process_dir, fd)) & os.O_CLOEXEC) if fd else None
 
     def _add(self, fd: str, target: str) -> None:
         is_device = target.startswith("/dev/") and not target.startswith(
@@ -88,6 +96,8 @@ class OpenFiles:
         flags = _flags(info)
         if flags & os.O_ACCMODE == os.O_WRONLY or flags & _NO_IMAGE_FLAGS:
             return
+        if flags & os.O_NONBLOCK and not is_device:  # Firecracker's log or metrics.
+            return
         if (image := image if is_device else self._file(fd, info)) is None:
             return
         writable, was = flags & os.O_ACCMODE == os.O_RDWR, self.files.get(path)
@@ -96,7 +106,7 @@ class OpenFiles:
             writable,
             bool(flags & os.O_DIRECT),
             bool(_IMAGE_LOCK.search(info.get("lock", ""))),
-            not flags & os.O_CLOEXEC and self.has_true_flags,
+            not flags & os.O_CLOEXEC and self._sets_cloexec,
         )
         # Of several fds for one file, the block layer uses the one with the most access.
         self.files[path] = max(was or file, file, key=lambda f: (not f.inherited, *f[1:4]))

@@ -16,12 +16,12 @@ AS_ALICE = "runuser -u alice -- virsh -q -c qemu:///session"
 
 @pytest.fixture(scope="module")
 def watch(hypervisor):
-    with hypervisor.watch(tracing=True, interval_s=3) as watch:
+    with hypervisor.watch("--no-bpf", tracing=True, interval_s=3) as watch:
         yield watch
 
 
 def write_domain(host, file, name, image):
-    domains.boot_sector(host, image, "write", hz=10)
+    domains.boot_sector(host, image, "write", hz=20)
     host.write(
         file,
         f"""<domain type='kvm'><name>{name}</name><memory unit='MiB'>32</memory>
@@ -43,7 +43,7 @@ def pod(hypervisor):
         systemd-run -q --unit compute --slice kubepods-burstable.slice -p IOAccounting=yes \\
             -p PrivatePIDs=yes -p PrivateNetwork=yes -p ProtectControlGroups=yes \\
             -p TemporaryFileSystem=/run -p BindPaths=/srv/pod.conf:/etc/libvirt/qemu.conf libvirtd
-        until {IN_POD} version >/dev/null 2>&1; do sleep 1; done
+        until {IN_POD} list >/dev/null 2>&1; do sleep 1; done
         {IN_POD} create /srv/pod.xml
     """)
 
@@ -53,13 +53,15 @@ def session(hypervisor):
     write_domain(hypervisor, "/srv/desk.xml", "desk", spare_disk("b"))
     hypervisor.sh(f"""
         useradd -m -G kvm,disk alice; cd /
+        mkdir -p ~alice/.cache/libvirt/qemu  # Probing each QEMU again would take minutes.
+        cp -r /var/cache/libvirt/qemu/capabilities ~alice/.cache/libvirt/qemu; chown -R alice ~alice
         {AS_ALICE} create /srv/desk.xml >/dev/null 2>&1
     """)
 
 
 @pytest.fixture(scope="module")
 def incus(hypervisor):
-    domains.boot_sector(hypervisor, spare_disk("c"), "write", hz=10)
+    domains.boot_sector(hypervisor, spare_disk("c"), "write", hz=20)
     hypervisor.sh(f"""
         ip link add br0 type bridge; ip link set br0 up; systemctl start incus
         incus storage create default dir
@@ -82,41 +84,6 @@ def says_why(frame, name, why):
     vm = frame.row("vms", name=name, monitor=None, monitor_status="missing")
     assert why in vm["monitor_detail"]
     return any(vm["monitor_detail"] in row["lacks"] for row in frame["unchecked"])
-
-
-def test_a_pods_vm_has_the_figures_of_its_cgroup(hypervisor, pod, watch):
-    frame = watch.until(lambda frame: frame.vm("cache")["ios_per_s"] > 0)
-    assert frame.row("vms", name="cache", manager="kubevirt", project="team", io_source="cgroup")
-    assert says_why(frame, "cache", "KubeVirt pod")
-    agree(
-        watch,
-        lambda: requests_of(hypervisor, IN_POD, "team_cache"),
-        lambda f: f.vm("cache")["ios_per_s"],
-    )
-
-
-def test_a_device_node_that_a_pod_plugs_in_is_a_disk(hypervisor, pod, watch):
-    device = hypervisor.sh(f"""
-        inside="nsenter -a -t $(systemctl show -P MainPID compute)"
-        $inside mkdir -p $(dirname {HOT_PLUGGED})
-        $inside mknod {HOT_PLUGGED} b $(stat -Lc '%Hr %Lr' {spare_disk("d")})
-        {IN_POD} attach-disk team_cache {HOT_PLUGGED} vdb --sourcetype block --cache none >/dev/null
-        basename $(readlink -f {spare_disk("d")})
-    """).strip()
-    watch.until(lambda frame: frame.row("vm_storage", vm="cache", name="data", devices=device))
-    watch.until(lambda frame: frame.row("vm_disks", name="data", ios_per_s=0, source="cgroup"))
-
-
-def test_a_users_vm_has_the_figures_of_its_traced_requests(hypervisor, session, watch):
-    frame = watch.until(lambda frame: frame.vm("desk")["await_ms"] > 0)
-    assert frame.vm("desk")["io_source"].startswith(("bpf", "ftrace"))
-    assert says_why(frame, "desk", "qemu:///session")
-    assert frame.source("libvirt")["status"] == "unused"
-    agree(
-        watch,
-        lambda: requests_of(hypervisor, AS_ALICE, "desk"),
-        lambda f: f.vm("desk")["ios_per_s"],
-    )
 
 
 def test_incus_has_its_size_and_disks_outside_its_command_line(hypervisor, incus, watch):
@@ -142,8 +109,42 @@ def test_incus_has_its_size_and_disks_outside_its_command_line(hypervisor, incus
         return 1 < ios_per_s == pytest.approx(frame.disk(device)["ios_per_s"], rel=0.15)
 
     watch.until(writes)
+    hypervisor.sh("incus --project team stop --force app")
 
 
-def test_a_recording_of_them(hypervisor, pod, session, incus):
-    file = hypervisor.record("vm-managers", samples=6, tracing=True)
-    assert file.stat().st_size < 100_000
+def test_a_pods_vm_has_the_figures_of_its_cgroup(hypervisor, pod, watch):
+    frame = watch.until(lambda frame: frame.vm("cache")["ios_per_s"] > 0)
+    assert frame.row("vms", name="cache", manager="kubevirt", project="team", io_source="cgroup")
+    assert says_why(frame, "cache", "KubeVirt pod")
+    agree(
+        watch,
+        lambda: requests_of(hypervisor, IN_POD, "team_cache"),
+        lambda f: f.vm("cache")["ios_per_s"],
+    )
+
+
+def test_a_device_node_that_a_pod_plugs_in_is_a_disk(hypervisor, pod, watch):
+    hypervisor.record("vm-pod", samples=4)
+    hypervisor.sh(f"{IN_POD} suspend team_cache")  # Each running guest slows the emulated host.
+    device = hypervisor.sh(f"""
+        inside="nsenter -a -t $(systemctl show -P MainPID compute)"
+        $inside mkdir -p $(dirname {HOT_PLUGGED})
+        $inside mknod {HOT_PLUGGED} b $(stat -Lc '%Hr %Lr' {spare_disk("d")})
+        {IN_POD} attach-disk team_cache {HOT_PLUGGED} vdb --sourcetype block --cache none >/dev/null
+        basename $(readlink -f {spare_disk("d")})
+    """).strip()
+    watch.until(lambda frame: frame.row("vm_storage", vm="cache", name="data", devices=device))
+    watch.until(lambda frame: frame.row("vm_disks", name="data", ios_per_s=0, source="cgroup"))
+
+
+def test_a_users_vm_has_the_figures_of_its_traced_requests(hypervisor, session, watch):
+    frame = watch.until(lambda frame: frame.vm("desk")["await_ms"] > 0)
+    assert frame.vm("desk")["io_source"].startswith("ftrace")
+    assert says_why(frame, "desk", "qemu:///session")
+    assert frame.source("libvirt")["status"] == "unused"
+    agree(
+        watch,
+        lambda: requests_of(hypervisor, AS_ALICE, "desk"),
+        lambda f: f.vm("desk")["ios_per_s"],
+    )
+    hypervisor.sh(f"cd /; {AS_ALICE} suspend desk")

@@ -61,16 +61,15 @@ def test_a_vm_of_libvirt_is_read_from_its_scope(hypervisor, watch):
         for node, size in enumerate(SIZES_MIB)
     )
     pins = "".join(f"<memnode cellid='{n}' mode='strict' nodeset='{n}'/>" for n in (0, 1))
-    domains.boot_sector(hypervisor, "/srv/own.img", hz=10)
     domains.domain(
         hypervisor,
         "own",
-        domains.disk("/srv/own.img"),
+        "",
         sum(SIZES_MIB),
         more=f"""<vcpu>2</vcpu><cpu><numa>{cells}</numa></cpu><numatune>{pins}</numatune>
             <memoryBacking><allocation mode='immediate'/></memoryBacking>""",
     )
-    pid = int(hypervisor.sh("cat /run/libvirt/qemu/own.pid"))
+    pid = int(hypervisor.sh("virsh -q suspend own >/dev/null; cat /run/libvirt/qemu/own.pid"))
     scope = "/sys/fs/cgroup/machine.slice/*own.scope"
     files = [f"{scope}/{name}" for name in ("memory.*stat", "cgroup.procs", "libvirt/cgroup.procs")]
     files += [f"/proc/{pid}/{name}" for name in ("cgroup", "cmdline", "stat", "status")]

@@ -28,7 +28,7 @@ class Qemu:
     def __init__(self, host, monkeypatch, line, name="db"):
         self.host, self._monkeypatch, self._fds = host, monkeypatch, {}
         host.qemu(10, name, *line.split())
-        for fd in (10, 11):
+        for fd in (9, 10, 11):
             host.write(f"proc/10/fdinfo/{fd}", f"flags:\t{WRITE:o}\n")
         lines = (f"{number} 0 {mount} rw" for number, mount in enumerate(MOUNTS.values(), 1))
         host.write("proc/10/mountinfo", "\n".join(lines))
@@ -185,6 +185,7 @@ def test_flash_and_stray_files_put_a_vm_on_no_device(qemu, locks):
         "/data/serial": WRITE | os.O_APPEND,
         "/data/console": os.O_WRONLY | os.O_CLOEXEC,
         "/data/db.pid": WRITE,
+        "/data/metrics": WRITE | os.O_NONBLOCK,
         "/data/tpm2-00.permall": WRITE,
         "/data/inherited.img": os.O_RDWR,
         "/data/share": READ | os.O_DIRECTORY,
@@ -195,6 +196,13 @@ def test_flash_and_stray_files_put_a_vm_on_no_device(qemu, locks):
         vm.open(path, flags, locked=False)
     found = vm.guest().vm
     assert (sorted(found.images), found.devices) == (["/nfs/base.img", "/nfs/disk.img"], ())
+
+
+def test_a_vmm_that_sets_no_cloexec_keeps_its_images(qemu, host):
+    vm = qemu()
+    host.write("proc/10/fdinfo/9", "flags:\t02\n")
+    vm.open("/data/disk.img", os.O_RDWR, locked=False)
+    assert vm.guest().vm.devices == ("8:17",)
 
 
 def test_disks_that_a_pods_libvirt_attaches_and_detaches_are_followed(qemu):
