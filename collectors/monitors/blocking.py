@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from vmtop.collectors.system.hostfs import HostFs, read_text
 from vmtop.collectors.vms.facts import Roles
-from vmtop.collectors.vms.guest import Guest
+from vmtop.collectors.vms.guest import Guest, Guests
 from vmtop.sample.vms import Drive
 
 BLOCKING_QUERIES = "vmtop --blocking-queries, if its storage is sound"
@@ -26,6 +26,16 @@ def iothread_may_block(guest: Guest, roles: Roles, drives: Iterable[Drive]) -> b
         and (has_iothreads if drive.iothread is None else bool(drive.iothread))
         for drive in drives
     )
+
+
+def may_query_storage(guests: Guests, guest: Guest, drives: Iterable[Drive]) -> bool:
+    """The limits that remain with --blocking-queries.
+
+    Gluster's driver closes a disk whose flush has failed, and QEMU then crashes in query-block.
+    """
+    all_drives = (*drives, *guest.vm.drives.values())
+    on_gluster = any(each.remote and each.remote.protocol == "gluster" for each in all_drives)
+    return not (on_gluster or guests.space[guest.key].hangs)
 
 
 def host_has_swap(fs: HostFs) -> bool:

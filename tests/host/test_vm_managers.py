@@ -34,7 +34,12 @@ def write_domain(host, file, name, image):
 @pytest.fixture(scope="module")
 def pod(hypervisor):
     """As virt-launcher runs it: with its own namespaces, cgroup and libvirtd."""
-    hypervisor.sh(f"vgcreate -q pvc {spare_disk('a')}; lvcreate -qy -Zn -L 64M -n root pvc")
+    # A cgroup counts a flush as a write. A device without a write cache gets none.
+    hypervisor.sh(f"""
+        cd /sys/block/$(basename $(readlink -f {spare_disk("a")}))
+        echo "write through" >queue/write_cache
+        vgcreate -q pvc {spare_disk("a")}; lvcreate -qy -Zn -L 64M -n root pvc
+    """)
     write_domain(hypervisor, "/srv/pod.xml", "team_cache", "/dev/pvc/root")
     settings = ("cgroup_controllers = []", "namespaces = []", 'user = "root"', 'group = "root"')
     settings += ('stdio_handler = "file"', 'security_driver = "none"')
@@ -63,7 +68,15 @@ def session(hypervisor):
 def incus(hypervisor):
     domains.boot_sector(hypervisor, spare_disk("c"), "write", hz=20)
     hypervisor.sh(f"""
-        ip link add br0 type bridge; ip link set br0 up; systemctl start incus
+        # At its start Incus asks an image server for instance types, and gives QEMU a few seconds
+        # to list its features.
+        systemctl set-property --runtime incus IPAddressDeny=any
+        systemctl set-environment INCUS_SKIP_INSTANCE_TYPES=1
+        for _ in 1 2 3 4; do
+            systemctl restart incus
+            if incus info | grep -q "driver: .*qemu"; then break; fi
+        done
+        ip link add br0 type bridge; ip link set br0 up
         incus storage create default dir
         incus project create team -c features.profiles=false
         incus profile device add default root disk path=/ pool=default size=64MiB

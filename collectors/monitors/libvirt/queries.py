@@ -82,8 +82,8 @@ class DomainQueries:
     def _with_status(
         self, drives: dict[str, Drive], handle: api.Domain, guest: Guest, state: str | None
     ) -> dict[str, Drive]:
-        # Storage that is known to hang is not accessed, even with --blocking-queries.
-        if not self._blocking_queries or self._guests.space[guest.key].hangs:
+        is_safe = blocking.may_query_storage(self._guests, guest, drives.values())
+        if not (self._blocking_queries and is_safe):
             status = None if state == IO_ERROR else "ok"
             return {name: replace(drive, io_status=status) for name, drive in drives.items()}
         errors = handle.disk_errors() if state == IO_ERROR else {}

@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from vmtop.collectors.base import in_thread
+from vmtop.collectors.monitors import blocking
 from vmtop.collectors.monitors.qmp import open_images, query_block
 from vmtop.collectors.monitors.qmp.client import Session
 from vmtop.collectors.monitors.qmp.replies import BlockStats
@@ -42,7 +43,8 @@ class DriveSettings:
     ) -> dict[str, Drive]:
         # Storage that is known to hang is not accessed, even with --blocking-queries.
         storage_hangs = self._guests.space[guest.key].hangs
-        queries_qemu = self._blocking_queries and not storage_hangs
+        is_safe = blocking.may_query_storage(self._guests, guest, self._drives.values())
+        queries_qemu = self._blocking_queries and is_safe
         if self._blocking_queries and storage_hangs and self._drives:
             return self._drives
         nodes = [(d.name(), d.node_name, query_block.image_nodes(d)[0].node_name) for d in disks]

@@ -19,7 +19,8 @@ from vmtop.sample.core import STALE
 VM = Field("vm", "VM", TEXT, 0, "The VM's name.", width=18, key_id="vm_key")
 _IO_SOURCES = (
     "The source of the disk figures: `qmp` or `libvirt`. For a VM without a monitor it is `cgroup`, "
-    "`bpf` or `ftrace`, perhaps `-sampled`, which see requests only once they reach a host device."
+    "`bpf` or `ftrace`, perhaps `-sampled`, which see requests only once they reach a host device. "
+    "A cgroup counts a flush as a write."
 )
 
 

@@ -14,7 +14,6 @@ from vmtop.sample.names import (
     Mac,
     Path,
     Plain,
-    Text,
     VmKey,
     VmName,
 )
@@ -141,7 +140,7 @@ class Vm(Struct, frozen=True):
     # The key in `images` of each disk that is named by another path, such as a link in /dev.
     open_as: dict[Path, Path] | None = None  # None in older recordings.
     buffered: bool | None = None  # Whether it writes to any image through the host's page cache.
-    no_monitor: Text = ""  # Why its manager leaves vmtop no monitor.
+    no_monitor: Plain = ""  # Why its manager leaves vmtop no monitor: one of a few sentences.
 
     def open_path(self, file: str | None) -> str | None:
         """The key of a disk's file in `images`, or None if that is unknown."""

@@ -4,6 +4,7 @@ import pytest
 
 from vmtop.collectors.monitors import blocking
 from vmtop.collectors.vms.facts import Roles
+from vmtop.collectors.vms.guest import Guests
 
 SWAPS = "Filename\tType\tSize\tUsed\tPriority\n"
 STATS_FD = {12: "anon_inode:kvm-vcpu-stats:0"}
@@ -48,3 +49,9 @@ def test_an_iothread_blocks_if_it_submits_requests_itself(host, monkeypatch, aio
     line = f"-object iothread,id=io -drive file=/a.img,if=none,id=d,aio={aio} {devices}"
     guest = guest_with(host, monkeypatch, line)
     assert blocking.iothread_may_block(guest, Roles(), guest.vm.drives.values()) == blocks
+
+
+@pytest.mark.parametrize(("file", "may"), [("/a.img", True), ("gluster://filer/vms/a.img", False)])
+def test_a_vm_on_gluster_gets_no_storage_query(host, monkeypatch, file, may):
+    guest = guest_with(host, monkeypatch, f"-drive file={file},if=virtio")
+    assert blocking.may_query_storage(Guests(), guest, ()) == may
