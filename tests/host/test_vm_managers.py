@@ -45,7 +45,8 @@ def pod(hypervisor):
     settings += ('stdio_handler = "file"', 'security_driver = "none"')
     hypervisor.write("/srv/pod.conf", "\n".join(settings) + "\n")
     hypervisor.sh(f"""
-        systemd-run -q --unit compute --slice kubepods-burstable.slice -p IOAccounting=yes \\
+        systemd-run -q --unit compute --slice kubepods-burstable.slice \\
+            -p IOAccounting=yes -p MemoryPressureWatch=skip \\
             -p PrivatePIDs=yes -p PrivateNetwork=yes -p ProtectControlGroups=yes \\
             -p TemporaryFileSystem=/run -p BindPaths=/srv/pod.conf:/etc/libvirt/qemu.conf libvirtd
         until {IN_POD} list >/dev/null 2>&1; do sleep 1; done

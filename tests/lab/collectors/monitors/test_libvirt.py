@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import guests
+from tests.support import devices, guests
 from tests.support.core import wait_for
 from tests.support.libvirt import Libvirt
 from tests.support.needs import need
@@ -169,3 +169,35 @@ def test_a_migration_between_two_libvirts(lab, libvirt):
     libvirt.virsh("migrate-setmaxdowntime", "db", "5000")
     wait_for(lambda: "running" in there.virsh("list"), "the migration")
     both.logs(f"{label} ended here on migrating")
+
+
+def test_what_virsh_attaches_and_limits_is_followed(lab, libvirt):
+    more = """<features><acpi/></features><maxMemory slots='2' unit='GiB'>1</maxMemory>
+        <cpu><numa><cell id='0' cpus='0-1' memory='32' unit='MiB'/></numa></cpu>"""
+    libvirt.create("db", guests.boot_disk(lab), guests.rom(lab, "idle"), more)
+    watch = Watch(lab, "--trace-budget", "0", prefix=libvirt.prefix)
+    watch.until(lambda frame: frame.vm("db")["memory_source"] == "libvirt")
+    loops = {disk: devices.limited_device(lab).path for disk in ("vdb", "vdc")}
+    for disk, path in loops.items():
+        libvirt.run("mkdir", f"/run/{disk}")
+        libvirt.run("ln", "-s", path, f"/run/{disk}/disk-0")
+        libvirt.virsh("attach-disk", "db", f"/run/{disk}/disk-0", disk, "--sourcetype", "block")
+    plugged = (
+        "<memory model='dimm'><target><size unit='MiB'>128</size><node>0</node></target></memory>",
+        """<interface type='ethernet'><mac address='52:54:00:00:00:07'/><target dev='late0'/>
+            <model type='virtio'/><rom enabled='no'/></interface>""",
+    )
+    for xml in plugged:
+        (file := lab.path(".xml")).write_text(xml)
+        libvirt.virsh("attach-device", "db", file)
+    libvirt.virsh("blkdeviotune", "db", "vdb", "--write-iops-sec", "5")
+
+    def followed(frame):
+        for disk, path in loops.items():
+            first = frame.row("vm_storage", name=disk)["devices"] or ""
+            assert first.split(", ")[0] == os.path.basename(path)
+        assert frame.row("vm_nics", name="late0", mac="52:54:00:00:00:07")
+        assert frame.row("io_limits", disk="vdb", kind="write_iops", limit=5, as_of="now")
+        return frame.vm("db")["memory_bytes"] == domstat(libvirt, "db", "balloon.maximum")() << 10
+
+    assert watch.until(followed).vm("db")["memory_bytes"] == 160 << 20
