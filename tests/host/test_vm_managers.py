@@ -36,9 +36,8 @@ def pod(hypervisor):
     """As virt-launcher runs it: with its own namespaces, cgroup and libvirtd."""
     # A cgroup counts a flush as a write. A device without a write cache gets none.
     hypervisor.sh(f"""
-        cd /sys/block/$(basename $(readlink -f {spare_disk("a")}))
-        echo "write through" >queue/write_cache
         vgcreate -q pvc {spare_disk("a")}; lvcreate -qy -Zn -L 64M -n root pvc
+        echo "write through" >/sys/block/dm-0/queue/write_cache
     """)
     write_domain(hypervisor, "/srv/pod.xml", "team_cache", "/dev/pvc/root")
     settings = ("cgroup_controllers = []", "namespaces = []", 'user = "root"', 'group = "root"')
