@@ -48,7 +48,7 @@ class CgroupIoCollector(BlockingCollector[CgroupIo]):
         cpu_ns = process.cpu_ns if process and self._fs.shares_pids else None
         last_ns, last = self._last.get(guest.key, (None, None))
         # The kernel writes back a VM's dirty pages while that sleeps.
-        if cpu_ns is not None and cpu_ns == last_ns and not guest.vm.buffered:
+        if cpu_ns is not None and cpu_ns == last_ns and not guest.vm.buffered_images:
             return cpu_ns, last
         counters = self._read_counters(guest)
         return cpu_ns, last if counters == last else counters
@@ -59,7 +59,7 @@ class CgroupIoCollector(BlockingCollector[CgroupIo]):
             own = own_cgroup(guest, cgroup, "io.stat")
             return parse_io_stat(own.read("io.stat")) if own else None
         # Version 1 does not charge the writeback of the page cache to anyone.
-        own = None if guest.vm.buffered else own_cgroup(guest, cgroup, _V1_REQUESTS)
+        own = None if guest.vm.buffered_images else own_cgroup(guest, cgroup, _V1_REQUESTS)
         return _parse_blkio(own.read(_V1_REQUESTS), own.read(_V1_BYTES)) if own else None
 
 

@@ -285,7 +285,7 @@ class DiscoveryCollector(BlockingCollector[Vms]):
             devices=tuple(sorted({each.device for each in disks.images.values() if each.device})),
             images=disks.images,
             open_as=disks.open_as,
-            buffered=disks.buffered,
+            buffered_images=disks.buffered_images,
         )
 
 

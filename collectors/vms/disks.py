@@ -15,7 +15,7 @@ class Disks(NamedTuple):
     drives: dict[str, Drive]
     images: dict[str, Image]
     open_as: dict[str, str]
-    buffered: bool | None
+    buffered_images: tuple[str, ...]
 
 
 def find_disks(
@@ -44,12 +44,12 @@ def find_disks(
             images[name] = Image(device)
     if has_no_monitor and not links:
         drives = _as_open(drives, files, matched, unnamed)
-    is_direct = [files.files[path].direct for path in used if files.files[path].writable]
+    written = (path for path in sorted(used) if files.files[path].writable)
     return Disks(
         drives,
         images,
         {name: path for name, path in sorted(matched.items()) if name in names and name != path},
-        not all(is_direct) if used else None,
+        tuple(path for path in written if not files.files[path].direct),
     )
 
 

@@ -139,7 +139,7 @@ class Vm(Struct, frozen=True):
     uuid: Identifier | None = None
     # The key in `images` of each disk that is named by another path, such as a link in /dev.
     open_as: dict[Path, Path] | None = None  # None in older recordings.
-    buffered: bool | None = None  # Whether it writes to any image through the host's page cache.
+    buffered_images: tuple[Path, ...] = ()  # Those that it writes through the host's page cache.
     no_monitor: Plain = ""  # Why its manager leaves vmtop no monitor: one of a few sentences.
 
     def open_path(self, file: str | None) -> str | None:

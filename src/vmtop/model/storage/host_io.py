@@ -186,10 +186,12 @@ class _Traced:
         return None
 
     def of(self, key: str, vm: Vm) -> HostIo | None:
-        if self._trace is None or vm.buffered is not False:
+        if self._trace is None:
             return None
         places = {path: self._place(image) for path, image in vm.images.items()}
         idle = Rates(self._trace.source, 0, 0)
         covered = self._covered.intersection(places.values())
         rates = {name: self._rates.get((key, name), idle) for name in covered}
+        for path in vm.buffered_images:
+            rates.pop(places.get(path) or "", None)
         return _combine(vm, places, rates, self._devices)

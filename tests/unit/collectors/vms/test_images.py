@@ -216,7 +216,7 @@ def test_disks_that_a_pods_libvirt_attaches_and_detaches_are_followed(qemu):
         "/nfs/a/new.img": "/nfs/a/new.img",
         "/nfs/b/new.img": "/nfs/b/new.img",
     }
-    assert found.buffered is False
+    assert found.buffered_images == ()
 
 
 def test_an_older_recording_is_matched_by_the_ends_of_its_paths():

@@ -22,11 +22,11 @@ STACK = {
 }
 
 
-def frame_of(places, cgroup=None, traced=None, buffered=False, no_monitor="Incus holds it"):
+def frame_of(places, cgroup=None, traced=None, buffered=(), no_monitor="Incus holds it"):
     """`places` has the device of each disk, and `cgroup` and `traced` the IOPS on each device."""
     images = {f"/{n}": Image(STACK[p][0] if p else None) for n, p in enumerate(places)}
     drives = {path: Drive(path) for path in images}
-    vm = Vm(1, "db", drives=drives, images=images, buffered=buffered, no_monitor=no_monitor)
+    vm = Vm(1, "db", drives=drives, images=images, buffered_images=buffered, no_monitor=no_monitor)
 
     def at(tick):
         devices = {name: disk(*each, reads=tick * 500) for name, each in STACK.items()}
@@ -86,9 +86,14 @@ def test_a_cgroup_counts_stacked_devices_once(places, cgroup, whole, each):
     ],
 )
 def test_a_trace_is_used_only_if_the_vm_itself_sends_the_requests(place, buffered, ios_per_s):
-    (vm,) = frame_of([place], traced={"sda": 20}, buffered=buffered).vms
+    (vm,) = frame_of([place], traced={"sda": 20}, buffered=("/0",) * buffered).vms
     expected = (20, 2, "bpf") if ios_per_s else (None, None, None)
     assert (vm.ios_per_s, vm.await_ms, vm.io_source) == expected
+
+
+def test_a_buffered_disk_costs_only_its_own_figures_and_the_sum():
+    frame = frame_of(["sda1", "sdb"], traced={"sda": 20, "sdb": 3}, buffered=("/1",))
+    assert [row.ios_per_s for row in (*frame.vms, *frame.vm_disks)] == [None, 20, None]
 
 
 def test_a_trace_times_what_a_cgroup_counts():
