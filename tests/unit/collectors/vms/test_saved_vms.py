@@ -5,8 +5,10 @@ import pytest
 
 from tests.support import saved_hosts
 from vmtop.collectors.system.hostfs import HostFs
+from vmtop.collectors.vms.cgroup_io import CgroupIoCollector
 from vmtop.collectors.vms.discovery import DiscoveryCollector
 from vmtop.collectors.vms.guest import Guests
+from vmtop.model.storage.images import find_image
 
 
 @pytest.fixture
@@ -30,3 +32,13 @@ def test_incus_has_its_size_and_disks_outside_its_command_line(guest_of):
     devices = {name: vm.images[drive.file].device for name, drive in vm.drives.items()}
     assert devices == {"root.img (deleted)": "254:0", "sdc": "8:32"}
     assert (len(vm.images), vm.buffered_images) == (2, ("/dev/sdc",))  # Without its flash.
+
+
+def test_a_pods_cgroup_has_the_bytes_that_its_libvirt_counts(guest_of):
+    """`virsh domblkstat` in the pod said wr_bytes 3051520. The volume lies on 8:0."""
+    guest, guests = guest_of("vm-pod"), Guests()
+    guests.all, vm = (guest,), guest.vm
+    assert (vm.manager, vm.project, vm.name) == ("kubevirt", "team", "cache")
+    assert [find_image(vm, drive.file).device for drive in vm.drives.values()] == ["253:0"]
+    counters = CgroupIoCollector(guest.fs, guests).read().data.vms[guest.key]
+    assert (vm.devices, counters["253:0"].write_bytes) == (("253:0",), 3051520)
