@@ -61,15 +61,15 @@ def host(hypervisor):
     return hypervisor
 
 
-def frozen_disks_are_still_counted(host, watch, names):
+def a_frozen_disk_is_still_counted(host, watch, name):
     """With aio=native, the iothread itself blocks in io_submit until the filesystem thaws."""
     host.sh("fsfreeze -f /mnt")
     try:
-        host.until("grep -l '^State:.D' $(grep -l '^Name:.IO io' /proc/*/task/*/status)", "a hang")
-        watch.until(lambda f: all(f.row("vm_disks", vm=name)["ios_per_s"] == 0 for name in names))
+        host.until("ps -eLo stat,comm | grep '^D.* IO io'", "a hang")
+        watch.until(lambda f: f.row("vm_disks", vm=name)["ios_per_s"] == 0)
         for _ in range(8):  # Longer than the time between two queries.
             watch.next()
-        watch.until(lambda f: all(f.vm(name)["monitor_status"] == "ok" for name in names))
+        watch.until(lambda f: f.vm(name)["monitor_status"] == "ok")
     finally:
         host.sh("fsfreeze -u /mnt")
 
@@ -81,20 +81,19 @@ def test_counters_are_qemus_own_in_every_aio_mode(host, manager):
         for aio in AIO_MODES
         for iothread in (False, True)
     }
-    files = {name: f"/{'mnt' if setup[1] else 'srv'}/{name}" for name, setup in setups.items()}
-    host.sh("; ".join(f"cp /srv/worker {file}" for file in files.values()))
+    host.sh("; ".join(f"cp /srv/worker /mnt/{name}" for name in setups))
     with contextlib.ExitStack() as stack:
-        guests = {}
-        for name, setup in setups.items():
-            guests[name] = manager(host, name, files[name], *setup)
-            stack.callback(guests[name].stop)
+        truth = {}
         with host.watch() as watch:
-            for name, (aio, iothread) in setups.items():
+            for name, (aio, iothread) in setups.items():  # One runs at a time: the host is slow.
+                guest = manager(host, name, f"/mnt/{name}", aio, iothread)
+                stack.callback(guest.stop)
                 frame = watch.until(lambda f, vm=name: f.row("vm_disks", vm=vm)["writes_per_s"] > 0)
                 served_by = "iothread1" if iothread else "main loop"
                 assert frame.row("vm_storage", vm=name, aio=aio, iothread=served_by)
-            frozen_disks_are_still_counted(host, watch, [n for n in setups if "iothread" in n])
-        truth = {name: guest.paused_counters() for name, guest in guests.items()}
+                if iothread and aio == "native":
+                    a_frozen_disk_is_still_counted(host, watch, name)
+                truth[name] = guest.paused_counters()
         file = host.record(f"counters-{manager.source}", samples=8)
     *_, last = Reader(FileRecording(str(file))).read()
     vms, monitors = (last.sample.sources[name].data.vms for name in ("vms", manager.source))

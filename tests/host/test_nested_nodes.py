@@ -117,10 +117,7 @@ def test_settings_are_those_of_the_nodes_below_the_filter(hypervisor, qemu, opti
 
 
 def test_changes_at_run_time_are_followed(hypervisor, qemu):
-    with (
-        hypervisor.watch() as watch,
-        hypervisor.watch("--blocking-queries") as blocking,
-    ):
+    with hypervisor.watch() as watch:
         watch.until(lambda frame: frame.row("vm_storage", io_status="ok"))
         target = image("moved", file("moved"))
         mirror = {"job-id": "move", "device": "drive-none", "target": "f-moved", "sync": "full"}
@@ -141,7 +138,8 @@ def test_changes_at_run_time_are_followed(hypervisor, qemu):
         assert all("return" in reply for reply in replies), replies
         expected = {("overlay", "iops"): 5000, ("later", "read_iops"): 70}
         watch.until(lambda frame: limits(frame) == expected)
-        frame = blocking.until(lambda frame: limits(frame) == expected)
+    save(hypervisor, qemu, "nested-nodes")
+    with hypervisor.watch("--blocking-queries") as watch:
+        frame = watch.until(lambda frame: limits(frame) == expected)
     assert frame.row("vm_storage", name="later", file="/srv/later", effective_cache_mode="unsafe")
     assert frame.row("vm_storage", name="none", file="/srv/moved", effective_cache_mode="none")
-    save(hypervisor, qemu, "nested-nodes")
