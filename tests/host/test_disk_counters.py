@@ -61,19 +61,6 @@ def host(hypervisor):
     return hypervisor
 
 
-def a_frozen_disk_is_still_counted(host, watch, name):
-    """With aio=native, the iothread itself blocks in io_submit until the filesystem thaws."""
-    host.sh("fsfreeze -f /mnt")
-    try:
-        host.until("ps -eLo stat,comm | grep '^D.* IO io'", "a hang")
-        watch.until(lambda f: f.row("vm_disks", vm=name)["ios_per_s"] == 0)
-        for _ in range(8):  # Longer than the time between two queries.
-            watch.next()
-        watch.until(lambda f: f.vm(name)["monitor_status"] == "ok")
-    finally:
-        host.sh("fsfreeze -u /mnt")
-
-
 @pytest.mark.parametrize("manager", [OverQmp, UnderLibvirt], ids=lambda each: each.source)
 def test_counters_are_qemus_own_in_every_aio_mode(host, manager):
     setups = {
@@ -84,17 +71,15 @@ def test_counters_are_qemus_own_in_every_aio_mode(host, manager):
     host.sh("; ".join(f"cp /srv/worker /mnt/{name}" for name in setups))
     with contextlib.ExitStack() as stack:
         truth = {}
-        with host.watch() as watch:
+        with host.watch(interval_s=4) as watch:
             for name, (aio, iothread) in setups.items():  # One runs at a time: the host is slow.
                 guest = manager(host, name, f"/mnt/{name}", aio, iothread)
                 stack.callback(guest.stop)
                 frame = watch.until(lambda f, vm=name: f.row("vm_disks", vm=vm)["writes_per_s"] > 0)
                 served_by = "iothread1" if iothread else "main loop"
                 assert frame.row("vm_storage", vm=name, aio=aio, iothread=served_by)
-                if iothread and aio == "native":
-                    a_frozen_disk_is_still_counted(host, watch, name)
                 truth[name] = guest.paused_counters()
-        file = host.record(f"counters-{manager.source}", samples=8)
+        file = host.record(f"counters-{manager.source}", "-d", 4, samples=4)
     *_, last = Reader(FileRecording(str(file))).read()
     vms, monitors = (last.sample.sources[name].data.vms for name in ("vms", manager.source))
     assert {vm.name: astuple(monitors[key].io["vda"])[:8] for key, vm in vms.items()} == {

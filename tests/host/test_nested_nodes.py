@@ -117,7 +117,7 @@ def test_settings_are_those_of_the_nodes_below_the_filter(hypervisor, qemu, opti
 
 
 def test_changes_at_run_time_are_followed(hypervisor, qemu):
-    with hypervisor.watch() as watch:
+    with hypervisor.watch(interval_s=4) as watch:
         watch.until(lambda frame: frame.row("vm_storage", io_status="ok"))
         target = image("moved", file("moved"))
         mirror = {"job-id": "move", "device": "drive-none", "target": "f-moved", "sync": "full"}
@@ -139,7 +139,7 @@ def test_changes_at_run_time_are_followed(hypervisor, qemu):
         expected = {("overlay", "iops"): 5000, ("later", "read_iops"): 70}
         watch.until(lambda frame: limits(frame) == expected)
     save(hypervisor, qemu, "nested-nodes")
-    with hypervisor.watch("--blocking-queries") as watch:
+    with hypervisor.watch("--blocking-queries", interval_s=4) as watch:
         frame = watch.until(lambda frame: limits(frame) == expected)
     assert frame.row("vm_storage", name="later", file="/srv/later", effective_cache_mode="unsafe")
     assert frame.row("vm_storage", name="none", file="/srv/moved", effective_cache_mode="none")
