@@ -21,6 +21,7 @@ _PRESSURE = (
 )
 _METERS_WIDTH = 34
 _DETAIL_HEIGHT = 4
+_LEAST_SOURCES = 18  # More are shown only if the charts have room too.
 
 
 def draw(context: DrawContext, width: int, height: int) -> Block:
@@ -30,10 +31,15 @@ def draw(context: DrawContext, width: int, height: int) -> Block:
     height -= len(arc)
     table, detail, top, pressure = allocate(
         height,
-        [CHROME + min(len(rows), max(height - 7, 1)), _DETAIL_HEIGHT, STRIP_HEIGHT, 6],
+        [
+            CHROME + min(len(rows), _LEAST_SOURCES, max(height - 7, 1)),
+            _DETAIL_HEIGHT,
+            STRIP_HEIGHT,
+            6,
+        ],
         [CHROME + len(rows), _DETAIL_HEIGHT, 12, 12],
     )
-    if not top and height >= 19:  # Show fewer sources, to make room for one chart.
+    if not top and height + len(arc) >= 19:  # Show fewer sources, to make room for one chart.
         table, top = table - STRIP_HEIGHT, STRIP_HEIGHT
     block = [
         *strip(context, width, top),

@@ -19,7 +19,8 @@ from vmtop.model.storage.disks import DiskRow
 
 
 def _write_name(row: DiskRow) -> str:
-    return TEXT.show(row.label if row.kind in ("dm", "zvol") and row.label else row.name)
+    label = row.label if row.kind in ("dm", "zvol") else None
+    return TEXT.show(os.path.basename(label or "") or row.name)
 
 
 def _write_p99(row: DiskRow) -> str:
@@ -46,7 +47,7 @@ def _direction(one: str, many: str, done: str, priority: int) -> tuple[Field, ..
 
 
 DISKS = Table("disks", "Disks", "One row for each block device of the host, with the columns of `iostat -x`. Loop, ram, nbd and zram devices appear once they have been used.", sort="util_pct", fields=(
-    Field("name", "DEVICE", TEXT, 0, "The kernel's name for the device. On screen, a dm device is shown by its mapper name, and a zvol by its dataset.", width=16, write=_write_name),
+    Field("name", "DEVICE", TEXT, 0, "The kernel's name for the device. On screen, a dm device is shown by its mapper name, and a zvol by the last part of its dataset's name.", width=16, write=_write_name),
     Field("kind", "KIND", TEXT, 12, "`disk`, `partition`, `dm`, `md`, `loop`, `zvol` or `multipath`.", width=9),
     Field("ios_per_s", "IOPS", RATE, 13, "Reads and writes.", "reads + writes"),
     Field("await_ms", "AWAIT", MILLISECONDS, 13, "Mean time of a read or write.", "Δ(read + write ms) / Δ(reads + writes)", judge=limits.LATENCY),
