@@ -22,6 +22,7 @@ MD_FILES = (
 
 @pytest.fixture(scope="module")
 def watch(hypervisor):
+    hypervisor.sh(pools.LIMIT_GUESTS)
     with hypervisor.watch() as watch:
         frame = watch.fresh()
         assert {frame.source(name)["status"] for name in ("zfs", "dm", "md")} == {"unused"}
@@ -37,7 +38,7 @@ def pv(hypervisor, watch):
         for name in vm-100-disk-0 filler; do lvcreate -q -V 256M -T {POOL} -n $name; done
         dd if=/dev/zero of=/dev/my-vg/filler bs=1M count=20 oflag=direct status=none
     """)
-    domains.disk_domain(hypervisor, "db", "/dev/my-vg/vm-100-disk-0", hz=2)
+    domains.disk_domain(hypervisor, "db", "/dev/my-vg/vm-100-disk-0")
     return disk
 
 
@@ -157,7 +158,7 @@ def test_an_array_degrades_and_rebuilds(hypervisor, watch):
             --bitmap internal {" ".join(paths[:3])}
         echo 100 >/sys/block/md0/md/sync_speed_min; echo 1000 >/sys/block/md0/md/sync_speed_max
     """)
-    domains.disk_domain(hypervisor, "web", "/dev/md0", hz=2)
+    domains.disk_domain(hypervisor, "web", "/dev/md0")
     row = watch.until(lambda f: f.row("stores", name="md0")["ios_per_s"]).row("stores", name="md0")
     truth = detail(hypervisor, "/dev/md0")
     assert (row["health"], row["layout"], row["vms"]) == ("ok", truth["Raid Level"], "web")
@@ -241,7 +242,7 @@ def test_the_paths_of_a_lun_fail(hypervisor, watch):
         done
     """)
     hypervisor.until("[ $(multipath -ll | grep -c 'active ready') = 2 ]", "both paths")
-    domains.disk_domain(hypervisor, "mail", "/dev/mapper/mpatha", hz=2)
+    domains.disk_domain(hypervisor, "mail", "/dev/mapper/mpatha")
     frame = watch.until(lambda frame: frame.row("stores", name="mpatha")["ios_per_s"])
     row, (first, second) = frame.row("stores", name="mpatha"), sorted(paths_of(hypervisor))
     assert (row["kind"], row["health"], row["vms"]) == ("multipath", "ok", "mail")

@@ -28,7 +28,7 @@ print(base64.b64encode(query_process.run(*zfs_config.query("/dev/zfs", "tank", 1
 @pytest.fixture(scope="module")
 def host(hypervisor):
     hypervisor.sh(f"""
-        modprobe zfs
+        modprobe zfs; {pools.LIMIT_GUESTS}
         # zpool can partition a disk itself, but gives udev too little time on an emulated host.
         for disk in {A} {B} {SLOW}; do parted -s $disk mklabel gpt mkpart zfs 1MiB 2000MiB; done
         udevadm settle -t 500
@@ -41,9 +41,9 @@ def host(hypervisor):
         parted -s /dev/zvol/tank/my+vms/parted mklabel gpt mkpart disk 1MiB 129MiB
         udevadm settle
     """)
-    domains.disk_domain(hypervisor, "db", "/dev/zvol/tank/vm-db", hz=5)
-    domains.disk_domain(hypervisor, "web", "/tank/my vms/web.img", hz=2)
-    domains.disk_domain(hypervisor, "part", "/dev/zvol/tank/my+vms/parted-part1", hz=1)
+    domains.disk_domain(hypervisor, "db", "/dev/zvol/tank/vm-db")
+    domains.disk_domain(hypervisor, "web", "/tank/my vms/web.img")
+    domains.disk_domain(hypervisor, "part", "/dev/zvol/tank/my+vms/parted-part1", io=None)
     return hypervisor
 
 
@@ -191,7 +191,7 @@ def sick(host, watch):
     host.sh(f"""
         zpool create -O sync=always sick {disk.path}; zfs create -s -V 128M sick/vm; udevadm settle
     """)
-    domains.disk_domain(host, "victim", "/dev/zvol/sick/vm", hz=5)
+    domains.disk_domain(host, "victim", "/dev/zvol/sick/vm")
     watch.until(lambda frame: members(frame, "sick") == {disk.path: "ONLINE"})
     return disk
 
