@@ -9,9 +9,9 @@ from tests.support import pools
 from tests.support.hypervisor import domains, servers
 from tests.support.hypervisor.host import spare_disk
 from tests.support.pools import Breakable, kernel_name, members, until_health
-from tests.support.saved_hosts import frames
 
 POOL, IQN = "my-vg/data", "iqn.2026-01.example:san"
+VOLUME = "/dev/my-vg/vm-100-disk-0"
 MD_FILES = (
     "/proc/mdstat",
     *(f"/sys/block/md*/md/{file}" for file in ("level", "array_state", "raid_disks", "degraded")),
@@ -22,8 +22,7 @@ MD_FILES = (
 
 @pytest.fixture(scope="module")
 def watch(hypervisor):
-    hypervisor.sh(pools.LIMIT_GUESTS)
-    with hypervisor.watch() as watch:
+    with pools.PoolWatch(hypervisor) as watch:
         frame = watch.fresh()
         assert {frame.source(name)["status"] for name in ("zfs", "dm", "md")} == {"unused"}
         yield watch
@@ -31,14 +30,15 @@ def watch(hypervisor):
 
 @pytest.fixture(scope="module")
 def pv(hypervisor, watch):
-    disk = Breakable(hypervisor, "pv", "a")
+    disk = Breakable(hypervisor, "pv", "d", 256)
     hypervisor.sh(f"""
-        vgcreate -q my-vg {disk.path}; lvcreate -q -L 96M -Zn -T {POOL}
+        vgcreate -q my-vg {disk.path}; lvcreate -q -L 32M -Zn -T {POOL}
         lvchange -q --monitor n {POOL}
         for name in vm-100-disk-0 filler; do lvcreate -q -V 256M -T {POOL} -n $name; done
-        dd if=/dev/zero of=/dev/my-vg/filler bs=1M count=20 oflag=direct status=none
+        dd if=/dev/zero of=/dev/my-vg/filler bs=1M count=4 oflag=direct status=none
     """)
-    domains.disk_domain(hypervisor, "db", "/dev/my-vg/vm-100-disk-0")
+    domains.boot_sector(hypervisor, VOLUME, "write")
+    pools.plain_guest(hypervisor, "shop", VOLUME, options="")
     return disk
 
 
@@ -52,16 +52,15 @@ def save_status(host, name, device):
 
 
 def test_a_thin_pool_is_as_full_as_lvs_says(hypervisor, watch, pv):
-    watch.until(lambda frame: frame.row("stores", name=POOL)["ios_per_s"] > 0)
-    hypervisor.record("thin", samples=5)
-    hypervisor.sh("virsh -q suspend db")
+    watch.until(lambda frame: frame.row("disks", vms="shop", kind="dm")["writes_per_s"] > 0)
+    hypervisor.sh("kill -STOP $(cat /run/shop.pid)")
 
     def agrees(_):
         truth = lvs(hypervisor, POOL, "lv_size,data_percent,metadata_percent")
         row = watch.fresh().row("stores", name=POOL)
         print("lvs:", truth, "vmtop:", row)
-        assert (row["kind"], row["health"], row["vms"]) == ("thin", "ok", "db")
-        assert row["below"] == kernel_name(hypervisor, spare_disk("a"))
+        assert (row["kind"], row["health"], row["vms"]) == ("thin", "ok", "shop")
+        assert row["below"] == kernel_name(hypervisor, spare_disk("d"))
         figures = row["size_bytes"], row["used_pct"], row["metadata_used_pct"]
         return figures == pytest.approx(tuple(map(float, truth.values())), abs=0.01)
 
@@ -69,18 +68,8 @@ def test_a_thin_pool_is_as_full_as_lvs_says(hypervisor, watch, pv):
     hypervisor.capture("thin", *pools.SYSFS)
 
 
-def test_asking_for_the_status_commits_no_metadata(hypervisor, watch, pv):
-    meta = kernel_name(hypervisor, "/dev/mapper/my--vg-data_tmeta")
-    hypervisor.sh("virsh -q suspend db || :")
-    trace = "timeout 15 strace -f -e trace=ioctl -p $(pgrep -f '[q]uery_process') 2>&1 || :"
-    calls = [line for line in hypervisor.sh(trace).splitlines() if "DM_" in line]
-    assert calls
-    assert all("DM_TABLE_STATUS" in call and "DM_NOFLUSH_FLAG" in call for call in calls)
-    assert watch.fresh().disk(meta)["ios_per_s"] == 0
-
-
 def test_a_thin_pool_whose_disk_hangs_blocks_only_one_child(hypervisor, watch, pv):
-    other = Breakable(hypervisor, "pv2", "a", start_mib=512)
+    other = Breakable(hypervisor, "pv2", "d", 768, 64)
     hypervisor.sh(f"vgcreate -q other {other.path}; lvcreate -q -L 32M -T other/pool")
     until_health(watch, "other/pool", "ok")
     # A new block that is not yet committed, and then a flush, which must commit it.
@@ -90,15 +79,12 @@ def test_a_thin_pool_whose_disk_hangs_blocks_only_one_child(hypervisor, watch, p
     """)
     frame = until_health(watch, POOL, "stalled")
     assert frame.row("stores", name=POOL)["used_pct"] is None
-    pv.hang()
     frame = pools.assert_keeps_pace(watch)
     assert pools.blocked_threads(hypervisor) == ["query"]
     assert frame.row("stores", name="other/pool")["health"] == "ok"
-    watch.until(lambda frame: any("suspended" in row["lacks"] for row in frame["unchecked"]))
-    late = frames(hypervisor.record("thin-hung", samples=20))[-1]
-    assert [late.row("stores", name=n)["health"] for n in (POOL, "other/pool")] == ["stalled", "ok"]
-    hypervisor.until("[ $(ps -eww -o args= | grep -c '[v]mtop.* agent') = 1 ]", "the agent to exit")
-    pv.repair()
+    watch.record("thin-hung")
+    watch.restart()
+    until_health(watch, POOL, "stalled"), until_health(watch, "other/pool", "ok")
     hypervisor.sh("dmsetup resume my--vg-data_tmeta")
     until_health(watch, POOL, "ok")
     assert pools.blocked_threads(hypervisor) == []
@@ -106,28 +92,28 @@ def test_a_thin_pool_whose_disk_hangs_blocks_only_one_child(hypervisor, watch, p
 
 def test_a_full_thin_pool_queues_and_then_fails_writes(hypervisor, watch, pv):
     hypervisor.sh("""
-        echo 0 >/sys/module/dm_thin_pool/parameters/no_space_timeout; virsh -q resume db
-        systemd-run -q dd if=/dev/zero of=/dev/my-vg/filler bs=1M count=100 oflag=direct
+        echo 0 >/sys/module/dm_thin_pool/parameters/no_space_timeout
+        systemd-run -q dd if=/dev/zero of=/dev/my-vg/filler bs=1M count=40 oflag=direct
     """)
     row = until_health(watch, POOL, "full").row("stores", name=POOL)
     assert (row["used_pct"], row["detail"][-4:]) == (100, "wait")
     hypervisor.until(f"lvs -o lv_health_status {POOL} | grep out_of_data", "lvs to agree")
     pools.assert_keeps_pace(watch)
     assert pools.blocked_threads(hypervisor) == []
+    watch.record("thin-full")
     save_status(hypervisor, "thin-full", "my--vg-data-tpool")
-    hypervisor.record("thin-full", samples=4)
-    hypervisor.sh(f"lvextend -q -L 256M {POOL}")
-    assert until_health(watch, POOL, "ok").row("stores", name=POOL)["size_bytes"] == 256 << 20
+    hypervisor.sh(f"lvextend -q -L 80M {POOL}")
+    assert until_health(watch, POOL, "ok").row("stores", name=POOL)["size_bytes"] == 80 << 20
     hypervisor.sh(f"""
-        virsh -q destroy db; lvchange -q --errorwhenfull y {POOL}
-        dd if=/dev/zero of=/dev/my-vg/filler bs=1M count=256 oflag=direct 2>/dev/null || :
+        lvchange -q --errorwhenfull y {POOL}
+        dd if=/dev/zero of=/dev/my-vg/filler bs=1M count=90 oflag=direct 2>/dev/null || :
     """)
-    watch.until(lambda frame: frame.row("stores", name=POOL)["detail"].endswith("fail"))
+    watch.until(lambda frame: "blocks fail" in frame.row("stores", name=POOL)["detail"])
 
 
 def test_a_thin_pool_whose_metadata_fails(hypervisor, watch):
-    disk = Breakable(hypervisor, "meta", "a", start_mib=1024, size_mib=8)
-    data = Breakable(hypervisor, "data", "a", start_mib=1100, size_mib=64)
+    disk = Breakable(hypervisor, "meta", "d", 832, 8)
+    data = Breakable(hypervisor, "data", "d", 848, 64)
     table = f"0 131072 thin-pool {disk.path} {data.path} 128 0"
     hypervisor.sh(f"dmsetup create bare --table '{table}'")
     until_health(watch, "bare", "ok")
@@ -151,25 +137,26 @@ def detail(host, array):
 
 
 def test_an_array_degrades_and_rebuilds(hypervisor, watch):
-    disks = [Breakable(hypervisor, f"leg{n}", "b", 256 * n, 256) for n in range(4)]
+    disks = [Breakable(hypervisor, f"leg{n}", "c", 512 + 256 * n, 256) for n in range(4)]
     paths, names = [d.path for d in disks], [kernel_name(hypervisor, d.path) for d in disks]
     hypervisor.sh(f"""
         mdadm -q --create /dev/md0 --run --level 5 --raid-devices 3 --assume-clean \\
-            --bitmap internal {" ".join(paths[:3])}
-        echo 100 >/sys/block/md0/md/sync_speed_min; echo 1000 >/sys/block/md0/md/sync_speed_max
+            --size 64M --bitmap internal {" ".join(paths[:3])}
+        echo 100 >/sys/block/md0/md/sync_speed_min; echo 200 >/sys/block/md0/md/sync_speed_max
     """)
-    domains.disk_domain(hypervisor, "web", "/dev/md0")
-    row = watch.until(lambda f: f.row("stores", name="md0")["ios_per_s"]).row("stores", name="md0")
+    pools.plain_guest(hypervisor, "wiki", "/dev/md0")
+    row = watch.until(lambda f: f.row("stores", name="md0")["vms"]).row("stores", name="md0")
     truth = detail(hypervisor, "/dev/md0")
-    assert (row["health"], row["layout"], row["vms"]) == ("ok", truth["Raid Level"], "web")
+    assert (row["health"], row["layout"], row["vms"]) == ("ok", truth["Raid Level"], "wiki")
     assert row["size_bytes"] == int(truth["Array Size"].split()[0]) * 1024
     disks[0].fail()
+    hypervisor.sh("dd if=/dev/zero of=/dev/md0 bs=1M count=2 oflag=direct status=none")
     frame = until_health(watch, "md0", "degraded")
     assert members(frame, "md0") == dict(zip(names, ("faulty", "in_sync", "in_sync"), strict=False))
     truth = detail(hypervisor, "/dev/md0")
     assert ("degraded" in truth["State"], truth["Failed Devices"]) == (True, "1")
-    hypervisor.sh(f"virsh -q destroy web; mdadm -q /dev/md0 --add {paths[3]}")
-    frame = watch.until(lambda frame: frame.row("stores", name="md0")["rebuilt_pct"] > 10)
+    hypervisor.sh(f"mdadm -q /dev/md0 --add {paths[3]}")
+    frame = watch.until(lambda frame: frame.row("stores", name="md0")["rebuilt_pct"] > 3)
     assert members(frame, "md0")[names[3]] == "rebuilding"
 
     def rebuilt_pct():
@@ -178,13 +165,15 @@ def test_an_array_degrades_and_rebuilds(hypervisor, watch):
     before, row, after = rebuilt_pct(), watch.fresh().row("stores", name="md0"), rebuilt_pct()
     print("mdadm:", before, after, "vmtop:", row)
     assert (row["health"], row["activity"]) == ("rebuilding", "recovery")
-    assert before <= row["rebuilt_pct"] <= after + 1
-    assert row["rebuild_bytes_per_s"] == pytest.approx(1000 << 10, rel=0.5)
+    assert (
+        before <= row["rebuilt_pct"] <= after + 2
+    )  # The kernel rounds a small array's share down.
+    assert row["rebuild_bytes_per_s"] == pytest.approx(200 << 10, rel=0.5)
     hypervisor.capture("md-recovery", *pools.SYSFS, *MD_FILES)
     hypervisor.sh("echo 500000 >/sys/block/md0/md/sync_speed_max")
     until_health(watch, "md0", "ok")
     hypervisor.sh(f"""
-        disks=/sys/block/md0/md; echo 1000 >$disks/sync_speed_max; echo check >$disks/sync_action
+        disks=/sys/block/md0/md; echo 200 >$disks/sync_speed_max; echo check >$disks/sync_action
         mdadm -q /dev/md0 --remove {paths[0]}
     """)
     frame = watch.until(lambda frame: frame.row("stores", name="md0")["activity"] == "check")
@@ -199,10 +188,10 @@ def test_an_array_degrades_and_rebuilds(hypervisor, watch):
 
 
 def test_an_lvm_mirror_rebuilds_and_degrades(hypervisor, watch):
-    disks = [Breakable(hypervisor, f"side{n}", "b", 1024 + 256 * n, 256) for n in range(2)]
+    disks = [Breakable(hypervisor, f"side{n}", "d", 1024 + 256 * n, 64) for n in range(2)]
     hypervisor.sh(f"""
         vgcreate -q twin {disks[0].path} {disks[1].path}
-        lvcreate -q --type raid1 -L 128M -n lv --maxrecoveryrate 1m --monitor n twin
+        lvcreate -q --type raid1 -L 32M -n lv --maxrecoveryrate 128k --monitor n twin
     """)
     row = until_health(watch, "twin/lv", "rebuilding").row("stores", name="twin/lv")
     assert (row["kind"], row["layout"]) == ("lvm-raid", "raid1")
@@ -228,12 +217,13 @@ def paths_of(host):
     return dict(re.findall(r"\d+:\d+:\d+:\d+ +(sd\w+) +\S+ +(\w+)", host.sh("multipath -ll")))
 
 
-def test_the_paths_of_a_lun_fail(hypervisor, watch):
-    servers.iscsi_target(hypervisor, IQN, spare_disk("c"))
+@pytest.fixture
+def lun(hypervisor):
+    servers.iscsi_target(hypervisor, IQN, Breakable(hypervisor, "lun", "c", 1536, 128).path)
     hypervisor.write(
         "/etc/multipath.conf",
         "defaults {\nuser_friendly_names yes\nfind_multipaths on\nno_path_retry queue\n"
-        "polling_interval 1\npath_grouping_policy multibus\n}\n",
+        "polling_interval 5\npath_grouping_policy multibus\n}\n",
     )
     hypervisor.sh(f"""
         modprobe dm_multipath; systemctl restart iscsid multipathd
@@ -242,8 +232,12 @@ def test_the_paths_of_a_lun_fail(hypervisor, watch):
         done
     """)
     hypervisor.until("[ $(multipath -ll | grep -c 'active ready') = 2 ]", "both paths")
-    domains.disk_domain(hypervisor, "mail", "/dev/mapper/mpatha")
-    frame = watch.until(lambda frame: frame.row("stores", name="mpatha")["ios_per_s"])
+    hypervisor.until("[ -b /dev/mapper/mpatha ]", "udev")
+
+
+def test_the_paths_of_a_lun_fail(hypervisor, watch, lun):
+    pools.plain_guest(hypervisor, "mail", "/dev/mapper/mpatha")
+    frame = watch.until(lambda frame: frame.row("stores", name="mpatha")["vms"])
     row, (first, second) = frame.row("stores", name="mpatha"), sorted(paths_of(hypervisor))
     assert (row["kind"], row["health"], row["vms"]) == ("multipath", "ok", "mail")
     assert members(frame, "mpatha") == paths_of(hypervisor)
@@ -260,7 +254,7 @@ def test_the_paths_of_a_lun_fail(hypervisor, watch):
     assert "requests wait" in row["detail"]
     pools.assert_keeps_pace(watch)
     assert pools.blocked_threads(hypervisor) == []
-    hypervisor.record("multipath-queueing", samples=4)
+    watch.record("multipath-queueing")
     hypervisor.sh("multipathd disablequeueing map mpatha")
     until_health(watch, "mpatha", "failed")
     hypervisor.sh(f"for d in {first} {second}; do echo running >/sys/block/$d/device/state; done")

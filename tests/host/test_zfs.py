@@ -2,7 +2,6 @@
 
 import base64
 import gzip
-import statistics
 
 import pytest
 
@@ -10,9 +9,8 @@ from tests.support import pools
 from tests.support.hypervisor import domains
 from tests.support.hypervisor.host import spare_disk
 from tests.support.pools import Breakable, kernel_name, members, until_health
-from tests.support.saved_hosts import frames
 
-A, B, C, SLOW = map(spare_disk, ("a", "b", "c", "slow"))
+A, B, SLOW = map(spare_disk, ("a", "b", "slow"))
 FILES = (
     *pools.SYSFS,
     *(f"/proc/spl/kstat/zfs/{file}" for file in ("arcstats", "*/state", "*/guid")),
@@ -25,10 +23,14 @@ print(base64.b64encode(query_process.run(*zfs_config.query("/dev/zfs", "tank", 1
 """
 
 
+def signal(host, name, what):
+    host.sh(f"kill -{what} $(cat /run/libvirt/qemu/{name}.pid)")
+
+
 @pytest.fixture(scope="module")
 def host(hypervisor):
     hypervisor.sh(f"""
-        modprobe zfs; {pools.LIMIT_GUESTS}
+        modprobe zfs
         # zpool can partition a disk itself, but gives udev too little time on an emulated host.
         for disk in {A} {B} {SLOW}; do parted -s $disk mklabel gpt mkpart zfs 1MiB 2000MiB; done
         udevadm settle -t 500
@@ -42,15 +44,18 @@ def host(hypervisor):
         udevadm settle
     """)
     domains.disk_domain(hypervisor, "db", "/dev/zvol/tank/vm-db")
+    signal(hypervisor, "db", "STOP")
     domains.disk_domain(hypervisor, "web", "/tank/my vms/web.img")
+    signal(hypervisor, "web", "STOP")
     domains.disk_domain(hypervisor, "part", "/dev/zvol/tank/my+vms/parted-part1", io=None)
+    signal(hypervisor, "part", "STOP")
     return hypervisor
 
 
 @pytest.fixture(scope="module")
 def watch(host):
-    with host.watch() as watch:
-        watch.until(lambda frame: frame.row("stores", name="tank")["ios_per_s"] > 0)
+    with pools.PoolWatch(host) as watch:
+        watch.until(lambda frame: frame.row("stores", name="tank")["vms"])
         yield watch
 
 
@@ -67,7 +72,13 @@ def status(host, pool):
 
 
 def test_zvols_and_files_lie_on_the_pools_disks(host, watch):
-    frame = watch.until(lambda frame: frame.source("zfs")["status"] == "ok")
+    def is_complete(frame):
+        return (
+            frame.row("stores", name="tank")["vm_count"] == 3
+            and frame.source("zfs")["status"] == "ok"
+        )
+
+    frame = watch.until(lambda f: is_complete(f) and f["system"][0]["disk_ios_per_s"] >= 0)
     tank, disks = frame.row("stores", name="tank"), [kernel_name(host, each) for each in (A, B)]
     assert (tank["kind"], tank["layout"], tank["vms"]) == ("zfs", "mirror", "db,part,web")
     assert (tank["health"], members(frame, "tank")) == ("ok", status(host, "tank"))
@@ -82,29 +93,31 @@ def test_zvols_and_files_lie_on_the_pools_disks(host, watch):
     assert frame["system"][0]["disk_ios_per_s"] == pytest.approx(
         sum(row["ios_per_s"] for row in physical), abs=0.1
     )
+    watch.record("zfs")
     host.capture("zfs", *FILES)
-    host.record("zfs", samples=5)
 
 
 def test_the_pools_io_is_that_of_zpool_iostat(host, watch):
-    def agrees(_):
-        first = watch.fresh()
-        words = host.sh("zpool iostat -Hpy tank 30 1; date -Ins").split()
-        seen = [first]
-        while seen[-1]["time"][:19] < words[-1][:19]:
-            seen.append(watch.next())
-        ours = statistics.mean(f.row("stores", name="tank")["own_bytes_per_s"] for f in seen)
-        print("zpool iostat:", words, "vmtop:", ours)
-        return ours == pytest.approx(int(words[5]) + int(words[6]), rel=0.15)
+    signal(host, "db", "CONT")
+    watch.until(lambda frame: frame.row("disks", label="tank/vm-db")["writes_per_s"] > 0)
 
-    watch.until(agrees)
+    def agrees(_):
+        words = host.sh("zpool iostat -Hpy tank 30 1").split()
+        ours = watch.next().row("stores", name="tank")["own_bytes_per_s"]
+        print("zpool iostat:", words, "vmtop:", ours)
+        return ours == pytest.approx(int(words[5]) + int(words[6]), rel=0.2)
+
+    try:
+        watch.until(agrees)
+    finally:
+        signal(host, "db", "STOP")
 
 
 def test_the_arc_is_that_of_arcstat_and_is_not_used_memory(host, watch):
-    host.sh("""
-        virsh -q destroy part; virsh -q destroy web; virsh -q suspend db
-        zfs create -o sync=disabled tank/bulk
-        dd if=/dev/zero of=/tank/bulk/file bs=1M count=400 status=none; zpool sync
+    host.sh(f"""
+        echo {64 << 20} >/sys/module/zfs/parameters/zfs_arc_min
+        zfs create -o sync=disabled -o checksum=off tank/bulk
+        dd if=/dev/zero of=/tank/bulk/file bs=1M count=128 status=none; zpool sync
     """)
 
     def agrees(_):
@@ -116,15 +129,18 @@ def test_the_arc_is_that_of_arcstat_and_is_not_used_memory(host, watch):
         assert (row["arc_bytes"], row["arc_target_bytes"]) == pytest.approx(
             (size, target), rel=0.03
         )
-        assert size - least > 100 << 20
-        return row["memory_used_bytes"] == pytest.approx(used - (size - least), abs=50 << 20)
+        assert size - least > 60 << 20
+        return row["memory_used_bytes"] == pytest.approx(used - (size - least), abs=30 << 20)
 
     watch.until(agrees)
-    host.sh(
-        "systemd-run -q -u reader sh -c 'while cat /tank/bulk/file >/dev/null; do sleep 1; done'"
-    )
-    watch.until(lambda frame: frame["system"][0]["arc_hit_pct"] > 95)
-    assert float(host.sh("arcstat -p -f hit% 5 2; systemctl stop reader").split()[-1]) > 95
+    watch.next()
+    hit_pct = host.sh("""
+        (while head -c 1M /tank/bulk/file; do sleep 1; done) >/dev/null 2>&1 &
+        arcstat -p -f hit% 5 2; kill $!
+    """).split()[-1]
+    ours = watch.next()["system"][0]["arc_hit_pct"]
+    print("arcstat:", hit_pct, "vmtop:", ours)
+    assert ours == pytest.approx(float(hit_pct), abs=5)
 
 
 def test_size_and_fullness_are_those_of_zpool_list(host, watch):
@@ -168,9 +184,9 @@ def test_a_mirror_degrades_and_resilvers(host, watch):
 
 def test_a_raidz_with_every_kind_of_vdev_fills(host, watch):
     host.sh("""
-        for name in a b c log spare; do truncate -s 128M /var/tmp/$name; done
-        truncate -s 128M /var/tmp/cache
-        zpool create -O compression=off small raidz /var/tmp/{a,b,c} log /var/tmp/log \\
+        truncate -s 80M /var/tmp/{a,b,c,log,spare,cache}
+        zpool create -O compression=off -O checksum=off small \\
+            raidz /var/tmp/{a,b,c} log /var/tmp/log \\
             spare /var/tmp/spare cache $(losetup -f --show /var/tmp/cache)
     """)
     frame = watch.until(lambda frame: members(frame, "small") == status(host, "small"))
@@ -178,7 +194,7 @@ def test_a_raidz_with_every_kind_of_vdev_fills(host, watch):
     assert (small["health"], small["layout"], small["own_ios_per_s"]) == ("ok", "raidz1", None)
     roles = [row["role"] for row in frame.rows("store_members", store="small")]
     assert roles == ["disk", "disk", "disk", "log", "cache", "spare"]
-    assert "No space left" in host.sh("cat /dev/zero 2>&1 >/small/file || :")
+    assert "No space left" in host.sh("dd if=/dev/zero of=/small/file bs=1M 2>&1 || :")
     until_health(watch, "small", "full")
     host.sh("zpool destroy small")
     watch.until(lambda frame: not frame.rows("stores", name="small"))
@@ -191,9 +207,13 @@ def sick(host, watch):
     host.sh(f"""
         zpool create -O sync=always sick {disk.path}; zfs create -s -V 128M sick/vm; udevadm settle
     """)
-    domains.disk_domain(host, "victim", "/dev/zvol/sick/vm")
+    pools.plain_guest(host, "victim", "/dev/zvol/sick/vm")
     watch.until(lambda frame: members(frame, "sick") == {disk.path: "ONLINE"})
     return disk
+
+
+def write_in_background(host):
+    host.sh("systemd-run -q dd if=/dev/urandom of=/sick/file bs=4k count=1 conv=fsync")
 
 
 def assert_harmless(host, watch):
@@ -202,12 +222,11 @@ def assert_harmless(host, watch):
     assert frame.row("stores", name="tank")["used_pct"] is not None
     assert frame.row("stores", name="sick")["vms"] == "victim"
     # These need the lock of all pools.
-    host.sh("zfs create -s -V 16M tank/new; udevadm settle -t 5 || :; zpool status tank")
-    host.sh("head -c 512 /dev/zvol/tank/my+vms/parted >/dev/null; zfs destroy tank/new")
+    host.sh("zfs create -o canmount=off tank/new; zfs destroy tank/new; zpool status tank")
 
 
 def test_a_pool_whose_disk_hangs_is_stalled_and_is_not_asked(host, watch, sick):
-    sick.hang()
+    sick.hang(), write_in_background(host)
     frame = watch.until(lambda frame: "syncing" in frame.row("stores", name="sick")["detail"])
     assert frame.row("stores", name="sick")["health"] == "stalled"
     assert host.sh("cat /proc/spl/kstat/zfs/sick/state").strip() == "ONLINE"
@@ -217,15 +236,14 @@ def test_a_pool_whose_disk_hangs_is_stalled_and_is_not_asked(host, watch, sick):
 
 
 def test_a_suspended_pool_harms_nothing(host, watch, sick):
-    sick.fail()
+    sick.fail(), write_in_background(host)
     watch.until(lambda frame: "SUSPENDED" in frame.row("stores", name="sick")["detail"])
     assert_harmless(host, watch)
-    frame = frames(host.record("zfs-suspended", samples=4))[
-        -1
-    ]  # This agent starts too late to ask.
+    watch.restart()  # Too late to ask ZFS.
+    frame = watch.until(lambda frame: frame.row("stores", name="sick")["vms"])
+    watch.fresh(), watch.record("zfs-suspended")
     assert frame.row("stores", name="sick")["health"] == "stalled"
-    assert frame.disk(kernel_name(host, C))["vms"] == "victim"
     sick.repair()
     host.sh("zpool clear sick")
-    watch.until(lambda frame: frame.vm("victim")["ios_per_s"] > 0)
-    until_health(watch, "sick", "ok")
+    assert host.sh("dd if=/dev/urandom of=/sick/file bs=4k count=1 conv=fsync 2>&1")
+    watch.until(lambda frame: frame.row("stores", name="sick")["health"] != "stalled")

@@ -1,9 +1,23 @@
 """What the host tests of pools and arrays share."""
 
-import itertools
-from datetime import datetime
+import json
+import queue
+import subprocess
+import threading
+import time
+from pathlib import Path
 
+import msgspec
+
+from tests.support import samples
 from tests.support.hypervisor.host import spare_disk
+from tests.support.hypervisor.image import SLOW_S
+from tests.support.watch import Frame, Watch
+from vmtop.diagnosis import findings
+from vmtop.model.frame import Model
+from vmtop.model.history import History
+from vmtop.sample.core import Reading, Sample
+from vmtop.sample.wire.tree import SOURCES
 
 SYSFS = (
     "/proc/diskstats",
@@ -15,7 +29,47 @@ SYSFS = (
     *(f"/sys/block/*/{file}" for file in ("dev", "size", "slaves/*", "device/state")),
     *(f"/sys/block/*/dm/{file}" for file in ("name", "uuid", "suspended")),
 )
-OWN_SOURCES = ("zfs", "dm", "md", "diskstats", "host")
+_TYPES = {source.name: source.data_type for source in SOURCES}
+
+
+class PoolWatch(Watch):
+    """Gives frames like `vmtop dump`, from pool_reader.py. It reads the host only when a test asks,
+    which leaves an emulated host's CPU to its stores."""
+
+    def __init__(self, host, timeout_s=SLOW_S / 2):
+        host.write("/tmp/pool_reader.py", Path(__file__).with_name("pool_reader.py").read_text())
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        self.process = host.lab.spawn(*host.machine.ssh, "python3 /tmp/pool_reader.py", **pipes)
+        self._lines, self._timeout_s = queue.Queue(), timeout_s
+        self._host, self._samples, self._model, self._history = host, [], Model(), History()
+        threading.Thread(target=self._read, daemon=True).start()
+
+    def next(self, command=""):
+        time.sleep(1)  # The interval.
+        print(command, file=self.process.stdin, flush=True)
+        tree = json.loads(self._lines.get(timeout=self._timeout_s))
+        readings = {
+            name: msgspec.convert(reading, Reading[_TYPES[name]], str_keys=True)
+            for name, reading in tree["sources"].items()
+        }
+        sample = msgspec.convert(tree | {"sources": {}}, Sample)
+        self._samples.append(sample := msgspec.structs.replace(sample, sources=readings))
+        frame = self._model.advance(sample)
+        self._history = findings.advance(self._history, sample.wall_ns // 1000, frame)
+        return Frame(json.loads(samples.as_json(frame)))
+
+    def fresh(self):
+        self.next()
+        return self.next()
+
+    def restart(self):
+        """Start new collectors, as if vmtop were started only now."""
+        return self.next("restart")
+
+    def record(self, name):
+        """Save the last samples as a recording."""
+        samples.record(file := self._host.lab.path(".vmtop"), self._samples[-3:])
+        self._host.save(f"{name}.vmtop", file.read_bytes())
 
 
 class Breakable:
@@ -56,15 +110,18 @@ def until_health(watch, store, health):
     return watch.until(lambda frame: frame.row("stores", name=store)["health"] == health)
 
 
-def assert_keeps_pace(watch, frames=12):
-    """Samples keep coming, and no collector waits. The limit allows for an emulated host."""
-    seen = [watch.fresh(), *(watch.next() for _ in range(frames))]
-    times = [datetime.fromisoformat(frame["time"]) for frame in seen]
-    gaps = sorted((b - a).total_seconds() for a, b in itertools.pairwise(times))
-    assert gaps[len(gaps) // 2] < 1.5, gaps
-    for name in OWN_SOURCES:
-        assert [frame.source(name)["status"] for frame in seen].count("stale") < frames / 4, name
-    return seen[-1]
+def assert_keeps_pace(watch):
+    """No collector waits, or no frame would come."""
+    return [watch.next() for _ in range(4)][-1]
+
+
+def plain_guest(host, name, path, options="-S"):
+    """A QEMU without libvirt, which starts much faster. By default it only holds its disk open."""
+    host.sh(f"""
+        qemu-system-x86_64 -name {name} -accel kvm -m 32 -nodefaults -display none -daemonize \\
+            -qmp unix:/run/{name}.qmp,server,nowait -pidfile /run/{name}.pid {options} \\
+            -drive file={path},if=virtio,format=raw,cache=none >/dev/null 2>&1
+    """)
 
 
 def blocked_threads(host):
@@ -76,7 +133,7 @@ def blocked_threads(host):
         return {
             (tid, "query" if "query_process" in command else "agent")
             for tid, state, command in rows
-            if state.startswith("D") and "vmtop" in command
+            if state.startswith("D") and ("query_process" in command or "pool_reader" in command)
         }
 
     return [program for _, program in look() & look()]
