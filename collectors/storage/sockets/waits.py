@@ -15,24 +15,26 @@ MAX_ACK_DELAY_MS = 500  # RFC 1122
 class Waiting(NamedTuple):
     state: str
     since_ms: int
-    progress: tuple[int, ...]  # When this changes, the peer has answered.
+    received_bytes: int  # When this grows, the peer has answered.
 
 
 def track_wait(tcp: TcpSocket, known: Waiting | None, now_ms: int) -> Waiting | None:
-    """Keeps the start of a known wait, because keepalives hide when the first request was sent."""
+    """Keeps the start of a known wait, which keepalives and new connections would hide."""
     info, since_ms = tcp.info, now_ms
     if tcp.state in (SYN_SENT, CLOSE_WAIT):
         state = CONNECTING if tcp.state == SYN_SENT else CLOSED
     elif tcp.timeouts:
         state = UNREACHABLE
+    elif info and not info.received_bytes:  # The kernel accepts for a server that has stopped.
+        state, since_ms = NO_REPLY, now_ms - info.last_received_ms
     elif info and _has_asked(info):
         state, since_ms = NO_REPLY, now_ms - info.last_sent_ms
     else:
         return None
-    progress = (info.received_bytes,) if info else ()
-    if known and known.progress == progress:
+    received_bytes = info.received_bytes if info else 0
+    if known and received_bytes in (0, known.received_bytes):
         since_ms = min(since_ms, known.since_ms)
-    return Waiting(state, since_ms, progress)
+    return Waiting(state, since_ms, received_bytes)
 
 
 def _has_asked(info: TcpInfo) -> bool:

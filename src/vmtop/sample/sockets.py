@@ -75,7 +75,7 @@ class Wait(Struct, frozen=True):
 
 class Sockets(Struct, frozen=True, omit_defaults=True):
     peers: dict[int, Peer]  # By a number that is never reused.
-    vms: dict[VmKey, tuple[int, ...]]  # The peers of each VM whose connections could be read.
+    vms: dict[VmKey, tuple[int, ...]]  # The peers of each VM whose connections are known.
     waits: dict[VmKey, dict[int, Wait]] = {}  # By peer. Only those of a second or more.
 
 

@@ -18,7 +18,6 @@ from vmtop.sample.sockets import (
     CLOSED,
     CONNECTING,
     GLUSTER,
-    MONITOR,
     NO_REPLY,
     OSD,
     RBD,
@@ -35,6 +34,7 @@ from vmtop.sample.vms import Vm
 # An idle iSCSI initiator that answers a ping looks as if it waits, until its own ping 5 s later.
 STALLED_AFTER_MS = 6000
 _ON_DEMAND = ("http", "https", "ftp", "ftps")  # An idle disk need not have a connection.
+_HOLDS_DATA = {RBD: OSD, GLUSTER: BRICK}
 _PROBLEMS = {
     NO_REPLY: "no reply from {}",
     UNREACHABLE: "cannot reach {}",
@@ -154,15 +154,14 @@ def _members(usage: Usage, span: Span[Sockets]) -> Iterator[Member]:
         new, wait = peers[number], usage.waits.get(number)
         old = (span.before.peers.get(number) if span.before else None) or Peer("", 0, 0, 0)
         name = endpoint(new.address, new.port)
+        state, works = ("connected", True) if new.connections else (CONNECTING, None)
+        if number in stalled:
+            state, works = stalled[number].state, False
         yield Member(
             role=usage.roles[number],
             name=name,
-            state=stalled[number].state
-            if number in stalled
-            else "connected"
-            if new.connections
-            else CONNECTING,
-            works=number not in stalled and new.connections > 0,
+            state=state,
+            works=works,
             address=name,
             rtt_ms=per(new.rtt_us, 1000),
             retransmits_per_s=per(growth(old.retransmits, new.retransmits), span.seconds),
@@ -180,20 +179,28 @@ def _health(
 ) -> tuple[str | None, str | None]:
     if not (usage.connected or usage.disconnected):
         return None, "its TCP connections are unknown"
-    if failing := [member for member in members if not member.works]:
+    role = _HOLDS_DATA.get(store.kind, SERVER)
+    if failing := [member for member in members if member.works is False]:
         worst = max(failing, key=lambda member: member.waited_s or 0)
         who = name_some([m.name for m in failing if m.state == worst.state], 2)
         detail = _PROBLEMS.get(worst.state or "", "no reply from {}").format(who)
         detail += f" for {format_duration(worst.waited_s)}" if worst.waited_s else ""
         # Clients go on without monitors and glusterd, until the cluster changes.
-        helpers = (MONITOR, SERVER) if store.kind in (RBD, GLUSTER) else ()
-        stops_io = any(member.role not in helpers for member in failing) or failing == list(members)
+        stops_io = any(member.role == role for member in failing) or failing == list(members)
         return STALLED if stops_io and not is_busy else DEGRADED, detail
     if usage.disconnected and not (members and store.kind in _ON_DEMAND):
         names = name_some([vms[key].name for key in usage.disconnected])
         if store.kind in _ON_DEMAND or (is_busy and not usage.connected):
             return None, f"no TCP connection of {names} to it is found"
         return DEGRADED if usage.connected else STALLED, f"{names}: not connected to it"
-    if not is_busy and any(member.silent_s is None for member in members):
+    if not (is_busy or any(member.works and member.role == role for member in members)):
+        return None, f"no VM is connected to any {role} of it"
+    # After a start of vmtop, keepalives hide for how long a request has waited.
+    silent = [
+        m.name for m in members if m.waited_s and 1000 * (m.silent_s or 0) >= STALLED_AFTER_MS
+    ]
+    if silent and not is_busy:
+        return None, f"no reply yet from {name_some(silent, 2)}"
+    if not is_busy and any(member.works and member.silent_s is None for member in members):
         return None, "without sock_diag, a server that has stopped looks idle"
     return HEALTHY, None

@@ -4,6 +4,7 @@ import random
 import socket
 import struct
 import time
+from unittest import mock
 
 import pytest
 
@@ -13,7 +14,7 @@ from vmtop.collectors.storage.sockets.peers import PeerTotals
 from vmtop.collectors.storage.sockets.tcp_tables import TcpInfo, TcpSocket
 from vmtop.collectors.system.hostfs import HostFs
 from vmtop.collectors.vms.fds import read_fds
-from vmtop.collectors.vms.guest import Guest, Guests
+from vmtop.collectors.vms.guest import Guests
 from vmtop.sample.vms import Drive, Remote, Server, Vm
 
 HEAD = "  sl  local_address rem_address   st tx_queue rx_queue tr tm->when retrnsmt   uid\n"
@@ -28,11 +29,9 @@ def line(inode, local, port, state=1, queued=0, timeouts=0):
 
 
 def reader(root, directory, remote):
-    class Config:
-        libvirt = False
-
-    guests, vm = Guests(), Vm(1, "a", drives={"vda": Drive(remote=remote)})
-    guests.all = (Guest("a", str(directory), 0, Config(), vm, read_fds(directory), False, "a"),)
+    guest = mock.Mock(key="a", label="a", directory=str(directory), fds=read_fds(directory))
+    guest.vm, guests = Vm(1, "a", drives={"vda": Drive(remote=remote)}), Guests()
+    guests.all = (guest,)
     return collector.SocketsCollector(HostFs(str(root)), guests).read
 
 
@@ -134,7 +133,7 @@ def test_a_damaged_table_costs_only_its_lines(tmp_path):
         assert all(tcp_tables.format_address(each.address) for each in found.values())
 
 
-def tcp(sent=0, received=0, ack=0, retransmits=0, received_bytes=0):
+def tcp(sent=0, received=0, ack=0, retransmits=0, received_bytes=1):
     info = TcpInfo(0, sent, received, ack, 100, retransmits, 0, received_bytes)
     return TcpSocket(1, 40000, bytes(4), 6800, 0, 0, info)
 
@@ -161,6 +160,14 @@ def test_pings_do_not_restart_a_wait():
     assert found.waits["a"][1].waited_ms == 8000
 
 
+def test_a_new_connection_that_gets_no_greeting_continues_the_wait():
+    totals = PeerTotals()
+    totals.update({"a": ("", {1: tcp(sent=3000, received=4000)})}, 10_000)
+    found = totals.update({"a": ("", {2: tcp(100, 100, 100, received_bytes=0)})}, 11_000)
+    assert found.waits["a"][1].waited_ms == 4000
+    assert not totals.update({"a": ("", {2: tcp(50, 50, 50)})}, 12_000).waits
+
+
 def test_a_peers_totals_outlast_its_connections():
     totals, steps = PeerTotals(), [{1: 50, 2: 7}, {1: 53, 2: 8}, {2: 9, 3: 1000}]
     found = [
@@ -168,3 +175,8 @@ def test_a_peers_totals_outlast_its_connections():
         for step in steps
     ]
     assert [each.peers[1].retransmits for each in found] == [0, 4, 5]
+
+
+def test_a_vm_that_has_just_started_is_not_yet_said_to_have_no_connection():
+    totals = PeerTotals()
+    assert [totals.update({"a": ("", {})}, ms).vms for ms in (0, 1000, 2000)] == [{}, {}, {"a": ()}]

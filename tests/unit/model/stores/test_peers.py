@@ -99,3 +99,20 @@ def test_a_migration_is_not_taken_for_a_gluster_brick(status, count):
     assert (
         len(last_frame(replace(base, sources=base.sources | {"qmp": qmp})).store_members) == count
     )
+
+
+@pytest.mark.parametrize(
+    ("osds", "health"),
+    [((), None), ((peer("10.0.0.2", 6800), Peer("10.0.0.3", 6800, 0, 0)), "ok")],
+)
+def test_a_pool_needs_one_osd_to_be_healthy_and_a_handshake_is_no_fault(osds, health):
+    found = sockets(peer("10.0.0.1", 3300), *osds)
+    assert frame_of({"a": Guest(rbd("p", "i"))}, sockets=found).stores[0].health == health
+
+
+def test_a_peer_that_has_long_been_silent_and_is_waited_for_is_not_called_healthy():
+    found = sockets(
+        replace(peer("10.0.0.2", 6800), silent_ms=38_000), a={0: Wait("no reply", 4000)}
+    )
+    (store,) = frame_of({"a": Guest(rbd("p", "i"))}, sockets=found).stores
+    assert (store.health, store.detail) == (None, "no reply yet from 10.0.0.2:6800")
