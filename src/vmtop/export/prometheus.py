@@ -78,6 +78,9 @@ METRICS = {
     "store_errors_per_second": ("gauge", "store kind", "Requests that failed, by the store's own counters."),
     "store_member_works": ("gauge", "store role member", "Whether a disk, path or server works."),
     "store_member_round_trip_seconds": ("gauge", "store role member", "The round trip to a server."),
+    "zfs_arc_bytes": ("gauge", "", "The size of the ZFS ARC."),
+    "zfs_arc_target_bytes": ("gauge", "", "The size that it aims for."),
+    "zfs_arc_hit_ratio": ("gauge", "", "The share of its reads in the last interval that it had the data for."),
     "nfs_requests_per_second": ("gauge", "store operation", "NFS requests that completed in the last interval."),
     "nfs_round_trip_seconds": ("gauge", "store operation", "Their mean time from sending to the reply."),
     "nfs_queue_seconds": ("gauge", "store operation", "Their mean time before sending."),
@@ -112,6 +115,11 @@ _OF_A_STORE = {
     "store_round_trip_seconds": ("rtt_ms", 1e-3),
     "store_retransmits_per_second": ("retransmits_per_s", 1),
     "store_errors_per_second": ("errors_per_s", 1),
+}
+_OF_THE_ARC = {
+    "zfs_arc_bytes": ("arc_bytes", 1),
+    "zfs_arc_target_bytes": ("arc_target_bytes", 1),
+    "zfs_arc_hit_ratio": ("arc_hit_pct", 1e-2),
 }
 _OF_AN_NFS_OPERATION = {
     "nfs_requests_per_second": ("ops_per_s", 1),
@@ -219,6 +227,7 @@ class Exposition:
                 self.add("vm_unchecked", 1, name, check.source, check.kinds)
         self._add_devices(frame)
         self._add_stores(frame, names)
+        self._add_fields(_OF_THE_ARC, frame.system[0])
         self._add_network(frame)
         self.add("left_out", self._left_out)
 

@@ -83,7 +83,8 @@ def with_space(store: Store, volumes: Volumes | None) -> Store:
     if not set(volumes.hung).isdisjoint(store.volumes) and store.health in (HEALTHY, None):
         return replace(store, health=STALLED, detail="the filesystem does not answer")
     space = next(filter(None, map(volumes.volumes.get, store.volumes)), None)
-    if space is None or store.used_pct is not None:
+    # A dataset's space is not that of its pool.
+    if space is None or store.used_pct is not None or store.kind == "zfs":
         return store
     used_pct = per(space.size_bytes - space.free_bytes, space.size_bytes, 100)
     store = replace(store, size_bytes=space.size_bytes, used_pct=used_pct)

@@ -5,6 +5,7 @@ from tests.support.stores import Guest, frame_of, host, production_frame, rbd
 from vmtop.diagnosis.blind_spots import blind_spots
 from vmtop.model.stores import tables
 from vmtop.model.stores.store import DEGRADED, HEALTHY, Store
+from vmtop.sample.btrfs import Btrfs, BtrfsDevices
 from vmtop.sample.disks import Disk, Stall
 from vmtop.sample.resources import Space, Volumes
 from vmtop.sample.vms import Image, Remote, Server
@@ -146,6 +147,21 @@ def test_a_disk_stalls_when_its_requests_are_stuck(before, stall, health):
     frame = last_frame(
         host(1, guests, {"sda": disk(in_flight=before)}), host(2, guests, {"sda": stuck})
     )
+    assert frame.stores[0].health == health
+
+
+def test_a_datasets_space_is_not_taken_for_its_pools(report):
+    report(Store("z", "zfs", "tank", volumes=("0:44",), health=HEALTHY))
+    guests = {"a": Guest(Image(None, "/tank", "zfs", "0:44"))}
+    (store,) = frame_of(guests, space=Volumes({"0:44": Space(1 << 30, 0)}, ())).stores
+    assert (store.used_pct, store.health) == (None, "ok")
+
+
+@pytest.mark.parametrize(("missing", "health"), [((), "ok"), ((3,), "degraded"), (None, None)])
+def test_btrfs_lies_on_all_its_devices(missing, health):
+    guests = {"a": Guest(Image("8:1", "/srv", "btrfs", "0:40")), "b": Guest(Image("8:16"))}
+    frame = frame_of(guests, LVM, btrfs=Btrfs({"id": BtrfsDevices(("sda1", "sdb"), missing)}))
+    assert users(frame) == {"/srv (sda1+sdb)": "a", "sdb": "a,b"}
     assert frame.stores[0].health == health
 
 
