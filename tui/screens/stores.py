@@ -31,7 +31,7 @@ MEMBERS_PANE = Pane(
 OPERATIONS_PANE = Pane("nfs", "NFS operations", "net", NFS_OPERATIONS, without=("store",))
 _CHARTS = (("IOPS", "ios_per_s", "disk"), ("await", "await_ms", "disk"))
 _TALL, _WIDE = 28, 150  # From these sizes, the facts get a box, and panes stand side by side.
-_FACTS_HEIGHT, _MAX_SUMMARY = 7, 16
+_FACTS_HEIGHT, _MAX_SUMMARY = 7, 12
 _RATE_OF = {
     "await_ms": "ios_per_s",
     "own_await_ms": "own_ios_per_s",
@@ -158,10 +158,10 @@ def draw(context: DrawContext, width: int, height: int) -> Block:
     side_by_side = bool(members) and width >= _WIDE
     stacked = bool(members) and not side_by_side
     longest = max(len(users), len(members) * side_by_side, 1)
-    wanted = [CHROME + len(rows), CHROME + longest, (CHROME + len(members)) * stacked]
+    wanted = [CHROME + longest, CHROME + len(rows), (CHROME + len(members)) * stacked]
     between = min(max(height - sum(wanted), _FACTS_HEIGHT), _MAX_SUMMARY) if height >= _TALL else 1
     room = height - between
-    top, middle, bottom = allocate(room, [minimum, minimum, minimum if stacked else room], wanted)
+    middle, top, bottom = allocate(room, [minimum, minimum, minimum if stacked else room], wanted)
     left = width // 2 if side_by_side else width
     note = f"{store.unmeasured_disks} unmeasured, so no shares" * bool(store.unmeasured_disks)
     block = [*context.table(pane, rows, width, top, ()), *_summary(context, store, width, between)]
