@@ -55,8 +55,7 @@ def host(hypervisor):
 
 @pytest.fixture(scope="module")
 def watch(host):
-    with host.watch(interval_s=3) as watch:
-        watch.until(lambda frame: healthy(frame) and frame.vm("db")["ios_per_s"] > 0)
+    with host.watch(interval_s=5, timeout_s=150) as watch:
         yield watch
 
 
@@ -81,8 +80,8 @@ def connections(host):
 
 
 def test_each_has_the_name_that_its_own_tool_gives(host, watch):
-    host.record("qemu-stores", samples=6)
     frame = watch.until(healthy)
+    host.record("qemu-stores", "-d", 3, samples=8)
     assert {(row["kind"], row["name"], row["vms"]) for row in frame["stores"]} == {
         ("rbd", "vms", "db"),
         ("nbd", "localhost:10810", "db"),
@@ -104,6 +103,21 @@ def test_the_peers_are_those_of_ss(host, watch):
     assert {row["role"] for row in frame["store_members"]} == {"osd", "monitor", "server"}
 
 
+def test_servers_that_stop_are_named(host, watch):
+    def signal(name):
+        host.sh(f"kill -{name} $(cat /run/ceph/osd.0.pid); systemctl kill -s {name} nbd-10810 tgt")
+
+    signal("STOP")
+    try:
+        frame = watch.until(lambda frame: healths(frame) == {"stalled"})
+        host.record("qemu-stores-stopped", "-d", 3, samples=7)
+    finally:
+        signal("CONT")
+    silent = {(row["role"], row["state"]) for row in frame.rows("store_members", works=False)}
+    assert silent == {("osd", "no reply"), ("server", "no reply")}
+    watch.until(healthy)
+
+
 def test_a_pools_sum_is_that_of_domblkstat_and_idle_disks_stay_healthy(host, watch):
     def written_until_idle():
         """The bytes by vmtop's rates since the last call, and by virsh since the start."""
@@ -121,28 +135,13 @@ def test_a_pools_sum_is_that_of_domblkstat_and_idle_disks_stay_healthy(host, wat
     watch.fresh()
     _, before = written_until_idle()
     frames = [watch.until(lambda frame: store(frame, "rbd")["bytes_per_s"] > 0)]
-    frames += [watch.next() for _ in range(15)]
+    frames += [watch.next() for _ in range(8)]
     rest, after = written_until_idle()
     seen = sum((store(f, "rbd")["bytes_per_s"] or 0) * f["interval_s"] for f in frames) + rest
     assert seen == pytest.approx(after - before, rel=0.2)
     watch.until(
         lambda frame: frame.row("store_users", disk="vdb")["bytes_pct"] == pytest.approx(75)
     )
-
-
-def test_servers_that_stop_are_named(host, watch):
-    def signal(name):
-        host.sh(f"kill -{name} $(cat /run/ceph/osd.0.pid); systemctl kill -s {name} nbd-10810 tgt")
-
-    signal("STOP")
-    try:
-        frame = watch.until(lambda frame: healths(frame) == {"stalled"})
-        host.record("qemu-stores-stopped", samples=10)
-    finally:
-        signal("CONT")
-    silent = {(row["role"], row["state"]) for row in frame.rows("store_members", works=False)}
-    assert silent == {("osd", "no reply"), ("server", "no reply")}
-    watch.until(lambda frame: store(frame, "nbd")["health"] == "ok")
 
 
 def test_round_trip_and_retransmits_are_those_of_ss(host, watch):

@@ -1,6 +1,6 @@
 """The TCP sockets of a network namespace, from sock_diag or from /proc/PID/net/tcp.
 
-The dump has its own parser, because pyroute2 takes 30 times as long, and a host on Ceph has a
+The dump has its own parser, because pyroute2 takes 15 times as long, and a host on Ceph has a
 socket for each VM and OSD. The kernel locks each socket only to copy its figures, and sends nothing
 to the peer.
 """

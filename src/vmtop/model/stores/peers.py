@@ -17,6 +17,7 @@ from vmtop.sample.sockets import (
     BRICK,
     CLOSED,
     CONNECTING,
+    DEFAULT_PORTS,
     GLUSTER,
     NO_REPLY,
     OSD,
@@ -95,14 +96,18 @@ def _roles(remotes: Servers, peers: dict[int, Peer], migrates: bool) -> _Roles:
     A server may be configured by name, or may redirect, so its port decides if no address does.
     """
     roles: _Roles = {store: {} for _, store in remotes}
-    hosts = {server.host for remote, _ in remotes for server in remote.servers}
+    claimed = {
+        (server.host, server.port or DEFAULT_PORTS.get(remote.protocol))
+        for remote, _ in remotes
+        for server in remote.servers
+    }
     guessed: dict[int, set[str]] = {}
     for remote, store in remotes:
         found = {n: role for n, peer in peers.items() if (role := role_of(remote, peer.port))}
         servers = {n for n, role in found.items() if role == SERVER}
         own = {server.host for server in remote.servers}
         if not (chosen := {n for n in servers if peers[n].address in own}):
-            chosen = {n for n in servers if peers[n].address not in hosts}
+            chosen = {n for n in servers if (peers[n].address, peers[n].port) not in claimed}
             for number in chosen:
                 guessed.setdefault(number, set()).add(store)
         addresses = {peers[number].address for number in chosen}

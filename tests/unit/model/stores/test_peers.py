@@ -5,7 +5,7 @@ from tests.support.samples import last_frame, monitors
 from tests.support.stores import Guest, frame_of, host, production_frame, rbd
 from vmtop.sample.monitor import Job
 from vmtop.sample.sockets import Peer, Sockets, Wait
-from vmtop.sample.vms import Drive, Remote, Server, Vms
+from vmtop.sample.vms import Drive, Remote, Server, Vm, Vms
 
 
 def peer(address, port):
@@ -116,3 +116,14 @@ def test_a_peer_that_has_long_been_silent_and_is_waited_for_is_not_called_health
     )
     (store,) = frame_of({"a": Guest(rbd("p", "i"))}, sockets=found).stores
     assert (store.health, store.detail) == (None, "no reply yet from 10.0.0.2:6800")
+
+
+def test_a_named_server_may_have_the_address_of_another_disks_server():
+    drives = {
+        "vda": Drive("nbd:", remote=nbd("nas")),
+        "vdb": Drive("nbd:", remote=nbd("10.0.0.1", 99)),
+    }
+    base = host(1, {}, sockets=sockets(peer("10.0.0.1", 10809), peer("10.0.0.1", 99)))
+    vms = replace(base.sources["vms"], data=Vms({"a": Vm(1, "a", drives=drives)}))
+    frame = last_frame(replace(base, sources=base.sources | {"vms": vms}))
+    assert [store.health for store in frame.stores] == ["ok", "ok"]
