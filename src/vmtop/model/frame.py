@@ -55,12 +55,13 @@ from vmtop.model.vms.labels import Labeller
 from vmtop.model.vms.row_cache import RowCache
 from vmtop.model.vms.rows import VmRow, VmTables, build_rows, derive_vms
 from vmtop.model.wall_clock import WallClock
-from vmtop.sample.core import Sample
+from vmtop.sample.core import UNUSED, Sample
 from vmtop.sample.disks import DISKSTATS
 from vmtop.sample.host import HOST, PROGRAMS
 from vmtop.sample.labels import key_of, name_of
 from vmtop.sample.lines import LINES
 from vmtop.sample.profile import PROFILE
+from vmtop.sample.remote_stores import REMOTE_DISKS
 from vmtop.sample.resources import RESOURCES, SPACE
 from vmtop.sample.vms import VMS, Vm, Vms
 
@@ -210,7 +211,9 @@ class Frame(NetTables):
         model, vms, drives = self._model, self._all_vms, self._vm_tables.drives
         if self.vm_patterns:
             drives = derive_vms(vms, self._spans, self._links, model.unfiltered_row_cache).drives
-        return StoreTables(self._spans, vms, drives, self.disks, model.store_topology)
+        reading = self.sample.sources.get(REMOTE_DISKS.name)  # Older recordings lack it.
+        known = reading is None or reading.status == UNUSED or bool(self._spans.of(REMOTE_DISKS))
+        return StoreTables(self._spans, vms, drives, self.disks, model.store_topology, known)
 
     @property
     def stores(self) -> list[StoreRow]:

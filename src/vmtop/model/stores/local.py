@@ -1,6 +1,6 @@
 """The health and figures of plain disks and local filesystems."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
@@ -62,7 +62,10 @@ class Devices:
         return Member("disk", name, health, None if health is None else health == HEALTHY, name)
 
 
-def describe_local(store: Store, plain_disks: Iterable[str], devices: Devices) -> Store:
+def describe_local(
+    store: Store, plain_disks: Sequence[str], devices: Devices, knows_transports: bool
+) -> Store:
+    """`knows_transports` is false while the source that finds remote disks does not answer."""
     own = store.devices or store.disks
     if own and (disk := devices.rows.get(own[0])):
         figures = {"ios_per_s": disk.ios_per_s, "await_ms": disk.await_ms}
@@ -70,6 +73,9 @@ def describe_local(store: Store, plain_disks: Iterable[str], devices: Devices) -
     health, detail = devices.worst_health((*plain_disks, *own))
     if health != HEALTHY:
         return replace(store, health=health, detail=detail)
+    remote = ("rbd", "nbd") if knows_transports else ("rbd", "nbd", "sd", "nvme")
+    if name := next((n for n in (*plain_disks, *store.devices) if n.startswith(remote)), None):
+        return replace(store, detail=f"{name} may be on a server whose state is unknown")
     if store.kind in ((*_ON_ONE_HOST, *IN_MEMORY) if store.volumes else _PLAIN_DEVICES):
         return replace(store, health=HEALTHY)
     what = "filesystem" if store.volumes else "device"

@@ -39,8 +39,9 @@ class StoreTables:
         drives: Sequence[DriveRow],
         disks: Sequence[DiskRow],
         cache: TopologyCache,
+        knows_transports: bool,
     ) -> None:
-        self._spans, self._vms = spans, vms
+        self._spans, self._vms, self._knows_transports = spans, vms, knows_transports
         self._drives = {drive.key: drive for drive in drives}
         stats = spans.of(DISKSTATS)
         self._devices, devices = Devices(disks, stats), stats.after.devices if stats else {}
@@ -54,7 +55,9 @@ class StoreTables:
         topology, volumes = self.topology, self._spans.latest(SPACE)
         stores = {store.key: store for store in self._reported}
         for key, store in topology.local.items():
-            stores[key] = describe_local(store, topology.plain_disks[key], self._devices)
+            stores[key] = describe_local(
+                store, topology.plain_disks[key], self._devices, self._knows_transports
+            )
         usage, sockets = find_usage(self._spans, topology.tcp_clients), self._spans.of(SOCKETS)
         for key, store in topology.network.items():
             found = describe_network(store, usage.get(key), sockets, self._vms, self._is_busy(key))

@@ -6,6 +6,7 @@ from vmtop.diagnosis.blind_spots import blind_spots
 from vmtop.model.stores import tables
 from vmtop.model.stores.store import DEGRADED, HEALTHY, Store
 from vmtop.sample.btrfs import Btrfs, BtrfsDevices
+from vmtop.sample.core import Reading
 from vmtop.sample.disks import Disk, Stall
 from vmtop.sample.resources import Space, Volumes
 from vmtop.sample.vms import Image, Remote, Server
@@ -162,6 +163,22 @@ def test_btrfs_lies_on_all_its_devices(missing, health):
     guests = {"a": Guest(Image("8:1", "/srv", "btrfs", "0:40")), "b": Guest(Image("8:16"))}
     frame = frame_of(guests, LVM, btrfs=Btrfs({"id": BtrfsDevices(("sda1", "sdb"), missing)}))
     assert users(frame) == {"/srv (sda1+sdb)": "a", "sdb": "a,b"}
+    assert frame.stores[0].health == health
+
+
+@pytest.mark.parametrize(
+    ("name", "status", "health"),
+    [
+        ("sda", "unused", "ok"),
+        ("sda", "stale", None),
+        ("vda", "stale", "ok"),
+        ("nbd0", "unused", None),
+    ],
+)
+def test_a_disk_that_may_be_remote_is_not_called_healthy(name, status, health):
+    frame = frame_of(
+        {"a": Guest(Image("8:0"))}, {name: disk()}, remote_disks=Reading(status=status)
+    )
     assert frame.stores[0].health == health
 
 

@@ -1,0 +1,55 @@
+"""Replays QEMU 10 on real servers.
+
+qemu-stores has five running guests on QMP. tests/host/test_stores.py saves qemu-stores-stopped.
+"""
+
+import pytest
+
+from tests.support import saved_hosts
+from tests.support.core import VMTOP, run
+
+IQN = "iqn.2026-01.lab:san"
+
+
+def test_disks_inside_qemu_have_their_stores_and_peers():
+    frames = saved_hosts.frames("qemu-stores")
+    assert {(s["kind"], s["name"], s["images"], s["health"]) for s in frames[-1]["stores"]} == {
+        ("rbd", "vms", "vms/backup-disk,vms/db-disk", "ok"),
+        ("nbd", "localhost:10810", "localhost:10810/build", "ok"),
+        ("iscsi", IQN, f"{IQN}/1", "ok"),
+        ("gluster", "images", "images/wiki.img", "ok"),
+    }
+    assert all(row["rtt_ms"] > 0 for row in frames[-1]["store_members"])
+    assert frames[-1].row("store_members", role="osd")["connections"] == 2
+
+
+def test_a_pool_sums_its_images():
+    frames = [
+        f for f in saved_hosts.frames("qemu-stores") if f.row("stores", kind="rbd")["ios_per_s"]
+    ]
+    assert frames
+    for frame in frames:
+        both = sum(row["bytes_per_s"] for row in frame.rows("vm_disks", store="vms"))
+        assert frame.row("stores", kind="rbd")["bytes_per_s"] == pytest.approx(both, rel=1e-4)
+        shares = [row["bytes_pct"] for row in frame.rows("store_users", store="vms")]
+        assert (len(shares), sum(shares)) == (2, pytest.approx(100, rel=1e-4))
+
+
+def test_servers_that_have_stopped_are_stalled():
+    frame = saved_hosts.frames("qemu-stores-stopped")[-1]
+    assert {(row["name"], row["images"], row["health"]) for row in frame["stores"]} == {
+        ("vms", "vms/data,vms/root", "stalled"),
+        ("localhost:10810", "localhost:10810/build", "stalled"),
+        (IQN, f"{IQN}/1", "stalled"),
+    }
+    assert frame.row("stores", kind="nbd")["detail"].startswith("no reply from 127.0.0.1:10810")
+
+
+def test_an_anonymized_recording_keeps_its_joins_and_none_of_its_names(tmp_path):
+    source, copy = saved_hosts.FIXTURES / "qemu-stores-stopped.vmtop", tmp_path / "a.vmtop"
+    run(*VMTOP, "cut", "--anonymize", source, "-o", copy)
+    before, after = saved_hosts.frames(source)[-1], saved_hosts.frames(copy)[-1]
+    for table, fields in (("stores", ("kind", "health")), ("store_members", ("role", "state"))):
+        old, new = (sorted([row[f] for f in fields] for row in x[table]) for x in (before, after))
+        assert old == new
+    assert not any(name in str(after) for name in (IQN, "vms/root", "localhost"))
