@@ -122,6 +122,7 @@ def _missing_in_commands(line: str) -> Iterator[str]:
         yield from (f"make {target}" for target in targets.split() if target not in known)
     for module, arguments in re.findall(r"python3? -m ((?:\w+\.)+\w+)(.*)", line):
         path = ROOT / f"{module.replace('.', '/')}.py"
+        path = path if path.exists() else path.with_suffix("") / "__main__.py"
         if not path.exists():
             yield module
         else:
