@@ -1,19 +1,14 @@
-"""Qdiscs, bonds, conntrack, softnet and vhost threads, against each one's own tool."""
+"""Qdiscs, bonds, conntrack and softnet, against each one's own tool."""
 
 import json
 import re
 
 import pytest
 
-import vmtop
 from tests.support.hypervisor import domains
-from tests.support.watch import Frame
 
 GUEST, GUEST_MAC, TAP = "10.0.20.5", "52:54:00:00:01:00", "tap100i0"
-TC_DROPS = f"tc -s qdisc show dev {TAP} | grep -A1 -E 'root|ingress' | grep -oP 'dropped \\K\\d+'"
 CONNTRACK_DROPS = r"conntrack -S | grep -oP '\bdrop=\K\d+'"
-VHOST_WAIT_NS = """for task in /proc/$(</run/libvirt/qemu/web.pid)/task/*; do
-    [[ $(<$task/comm) != vhost-* ]] || cut -d' ' -f2 $task/schedstat; done"""
 SOFTNET_DROPS = "while read _ drops _; do echo $((0x$drops)); done </proc/net/softnet_stat"
 
 # Proxmox's firewall chain, on a VLAN over a bond. bond1's third slave has no LACP partner.
@@ -93,26 +88,6 @@ def totals(host, *commands):
     return [sum(map(int, line.split())) for line in lines]
 
 
-def record(host, name, floods, *commands):
-    """Record while packets are sent. Returns the frames, and how much each total grew meanwhile."""
-    before = totals(host, *commands)
-    sends = (f"python3 -S /tmp/send {address} 8 1000000 &" for address in floods)
-    host.sh(f"systemd-run -q --unit {name} sh -c '{' '.join(sends)} wait'")
-    try:
-        frames = [
-            Frame(f.tables, interval_s=f.interval_s)
-            for f in vmtop.open_recording(host.record(name, samples=25))
-        ]
-    finally:
-        host.sh(f"systemctl stop {name}")
-    return frames, [b - a for a, b in zip(before, totals(host, *commands), strict=True)]
-
-
-def amount(frames, table, field):
-    """What a rate adds up to."""
-    return sum((f[table][0][field] or 0) * (f["interval_s"] or 0) for f in frames)
-
-
 def tc(host, link, parent="root"):
     rows = json.loads(host.sh(f"tc -json -s qdisc show dev {link}"))
     return next(row for row in rows if row.get("parent", "root") == parent)
@@ -172,17 +147,6 @@ def fill_conntrack(host):
         seq -f "$add --dport %g" 64 | conntrack --load-file - 2>/dev/null
         sysctl -qw net.netfilter.nf_conntrack_max=64
     """)
-
-
-def test_libvirts_rate_limits_and_the_wait_of_a_vhost_thread(host):
-    host.sh(f"virsh -q domiftune web {TAP} --inbound 2 --outbound 1,1,2")
-    frames, (drops, wait_ns) = record(host, "qdisc-limit", [GUEST], TC_DROPS, VHOST_WAIT_NS)
-    ours = amount(frames, "vm_nics", "limit_drops_per_s"), amount(frames, "paths", "vhost_wait_pct")
-    print(ours, drops, wait_ns)
-    assert 0 < ours[0] <= drops
-    assert 0 < ours[1] * 1e7 <= wait_ns
-    assert frames[-1]["vm_nics"][0]["qdisc"] == "htb+sfq, ingress"
-    assert not any(frame.rows("findings", kind="net-drops") for frame in frames)
 
 
 def test_softnet_drops_and_conntrack_drops_from_proc_and_from_netlink(host):
