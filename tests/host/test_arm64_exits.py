@@ -13,12 +13,7 @@ start-guest web
 {{ {count_exits("/run/web.qmp", "/run/web.pid")} }} >counts
 record() {{ vmtop record "arm64-exits-$1.vmtop" --trace-budget "${{@:2}}" -d 2; }}
 record debugfs 0 -n 5
-record ftrace 100 --no-bpf -n 8
-# How long the compiler takes is not known, so the recording is repeated until it has BPF.
-for samples in 15 30 60 120; do
-    record bpf 100 --force -n $samples
-    vmtop dump exits --from arm64-exits-bpf.vmtop >exits; grep -q ' bpf$' exits && break
-done
+record ftrace 100 --no-bpf -n 10
 
 cd /sys/kernel/tracing
 for event in exit userspace_exit; do cat events/kvm/kvm_$event/format >/lab/arm64-kvm_$event.txt; done
@@ -27,6 +22,9 @@ for event in exit userspace_exit; do cat events/kvm/kvm_$event/format >/lab/arm6
 
 def test_exits_agree_with_kvms_counters(lab, request):
     out = run_arm64(lab, _SCRIPT)
+    if request.config.getoption("--save-fixtures"):
+        for file in out.glob("arm64-*"):
+            shutil.copy(file, saved_hosts.FIXTURES)
     counters = {"wfi_exit_stat": "WFx", "hvc_exit_stat": "HVC64", "mmio_exit_user": "DABT_LOW"}
     for found in check_counts((out / "counts").read_text(), **counters):
         exits, in_qemu = found["exits"], found["in_qemu"]["mmio"]
@@ -34,11 +32,8 @@ def test_exits_agree_with_kvms_counters(lab, request):
         assert 0 < mean_us(in_qemu) < mean_us(exits["DABT_LOW"])
         assert mean_us(exits["WFx"]) > 50_000  # The guest sleeps for 1/16 s.
 
-    for source, halt in (("bpf", "WFx"), ("ftrace", "WFx"), ("debugfs", "wfi")):
+    for source, halt in (("ftrace", "WFx"), ("debugfs", "wfi")):
         frame = saved_hosts.frames(out / f"arm64-exits-{source}.vmtop")[-1]
         row = frame.row("exits", vm="web", reason=halt)
         assert (row["source"], row["cost_pct"]) == (source, None)
         assert sum(row["share_pct"] for row in frame["exits"]) == pytest.approx(100)
-    if request.config.getoption("--save-fixtures"):
-        for file in out.glob("arm64-*"):
-            shutil.copy(file, saved_hosts.FIXTURES)

@@ -87,26 +87,36 @@ json.dump(frame, sys.stdout)
 """
 
 
-def test_linux_5_10(lab, monkeypatch):
+def run_on_linux_5_10(lab, monkeypatch, script):
+    """The script starts once the guest `db` runs."""
     monkeypatch.setattr(nested, "_kernel", debian11.kernel)
-    (lab.directory / "watcher.py").write_text(_WATCHER)
-    disk = guests.boot_disk(lab, "read", hz=20)
-    script = f"""
+    disk = guests.boot_disk(lab, "read", hz=19)
+    setup = f"""
         {debian11.use_its_bcc()}
-        mkdir -p /dev/shm; mount -t debugfs none /sys/kernel/debug; uname -r >release
-        qemu-system-x86_64 -name db,debug-threads=on -accel kvm -m 16 -nodefaults -display none \\
-            -daemonize -pidfile /dev/shm/pid -qmp unix:/dev/shm/qmp,server,nowait \\
+        mkdir -p /dev/shm; mount -t debugfs none /sys/kernel/debug; uname -r | grep '^5[.]10[.]'
+        nice -n 19 qemu-system-x86_64 -name db,debug-threads=on -accel kvm -m 16 -nodefaults \\
+            -display none -daemonize -pidfile /dev/shm/pid -qmp unix:/dev/shm/qmp,server,nowait \\
             -drive file={disk},format=raw,if=virtio -debugcon file:/dev/shm/started
         until [ -s /dev/shm/started ]; do sleep 1; done
-        {{ {count_exits("/dev/shm/qmp", "/dev/shm/pid", python=sys.executable)} }} >counts
-        nice -n 19 dd if=/dev/vda of=/dev/null bs=512 iflag=direct &
-        {sys.executable} -m vmtop dump --format json -d 3 -n 100 --trace-budget 100 \\
-            --profile --seconds 2 | {sys.executable} watcher.py >frame
     """
-    nested.run_nested(lab, script)
-    assert (lab.directory / "release").read_text().startswith("5.10.")
+    nested.run_nested(lab, setup + script)
+
+
+def test_exits_on_linux_5_10(lab, monkeypatch):
+    script = count_exits("/dev/shm/qmp", "/dev/shm/pid", python=f"{sys.executable} >counts")
+    run_on_linux_5_10(lab, monkeypatch, script)
     for found in check_counts((lab.directory / "counts").read_text(), halt_exits="hlt"):
         assert mean_us(found["exits"]["hlt"]) > 1000
+
+
+def test_block_requests_run_queues_and_a_profile_on_linux_5_10(lab, monkeypatch):
+    (lab.directory / "watcher.py").write_text(_WATCHER)
+    script = f"""
+        nice -n 19 dd if=/dev/vda of=/dev/null bs=512 iflag=direct &
+        {sys.executable} -m vmtop dump --format json -d 4 -n 100 --trace-budget 100 \\
+            --profile --seconds 2 | {sys.executable} watcher.py >frame
+    """
+    run_on_linux_5_10(lab, monkeypatch, script)
     frame = Frame(json.loads((lab.directory / "frame").read_text()))
     assert (frame.source("bpf")["status"], frame.source("profile")["status"]) == ("ok", "ok")
     assert frame.row("latencies", name="vda", measure="device", source="bpf")["min_ms"] > 4.5

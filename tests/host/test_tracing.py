@@ -4,9 +4,11 @@ import json
 
 import pytest
 
+from tests.support.core import wait_for
 from tests.support.exit_counts import check_counts, count_exits, mean_us
 from tests.support.hypervisor import domains
 from tests.support.hypervisor.host import spare_disk
+from tests.support.hypervisor.image import SLOW_S
 
 EVERY_EVENT = ("--trace-budget", "100")
 _NVMET = "/sys/kernel/config/nvmet"
@@ -22,6 +24,7 @@ _STACKS = f"""
     cd {_NVMET}/subsystems/lab; echo 1 >attr_allow_any_host; cd namespaces/1
     echo 1 >buffered_io; printf /dev/shm/namespace >device_path; echo 1 >enable
     cd {_NVMET}/ports/1; echo loop >addr_trtype; ln -s {_NVMET}/subsystems/lab subsystems/
+    systemctl set-property machine.slice CPUQuota=50%
     nvme connect -t loop -n lab; udevadm settle
 """
 
@@ -34,13 +37,14 @@ def test_exits_agree_with_debugfs(hypervisor):
             -drive file=/srv/db.img,format=raw,if=virtio -debugcon file:/run/db.started
     """)
     hypervisor.until("[ -s /run/db.started ]", "the guest")
-    output = hypervisor.sh(count_exits("/run/db.qmp", "/run/db.pid"))
+    output = hypervisor.sh(count_exits("/run/db.qmp", "/run/db.pid"), timeout_s=1200)
     hypervisor.sh("kill $(cat /run/db.pid)")
-    for found in check_counts(output, halt_exits="hlt"):
-        assert mean_us(found["exits"]["hlt"]) > 1000
     for event in ("exit", "userspace_exit"):
         text = hypervisor.sh(f"cat /sys/kernel/tracing/events/kvm/kvm_{event}/format")
         hypervisor.save(f"x86-kvm_{event}.txt", text)
+    print(output)
+    for found in check_counts(output, halt_exits="hlt"):
+        assert mean_us(found["exits"]["hlt"]) > 1000
 
 
 def test_requests_belong_to_their_vm_through_partitions_dm_md_and_nvme(hypervisor):
@@ -70,7 +74,7 @@ def test_requests_belong_to_their_vm_through_partitions_dm_md_and_nvme(hyperviso
             *pairs
         }
 
-    with hypervisor.watch(*EVERY_EVENT, interval_s=4) as watch:
+    with hypervisor.watch(*EVERY_EVENT, tracing=True, interval_s=5) as watch:
         frame = watch.until(attributed)
     assert frame.disk(name_of(spare_disk("slow")))["p50_ms"] > 0  # The path has no submitter.
     assert frame.disk("md0")["p50_ms"] is None
@@ -79,14 +83,14 @@ def test_requests_belong_to_their_vm_through_partitions_dm_md_and_nvme(hyperviso
 
 # The entries and the capacity of the agent's map of patterns, which alone has values of this size.
 _PATTERNS = """
-import glob, json, os, re
-from vmtop.collectors.tracing.bpf import block, kernel
-for path in glob.glob("/proc/*/fdinfo/*"):
+import glob, json, re, sys
+from vmtop.collectors.tracing.bpf import kernel
+for path in glob.glob(f"/proc/{sys.argv[1]}/fdinfo/*"):
     try:
         info = dict(re.findall(r"(\\w+):\\s+(\\d+)", open(path).read()))
     except OSError:
         continue
-    if info.get("value_size") == str(8 * (7 + block.SPOTS)):
+    if info.get("value_size") == "312":
         fd = kernel._bpf(14, kernel._attributes("=III", int(info["map_id"]), 0, 0))
         keys = [key for (key,), _ in kernel.Map(fd, "I", info["value_size"] + "x", print).items()]
         print(json.dumps([len(keys), int(info["max_entries"])]))
@@ -99,9 +103,10 @@ def test_maps_grow_with_the_host_and_forget_devices_that_have_gone(hypervisor):
     read_all = "for d in glob.glob('/dev/nullb*'): os.read(os.open(d, os.O_RDONLY), 512)"
 
     def patterns():
-        return json.loads(hypervisor.sh("python3 /tmp/patterns.py"))
+        found = hypervisor.sh("python3 /tmp/patterns.py $(pgrep -nf 'vmtop [a]gent')")
+        return json.loads(found.splitlines()[-1])
 
-    with hypervisor.watch(*EVERY_EVENT) as watch:
+    with hypervisor.watch(*EVERY_EVENT, tracing=True, interval_s=2) as watch:
         watch.until(lambda frame: "stands by" in frame.source("ftrace")["detail"])
         assert patterns()[1] == 128
         hypervisor.sh("modprobe null_blk nr_devices=150 gb=1")
@@ -109,9 +114,10 @@ def test_maps_grow_with_the_host_and_forget_devices_that_have_gone(hypervisor):
         frame = watch.until(lambda frame: frame.source("bpf")["status"] == "partial")
         assert "the map of patterns was full at 128 entries" in frame.source("bpf")["detail"]
 
-        watch.until(lambda frame: frame.source("bpf")["status"] == "ok" and patterns()[1] > 300)
+        wait_for(lambda: patterns()[1] > 300, "larger maps", SLOW_S)
+        watch.until(lambda frame: frame.source("bpf")["status"] == "ok")
         hypervisor.sh(f'python3 -Sc "import glob, os\n{read_all}"')
-        watch.until(lambda _: patterns()[0] >= 150)
+        wait_for(lambda: patterns()[0] >= 150, "the new devices", SLOW_S)
         assert watch.fresh().source("bpf")["status"] == "ok"
         hypervisor.sh("rmmod null_blk")
-        watch.until(lambda _: patterns()[0] < 20)
+        wait_for(lambda: patterns()[0] < 20, "their entries to be removed", SLOW_S)

@@ -105,9 +105,8 @@ class BlockProbes(Probes):
             del self._devices[device]
 
     def drain(self) -> None:
-        for tally in sorted(
-            self.module.take(), key=lambda tally: not tally.comm[0]
-        ):  # Names first.
+        tallies = self.module.take()
+        for tally in sorted(tallies, key=lambda tally: not tally.comm[0]):  # Names first.
             self._account(tally)
         self._adjust_sampling()
 

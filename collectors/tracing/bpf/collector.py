@@ -1,4 +1,4 @@
-"""The always-on BPF probes. For a part that compiles still, or has failed, ftrace is used."""
+"""The always-on BPF probes. ftrace provides a part while it compiles, or if it fails."""
 
 import asyncio
 import os
@@ -26,6 +26,9 @@ RETRY_S = 3.0
 REVIEW_EVERY_S = 10.0
 KINDS = (BlockProbes, ExitProbes, RunqProbes, LockProbes)
 
+_NO_EVENTS = Unavailable(MISSING, "the kernel lacks the tracepoints")
+_NO_LOCK_EVENTS = Unavailable(UNUSED, "")  # Usual before Linux 5.19, and no fault.
+
 _Loaded = dict[str, Module | Unavailable]
 
 
@@ -45,7 +48,6 @@ class BpfCollector(Collector[Trace]):
         self._tracefs = ""
         self._loading: asyncio.Task[_Loaded] | None = None
         self._reviewed_s: float | None = None  # When a load last ended.
-        self._unsupported = set[str]()  # Parts whose events the kernel lacks, though it has VMs.
 
     async def collect(self) -> Result[Trace]:
         if self._off:
@@ -86,8 +88,7 @@ class BpfCollector(Collector[Trace]):
     def _is_due(self, slot: Slot) -> bool:
         if slot.probes:
             return bool(slot.overflow)
-        is_settled = slot.failure or slot.name in self._unsupported
-        return not is_settled and slot.kind.is_wanted(self._guests)
+        return not slot.failure and slot.kind.is_wanted(self._guests)
 
     async def _load(self, slots: list[Slot]) -> _Loaded:
         await asyncio.sleep(AFTER_FIRST_PAINT_S)
@@ -110,7 +111,8 @@ class BpfCollector(Collector[Trace]):
         for slot in slots:
             is_wanted = slot.kind.is_wanted(self._guests)
             if not any(hook.exists(self._tracefs) for hook in slot.kind.needs):
-                self._unsupported.update([slot.name] if is_wanted else ())
+                if is_wanted:
+                    lacking[slot.name] = _NO_LOCK_EVENTS if slot.kind is LockProbes else _NO_EVENTS
             elif slot.kind.part.structs and not os.path.exists(BTF):
                 lacking[slot.name] = Unavailable(MISSING, "the kernel has no BTF")
             else:
@@ -120,7 +122,7 @@ class BpfCollector(Collector[Trace]):
     def _describe(self) -> tuple[str, str]:
         slots = self._slots.values()
         running = [slot.probes for slot in slots if slot.probes]
-        failures = [slot.failure for slot in slots if slot.failure]
+        failures = [slot.failure for slot in slots if slot.failure and _fault(slot)]
         if failures and not running:  # The last, as the block probes can fail for want of BTF.
             last = failures[-1]
             raise Unavailable(last.status, f"{last.detail}, so ftrace stands in", last.fix)

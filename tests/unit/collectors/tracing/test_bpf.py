@@ -160,6 +160,13 @@ async def test_exits_are_compiled_when_kvm_appears_with_the_first_vm(host, monke
     bpf.collector.close()
 
 
+async def test_a_kernel_without_tracepoints_is_not_ok(bpf, compiler):
+    compiler.absent = {hook.event for kind in collector.KINDS for hook in kind.needs}
+    result = await bpf.until(lambda result: result.status != "starting")
+    assert (result.status, compiler.runs) == ("missing", [])
+    assert result.detail == "the kernel lacks the tracepoints, so ftrace stands in"
+
+
 async def test_a_full_map_withholds_its_part_for_a_while(bpf, compiler, monkeypatch):
     await bpf.covering(*ALL)
     compiler.full["runq"] = "a map was full"
