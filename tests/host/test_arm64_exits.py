@@ -15,8 +15,8 @@ record() {{ vmtop record "arm64-exits-$1.vmtop" --trace-budget "${{@:2}}" -d 2; 
 record debugfs 0 -n 5
 record ftrace 100 --no-bpf -n 10
 
-cd /sys/kernel/tracing
-for event in exit userspace_exit; do cat events/kvm/kvm_$event/format >/lab/arm64-kvm_$event.txt; done
+cd /sys/kernel/tracing/events/kvm
+for event in exit userspace_exit; do cat kvm_$event/format >/lab/arm64-kvm_$event.txt; done
 """
 
 

@@ -80,7 +80,7 @@ def test_profile(lab, old_bcc):
 _WATCHER = """
 import json, sys
 for frame in map(json.loads, sys.stdin):
-    measures = {row["measure"] for row in frame["latencies"] if row["p50_ms"] and "bpf" in row["source"]}
+    measures = {r["measure"] for r in frame["latencies"] if r["p50_ms"] and "bpf" in r["source"]}
     if {"host", "runq"} <= measures and frame["symbols"] and frame["disk_users"]:
         break
 json.dump(frame, sys.stdout)

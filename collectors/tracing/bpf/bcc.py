@@ -61,7 +61,7 @@ def _run_under(python: str, job: dict[str, Any]) -> tuple[dict[str, Any], list[i
                 os.close(fd)
             code = child.wait(TIMEOUT_S)
         except (TimeoutError, subprocess.TimeoutExpired) as error:
-            raise Failed(ERROR, f"bcc did not finish in {TIMEOUT_S} s") from error
+            raise Unavailable(ERROR, f"bcc did not finish in {TIMEOUT_S} s") from error
         finally:
             child.kill()
             child.wait()

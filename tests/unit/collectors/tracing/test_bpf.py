@@ -189,7 +189,7 @@ async def test_a_part_that_the_host_has_outgrown_is_loaded_again(bpf, compiler):
 @pytest.mark.parametrize(
     ("code", "log", "why"),
     [
-        (-6, "LLVM ERROR: Cannot select\nIn f", "bcc crashed with SIGABRT: LLVM ERROR: Cannot select"),
+        (-6, "LLVM ERROR: no\nIn f", "bcc crashed with SIGABRT: LLVM ERROR: no"),
         (-11, "", "bcc crashed with SIGSEGV"),
         (1, "/virtual/main.c:9:5: error: no x\n1 error generated.", "bcc failed: error: no x"),
         (1, "Traceback\nKeyError: 4", "bcc failed: KeyError: 4"),
