@@ -1,4 +1,4 @@
-"""Every BPF program under bcc 0.18, on this machine's kernel and on Linux 5.10."""
+"""Every BPF program under bcc 0.18, on this machine's kernel, and some on Linux 5.10."""
 
 import json
 import os
@@ -8,7 +8,6 @@ import pytest
 
 from tests.support import debian11, devices, guests, nested
 from tests.support.core import VMTOP, run
-from tests.support.exit_counts import check_counts, count_exits, mean_us
 from tests.support.needs import need
 from tests.support.watch import Frame, Watch
 
@@ -76,49 +75,54 @@ def test_profile(lab, old_bcc):
     assert any("kvm" in row["symbol"] for row in frame["symbols"])
 
 
-# Reads frames until one has the disk's latency and the guest's waits from BPF, and a profile.
-_WATCHER = """
-import json, sys
-for frame in map(json.loads, sys.stdin):
-    measures = {r["measure"] for r in frame["latencies"] if r["p50_ms"] and "bpf" in r["source"]}
-    if {"host", "runq"} <= measures and frame["symbols"] and frame["disk_users"]:
-        break
-json.dump(frame, sys.stdout)
+# Compiling takes minutes there, so this runs the always-on parts with no agent beside them.
+_PROBE = """
+import collections, glob, json, mmap, os, subprocess, sys, time
+from vmtop.collectors.system.hostfs import HostFs
+from vmtop.collectors.tracing.bpf import block, exits, module, room, runq
+from vmtop.collectors.tracing.bpf.tallies import Kind, Setting
+sizes = room.room_for(online=1, possible=1, vms=1, threads=2, depths=[256])
+modules = module.load(module.find_tracefs(HostFs()), [block.PART, exits.PART, runq.PART], sizes)
+links = [each.attach() for each in modules]
+for each in modules:
+    each.set(Setting.OPENED, time.monotonic_ns())
+modules[2].map("watched", "I", "B").put(os.getpid())
+disk, page = os.open("/dev/vda", os.O_RDONLY | os.O_DIRECT), mmap.mmap(-1, 4096)
+for _ in range(20):
+    os.readv(disk, [page])
+def kvm_exits():
+    return sum(int(open(path).read()) for path in glob.glob("/sys/kernel/debug/kvm/*-*/exits"))
+qemu = subprocess.Popen(sys.argv[1:])
+while kvm_exits() < 300:
+    time.sleep(0.1)
+qemu.send_signal(19)
+os.waitpid(qemu.pid, os.WUNTRACED)
+counts, times = collections.Counter(), collections.Counter()
+for tally in (tally for each in modules for tally in each.take()):
+    counts[Kind(tally.kind).name] += tally.n
+    times[Kind(tally.kind).name] += tally.total_ns
+refusals = [each.refusal() for each in modules]
+json.dump([os.uname().release, refusals, kvm_exits(), counts, times], sys.stdout)
+qemu.kill()
 """
 
 
-def run_on_linux_5_10(lab, monkeypatch, script):
-    """The script starts once the guest `db` runs."""
+def test_linux_5_10(lab, monkeypatch):
     monkeypatch.setattr(nested, "_kernel", debian11.kernel)
-    disk = guests.boot_disk(lab, "read", hz=19)
-    setup = f"""
-        {debian11.use_its_bcc()}
-        mkdir -p /dev/shm; mount -t debugfs none /sys/kernel/debug; uname -r | grep '^5[.]10[.]'
-        nice -n 19 qemu-system-x86_64 -name db,debug-threads=on -accel kvm -m 16 -nodefaults \\
-            -display none -daemonize -pidfile /dev/shm/pid -qmp unix:/dev/shm/qmp,server,nowait \\
-            -drive file={disk},format=raw,if=virtio -debugcon file:/dev/shm/started
-        until [ -s /dev/shm/started ]; do sleep 1; done
-    """
-    nested.run_nested(lab, setup + script)
-
-
-def test_exits_on_linux_5_10(lab, monkeypatch):
-    script = count_exits("/dev/shm/qmp", "/dev/shm/pid", python=f"{sys.executable} >counts")
-    run_on_linux_5_10(lab, monkeypatch, script)
-    for found in check_counts((lab.directory / "counts").read_text(), halt_exits="hlt"):
-        assert mean_us(found["exits"]["hlt"]) > 1000
-
-
-def test_block_requests_run_queues_and_a_profile_on_linux_5_10(lab, monkeypatch):
-    (lab.directory / "watcher.py").write_text(_WATCHER)
+    (lab.directory / "probe.py").write_text(_PROBE)
     script = f"""
-        nice -n 19 dd if=/dev/vda of=/dev/null bs=512 iflag=direct &
-        {sys.executable} -m vmtop dump --format json -d 4 -n 100 --trace-budget 100 \\
-            --profile --seconds 2 | {sys.executable} watcher.py >frame
+        {debian11.use_its_bcc()}
+        mount -t debugfs none /sys/kernel/debug; mount -t tracefs none /sys/kernel/tracing
+        echo 1 >/sys/kernel/tracing/events/kvm/kvm_exit/enable
+        {sys.executable} probe.py nice -n 19 qemu-system-x86_64 -accel kvm -m 16 -nodefaults \\
+            -display none -bios {guests.rom(lab, "pio")} >found
+        grep -c kvm_exit: /sys/kernel/tracing/trace >events
     """
-    run_on_linux_5_10(lab, monkeypatch, script)
-    frame = Frame(json.loads((lab.directory / "frame").read_text()))
-    assert (frame.source("bpf")["status"], frame.source("profile")["status"]) == ("ok", "ok")
-    assert frame.row("latencies", name="vda", measure="device", source="bpf")["min_ms"] > 4.5
-    user = frame.row("disk_users", device="vda", name="dd")
-    assert user["ios_per_s"] == pytest.approx(frame.disk("vda")["ios_per_s"], rel=0.2)
+    nested.run_nested(lab, script)
+    release, refusals, exits, counts, times_ns = json.loads((lab.directory / "found").read_text())
+    assert (release[:5], refusals) == ("5.10.", ["", "", ""])
+    events = int((lab.directory / "events").read_text())
+    assert counts["EXIT"] == pytest.approx(events, abs=1)
+    assert events == pytest.approx(exits, rel=0.1)
+    assert (counts["HOST"], times_ns["DEVICE"] / 20 > 5e6) == (20, True)  # The lab's delay.
+    assert counts["WAIT"] >= 10

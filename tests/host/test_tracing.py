@@ -95,8 +95,9 @@ def test_requests_belong_to_their_vm_through_partitions_dm_md_and_nvme(hyperviso
         users = frame.rows("disk_users", kind="vm", source="bpf")
         assert {(row["name"], row["device"]) for row in users} == pairs
         for user in users:
-            disk = frame.disk(user["device"])
-            if user["bytes_per_s"] == pytest.approx(disk["write_bytes_per_s"], rel=0.1):
+            # md's own thread writes the superblocks.
+            traced = sum(r["bytes_per_s"] for r in frame.rows("disk_users", device=user["device"]))
+            if traced == pytest.approx(frame.disk(user["device"])["write_bytes_per_s"], rel=0.1):
                 agreed.add((user["name"], user["device"]))
         return agreed == pairs
 
