@@ -38,7 +38,7 @@ def host(hypervisor):
 
 @pytest.fixture(scope="module")
 def watch(host):
-    with host.watch("--trace-budget", "0") as watch:
+    with host.watch() as watch:
         watch.until(lambda f: all(store_of(f, vm)["own_ios_per_s"] for vm in ("mapped", "kernel")))
         yield watch
 
@@ -73,7 +73,7 @@ def test_the_kernels_cephfs_has_the_requests_of_its_guest(host, watch):
         *(f"/sys/bus/rbd/devices/*/{name}" for name in RBD_ATTRIBUTES),
         *(f"/sys/kernel/debug/ceph/*/{name}" for name in CEPHFS_FILES),
     )
-    host.record("kernel-ceph", "--trace-budget", "0", samples=6)
+    host.record("kernel-ceph", samples=6)
 
 
 def test_a_stopped_osd_stalls_the_pool_and_does_not_hold_vmtop_up(host, watch):

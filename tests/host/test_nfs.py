@@ -44,7 +44,7 @@ def host(hypervisor, export):
 
 @pytest.fixture(scope="module")
 def watch(host):
-    with host.watch("--trace-budget", "0") as watch:
+    with host.watch() as watch:
         watch.until(lambda frame: all(store_of(frame, vm)["own_ios_per_s"] for vm in ("db", "pod")))
         yield watch
 

@@ -61,7 +61,7 @@ def host(hypervisor):
 
 @pytest.fixture(scope="module")
 def watch(host):
-    with host.watch("--trace-budget", "0") as watch:
+    with host.watch() as watch:
         watch.until(lambda f: all(store_of(f, vm)["own_ios_per_s"] for vm in ("db", "fast", "web")))
         yield watch
 
@@ -140,7 +140,7 @@ def test_a_lost_path_degrades_its_store(host, watch):
     frame = watch.until(lambda f: "127.0.0.2:4420 is connecting" in store_of(f, "fast")["detail"])
     assert "127.0.0.2:3260 is FAILED" in store_of(frame, "db")["detail"]
     host.capture("remote-disks-lost-paths", *FILES)
-    host.record("remote-disks-lost-paths", "--trace-budget", "0", samples=5)
+    host.record("remote-disks-lost-paths", samples=5)
 
     host.sh(f"nft delete table ip lab; ln -s {NVMET}/subsystems/{NQN} {NVMET}/ports/2/subsystems/")
     watch.until(lambda f: store_of(f, "db")["health"] == store_of(f, "fast")["health"] == "ok")
