@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.hypervisor import domains, servers
-from tests.support.remote_stores import starts_and_exits, store_of
+from tests.support.remote_stores import limit_guests, starts_and_exits, store_of
 
 RBD_ATTRIBUTES = ("pool", "pool_ns", "name", "current_snap", "cluster_fsid", "config_info")
 CEPHFS_FILES = ("bdi", "status", "client_options", "metrics/latency", "metrics/size", "osdc")
@@ -16,7 +16,7 @@ LIBRBD = "<source protocol='rbd' name='vms/lib'><host name='127.0.0.1' port='330
 def host(hypervisor):
     servers.ceph(hypervisor)
     hypervisor.sh("""
-        exec >/dev/null 2>&1
+        exec >/dev/null
         printf '%s\\n' 'osd pool create meta 8' 'osd pool create data 8' 'fs new files meta data' |
             ceph
         ceph-mds -i a
@@ -26,13 +26,14 @@ def host(hypervisor):
     """)
     hypervisor.until("ceph mds stat | grep active", "the metadata server")
     hypervisor.sh("""
-        exec >/dev/null 2>&1; mkdir /mnt/{kernel,fuse}
+        exec >/dev/null; mkdir /mnt/{kernel,fuse}
         mount -t ceph admin@.files=/ /mnt/kernel; ceph-fuse /mnt/fuse
     """)
-    domains.disk_domain(hypervisor, "mapped", "/dev/rbd0", hz=5)
-    domains.disk_domain(hypervisor, "kernel", "/mnt/kernel/kernel.img", hz=5)
-    domains.disk_domain(hypervisor, "fuse", "/mnt/fuse/fuse.img", hz=2)
+    domains.disk_domain(hypervisor, "mapped", "/dev/rbd0")
+    domains.disk_domain(hypervisor, "kernel", "/mnt/kernel/kernel.img")
+    domains.disk_domain(hypervisor, "fuse", "/mnt/fuse/fuse.img")
     domains.domain(hypervisor, "lib", domains.disk(LIBRBD))
+    limit_guests(hypervisor)
     return hypervisor
 
 

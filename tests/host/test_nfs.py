@@ -6,7 +6,7 @@ import statistics
 import pytest
 
 from tests.support.hypervisor import domains, servers
-from tests.support.remote_stores import starts_and_exits, store_of
+from tests.support.remote_stores import limit_guests, starts_and_exits, store_of
 
 V4, V3, POD = "127.0.0.1:/srv/vms", "[::1]:/srv/old", "127.0.0.2:/srv/old"
 FILES = (
@@ -31,14 +31,15 @@ def host(hypervisor, export):
         mount --mkdir -t nfs -o vers=4.2,nconnect=2 {V4} /mnt/again
         mount --mkdir -t nfs -o vers=3,nolock '{V3}' /mnt/old
     """)
-    domains.disk_domain(hypervisor, "db", "/mnt/my vms/db.img", hz=10)
-    domains.boot_sector(hypervisor, "/srv/old/pod.img", "write", hz=5)
+    domains.disk_domain(hypervisor, "db", "/mnt/my vms/db.img")
+    domains.boot_sector(hypervisor, "/srv/old/pod.img", "write")
     hypervisor.sh(f"""
-        unshare --mount sh -ec '
+        systemd-run -q --scope --slice machine unshare --mount sh -ec '
             mount --mkdir -t nfs -o vers=3,nolock {POD} /mnt/pod
             qemu-system-x86_64 -name pod -accel kvm -m 32 -nodefaults -display none -daemonize \\
                 -drive file=/mnt/pod/pod.img,if=virtio,format=raw,cache=none' >/dev/null 2>&1
     """)
+    limit_guests(hypervisor)
     return hypervisor
 
 

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from tests.support.hypervisor import domains, servers
-from tests.support.remote_stores import starts_and_exits, store_of
+from tests.support.remote_stores import limit_guests, starts_and_exits, store_of
 
 IQN, NQN = "iqn.2026-01.example:san", "nqn.2026-01.example:fast"
 LUN, NAMESPACE = f"{IQN} lun 1", f"{NQN} ns 7"
@@ -51,11 +51,12 @@ def host(hypervisor):
     """)
     lun = f"/dev/disk/by-path/ip-127.0.0.1:3260-iscsi-{IQN}-lun-1"
     hypervisor.until(f"test -b {lun}", "the LUN")
-    domains.disk_domain(hypervisor, "db", lun, hz=10)
-    domains.disk_domain(hypervisor, "fast", nvme_target(hypervisor), hz=10)
+    domains.disk_domain(hypervisor, "db", lun)
+    domains.disk_domain(hypervisor, "fast", nvme_target(hypervisor))
     servers.nbd_server(hypervisor, 10809, "memory", "64M")
     hypervisor.sh("modprobe nbd; nbd-client 127.0.0.1 /dev/nbd0")
-    domains.disk_domain(hypervisor, "web", "/dev/nbd0", hz=5)
+    domains.disk_domain(hypervisor, "web", "/dev/nbd0")
+    limit_guests(hypervisor)
     return hypervisor
 
 

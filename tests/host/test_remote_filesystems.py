@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.hypervisor import domains
-from tests.support.remote_stores import starts_and_exits, store_of
+from tests.support.remote_stores import limit_guests, starts_and_exits, store_of
 
 FUSE = {"bound": "fuse", "gluster": "glusterfs", "ssh": "sshfs"}
 
@@ -11,7 +11,7 @@ FUSE = {"bound": "fuse", "gluster": "glusterfs", "ssh": "sshfs"}
 @pytest.fixture(scope="module")
 def host(hypervisor):
     hypervisor.sh("""
-        exec >&2; mkdir -p '/srv/my vms' /srv/{brick,ssh,smb} /mnt/{bound,gluster,ssh,smb}
+        exec >/dev/null; mkdir -p '/srv/my vms' /srv/{brick,ssh,smb} /mnt/{bound,gluster,ssh,smb}
         systemd-run -q --unit bindfs bindfs -f '/srv/my vms' /mnt/bound
         ip link add gl type dummy; ip address add 192.0.2.1/32 dev gl; ip link set gl up
         systemctl start glusterd
@@ -31,9 +31,10 @@ def host(hypervisor):
     )
     hypervisor.until("mountpoint /mnt/bound && mountpoint /mnt/ssh", "bindfs and sshfs")
     for name in (*FUSE, "smb"):
-        domains.boot_sector(hypervisor, image := f"/mnt/{name}/vm.img", "write", hz=3)
+        domains.boot_sector(hypervisor, image := f"/mnt/{name}/vm.img", "write")
         disk = domains.disk(image, driver="type='raw' cache='writethrough'")
         domains.domain(hypervisor, name, disk)
+    limit_guests(hypervisor)
     return hypervisor
 
 

@@ -95,3 +95,8 @@ def starts_and_exits(hypervisor):
     output = hypervisor.sh("timeout 280 vmtop dump stores --format json -n 4 --trace-budget 0")
     hypervisor.until("! pgrep -f '[-]m vmtop'", "the agent to exit")
     return [Frame(json.loads(line)) for line in output.splitlines()]
+
+
+def limit_guests(hypervisor):
+    """The BIOS spins while a request waits, which would starve an emulated host."""
+    hypervisor.sh("systemctl set-property --runtime machine.slice CPUQuota=30% CPUWeight=10")
