@@ -1,12 +1,15 @@
 """Plain files of a host with network stores, read by the real collectors a second at a time."""
 
 import json
+import re
 import time
 
 import psutil
+import pytest
 
+from tests.support import saved_hosts
+from tests.support.fake_host import FakeHost
 from tests.support.samples import SECOND, sample
-from tests.support.watch import Frame
 from vmtop.collectors.base import Unavailable
 from vmtop.collectors.storage.diskstats import DiskstatsCollector
 from vmtop.collectors.storage.remote import registry
@@ -90,13 +93,26 @@ def store_of(frame, vm):
     return frame.row("stores", name=frame.row("store_users", vm=vm)["store"])
 
 
-def starts_and_exits(hypervisor):
-    """Run a whole vmtop inside the nested host, and check that it leaves no process behind."""
-    output = hypervisor.sh("timeout 280 vmtop dump stores --format json -n 4 --trace-budget 0")
-    hypervisor.until("! pgrep -f '[-]m vmtop'", "the agent to exit")
-    return [Frame(json.loads(line)) for line in output.splitlines()]
+def read_copy(root, *captures):
+    """The stores after captures of a host's files, which are read one second apart."""
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        hv = RemoteHost(FakeHost(root), monkeypatch)
+        for files in captures:
+            (root / "copy.json").write_text(json.dumps(files))
+            saved_hosts.unpack(root / "copy", root)
+            stores = hv.step()
+    return stores
 
 
-def limit_guests(hypervisor):
-    """The BIOS spins while a request waits, which would starve an emulated host."""
-    hypervisor.sh("systemctl set-property --runtime machine.slice CPUQuota=30% CPUWeight=10")
+def assert_matches_mountstats(files, root, name):
+    """The capture has two copies of mountstats, and what `mountstats iostat` makes of them."""
+    copies = (files | {"/proc/1/mountstats": files[f"/tmp/{n}"]} for n in ("before", "after"))
+    store = read_copy(root, *copies)[name]
+    lines = re.search(r"write:(.*)\n(.*)", files["/tmp/oracle"]).groups()
+    titles, cells = (re.split(r"\s{2,}", line.strip()) for line in lines)
+    oracle = {title: float(cell.split()[0]) for title, cell in zip(titles, cells, strict=True)}
+    found = store.rtt_ms, store.await_ms, store.bytes_per_s / store.ios_per_s / 1024
+    expected = oracle["avg RTT (ms)"], oracle["avg exe (ms)"], oracle["kB/op"]
+    assert found == pytest.approx(expected, abs=0.001)
+    assert store.rtt_ms > 200
+    assert store.health == "ok"
