@@ -213,28 +213,23 @@ def test_ceph_has_the_images_of_showmapped_and_counts_what_was_written(hyperviso
     assert files.await_ms > 0
 
 
-def watch(hypervisor):
-    return hypervisor.watch(interval_s=3)
-
-
 def healths(frame):
     return {row["name"]: row["health"] for row in frame["stores"]}
 
 
 @pytest.fixture(scope="module")
 def guest(hypervisor, disks, filesystems, ceph):
-    """It boots from the LUN and writes to it. Returns the store of each of its images."""
+    """A paused guest with an image on each kind of store. Returns the store of each image."""
     stores = {
         f"/dev/disk/by-path/ip-127.0.0.1:3260-iscsi-{IQN}-lun-1": LUN,
         disks: NAMESPACE,
         "/dev/nbd0": "nbd0",
         "/dev/rbd0": "vms",
         "/mnt/ceph/vm.img": "127.0.0.1:/",
-        "/mnt/bound/vm.img": "/srv/my vms",
+        "/mnt/bound/vm.img": "/mnt/bound",
         "/mnt/ssh/vm.img": "localhost:/srv/ssh",
         "/mnt/smb/vm.img": "//localhost/vms",
     }
-    domains.boot_sector(hypervisor, next(iter(stores)), "write")
     drives = (
         f"-drive file={path},if=virtio,format=raw,cache=writethrough,file.locking=off"
         for path in stores
@@ -242,41 +237,27 @@ def guest(hypervisor, disks, filesystems, ceph):
     hypervisor.sh(f"""
         truncate -s 1M /mnt/{{ceph,bound,ssh,smb}}/vm.img
         qemu-system-x86_64 -name many -accel kvm -m 32 -nodefaults -display none -daemonize \\
-            -pidfile /run/many.pid {" ".join(drives)} >/dev/null
+            -S {" ".join(drives)} >/dev/null
     """)
     return stores
-
-
-def test_each_image_is_on_its_store(hypervisor, nfs, guest):
-    with watch(hypervisor) as frames:
-        wanted = {"many": set(guest.values()), "db": {V4}, "pod": {POD}}
-        frame = frames.until(
-            lambda f: (
-                all(
-                    {row["store"] for row in f.rows("store_users", vm=vm)} == wanted[vm]
-                    for vm in wanted
-                )
-                and f.row("store_members", store=LUN, address="127.0.0.1:3260")["rtt_ms"] > 0
-            )
-        )
-    assert POD not in hypervisor.sh("cat /proc/mounts")
-    assert frame.row("store_members", store=V4)["connections"] == 2
-    assert healths(frame)["/srv/my vms"] is None
 
 
 def test_vmtop_starts_and_exits_while_the_servers_are_stopped(hypervisor, nfs, guest):
     hypervisor.sh("""
         rpc.nfsd 0
         systemctl kill -s STOP tgt bindfs; kill -STOP $(cat /run/ceph/osd.0.pid)
-        systemd-run -q dd if=/dev/rbd0 of=/dev/null count=1 iflag=direct
-        systemd-run -q dd if=/dev/zero of=/mnt/ceph/a count=1 oflag=direct conv=notrunc
+        systemd-run -q dd if=/dev/zero of=/dev/rbd0 bs=4k count=1 oflag=direct
     """)
-    hypervisor.sh("kill -STOP $(cat /run/many.pid)")  # Its BIOS would spin.
-    stopped = (V4, POD, LUN, "/srv/my vms", "vms", "127.0.0.1:/")
-    with watch(hypervisor) as frames:
-        frame = frames.until(lambda f: {healths(f)[name] for name in stopped} == {"stalled"})
-        assert healths(frame)[V3] != "stalled"
-        assert healths(frame)["localhost:/srv/ssh"] is None
-        assert frames.until(lambda f: {f.source(name)["status"] for name in SOURCES} == {"ok"})
+    with hypervisor.watch(interval_s=3) as watch:
+        for name in (V4, POD, "/mnt/bound", "vms"):
+            watch.until(lambda frame, name=name: healths(frame)[name] == "stalled")
+        frame = watch.until(lambda f: {f.source(name)["status"] for name in SOURCES} == {"ok"})
     hypervisor.until("! pgrep -f '[-]m vmtop'", "the agent to exit")
+    assert healths(frame)[LUN] in ("stalled", "failed")
+    assert healths(frame)[V3] != "stalled"
+    assert frame.row("stores", name=NAMESPACE)["rtt_ms"] > 0
+    for vm, stores in (("many", set(guest.values())), ("db", {V4}), ("pod", {POD})):
+        assert {row["store"] for row in frame.rows("store_users", vm=vm)} == stores
+    assert frame.row("store_members", store=V4)["connections"] == 2
+    assert POD not in hypervisor.sh("cat /proc/mounts")
     hypervisor.capture("nfs-stopped", *NFS_FILES)

@@ -71,8 +71,11 @@ def _name(disk: RemoteDisk) -> str:
 
 
 def _stall(device: str, stats: Span[Disks] | None) -> str | None:
+    """One reading is not enough: an idle device may have just got a request."""
     disk = stats.after.devices.get(device) if stats else None
-    if not (stats and disk and disk.stall and disk.stall.real):
+    if not (stats and stats.before and disk and disk.stall and disk.stall.real):
+        return None
+    if not ((old := stats.before.devices.get(device)) and old.counters.in_flight):
         return None
     text = f"{device} has {disk.counters.in_flight} in flight, and has completed nothing"
     if disk.stall.completed_ns is None:

@@ -128,6 +128,7 @@ def test_a_lun_that_completes_nothing_is_stalled_before_its_session_fails(hv):
     for count in (10, 20):
         diskstats(hv, sda=(count, 0))
         hv.step()
+    hv.step(10)
     diskstats(hv, sda=(20, 1))
     assert [hv.step()[LUN].health for _ in range(2)] == ["ok", "stalled"]
 
