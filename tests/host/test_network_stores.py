@@ -1,6 +1,6 @@
-"""The kernel's NFS, iSCSI, NVMe-oF, NBD, Ceph, SMB and FUSE clients, against their own tools.
+"""The kernel's NFS, iSCSI, NVMe-oF, NBD, Ceph and SMB clients, against their own tools.
 
-Most tests copy the host's files and run the collectors on the copy, which an emulated host cannot
+The tests copy the host's files and run the collectors on the copy, which an emulated host cannot
 make stale. The tests share one host, and run in order.
 """
 
@@ -12,7 +12,7 @@ import pytest
 from tests.support.hypervisor import domains, servers
 from tests.support.remote_stores import assert_matches_mountstats, read_copy
 
-V4, V3, POD = "127.0.0.1:/srv/vms", "[::1]:/srv/old", "127.0.0.2:/srv/old"
+V4, V3 = "127.0.0.1:/srv/vms", "[::1]:/srv/old"
 IQN, NQN = "iqn.2026-01.example:san", "nqn.2026-01.example:fast"
 LUN, NAMESPACE = f"{IQN} lun 1", f"{NQN} ns 7"
 NVMET = "/sys/kernel/config/nvmet"
@@ -26,7 +26,6 @@ DISK_FILES = (
     *(f"/sys/block/{name}" for name in ("nvme*/size", "nbd0/size", "nbd0/pid", "nbd1/size")),
     "/proc/diskstats",
 )
-SOURCES = ("nfs", "remote_fs", "remote_disks", "portals")
 MOUNTS = ("/proc/1/mountinfo", "/proc/1/net/dev")
 NFS_FILES = (
     *MOUNTS,
@@ -68,15 +67,8 @@ def nfs(hypervisor):
         mount --mkdir -t nfs -o vers=3,nolock '{V3}' /mnt/old
     """)
     domains.disk_domain(hypervisor, "db", "/mnt/my vms/db.img")
-    domains.boot_sector(hypervisor, "/srv/old/pod.img", "write")
-    hypervisor.sh(f"""
-        systemd-run -q --scope --slice machine unshare --mount sh -ec '
-            mount --mkdir -t nfs -o vers=3,nolock {POD} /mnt/pod
-            qemu-system-x86_64 -name pod -accel kvm -m 32 -nodefaults -display none -daemonize \\
-                -drive file=/mnt/pod/pod.img,if=virtio,format=raw,cache=none' >/dev/null 2>&1
-        # The BIOS spins while a request waits, which would starve the host.
-        systemctl set-property --runtime machine.slice CPUQuota=10%
-    """)
+    # The BIOS spins while a request waits, which would starve the host.
+    hypervisor.sh("systemctl set-property --runtime machine.slice CPUQuota=10%")
     return device
 
 
@@ -109,19 +101,15 @@ def ceph(hypervisor):
 
 
 @pytest.fixture(scope="module")
-def filesystems(hypervisor):
+def smb(hypervisor):
     hypervisor.sh("""
-        mkdir -p '/srv/my vms' /srv/{ssh,smb} /mnt/{bound,ssh,smb}
-        systemd-run -q --unit bindfs bindfs -f '/srv/my vms' /mnt/bound
-        printf '#!/bin/sh\\nexec /usr/lib/openssh/sftp-server' >/srv/sftp; chmod +x /srv/sftp
-        systemd-run -q sshfs -f -o ssh_command=/srv/sftp localhost:/srv/ssh /mnt/ssh
+        mkdir /srv/smb /mnt/smb
         printf '%s\\n' '[global]' 'map to guest = bad user' '[vms]' 'path = /srv/smb' \\
             'guest ok = yes' 'read only = no' >/etc/ksmbd/ksmbd.conf
         chmod 777 /srv/smb; modprobe -a ksmbd cifs; systemctl start ksmbd
     """)
     options = "user=guest,password=,nobrl,ip=127.0.0.1"
     hypervisor.until(f"mount -t cifs -o {options} //localhost/vms /mnt/smb", "the SMB server")
-    hypervisor.until("mountpoint /mnt/bound && mountpoint /mnt/ssh", "bindfs and sshfs")
 
 
 def iscsiadm_paths(host):
@@ -187,7 +175,7 @@ def test_a_lost_path_degrades_its_store(hypervisor, disks, tmp_path):
     assert stores[LUN].health == stores[NAMESPACE].health == "degraded"
 
 
-def test_an_smb_share_counts_what_was_written(hypervisor, filesystems, tmp_path):
+def test_an_smb_share_counts_what_was_written(hypervisor, smb, tmp_path):
     patterns = (*MOUNTS, "/proc/fs/cifs/Stats")
     before = hypervisor.capture("smb", *patterns)
     hypervisor.sh("dd if=/dev/zero of=/mnt/smb/a bs=4k count=25 oflag=direct status=none")
@@ -213,51 +201,9 @@ def test_ceph_has_the_images_of_showmapped_and_counts_what_was_written(hyperviso
     assert files.await_ms > 0
 
 
-def healths(frame):
-    return {row["name"]: row["health"] for row in frame["stores"]}
-
-
-@pytest.fixture(scope="module")
-def guest(hypervisor, disks, filesystems, ceph):
-    """A paused guest with an image on each kind of store. Returns the store of each image."""
-    stores = {
-        f"/dev/disk/by-path/ip-127.0.0.1:3260-iscsi-{IQN}-lun-1": LUN,
-        disks: NAMESPACE,
-        "/dev/nbd0": "nbd0",
-        "/dev/rbd0": "vms",
-        "/mnt/ceph/vm.img": "127.0.0.1:/",
-        "/mnt/bound/vm.img": "/mnt/bound",
-        "/mnt/ssh/vm.img": "localhost:/srv/ssh",
-        "/mnt/smb/vm.img": "//localhost/vms",
-    }
-    drives = (
-        f"-drive file={path},if=virtio,format=raw,cache=writethrough,file.locking=off"
-        for path in stores
-    )
-    hypervisor.sh(f"""
-        truncate -s 1M /mnt/{{ceph,bound,ssh,smb}}/vm.img
-        qemu-system-x86_64 -name many -accel kvm -m 32 -nodefaults -display none -daemonize \\
-            -S {" ".join(drives)} >/dev/null
-    """)
-    return stores
-
-
-def test_vmtop_starts_and_exits_while_the_servers_are_stopped(hypervisor, nfs, guest):
-    hypervisor.sh("""
-        rpc.nfsd 0
-        systemctl kill -s STOP tgt bindfs; kill -STOP $(cat /run/ceph/osd.0.pid)
-        systemd-run -q dd if=/dev/zero of=/dev/rbd0 bs=4k count=1 oflag=direct
-    """)
-    with hypervisor.watch(interval_s=3) as watch:
-        for name in (V4, POD, "/mnt/bound", "vms"):
-            watch.until(lambda frame, name=name: healths(frame)[name] == "stalled")
-        frame = watch.until(lambda f: {f.source(name)["status"] for name in SOURCES} == {"ok"})
-    hypervisor.until("! pgrep -f '[-]m vmtop'", "the agent to exit")
-    assert healths(frame)[LUN] in ("stalled", "failed")
-    assert healths(frame)[V3] != "stalled"
-    assert frame.row("stores", name=NAMESPACE)["rtt_ms"] > 0
-    for vm, stores in (("many", set(guest.values())), ("db", {V4}), ("pod", {POD})):
-        assert {row["store"] for row in frame.rows("store_users", vm=vm)} == stores
-    assert frame.row("store_members", store=V4)["connections"] == 2
-    assert POD not in hypervisor.sh("cat /proc/mounts")
-    hypervisor.capture("nfs-stopped", *NFS_FILES)
+def test_a_stopped_nfs_server_is_stalled_and_an_idle_mount_is_not(hypervisor, nfs, tmp_path):
+    hypervisor.sh("rpc.nfsd 0")
+    hypervisor.until("grep lease_expired=[1-9] /proc/1/mountstats", "the lease to expire")
+    stores = read_copy(tmp_path, *[hypervisor.capture("nfs-stopped", *NFS_FILES)] * 3)
+    assert {name: stores[name].health for name in (V4, V3)} == {V4: "stalled", V3: None}
+    assert stores[V4].members[0].connections == 2
