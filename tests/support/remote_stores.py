@@ -88,11 +88,6 @@ def requests(count, rtt_ms=1, queue_ms=0, repeated=0, timeouts=0, errors=0):
     return " ".join(str(each) for each in numbers if each is not None)
 
 
-def store_of(frame, vm):
-    """The topmost store under a VM's only disk, in a frame of `dump`."""
-    return frame.row("stores", name=frame.row("store_users", vm=vm)["store"])
-
-
 def read_copy(root, *captures):
     """The stores after captures of a host's files, which are read one second apart."""
     with pytest.MonkeyPatch.context() as monkeypatch:

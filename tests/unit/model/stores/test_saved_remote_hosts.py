@@ -24,7 +24,8 @@ def test_a_stopped_nfs_server_is_stalled_with_the_sysfs_of_any_kernel(tmp_path, 
     files = {
         path: text for path, text in saved("nfs-stopped").items() if not path.startswith(missing)
     }
-    healths = {name: store.health for name, store in read_copy(tmp_path, *[files] * 3).items()}
+    stores = read_copy(tmp_path, *[files] * 3).values()
+    healths = {store.name: store.health for store in stores if store.kind == "nfs"}
     assert healths == {NFS: "stalled", "[::1]:/srv/old": None}
 
 
