@@ -1,17 +1,19 @@
 """A tap's qdiscs, against `tc -s`."""
 
 import json
+import shutil
 
 import pytest
 
-from tests.support import overlay
+from tests.support import overlay, saved_hosts
+from tests.support.core import VMTOP
 from tests.support.watch import Watch, agree
 
 
 @pytest.mark.parametrize(
     ("qdisc", "by_design"), [("pfifo limit 0", False), ("tbf rate 8kbit burst 2k limit 4k", True)]
 )
-def test_a_nic_shows_the_drops_of_its_qdisc(lab, qdisc, by_design):
+def test_a_nic_shows_the_drops_of_its_qdisc(lab, request, qdisc, by_design):
     host = overlay.Host(lab, kinds=("pid", "mount"))
     host.ip("link add br0 up type bridge")
     host.talker("sender", "tap1", "52:54:00:00:00:02", hz=100)
@@ -27,3 +29,6 @@ def test_a_nic_shows_the_drops_of_its_qdisc(lab, qdisc, by_design):
     nic = frame.row("vm_nics", vm="web")
     assert nic["limit_drops_per_s"] == nic["qdisc_drops_per_s"] * by_design
     assert (nic["backlog_packets"] > 0) == by_design
+    host.run(*VMTOP, "record", file := lab.path(".vmtop"), "-n", 8, "--no-bpf", "--trace-budget", 0)
+    if request.config.getoption("--save-fixtures"):
+        shutil.copyfile(file, saved_hosts.FIXTURES / f"qdisc-{qdisc.split()[0]}.vmtop")

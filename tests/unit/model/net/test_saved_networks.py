@@ -14,6 +14,20 @@ def anonymized(name, tmp_path):
     return last(copy)
 
 
+def test_a_qdisc_that_overflows_is_a_finding():
+    frame = last("qdisc-pfifo")
+    nic, tap = frame.row("vm_nics", vm="web"), frame.row("paths", name="tap0")
+    assert nic["drops_per_s"] == tap["drops_per_s"] == frame.vm("web")["drops_per_s"] > 50
+    assert frame.row("findings", kind="net-drops")["command"] == "tc -s qdisc show dev tap0"
+
+
+def test_a_rate_limit_is_no_finding():
+    frames = saved_hosts.frames("qdisc-tbf")
+    nic = frames[-1].row("vm_nics", vm="web")
+    assert nic["drops_per_s"] == nic["limit_drops_per_s"] > 50
+    assert not any(frame.rows("findings", kind="net-drops") for frame in frames)
+
+
 def test_open_vswitch():
     frame = last("open-vswitch")
     assert [hop["name"] for hop in frame["paths"][1:]] == [
