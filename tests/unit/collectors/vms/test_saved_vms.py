@@ -1,14 +1,21 @@
 """Replays what the host tier saved of real VMs."""
 
+import re
+from types import SimpleNamespace
+
 import psutil
 import pytest
 
 from tests.support import saved_hosts
-from vmtop.collectors.system.hostfs import HostFs
+from vmtop.collectors.system.hostfs import HostFs, read_text
 from vmtop.collectors.vms.cgroup_io import CgroupIoCollector
+from vmtop.collectors.vms.cgroups import cgroup_of
 from vmtop.collectors.vms.discovery import DiscoveryCollector
 from vmtop.collectors.vms.guest import Guests
+from vmtop.collectors.vms.memory import MemoryReader
+from vmtop.fields.resources import VM_SETUP
 from vmtop.model.storage.images import find_image
+from vmtop.sample.vms import Process
 
 
 @pytest.fixture
@@ -42,3 +49,22 @@ def test_a_pods_cgroup_has_the_bytes_that_its_libvirt_counts(guest_of):
     assert [find_image(vm, drive.file).device for drive in vm.drives.values()] == ["253:0"]
     counters = CgroupIoCollector(guest.fs, guests).read().data.vms[guest.key]
     assert (vm.devices, counters["253:0"].write_bytes) == (("253:0",), 3051520)
+
+
+def test_a_large_vms_scope_agrees_with_numastat_and_smaps(guest_of):
+    first_pct, thp_bytes = (saved_hosts.FIXTURES / "vm-memory.txt").read_text().split()
+    guest = guest_of("vm-memory")
+    rss_kib = re.search(r"VmRSS:\s*(\d+)", read_text(f"{guest.directory}/status"))[1]
+    cgroup = cgroup_of(guest.fs, read_text(f"{guest.directory}/cgroup"), "memory")
+    reader = MemoryReader(guest, Process("S", 0, int(rss_kib) << 10), cgroup)
+    sizes, source = reader.nodes({0, 1})
+    assert (source, reader.thp_bytes()) == ("cgroup", (int(thp_bytes), "cgroup"))
+    assert 100 * sizes[0] / sum(sizes.values()) == pytest.approx(float(first_pct), abs=1)
+
+
+def test_a_sample_of_pages_is_marked_as_an_estimate():
+    """numastat said that 71.3% of its memory was on node 0."""
+    row = saved_hosts.frames("vm-memory-sampled")[-1].row("vm_setup")
+    assert (row["memory_nodes_source"], row["thp_source"]) == ("sample", "sample")
+    shown = VM_SETUP["memory_nodes"].show(SimpleNamespace(**row))
+    assert int(re.match(r"~0:(\d+)%", shown)[1]) == pytest.approx(71.3, abs=3)
