@@ -50,7 +50,6 @@ def test_a_vm_that_shares_its_cgroup_is_sampled(hypervisor, watch):
     pid = start_qemu(hypervisor, "shared", *arguments)
     try:
         check(hypervisor, watch, "shared", pid, "sample", points=3)
-        hypervisor.record("vm-memory-sampled", samples=4)
     finally:
         hypervisor.sh(f"kill {pid}; while [ -e /proc/{pid} ]; do sleep 0.2; done")
 

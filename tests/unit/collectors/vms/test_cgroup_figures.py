@@ -7,13 +7,15 @@ import random
 
 import pytest
 
+from tests.support.samples import last_frame, sample
 from vmtop.collectors.base import Unavailable
 from vmtop.collectors.vms import cgroups, page_sample, readconfig
 from vmtop.collectors.vms.cgroup_io import CgroupIoCollector, parse_io_stat
 from vmtop.collectors.vms.cmdline.config import parse_config
 from vmtop.collectors.vms.memory import MemoryReader
-from vmtop.sample.resources import IoCounters
-from vmtop.sample.vms import Process
+from vmtop.fields.resources import VM_SETUP
+from vmtop.sample.resources import IoCounters, Placement, Resources
+from vmtop.sample.vms import Process, Vm, Vms
 
 GIB = 1 << 30
 MONITOR = ("-chardev", "socket,id=charmonitor,fd=28,server=on,wait=off")
@@ -133,6 +135,21 @@ def test_a_sample_is_spread_evenly_over_the_writable_memory(host):
     assert sum(0x10000000 <= each < 0x50000000 for each in addresses) == len(addresses) // 4
     assert sum(0x100000000 <= each < 0x1C0000000 for each in addresses) == len(addresses) * 3 // 4
     assert len(page_sample.choose_addresses(f"{host.root}/proc/10", 1)) == page_sample.MAX_ADDRESSES
+
+
+@pytest.mark.parametrize(("source", "mark"), [("sample", "~"), ("cgroup", "")])
+def test_an_estimate_is_marked(source, mark):
+    placement = Placement(
+        memory_nodes={0: 3 * GIB, 1: GIB},
+        thp_bytes=GIB,
+        memory_nodes_source=source,
+        thp_source=source,
+    )
+    frame = last_frame(
+        sample(1, vms=Vms({"k": Vm(1, "db")}), resources=Resources({"k": placement}, {}))
+    )
+    nodes, thp = (VM_SETUP[name].show(frame.vm_setup[0]) for name in ("memory_nodes", "thp_bytes"))
+    assert (nodes, thp.partition("1")[0]) == (f"{mark}0:75% 1:25%", mark)
 
 
 def test_a_sample_faults_no_page_in():

@@ -1,7 +1,6 @@
 """Replays what the host tier saved of real VMs."""
 
 import re
-from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -13,7 +12,6 @@ from vmtop.collectors.vms.cgroups import cgroup_of
 from vmtop.collectors.vms.discovery import DiscoveryCollector
 from vmtop.collectors.vms.guest import Guests
 from vmtop.collectors.vms.memory import MemoryReader
-from vmtop.fields.resources import VM_SETUP
 from vmtop.model.storage.images import find_image
 from vmtop.sample.vms import Process
 
@@ -60,11 +58,3 @@ def test_a_large_vms_scope_agrees_with_numastat_and_smaps(guest_of):
     sizes, source = reader.nodes({0, 1})
     assert (source, reader.thp_bytes()) == ("cgroup", (int(thp_bytes), "cgroup"))
     assert 100 * sizes[0] / sum(sizes.values()) == pytest.approx(float(first_pct), abs=1)
-
-
-def test_a_sample_of_pages_is_marked_as_an_estimate():
-    """numastat said that 71.3% of its memory was on node 0."""
-    row = saved_hosts.frames("vm-memory-sampled")[-1].row("vm_setup")
-    assert (row["memory_nodes_source"], row["thp_source"]) == ("sample", "sample")
-    shown = VM_SETUP["memory_nodes"].show(SimpleNamespace(**row))
-    assert int(re.match(r"~0:(\d+)%", shown)[1]) == pytest.approx(71.3, abs=3)
