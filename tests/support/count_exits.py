@@ -44,7 +44,11 @@ def exit_traces(link, source):
 
 
 def count(source):
-    with AgentLink(Settings(trace_budget_pct=100, bpf=source is BPF)) as link:
+    # BPF needs no larger budget, and with one, ftrace would starve the compiler.
+    settings = (
+        Settings(interval_s=3) if source is BPF else Settings(trace_budget_pct=100, bpf=False)
+    )
+    with AgentLink(settings) as link:
         link.wait_until_up()
         traces = exit_traces(link, source)
         next(traces)
