@@ -29,3 +29,9 @@ def frames(recording):
     """The frames of a saved recording by name, or of a path, as `dump --format json` has them."""
     path = FIXTURES / f"{recording}.vmtop" if isinstance(recording, str) else recording
     return [Frame(frame.tables) for frame in vmtop.open_recording(path)]
+
+
+def amount_of(recording, table, field):
+    """What a rate in a table's first row adds up to over a recording."""
+    rows = ((f.tables[table], f.interval_s) for f in vmtop.open_recording(recording))
+    return sum((found[0][field] or 0) * seconds for found, seconds in rows if found)

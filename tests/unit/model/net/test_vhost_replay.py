@@ -1,0 +1,15 @@
+"""A real guest on vhost-net behind a rate limit, as the host tier recorded it."""
+
+import json
+
+from tests.support.saved_hosts import FIXTURES, amount_of, frames
+
+
+def test_the_wait_and_the_drops_are_most_of_what_the_tools_counted_around_the_recording():
+    totals, file = json.loads((FIXTURES / "vhost.json").read_text()), FIXTURES / "vhost.vmtop"
+    assert 0.5 < amount_of(file, "vm_nics", "limit_drops_per_s") / totals["drops"] <= 1
+    assert 0.3 < amount_of(file, "paths", "vhost_wait_pct") * 1e7 / totals["wait_ns"] <= 1
+
+
+def test_a_rate_limit_that_drops_is_no_finding():
+    assert not any(frame.rows("findings", kind="net-drops") for frame in frames("vhost"))
