@@ -1,4 +1,4 @@
-"""`vmtop trace` on what ftrace, trace-cmd, perf and QEMU print on real hosts."""
+"""`vmtop trace` on what ftrace, trace-cmd, perf and QEMU print on AMD and arm64 hosts."""
 
 from collections import defaultdict
 
@@ -8,6 +8,8 @@ from tests.support import trace_tools
 from tests.support.arm64 import SPARE_DISK, run_arm64
 from tests.support.core import Lab
 from tests.support.hypervisor import domains
+from tests.support.hypervisor.host import spare_disk
+from tests.support.hypervisor.image import SPARE_DISKS
 from tests.support.saved_hosts import FIXTURES
 
 _QEMU_LOGS = """
@@ -52,7 +54,13 @@ def print_with_guest(host, name, script, fixture):
     return printed
 
 
-@pytest.mark.parametrize("machine", ["arm64"])
+@pytest.fixture(scope="module")
+def amd(hypervisor):
+    script = trace_tools.script("/run/libvirt/qemu/web.pid", spare_disk(SPARE_DISKS[0]))
+    return print_with_guest(hypervisor, "web", script, "traces-amd.json.gz")
+
+
+@pytest.mark.parametrize("machine", ["arm64", "amd"])
 @pytest.mark.parametrize("check", trace_tools.CHECKS)
 def test_the_kernels_tracers(tmp_path, request, machine, check):
     check(tmp_path, request.getfixturevalue(machine))
