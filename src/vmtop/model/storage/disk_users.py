@@ -40,6 +40,8 @@ def derive_disk_users(
         number = disks.devices[disk.name].number
         if number not in traceable or (new := trace.after.uses.get(number)) is None:
             continue
+        if new.host.sampled and disk.ios_per_s is None:  # There is nothing to scale a sample to.
+            continue
         shares, source = _grown(trace.before.uses.get(number), new), trace.label(new.host.sampled)
         scale = _to_diskstats(trace, number, disk, shares) if new.host.sampled else 1.0
         # ftrace's sector filter passes either all flushes or none.
