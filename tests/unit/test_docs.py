@@ -20,10 +20,22 @@ EXCEPTIONS = {
     "findings.md": "md0_raid5 txg_sync z_wr_iss statfs",
     "fleet.md": "ControlPersist ProxyCommand",
     "latency.md": "kvm_write_tsc_offset",
+    "metrics.md": "clsact fdb/show netdev_max_backlog nfsiostat raid1 raidz2",
+    "network-stores.md": "ctrl_loss_tmo dev_loss_tmo fc_host mds_sessions mdsc nfsiostat nuse "
+    "sshfs statfs",
+    "network.md": "bond/show bridge/dump-flows clsact fdb/show genev_sys_6081 gre memory/show "
+    "ofproto/list wireguard",
+    "pools.md": "ZFS_IOC_POOL_STATS lvs mdadm mpatha zfs_txg_history zpool",
+    "prometheus.md": "vm_disk",
     "python.md": "NOPASSWD vmtop.something",
     "queries.md": "NOWAIT lseek rbd_read rbd_snap_list rbd_stat",
     "recording.md": "aabb.ccdd.eeff enxaabbccddeeff tap3",
     "safety.md": "unix_diag",
+    "sources.md": "sock_diag",
+    "stores.md": "backup.example.org own_ sock_diag statfs tank tcp_diag",
+    "testing.md": "--save-fixtures",
+    "tracing.md": "EPT_MISCONFIG EPT_VIOLATION EXTERNAL_INTERRUPT HVC64 PAUSE_INSTRUCTION "
+    "VMCALL npf nvme0c0n1",
     "usage.md": "noexec dist/vmtop",
     "vms.md": "--id",
 }
