@@ -7,6 +7,9 @@ import pytest
 
 from tests.support import saved_hosts
 from tests.support.core import VMTOP, run
+from vmtop.collectors.storage.btrfs import BtrfsCollector
+from vmtop.collectors.system.hostfs import HostFs
+from vmtop.sample.btrfs import BtrfsDevices
 
 IQN = "iqn.2026-01.lab:san"
 
@@ -53,3 +56,9 @@ def test_an_anonymized_recording_keeps_its_joins_and_none_of_its_names(tmp_path)
         old, new = (sorted([row[f] for f in fields] for row in x[table]) for x in (before, after))
         assert old == new
     assert not any(name in str(after) for name in (IQN, "vms/root", "localhost"))
+
+
+def test_btrfs_names_the_device_that_it_lacks(tmp_path):
+    fs = HostFs(saved_hosts.unpack("btrfs-degraded", tmp_path))
+    (found,) = BtrfsCollector(fs).read().data.filesystems.values()
+    assert found == BtrfsDevices(("loop1",), (2,))
