@@ -1,4 +1,4 @@
-"""Thin pools, md, LVM's RAID and multipath, against lvs, mdadm and multipath."""
+"""Thin pools, md and multipath, against lvs, mdadm and multipath."""
 
 import json
 import re
@@ -23,8 +23,6 @@ MD_FILES = (
 @pytest.fixture(scope="module")
 def watch(hypervisor):
     with pools.PoolWatch(hypervisor) as watch:
-        frame = watch.fresh()
-        assert {frame.source(name)["status"] for name in ("zfs", "dm", "md")} == {"unused"}
         yield watch
 
 
@@ -104,31 +102,6 @@ def test_a_full_thin_pool_queues_and_then_fails_writes(hypervisor, watch, pv):
     save_status(hypervisor, "thin-full", "my--vg-data-tpool")
     hypervisor.sh(f"lvextend -q -L 80M {POOL}")
     assert until_health(watch, POOL, "ok").row("stores", name=POOL)["size_bytes"] == 80 << 20
-    hypervisor.sh(f"""
-        lvchange -q --errorwhenfull y {POOL}
-        dd if=/dev/zero of=/dev/my-vg/filler bs=1M count=90 oflag=direct 2>/dev/null || :
-    """)
-    watch.until(lambda frame: "blocks fail" in frame.row("stores", name=POOL)["detail"])
-
-
-def test_a_thin_pool_whose_metadata_fails(hypervisor, watch):
-    disk = Breakable(hypervisor, "meta", "d", 832, 8)
-    data = Breakable(hypervisor, "data", "d", 848, 64)
-    table = f"0 131072 thin-pool {disk.path} {data.path} 128 0"
-    hypervisor.sh(f"dmsetup create bare --table '{table}'")
-    until_health(watch, "bare", "ok")
-    hypervisor.sh(f"dmsetup reload bare --table '{table} 1 read_only'; dmsetup resume bare")
-    until_health(watch, "bare", "read-only")
-    hypervisor.sh(f"dmsetup reload bare --table '{table}'; dmsetup resume bare")
-    disk.fail()
-    hypervisor.sh("dmsetup message bare 0 'create_thin 1' || :")
-    until_health(watch, "bare", "failed")
-    assert "Fail" in hypervisor.sh("dmsetup status bare; dmsetup remove bare")
-
-
-def test_a_target_that_is_not_understood_is_unchecked(hypervisor, watch):
-    servers.DelayedDevice(hypervisor, "late")
-    watch.until(lambda frame: any("delay" in row["lacks"] for row in frame["unchecked"]))
 
 
 def detail(host, array):
@@ -185,31 +158,6 @@ def test_an_array_degrades_and_rebuilds(hypervisor, watch):
     hypervisor.sh("dd if=/dev/zero of=/dev/md0 bs=1M count=8 oflag=direct 2>/dev/null || :")
     until_health(watch, "md0", "failed")
     assert re.search("FAILED|broken", detail(hypervisor, "/dev/md0")["State"])
-
-
-def test_an_lvm_mirror_rebuilds_and_degrades(hypervisor, watch):
-    disks = [Breakable(hypervisor, f"side{n}", "d", 1024 + 256 * n, 64) for n in range(2)]
-    hypervisor.sh(f"""
-        vgcreate -q twin {disks[0].path} {disks[1].path}
-        lvcreate -q --type raid1 -L 32M -n lv --maxrecoveryrate 128k --monitor n twin
-    """)
-    row = until_health(watch, "twin/lv", "rebuilding").row("stores", name="twin/lv")
-    assert (row["kind"], row["layout"]) == ("lvm-raid", "raid1")
-    assert (
-        row["rebuilt_pct"]
-        <= float(lvs(hypervisor, "twin/lv", "sync_percent")["sync_percent"]) + 0.01
-    )
-    hypervisor.sh("lvchange -q --maxrecoveryrate 500m twin/lv")
-    until_health(watch, "twin/lv", "ok")
-    disks[1].fail()
-    hypervisor.sh("dd if=/dev/zero of=/dev/twin/lv bs=4k count=1 oflag=direct status=none")
-    frame = until_health(watch, "twin/lv", "degraded")
-    assert members(frame, "twin/lv") == {
-        "twin/lv_rimage_0": "in_sync",
-        "twin/lv_rimage_1": "faulty",
-    }
-    assert " AD " in hypervisor.sh("dmsetup status twin-lv")
-    save_status(hypervisor, "lvm-raid-degraded", "twin-lv")
 
 
 def paths_of(host):

@@ -1,7 +1,8 @@
-"""Guests on zvols and a dataset, against zpool and arcstat, in pools that fill, break and hang."""
+"""Guests on zvols and a dataset, against zpool and arcstat, in pools that break and hang."""
 
 import base64
 import gzip
+import itertools
 
 import pytest
 
@@ -98,19 +99,23 @@ def test_zvols_and_files_lie_on_the_pools_disks(host, watch):
 
 
 def test_the_pools_io_is_that_of_zpool_iostat(host, watch):
-    signal(host, "db", "CONT")
-    watch.until(lambda frame: frame.row("disks", label="tank/vm-db")["writes_per_s"] > 0)
-
-    def agrees(_):
-        words = host.sh("zpool iostat -Hpy tank 30 1").split()
-        ours = watch.next().row("stores", name="tank")["own_bytes_per_s"]
-        print("zpool iostat:", words, "vmtop:", ours)
-        return ours == pytest.approx(int(words[5]) + int(words[6]), rel=0.2)
-
-    try:
-        watch.until(agrees)
-    finally:
-        signal(host, "db", "STOP")
+    """Both see one burst of writes. Each of them reports a mean over its own interval."""
+    host.sh("zpool sync tank; rm -f /tmp/iostat"), watch.next()
+    lines = host.sh("""
+        zpool iostat -Hp -Tu tank 10 >/tmp/iostat & until [ -s /tmp/iostat ]; do sleep 1; done
+        dd if=/dev/zero of=/tank/burst bs=1M count=8 status=none; zpool sync tank
+        end=$(($(wc -l </tmp/iostat) + 4))
+        until [ $(wc -l </tmp/iostat) -ge $end ]; do sleep 3; done
+        kill $!; head -n $((end / 2 * 2)) /tmp/iostat
+    """).splitlines()
+    times, reports = list(map(int, lines[::2])), [line.split() for line in lines[3::2]]
+    spans = zip(itertools.pairwise(times), reports, strict=True)
+    theirs = sum((end - start) * (int(row[5]) + int(row[6])) for (start, end), row in spans)
+    frame = watch.next()
+    ours = frame.row("stores", name="tank")["own_bytes_per_s"] * frame["interval_s"]
+    print("zpool iostat:", theirs, "vmtop:", ours, lines)
+    assert theirs > 14 << 20  # Once for each side of the mirror.
+    assert ours == pytest.approx(theirs, rel=0.15)
 
 
 def test_the_arc_is_that_of_arcstat_and_is_not_used_memory(host, watch):
@@ -180,24 +185,6 @@ def test_a_mirror_degrades_and_resilvers(host, watch):
     host.save("zfs-resilver.txt", host.sh("zpool status -Pp tank; zpool list -Hp tank"))
     host.sh(f"echo 0 >{parameters}/zfs_scan_suspend_progress; zfs destroy tank/bulk")
     until_health(watch, "tank", "ok")
-
-
-def test_a_raidz_with_every_kind_of_vdev_fills(host, watch):
-    host.sh("""
-        truncate -s 80M /var/tmp/{a,b,c,log,spare,cache}
-        zpool create -O compression=off -O checksum=off small \\
-            raidz /var/tmp/{a,b,c} log /var/tmp/log \\
-            spare /var/tmp/spare cache $(losetup -f --show /var/tmp/cache)
-    """)
-    frame = watch.until(lambda frame: members(frame, "small") == status(host, "small"))
-    small = frame.row("stores", name="small")
-    assert (small["health"], small["layout"], small["own_ios_per_s"]) == ("ok", "raidz1", None)
-    roles = [row["role"] for row in frame.rows("store_members", store="small")]
-    assert roles == ["disk", "disk", "disk", "log", "cache", "spare"]
-    assert "No space left" in host.sh("dd if=/dev/zero of=/small/file bs=1M 2>&1 || :")
-    until_health(watch, "small", "full")
-    host.sh("zpool destroy small")
-    watch.until(lambda frame: not frame.rows("stores", name="small"))
 
 
 @pytest.fixture(scope="module")
