@@ -94,7 +94,8 @@ def test_a_recording_and_its_anonymized_copy(tmp_path, recording, store, health,
     frame = frames(recording)[-1]
     row = frame.row("stores", name=store)
     assert (row["health"], row["vms"]) == (health, vms)
-    assert members(frame, store)
+    # udev can read no label on the failed disk of a pool that was suspended before vmtop started.
+    assert members(frame, store) or recording == "zfs-suspended"
     copy = tmp_path / "copy.vmtop"
     assert main(["cut", str(FIXTURES / f"{recording}.vmtop"), "-o", str(copy), "--anonymize"]) == 0
     hidden = frames(copy)[-1]
