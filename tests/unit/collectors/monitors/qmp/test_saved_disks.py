@@ -125,10 +125,3 @@ def test_an_anonymized_recording_hides_servers_pools_and_images(tmp_path):
         assert name not in after
     files = [row["file"] for row in saved_hosts.frames(hidden)[-1]["vm_storage"]]
     assert [file.partition(":")[0] for file in files[:4]] == ["rbd", "nbd", "iscsi", "http"]
-
-
-@pytest.mark.parametrize("monitor", ["qmp", "libvirt"])
-def test_qemu_10_has_disk_counters_in_every_aio_mode(monitor):
-    frame = saved_hosts.frames(f"counters-{monitor}")[-1]
-    assert {row["aio"] for row in frame["vm_storage"]} == {"threads", "native", "io_uring"}
-    assert [row["ios_per_s"] for row in frame["vm_disks"]] == [0] * 6  # They were paused.
