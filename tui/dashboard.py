@@ -4,9 +4,11 @@ import time
 from collections.abc import Iterable
 
 from vmtop.config.config import Config
+from vmtop.diagnosis.mutes import MUTES, apply_mutes, mute
 from vmtop.errors import VmtopError
 from vmtop.fields.text import printable
 from vmtop.fields.vms import VMS
+from vmtop.formatting import name_some
 from vmtop.playback.feed import Feed
 from vmtop.playback.position import Position
 from vmtop.quantities import parse_seconds
@@ -17,7 +19,7 @@ from vmtop.themes.styles import Styles
 from vmtop.tui import navigation
 from vmtop.tui.keys import TAB_KEYS
 from vmtop.tui.probe_keys import ProbeKeys
-from vmtop.tui.screens import events
+from vmtop.tui.screens import events, findings
 from vmtop.tui.screens.draw_context import DrawContext
 from vmtop.tui.screens.page import draw_page
 from vmtop.tui.state import Prompt
@@ -129,6 +131,22 @@ class Dashboard(ProbeKeys):
 
     def _on_findings(self, _: str) -> None:
         self.state.view, self.state.vm, self.state.help_top = "findings", None, None
+
+    def _on_mute(self, key: str) -> None:
+        frame, focused = self._position().frame, self._focused()
+        if key == "X":
+            MUTES.clear()
+            self.state.message = "No finding is muted."
+        else:
+            rows, index = frame.findings, 0
+            if focused and focused.pane.id == findings.PANE.id:
+                rows, index = list(focused.rows), self.state.panes[focused.pane.id].index
+            if not rows:
+                raise VmtopError("there is no finding to mute")
+            mute(row := rows[index])
+            whose = f" of {name_some(list(row.victims))}" if row.victims else ""
+            self.state.message = f"Muted {row.kind}{whose} until vmtop exits. X unmutes."
+        apply_mutes(frame)
 
     def _on_pane(self, key: str) -> None:
         if self.state.on_finding:

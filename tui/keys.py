@@ -19,6 +19,7 @@ KEYS = (
     Key("quit", ("q", "ctrl+c", "f10"), "q Ctrl-C F10", "Quit"),
     Key("open", ("enter",), "Enter", "Open the selected finding, VM, disk, link or event"),
     Key("findings", ("!",), "!", "Show the findings, with their evidence and next steps"),
+    Key("mute", ("x", "X"), "x X", "Mute the selected finding for its VMs, or unmute all"),
     Key("back", ("escape",), "Esc", "Go back, or clear the filter"),
     Key("filter", ("/",), "/", "Show only rows that contain some text"),
     Key("sort_step", ("<", ">"), "< >", "Sort by the column to the left or right"),

@@ -59,6 +59,7 @@ def title_line(frame: Frame, status: Line, width: int) -> Line:
     parts = [
         [(f"{frame.time:%H:%M:%S}", "bold"), (f" {printable(frame.sample.zone)} ", "dim")],
         [(f"{count}{more}", "bold"), (" VM  " if count == 1 else " VMs  ", "dim")],
+        [(f"{frame.muted}", "warning bold"), (" muted  ", "dim")] if frame.muted else [],
         [("lost ", "dim"), (f"{RATE.show(lost)}/s  ", "warning bold")] if lost else [],
         [("sources ", "dim"), (f"{working}/{len(sources)}  ", "bold")],
         [("own CPU ", "dim"), (f"{own_pct + probes_pct:.1f}%  ", "bold")] if own_pct else [],
@@ -124,7 +125,13 @@ def notice_line(context: DrawContext, alarm: str, width: int) -> Line:
             return fit([(f" {why}", "dim")], width)
         verdict = [(" Measuring…", "dim")]
     else:
-        verdict = [(" No trouble found.", "ok")] if frame.vms and not frame.findings else []
+        verdict = (
+            [(" No trouble found.", "ok")] if frame.vms and not context.verdict.has_findings else []
+        )
+        if verdict and frame.findings:
+            return _with_findings_hint(
+                [*verdict, (printable(f" i {frame.findings[0].summary}"), "dim")], width
+            )
         if caveats := caveats_of(frame, (drawn.pane.table.id for drawn in context.drawn)):
             verdict.append((printable(f" {caveats[0].upper()}{caveats[1:]}"), ""))
             if not failing:

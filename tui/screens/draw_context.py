@@ -36,7 +36,9 @@ class DrawContext(Panes):
     ) -> list[Row]:
         """The rows, filtered and sorted. They default to the frame's whole table."""
         rows = getattr(self.frame, pane.table.id) if rows is None else rows
-        victims = (key_of(label) for row in self.frame.findings for label in row.victims)
+        victims = (
+            key_of(label) for row in self.frame.findings if row.is_trouble for label in row.victims
+        )
         first = tuple(dict.fromkeys(victims)) if pane.table is VMS else ()
         return self.ordered(pane, rows, filtered, first)
 

@@ -1,13 +1,12 @@
 """The Findings view with its evidence, and the headline that every other view shows."""
 
 from vmtop.diagnosis.caveats import explain, red_cells
-from vmtop.diagnosis.findings import FINDING, WINDOW
 from vmtop.fields.commands import pasteable
 from vmtop.fields.findings import FINDINGS
 from vmtop.fields.text import printable
 from vmtop.fields.vms import VMS
 from vmtop.formatting import format_duration
-from vmtop.model.events import CRITICAL
+from vmtop.model.events import CRITICAL, INFO, WARNING
 from vmtop.model.findings import FindingRow
 from vmtop.themes.glyphs import CURSOR
 from vmtop.tui.screens.draw_context import DrawContext, named_after
@@ -22,7 +21,15 @@ PANE = Pane(
     "Findings",
     "accent",
     FINDINGS,
-    without=("severity", "evidence", "advice", "command"),
+    without=(
+        "severity",
+        "evidence",
+        "advice",
+        "command",
+        "all_victims",
+        "all_culprits",
+        "period_s",
+    ),
 )
 _CHARTED_FIRST = {  # Other kinds chart the VM's disks first.
     **dict.fromkeys(("cpu-starved", "cpu-quota", "swapping"), ("steal_pct", "cpu_pct")),
@@ -34,29 +41,16 @@ _CHARTED_FIRST = {  # Other kinds chart the VM's disks first.
 }
 
 
+_MARKS = {CRITICAL: ("! ", "critical"), WARNING: ("~ ", "warning"), INFO: ("i ", "accent")}
+
+
 def _role(row: FindingRow) -> str:
-    return "critical" if row.severity == CRITICAL else "warning"
-
-
-def _age(context: DrawContext, row: FindingRow) -> str:
-    """How long a finding has lasted. A start before the diagnosis window is on the timeline."""
-    seconds, points = row.duration_s, context.history.all_points
-    if sum(point.time_us >= row.since_us for point in points) >= WINDOW - 5:
-        starts = (
-            p
-            for p in reversed(context.timed_marks)
-            if p.mark.kind == FINDING and p.mark.vm == row.victim
-        )
-        began_us = next(
-            (timed.time_us for timed in starts if timed.time_us <= context.time_us), row.since_us
-        )
-        seconds = max(seconds, (context.time_us - began_us) / 1e6)
-    return format_duration(seconds)
+    return _MARKS[row.severity][1]
 
 
 def headline(context: DrawContext, width: int, max_lines: int) -> Block:
     """The worst finding, and the next ones if they fit."""
-    rows = context.frame.findings
+    rows = [row for row in context.frame.findings if row.is_trouble]
     block: Block = []
     for index, row in enumerate(rows):
         chosen = context.state.on_finding and not index
@@ -73,11 +67,11 @@ def headline(context: DrawContext, width: int, max_lines: int) -> Block:
         )
         signs = [
             (CURSOR if chosen else " ", "accent"),
-            ("! " if row.severity == CRITICAL else "~ ", f"{_role(row)} bold"),
+            (_MARKS[row.severity][0], f"{_role(row)} bold"),
         ]
         for number, line in enumerate(lines):
             last = number == len(lines) - 1 and hidden and len(block) + 1 >= max_lines
-            tail = f"+{hidden}" if last else "" if number else _age(context, row)
+            tail = f"+{hidden}" if last else "" if number else format_duration(row.duration_s)
             block.append(
                 [
                     *fit([*(signs if not number else [("   ", "")]), *line], width - 7),
@@ -89,7 +83,8 @@ def headline(context: DrawContext, width: int, max_lines: int) -> Block:
 
 def _evidence(row: FindingRow, width: int) -> Block:
     lines = paragraph(printable(row.summary), width, f"{_role(row)} bold")
-    for fact in row.facts:
+    everyone = [f"Victims: {row.all_victims}"] if len(row.victims) > 2 else []
+    for fact in (*row.facts, *everyone):
         first, *rest = paragraph(printable(fact), width, "", indent=3) or [[("", "")]]
         lines += [[(" · ", "dim"), (first[0][0].lstrip(), "")], *rest]
     return lines
@@ -117,6 +112,8 @@ def _histories(context: DrawContext, row: FindingRow, width: int, height: int) -
 
 def _unchecked(context: DrawContext, width: int) -> Block:
     lines: Block = []
+    if muted := context.frame.muted:
+        lines += paragraph(f"Muted findings: {muted}. X shows them again.", width, "dim")
     for doubt in context.verdict.doubts:
         lines += paragraph(printable(f"Not known: {doubt}"), width, "warning", indent=0)
     for row in context.frame.unchecked:
@@ -150,7 +147,13 @@ def draw(context: DrawContext, width: int, height: int) -> Block:
     top, spare = min(top, CHROME + max(len(rows), 1)), max(top - CHROME - max(len(rows), 1), 0)
     return [
         *context.table(PANE, rows, width, top, []),
-        *box(evidence, width, middle, [("Evidence", "accent bold")], "Enter opens the victim"),
+        *box(
+            evidence,
+            width,
+            middle,
+            [("Evidence", "accent bold")],
+            "Enter opens the victim · x mutes",
+        ),
         *step[:below],
         *_histories(context, row, width, spare),
         *box(unchecked, width, bottom, title),

@@ -79,9 +79,10 @@ def draw_page(
     top = [chrome.title_line(frame, status.mode, width)]
     if height >= 12:
         top.append(chrome.host_line(frame, width))
-    state.on_finding = bool(frame.findings) and state.screen == HOME and not state.left_finding
+    has_trouble = any(row.is_trouble for row in frame.findings)
+    state.on_finding = has_trouble and state.screen == HOME and not state.left_finding
     notice_at = None
-    if frame.findings and not status.alarm and height >= 8 and width >= 20:
+    if has_trouble and not status.alarm and height >= 8 and width >= 20:
         brief = state.screen == "findings" or height < 16
         top += findings.headline(context, width, 1 if brief else 4 if height >= 40 else 2)
     elif height >= 16 or status.alarm:

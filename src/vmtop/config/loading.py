@@ -7,7 +7,7 @@ from vmtop.config.config import Config
 
 
 def load_config(named_path: str | None) -> Config:
-    """Read the named file or the default one. Its themes and thresholds take effect at once."""
+    """Read the named file or the default one. Themes, thresholds and mutes take effect at once."""
     base = os.environ.get("XDG_CONFIG_HOME", "")
     base = base if os.path.isabs(base) else os.path.expanduser("~/.config")
     path = Path(named_path or f"{base}/vmtop/config.toml")

@@ -15,6 +15,8 @@ from typing import Any, NoReturn
 from vmtop.config.config import Config
 from vmtop.config.syntax import explain
 from vmtop.config.text import read_text_file
+from vmtop.diagnosis.mutes import MUTES, Mute
+from vmtop.diagnosis.rules import KINDS
 from vmtop.errors import VmtopError
 from vmtop.fields.field import Limits, Table
 from vmtop.fields.tables import TABLES
@@ -22,9 +24,10 @@ from vmtop.quantities import parse_number, parse_seconds
 from vmtop.sample.wire.protocol import MAX_INTERVAL_S, MIN_INTERVAL_S
 from vmtop.themes.palettes import THEMES, Palette, Theme
 
-KEYS = ("themes", "theme", "interval", "qmp", "hosts", "columns", "sort", "thresholds")
+KEYS = ("themes", "theme", "interval", "qmp", "hosts", "columns", "sort", "thresholds", "mute")
 _ROLES = tuple(field.name for field in dataclasses.fields(Palette))
 _KEYS_OF_OPTIONS = {"delay": "interval", "refresh": "interval", "fleet": "hosts"}
+_ALL_KINDS = "all"
 _MAX_CHOICES_LISTED = 15
 
 
@@ -162,6 +165,14 @@ def _set_thresholds(table: Table, thresholds: _Value) -> None:
         table.set_judge(field.id, Limits(*limits))
 
 
+def _mutes(given: _Value) -> Iterator[Mute]:
+    """Each key is a kind of finding, and its value names VMs as --vm does."""
+    for kind, vms in given.items((*KINDS, _ALL_KINDS), "kind of finding"):
+        patterns = ("*",) if vms.value is True else () if vms.value is False else vms.strings()
+        for pattern in map(str.strip, patterns):
+            yield Mute(None if kind == _ALL_KINDS else kind, None if pattern == "*" else pattern)
+
+
 def _interval_s(given: _Value) -> float:
     seconds = given.number(given.value, parse_seconds)
     within = MIN_INTERVAL_S <= seconds <= MAX_INTERVAL_S
@@ -200,4 +211,5 @@ def read_config(path: Path) -> Config:
     config.sort = {table.id: sort.column(sort.string(), table) for table, sort in by_table("sort")}
     for table, thresholds in by_table("thresholds"):
         _set_thresholds(table, thresholds)
+    MUTES[:] = _mutes(given["mute"]) if "mute" in given else ()
     return config

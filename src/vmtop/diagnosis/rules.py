@@ -6,14 +6,30 @@ from typing import NamedTuple
 from vmtop.diagnosis.cpu import starvation
 from vmtop.diagnosis.kvm import exit_storms
 from vmtop.diagnosis.net import links
-from vmtop.diagnosis.storage import devices, drives, hangs, io_path, unseen_limits
+from vmtop.diagnosis.storage import drives, hangs, io_path, stores, unseen_limits
 from vmtop.diagnosis.vms import event_loops, memory, qemu
+from vmtop.model.events import INFO, SEVERITIES
 from vmtop.model.findings import Symptom
 from vmtop.model.frame import Frame
+from vmtop.model.stores.store import STALLED
 
+KINDS = (
+    *(
+        "disk-neighbour",
+        "disk-saturated",
+        stores.SLOW,
+        "disk-stalled",
+        "disk-throttled",
+        "io-error",
+    ),
+    *("disk-filling", "unsafe-cache", "cpu-bound", "lock-bound", "cpu-starved", "cpu-quota"),
+    *("iothread-starved", "exit-storm", "swapping", "memory-stalled", "unresponsive"),
+    *("migration-stuck", "net-drops", "mac-flapping", "fdb-missing", "fdb-stale", "mtu"),
+)
+# These need only the frame. `stores.slow_stores` needs the baselines too, and runs after them.
 RULES: tuple[Callable[[Frame], Iterable[Symptom]], ...] = (
-    devices.slow_devices,
     hangs.stalled_storage,
+    stores.stalled_stores,
     drives.throttled,
     drives.io_errors,
     drives.filling,
@@ -45,34 +61,38 @@ class Debounce(NamedTuple):
     gone_s: float = 4.5
     least: int = 2  # The minimum number of symptoms, whatever the interval.
     mild_share: float = 1.0  # The weight of a second whose symptom is not critical.
+    may_recur: bool = True  # Whether bursts that are each too short add up to a finding.
 
 
 # For facts that QEMU or the configuration states outright.
-IMMEDIATE = Debounce(seen_s=0, least=1, gone_s=2.5)
+IMMEDIATE = Debounce(seen_s=0, least=1, gone_s=2.5, may_recur=False)
 _DEBOUNCE = {
     "io-error": IMMEDIATE,
     "unsafe-cache": IMMEDIATE,
     # Any program that starts, including vmtop, makes vCPUs wait a little for some seconds.
     "cpu-starved": Debounce(within_s=7.5, mild_share=0.45),
-    "mac-flapping": Debounce(seen_s=0, within_s=12, gone_s=12, least=3),
+    "mac-flapping": Debounce(seen_s=0, within_s=12, gone_s=12, least=3, may_recur=False),
     # ARP retries once a second.
-    "fdb-missing": Debounce(seen_s=0, within_s=10, gone_s=10, least=3),
-    "disk-filling": Debounce(seen_s=0, within_s=10, gone_s=10, least=3),  # Writeback has pauses.
+    "fdb-missing": Debounce(seen_s=0, within_s=10, gone_s=10, least=3, may_recur=False),
+    "disk-filling": Debounce(
+        seen_s=0, within_s=10, gone_s=10, least=3, may_recur=False
+    ),  # Writeback has pauses.
 }
-_SLOW_DISKS = ("disk-neighbour", "disk-saturated", "lock-bound", "cpu-bound")
+_SLOW_DISKS = (stores.SLOW, "disk-neighbour", "disk-saturated", "lock-bound", "cpu-bound")
+_LACK_CPU = ("cpu-starved", "cpu-quota", "iothread-starved")
 _BURN_CPU = ("lock-bound", "cpu-bound")
 # A finding hides the findings of these kinds, unless they have other victims.
 _EXPLAINS = {
     "disk-stalled": ("unresponsive", "net-drops", "swapping", "disk-throttled", *_SLOW_DISKS),
-    "unresponsive": ("net-drops",),
+    "unresponsive": ("net-drops", stores.SLOW),
     "disk-throttled": _SLOW_DISKS,
-    "cpu-bound": ("disk-neighbour", "disk-saturated", "iothread-starved"),
-    "lock-bound": ("disk-saturated",),
+    "cpu-bound": (stores.SLOW, "disk-neighbour", "disk-saturated", "iothread-starved"),
+    "lock-bound": (stores.SLOW, "disk-saturated"),
     "cpu-quota": ("cpu-starved", "iothread-starved", "net-drops"),
     "cpu-starved": ("iothread-starved", "net-drops"),
     "iothread-starved": ("net-drops",),
-    "swapping": ("disk-saturated", "net-drops", "memory-stalled"),
-    "memory-stalled": ("unresponsive", "net-drops"),
+    "swapping": (stores.SLOW, "disk-saturated", "net-drops", "memory-stalled"),
+    "memory-stalled": (stores.SLOW, "unresponsive", "net-drops"),
 }
 
 
@@ -80,8 +100,15 @@ def debounce_of(symptom: Symptom) -> Debounce:
     return _DEBOUNCE.get(symptom.kind, Debounce())
 
 
+def rank(symptom: Symptom) -> tuple[int, float, str]:
+    """The sort key. Harm is rounded, so that similar findings do not keep swapping places."""
+    return SEVERITIES.index(symptom.severity), -round(symptom.harm * 5), symptom.cause
+
+
 def explains(one: Symptom, other: Symptom) -> bool:
     """Whether `other` is only an effect of `one`, and should be hidden."""
+    if one.severity == INFO and other.severity != INFO and other.culprit:
+        return False
     if (
         one.kind == "cpu-starved"
         and other.cause == event_loops.WAITING_LOOPS
@@ -93,5 +120,11 @@ def explains(one: Symptom, other: Symptom) -> bool:
     silenced = one.cause == event_loops.WAITING_LOOPS and other.kind == "unresponsive"
     same_hang = one.kind == other.kind == "disk-stalled" and not one.cause.startswith(hangs.BLOCKED)
     same_hang &= other.cause.startswith(hangs.BLOCKED)
+    # A store's own report is used where no device or thread shows the hang.
+    seen_below = one.kind == other.kind and other.cause.startswith(STALLED)
+    seen_below &= not one.cause.startswith((STALLED, hangs.BLOCKED))
+    no_cpu = one.kind in _LACK_CPU and other.kind == stores.SLOW and other.is_brief
+    if no_cpu or seen_below:
+        return not set(one.victim_keys).isdisjoint(other.victim_keys)
     related = same_hog or silenced or same_hang or other.kind in _EXPLAINS.get(one.kind, ())
     return related and set(other.victim_keys) <= set(one.victim_keys)

@@ -4,13 +4,12 @@ OK means that vmtop looked long enough, at the VMs that were asked for, and saw 
 """
 
 import itertools
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from vmtop.diagnosis.blind_spots import describe
+from vmtop.diagnosis.mutes import is_muted
 from vmtop.formatting import name_some
-from vmtop.model.events import CRITICAL
-from vmtop.model.findings import USUALLY, Symptom
+from vmtop.model.events import CRITICAL, INFO
 from vmtop.model.frame import Frame
 from vmtop.model.history import Point
 from vmtop.model.sources import SourceRow
@@ -23,9 +22,8 @@ from vmtop.sample.vms import THREADS, VMS
 # Most findings need this much time and this many intervals to begin.
 ENOUGH_S, ENOUGH_INTERVALS = 2.5, 2
 RECENT_S = 1.5  # Some symptoms are intermittent: ARP retries once a second.
-# A symptom that has shown this long and this often without a finding was judged harmless.
-DECIDED_S, DECIDED_INTERVALS = 12.0, 4
-MILD_CPU_WAIT_S = 1.5  # Any program that starts, including vmtop, makes vCPUs wait briefly.
+DECIDED_S = 12.0  # A symptom that has shown this long without a finding is too sparse for one.
+BLIP_S = 1.5  # Any program that starts, including vmtop, briefly delays vCPUs and requests.
 
 _ALWAYS_NEEDED = ("host", "vms", "threads", "diskstats")
 _NEEDED_FOR_VMS = ("resources", "space")
@@ -42,9 +40,9 @@ def judge(frame: Frame, points: Sequence[Point]) -> Verdict:
     newest_first = list(itertools.takewhile(lambda p: p.has_rates, reversed(points)))
     # More time does not help while a source or a VM is missing.
     doubts = [*blindness(frame), *unmatched(frame)] or list(_too_short(newest_first))
-    if not frame.findings:
-        doubts += [*_dead_vms(frame), *_pending(newest_first)]
-    return Verdict(bool(frame.findings)).with_doubts(*doubts)
+    if not (has_trouble := any(row.is_trouble for row in frame.findings)):
+        doubts += [*_dead_vms(frame), *_pending(frame)]
+    return Verdict(has_trouble).with_doubts(*doubts)
 
 
 def blindness(frame: Frame) -> list[Doubt]:
@@ -129,24 +127,11 @@ def _too_short(points: Sequence[Point]) -> Iterator[Doubt]:
         yield Doubt(TOO_SHORT, f"looked for only {looked}, and needs {needed}", _LOOK_LONGER)
 
 
-def _pending(newest_first: Sequence[Point]) -> Iterator[Doubt]:
+def _pending(frame: Frame) -> Iterator[Doubt]:
     """Symptoms that are too recent to have become a finding."""
-    recent: dict[str, Symptom] = {}
-    seen_s = defaultdict[str, list[float]](list)
-    age_s = 0.0
-    for count, point in enumerate(newest_first, 1):
-        for symptom in point.symptoms:
-            if age_s < RECENT_S and not symptom.needs_a_rise:
-                recent.setdefault(symptom.cause, symptom)
-            seen_s[symptom.cause].append(point.seconds)
-        age_s += point.seconds
-        far_enough = age_s >= 2 * DECIDED_S and count >= 2 * DECIDED_INTERVALS
-        if far_enough or (age_s >= RECENT_S and not recent):
-            break
-    for cause, symptom in recent.items():
-        total_s = sum(seen_s[cause])
-        decided = total_s >= DECIDED_S and len(seen_s[cause]) >= DECIDED_INTERVALS
-        mild = symptom.kind == "cpu-starved" and symptom.severity != CRITICAL
-        if not (decided or (mild and total_s < MILD_CPU_WAIT_S)):
-            summary = symptom.summary.replace(USUALLY, "").rstrip(".")
-            yield Doubt(PENDING, f"not yet confirmed: {summary}", _LOOK_LONGER)
+    for symptom, age_s, seen_s in frame.pending:
+        is_mild = symptom.kind == "cpu-starved" and symptom.severity != CRITICAL
+        is_blip = (is_mild or symptom.is_brief) and seen_s < BLIP_S
+        is_open = age_s < RECENT_S and seen_s < DECIDED_S and symptom.severity != INFO
+        if is_open and not is_blip and not is_muted(symptom):
+            yield Doubt(PENDING, f"not yet confirmed: {symptom.summary.rstrip('.')}", _LOOK_LONGER)

@@ -21,6 +21,10 @@ def severity(critical: bool) -> str:
     return CRITICAL if critical else WARNING
 
 
+def listed(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, (", ".join(names[:-1]), names[-1])))
+
+
 def others(victims: Sequence[str]) -> str:
     """A sentence about the victims after the first."""
     rest = victims[1:]

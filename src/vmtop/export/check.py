@@ -26,19 +26,23 @@ class _Result:
         self.rows = [episode.row for episode in review.episodes.worst_first()]
         self.vms = len(self.last.vms) if self.last else 0
         self.unchecked = unchecked_vms(self.last) if self.last else []
-        self.red = red_cells(self.last, TABLES) if self.last and not self.rows else []
-        if self.rows:
+        self.trouble = [row for row in self.rows if row.is_trouble]
+        self.red = red_cells(self.last, TABLES) if self.last and not self.trouble else []
+        self.muted = self.last.muted if self.last else 0
+        if self.trouble:
             self.code = 2 if any(row.severity == CRITICAL for row in self.rows) else 1
         else:
             self.code = UNKNOWN if self.verdict.doubts else OK
 
     def summary(self) -> str:
-        if self.rows:
+        if self.trouble:
             return self.rows[0].summary
         if self.verdict.doubts:
             return str(self.verdict.doubts[0])
         caveats = caveats_of(self.last, TABLES) if self.last else ""
-        parts = ("no trouble found", f"VMs: {self.vms}", caveats)
+        counts = (("info", len(self.rows)), ("muted", self.muted))
+        others = (f"{name}: {count}" for name, count in counts if count)
+        parts = ("no trouble found", f"VMs: {self.vms}", *others, caveats)
         return "; ".join(filter(None, parts))
 
     def details(self) -> Iterator[str]:
@@ -75,6 +79,7 @@ class _Result:
                 if vm.key in keys
             ],
             "red_cells": self.red,
+            "muted": self.muted,
         }
 
 
@@ -89,7 +94,7 @@ def _json(record: Mapping[str, object]) -> str:
 
 def _text(code: int, summary: str, results: list[_Result], details: Iterator[str]) -> str:
     head = _escape(f"VMTOP {STATUSES[code]} - {summary}")
-    findings, vms = sum(len(each.rows) for each in results), sum(each.vms for each in results)
+    findings, vms = sum(len(each.trouble) for each in results), sum(each.vms for each in results)
     if code != UNKNOWN:  # A graph must not show 0 findings when the number is unknown.
         head += f" | findings={findings} vms={vms}"
     return "".join(f"{line}\n" for line in (head, *map(_escape, details)))

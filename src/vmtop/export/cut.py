@@ -7,7 +7,8 @@ from vmtop.errors import VmtopError
 from vmtop.model.frame import Model
 from vmtop.model.history import History
 from vmtop.playback.frame_records import FrameRecords
-from vmtop.playback.replay import Excerpt, warm_up_from
+from vmtop.playback.playback import warm_up_from
+from vmtop.playback.replay import Excerpt
 from vmtop.recording.anonymize import Anonymizer
 from vmtop.recording.format import FILE_HEAD, MARKS, Record
 from vmtop.recording.marks import NOTE, decode_marks, encode_marks, make_mark

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from vmtop.model.events import CRITICAL
+from vmtop.model.events import CRITICAL, SEVERITIES
 from vmtop.model.findings import FindingRow
 from vmtop.model.frame import Frame
 
@@ -29,11 +29,12 @@ class Episodes:
         for key, row in rows.items():
             if episode := self._open.get(key):
                 episode.seen_us = time_us
-                if row.severity == CRITICAL or episode.row.severity != CRITICAL:
+                if SEVERITIES.index(row.severity) <= SEVERITIES.index(episode.row.severity):
                     episode.row = row
+                episode.began_us = min(episode.began_us, row.since_us)
             elif len(self.all) < MAX_EPISODES or row.severity == CRITICAL:
                 self._open[key] = Episode(row, row.since_us, time_us)
                 self.all.append(self._open[key])
 
     def worst_first(self) -> list[Episode]:
-        return sorted(self.all, key=lambda e: (e.row.severity != CRITICAL, -e.row.harm))
+        return sorted(self.all, key=lambda e: (SEVERITIES.index(e.row.severity), -e.row.harm))

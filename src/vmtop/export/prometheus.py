@@ -10,7 +10,7 @@ from prometheus_client.metrics_core import Metric
 
 from vmtop.diagnosis.caveats import red_cells
 from vmtop.fields.text import printable
-from vmtop.model.events import CRITICAL, WARNING
+from vmtop.model.events import CRITICAL, INFO, WARNING
 from vmtop.model.findings import CheckRow, FindingRow
 from vmtop.model.frame import Frame
 from vmtop.model.stores.rows import StoreRow
@@ -203,7 +203,7 @@ class Exposition:
             self.add("verdict", status == verdict.status, status)
         for doubt in verdict.doubts:
             self.add("unknown", 1, doubt.reason)
-        for severity in (WARNING, CRITICAL) if verdict.status != UNKNOWN else ():
+        for severity in (WARNING, CRITICAL, INFO) if verdict.status != UNKNOWN else ():
             self.add("findings", sum(row.severity == severity for row in findings), severity)
 
     def add_frame(self, frame: Frame) -> None:

@@ -3,7 +3,6 @@
 from collections import deque
 
 from vmtop.diagnosis import verdict
-from vmtop.diagnosis.rules import RULES
 from vmtop.export.episodes import Episodes
 from vmtop.formatting import format_duration
 from vmtop.model.frame import Frame
@@ -45,9 +44,7 @@ class Review:
         self._track_blindness(frame, [doubt for doubt in blindness if doubt.reason == BLIND])
         # Time without the needed sources does not count as observed.
         seconds = 0 if blindness or any(verdict.unmatched(frame)) else frame.interval_s
-        rules = () if self.episodes.all else RULES  # After a finding, none is pending.
-        symptoms = tuple(symptom for rule in rules for symptom in rule(frame))
-        self._points.append(Point(time_us, seconds=seconds, symptoms=symptoms))
+        self._points.append(Point(time_us, seconds=seconds))
 
     def doubt(self, doubt: Doubt) -> None:
         if len(self._doubts) < MAX_DOUBTS or doubt.reason == NO_SAMPLES:
@@ -66,7 +63,7 @@ class Review:
             self._blind, self._blind_s = None, 0
 
     def verdict(self) -> Verdict:
-        found = bool(self.episodes.all)
+        found = any(episode.row.is_trouble for episode in self.episodes.all)
         if self.last is None:
             nothing = Doubt(NO_SAMPLES, "there is no full interval to check")
             return Verdict(found).with_doubts(*self._doubts or [nothing])

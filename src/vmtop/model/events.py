@@ -13,6 +13,7 @@ K = TypeVar("K")
 
 # Routine events appear in the event log, but not on the timeline.
 ROUTINE, INFO, WARNING, CRITICAL = "routine", "info", "warning", "critical"
+SEVERITIES = (CRITICAL, WARNING, INFO)  # Those of findings, worst first.
 
 
 class EventRow(Struct, gc=False):

@@ -1,10 +1,11 @@
 """Symptoms, findings and skipped checks. The rules that produce them are in vmtop.diagnosis."""
 
-from collections.abc import Hashable
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
 
+from vmtop.model.events import INFO
 from vmtop.sample.labels import identity
 
 USUALLY = "\0"  # A placeholder in a summary for the usual latency.
@@ -23,10 +24,13 @@ class Symptom(NamedTuple):
     evidence: tuple[str, ...]
     advice: str
     command: str
-    figure: tuple[str, Hashable, str] | None = None  # A latency in the history: table, key, field.
-    needs_a_rise: bool = False  # Report it only if `figure` used to be far lower.
-    # If this load rose and `figure` did not, the symptom is harmless.
-    load: tuple[str, Hashable, str] | None = None
+    disk: tuple[str, str] | None = None  # The key of the first victim's slow disk.
+    culprits: tuple[str, ...] = ()  # All of them, if there are several.
+    is_brief: bool = False  # Its requests wait no longer than a wait for a CPU would explain.
+    only_sustains: bool = False  # It keeps a finding going, but is too weak to begin one.
+
+    def blaming(self, names: Sequence[str]) -> "Symptom":
+        return self._replace(culprit=names[0] if names else None, culprits=tuple(names))
 
     @property
     def victim_keys(self) -> tuple[str, ...]:
@@ -36,6 +40,14 @@ class Symptom(NamedTuple):
     def culprit_key(self) -> str | None:
         """The VM's key, or the program's name."""
         return self.culprit and identity(self.culprit)
+
+
+class PendingSymptom(NamedTuple):
+    """A symptom that has not lasted long enough for a finding."""
+
+    symptom: Symptom
+    age_s: float  # Since it last showed.
+    seen_s: float
 
 
 class FindingRow(Struct, gc=False):
@@ -53,6 +65,20 @@ class FindingRow(Struct, gc=False):
     facts: tuple[str, ...]
     since_us: int
     harm: float
+    culprits: tuple[str, ...] = ()
+    period_s: float | None = None
+
+    @property
+    def is_trouble(self) -> bool:
+        return self.severity != INFO
+
+    @property
+    def all_victims(self) -> str | None:
+        return ", ".join(self.victims) or None
+
+    @property
+    def all_culprits(self) -> str | None:
+        return ", ".join(self.culprits) or None
 
 
 class CheckRow(Struct, gc=False):

@@ -58,6 +58,7 @@ class FleetVmRow(Struct, gc=False):
 def member_row(
     name: str, frame: Frame, findings: Sequence[FindingRow], verdict: Verdict, caveats: str
 ) -> MemberRow:
+    findings = [row for row in findings if row.is_trouble]
     worst, host = findings[0] if findings else None, frame.system[0]
     if worst:
         summary = worst.summary

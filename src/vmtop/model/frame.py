@@ -10,8 +10,9 @@ from msgspec.structs import replace
 from vmtop.model.changes import derive_events
 from vmtop.model.cpu.holders import CpuHolderRow, derive_cpu_holders
 from vmtop.model.cpu.threads import VcpuRow
+from vmtop.model.diagnosis_state import DiagnosisState
 from vmtop.model.events import EventRow
-from vmtop.model.findings import CheckRow, FindingRow
+from vmtop.model.findings import CheckRow, FindingRow, PendingSymptom
 from vmtop.model.host.own_cost import add_own_cost
 from vmtop.model.host.programs import LockWaitRow, ProgramRow, derive_lock_waits, derive_programs
 from vmtop.model.host.system import HostRow, derive_host
@@ -95,10 +96,12 @@ class Model:
 
 
 def _choose(vms: dict[str, Vm], patterns: Sequence[str]) -> dict[str, Vm]:
-    return {key: vm for key, vm in vms.items() if _matches(vm.name, patterns)} if patterns else vms
+    return (
+        {key: vm for key, vm in vms.items() if matches_vm(vm.name, patterns)} if patterns else vms
+    )
 
 
-def _matches(label: str, patterns: Sequence[str]) -> bool:
+def matches_vm(label: str, patterns: Sequence[str]) -> bool:
     """A name matches all VMs that have it. A label or a key matches one."""
     texts = (label, name_of(label))
     return not patterns or any(
@@ -123,9 +126,14 @@ class Frame(NetTables):
         self.clock = WallClock()  # Replaced with the clock of the frame's timeline.
         self._model, self._net, self._spans = model, model.net, spans
         self._all_vms = (sample.reading(VMS).data or _NO_VMS).vms
+        self.checkpoint: object = None  # The stored state of the diagnosis before this frame.
         # The diagnosis fills these in, using earlier frames too.
         self.diagnosed = False
-        self.findings: list[FindingRow] = []
+        self.state_before = DiagnosisState()
+        self.all_findings: list[FindingRow] = []
+        self.findings: list[FindingRow] = []  # Without the muted ones.
+        self.muted = 0
+        self.pending: list[PendingSymptom] = []
         self.finding_events: list[EventRow] = []
         self.unchecked: list[CheckRow] = []
         self.red_cells: dict[str, list[str]] = {}  # By table; filled on first use.
@@ -148,7 +156,7 @@ class Frame(NetTables):
         if label is None or not self.vm_patterns:
             return True
         known = label if key_of(label) else self._labels.get(label, label)
-        return _matches(known, self.vm_patterns)
+        return matches_vm(known, self.vm_patterns)
 
     @cached_property
     def _labels(self) -> dict[str, str]:
@@ -162,7 +170,7 @@ class Frame(NetTables):
     @cached_property
     def unmatched_patterns(self) -> list[str]:
         vms = self._chosen_vms.values()
-        return [p for p in self.vm_patterns if not any(_matches(vm.name, [p]) for vm in vms)]
+        return [p for p in self.vm_patterns if not any(matches_vm(vm.name, [p]) for vm in vms)]
 
     @property
     def spans(self) -> Spans:

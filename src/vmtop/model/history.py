@@ -10,9 +10,9 @@ from operator import attrgetter
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from vmtop.model.findings import Symptom
+from vmtop.model.diagnosis_state import DiagnosisState
 from vmtop.model.frame import Frame
-from vmtop.model.packed_columns import BLOCK, Columns, Place, in_blocks, sharing
+from vmtop.model.packed_columns import BLOCK, Columns, Place, in_blocks
 from vmtop.model.tracing.latency import Distribution, Subject
 from vmtop.model.tracing.lines import LineRow
 
@@ -51,15 +51,12 @@ class Point(NamedTuple):
     spots: Mapping[str, "array[int]"] = {}  # By device.
     lines: Sequence[LineRow] = ()
     seconds: float = 0.0
-    symptoms: tuple[Symptom, ...] = ()
 
 
 Series = list[float | None]
 
 
-def make_point(
-    time_us: int, frame: Frame, symptoms: tuple[Symptom, ...], neighbour: Point | None
-) -> Point:
+def make_point(time_us: int, frame: Frame, neighbour: Point | None = None) -> Point:
     known = (neighbour.tables if neighbour else None) or {}
     return Point(
         time_us,
@@ -72,13 +69,7 @@ def make_point(
         {d.name: array("Q", [s % 2**64 for s in d.spots]) for d in frame.disks if d.spots},
         frame.trace,
         frame.interval_s or 0.0,
-        _share_words(symptoms, neighbour.symptoms if neighbour else ()),
     )
-
-
-def _share_words(symptoms: tuple[Symptom, ...], known: tuple[Symptom, ...]) -> tuple[Symptom, ...]:
-    olds = {symptom.cause: symptom for symptom in known}
-    return tuple(Symptom._make(sharing(olds.get(each.cause, ()), each)) for each in symptoms)
 
 
 def _pack_figures(rows: Sequence[Any], names: Sequence[str], known: Columns) -> Columns:
@@ -131,7 +122,8 @@ def _distribution(block: bytes, row: int) -> Distribution | None:
 class History:
     """A sequence of points. It is immutable, so that a paused screen keeps its own copy."""
 
-    def __init__(self, points: Sequence[Point] = ()) -> None:
+    def __init__(self, points: Sequence[Point] = (), state: DiagnosisState | None = None) -> None:
+        self.state = state or DiagnosisState()  # After the last point.
         self.all_points = tuple(points[-LENGTH:])
         self.points = tuple(itertools.dropwhile(lambda p: not p.has_rates, self.all_points))
 

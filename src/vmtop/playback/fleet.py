@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from vmtop.diagnosis.caveats import caveats_of
+from vmtop.diagnosis.mutes import is_muted
 from vmtop.diagnosis.net.stale_fdb import GRACE_US, FdbCheck
-from vmtop.model.events import CRITICAL
+from vmtop.model.events import SEVERITIES
 from vmtop.model.findings import FindingRow
 from vmtop.model.fleet import (
     CONNECTING,
@@ -39,11 +40,13 @@ class Survey(NamedTuple):
 
 def with_stale(findings: list[FindingRow], stale: FindingRow | None) -> list[FindingRow]:
     own = [row for row in findings if row.kind != "fdb-stale"]
-    return sorted([*own, stale], key=lambda row: row.severity != CRITICAL) if stale else own
+    if stale is None or is_muted(stale):
+        return own
+    return sorted([*own, stale], key=lambda row: SEVERITIES.index(row.severity))
 
 
 def _member(name: str, position: Position, findings: list[FindingRow]) -> MemberRow:
-    verdict = position.verdict._replace(has_findings=bool(findings))
+    verdict = position.verdict._replace(has_findings=any(row.is_trouble for row in findings))
     caveats = caveats_of(position.frame) if verdict.status == OK else ""
     return member_row(name, position.frame, findings, verdict, caveats)
 

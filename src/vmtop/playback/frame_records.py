@@ -1,15 +1,23 @@
 """Turns frames into the records that hold their samples and mark their events."""
 
+from vmtop.diagnosis import checkpoints
 from vmtop.model.frame import Frame
 from vmtop.recording.codec import Encoder
-from vmtop.recording.format import LEAD_IN, Record
+from vmtop.recording.format import CHECKPOINT, LEAD_IN, Record
 from vmtop.recording.marks import encode_marks, make_mark
 from vmtop.sample.wire.tree import Tree
+
+CHECKPOINT_EVERY = 60  # Samples. Each file also starts with one.
+_CHECKPOINT = "diagnosis"
+
+
+def checkpoint_in(tree: Tree) -> object:
+    return tree.get(_CHECKPOINT)
 
 
 class FrameRecords:
     def __init__(self) -> None:
-        self._encoder = Encoder()
+        self._encoder, self._since_checkpoint = Encoder(), CHECKPOINT_EVERY
 
     def time_of(self, tree: Tree) -> int:
         return self._encoder.time_of(tree)
@@ -17,6 +25,11 @@ class FrameRecords:
     def write(
         self, tree: Tree, frame: Frame, *, key: bool = False, lead_in: bool = False
     ) -> list[Record]:
-        record = self._encoder.encode(tree, key=key, flags=LEAD_IN if lead_in else 0)
+        tree, flags = {k: v for k, v in tree.items() if k != _CHECKPOINT}, LEAD_IN * lead_in
+        if frame.diagnosed and (key or self._since_checkpoint >= CHECKPOINT_EVERY):
+            tree[_CHECKPOINT], self._since_checkpoint = checkpoints.encode(frame), 0
+            flags |= CHECKPOINT
+        self._since_checkpoint += 1
+        record = self._encoder.encode(tree, key=key, flags=flags)
         marks = [make_mark(e.kind, e.text, e.severity, e.vm) for e in frame.all_events]
         return [record, encode_marks(record.time_us, marks)] if marks and not lead_in else [record]

@@ -8,13 +8,16 @@ from collections.abc import Iterator, Sequence
 from vmtop.diagnosis import findings
 from vmtop.errors import VmtopError
 from vmtop.model.frame import Frame
-from vmtop.model.history import LENGTH, History, Point
+from vmtop.model.history import LENGTH, History, Point, make_point
+from vmtop.playback.playback import Playback, warm_up_times
 from vmtop.playback.position import Position
-from vmtop.playback.replay import Playback, first_frame, warm_up_times
+from vmtop.playback.recall import CACHE_EVERY, Recall
+from vmtop.playback.replay import first_frame
 from vmtop.recording.reader import Entry, Reader, renews_bulk
 from vmtop.recording.recording import Recording
 
 _FILL_BATCH = 60
+_NEARBY_STEPS = 3 * CACHE_EVERY
 _FULL_SAMPLES = 3  # How many samples before a seek's target are decoded in full.
 
 
@@ -26,6 +29,7 @@ class Player:
         self._playback: Playback | None = None
         self._ahead: tuple[Entry, Frame] | None = None
         self._filling: Iterator[None] | None = None
+        self._recall, self._is_recalled = Recall(recording, vm_patterns), True
         self._first = (-1, 0)  # Caches the recording's start time and its first frame's time.
         if position:
             self.position = position
@@ -53,9 +57,11 @@ class Player:
                 entry.time_us, frame, History([Point(0), Point(entry.time_us)])
             )
             reusable = {point.time_us: point for point in known if point.tables}
-            self._filling = self._fill(self.position, reusable)
-            if reusable:  # With nothing to reuse, the figures should not wait for the charts.
-                self.work()
+            self._filling, self._is_recalled = self._fill(self.position, reusable), False
+            # After a short step the findings are at hand. Otherwise the figures do not wait.
+            for _ in range(_NEARBY_STEPS if reusable else 0):
+                if self._is_recalled or not self.work():
+                    break
 
     def _start_at(self, time_us: int) -> tuple[Entry, Frame] | None:
         """Decodes bulk data in the last few samples only, or in all if those do not renew it."""
@@ -92,9 +98,11 @@ class Player:
         if (ahead := self.peek()) is None:
             return False
         (entry, frame), self._ahead = ahead, None
-        self.position = Position(
-            entry.time_us, frame, findings.advance(self.position.history, entry.time_us, frame)
-        )
+        history = findings.advance(self.position.history, entry.time_us, frame)
+        frame.diagnosed = self._is_recalled
+        if self._is_recalled and not frame.sample.seq % CACHE_EVERY:
+            self._recall.keep(entry.time_us, self.position.history.state)
+        self.position = Position(entry.time_us, frame, history)
         return True
 
     def work(self) -> bool:
@@ -107,15 +115,16 @@ class Player:
         """Rebuilds the history, newest first. The player may step forward between yields."""
         stamps = (s for s in self._recording.backwards(newest.time_us) if not s.lead_in)
         times = [stamp.time_us for stamp in itertools.islice(stamps, LENGTH)]
-        known[newest.time_us] = findings.point_of(newest.time_us, newest.frame)
+        known[newest.time_us] = make_point(newest.time_us, newest.frame)
         self._publish_history(times, known)
+        yield from self._recall_findings()
         missing = [time_us for time_us in times if time_us not in known]
         for start in range(0, len(missing), _FILL_BATCH):
             yield
             wanted, point = set(missing[start : start + _FILL_BATCH]), None
             for entry, frame in Playback.at(self._recording, min(wanted), self._vm_patterns).read():
                 if entry.time_us in wanted:
-                    point = known[entry.time_us] = findings.point_of(entry.time_us, frame, point)
+                    point = known[entry.time_us] = make_point(entry.time_us, frame, point)
                 if entry.time_us >= max(wanted):
                     break
                 yield
@@ -125,5 +134,19 @@ class Player:
         newest_us = times[0] if times else 0
         later = [point for point in self.position.history.all_points if point.time_us > newest_us]
         earlier = [known.get(time_us) or Point(time_us) for time_us in reversed(times)]
-        self.position = self.position._replace(history=History(earlier + later))
-        findings.diagnose(self.position.frame, self.position.history)
+        history = History(earlier + later, self.position.history.state)
+        self.position = self.position._replace(history=history)
+
+    def _recall_findings(self) -> Iterator[None]:
+        """If the player has stepped on meanwhile, the state is carried forward to it."""
+        while not self._is_recalled:
+            time_us = self.position.time_us
+            for found in self._recall.steps(time_us):
+                if found and found.is_final:
+                    self._recall.keep(time_us, found.state)
+                if found and self.position.time_us == time_us:
+                    frame, points = self.position.frame, self.position.history.all_points
+                    state = findings.diagnose(found.state, time_us, frame)
+                    frame.diagnosed = self._is_recalled = found.is_final
+                    self.position = Position(time_us, frame, History(points, state))
+                yield

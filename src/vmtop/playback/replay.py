@@ -1,60 +1,24 @@
-"""Rebuilds frames from a recording as they were live, and resolves typed times in it."""
+"""A part of a recording with its findings, and typed times in it."""
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta, timezone
-from typing import Literal, Self
+from typing import Literal
 
 from vmtop.diagnosis import findings
 from vmtop.errors import VmtopError
-from vmtop.model.frame import Frame, Model
+from vmtop.model.frame import Frame
 from vmtop.model.history import History
-from vmtop.model.spans import HOLD_MS
 from vmtop.model.wall_clock import Period
+from vmtop.playback.playback import MAX_WARM_UP_SAMPLES, Playback
+from vmtop.playback.recall import Recall
 from vmtop.recording.reader import Entry, Reader
 from vmtop.recording.recording import Loss, Recording
 from vmtop.recording.times import When
 
-MAX_WARM_UP_SAMPLES = 128  # More than HOLD_MS takes at the shortest interval.
+LEAD_IN_SAMPLES = 122  # Enough for a verdict and for `cut`, at the shortest interval.
 MAX_PERIODS = 1000  # Each costs a seek when a typed time is looked up.
-
-
-def warm_up_times(recording: Recording, time_us: int) -> list[int]:
-    """The times of the samples that the frame at `time_us` depends on, newest first."""
-    held_ms, times = 0, []
-    for stamp in recording.backwards(time_us):
-        times.append(stamp.time_us)
-        if held_ms >= HOLD_MS or len(times) > MAX_WARM_UP_SAMPLES:
-            break
-        held_ms += stamp.interval_ms
-    return times
-
-
-def warm_up_from(recording: Recording, time_us: int) -> int:
-    return min(warm_up_times(recording, time_us), default=0)
-
-
-class Playback:
-    def __init__(self, reader: Reader, vm_patterns: Sequence[str] = ()) -> None:
-        self.reader, self._model = reader, Model(vm_patterns)
-
-    @classmethod
-    def at(
-        cls,
-        recording: Recording,
-        time_us: int = 0,
-        vm_patterns: Sequence[str] = (),
-        on_loss: Callable[[Loss], None] = lambda _: None,
-    ) -> Self:
-        """Starts early enough that the frames from `time_us` on are right."""
-        return cls(Reader(recording, warm_up_from(recording, time_us), on_loss), vm_patterns)
-
-    def read(self) -> Iterator[tuple[Entry, Frame]]:
-        for entry in self.reader.read():
-            frame = self._model.advance(entry.sample)
-            frame.clock = self.reader.recording.clock
-            yield entry, frame
 
 
 def first_frame(recording: Recording) -> tuple[int, Frame]:
@@ -187,13 +151,15 @@ class Excerpt:
     def read_with_history(
         self, vm_patterns: Sequence[str] = ()
     ) -> Iterator[tuple[Entry, Frame, History]]:
-        earlier = itertools.islice(self.recording.backwards(self.begin_us), findings.WINDOW + 2)
+        earlier = itertools.islice(self.recording.backwards(self.begin_us), LEAD_IN_SAMPLES)
         from_us = min((stamp.time_us for stamp in earlier), default=self.begin_us)
-        history = History()
+        history = History((), Recall(self.recording, vm_patterns).state_before(from_us))
         playback = Playback.at(self.recording, from_us, vm_patterns, self._add_loss)
         for entry, frame in playback.read():
             if entry.time_us > self.end_us:
                 return
+            if entry.time_us < from_us:
+                continue
             history = findings.advance(history, entry.time_us, frame)
             lead_in = entry.lead_in or entry.time_us < self.begin_us
             yield entry._replace(lead_in=lead_in), frame, history

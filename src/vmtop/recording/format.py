@@ -19,6 +19,7 @@ SYNC = b"\xf5vmr"
 KEY, DELTA, MARKS = 1, 2, 3
 LEAD_IN = 1  # A flag: the sample is only the baseline for the rates of later samples.
 CLOCK_STEP = 2  # A flag: the wall clock stepped since the sample before.
+CHECKPOINT = 4  # A flag: the sample holds the state of the diagnosis.
 
 MAX_RECORD_BYTES = 32 << 20  # Compressed or not.
 MAX_TIME_US = 2**32 * 10**6  # The year 2106.

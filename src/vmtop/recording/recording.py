@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from vmtop.model.wall_clock import WallClock
 from vmtop.recording.codec import MAX_CHUNK_SAMPLES
-from vmtop.recording.format import DELTA, KEY, LEAD_IN, Record
+from vmtop.recording.format import CHECKPOINT, DELTA, KEY, LEAD_IN, Record
 from vmtop.recording.segment import LocatedRecord, Segment
 
 _END_US = 2**63
@@ -19,6 +19,7 @@ class SampleHeader(NamedTuple):
     time_us: int
     interval_ms: int
     lead_in: bool
+    has_checkpoint: bool
 
 
 class Loss(NamedTuple):
@@ -64,7 +65,8 @@ def _chunk(segment: Segment, key: LocatedRecord) -> Iterator[SampleHeader]:
     for record, _, _, checksum in itertools.islice(samples, MAX_CHUNK_SAMPLES):
         if parent is not None and (record.kind, record.parent) != (DELTA, parent):
             return
-        yield SampleHeader(record.time_us, record.interval_ms, bool(record.flags & LEAD_IN))
+        flags = bool(record.flags & LEAD_IN), bool(record.flags & CHECKPOINT)
+        yield SampleHeader(record.time_us, record.interval_ms, *flags)
         parent = checksum
 
 

@@ -14,12 +14,13 @@ from vmtop.model.frame import Frame
 from vmtop.model.vms.rows import VmRow
 from vmtop.sample.trace import IDLE, OTHERS
 
-STEAL_PCT = 25  # A busy host that is not overcommitted stays well below this.
+STEAL_PCT = 16  # A busy host that is not overcommitted stays below this.
 # A guest that mostly sleeps shows little steal, even when it waits twice as long as it runs.
 LIGHT_STEAL_PCT = 10
 SEVERE_PCT, CLEARLY_WORSE_PCT = 50, 20
 ALIKE_SHARE = 0.8  # If the VM's mean is this close to its worst vCPU, the VM is named as a whole.
 HOLDER_PCT = 40  # A culprit must account for this share of the victims' wait.
+EQUAL_SHARE, EQUALS_PCT, MAX_EQUALS = 0.6, 75, 3  # So must a few equal culprits, together.
 THROTTLED_PCT = 25  # Percent of the quota's periods.
 
 
@@ -52,8 +53,8 @@ def _by_holder(rows: Iterable[CpuHolderRow]) -> Counter[str]:
     return held
 
 
-def blame(frame: Frame, victims: Sequence[VmRow]) -> tuple[str | None, str, tuple[str, ...]]:
-    """Returns the culprit, a sentence about it, and the evidence."""
+def blame(frame: Frame, victims: Sequence[VmRow]) -> tuple[list[str], str, tuple[str, ...]]:
+    """Returns the culprits, a sentence about them, and the evidence."""
     keys = {vm.key for vm in victims}
     rows = [row for row in frame.cpu_holders if row.key[0] in keys]
     rows = [row for row in rows if row.key[1] != victims[0].key or row.key[0] == row.key[1]]
@@ -62,7 +63,7 @@ def blame(frame: Frame, victims: Sequence[VmRow]) -> tuple[str | None, str, tupl
         busy = tuple(
             f"{p.name} takes {pct(p.cpu_pct)} of a core" for p in frame.programs if p.cpu_pct >= 30
         )
-        return None, "Who has its CPU is unknown; bpf or ftrace would tell.", busy
+        return [], "Who has its CPU is unknown; bpf or ftrace would tell.", busy
     evidence = tuple(
         f"{r.holder} had the CPU for {pct(r.share_pct)} of {r.vm}'s waiting"
         for r in rows[:4]
@@ -71,14 +72,20 @@ def blame(frame: Frame, victims: Sequence[VmRow]) -> tuple[str | None, str, tupl
     held = _by_holder(rows)
     key, most = held.most_common(1)[0]
     name = next(row.holder for row in rows if row.key[1] == key)
+    equals = {k for k, each in held.items() if each >= most * EQUAL_SHARE}
+    names = sorted({row.holder for row in rows if row.key[1] in equals})
+    together = 100 * sum(held[k] for k in equals) / max(held.total(), 1)
+    are_culprits = equals.isdisjoint((IDLE, OTHERS, *keys)) and not any(map(is_carrier, names))
+    if are_culprits and 1 < len(equals) <= MAX_EQUALS and together >= EQUALS_PCT:
+        return names, f"{wording.listed(names)} run during {pct(together)} of that wait.", evidence
     if key in (IDLE, OTHERS) or most < held.total() * HOLDER_PCT / 100:
-        return None, "No one holder stands out: the CPUs are overcommitted.", evidence
+        return [], "No one holder stands out: the CPUs are overcommitted.", evidence
     if key == victims[0].key:
-        return None, "Its own threads crowd each other on too few CPUs.", evidence
+        return [], "Its own threads crowd each other on too few CPUs.", evidence
     share = pct(100 * most / max(held.total(), 1))
     if is_carrier(name):
-        return None, f"{name} runs during {share} of that wait, on behalf of others.", evidence
-    return name, f"{name} runs during {share} of that wait.", evidence
+        return [], f"{name} runs during {share} of that wait, on behalf of others.", evidence
+    return [name], f"{name} runs during {share} of that wait.", evidence
 
 
 def advice_on_cpu(frame: Frame, culprit: str | None, victim: VmRow) -> tuple[str, str]:
@@ -115,7 +122,8 @@ def starved(frame: Frame) -> Iterator[Symptom]:
     # Among equals, the VM with the fewest vCPUs is the least likely to be the cause.
     vms.sort(key=lambda vm: (-round(steal_pct[vm.key] / 20), vm.vcpus or 0, vm.name))
     worst, names = vms[0], tuple(vm.name for vm in vms)
-    culprit, sentence, evidence = blame(frame, vms)
+    culprits, sentence, evidence = blame(frame, vms)
+    culprit = next(iter(culprits), None)
     worst_pct, who = steal_pct[worst.key], worst.name
     if (worst.steal_pct or 0) < worst_pct * ALIKE_SHARE:
         who += f"'s vCPU {vcpus[worst.key].index}"
@@ -132,7 +140,7 @@ def starved(frame: Frame) -> Iterator[Symptom]:
             *evidence,
         ),
         *advice_on_cpu(frame, culprit, worst),
-    )
+    ).blaming(culprits)
 
 
 def quotas(frame: Frame) -> Iterator[Symptom]:

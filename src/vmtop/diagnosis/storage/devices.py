@@ -1,18 +1,19 @@
 """Rules for host block devices that are slow or saturated, and for who causes the load."""
 
 import re
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Container, Iterator, Sequence
 
 from vmtop.diagnosis import wording
-from vmtop.diagnosis.host.kernel_threads import is_carrier
+from vmtop.diagnosis.storage import senders
+from vmtop.diagnosis.storage.latency import NO_RISE, Latencies, Latency
+from vmtop.diagnosis.storage.senders import DOMINANT_PCT, Load
 from vmtop.diagnosis.wording import ms, others, pct, quote, rate, size
+from vmtop.model.events import INFO
 from vmtop.model.findings import USUALLY, Symptom
 from vmtop.model.frame import Frame
 from vmtop.model.storage.disks import DiskRow, with_all_below
 from vmtop.model.storage.drives import DriveRow
 from vmtop.sample.disks import DISKSTATS
-from vmtop.sample.labels import identity
 
 BUSY_PCT = 85  # A device that is sometimes idle has no lasting queue.
 LEAST_DEPTH = 0.25  # A leaked in-flight count makes a device 100% busy with no queue at all.
@@ -22,24 +23,8 @@ SATURATED_MS = 20  # Below this, a guest's own deep queue can explain the latenc
 VERY_SLOW_MS = 100  # Reported even on a device that is often idle.
 # The device must explain this share of the guest's wait. It may see a write and its flush as two.
 EXPLAINS_SHARE = 0.3
-DOMINANT_PCT = 60  # Of the mean of a sender's shares of requests and bytes; either can saturate.
+NOTICED_RISE = 3  # Below SLOW_MS, a neighbour is reported only with this multiple of the usual.
 _RESYNC = re.compile(r"(md\d+)_(resync|reshape|recover\w*)")
-
-
-class Load(NamedTuple):
-    name: str
-    ios_pct: float
-    bytes_pct: float
-    source: str
-    carried: bool = False  # Sent by a kernel thread on behalf of unknown senders.
-
-    @property
-    def key(self) -> str:
-        return identity(self.name)
-
-    @property
-    def pct(self) -> float:
-        return (self.ios_pct + self.bytes_pct) / 2
 
 
 def wait_ms(drive: DriveRow) -> float:
@@ -80,39 +65,12 @@ def _traced_drives(frame: Frame, disk: DiskRow) -> list[DriveRow]:
     ]
 
 
-def _loads(frame: Frame, disk: DiskRow, drives: list[DriveRow]) -> list[Load]:
-    """The senders on a device, largest first and kernel threads last.
-
-    QEMU's counters are used for load that is not traced, or that a kernel thread sends.
-    """
-    traced = [
-        Load(u.name, u.ios_pct or 0, u.bytes_pct or 0, u.source, is_carrier(u.name))
-        for u in frame.disk_users
-        if u.device == disk.name
-    ]
-    loads = {load.key: load for load in traced if not load.carried}
-    carried = [load for load in traced if load.carried]
-    unknown = carried or not traced
-    # A guest's I/O is spread over all members of an array, so its share is that of the array.
-    disk = next((d for d in frame.disks if d.name == disk.member_of and d.ios_per_s), disk)
-    size_per_s = (disk.read_bytes_per_s or 0) + (disk.write_bytes_per_s or 0)
-    ios_per_s = disk.ios_per_s or 1
-    if disk.pool and size_per_s:  # Each of a pool's disks may get only a part of the VMs' I/O.
-        size_per_s = max(size_per_s, sum(drive.bytes_per_s or 0 for drive in drives))
-        ios_per_s = max(ios_per_s, sum(drive.ios_per_s or 0 for drive in drives))
-    for drive in drives if unknown and size_per_s else ():
-        direct = drive.is_direct
-        sent = (drive.bytes_per_s if direct else drive.write_bytes_per_s) or 0
-        bytes_pct = min(100 * sent / size_per_s, 100)
-        ios_pct = min(100 * (drive.ios_per_s or 0) / ios_per_s, 100) if direct else bytes_pct
-        source = f"{drive.source} figures" if drive.is_from_host else "QEMU's figures"
-        load = Load(drive.vm, ios_pct, bytes_pct, source)
-        loads[load.key] = max(loads.get(load.key, load), load, key=lambda each: each.pct)
-    return sorted((*loads.values(), *carried), key=lambda load: (load.carried, -load.pct))
+def has_slowed(latency: Latency | None) -> bool:
+    return latency is not None and (latency.rise or 0) >= 2
 
 
-def _dominant(loads: list[Load]) -> Load | None:
-    return next((top for top in loads[:1] if top.pct >= DOMINANT_PCT and not top.carried), None)
+def kernel_log_of(disk: DiskRow) -> str:
+    return f"dmesg --ctime | grep -w -- {quote(disk.name)}"
 
 
 def describe(disk: DiskRow) -> str:
@@ -138,11 +96,14 @@ def is_busy(disk: DiskRow) -> bool:
     return not disk.in_flight or depth >= LEAST_DEPTH
 
 
-def slow_devices(frame: Frame) -> Iterator[Symptom]:
-    """A multipath device and its paths, or the members of an array or pool, give one symptom."""
+def slow_devices(latencies: Latencies, held: Container[object]) -> Iterator[Symptom]:
+    """A multipath device and its paths, or the members of an array or pool, give one symptom.
+
+    `held` has the keys of the VM disks that something else holds back.
+    """
     by_whole: dict[str, list[tuple[DiskRow, Symptom]]] = {}
-    slow = list(_slow_devices(frame))
-    names, stats = {disk.name for disk, _ in slow}, frame.spans.latest(DISKSTATS)
+    slow = list(_slow_devices(latencies, held))
+    names, stats = {disk.name for disk, _ in slow}, latencies.frame.spans.latest(DISKSTATS)
     for disk, symptom in slow:
         # A zvol is slow on its own if ZFS throttles it. If its pool's disks are, they explain it.
         below = with_all_below(stats.devices if stats else {}, (disk.below or "").split(","))
@@ -156,7 +117,10 @@ def slow_devices(frame: Frame) -> Iterator[Symptom]:
         yield symptom._replace(cause=f"device {name}")
 
 
-def _slow_devices(frame: Frame) -> Iterator[tuple[DiskRow, Symptom]]:
+def _slow_devices(
+    latencies: Latencies, held: Container[object]
+) -> Iterator[tuple[DiskRow, Symptom]]:
+    frame = latencies.frame
     for disk in frame.disks:
         busy, await_ms = is_busy(disk), disk.await_ms or 0
         passes_on = disk.kind in ("partition", "dm", "md") and disk.sampled is None
@@ -169,16 +133,47 @@ def _slow_devices(frame: Frame) -> Iterator[tuple[DiskRow, Symptom]]:
             d
             for d in timed
             if NOTICED_MS <= wait_ms(d) <= _worst_ms(frame, disk, d) / EXPLAINS_SHARE
+            if d.key not in held
         ]
+        if not slow:
+            continue
         slow.sort(key=wait_ms, reverse=True)
-        loads = _loads(frame, disk, drives)
+        loads = senders.on_device(frame, disk, drives)
         shares = {load.key: load.pct for load in loads}
-        # The sender that causes the load often has the worst latency itself.
-        top = _dominant(loads) if busy else None
-        if top and (victims := [d for d in slow if shares.get(d.key[0], 0) < top.pct / 2]):
-            yield disk, _neighbour(frame, disk, victims, loads)
-        elif slow and wait_ms(slow[0]) >= SATURATED_MS:
-            yield disk, _saturated(disk, [d for d in slow if wait_ms(d) >= SLOW_MS], loads, busy)
+        witness = min(slow, key=lambda drive: shares.get(drive.key[0], 0))
+        loads = senders.with_history(loads, latencies, witness.key[0], disk)
+        hogs = senders.hogs(loads, has_slowed(latencies.by_disk.get(witness.key))) if busy else []
+        if victims := [d for d in slow if hogs and senders.are_smaller(d.key[0], loads, hogs)]:
+            if victims := [d for d in victims if _is_harmed(d, latencies, hogs)]:
+                yield disk, _neighbour(frame, disk, victims, loads, hogs)
+        elif wait_ms(slow[0]) >= SATURATED_MS:
+            slow = [d for d in slow if wait_ms(d) >= SLOW_MS]
+            symptom = _saturated(disk, slow, loads, busy)
+            is_own = busy and _is_own_doing(slow, loads, latencies)
+            yield disk, symptom._replace(severity=INFO) if is_own else symptom
+
+
+def _is_harmed(drive: DriveRow, latencies: Latencies, hogs: Sequence[Load]) -> bool:
+    """A neighbour that adds load without slowing anyone is no finding."""
+    latency = latencies.by_disk.get(drive.key)
+    rise = latency.rise if latency else None
+    if wait_ms(drive) < SLOW_MS:
+        return (rise or 0) >= NOTICED_RISE
+    is_as_before = latency is not None and latency.is_watched and (rise or NO_RISE) < NO_RISE
+    # If the load has not risen either, the earlier latency was trouble too.
+    return not (is_as_before and any(load.is_new is not False for load in hogs))
+
+
+def _is_own_doing(slow: Sequence[DriveRow], loads: Sequence[Load], latencies: Latencies) -> bool:
+    """Whether one VM is busy on the device and waits for its own requests, and no other waits."""
+    top = next(iter(senders.hogs(loads, False)), None)
+    if top is None or any(drive.key[0] != top.key for drive in slow):
+        return False
+    latency = latencies.by_disk.get(slow[0].key)
+    if latency is None or latency.is_own_load:
+        return True
+    has_device_slowed = has_slowed(latency) and not top.is_new
+    return not has_device_slowed and wait_ms(slow[0]) < VERY_SLOW_MS
 
 
 def _worst_ms(frame: Frame, disk: DiskRow, drive: DriveRow) -> float:
@@ -188,12 +183,8 @@ def _worst_ms(frame: Frame, disk: DiskRow, drive: DriveRow) -> float:
 
 
 def _evidence(disk: DiskRow, victims: list[DriveRow], loads: list[Load]) -> tuple[str, ...]:
-    senders = (
-        f"{load.name} sends {pct(load.ios_pct)} of its requests and {pct(load.bytes_pct)} of its bytes"
-        f"{' on behalf of others' * load.carried}, by {load.source}"
-        for load in sorted(loads, key=lambda load: -load.pct)[:3]
-    )
-    return (*map(describe_drive, victims[:3]), describe(disk), *senders)
+    largest = sorted(loads, key=lambda load: -load.pct)[:3]
+    return (*map(describe_drive, victims[:3]), describe(disk), *map(str, largest))
 
 
 def _names(drives: list[DriveRow]) -> tuple[str, ...]:
@@ -205,33 +196,45 @@ def _opening(drive: DriveRow) -> str:
     return waits(drive) if known else f"{drive.vm} waits {ms(drive.await_ms)} per request."
 
 
-def _neighbour(frame: Frame, disk: DiskRow, victims: list[DriveRow], loads: list[Load]) -> Symptom:
-    worst, top = victims[0], loads[0]
-    share, what = max((top.ios_pct, "requests"), (top.bytes_pct, "bytes"))
-    own = next((drive for drive in drives_on(frame, disk) if drive.key[0] == top.key), None)
-    limit = own and f"{quote(own.name)} --live --total-bytes-sec {(own.bytes_per_s or 0) / 4:.0f}"
-    command = wording.virsh(frame.vm_of(top.name), "blkdeviotune", limit) if limit else ""
-    advice = f"Slow {top.name} down, or move it to another device."
-    if resync := _RESYNC.fullmatch(top.key):
+def advice_on_neighbour(frame: Frame, hog: Load, disk: DiskRow | None) -> tuple[str, str]:
+    if resync := _RESYNC.fullmatch(hog.key):
         advice = f"Lower the speed at which {resync[1]} is rebuilt or checked."
-        command = f"echo 10000 > /sys/block/{resync[1]}/md/sync_speed_max"
+        return advice, f"echo 10000 > /sys/block/{resync[1]}/md/sync_speed_max"
+    drives = (
+        d for d in (drives_on(frame, disk) if disk else frame.vm_disks) if d.key[0] == hog.key
+    )
+    own = max(drives, key=lambda drive: drive.bytes_per_s or 0, default=None)
+    limit = own and f"{quote(own.name)} --live --total-bytes-sec {(own.bytes_per_s or 0) / 4:.0f}"
+    advice = f"Slow {hog.name} down, or move it to another {'device' if disk else 'store'}."
+    if limit and (command := wording.virsh(frame.vm_of(hog.name), "blkdeviotune", limit)):
+        return advice, command
+    if disk is None:
+        return (
+            f"{advice} Set an I/O limit in its manager.",
+            f"vmtop dump io_limits -n 1 --vm={quote(hog.name)}",
+        )
+    advice += " ionice helps only under the bfq or mq-deadline scheduler."
+    return advice, f"ionice -c 3 -p {wording.threads_of(frame, hog.name)}"
+
+
+def _neighbour(
+    frame: Frame, disk: DiskRow, victims: list[DriveRow], loads: list[Load], hogs: list[Load]
+) -> Symptom:
+    worst, (advice, command) = victims[0], advice_on_neighbour(frame, hogs[0], disk)
     return Symptom(
         kind="disk-neighbour",
         cause=f"device {disk.name}",
         severity=wording.severity(wait_ms(worst) >= SATURATED_MS),
         harm=lost_share(worst),
         victims=_names(victims),
-        culprit=top.name,
-        summary=f"{_opening(worst)} {disk.name} is saturated, and {top.name} sends {pct(share)} of its {what}."
+        culprit=None,
+        summary=f"{_opening(worst)} {disk.name} is saturated, and {senders.blame(hogs)}."
         + others(_names(victims)),
         evidence=_evidence(disk, victims, loads),
-        advice=advice
-        + ("" if command else " ionice helps only under the bfq or mq-deadline scheduler."),
-        command=command or f"ionice -c 3 -p {wording.threads_of(frame, top.name)}",
-        figure=("vm_disks", worst.key, "await_ms"),
-        needs_a_rise=wait_ms(worst) < SLOW_MS,
-        load=("disks", disk.key, "ios_per_s"),
-    )
+        advice=advice,
+        command=command,
+        disk=worst.key,
+    ).blaming([load.name for load in hogs])
 
 
 def _saturated(disk: DiskRow, victims: list[DriveRow], loads: list[Load], busy: bool) -> Symptom:
@@ -241,7 +244,7 @@ def _saturated(disk: DiskRow, victims: list[DriveRow], loads: list[Load], busy: 
         if busy
         else "is slow"
     )
-    if _dominant(loads):
+    if loads and loads[0].pct >= DOMINANT_PCT and not loads[0].carried:
         who = (
             ""
             if not busy
@@ -265,6 +268,6 @@ def _saturated(disk: DiskRow, victims: list[DriveRow], loads: list[Load], busy: 
         summary=f"{_opening(worst)} {disk.name} {state}{who}.{others(_names(victims))}",
         evidence=_evidence(disk, victims, loads),
         advice="The device is the bottleneck. Look for errors or a rebuild, or spread the load.",
-        command=f"dmesg --ctime | grep -w -- {quote(disk.name)}",
-        figure=("vm_disks", worst.key, "await_ms"),
+        command=kernel_log_of(disk),
+        disk=worst.key,
     )

@@ -17,7 +17,8 @@ from vmtop.model.storage.volumes import VolumeRow
 from vmtop.sample.labels import identity
 from vmtop.sample.monitor import NO_SPACE
 
-AT_LIMIT_PCT = 85  # Limits are enforced in time slices, so a throttled guest stays just below.
+# Limits are enforced in time slices, so a throttled guest stays below its limit.
+AT_LIMIT_PCT, STILL_AT_LIMIT_PCT = 75, 50
 HELD_SHARE = 0.5  # The share of time spent waiting. Below it, a guest merely runs near its limit.
 FULL_PCT = 2
 FILLING_PCT, FILLING_S = 20, 900  # With more free space, a burst of writes means little.
@@ -34,7 +35,8 @@ def slow_drives(frame: Frame, from_ms: float) -> list[DriveRow]:
 def throttled(frame: Frame) -> Iterator[Symptom]:
     held = {d.key: d for d in slow_drives(frame, NOTICED_MS) if lost_share(d) >= HELD_SHARE}
     for limit in sorted(frame.io_limits if held else (), key=lambda row: -(row.used_pct or 0)):
-        if (limit.used_pct or 0) < AT_LIMIT_PCT or (drive := held.pop(limit.key[:2], None)) is None:
+        used_pct = limit.used_pct or 0
+        if used_pct < STILL_AT_LIMIT_PCT or (drive := held.pop(limit.key[:2], None)) is None:
             continue
         vm, in_qemu = frame.vm_of(drive.vm), limit.set_by == QEMU
         amount = (
@@ -70,7 +72,8 @@ def throttled(frame: Frame) -> Iterator[Symptom]:
                 else " in io.max or blkio.throttle of its cgroup."
             ),
             command=(in_qemu and raise_it) or look,
-            figure=("vm_disks", drive.key, "await_ms"),
+            disk=drive.key,
+            only_sustains=used_pct < AT_LIMIT_PCT,
         )
 
 
@@ -207,5 +210,5 @@ def lock_bound(frame: Frame) -> Iterator[Symptom]:
                 ),
                 advice="Neither the device nor the CPU is the limit. A profile names the call site.",
                 command=wording.profile(drive.vm),
-                figure=("vm_disks", drive.key, "await_ms"),
+                disk=drive.key,
             )

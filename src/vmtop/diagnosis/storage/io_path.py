@@ -130,5 +130,5 @@ def cpu_bound(frame: Frame) -> Iterator[Symptom]:
             ),
             advice="A faster device will not help. A profile shows what the time goes into.",
             command=wording.profile(),
-            figure=("vm_disks", drives[0].key, "await_ms"),
+            disk=drives[0].key,
         )

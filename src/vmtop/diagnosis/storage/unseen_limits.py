@@ -52,7 +52,7 @@ def held_in_qemu(frame: Frame) -> Iterator[Symptom]:
                 evidence=(describe_drive(drive), *map(describe, disks[:3])),
                 advice="Ask QEMU for its limits, unless some storage on this host hangs.",
                 command=f"vmtop dump io_limits -n 1 --blocking-queries --vm={quote(drive.vm)}",
-                figure=("vm_disks", drive.key, "await_ms"),
+                disk=drive.key,
             )
 
 

@@ -53,7 +53,8 @@ def held_up(frame: Frame) -> Iterator[Symptom]:
     if waiting := [vm for vm in suspects if _waits(vm)]:
         waiting.sort(key=lambda vm: (-round((vm.loop_wait_pct or 0) / 20), vm.name))
         worst, names = waiting[0], tuple(vm.name for vm in waiting)
-        wait_pct, (culprit, sentence, evidence) = worst.loop_wait_pct or 0, blame(frame, waiting)
+        wait_pct, (culprits, sentence, evidence) = worst.loop_wait_pct or 0, blame(frame, waiting)
+        culprit = next(iter(culprits), None)
         what = f"waits for a CPU {pct(wait_pct)} of the time. {sentence}{others(names)}"
         advice, command = advice_on_cpu(frame, culprit, worst)
         yield Symptom(
@@ -67,7 +68,7 @@ def held_up(frame: Frame) -> Iterator[Symptom]:
             evidence=(*map(_describe, waiting[:3]), *evidence),
             advice=advice,
             command=command,
-        )
+        ).blaming(culprits)
     for vm in (vm for vm in suspects if not _waits(vm)):
         yield Symptom(
             kind="iothread-starved",

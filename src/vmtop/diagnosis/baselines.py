@@ -1,0 +1,204 @@
+"""What is usual for each VM disk and host device.
+
+A baseline starts from the counters that QEMU has kept since the VM started, so a VM that was
+already slow when vmtop started has one. It then follows the frames in which the VM is well.
+"""
+
+import zlib
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from vmtop.model.diagnosis_state import Baselines, DiskKey, UsualLatency, UsualLoad
+from vmtop.model.frame import Frame
+from vmtop.model.storage.drives import DriveRow
+from vmtop.sample.monitor import DriveCounters
+from vmtop.sample.vms import VMS
+
+READ, WRITE, FLUSH = "read", "write", "flush"
+RECENT_S = 60  # The time constants of the moving means.
+SETTLING_DOWN_S, SETTLING_UP_S = 3600, 12 * 3600
+WATCHED_S = 3  # Until then, a baseline follows what is seen in both directions.
+DRIFT = 1.5  # The recent latency counts as usual up to this multiple of the settled one.
+MAX_STEP = 3  # One interval counts as at most this multiple of the mean.
+LEAST_REQUESTS = 20  # Fewer requests since the VM started give no baseline.
+LEAST_MS = 0.001
+
+
+class Requests(NamedTuple):
+    """A disk's requests of one kind, in one interval."""
+
+    kind: str
+    per_s: float
+    wait_ms: float
+    size_bytes: float  # 1 for a flush.
+
+
+def requests_of(drive: DriveRow) -> Iterator[Requests]:
+    for kind, per_s, wait_ms, bytes_per_s in (
+        (READ, drive.reads_per_s, drive.read_await_ms, drive.read_bytes_per_s),
+        (WRITE, drive.writes_per_s, drive.write_await_ms, drive.write_bytes_per_s),
+        (FLUSH, drive.flushes_per_s, drive.flush_await_ms, 0),
+    ):
+        if per_s and wait_ms:
+            yield Requests(kind, per_s, max(wait_ms, LEAST_MS), max((bytes_per_s or 0) / per_s, 1))
+
+
+def usual_ms(usual: UsualLatency) -> float:
+    return min(usual.recent_ms, DRIFT * usual.settled_ms)
+
+
+def active_drives(frame: Frame) -> list[DriveRow]:
+    return [drive for drive in frame.vm_disks if drive.ios_per_s or drive.flushes_per_s]
+
+
+def seeded(baselines: Baselines, frame: Frame) -> Baselines:
+    """Adds the lifetime means of the disks that have no baseline yet."""
+    latencies: dict[DiskKey, dict[str, UsualLatency]] = {}
+    loads, stores = {}, {}
+    uptimes_s: dict[str, float | None] = {}
+    for drive in active_drives(frame):
+        store = zlib.crc32(drive.store.encode(errors="replace")) if drive.store else 0
+        was_on = baselines.stores.get(drive.key)
+        if was_on is not None and (was_on == store or not store):
+            continue
+        stores[drive.key] = store
+        if was_on:  # It has moved, so its lifetime says nothing about its present store.
+            latencies[drive.key] = {}
+        elif was_on is None and (totals := _lifetime(frame, drive)):
+            latencies[drive.key] = dict(_lifetime_latencies(totals))
+            uptimes_s = uptimes_s or {vm.key: vm.uptime_s for vm in frame.vms}
+            seconds = (uptimes_s.get(drive.key[0]) or 0) - (frame.interval_s or 0)
+            if seconds >= WATCHED_S:
+                count, size = totals.reads + totals.writes, totals.read_bytes + totals.write_bytes
+                loads[drive.key] = UsualLoad(count / seconds, size / seconds)
+    if not stores:
+        return baselines
+    return replace(
+        baselines,
+        latencies=baselines.latencies | latencies,
+        disk_loads=baselines.disk_loads | loads,
+        stores=baselines.stores | stores,
+    )
+
+
+def _lifetime(frame: Frame, drive: DriveRow) -> DriveCounters | None:
+    """The disk's counters at the start of the interval."""
+    spans = frame.spans.monitors.get(drive.key[0])
+    totals = (spans.io.before or {}).get(drive.name) if spans and spans.io else None
+    return None if drive.is_from_host else totals
+
+
+def _lifetime_latencies(totals: DriveCounters) -> Iterator[tuple[str, UsualLatency]]:
+    for kind, count, spent_ns, size in (
+        (READ, totals.reads, totals.read_ns, totals.read_bytes),
+        (WRITE, totals.writes, totals.write_ns, totals.write_bytes),
+        (FLUSH, totals.flushes, totals.flush_ns, 0),
+    ):
+        if count >= LEAST_REQUESTS and spent_ns > 0:
+            mean_ms = max(spent_ns / count / 1e6, LEAST_MS)
+            yield kind, UsualLatency(mean_ms, mean_ms, max(size / count, 1))
+
+
+def learned(
+    baselines: Baselines, frame: Frame, suffering: Collection[str], disturbed: Collection[str]
+) -> Baselines:
+    """Takes a frame in. The latency of the VMs in `suffering` is left out, and so is the load on
+    any store or device of those in `disturbed`."""
+    seconds = frame.interval_s or 0
+    latencies, loads = dict(baselines.latencies), dict(baselines.disk_loads)
+    stores = frame.stores if disturbed else ()
+    neighbours = {*disturbed}.union(
+        *(store.vm_keys for store in stores if any(key in disturbed for key in store.vm_keys))
+    )
+    for drive in active_drives(frame):
+        if drive.key[0] not in suffering:
+            known = latencies.get(drive.key, {})
+            latencies[drive.key] = known | {
+                each.kind: _next_latency(known.get(each.kind), each, seconds)
+                for each in requests_of(drive)
+            }
+        if drive.key[0] not in neighbours:
+            now = UsualLoad(drive.ios_per_s or 0, drive.bytes_per_s or 0)
+            loads[drive.key] = _next_load(loads.get(drive.key), now, seconds)
+    devices = {}
+    for disk in (disk for disk in frame.disks if disk.vm_keys):
+        usual = baselines.device_loads.get(disk.name)
+        if disk.ios_per_s is not None and neighbours.isdisjoint(disk.vm_keys):
+            size_per_s = (disk.read_bytes_per_s or 0) + (disk.write_bytes_per_s or 0)
+            usual = _next_load(usual, UsualLoad(disk.ios_per_s, size_per_s), seconds)
+        if usual:
+            devices[disk.name] = usual
+    updated = replace(baselines, latencies=latencies, disk_loads=loads, device_loads=devices)
+    return _without_ended_vms(
+        replace(updated, cpu_pcts=_cpu_pcts(baselines, frame, suffering)), frame
+    )
+
+
+def _weight(seconds: float, watched_s: float, limit_s: float) -> float:
+    """A plain mean at first, and a moving one later."""
+    return seconds / (seconds + min(watched_s, limit_s))
+
+
+def _towards(mean: float, value: float, weight: float) -> float:
+    """A step of a geometric mean, which one outlier cannot move far."""
+    return float(mean * min(max(value / mean, 1 / MAX_STEP), MAX_STEP) ** weight)
+
+
+def _next_latency(usual: UsualLatency | None, now: Requests, seconds: float) -> UsualLatency:
+    if usual is None:
+        return UsualLatency(now.wait_ms, now.wait_ms, now.size_bytes, seconds)
+    # The lifetime mean counts as one second of watching.
+    weight = _weight(seconds, usual.watched_s + 1, RECENT_S)
+    recent_ms = _towards(usual.recent_ms, now.wait_ms, weight)
+    if recent_ms < usual.settled_ms:
+        settling = _weight(seconds, usual.watched_s / 4, SETTLING_DOWN_S)
+    else:
+        settling = weight if usual.watched_s < WATCHED_S else seconds / (seconds + SETTLING_UP_S)
+    return UsualLatency(
+        recent_ms,
+        _towards(usual.settled_ms, recent_ms, settling),
+        _towards(usual.size_bytes, now.size_bytes, weight),
+        usual.watched_s + seconds,
+    )
+
+
+def _next_load(usual: UsualLoad | None, now: UsualLoad, seconds: float) -> UsualLoad:
+    usual = usual or now
+    weight = _weight(seconds, usual.watched_s, RECENT_S)
+    return UsualLoad(
+        usual.ios_per_s + (now.ios_per_s - usual.ios_per_s) * weight,
+        usual.bytes_per_s + (now.bytes_per_s - usual.bytes_per_s) * weight,
+        usual.watched_s + seconds,
+    )
+
+
+def _cpu_pcts(baselines: Baselines, frame: Frame, suffering: Collection[str]) -> dict[str, float]:
+    """What each VM got of the CPUs when it was last well."""
+    pcts = dict(baselines.cpu_pcts)
+    for vm in frame.vms:
+        if (
+            vm.key not in suffering
+            and vm.cpu_pct is not None
+            and (vm.cpu_pct >= 5 or vm.key in pcts)
+        ):
+            was_pct = pcts.get(vm.key, vm.cpu_pct)
+            pcts[vm.key] = was_pct + (vm.cpu_pct - was_pct) * _weight(frame.interval_s or 0, 10, 10)
+    return pcts
+
+
+def _without_ended_vms(baselines: Baselines, frame: Frame) -> Baselines:
+    if (found := frame.sample.reading(VMS).data) is None:
+        return baselines
+    vms = found.vms
+    ended: set[DiskKey] = {key for key in baselines.stores if key[0] not in vms}
+    if not ended and vms.keys() >= baselines.cpu_pcts.keys():
+        return baselines
+    return replace(
+        baselines,
+        latencies={k: each for k, each in baselines.latencies.items() if k not in ended},
+        disk_loads={k: each for k, each in baselines.disk_loads.items() if k not in ended},
+        stores={k: each for k, each in baselines.stores.items() if k not in ended},
+        cpu_pcts={k: each for k, each in baselines.cpu_pcts.items() if k in vms},
+    )

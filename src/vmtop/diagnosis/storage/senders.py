@@ -1,0 +1,158 @@
+"""Who loads a store or a device, and which of them are to blame for a slow neighbour."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from vmtop.diagnosis.baselines import WATCHED_S
+from vmtop.diagnosis.host.kernel_threads import is_carrier
+from vmtop.diagnosis.storage.latency import Latencies, load_rise
+from vmtop.diagnosis.wording import listed, pct
+from vmtop.model.frame import Frame
+from vmtop.model.storage.disks import DiskRow
+from vmtop.model.storage.drives import DriveRow
+from vmtop.model.stores.rows import StoreRow
+from vmtop.sample.labels import identity, key_of
+
+BY_QEMU = "QEMU's figures"
+DOMINANT_PCT = 60  # Of the mean of a sender's shares of requests and bytes; either can saturate.
+NEW_DOMINANT_PCT = 35  # For a load that vmtop saw arrive.
+HOG_PCT, MAX_HOGS = 20, 3  # More senders than this are a crowd.
+NEW_LOAD = 1.2  # A multiple of the usual load.
+
+
+class Load(NamedTuple):
+    name: str
+    ios_pct: float
+    bytes_pct: float
+    source: str
+    carried: bool = False  # Sent by a kernel thread on behalf of unknown senders.
+    is_new: bool | None = None  # Whether it has risen. None if there is nothing to compare with.
+
+    @property
+    def key(self) -> str:
+        return identity(self.name)
+
+    @property
+    def pct(self) -> float:
+        return (self.ios_pct + self.bytes_pct) / 2
+
+    def __str__(self) -> str:
+        return (
+            f"{self.name} sends {pct(self.ios_pct)} of its requests and {pct(self.bytes_pct)} of its "
+            f"bytes{' on behalf of others' * self.carried}, by {self.source}"
+        )
+
+
+def _in_order(loads: Iterable[Load]) -> list[Load]:
+    """Largest first, and kernel threads last."""
+    return sorted(loads, key=lambda load: (load.carried, -load.pct))
+
+
+def on_device(frame: Frame, disk: DiskRow, drives: Sequence[DriveRow]) -> list[Load]:
+    """QEMU's counters are used for load that is not traced, or that a kernel thread sends."""
+    traced = [
+        Load(u.name, u.ios_pct or 0, u.bytes_pct or 0, u.source, is_carrier(u.name))
+        for u in frame.disk_users
+        if u.device == disk.name
+    ]
+    loads = {load.key: load for load in traced if not load.carried}
+    carried = [load for load in traced if load.carried]
+    unknown = carried or not traced
+    # A guest's I/O is spread over all members of an array, so its share is that of the array.
+    disk = next((d for d in frame.disks if d.name == disk.member_of and d.ios_per_s), disk)
+    size_per_s = (disk.read_bytes_per_s or 0) + (disk.write_bytes_per_s or 0)
+    ios_per_s = disk.ios_per_s or 1
+    if disk.pool and size_per_s:  # Each of a pool's disks may get only a part of the VMs' I/O.
+        size_per_s = max(size_per_s, sum(drive.bytes_per_s or 0 for drive in drives))
+        ios_per_s = max(ios_per_s, sum(drive.ios_per_s or 0 for drive in drives))
+    for drive in drives if unknown and size_per_s else ():
+        direct = drive.is_direct
+        sent = (drive.bytes_per_s if direct else drive.write_bytes_per_s) or 0
+        bytes_pct = min(100 * sent / size_per_s, 100)
+        ios_pct = min(100 * (drive.ios_per_s or 0) / ios_per_s, 100) if direct else bytes_pct
+        load = Load(drive.vm, ios_pct, bytes_pct, BY_QEMU)
+        loads[load.key] = max(loads.get(load.key, load), load, key=lambda each: each.pct)
+    return _in_order((*loads.values(), *carried))
+
+
+def on_stores(frame: Frame, stores: Sequence[StoreRow]) -> list[Load]:
+    """The VMs' shares. A store's own counters, if larger, include its other users on this host."""
+    ios, sizes = Counter[str](), Counter[str]()
+    for user in (user for store in stores for user in frame.store_tables.users_of(store)):
+        ios[user.vm] += round(user.ios_per_s or 0)
+        sizes[user.vm] += round(user.bytes_per_s or 0)
+    all_ios = max(ios.total(), sum(store.own_ios_per_s or 0 for store in stores), 1)
+    all_bytes = max(sizes.total(), sum(store.own_bytes_per_s or 0 for store in stores), 1)
+    return _in_order(
+        Load(vm, 100 * ios[vm] / all_ios, 100 * sizes[vm] / all_bytes, BY_QEMU) for vm in +ios
+    )
+
+
+def with_history(
+    loads: Sequence[Load], latencies: Latencies, victim_key: str, disk: DiskRow | None
+) -> list[Load]:
+    """Says of the large loads whether they have risen since the victim was well."""
+    return [
+        load._replace(is_new=_is_new(load, latencies, victim_key, disk))
+        if load.pct >= HOG_PCT
+        else load
+        for load in loads
+    ]
+
+
+def _is_new(load: Load, latencies: Latencies, victim_key: str, disk: DiskRow | None) -> bool | None:
+    frame, baselines = latencies.frame, latencies.baselines
+    drives = [d for d in frame.vm_disks if d.key[0] == key_of(load.name) and d.ios_per_s]
+    if not drives:  # A program, or a VM without counters: only the device's total is remembered.
+        usual = baselines.device_loads.get(disk.name) if disk else None
+        if disk is None or usual is None or usual.watched_s < WATCHED_S:
+            return None
+        size_per_s = (disk.read_bytes_per_s or 0) + (disk.write_bytes_per_s or 0)
+        return (load_rise(disk.ios_per_s or 0, size_per_s, usual) or 0) >= NEW_LOAD
+    drive = max(drives, key=lambda each: each.bytes_per_s or 0)
+    usual, rise = baselines.disk_loads.get(drive.key), latencies.load_rise_of(drive)
+    uptimes_s = {vm.key: vm.uptime_s or 0 for vm in frame.vms}
+    is_younger = uptimes_s[drive.key[0]] + WATCHED_S < uptimes_s.get(victim_key, 0)
+    if usual is None or rise is None:
+        return is_younger or None
+    if usual.watched_s >= WATCHED_S:
+        return rise >= NEW_LOAD
+    # A VM that has loaded the store since it started may have started the trouble too.
+    return rise >= NEW_LOAD or (None if is_younger else False)
+
+
+def hogs(loads: Sequence[Load], victim_has_slowed: bool) -> list[Load]:
+    """The few senders that together dominate. One whose load is what it was while the victim was
+    well is not the reason why the victim has slowed."""
+    suspects = [
+        load
+        for load in loads
+        if load.pct >= HOG_PCT and not load.carried
+        if not (victim_has_slowed and load.is_new is False)
+    ]
+    found = [load for load in suspects if 2 * load.pct > suspects[0].pct]
+    is_new = victim_has_slowed and all(load.is_new for load in found)
+    least_pct = NEW_DOMINANT_PCT if is_new else DOMINANT_PCT
+    if len(found) > MAX_HOGS or sum(load.pct for load in found) < least_pct:
+        return []
+    # Equal senders keep their order from one frame to the next.
+    return sorted(found, key=lambda load: (load.pct < 0.7 * found[0].pct, load.name))
+
+
+def are_smaller(vm_key: str, loads: Sequence[Load], found: Sequence[Load]) -> bool:
+    """The sender that causes the load often has the worst latency itself, and is no victim."""
+    own_pct = next((load.pct for load in loads if load.key == vm_key), 0)
+    if any(load.key == vm_key for load in found):
+        return False
+    return all(load.is_new for load in found) or own_pct < min(load.pct for load in found) / 2
+
+
+def blame(found: Sequence[Load]) -> str:
+    """As in "backup sends 91% of its bytes"."""
+    share, what = max(
+        (sum(load.ios_pct for load in found), "requests"),
+        (sum(load.bytes_pct for load in found), "bytes"),
+    )
+    verb = "sends" if len(found) == 1 else "send"
+    return f"{listed([load.name for load in found])} {verb} {pct(min(share, 100))} of its {what}"

@@ -1,0 +1,89 @@
+"""What the diagnosis remembers from one frame to the next. The values are immutable.
+
+Recordings store them as checkpoints, so the types limit what a file can make of them. Times are
+those of `Sample.time_ns`.
+"""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from vmtop.model.findings import Symptom
+
+Amount = Annotated[float, Meta(ge=0, le=1e18)]
+Positive = Annotated[float, Meta(ge=1e-9, le=1e18)]
+DiskKey = tuple[str, str]  # A VM's key, and the name of its disk.
+
+
+class UsualLatency(Struct, frozen=True, array_like=True, gc=False):
+    """Of one kind of request to one VM disk."""
+
+    recent_ms: Positive
+    settled_ms: Positive  # It rises so slowly that a drift does not become usual.
+    size_bytes: Positive
+    watched_s: Amount = 0  # With 0, these are the means since the VM started.
+
+
+class UsualLoad(Struct, frozen=True, array_like=True, gc=False):
+    """Of a VM disk or a host device, while none of its neighbours suffered."""
+
+    ios_per_s: Amount
+    bytes_per_s: Amount
+    watched_s: Amount = 0
+
+
+class Baselines(Struct, frozen=True):
+    latencies: dict[DiskKey, dict[str, UsualLatency]] = {}  # By read, write or flush.
+    disk_loads: dict[DiskKey, UsualLoad] = {}
+    device_loads: dict[str, UsualLoad] = {}
+    stores: dict[DiskKey, int] = {}  # A checksum of the store on which each baseline was learned.
+    cpu_pcts: dict[str, Amount] = {}  # Of the VMs that have been busy.
+
+
+class Sighting(Struct, frozen=True, array_like=True, gc=False):
+    """One interval with a symptom."""
+
+    began_ns: int
+    ended_ns: int
+    weight_s: Amount
+
+
+class Burst(Struct, frozen=True, array_like=True, gc=False):
+    began_ns: int
+    ended_ns: int
+    lost_s: Amount  # By the worst victim.
+
+
+class Start(Struct, frozen=True, array_like=True, gc=False):
+    """The first interval of an episode."""
+
+    began_ns: int
+    ended_ns: int
+
+
+class Episode(Struct, frozen=True, omit_defaults=True):
+    """The history of one cause's symptoms."""
+
+    start: Start
+    last_ns: int
+    last_seq: int
+    victim_keys: tuple[str, ...] = ()
+    seen_s: Amount = 0
+    is_unbroken: bool = True
+    sightings: tuple[Sighting, ...] = ()  # The recent ones, until it is confirmed.
+    confirmed_ns: int | None = None
+    ends_ns: int = 0  # When it is over, unless the symptom shows again.
+    bursts: tuple[Burst, ...] = ()
+    recurs: bool = False
+    was_shown: bool = False  # Whether it was a finding in the last frame.
+    # The latest symptoms with their seq. They hold commands, so a file never supplies them.
+    voters: tuple[tuple[int, Symptom], ...] = ()
+
+
+class DiagnosisState(Struct, frozen=True):
+    boot_id: str = ""
+    run: int = 0
+    seq: int = 0
+    time_ns: int = 0
+    baselines: Baselines = Baselines()
+    episodes: dict[str, Episode] = {}  # By cause.

@@ -1,0 +1,122 @@
+"""Rebuilds the diagnosis's state at a time of a recording, from a checkpoint if there is one."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from vmtop.diagnosis import checkpoints, episodes, findings
+from vmtop.model.diagnosis_state import DiagnosisState
+from vmtop.playback.frame_records import CHECKPOINT_EVERY, checkpoint_in
+from vmtop.playback.playback import Playback
+from vmtop.recording.reader import Reader
+from vmtop.recording.recording import Recording, SampleHeader
+
+# Without checkpoints, a recording is read from its start if that is at most this many samples
+# back. Otherwise it is read from ever further back, for as long as a finding reaches that far.
+FROM_THE_START = 1800
+LOOK_BACK = (120, 960, 3840)
+CACHE_EVERY, CACHED_STATES = 16, 64
+
+
+class Recalled(NamedTuple):
+    state: DiagnosisState
+    is_final: bool
+
+
+class Recall:
+    """It caches some of the states that it has passed, so that nearby seeks are quick."""
+
+    def __init__(self, recording: Recording, vm_patterns: Sequence[str]) -> None:
+        self._recording, self._vm_patterns = recording, tuple(vm_patterns)
+        self._states: dict[int, DiagnosisState] = {}  # By the time of the next sample.
+
+    def keep(self, time_us: int, state: DiagnosisState) -> None:
+        self._states[time_us] = state
+        if len(self._states) > CACHED_STATES:
+            del self._states[next(iter(self._states))]
+
+    def state_before(self, time_us: int) -> DiagnosisState:
+        *_, last = filter(None, self.steps(time_us))
+        return last.state
+
+    def steps(self, time_us: int) -> Iterator[Recalled | None]:
+        """Yields ever better states before a sample, and None after each small step."""
+        headers, earlier = self._recording.backwards(time_us), list[SampleHeader]()
+        for header in itertools.islice(headers, FROM_THE_START + 1):
+            earlier.append(header)
+            if header.time_us in self._states:
+                yield from self._fold(header.time_us, time_us, self._states[header.time_us])
+                return
+            # Near a cached state it is quicker to go on looking for that.
+            if len(earlier) == 2 * CHECKPOINT_EVERY and any(h.has_checkpoint for h in earlier):
+                break
+        if (from_us := self._checkpoint_before(earlier, headers)) is not None:
+            yield from self._fold(from_us, time_us)
+            return
+        earlier += itertools.islice(headers, LOOK_BACK[-1])
+        is_long = len(earlier) > FROM_THE_START
+        for count in LOOK_BACK if is_long else (LOOK_BACK[0], FROM_THE_START):
+            from_us = earlier[:count][-1].time_us if earlier else time_us
+            is_final = len(earlier) <= count or count == LOOK_BACK[-1]
+            for each in self._fold(from_us, time_us, is_final=is_final):
+                if each and is_long and not _reaches(each.state, time_us - from_us):
+                    each = each._replace(is_final=True)
+                yield each
+                if each and each.is_final:
+                    return
+
+    def _checkpoint_before(
+        self, earlier: list[SampleHeader], headers: Iterator[SampleHeader]
+    ) -> int | None:
+        """The time to start from. A checkpoint holds no symptoms, so for its episodes to have any,
+        the reading must start before they last showed."""
+        place = next((n for n, header in enumerate(earlier) if header.has_checkpoint), None)
+        if place is None:
+            return None
+        entry = next(Reader(self._recording, earlier[place].time_us).read(), None)
+        state = checkpoints.decode(checkpoint_in(entry.tree), self._vm_patterns) if entry else None
+        if state is None:
+            return None
+        if seqs := [e.last_seq for e in state.episodes.values() if e.ends_ns >= state.time_ns]:
+            place += min(max(state.seq - min(seqs), 0), LOOK_BACK[-1]) + episodes.VOTING_SAMPLES
+            earlier += itertools.islice(
+                headers, max(place + CHECKPOINT_EVERY + 1 - len(earlier), 0)
+            )
+        return next((each for each in earlier[place:] if each.has_checkpoint), earlier[-1]).time_us
+
+    def _fold(
+        self,
+        from_us: int,
+        until_us: int,
+        state: DiagnosisState | None = None,
+        is_final: bool = True,
+    ) -> Iterator[Recalled | None]:
+        state, first_seq = state or DiagnosisState(), 0
+        if from_us < until_us:
+            playback = Playback.at(self._recording, from_us, self._vm_patterns)
+            for entry, frame in playback.read():
+                if entry.time_us >= until_us:
+                    break
+                if entry.time_us >= from_us:
+                    first_seq = first_seq or frame.sample.seq
+                    if is_final and not state.seq % CACHE_EVERY and _is_whole(state, first_seq):
+                        self.keep(entry.time_us, state)
+                    state = findings.step(state, entry.time_us, frame)
+                yield None
+        yield Recalled(state, is_final)
+
+
+def _is_whole(state: DiagnosisState, first_seq: int) -> bool:
+    """Whether the reading has gone on long enough for every open episode to have its symptoms."""
+    seqs = [each.last_seq for each in state.episodes.values() if each.ends_ns >= state.time_ns]
+    return min([state.seq, *seqs]) - first_seq >= episodes.VOTING_SAMPLES
+
+
+def _reaches(state: DiagnosisState, length_us: int) -> bool:
+    """Whether an episode may have begun before the samples that were read."""
+    early_ns = state.time_ns - length_us * 1000 // 2
+    return any(
+        each.start.began_ns <= early_ns or len(each.bursts) > 1
+        for each in state.episodes.values()
+        if episodes.stands(each, state.time_ns)
+    )
