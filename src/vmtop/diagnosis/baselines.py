@@ -73,6 +73,8 @@ def seeded(baselines: Baselines, frame: Frame) -> Baselines:
             if seconds >= WATCHED_S:
                 count, size = totals.reads + totals.writes, totals.read_bytes + totals.write_bytes
                 loads[drive.key] = UsualLoad(count / seconds, size / seconds)
+        if was_on is None and drive.key in baselines.idle_s:
+            loads[drive.key] = UsualLoad(0, 0, baselines.idle_s[drive.key])
     if not stores:
         return baselines
     return replace(
@@ -112,14 +114,19 @@ def learned(
     neighbours = {*disturbed}.union(
         *(store.vm_keys for store in stores if any(key in disturbed for key in store.vm_keys))
     )
-    for drive in active_drives(frame):
-        if drive.key[0] not in suffering:
+    idle_s = {}
+    for drive in (drive for drive in frame.vm_disks if drive.ios_per_s is not None):
+        if drive.key not in baselines.stores:
+            idle_s[drive.key] = min(baselines.idle_s.get(drive.key, 0) + seconds, WATCHED_S)
+            continue
+        if drive.key[0] not in suffering and (drive.ios_per_s or drive.flushes_per_s):
             known = latencies.get(drive.key, {})
             latencies[drive.key] = known | {
                 each.kind: _next_latency(known.get(each.kind), each, seconds)
                 for each in requests_of(drive)
             }
-        if drive.key[0] not in neighbours:
+        is_idle = not drive.ios_per_s and drive.key in loads and loads[drive.key].ios_per_s < 1
+        if drive.key[0] not in neighbours and not is_idle:
             now = UsualLoad(drive.ios_per_s or 0, drive.bytes_per_s or 0)
             loads[drive.key] = _next_load(loads.get(drive.key), now, seconds)
     devices = {}
@@ -130,7 +137,9 @@ def learned(
             usual = _next_load(usual, UsualLoad(disk.ios_per_s, size_per_s), seconds)
         if usual:
             devices[disk.name] = usual
-    updated = replace(baselines, latencies=latencies, disk_loads=loads, device_loads=devices)
+    updated = replace(
+        baselines, latencies=latencies, disk_loads=loads, device_loads=devices, idle_s=idle_s
+    )
     return _without_ended_vms(
         replace(updated, cpu_pcts=_cpu_pcts(baselines, frame, suffering)), frame
     )

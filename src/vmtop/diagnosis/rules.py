@@ -11,7 +11,6 @@ from vmtop.diagnosis.vms import event_loops, memory, qemu
 from vmtop.model.events import INFO, SEVERITIES
 from vmtop.model.findings import Symptom
 from vmtop.model.frame import Frame
-from vmtop.model.stores.store import STALLED
 
 KINDS = (
     *(
@@ -66,11 +65,13 @@ class Debounce(NamedTuple):
 
 # For facts that QEMU or the configuration states outright.
 IMMEDIATE = Debounce(seen_s=0, least=1, gone_s=2.5, may_recur=False)
+# Any program that starts, including vmtop, delays vCPUs and requests a little for some seconds.
+_SLOWLY_IF_MILD = Debounce(within_s=7.5, mild_share=0.45)
 _DEBOUNCE = {
     "io-error": IMMEDIATE,
     "unsafe-cache": IMMEDIATE,
-    # Any program that starts, including vmtop, makes vCPUs wait a little for some seconds.
-    "cpu-starved": Debounce(within_s=7.5, mild_share=0.45),
+    "cpu-starved": _SLOWLY_IF_MILD,
+    stores.SLOW: _SLOWLY_IF_MILD,  # That also gives the sources of a cause the time to show it.
     "mac-flapping": Debounce(seen_s=0, within_s=12, gone_s=12, least=3, may_recur=False),
     # ARP retries once a second.
     "fdb-missing": Debounce(seen_s=0, within_s=10, gone_s=10, least=3, may_recur=False),
@@ -97,7 +98,7 @@ _EXPLAINS = {
 
 
 def debounce_of(symptom: Symptom) -> Debounce:
-    return _DEBOUNCE.get(symptom.kind, Debounce())
+    return _DEBOUNCE.get(symptom.kind, _SLOWLY_IF_MILD if symptom.is_brief else Debounce())
 
 
 def rank(symptom: Symptom) -> tuple[int, float, str]:
@@ -120,11 +121,8 @@ def explains(one: Symptom, other: Symptom) -> bool:
     silenced = one.cause == event_loops.WAITING_LOOPS and other.kind == "unresponsive"
     same_hang = one.kind == other.kind == "disk-stalled" and not one.cause.startswith(hangs.BLOCKED)
     same_hang &= other.cause.startswith(hangs.BLOCKED)
-    # A store's own report is used where no device or thread shows the hang.
-    seen_below = one.kind == other.kind and other.cause.startswith(STALLED)
-    seen_below &= not one.cause.startswith((STALLED, hangs.BLOCKED))
     no_cpu = one.kind in _LACK_CPU and other.kind == stores.SLOW and other.is_brief
-    if no_cpu or seen_below:
+    if no_cpu:
         return not set(one.victim_keys).isdisjoint(other.victim_keys)
     related = same_hog or silenced or same_hang or other.kind in _EXPLAINS.get(one.kind, ())
     return related and set(other.victim_keys) <= set(one.victim_keys)

@@ -35,6 +35,7 @@ class UsualLoad(Struct, frozen=True, array_like=True, gc=False):
 class Baselines(Struct, frozen=True):
     latencies: dict[DiskKey, dict[str, UsualLatency]] = {}  # By read, write or flush.
     disk_loads: dict[DiskKey, UsualLoad] = {}
+    idle_s: dict[DiskKey, Amount] = {}  # Of the disks that have been idle whenever watched.
     device_loads: dict[str, UsualLoad] = {}
     stores: dict[DiskKey, int] = {}  # A checksum of the store on which each baseline was learned.
     cpu_pcts: dict[str, Amount] = {}  # Of the VMs that have been busy.

@@ -7,10 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from tests.support.loads import diagnosed, verdicts
 from tests.support.samples import disk, drive_counters, monitors, process, sample, steady_host
-from vmtop.diagnosis import findings
-from vmtop.model.frame import Model
-from vmtop.model.history import History
 from vmtop.sample.core import OK, STALE
 from vmtop.sample.disks import Disks
 from vmtop.sample.monitor import Monitor
@@ -19,18 +17,6 @@ from vmtop.sample.vms import Processes, ThreadTimes
 names = st.lists(
     st.text("ab-1 $'数;", min_size=1, max_size=9), min_size=2, max_size=30, unique=True
 )
-
-
-def diagnosed(samples):
-    model, history, frames = Model(), History(), []
-    for each in samples:
-        frames.append(model.advance(each))
-        history = findings.advance(history, each.wall_ns // 1000, frames[-1])
-    return frames
-
-
-def verdicts(frame):
-    return [(row.kind, row.victim, row.culprit) for row in frame.findings]
 
 
 def with_sources(tick, vms, **sources):
@@ -162,7 +148,7 @@ def test_mild_starvation_must_last_longer():
 
 
 def test_a_finding_begins_once_outlasts_lulls_and_ends_once():
-    frames = diagnosed(stealing([0, *[0.6] * 4, *[0, 0, 0.6] * 5, *[0] * 8]))
+    frames = diagnosed(stealing([0, *[0.6] * 4, *[0, 0.6] * 7, 0.6, *[0] * 8]))
     shown = "".join("x" if frame.findings else "." for frame in frames)
     assert shown == "..." + "x" * 21 + "...."
     events = [event.kind for frame in frames for event in frame.finding_events]

@@ -227,8 +227,9 @@ def _symptom(
 
 
 def stalled_stores(frame: Frame) -> Iterator[Symptom]:
-    """Stores that say that they hang. With QEMU's own clients, no device or thread shows that."""
-    for store in (store for store in frame.stores if store.health == STALLED):
+    """Hung stores that QEMU reaches with its own client, so that no device or thread shows it."""
+    in_qemu = frame.store_tables.topology.network
+    for store in (s for s in frame.stores if s.health == STALLED and s.key in in_qemu):
         if names := tuple(vm.name for vm in frame.vms if vm.key in store.vm_keys):
             yield Symptom(
                 kind="disk-stalled",

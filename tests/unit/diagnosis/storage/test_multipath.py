@@ -27,7 +27,8 @@ def test_a_slow_disk_is_reported_once(stepped, name):
         part.does(in_flight=8, iops=100, await_ms=80)
     stepped.vm("db", name).does(200, 82)
     frame = stepped.run(5)[-1]
-    assert [(row.kind, row.key) for row in frame.findings] == [("disk-saturated", f"device {name}")]
+    (finding,) = frame.findings
+    assert (finding.kind, f" {name} is saturated" in finding.summary) == ("disk-saturated", True)
     assert frame.system[0].disk_ios_per_s == 200
 
 
