@@ -32,7 +32,7 @@ def loop_device(lab, file, *options):
     return Device(path)
 
 
-def _exported_file(lab, *layers):
+def exported_file(lab, *layers):
     need("root", "qemu-storage-daemon", "/dev/fuse")
     file, pid_file = lab.path(".disk"), lab.path(".pid")
     file.touch()
@@ -43,8 +43,8 @@ def _exported_file(lab, *layers):
     return Device(str(file), daemon)
 
 
-def _exported(lab, *layers):
-    export = _exported_file(lab, *layers)
+def exported(lab, *layers):
+    export = exported_file(lab, *layers)
     device = loop_device(lab, export.path, "--direct-io=on")
     lab.callback(export.daemon.send_signal, signal.SIGCONT)  # A test may have stopped it.
     return Device(device.path, export.daemon)
@@ -52,7 +52,7 @@ def _exported(lab, *layers):
 
 def fuse_image(lab):
     """A file on its own FUSE filesystem. Access hangs while its daemon is stopped."""
-    return _exported_file(
+    return exported_file(
         lab, "--blockdev", f"null-co,size={SIZE_BYTES},read-zeroes=on,node-name=top"
     )
 
@@ -71,7 +71,7 @@ def stopped(*stores):
 def slow_device(lab, latency_ms):
     """A device that stores nothing and has a fixed latency at any queue depth."""
     null = f"null-co,size={SIZE_BYTES},read-zeroes=on,latency-ns={round(latency_ms * 1e6)}"
-    return _exported(lab, "--blockdev", f"{null},node-name=top")
+    return exported(lab, "--blockdev", f"{null},node-name=top")
 
 
 def limited_device(lab, iops=0, bytes_per_s=0):
@@ -80,7 +80,7 @@ def limited_device(lab, iops=0, bytes_per_s=0):
     with open(image, "wb") as file:
         file.truncate(SIZE_BYTES)
     limits = f"x-iops-total={iops},x-bps-total={bytes_per_s}"
-    return _exported(
+    return exported(
         lab,
         *("--object", f"throttle-group,id=group,{limits}"),
         *("--blockdev", f"file,node-name=file,filename={image}"),
@@ -103,7 +103,7 @@ def encrypted_device(lab):
     """A device whose throughput is limited by its daemon's CPU."""
     image = luks_image(lab)
     file = f"file,node-name=file,filename={image},cache.no-flush=on"
-    return _exported(
+    return exported(
         lab,
         *LUKS_KEY,
         "--blockdev",

@@ -1,0 +1,32 @@
+"""Stages the draws of a range of seeds, and scores vmtop's first finding in each. Needs root.
+
+Seeds below 1000 are for tuning. Report only on seeds that nobody has looked at.
+"""
+
+import argparse
+from pathlib import Path
+
+from benchmarks.blind.draws import draw
+from benchmarks.blind.scoring import score, summary
+from benchmarks.blind.staging import stage
+
+parser = argparse.ArgumentParser(prog="python -m benchmarks.blind", description=__doc__)
+parser.add_argument("first", type=int)
+parser.add_argument("last", type=int)
+parser.add_argument(
+    "--directory",
+    type=Path,
+    default=Path("build/blind"),
+    help="for the recordings; a draw that is there is only scored again (default: %(default)s)",
+)
+arguments = parser.parse_args()
+directory = arguments.directory.absolute()
+directory.mkdir(parents=True, exist_ok=True)
+print("| Seed | Fault | Shape | Store | Speed | First finding | |\n" + "|---" * 7 + "|")
+scores = []
+for each in map(draw, range(arguments.first, arguments.last + 1)):
+    if not (directory / f"{each.seed}.json").exists():
+        stage(each, directory)
+    scores.append(score(each, directory))
+    print(scores[-1], flush=True)
+print("", *summary(scores), sep="\n")

@@ -1,0 +1,89 @@
+"""Compares the first finding in a draw's recording with what was staged."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from benchmarks.blind import draws
+from benchmarks.blind.draws import Draw
+from benchmarks.blind.staging import Truth
+from vmtop.model.findings import FindingRow
+from vmtop.playback.replay import Excerpt
+from vmtop.recording.files import FileRecording
+
+SLOWED = 0.9  # A guest that keeps more of its speed has no incident.
+_LAYERS = {"cpu-bound": draws.DISK, "lock-bound": draws.DISK, "iothread-starved": draws.CPU}
+_LAYERS["unresponsive"] = draws.GUEST
+
+
+class Score(NamedTuple):
+    draw: Draw
+    truth: Truth
+    first: FindingRow | None  # The first finding that is not an info.
+    after_s: float | None
+
+    @property
+    def speed(self) -> float:
+        return min(self.truth.speeds.values())
+
+    @property
+    def counts(self) -> bool:
+        """An incident must have slowed a guest's own work, and a healthy draw must not have."""
+        return (self.speed >= SLOWED) == self.draw.is_healthy or self.draw.fault == "own-load"
+
+    @property
+    def is_right(self) -> bool:
+        """Whether the victim and the layer are."""
+        if self.first is None or self.draw.is_healthy:
+            return self.first is None and self.draw.is_healthy
+        layer = _LAYERS.get(self.first.kind, self.first.kind.partition("-")[0])
+        is_victim = self.truth.speeds.get(self.first.victim or "", 1) < SLOWED
+        return is_victim and layer == draws.FAULTS[self.draw.fault][0] and (self.after_s or 0) >= 0
+
+    @property
+    def culprits(self) -> set[str]:
+        return set(self.first.culprits) if self.first else set()
+
+    @property
+    def is_in_time(self) -> bool:
+        return self.is_right and (self.after_s or 0) <= self.truth.due_s - self.truth.onset_s
+
+    def __str__(self) -> str:
+        draw, row = self.draw, self.first
+        found = f"{row.kind} of {row.victim} after {self.after_s:.0f} s" if row else "nothing"
+        found += f", by {row.all_culprits}" if row and row.culprits else ""
+        marks = {
+            "does not count": not self.counts,
+            "WRONG": self.counts and not self.is_right,
+            "LATE": self.counts and self.is_right and not self.is_in_time,
+            "CULPRIT": self.counts and self.culprits != set(self.truth.culprits),
+        }
+        cells = (draw.seed, draw.fault, draw.shape, draw.store, f"{self.speed:.0%}", found)
+        return f"| {' | '.join(map(str, cells))} | {', '.join(k for k, v in marks.items() if v)} |"
+
+
+def score(draw: Draw, directory: Path) -> Score:
+    truth = msgspec.json.decode((directory / f"{draw.seed}.json").read_bytes(), type=Truth)
+    recording = FileRecording(str(directory / f"{draw.seed}.vmtop"))
+    # Other VMs of the machine are no part of the draw.
+    for frame in Excerpt(recording).frames([f"{name}*" for name in draw.names]):
+        time_s = frame.sample.wall_ns / 1e9
+        if time_s <= truth.end_s and (rows := [row for row in frame.findings if row.is_trouble]):
+            return Score(draw, truth, rows[0], time_s - truth.onset_s)
+    return Score(draw, truth, None, None)
+
+
+def summary(scores: Sequence[Score]) -> list[str]:
+    incidents = [each for each in scores if each.counts and not each.draw.is_healthy]
+    healthy = [each for each in scores if each.counts and each.draw.is_healthy]
+    blamable = [each for each in incidents if each.truth.culprits]
+    figures = {
+        "Right victim and layer": [each.is_right for each in incidents],
+        "Of those, in time": [each.is_in_time for each in incidents if each.is_right],
+        "Right culprits": [each.culprits == set(each.truth.culprits) for each in blamable],
+        "A wrong culprit": [bool(each.culprits - set(each.truth.culprits)) for each in incidents],
+        "Healthy draws without a warning": [each.is_right for each in healthy],
+    }
+    return [f"{name}: {sum(results)} of {len(results)}" for name, results in figures.items()]

@@ -1,0 +1,74 @@
+"""Stages a draw under a recording vmtop, and notes what was done and how the guests' work went."""
+
+import time
+from pathlib import Path
+
+import msgspec
+
+from benchmarks.blind import draws
+from benchmarks.blind.draws import Draw
+from benchmarks.blind.host import Host
+from tests.support.core import VMTOP, Lab, end
+
+CALM_S = 8  # Of work before the fault, from which the guests' usual speed is taken.
+STEP_S, RAMP_S, BEFORE_S, BURSTS = 12, 16, 4, 4
+RAMP_STEPS = 8
+
+
+class Truth(msgspec.Struct):
+    """Times are in seconds since 1970."""
+
+    onset_s: float
+    due_s: float  # When the fault should have been named.
+    end_s: float
+    culprits: list[str]
+    speeds: dict[str, float]  # Each working guest's speed in the incident, relative to before.
+
+
+def stage(draw: Draw, directory: Path) -> None:
+    with Lab() as lab:
+        host = Host(lab, draw)
+        tenants = [host.subject, *host.bystanders]
+
+        def speeds_during(work) -> list[float]:
+            began_s, before = time.monotonic(), [tenant.rounds() for tenant in tenants]
+            work()
+            done = (tenant.rounds() - was for tenant, was in zip(tenants, before, strict=True))
+            return [rounds / (time.monotonic() - began_s) for rounds in done]
+
+        def record():
+            return lab.spawn(*VMTOP, "record", directory / f"{draw.seed}.vmtop", "--force")
+
+        recorder = None if draw.shape == draws.BEFORE else record()
+        # A host that has run for long has mostly healthy requests in its lifetime counters.
+        usual = speeds_during(lambda: time.sleep(CALM_S * (1 if recorder else 3)))
+        if recorder is None:
+            host.turn(1)
+            time.sleep(BEFORE_S)
+            recorder = record()
+        onset_s, due_s = time.time(), 10.0
+        if draw.shape == draws.BURSTS:
+            due_s = 2 * draw.period_s + draw.burst_s + 2
+            speeds = speeds_during(lambda: _bursts(host, draw))
+        else:
+            for step in range(RAMP_STEPS if draw.shape == draws.RAMP else 0):
+                host.turn((step + 1) / RAMP_STEPS)
+                time.sleep(RAMP_S / RAMP_STEPS)
+                due_s += RAMP_S / RAMP_STEPS
+            if draw.shape == draws.STEP:
+                host.turn(1)
+            speeds = speeds_during(lambda: time.sleep(STEP_S))
+        end_s = time.time()
+        end(recorder)
+        host.turn(0)
+    ratios = {t.guest.name: now / was for t, now, was in zip(tenants, speeds, usual, strict=True)}
+    truth = Truth(onset_s, onset_s + due_s, end_s, host.culprits(), ratios)
+    (directory / f"{draw.seed}.json").write_bytes(msgspec.json.encode(truth))
+
+
+def _bursts(host: Host, draw: Draw) -> None:
+    for _ in range(BURSTS):
+        host.turn(1)
+        time.sleep(draw.burst_s)
+        host.turn(0)
+        time.sleep(draw.period_s - draw.burst_s)
