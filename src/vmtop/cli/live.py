@@ -14,6 +14,7 @@ from vmtop.sample.wire.protocol import Request, Settings
 
 if TYPE_CHECKING:
     from vmtop.model.frame import Frame
+    from vmtop.playback.flight_recorder import FlightRecorder
     from vmtop.recording.recorder import Recorder
 
 # A command with a fixed length gives up on an unresponsive host within 30 s.
@@ -81,12 +82,19 @@ def open_recorder(arguments: Namespace, path: str, as_directory: bool = False) -
     return Recorder(Target(path, arguments.force, keep), rotate)
 
 
+def flight_recorder(arguments: Namespace) -> "FlightRecorder | None":
+    """That of this host. A remote host's is out of the viewer's reach."""
+    from vmtop.playback.flight_recorder import DIRECTORY, FlightRecorder
+
+    return None if arguments.hosts else FlightRecorder(arguments.root.rstrip("/") + DIRECTORY)
+
+
 def live_frames(
     link: AgentLink, arguments: Namespace, recorder: "Recorder | None"
 ) -> Iterator["Frame"]:
     from vmtop.playback.live import FrameBuilder
 
-    return map(FrameBuilder(arguments.vm, recorder).take, link.trees())
+    return map(FrameBuilder(arguments.vm, recorder, flight_recorder(arguments)).take, link.trees())
 
 
 def report_recorder_status(frames: Iterator["Frame"], recorder: "Recorder") -> Iterator["Frame"]:

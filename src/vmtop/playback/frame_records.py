@@ -19,6 +19,9 @@ class FrameRecords:
     def __init__(self) -> None:
         self._encoder, self._since_checkpoint = Encoder(), CHECKPOINT_EVERY
 
+    def checkpoint_next(self) -> None:
+        self._since_checkpoint = CHECKPOINT_EVERY
+
     def time_of(self, tree: Tree) -> int:
         return self._encoder.time_of(tree)
 

@@ -10,6 +10,7 @@ from vmtop.errors import VmtopError
 from vmtop.model.frame import Frame, Model
 from vmtop.model.history import History
 from vmtop.model.verdict import Verdict
+from vmtop.playback.flight_recorder import FlightRecorder
 from vmtop.playback.frame_records import FrameRecords
 from vmtop.playback.position import Position
 from vmtop.recording.format import Record
@@ -27,8 +28,13 @@ _PROCESSING_LOCK = threading.Lock()
 class FrameBuilder:
     """Builds a frame with findings from each sample, and optionally records the sample."""
 
-    def __init__(self, vm_patterns: Sequence[str], recorder: Recorder | None = None) -> None:
-        self.recorder = recorder
+    def __init__(
+        self,
+        vm_patterns: Sequence[str],
+        recorder: Recorder | None = None,
+        earlier: FlightRecorder | None = None,
+    ) -> None:
+        self.recorder, self._earlier = recorder, earlier
         self._inflate, self._model = Inflater(), Model(vm_patterns)
         self._frame_records = FrameRecords()
         self._history = History()
@@ -46,6 +52,9 @@ class FrameBuilder:
     def _advance(self, tree: Tree) -> Frame:
         frame = self._model.advance(self._inflate(tree))
         if frame.sample.seq:
+            if self._earlier and (state := self._earlier.take(frame.sample)):
+                self._history = History(self._history.all_points, state)
+                self._frame_records.checkpoint_next()
             self._history = findings.advance(
                 self._history, self._frame_records.time_of(tree), frame
             )
@@ -69,8 +78,9 @@ class Live(FrameBuilder):
         send: Callable[[Request], None],
         vm_patterns: Sequence[str] = (),
         recorder: Recorder | None = None,
+        earlier: FlightRecorder | None = None,
     ) -> None:
-        super().__init__(vm_patterns, recorder)
+        super().__init__(vm_patterns, recorder, earlier)
         self.now: Position | None = None
         self.ring = RingBuffer()
         self.interval_s = 0.0

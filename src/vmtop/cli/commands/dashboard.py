@@ -22,14 +22,16 @@ def run(arguments: Namespace) -> int:
 
 
 def _show_host(arguments: Namespace) -> int:
-    from vmtop.cli.live import start_agent, start_recorder
+    from vmtop.cli.live import flight_recorder, start_agent, start_recorder
 
     with start_agent(arguments) as link:  # The agent starts up while the viewer is imported.
         from vmtop.cli.screen import show
         from vmtop.playback.feed import Feed
         from vmtop.playback.live import Live
 
-        live = Live(link.send, arguments.vm, start_recorder(link, arguments))
+        live = Live(
+            link.send, arguments.vm, start_recorder(link, arguments), flight_recorder(arguments)
+        )
         link.on_trouble = live.report
         return show(Feed(live, arguments.vm), arguments, link.trees())
 

@@ -1,0 +1,57 @@
+"""Starts the diagnosis from what a flight recorder on this host already knows."""
+
+import contextlib
+import itertools
+import threading
+
+from msgspec.structs import replace
+
+from vmtop.diagnosis import checkpoints
+from vmtop.errors import VmtopError
+from vmtop.model.diagnosis_state import DiagnosisState
+from vmtop.playback.frame_records import CHECKPOINT_EVERY, checkpoint_in
+from vmtop.recording.files import FileRecording
+from vmtop.recording.reader import Reader
+from vmtop.sample.core import Sample
+
+DIRECTORY = "/var/lib/vmtop"
+FRESH_NS = 2 * CHECKPOINT_EVERY * 10**9  # An older checkpoint says nothing of what goes on now.
+RESUME_NS = 5 * 10**9  # How long an open episode waits for its symptom to show again.
+
+
+class FlightRecorder:
+    """Reads on a thread, because the recorder's disk may hang."""
+
+    def __init__(self, directory: str) -> None:
+        self._state: DiagnosisState | None = None
+        self.reading = threading.Thread(target=self._read, args=[directory], daemon=True)
+        self.reading.start()
+
+    def _read(self, directory: str) -> None:
+        with contextlib.suppress(VmtopError, OSError):
+            recording = FileRecording(directory)
+            headers = itertools.islice(recording.backwards(), CHECKPOINT_EVERY + 1)
+            if header := next((each for each in headers if each.has_checkpoint), None):
+                for entry in itertools.islice(Reader(recording, header.time_us).read(), 1):
+                    self._state = checkpoints.decode(checkpoint_in(entry.tree), ())
+
+    def take(self, sample: Sample) -> DiagnosisState | None:
+        """The state to use before this sample. It is given only once."""
+        state = self._state
+        if state is None:
+            return None
+        self._state = None
+        if state.boot_id != sample.boot_id or state.time_ns > sample.time_ns:
+            return None
+        is_fresh = sample.time_ns - state.time_ns <= FRESH_NS
+        episodes = {
+            cause: replace(
+                each,
+                ends_ns=max(each.ends_ns, sample.time_ns + RESUME_NS),
+                last_seq=sample.seq - 1,
+                was_shown=False,
+            )
+            for cause, each in state.episodes.items()
+            if is_fresh and each.was_shown
+        }
+        return replace(state, run=sample.run, seq=sample.seq - 1, episodes=episodes)
