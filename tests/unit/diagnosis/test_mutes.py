@@ -52,7 +52,8 @@ def test_the_config_file_mutes_by_kind_and_vm(slow, tmp_path, capsys, line, is_m
 
 def test_an_unknown_kind_is_refused_with_the_nearest(slow, tmp_path, capsys):
     (config := tmp_path / "config.toml").write_text('[mute]\ndisk-slw = "*"\n')
-    assert main(["dump", "--from", slow, "--config", str(config)]) == 2
+    with pytest.raises(SystemExit):
+        main(["dump", "--from", slow, "--config", str(config)])
     assert (
         "line 2: 'disk-slw' is no kind of finding; the nearest is 'disk-slow'"
         in capsys.readouterr().err
