@@ -4,6 +4,7 @@ Seeds below 1000 are for tuning. Report only on seeds that nobody has looked at.
 """
 
 import argparse
+import signal
 from pathlib import Path
 
 from benchmarks.blind.draws import draw
@@ -19,6 +20,7 @@ parser.add_argument(
     default=Path("build/blind"),
     help="for the recordings; a draw that is there is only scored again (default: %(default)s)",
 )
+signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the lab cleans up.
 arguments = parser.parse_args()
 directory = arguments.directory.absolute()
 directory.mkdir(parents=True, exist_ok=True)
