@@ -21,7 +21,7 @@ class Store:
     def __init__(self, lab: Lab, draw: Draw) -> None:
         self.server = Server(draw.latency_ms, draw.capacity_per_s, 100e6)
         lab.callback(self.server.close)
-        self.path = f"nbd://127.0.0.1:{self.server.port}/vms"
+        self.kind, self.path = draw.store, f"nbd://127.0.0.1:{self.server.port}/vms"
         if draw.store != draws.NBD:
             address = f"server.type=inet,server.host=127.0.0.1,server.port={self.server.port}"
             export = devices.exported if draw.store == draws.BLOCK else devices.exported_file
@@ -34,7 +34,9 @@ class Tenant:
     ) -> None:
         defines = [f"SECTORS={work.sectors}", f"THINK_US={work.think_ms * 1000}", f"SPINS={spins}"]
         source = Path(__file__).with_name("tenant.asm")
-        boot = guests.assemble(lab, source, *defines, *["WRITE"] * work.is_writing)
+        # The guests share a FUSE store's one file, and writers would contend for its lock.
+        defines += ["WRITE"] * (work.is_writing and store.kind != draws.FUSE)
+        boot = guests.assemble(lab, source, *defines)
         self._serial, locking = (
             lab.path(".serial"),
             ",file.locking=off" * store.path.startswith("/"),

@@ -21,8 +21,9 @@ from vmtop.model.diagnosis_state import Baselines, DiskKey, UsualLatency, UsualL
 from vmtop.model.frame import Frame
 from vmtop.model.storage.drives import DriveRow
 
+FELT_SHARE = 0.1  # Of a guest's time.
 # Each pair is a multiple of the usual latency, and the share of time that it must cost.
-SLOW_RISES = ((4, 0.1), (8, 0.03))
+SLOW_RISES = ((4, FELT_SHARE), (8, 0.03))
 STILL_SLOW_RISE, STILL_SLOW_SHARE = 2.5, 0.02  # This keeps a finding going, and begins none.
 NO_RISE = 1.5
 INTOLERABLE_MS, SMALL_INTOLERABLE_MS, SMALL_BYTES = 100, 50, 128 << 10
@@ -114,11 +115,11 @@ class Latencies:
             return found._replace(is_own_load=found.level < Level.STILL_SLOW)
         is_small = now.size_bytes <= SMALL_BYTES and now.kind != FLUSH
         if now.wait_ms >= (SMALL_INTOLERABLE_MS if is_small else INTOLERABLE_MS):
-            is_felt = depth >= SLOW_RISES[0][1]
+            is_felt = depth >= FELT_SHARE
             return found._replace(level=Level.SLOW, lost_share=depth) if is_felt else found
         # A VM with a baseline of its own that differs from its peers has another workload.
         peers_ms = None if is_watched or depth > DEEP_QUEUE else self._peers(drive, now)
-        if peers_ms and now.wait_ms >= PEER_RISE * peers_ms and depth >= SLOW_RISES[0][1]:
+        if peers_ms and now.wait_ms >= PEER_RISE * peers_ms and depth >= FELT_SHARE:
             return found._replace(level=Level.SLOW, lost_share=depth, peers_ms=peers_ms)
         return found
 

@@ -131,13 +131,19 @@ def hogs(loads: Sequence[Load], victim_has_slowed: bool) -> list[Load]:
         if load.pct >= HOG_PCT and not load.carried
         if not (victim_has_slowed and load.is_new is False)
     ]
-    found = [load for load in suspects if 2 * load.pct > suspects[0].pct]
+    found = [load for load in suspects if _is_as_large(load, suspects[0])]
     is_new = victim_has_slowed and all(load.is_new for load in found)
     least_pct = NEW_DOMINANT_PCT if is_new else DOMINANT_PCT
     if len(found) > MAX_HOGS or sum(load.pct for load in found) < least_pct:
         return []
     # Equal senders keep their order from one frame to the next.
     return sorted(found, key=lambda load: (load.pct < 0.7 * found[0].pct, load.name))
+
+
+def _is_as_large(load: Load, largest: Load) -> bool:
+    """A new load counts by its requests alone too: it is unknown whether they or bytes saturate."""
+    by_requests = bool(load.is_new) and 1.5 * load.ios_pct > largest.ios_pct
+    return by_requests or 2 * load.pct > largest.pct
 
 
 def are_smaller(vm_key: str, loads: Sequence[Load], found: Sequence[Load]) -> bool:

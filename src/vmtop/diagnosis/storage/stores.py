@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from vmtop.diagnosis import wording
 from vmtop.diagnosis.storage import devices, senders
-from vmtop.diagnosis.storage.latency import Latencies, Latency, Level, delivers
+from vmtop.diagnosis.storage.latency import FELT_SHARE, Latencies, Latency, Level, delivers
 from vmtop.diagnosis.storage.senders import Load
 from vmtop.diagnosis.wording import ms, others, pct, quote, rate, size
 from vmtop.model.diagnosis_state import DiskKey
@@ -91,7 +91,10 @@ def _explain(latencies: Latencies, cause: str, slow: list[Latency]) -> Symptom |
         advice = devices.advice_on_neighbour(frame, hogs[0], disk)
         sentence = f"{where} {state}, and {senders.blame(hogs)}."
         found = _symptom(frame, cause, victims, sentence, _evidence(store, disk, loads), advice)
-        return found._replace(kind="disk-neighbour").blaming([load.name for load in hogs])
+        # With a culprit as further evidence, a smaller rise is enough.
+        is_weak = found.only_sustains and victims[0].lost_share < FELT_SHARE
+        found = found._replace(kind="disk-neighbour", only_sustains=is_weak)
+        return found.blaming([load.name for load in hogs])
     if not (slow := [each for each in slow if not _waits_for_a_cpu(frame, each)]):
         return None
     sentence, ruled_out = _locate(frame, store, disk, slow)
