@@ -100,7 +100,7 @@ def _lifetime_latencies(totals: DriveCounters) -> Iterator[tuple[str, UsualLaten
     ):
         if count >= LEAST_REQUESTS and spent_ns > 0:
             mean_ms = max(spent_ns / count / 1e6, LEAST_MS)
-            yield kind, UsualLatency(mean_ms, mean_ms, max(size / count, 1))
+            yield kind, UsualLatency(mean_ms, mean_ms, max(size / count, 1), is_seeded=True)
 
 
 def learned(
@@ -159,7 +159,7 @@ def _next_latency(usual: UsualLatency | None, now: Requests, seconds: float) -> 
     if usual is None:
         return UsualLatency(now.wait_ms, now.wait_ms, now.size_bytes, seconds)
     # The lifetime mean counts as one second of watching.
-    weight = _weight(seconds, usual.watched_s + 1, RECENT_S)
+    weight = _weight(seconds, usual.watched_s + usual.is_seeded, RECENT_S)
     recent_ms = _towards(usual.recent_ms, now.wait_ms, weight)
     if recent_ms < usual.settled_ms:
         settling = _weight(seconds, usual.watched_s / 4, SETTLING_DOWN_S)
@@ -170,6 +170,7 @@ def _next_latency(usual: UsualLatency | None, now: Requests, seconds: float) -> 
         _towards(usual.settled_ms, recent_ms, settling),
         _towards(usual.size_bytes, now.size_bytes, weight),
         usual.watched_s + seconds,
+        usual.is_seeded,
     )
 
 

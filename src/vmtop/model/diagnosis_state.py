@@ -21,7 +21,8 @@ class UsualLatency(Struct, frozen=True, array_like=True, gc=False):
     recent_ms: Positive
     settled_ms: Positive  # It rises so slowly that a drift does not become usual.
     size_bytes: Positive
-    watched_s: Amount = 0  # With 0, these are the means since the VM started.
+    watched_s: Amount = 0
+    is_seeded: bool = False  # Whether it began as the mean since the VM started.
 
 
 class UsualLoad(Struct, frozen=True, array_like=True, gc=False):

@@ -97,8 +97,8 @@ class Latencies:
 
     def _judge(self, drive: DriveRow, now: Requests, usual: UsualLatency | None) -> Latency:
         is_cached = not drive.is_direct and not drive.is_from_host
-        if usual and (0 < usual.watched_s < WATCHED_S / 2):  # One interval is no baseline.
-            usual = usual if usual.settled_ms * SLOW_RISES[0][0] <= now.wait_ms else None
+        if usual and not usual.is_seeded and usual.watched_s < WATCHED_S:
+            usual = None
         expected_ms = usual_ms(usual) * max(now.size_bytes / usual.size_bytes, 1) if usual else None
         floor_ms = (CACHED_FLUSH_MS if now.kind == FLUSH else CACHED_MS) * is_cached
         rise = now.wait_ms / max(expected_ms, floor_ms) if expected_ms else None
