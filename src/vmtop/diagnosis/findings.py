@@ -9,7 +9,7 @@ from vmtop.diagnosis.blind_spots import blind_spots
 from vmtop.diagnosis.episodes import NS, Tick
 from vmtop.diagnosis.mutes import apply_mutes
 from vmtop.diagnosis.rules import explains, rank
-from vmtop.diagnosis.storage.latency import Latencies, Level
+from vmtop.diagnosis.storage.latency import FELT_SHARE, Latencies, Level
 from vmtop.diagnosis.symptoms import find_symptoms
 from vmtop.model.diagnosis_state import DiagnosisState, Episode
 from vmtop.model.events import INFO, EventRow
@@ -51,7 +51,11 @@ def step(state: DiagnosisState, time_us: int, frame: Frame) -> DiagnosisState:
         known = _extended(known, symptoms, frame)
         suffering = {key for s in symptoms if s.severity != INFO for key in s.victim_keys}
         slowed = latencies.from_level(Level.STILL_SLOW)
-        suffering |= {each.vm_key for each in slowed if each.level == Level.SLOW}
+        suffering |= {
+            each.vm_key
+            for each in slowed
+            if each.level == Level.SLOW or each.lost_share >= FELT_SHARE
+        }
         disturbed = suffering | {each.vm_key for each in slowed}
         usual = baselines.learned(usual, frame, suffering, disturbed)
     found = _findings(known, sample.time_ns)

@@ -21,6 +21,7 @@ from vmtop.model.stores.store import HEALTHY, STALLED
 SLOW = "disk-slow"
 CONTENDED_PCT = 50  # A device that is busy half of the time makes every other request queue.
 NETWORK_SHARE = 0.5  # Of the guest's wait. A longer TCP round trip puts the delay in the network.
+LOSS_SHARE = 0.01  # Retransmits for each request. TCP sends a few to any server that is slow.
 # Waiting for a CPU adds time slices to a request, and so explains only a wait of this length.
 CPU_WAIT_MS, CPU_WAIT_PCT = 15, 5
 _HELD_ELSEWHERE = ("disk-throttled", "lock-bound", "cpu-bound")
@@ -126,7 +127,7 @@ def _tcp_rtt_ms(store: StoreRow) -> float | None:
 
 def _is_in_the_network(store: StoreRow, slow: Latency) -> bool:
     is_far = (_tcp_rtt_ms(store) or 0) >= slow.requests.wait_ms * NETWORK_SHARE
-    return is_far and bool(store.retransmits_per_s)
+    return is_far and (store.retransmits_per_s or 0) > LOSS_SHARE * (store.measured_ios_per_s or 0)
 
 
 def _waits_for_a_cpu(frame: Frame, slow: Latency) -> bool:
