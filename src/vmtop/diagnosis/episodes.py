@@ -65,6 +65,7 @@ def extended(episode: Episode | None, symptom: Symptom, tick: Tick) -> Episode:
         last_seq=tick.seq,
         victim_keys=symptom.victim_keys[:KEPT_BURSTS],
         seen_s=episode.seen_s + tick.seconds,
+        seen_count=episode.seen_count + 1,
         is_unbroken=is_unbroken,
         ends_ns=tick.ended_ns + round(debounce.gone_s * NS),
         bursts=bursts,

@@ -124,7 +124,9 @@ def _findings(known: Mapping[str, Episode], time_ns: int) -> list[Symptom]:
 
 def _pending(known: Mapping[str, Episode], time_ns: int) -> list[PendingSymptom]:
     return [
-        PendingSymptom(each.voters[-1][1], (time_ns - each.last_ns) / NS, each.seen_s)
+        PendingSymptom(
+            each.voters[-1][1], (time_ns - each.last_ns) / NS, each.seen_s, each.seen_count
+        )
         for _, each in sorted(known.items())
         if each.voters and each.confirmed_ns is None
     ]

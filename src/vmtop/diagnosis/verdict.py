@@ -22,7 +22,8 @@ from vmtop.sample.vms import THREADS, VMS
 # Most findings need this much time and this many intervals to begin.
 ENOUGH_S, ENOUGH_INTERVALS = 2.5, 2
 RECENT_S = 1.5  # Some symptoms are intermittent: ARP retries once a second.
-DECIDED_S = 12.0  # A symptom that has shown this long without a finding is too sparse for one.
+# A symptom that has shown this long and this often without a finding is too sparse for one.
+DECIDED_S, DECIDED_INTERVALS = 12.0, 4
 BLIP_S = 1.5  # Any program that starts, including vmtop, briefly delays vCPUs and requests.
 
 _ALWAYS_NEEDED = ("host", "vms", "threads", "diskstats")
@@ -129,9 +130,10 @@ def _too_short(points: Sequence[Point]) -> Iterator[Doubt]:
 
 def _pending(frame: Frame) -> Iterator[Doubt]:
     """Symptoms that are too recent to have become a finding."""
-    for symptom, age_s, seen_s in frame.pending:
+    for symptom, age_s, seen_s, count in frame.pending:
         is_mild = symptom.kind == "cpu-starved" and symptom.severity != CRITICAL
         is_blip = (is_mild or symptom.is_brief) and seen_s < BLIP_S
-        is_open = age_s < RECENT_S and seen_s < DECIDED_S and symptom.severity != INFO
+        is_decided = seen_s >= DECIDED_S and count >= DECIDED_INTERVALS
+        is_open = age_s < RECENT_S and not is_decided and symptom.severity != INFO
         if is_open and not is_blip and not is_muted(symptom):
             yield Doubt(PENDING, f"not yet confirmed: {symptom.summary.rstrip('.')}", _LOOK_LONGER)

@@ -71,6 +71,7 @@ class Episode(Struct, frozen=True, omit_defaults=True):
     last_seq: int
     victim_keys: tuple[str, ...] = ()
     seen_s: Amount = 0
+    seen_count: int = 0
     is_unbroken: bool = True
     sightings: tuple[Sighting, ...] = ()  # The recent ones, until it is confirmed.
     confirmed_ns: int | None = None

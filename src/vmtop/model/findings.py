@@ -48,6 +48,7 @@ class PendingSymptom(NamedTuple):
     symptom: Symptom
     age_s: float  # Since it last showed.
     seen_s: float
+    seen_count: int
 
 
 class FindingRow(Struct, gc=False):

@@ -29,7 +29,7 @@ def history_of(hosts):
     model, points, frames = Model(), [], []
     for tick, loads in enumerate(hosts, 1):
         frames.append(model.advance(host(tick, loads)))
-        points.append(make_point(tick, frames[-1], (), points[-1] if points else None))
+        points.append(make_point(tick, frames[-1], points[-1] if points else None))
     return History(points), frames[1:]
 
 

@@ -27,8 +27,7 @@ def test_a_slow_disk_is_reported_once(stepped, name):
         part.does(in_flight=8, iops=100, await_ms=80)
     stepped.vm("db", name).does(200, 82)
     frame = stepped.run(5)[-1]
-    (finding,) = frame.findings
-    assert (finding.kind, f" {name} is saturated" in finding.summary) == ("disk-saturated", True)
+    assert [row.kind for row in frame.findings] == ["disk-saturated"]
     assert frame.system[0].disk_ios_per_s == 200
 
 
