@@ -3,6 +3,8 @@
 A checkpoint is a cache. One that is unreadable, or of another version, is ignored.
 """
 
+import os
+
 import msgspec
 from msgspec.structs import replace
 
@@ -14,8 +16,12 @@ VERSION = 1  # Raise it when the state changes its meaning.
 
 class _Checkpoint(msgspec.Struct):
     version: int
-    vm_patterns: tuple[str, ...]
+    vm_patterns: bytes
     state: msgspec.Raw
+
+
+def _joined(vm_patterns: tuple[str, ...]) -> bytes:
+    return b"\0".join(map(os.fsencode, vm_patterns))
 
 
 def encode(frame: Frame) -> bytes:
@@ -23,7 +29,7 @@ def encode(frame: Frame) -> bytes:
     state = frame.state_before
     bare = {cause: replace(each, voters=()) for cause, each in state.episodes.items()}
     raw = msgspec.Raw(msgspec.msgpack.encode(replace(state, episodes=bare)))
-    return msgspec.msgpack.encode(_Checkpoint(VERSION, frame.vm_patterns, raw))
+    return msgspec.msgpack.encode(_Checkpoint(VERSION, _joined(frame.vm_patterns), raw))
 
 
 def decode(data: object, vm_patterns: tuple[str, ...]) -> DiagnosisState | None:
@@ -32,7 +38,10 @@ def decode(data: object, vm_patterns: tuple[str, ...]) -> DiagnosisState | None:
         return None
     try:
         checkpoint = msgspec.msgpack.decode(data, type=_Checkpoint)
-        if checkpoint.version != VERSION or checkpoint.vm_patterns not in ((), vm_patterns):
+        if checkpoint.version != VERSION or checkpoint.vm_patterns not in (
+            b"",
+            _joined(vm_patterns),
+        ):
             return None
         return msgspec.msgpack.decode(checkpoint.state, type=DiagnosisState)
     except (ValueError, RecursionError):

@@ -12,6 +12,7 @@ from vmtop.model.findings import Symptom
 
 Amount = Annotated[float, Meta(ge=0, le=1e18)]
 Positive = Annotated[float, Meta(ge=1e-9, le=1e18)]
+Time = Annotated[int, Meta(ge=0, le=2**60)]
 DiskKey = tuple[str, str]  # A VM's key, and the name of its disk.
 
 
@@ -45,37 +46,37 @@ class Baselines(Struct, frozen=True):
 class Sighting(Struct, frozen=True, array_like=True, gc=False):
     """One interval with a symptom."""
 
-    began_ns: int
-    ended_ns: int
+    began_ns: Time
+    ended_ns: Time
     weight_s: Amount
 
 
 class Burst(Struct, frozen=True, array_like=True, gc=False):
-    began_ns: int
-    ended_ns: int
+    began_ns: Time
+    ended_ns: Time
     lost_s: Amount  # By the worst victim.
 
 
 class Start(Struct, frozen=True, array_like=True, gc=False):
     """The first interval of an episode."""
 
-    began_ns: int
-    ended_ns: int
+    began_ns: Time
+    ended_ns: Time
 
 
 class Episode(Struct, frozen=True, omit_defaults=True):
     """The history of one cause's symptoms."""
 
     start: Start
-    last_ns: int
+    last_ns: Time
     last_seq: int
     victim_keys: tuple[str, ...] = ()
     seen_s: Amount = 0
     seen_count: int = 0
     is_unbroken: bool = True
     sightings: tuple[Sighting, ...] = ()  # The recent ones, until it is confirmed.
-    confirmed_ns: int | None = None
-    ends_ns: int = 0  # When it is over, unless the symptom shows again.
+    confirmed_ns: Time | None = None
+    ends_ns: Time = 0  # When it is over, unless the symptom shows again.
     bursts: tuple[Burst, ...] = ()
     recurs: bool = False
     was_shown: bool = False  # Whether it was a finding in the last frame.
@@ -87,6 +88,6 @@ class DiagnosisState(Struct, frozen=True):
     boot_id: str = ""
     run: int = 0
     seq: int = 0
-    time_ns: int = 0
+    time_ns: Time = 0
     baselines: Baselines = Baselines()
     episodes: dict[str, Episode] = {}  # By cause.

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import os
 import threading
 
 from msgspec.structs import replace
@@ -12,6 +13,7 @@ from vmtop.model.diagnosis_state import DiagnosisState
 from vmtop.playback.frame_records import CHECKPOINT_EVERY, checkpoint_in
 from vmtop.recording.files import FileRecording
 from vmtop.recording.reader import Reader
+from vmtop.recording.rotation import began_ms
 from vmtop.sample.core import Sample
 
 DIRECTORY = "/var/lib/vmtop"
@@ -29,7 +31,9 @@ class FlightRecorder:
 
     def _read(self, directory: str) -> None:
         with contextlib.suppress(VmtopError, OSError):
-            recording = FileRecording(directory)
+            if not (names := [name for name in os.listdir(directory) if began_ms(name)]):
+                return
+            recording = FileRecording(os.path.join(directory, max(names)))
             headers = itertools.islice(recording.backwards(), CHECKPOINT_EVERY + 1)
             if header := next((each for each in headers if each.has_checkpoint), None):
                 for entry in itertools.islice(Reader(recording, header.time_us).read(), 1):

@@ -64,7 +64,11 @@ def _sections(data: ReportData) -> Iterator[str]:
     yield "<h2>Findings</h2>"
     episodes = data.episodes.worst_first()
     yield from (_finding(data, episode) for episode in episodes[:MAX_FINDINGS])
-    yield "" if episodes else f"<article>{text(data.conclusion())}</article>"
+    yield (
+        ""
+        if any(each.row.is_trouble for each in episodes)
+        else f"<article>{text(data.conclusion())}</article>"
+    )
     yield f"<p>And {len(episodes) - MAX_FINDINGS} more.</p>" * (len(episodes) > MAX_FINDINGS)
     yield from (f'<p class="dim">{text(note)}</p>' for note in data.notes())
     yield f"<h2>Timeline</h2><figure>{pictures.timeline(data)}</figure>"

@@ -61,7 +61,7 @@ def _blocks(data: ReportData) -> Iterator[str]:
         )
         yield "\n".join(f"- {_text(fact)}" for fact in row.facts)
         yield from (f"Next: {_text(row.advice)}", f"    {pasteable(row.command)}")
-    if not episodes:
+    if not any(episode.row.is_trouble for episode in episodes):
         yield _text(data.conclusion())
     yield from map(_text, data.notes())
     if data.timed_marks:
