@@ -10,9 +10,11 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from vmtop.model.diagnosis_state import Baselines, DiskKey, UsualLatency, UsualLoad
+from vmtop.model.diagnosis_state import Baselines, UsualLatency, UsualLoad
 from vmtop.model.frame import Frame
 from vmtop.model.storage.drives import DriveRow
+from vmtop.model.stores import local
+from vmtop.model.stores.topology import DiskKey
 from vmtop.sample.monitor import DriveCounters
 from vmtop.sample.vms import VMS
 
@@ -133,7 +135,7 @@ def learned(
     for disk in (disk for disk in frame.disks if disk.vm_keys):
         usual = baselines.device_loads.get(disk.name)
         if disk.ios_per_s is not None and neighbours.isdisjoint(disk.vm_keys):
-            size_per_s = (disk.read_bytes_per_s or 0) + (disk.write_bytes_per_s or 0)
+            size_per_s = local.bytes_per_s(disk) or 0
             usual = _next_load(usual, UsualLoad(disk.ios_per_s, size_per_s), seconds)
         if usual:
             devices[disk.name] = usual

@@ -75,9 +75,8 @@ _DEBOUNCE = {
     "mac-flapping": Debounce(seen_s=0, within_s=12, gone_s=12, least=3, may_recur=False),
     # ARP retries once a second.
     "fdb-missing": Debounce(seen_s=0, within_s=10, gone_s=10, least=3, may_recur=False),
-    "disk-filling": Debounce(
-        seen_s=0, within_s=10, gone_s=10, least=3, may_recur=False
-    ),  # Writeback has pauses.
+    # Writeback has pauses.
+    "disk-filling": Debounce(seen_s=0, within_s=10, gone_s=10, least=3, may_recur=False),
 }
 _SLOW_DISKS = (stores.SLOW, "disk-neighbour", "disk-saturated", "lock-bound", "cpu-bound")
 _LACK_CPU = ("cpu-starved", "cpu-quota", "iothread-starved")

@@ -21,12 +21,12 @@ def find_symptoms(latencies: Latencies) -> list[Symptom]:
     """At most one for each cause."""
     found = [symptom for rule in RULES for symptom in rule(latencies.frame)]
     found += stores.slow_stores(latencies, found)
-    judged = sorted((_compared(symptom, latencies) for symptom in found), key=rank)
-    by_cause = {symptom.cause: symptom for symptom in reversed(judged)}
+    by_cause: dict[str, Symptom] = {}
+    for symptom in sorted((_compared(each, latencies) for each in found), key=rank):
+        by_cause.setdefault(symptom.cause, symptom)
     # Round-robin by kind, so that many of one kind cannot push out the one that explains them.
     turns = defaultdict[str, Iterator[int]](itertools.count)
-    ranked = sorted(by_cause.values(), key=rank)
-    return sorted(ranked, key=lambda symptom: next(turns[symptom.kind]))[:MAX_SYMPTOMS]
+    return sorted(by_cause.values(), key=lambda symptom: next(turns[symptom.kind]))[:MAX_SYMPTOMS]
 
 
 def _compared(symptom: Symptom, latencies: Latencies) -> Symptom:

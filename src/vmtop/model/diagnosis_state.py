@@ -9,11 +9,11 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from vmtop.model.findings import Symptom
+from vmtop.model.stores.topology import DiskKey
 
 Amount = Annotated[float, Meta(ge=0, le=1e18)]
 Positive = Annotated[float, Meta(ge=1e-9, le=1e18)]
 Time = Annotated[int, Meta(ge=0, le=2**60)]
-DiskKey = tuple[str, str]  # A VM's key, and the name of its disk.
 
 
 class UsualLatency(Struct, frozen=True, array_like=True, gc=False):

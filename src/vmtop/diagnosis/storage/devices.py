@@ -13,6 +13,7 @@ from vmtop.model.findings import USUALLY, Symptom
 from vmtop.model.frame import Frame
 from vmtop.model.storage.disks import DiskRow, with_all_below
 from vmtop.model.storage.drives import DriveRow
+from vmtop.model.stores import local
 from vmtop.sample.disks import DISKSTATS
 
 BUSY_PCT = 85  # A device that is sometimes idle has no lasting queue.
@@ -238,7 +239,7 @@ def _neighbour(
 
 
 def _saturated(disk: DiskRow, victims: list[DriveRow], loads: list[Load], busy: bool) -> Symptom:
-    worst, size_per_s = victims[0], (disk.read_bytes_per_s or 0) + (disk.write_bytes_per_s or 0)
+    worst, size_per_s = victims[0], local.bytes_per_s(disk) or 0
     state = (
         f"is saturated at {rate(disk.ios_per_s)} IOPS and {size(size_per_s)}/s"
         if busy

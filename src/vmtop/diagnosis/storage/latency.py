@@ -17,9 +17,10 @@ from vmtop.diagnosis.baselines import (
     requests_of,
     usual_ms,
 )
-from vmtop.model.diagnosis_state import Baselines, DiskKey, UsualLatency, UsualLoad
+from vmtop.model.diagnosis_state import Baselines, UsualLatency, UsualLoad
 from vmtop.model.frame import Frame
 from vmtop.model.storage.drives import DriveRow
+from vmtop.model.stores.topology import DiskKey
 
 FELT_SHARE = 0.1  # Of a guest's time.
 # Each pair is a multiple of the usual latency, and the share of time that it must cost.

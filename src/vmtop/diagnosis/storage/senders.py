@@ -11,6 +11,7 @@ from vmtop.diagnosis.wording import listed, pct
 from vmtop.model.frame import Frame
 from vmtop.model.storage.disks import DiskRow
 from vmtop.model.storage.drives import DriveRow
+from vmtop.model.stores import local
 from vmtop.model.stores.rows import StoreRow
 from vmtop.sample.labels import identity, key_of
 
@@ -61,7 +62,7 @@ def on_device(frame: Frame, disk: DiskRow, drives: Sequence[DriveRow]) -> list[L
     unknown = carried or not traced
     # A guest's I/O is spread over all members of an array, so its share is that of the array.
     disk = next((d for d in frame.disks if d.name == disk.member_of and d.ios_per_s), disk)
-    size_per_s = (disk.read_bytes_per_s or 0) + (disk.write_bytes_per_s or 0)
+    size_per_s = local.bytes_per_s(disk) or 0
     ios_per_s = disk.ios_per_s or 1
     if disk.pool and size_per_s:  # Each of a pool's disks may get only a part of the VMs' I/O.
         size_per_s = max(size_per_s, sum(drive.bytes_per_s or 0 for drive in drives))
@@ -108,7 +109,7 @@ def _is_new(load: Load, latencies: Latencies, victim_key: str, disk: DiskRow | N
         usual = baselines.device_loads.get(disk.name) if disk else None
         if disk is None or usual is None or usual.watched_s < WATCHED_S:
             return None
-        size_per_s = (disk.read_bytes_per_s or 0) + (disk.write_bytes_per_s or 0)
+        size_per_s = local.bytes_per_s(disk) or 0
         return (load_rise(disk.ios_per_s or 0, size_per_s, usual) or 0) >= NEW_LOAD
     drive = max(drives, key=lambda each: each.bytes_per_s or 0)
     usual, rise = baselines.disk_loads.get(drive.key), latencies.load_rise_of(drive)

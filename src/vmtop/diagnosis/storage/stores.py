@@ -10,13 +10,13 @@ from vmtop.diagnosis.storage import devices, senders
 from vmtop.diagnosis.storage.latency import FELT_SHARE, Latencies, Latency, Level, delivers
 from vmtop.diagnosis.storage.senders import Load
 from vmtop.diagnosis.wording import ms, others, pct, quote, rate, size
-from vmtop.model.diagnosis_state import DiskKey
 from vmtop.model.events import CRITICAL
 from vmtop.model.findings import USUALLY, Symptom
 from vmtop.model.frame import Frame
 from vmtop.model.storage.disks import DiskRow
 from vmtop.model.stores.rows import StoreRow
 from vmtop.model.stores.store import HEALTHY, STALLED
+from vmtop.model.stores.topology import DiskKey
 
 SLOW = "disk-slow"
 CONTENDED_PCT = 50  # A device that is busy half of the time makes every other request queue.
@@ -91,7 +91,7 @@ def _explain(latencies: Latencies, cause: str, slow: list[Latency]) -> Symptom |
         state = f"is {pct(disk.util_pct)} busy" if disk else "is shared"
         advice = devices.advice_on_neighbour(frame, hogs[0], disk)
         sentence = f"{where} {state}, and {senders.blame(hogs)}."
-        found = _symptom(frame, cause, victims, sentence, _evidence(store, disk, loads), advice)
+        found = _symptom(cause, victims, sentence, _evidence(store, disk, loads), advice)
         # With a culprit as further evidence, a smaller rise is enough.
         is_weak = found.only_sustains and victims[0].lost_share < FELT_SHARE
         found = found._replace(kind="disk-neighbour", only_sustains=is_weak)
@@ -100,7 +100,7 @@ def _explain(latencies: Latencies, cause: str, slow: list[Latency]) -> Symptom |
         return None
     sentence, ruled_out = _locate(frame, store, disk, slow)
     evidence = (*_evidence(store, disk, loads), *ruled_out)
-    return _symptom(frame, cause, slow, sentence, evidence, _next_step(store, disk, slow[0]))
+    return _symptom(cause, slow, sentence, evidence, _next_step(store, disk, slow[0]))
 
 
 def _is_contended(
@@ -201,7 +201,6 @@ def _evidence(store: StoreRow | None, disk: DiskRow | None, loads: Sequence[Load
 
 
 def _symptom(
-    frame: Frame,
     cause: str,
     slow: Sequence[Latency],
     sentence: str,
