@@ -38,6 +38,8 @@ def read_mounts(process_dir: str) -> dict[str, Mount]:
 
 
 def mount_of(path: str, mounts: dict[str, Mount]) -> Mount | None:
+    """The path may be a mount point itself, also that of a single file."""
+    path += "/"
     holders = [each for each in mounts.values() if path.startswith(each.point.rstrip("/") + "/")]
     return max(reversed(holders), key=lambda mount: len(mount.point), default=None)
 
@@ -47,7 +49,7 @@ def device_of(mount: Mount | None, fs: HostFs) -> str | None:
     if mount and mount.kind == "overlay":
         # A file that is open for writing is in the upper layer, whose path is the host's.
         upper = mount.option("upperdir")
-        mount = mount_of(f"{upper}/", read_mounts(fs.own)) if upper else None
+        mount = mount_of(upper, read_mounts(fs.own)) if upper else None
     if mount is None:
         return None
     if not mount.number.startswith("0:"):

@@ -45,7 +45,7 @@ class PathResolver:
         return Resolved(name, False)
 
     def _may_look_up(self, path: str) -> bool:
-        if (mount := mount_of(path + "/", self._mounts)) is None:
+        if (mount := mount_of(path, self._mounts)) is None:
             return not self._is_own_root  # A copy of a host's files may list only some mounts.
         is_system = mount.point in _SYSTEM_MOUNTS and mount.kind in _SYSTEM_KINDS
         return is_system or mount.kind in IN_MEMORY

@@ -55,6 +55,14 @@ def test_a_stack_is_counted_once(host):
     assert frame.system[0].disk_ios_per_s == 100
 
 
+def test_a_loop_file_that_is_a_mount_point_does_not_lie_on_its_directorys_disk(host):
+    host.write("sys/block/sda/dev", "")
+    host.write("sys/block/loop0/loop/backing_file", "/srv/export\n")
+    mounts = "1 0 8:0 / / rw - xfs /dev/sda rw\n2 1 0:50 / /srv/export rw - fuse /dev/fuse rw\n"
+    host.write("proc/mountinfo", mounts)
+    assert [row.below for row in frame_of(host, "8 0 sda", "7 0 loop0").disks] == [None, None]
+
+
 def test_disks_whose_names_nest_are_not_partitions(host):
     for name in ("nvme0n1", "nvme0n10", "loop1", "loop10"):
         host.write(f"sys/block/{name}/dev", "")
