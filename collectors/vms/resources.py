@@ -29,6 +29,7 @@ BUSY_ROUND_S, IDLE_ROUND_S, MEMORY_ROUND_S, CONTAINER_ROUND_S = 4, 60, 60, 5
 ASLEEP_ROUND_S = 240  # For a VM that has not run at all, and so has hit no limit.
 GROWING_ROUND_S, MEMORY_GROWTH = 10, 1.25
 IDLE_NS = 20_000_000  # A VM that has run no longer than this since its last read counts as idle.
+WAITING_SHARE = 0.1  # Of its time. A vCPU that begins to wait so much may have met a new quota.
 SLICE_S = 0.02  # The CPU budget of a tick. VMs that are due beyond it wait for the next tick.
 
 
@@ -41,6 +42,10 @@ class _VmState:
     memory_s: float = -math.inf
     resident_bytes: int = 0  # At that time.
     cpu_ns: int = 0
+    wait_ns: int = 0  # Of all vCPUs, at `seen_s`.
+    seen_s: float = -math.inf
+    was_waiting: bool = False  # When it was last read.
+    is_waiting: bool = False
     threads: object = None
     sockets: frozenset[int] = frozenset()
 
@@ -90,7 +95,10 @@ class ResourcesCollector(BlockingCollector[Resources]):
             round_s = IDLE_ROUND_S if ran_ns else ASLEEP_ROUND_S
             if ran_ns > IDLE_NS or guest.key == self._focus or _has_grown(state, process):
                 round_s = BUSY_ROUND_S
+            if ran_ns:
+                _note_wait(state, process, now_s)
             changed = state.threads != (threads.roles, guest.fds)
+            changed |= state.is_waiting and not state.was_waiting
             if changed or now_s - state.read_s > round_s * state.jitter:
                 due.append(guest)
         self._states = running
@@ -111,7 +119,7 @@ class ResourcesCollector(BlockingCollector[Resources]):
                     tables[guest.vm.netns] = read_connections(guest.directory)
                 clients = _clients_by_port(guest, sockets, tables[guest.vm.netns])
                 state.placement = replace(state.placement, clients=clients)
-            state.read_s, state.sockets = now_s, sockets
+            state.read_s, state.sockets, state.was_waiting = now_s, sockets, state.is_waiting
             state.threads = threads.roles, guest.fds
             state.cpu_ns = threads.process.cpu_ns if threads.process else 0
             if time.thread_time() > deadline_s:
@@ -172,6 +180,12 @@ class ResourcesCollector(BlockingCollector[Resources]):
             cpus = (parse_stat(read_bytes(f"{task}/stat")).processor for task in tasks.values())
             nodes = {self._nodes[cpu] for cpu in cpus if cpu in self._nodes}
         return tuple(sorted(nodes)) or None
+
+
+def _note_wait(state: _VmState, process: Process, now_s: float) -> None:
+    wait_ns = sum(vcpu.wait_ns for vcpu in process.vcpus.values())
+    state.is_waiting = wait_ns - state.wait_ns > WAITING_SHARE * (now_s - state.seen_s) * 1e9
+    state.wait_ns, state.seen_s = wait_ns, now_s
 
 
 def _resident_bytes(process: Process) -> int:
