@@ -72,9 +72,12 @@ class Host:
         self.subject = Tenant(
             lab, draw.subject, self.store, SPINS * 4 * (layer == draws.CPU), prefix
         )
-        elsewhere = Store(lab, draw) if draw.fault == "busy-elsewhere" else self.store
+        stores = self.store, Store(lab, draw) if draw.is_healthy else self.store
         pin = self._pin * (draw.fault == "vm-on-cpu")
-        self.others = [Tenant(lab, work, elsewhere, 0, pin) for work in draw.others]
+        self.others = [
+            Tenant(lab, work, store, 0, pin)
+            for work, store in zip(draw.others, stores, strict=True)
+        ]
         self.bystanders = [Tenant(lab, work, self.store) for work in draw.bystanders]
         for name in draw.sleepers:
             guests.rom_guest(lab, name)
@@ -89,13 +92,15 @@ class Host:
         program = [PROGRAMS[self._draw.fault]] if self._draw.fault in PROGRAMS else []
         return [work.name for work in self._draw.others[:count]] + program
 
-    def turn(self, level: float) -> None:
-        """Sets the fault, or a healthy host's extra load, to a level from 0 to 1."""
+    def turn(self, level: float, fault: str | None = None) -> None:
+        """Sets the draw's fault, or a healthy host's extra load, to a level from 0 to 1."""
         draw, server, subject = self._draw, self.store.server, self.subject
         amount = level * (0.3 + 0.7 * draw.strength)
-        match draw.fault:
-            case "neighbour" | "busy-elsewhere":
+        match fault := fault or draw.fault:
+            case "neighbour":
                 self.others[0].set_load(round(32 * amount))
+            case "busy-elsewhere":
+                self.others[1].set_load(round(32 * amount))
             case "two-neighbours":
                 for tenant in self.others:
                     tenant.set_load(round(20 * amount))
@@ -119,15 +124,15 @@ class Host:
             case "stopped":
                 subject.guest.process.send_signal(signal.SIGSTOP if level else signal.SIGCONT)
             case "program-on-disk" | "program-on-cpu" | "churn":
-                self._restart(level, amount)
+                self._restart(fault, level, amount)
 
-    def _restart(self, level: float, amount: float) -> None:
+    def _restart(self, fault: str, level: float, amount: float) -> None:
         while self._started:
             end(self._started.pop())
-        if level and self._draw.fault == "churn":
+        if level and fault == "churn":
             name = self._draw.others[0].name + "-new"
             self._started.append(guests.rom_guest(self._lab, name, wait=False).process)
-        elif level and self._draw.fault == "program-on-disk":
+        elif level and fault == "program-on-disk":
             depth = f"--iodepth={round(32 * amount)}"
             self._started.append(
                 devices.start_fio(self._lab, devices.Device(self.store.path), depth)

@@ -1,6 +1,6 @@
 """Compares the first finding in a draw's recording with what was staged."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,8 +9,11 @@ import msgspec
 from benchmarks.blind import draws
 from benchmarks.blind.draws import Draw
 from benchmarks.blind.staging import Truth
+from vmtop.diagnosis import findings
+from vmtop.model.diagnosis_state import DiagnosisState
 from vmtop.model.findings import FindingRow
-from vmtop.playback.replay import Excerpt
+from vmtop.model.frame import Frame
+from vmtop.playback.playback import Playback
 from vmtop.recording.files import FileRecording
 
 SLOWED = 0.9  # A guest that keeps more of its speed has no incident.
@@ -64,11 +67,18 @@ class Score(NamedTuple):
         return f"| {' | '.join(map(str, cells))} | {', '.join(k for k, v in marks.items() if v)} |"
 
 
+def diagnosed(file: Path, draw: Draw) -> Iterator[Frame]:
+    """The draw's own VMs, by today's rules and not by the checkpoints of those that recorded."""
+    state, names = DiagnosisState(), [f"{name}*" for name in draw.names]
+    for entry, frame in Playback.at(FileRecording(str(file)), vm_patterns=names).read():
+        frame.checkpoint = None
+        state = findings.step(state, entry.time_us, frame)
+        yield frame
+
+
 def score(draw: Draw, directory: Path) -> Score:
     truth = msgspec.json.decode((directory / f"{draw.seed}.json").read_bytes(), type=Truth)
-    recording = FileRecording(str(directory / f"{draw.seed}.vmtop"))
-    # Other VMs of the machine are no part of the draw.
-    for frame in Excerpt(recording).frames([f"{name}*" for name in draw.names]):
+    for frame in diagnosed(directory / f"{draw.seed}.vmtop", draw):
         time_s = frame.sample.wall_ns / 1e9
         if time_s <= truth.end_s and (rows := [row for row in frame.findings if row.is_trouble]):
             return Score(draw, truth, rows[0], time_s - truth.onset_s)
