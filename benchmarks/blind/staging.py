@@ -1,5 +1,6 @@
 """Stages a draw under a recording vmtop, and notes what was done and how the guests' work went."""
 
+import statistics
 import time
 from pathlib import Path
 
@@ -41,7 +42,11 @@ def stage(draw: Draw, directory: Path) -> None:
 
         recorder = None if draw.shape == draws.BEFORE else record()
         # A host that has run for long has mostly healthy requests in its lifetime counters.
-        usual = speeds_during(lambda: time.sleep(CALM_S * (1 if recorder else 3)))
+        calm = [
+            speeds_during(lambda: time.sleep(1)) for _ in range(CALM_S * (1 if recorder else 3))
+        ]
+        # The median leaves out the seconds in which programs still start.
+        usual = map(statistics.median, zip(*calm, strict=True))
         if recorder is None:
             host.turn(1)
             time.sleep(BEFORE_S)
