@@ -1,22 +1,25 @@
-"""What is usual for each VM disk and host device.
+"""What is usual for each VM, VM disk and host device.
 
-A baseline starts from the counters that QEMU has kept since the VM started, so a VM that was
+A baseline starts from the counters that QEMU and the kernel have kept since the VM started, so a VM that was
 already slow when vmtop started has one. It then follows the frames in which the VM is well.
 """
 
+import statistics
 import zlib
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from vmtop.model.cpu.threads import NS_TO_PCT
 from vmtop.model.diagnosis_state import Baselines, UsualLatency, UsualLoad
 from vmtop.model.frame import Frame
 from vmtop.model.storage.drives import DriveRow
 from vmtop.model.stores import local
 from vmtop.model.stores.topology import DiskKey
+from vmtop.model.vms.rows import VmRow
 from vmtop.sample.monitor import DriveCounters
-from vmtop.sample.vms import VMS
+from vmtop.sample.vms import THREADS, VMS
 
 READ, WRITE, FLUSH = "read", "write", "flush"
 RECENT_S = 60  # The time constants of the moving means.
@@ -26,6 +29,8 @@ DRIFT = 1.5  # The recent latency counts as usual up to this multiple of the set
 MAX_STEP = 3  # One interval counts as at most this multiple of the mean.
 LEAST_REQUESTS = 20  # Fewer requests since the VM started give no baseline.
 LEAST_MS = 0.001
+BUSY_PCT = 5  # Of a core. A VM that has never used more keeps its lifetime mean as its baseline.
+CPU_S = 30
 
 
 class Requests(NamedTuple):
@@ -142,9 +147,7 @@ def learned(
     updated = replace(
         baselines, latencies=latencies, disk_loads=loads, device_loads=devices, idle_s=idle_s
     )
-    return _without_ended_vms(
-        replace(updated, cpu_pcts=_cpu_pcts(baselines, frame, suffering)), frame
-    )
+    return _without_ended_vms(updated, frame)
 
 
 def _weight(seconds: float, watched_s: float, limit_s: float) -> float:
@@ -186,18 +189,37 @@ def _next_load(usual: UsualLoad | None, now: UsualLoad, seconds: float) -> Usual
     )
 
 
-def _cpu_pcts(baselines: Baselines, frame: Frame, suffering: Collection[str]) -> dict[str, float]:
-    """What each VM got of the CPUs when it was last well."""
-    pcts = dict(baselines.cpu_pcts)
+class UsualCpu(NamedTuple):
+    cpu_pct: float
+    steal_pct: float
+
+
+def usual_cpu(baselines: Baselines, frame: Frame, vm: VmRow) -> UsualCpu | None:
+    """What the VM got when it was last well, or else over its lifetime before this interval."""
+    if vm.key in baselines.steal_pcts and vm.key in baselines.cpu_pcts:
+        return UsualCpu(baselines.cpu_pcts[vm.key], baselines.steal_pcts[vm.key])
+    span = frame.spans.of(THREADS)
+    process = span.before.vms.get(vm.key) if span and span.before else None
+    seconds = (vm.uptime_s or 0) - (frame.interval_s or 0)
+    if process is None or not process.vcpus or seconds <= 0:
+        return None
+    wait_ns = statistics.fmean(vcpu.wait_ns for vcpu in process.vcpus.values())
+    return UsualCpu(*(max(ns, 0) * NS_TO_PCT / seconds for ns in (process.cpu_ns, wait_ns)))
+
+
+def learned_cpus(baselines: Baselines, frame: Frame, disturbed: Collection[str]) -> Baselines:
+    """Takes in the CPU figures of the VMs that neither suffer nor cause trouble."""
+    cpu_pcts, steal_pcts = dict(baselines.cpu_pcts), dict(baselines.steal_pcts)
+    weight = _weight(frame.interval_s or 0, CPU_S, CPU_S)
     for vm in frame.vms:
-        if (
-            vm.key not in suffering
-            and vm.cpu_pct is not None
-            and (vm.cpu_pct >= 5 or vm.key in pcts)
-        ):
-            was_pct = pcts.get(vm.key, vm.cpu_pct)
-            pcts[vm.key] = was_pct + (vm.cpu_pct - was_pct) * _weight(frame.interval_s or 0, 10, 10)
-    return pcts
+        if vm.cpu_pct is None or vm.steal_pct is None:
+            continue
+        if vm.cpu_pct >= BUSY_PCT or vm.key in cpu_pcts or vm.key in disturbed:
+            was = usual_cpu(baselines, frame, vm) or UsualCpu(vm.cpu_pct, vm.steal_pct)
+            step = 0 if vm.key in disturbed else weight
+            cpu_pcts[vm.key] = was.cpu_pct + (vm.cpu_pct - was.cpu_pct) * step
+            steal_pcts[vm.key] = was.steal_pct + (vm.steal_pct - was.steal_pct) * step
+    return replace(baselines, cpu_pcts=cpu_pcts, steal_pcts=steal_pcts)
 
 
 def _without_ended_vms(baselines: Baselines, frame: Frame) -> Baselines:
@@ -213,4 +235,5 @@ def _without_ended_vms(baselines: Baselines, frame: Frame) -> Baselines:
         disk_loads={k: each for k, each in baselines.disk_loads.items() if k not in ended},
         stores={k: each for k, each in baselines.stores.items() if k not in ended},
         cpu_pcts={k: each for k, each in baselines.cpu_pcts.items() if k in vms},
+        steal_pcts={k: each for k, each in baselines.steal_pcts.items() if k in vms},
     )

@@ -16,6 +16,7 @@ from vmtop.model.events import INFO, EventRow
 from vmtop.model.findings import FindingRow, PendingSymptom, Symptom
 from vmtop.model.frame import MAX_MISSING_SAMPLES, Frame
 from vmtop.model.history import History, make_point
+from vmtop.sample.labels import identity
 
 FINDING, FINDING_ENDED = "finding", "finding-ended"
 MAX_EPISODES = 1000
@@ -45,7 +46,7 @@ def step(state: DiagnosisState, time_us: int, frame: Frame) -> DiagnosisState:
         latencies = Latencies(frame, usual)
         symptoms = [
             symptom
-            for symptom in find_symptoms(latencies)
+            for symptom in find_symptoms(latencies, known)
             if not symptom.only_sustains or _stands(known.get(symptom.cause), sample.time_ns)
         ]
         known = _extended(known, symptoms, frame)
@@ -57,6 +58,8 @@ def step(state: DiagnosisState, time_us: int, frame: Frame) -> DiagnosisState:
             if each.level == Level.SLOW or each.lost_share >= FELT_SHARE
         }
         disturbed = suffering | {each.vm_key for each in slowed}
+        involved = {key for s in symptoms for key in (*s.victim_keys, *map(identity, s.culprits))}
+        usual = baselines.learned_cpus(usual, frame, involved)
         usual = baselines.learned(usual, frame, suffering, disturbed)
     found = _findings(known, sample.time_ns)
     frame.all_findings = [_row(each, known[each.cause], time_us, frame) for each in found]

@@ -3,10 +3,9 @@
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from vmtop.diagnosis.cpu import starvation
 from vmtop.diagnosis.kvm import exit_storms
 from vmtop.diagnosis.net import links
-from vmtop.diagnosis.storage import drives, hangs, io_path, stores, unseen_limits
+from vmtop.diagnosis.storage import drives, hangs, io_path, stores
 from vmtop.diagnosis.vms import event_loops, memory, qemu
 from vmtop.model.events import INFO, SEVERITIES
 from vmtop.model.findings import Symptom
@@ -25,19 +24,15 @@ KINDS = (
     *("iothread-starved", "exit-storm", "swapping", "memory-stalled", "unresponsive"),
     *("migration-stuck", "net-drops", "mac-flapping", "fdb-missing", "fdb-stale", "mtu"),
 )
-# These need only the frame. `stores.slow_stores` needs the baselines too, and runs after them.
+# These need only the frame. `find_symptoms` calls those that need the baselines too.
 RULES: tuple[Callable[[Frame], Iterable[Symptom]], ...] = (
     hangs.stalled_storage,
     stores.stalled_stores,
-    drives.throttled,
     drives.io_errors,
     drives.filling,
     drives.unsafe_caches,
     drives.lock_bound,
     io_path.cpu_bound,
-    unseen_limits.held_in_qemu,
-    starvation.starved,
-    starvation.quotas,
     event_loops.held_up,
     exit_storms.exit_storms,
     memory.swapping,

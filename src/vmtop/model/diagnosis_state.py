@@ -40,7 +40,8 @@ class Baselines(Struct, frozen=True):
     idle_s: dict[DiskKey, Amount] = {}  # Of the disks that have been idle whenever watched.
     device_loads: dict[str, UsualLoad] = {}
     stores: dict[DiskKey, int] = {}  # A checksum of the store on which each baseline was learned.
-    cpu_pcts: dict[str, Amount] = {}  # Of the VMs that have been busy.
+    cpu_pcts: dict[str, Amount] = {}  # Of the VMs that have been busy, as the next.
+    steal_pcts: dict[str, Amount] = {}
 
 
 class Sighting(Struct, frozen=True, array_like=True, gc=False):

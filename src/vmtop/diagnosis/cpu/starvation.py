@@ -4,45 +4,37 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from vmtop.diagnosis import wording
+from vmtop.diagnosis.baselines import usual_cpu
+from vmtop.diagnosis.cpu.waits import (
+    CLEARLY_MORE_PCT,
+    LIGHT_STEAL_PCT,
+    CpuWait,
+    cpu_waits,
+    throttled_vms,
+)
 from vmtop.diagnosis.host.kernel_threads import is_carrier
 from vmtop.diagnosis.wording import others, pct
 from vmtop.model.cpu.holders import CpuHolderRow
-from vmtop.model.cpu.threads import VcpuRow
-from vmtop.model.events import WARNING
+from vmtop.model.diagnosis_state import Baselines
+from vmtop.model.events import INFO, WARNING
 from vmtop.model.findings import Symptom
 from vmtop.model.frame import Frame
 from vmtop.model.vms.rows import VmRow
+from vmtop.sample.resources import RESOURCES
 from vmtop.sample.trace import IDLE, OTHERS
 
-STEAL_PCT = 16  # A busy host that is not overcommitted stays below this.
-# A guest that mostly sleeps shows little steal, even when it waits twice as long as it runs.
-LIGHT_STEAL_PCT = 10
-SEVERE_PCT, CLEARLY_WORSE_PCT = 50, 20
+CAUSE = "cpu"
+SEVERE_PCT = 50
 ALIKE_SHARE = 0.8  # If the VM's mean is this close to its worst vCPU, the VM is named as a whole.
 HOLDER_PCT = 40  # A culprit must account for this share of the victims' wait.
-EQUAL_SHARE, EQUALS_PCT, MAX_EQUALS = 0.6, 75, 3  # So must a few equal culprits, together.
-THROTTLED_PCT = 25  # Percent of the quota's periods.
+RIVAL_PCT = 20  # With this share of another's wait, a waiting VM may be a cause and no victim.
+EQUAL_SHARE, EQUALS_PCT, MAX_EQUALS = 0.6, 75, 3  # A few equal culprits must together have more.
+HELD_BACK = 0.9  # A throttled VM that gets less than this share of its usual CPU has been slowed.
 
 
 def _describe(vm: VmRow) -> str:
     spread = f" as a mean of {vm.vcpus} vCPUs" if (vm.vcpus or 0) > 1 else ""
     return f"{vm.name}: steal {pct(vm.steal_pct)}{spread}, CPU {pct(vm.cpu_pct)}"
-
-
-def _starved_vcpus(frame: Frame) -> dict[str, VcpuRow]:
-    """The worst vCPU of each VM. One starved vCPU would not show in a large VM's mean."""
-    rows = [
-        row
-        for row in frame.vcpus
-        if row.steal_pct
-        and row.steal_pct >= min(STEAL_PCT, max(LIGHT_STEAL_PCT, 2 * (row.cpu_pct or 0)))
-    ]
-    return {row.key[0]: row for row in sorted(rows, key=lambda row: row.steal_pct or 0)}
-
-
-def throttled_vms(frame: Frame) -> set[str]:
-    rows = frame.vm_setup if frame.has_quotas else ()
-    return {row.key for row in rows if (row.throttled_pct or 0) >= THROTTLED_PCT}
 
 
 def _by_holder(rows: Iterable[CpuHolderRow]) -> Counter[str]:
@@ -99,51 +91,76 @@ def advice_on_cpu(frame: Frame, culprit: str | None, victim: VmRow) -> tuple[str
     return f"Lower the priority of {culprit}, or move it to other CPUs.", command
 
 
-def starved(frame: Frame) -> Iterator[Symptom]:
-    """VMs whose vCPUs wait for a CPU.
-
-    Throttled VMs are left out, because a quota looks the same in schedstat. The VM that takes the
-    CPU is often starved too.
-    """
-    vcpus = _starved_vcpus(frame)
-    steal_pct = {key: row.steal_pct or 0 for key, row in vcpus.items()}
-    keys = vcpus.keys() - throttled_vms(frame) if vcpus else set()
-    if not keys:
+def starved(frame: Frame, baselines: Baselines) -> Iterator[Symptom]:
+    """VMs that are pinned to different CPUs, and wait for different culprits, have two causes."""
+    if not (waits := cpu_waits(frame, baselines)):
         return
-    vms = [vm for vm in frame.vms if vm.key in keys]
-    # A VM that waits far longer than all others is a victim, whatever a sampled trace says.
-    least_pct = max(steal_pct[key] for key in keys) - CLEARLY_WORSE_PCT
-    worst_off = [vm.key for vm in vms if steal_pct[vm.key] > least_pct]
-    spared = worst_off if len(worst_off) == 1 else []
-    by_others = (r for r in frame.cpu_holders if r.key[0] in keys and r.key[0] != r.key[1])
-    held = _by_holder(row for row in by_others if row.key[1] not in spared)
-    greediest = [key for key, _ in held.most_common(1)]
-    vms = [vm for vm in vms if vm.key not in greediest] or vms
-    # Among equals, the VM with the fewest vCPUs is the least likely to be the cause.
-    vms.sort(key=lambda vm: (-round(steal_pct[vm.key] / 20), vm.vcpus or 0, vm.name))
-    worst, names = vms[0], tuple(vm.name for vm in vms)
-    culprits, sentence, evidence = blame(frame, vms)
-    culprit = next(iter(culprits), None)
-    worst_pct, who = steal_pct[worst.key], worst.name
-    if (worst.steal_pct or 0) < worst_pct * ALIKE_SHARE:
-        who += f"'s vCPU {vcpus[worst.key].index}"
-    yield Symptom(
-        "cpu-starved",
-        "cpu",
-        wording.severity(worst_pct >= SEVERE_PCT),
-        worst_pct / 100,
-        names,
-        culprit,
-        f"{who} waits for a CPU {pct(worst_pct)} of the time. {sentence}{others(names)}",
-        (
-            *map(_describe, vms[:3]),
-            *evidence,
-        ),
-        *advice_on_cpu(frame, culprit, worst),
+    resources, by_cpus = frame.spans.latest(RESOURCES), dict[str | None, list[CpuWait]]()
+    for wait in _victims(frame, waits):
+        placement = resources.vms.get(wait.vm.key) if resources else None
+        pins = placement.pins if placement else None
+        by_cpus.setdefault((pins or {}).get(wait.vcpu.index), []).append(wait)
+    by_culprits: dict[tuple[str, ...], list[CpuWait]] = {}
+    for group in by_cpus.values():
+        culprits, _, _ = blame(frame, [wait.vm for wait in group])
+        by_culprits.setdefault(tuple(culprits), []).extend(group)
+    unexplained = by_culprits.pop((), [])
+    groups = [*by_culprits.values()] or [[]]
+    max(groups, key=len).extend(unexplained)
+    for group in groups:
+        # A wait that is only longer than usual needs a culprit as further evidence.
+        if (symptom := _starved(frame, group)).culprit or any(wait.is_high for wait in group):
+            yield symptom
+
+
+def _victims(frame: Frame, waits: Sequence[CpuWait]) -> list[CpuWait]:
+    """The VM that takes the CPU is often starved too, and is left out."""
+    by_key = {wait.vm.key: wait for wait in waits}
+    rows = [r for r in frame.cpu_holders if r.key[0] in by_key and r.key[0] != r.key[1]]
+    rivals = [r.key for r in rows if r.key[1] in by_key and (r.share_pct or 0) >= RIVAL_PCT]
+    takers = {holder for vm, holder in rivals if by_key[holder].takes_from(by_key[vm])}
+    if not takers:
+        # A VM that waits far longer than all others is a victim, whatever a sampled trace says.
+        least_pct = max(wait.steal_pct for wait in waits) - CLEARLY_MORE_PCT
+        worst_off = [wait.vm.key for wait in waits if wait.steal_pct > least_pct]
+        spared = worst_off if len(worst_off) == 1 else []
+        held = _by_holder(row for row in rows if row.key[1] not in spared)
+        takers = {key for key, _ in held.most_common(1)}
+    return [wait for wait in waits if wait.vm.key not in takers] or list(waits)
+
+
+def _worst_first(wait: CpuWait) -> tuple[int, bool, int, str]:
+    """Among equals, a VM that has gained CPU time or has many vCPUs may be the cause."""
+    has_gained = wait.gain_pct >= CLEARLY_MORE_PCT
+    return -round(wait.steal_pct / 20), has_gained, wait.vm.vcpus or 0, wait.vm.name
+
+
+def _starved(frame: Frame, waits: Sequence[CpuWait]) -> Symptom:
+    worst, *rest = sorted(waits, key=_worst_first)
+    vms = [worst.vm, *(wait.vm for wait in rest)]
+    names, (culprits, sentence, evidence) = tuple(vm.name for vm in vms), blame(frame, vms)
+    who, usually = worst.vm.name, ""
+    if (worst.vm.steal_pct or 0) < worst.steal_pct * ALIKE_SHARE:
+        who += f"'s vCPU {worst.vcpu.index}"
+    elif worst.has_risen:
+        usually = f" (usually {pct(worst.usual_steal_pct)})"
+    advice, command = advice_on_cpu(frame, next(iter(culprits), None), worst.vm)
+    return Symptom(
+        kind="cpu-starved",
+        cause=CAUSE,
+        severity=wording.severity(worst.steal_pct >= SEVERE_PCT),
+        harm=worst.steal_pct / 100,
+        victims=names,
+        culprit=None,
+        summary=f"{who} waits for a CPU {pct(worst.steal_pct)} of the time{usually}. {sentence}{others(names)}",
+        evidence=(*map(_describe, vms[:3]), *evidence),
+        advice=advice,
+        command=command,
     ).blaming(culprits)
 
 
-def quotas(frame: Frame) -> Iterator[Symptom]:
+def quotas(frame: Frame, baselines: Baselines) -> Iterator[Symptom]:
+    """A quota that its VM has always met, or has run into with a new load, is what it paid for."""
     throttled = throttled_vms(frame)
     for setup, vm in zip(frame.vm_setup, frame.vms, strict=True) if throttled else ():
         # An idle VM is not harmed when others use up its cgroup's quota.
@@ -152,7 +169,7 @@ def quotas(frame: Frame) -> Iterator[Symptom]:
             yield Symptom(
                 kind="cpu-quota",
                 cause=f"quota {vm.key}",
-                severity=WARNING,
+                severity=WARNING if _has_less_cpu(frame, baselines, vm) else INFO,
                 harm=max(vm.steal_pct or 0, (setup.throttled_pct or 0) / 2) / 100,
                 victims=(vm.name,),
                 culprit=None,
@@ -164,3 +181,9 @@ def quotas(frame: Frame) -> Iterator[Symptom]:
                 )
                 or f"cat /proc/{vm.pid}/task/*/cgroup | sort -u",
             )
+
+
+def _has_less_cpu(frame: Frame, baselines: Baselines, vm: VmRow) -> bool:
+    if vm.cpu_pct is None or (usual := usual_cpu(baselines, frame, vm)) is None:
+        return False
+    return vm.cpu_pct < HELD_BACK * usual.cpu_pct and (vm.steal_pct or 0) >= LIGHT_STEAL_PCT

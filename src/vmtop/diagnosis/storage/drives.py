@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from vmtop.diagnosis import wording
 from vmtop.diagnosis.host.kernel_threads import is_carrier
 from vmtop.diagnosis.storage.devices import NOTICED_MS, describe_drive, lost_share, wait_ms, waits
+from vmtop.diagnosis.storage.latency import Latencies
 from vmtop.diagnosis.wording import others, pct, quote, rate, size
 from vmtop.formatting import format_duration
-from vmtop.model.events import CRITICAL, WARNING
+from vmtop.model.events import CRITICAL, INFO, WARNING
 from vmtop.model.findings import Symptom
 from vmtop.model.frame import Frame
 from vmtop.model.storage.drive_setup import QEMU
@@ -20,6 +21,8 @@ from vmtop.sample.monitor import NO_SPACE
 # Limits are enforced in time slices, so a throttled guest stays below its limit.
 AT_LIMIT_PCT, STILL_AT_LIMIT_PCT = 75, 50
 HELD_SHARE = 0.5  # The share of time spent waiting. Below it, a guest merely runs near its limit.
+HELD_BACK = 0.75  # A VM that gets less than this share of its usual work done has been slowed.
+LIMITED_RISE, MORE_DEMAND = 3, 1.3
 FULL_PCT = 2
 FILLING_PCT, FILLING_S = 20, 900  # With more free space, a burst of writes means little.
 SOON_S, IMMINENT_S = 300, 60  # Reported whatever the free space; and critical.
@@ -32,7 +35,18 @@ def slow_drives(frame: Frame, from_ms: float) -> list[DriveRow]:
     return sorted(slow, key=wait_ms, reverse=True)
 
 
-def throttled(frame: Frame) -> Iterator[Symptom]:
+def severity_of_limit(latencies: Latencies, drive: DriveRow) -> str:
+    """A limit that its VM has always met, or has run into with a new load, is what it paid for."""
+    if (latency := latencies.by_disk.get(drive.key)) is None:
+        return WARNING
+    demand = latencies.load_rise_of(drive)
+    has_asked_for_more = latency.is_watched and (demand or 0) >= MORE_DEMAND
+    is_slower = (latency.rise or 0) >= LIMITED_RISE and not has_asked_for_more
+    return WARNING if is_slower or (demand is not None and demand < HELD_BACK) else INFO
+
+
+def throttled(latencies: Latencies) -> Iterator[Symptom]:
+    frame = latencies.frame
     held = {d.key: d for d in slow_drives(frame, NOTICED_MS) if lost_share(d) >= HELD_SHARE}
     for limit in sorted(frame.io_limits if held else (), key=lambda row: -(row.used_pct or 0)):
         used_pct = limit.used_pct or 0
@@ -56,7 +70,7 @@ def throttled(frame: Frame) -> Iterator[Symptom]:
         yield Symptom(
             kind="disk-throttled",
             cause=f"limit {drive.key[0]}",
-            severity=WARNING,
+            severity=severity_of_limit(latencies, drive),
             harm=lost_share(drive),
             victims=(drive.vm,),
             culprit=None,

@@ -6,6 +6,7 @@ Without a cause the finding still stands. It then says what was ruled out, and w
 from collections.abc import Iterator, Sequence
 
 from vmtop.diagnosis import wording
+from vmtop.diagnosis.cpu.waits import throttled_vms
 from vmtop.diagnosis.storage import devices, senders
 from vmtop.diagnosis.storage.latency import FELT_SHARE, Latencies, Latency, Level, delivers
 from vmtop.diagnosis.storage.senders import Load
@@ -24,6 +25,7 @@ NETWORK_SHARE = 0.5  # Of the guest's wait. A longer TCP round trip puts the del
 LOSS_SHARE = 0.01  # Retransmits for each request. TCP sends a few to any server that is slow.
 # Waiting for a CPU adds time slices to a request, and so explains only a wait of this length.
 CPU_WAIT_MS, CPU_WAIT_PCT = 15, 5
+QUOTA_WAIT_MS = 100  # A throttled QEMU waits for the next period.
 _HELD_ELSEWHERE = ("disk-throttled", "lock-bound", "cpu-bound")
 _STOPPED = ("unresponsive", "swapping", "memory-stalled", "disk-stalled")
 
@@ -131,6 +133,8 @@ def _is_in_the_network(store: StoreRow, slow: Latency) -> bool:
 
 
 def _waits_for_a_cpu(frame: Frame, slow: Latency) -> bool:
+    if slow.requests.wait_ms < QUOTA_WAIT_MS and slow.vm_key in throttled_vms(frame):
+        return True
     vm = frame.vm_of(slow.drive.vm)
     wait_pct = max(vm.loop_wait_pct or 0, vm.steal_pct or 0) if vm else 0
     is_much = wait_pct >= max(CPU_WAIT_PCT, 100 * min(slow.lost_share, 1) * devices.EXPLAINS_SHARE)

@@ -10,9 +10,9 @@ from vmtop.diagnosis.storage.devices import (
     lost_share,
     waits,
 )
-from vmtop.diagnosis.storage.drives import AT_LIMIT_PCT, HELD_SHARE, slow_drives
+from vmtop.diagnosis.storage.drives import AT_LIMIT_PCT, HELD_SHARE, severity_of_limit, slow_drives
+from vmtop.diagnosis.storage.latency import Latencies
 from vmtop.diagnosis.wording import quote
-from vmtop.model.events import WARNING
 from vmtop.model.findings import Symptom
 from vmtop.model.frame import Frame
 from vmtop.model.storage.disks import DiskRow
@@ -26,8 +26,9 @@ IDLE_QEMU_PCT = 50  # Percent of a core, for the main loop with its workers, and
 LITTLE_WAIT_PCT = 10  # Time spent waiting for a CPU or for kernel locks.
 
 
-def held_in_qemu(frame: Frame) -> Iterator[Symptom]:
+def held_in_qemu(latencies: Latencies) -> Iterator[Symptom]:
     """Disks whose requests are slow, while the host's devices and QEMU are mostly idle."""
+    frame = latencies.frame
     slow = [d for d in slow_drives(frame, SLOW_MS) if lost_share(d) >= HELD_SHARE]
     for drive in (drive for drive in slow if (drive.await_ms or 0) >= SLOW_MS):
         vm = frame.vm_of(drive.vm)
@@ -43,7 +44,7 @@ def held_in_qemu(frame: Frame) -> Iterator[Symptom]:
             yield Symptom(
                 kind="disk-throttled",
                 cause=f"limit {vm.key}",
-                severity=WARNING,
+                severity=severity_of_limit(latencies, drive),
                 harm=lost_share(drive),
                 victims=(drive.vm,),
                 culprit=None,

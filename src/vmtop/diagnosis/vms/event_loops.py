@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from vmtop.diagnosis import wording
-from vmtop.diagnosis.cpu.starvation import SEVERE_PCT, advice_on_cpu, blame, throttled_vms
+from vmtop.diagnosis.cpu.starvation import SEVERE_PCT, advice_on_cpu, blame
+from vmtop.diagnosis.cpu.waits import throttled_vms
 from vmtop.diagnosis.storage.devices import NOTICED_MS
 from vmtop.diagnosis.wording import ms, others, pct, rate, size
 from vmtop.model.events import WARNING

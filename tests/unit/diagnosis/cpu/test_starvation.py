@@ -1,0 +1,119 @@
+"""VMs that wait for a CPU: against their own baseline, for each other, and for two causes."""
+
+from collections import Counter, defaultdict
+from typing import NamedTuple
+
+import pytest
+
+from tests.support.loads import BOOTED_S, diagnosed, troubles, verdicts
+from tests.support.samples import SECOND, process, sample
+from vmtop.sample.host import CpuTimes, Host
+from vmtop.sample.resources import Placement, Quota, Resources
+from vmtop.sample.trace import Latencies, RunqTrace, Trace, VmWaits
+from vmtop.sample.vms import Processes, Vm, Vms
+
+
+class Use(NamedTuple):
+    """One VM's second: the shares of it spent running and waiting, and for whom it waits."""
+
+    run: float
+    wait: float = 0
+    holders: tuple[str, ...] = ()
+    quota_pct: int | None = None
+
+
+def cpu_host(seconds, past=None, pins=None):
+    """`past` is the use since the host's boot, and is that of the first second unless given."""
+    spent, held = defaultdict(Counter), defaultdict(Counter)
+    for name, use in (past or seconds[0]).items():
+        spent[name].update(run=use.run * BOOTED_S, wait=use.wait * BOOTED_S)
+    vms = {name: Vm(100 + n, name, "kvm", 1, started_ms=0) for n, name in enumerate(seconds[0])}
+    for tick, second in enumerate(seconds, 1):
+        waits, placements = {}, {}
+        for name, use in second.items():
+            spent[name].update(run=use.run, wait=use.wait, periods=10 * bool(use.quota_pct))
+            for holder in use.holders:
+                held[name][holder] += round(use.wait * SECOND / len(use.holders))
+            by_vm = {key: ns for key, ns in held[name].items() if key in vms}
+            by_program = {key: ns for key, ns in held[name].items() if key not in vms}
+            total = Latencies({0: tick}, None, False, held[name].total())
+            waits[name] = VmWaits(total, by_vm, by_program)
+            periods = spent[name]["periods"]
+            quota = use.quota_pct and Quota(use.quota_pct * 1000, 100_000, periods, periods, None)
+            pin = {0: pins[name]} if pins else {}
+            placements[name] = Placement(pin, quotas={"/vm": quota} if quota else {})
+        times = CpuTimes(tick * 500, tick * 500, tick * 3000, 0, 0, tick * 4000)
+        uptime_ms = (BOOTED_S + tick) * 1000
+        yield sample(
+            tick,
+            host=Host(8, times, 64 << 30, 24 << 30, 0, 0, {}, 2.5, True, uptime_ms=uptime_ms),
+            vms=Vms(vms),
+            threads=Processes({n: process(each["run"], each["wait"]) for n, each in spent.items()}),
+            resources=Resources(placements, {}),
+            bpf=Trace(None, None, RunqTrace(tick * SECOND, tick * SECOND, 0, waits), 0),
+        )
+
+
+def all_verdicts(seconds, **options):
+    return {each for frame in diagnosed(cpu_host(seconds, **options)) for each in verdicts(frame)}
+
+
+@pytest.mark.parametrize(("victim", "hog"), [("a", "b"), ("b", "a")])
+@pytest.mark.parametrize("calm_s", [0, 10])
+def test_of_two_vms_that_wait_for_each_other_the_newcomer_is_the_culprit(victim, hog, calm_s):
+    calm = {victim: Use(1), hog: Use(0.01)}
+    storm = {victim: Use(0.5, 0.5, (hog,)), hog: Use(0.5, 0.5, (victim,))}
+    found = all_verdicts([calm] * calm_s + [storm] * 300, past=calm)
+    assert found == {("cpu-starved", victim, hog)}
+
+
+@pytest.mark.parametrize(("victim", "hog"), [("a", "b"), ("b", "a")])
+def test_without_a_past_the_vm_that_never_sleeps_is_the_culprit(victim, hog):
+    storm = {victim: Use(0.25, 0.25, (hog,)), hog: Use(0.75, 0.25, (victim,))}
+    assert all_verdicts([storm] * 12) == {("cpu-starved", victim, hog)}
+
+
+def test_two_equal_vms_are_both_named():
+    calm = {"db": Use(0.9), "x": Use(0.01), "y": Use(0.01)}
+    storm = {name: Use(0.33, 0.66, tuple(calm.keys() - {name})) for name in calm}
+    (finding,) = diagnosed(cpu_host([calm] * 5 + [storm] * 8))[-1].findings
+    assert (finding.victims, finding.culprits) == (("db",), ("x", "y"))
+
+
+def test_two_causes_on_separate_cpus_are_two_findings_with_their_own_durations():
+    calm = {"db": Use(0.9), "web": Use(0.9)}
+    one = calm | {"web": Use(0.45, 0.55, ("xz",))}
+    both = one | {"db": Use(0.2, 0.8, ("cc1",))}
+    seconds = [calm] * 3 + [one] * 20 + [both] * 10
+    frame = diagnosed(cpu_host(seconds, pins={"db": "0-1", "web": "4"}))[-1]
+    assert verdicts(frame) == [("cpu-starved", "db", "cc1"), ("cpu-starved", "web", "xz")]
+    assert [row.duration_s for row in frame.findings] == [10, 30]
+
+
+def test_one_program_that_starves_many_pinned_vms_is_one_finding():
+    names = [f"vm-{number}" for number in range(20)]
+    seconds = [dict.fromkeys(names, Use(0.4, 0.6, ("make",)))] * 8
+    pins = {name: str(cpu) for cpu, name in enumerate(names)}
+    (finding,) = diagnosed(cpu_host(seconds, pins=pins))[-1].findings
+    assert (set(finding.victims), finding.culprit) == (set(names), "make")
+
+
+def test_a_little_steal_is_a_finding_only_if_it_is_new_and_has_a_culprit():
+    calm, storm = {"db": Use(0.5, 0.01)}, {"db": Use(0.5, 0.12, ("xz",))}
+    assert troubles(diagnosed(cpu_host([calm] * 5 + [storm] * 200))) == {
+        "db waits for a CPU 12% of the time (usually 1%). xz runs during 100% of that wait."
+    }
+    assert not all_verdicts([storm] * 20)
+    assert not all_verdicts([calm] * 5 + [{"db": Use(0.5, 0.12, tuple("abcdef"))}] * 20)
+
+
+def test_a_quota_that_is_lowered_step_by_step_does_not_become_the_usual():
+    steps = [{"db": Use(pct / 100, 1 - pct / 100, ("xz",), pct)} for pct in range(99, 70, -1)]
+    frames = diagnosed(cpu_host([{"db": Use(1)}] * 5 + [s for s in steps for _ in range(20)]))
+    assert [(row.kind, row.severity) for row in frames[-1].findings] == [("cpu-quota", "warning")]
+    assert not any(row.culprit for frame in frames for row in frame.findings)
+
+
+def test_a_vm_that_has_always_run_at_its_quota_is_an_info():
+    frame = diagnosed(cpu_host([{"batch": Use(0.5, 0.5, (), 50)}] * 10))[-1]
+    assert [(row.kind, row.severity) for row in frame.findings] == [("cpu-quota", "info")]
