@@ -61,10 +61,13 @@ class Feed:
             if time.monotonic() > deadline_s:
                 return 0
         self.index.scan()
+        while self.index.complete and self.player and self.player.correct():
+            if time.monotonic() > deadline_s:
+                return 0
         return wait_s if self.index.complete else 0
 
     def settle(self) -> None:
-        """Finishes all background work now, for callers that have no event loop."""
+        """Fills in the history and the index now, for callers that have no event loop."""
         while self.player and self.player.work():
             pass
         self.index.scan()

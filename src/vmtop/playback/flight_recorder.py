@@ -7,12 +7,11 @@ import threading
 
 from msgspec.structs import replace
 
-from vmtop.diagnosis import checkpoints
 from vmtop.errors import VmtopError
 from vmtop.model.diagnosis_state import DiagnosisState
-from vmtop.playback.frame_records import CHECKPOINT_EVERY, checkpoint_in
+from vmtop.playback.frame_records import CHECKPOINT_EVERY
+from vmtop.playback.recall import stored_state
 from vmtop.recording.files import FileRecording
-from vmtop.recording.reader import Reader
 from vmtop.recording.rotation import began_ms
 from vmtop.sample.core import Sample
 
@@ -36,8 +35,7 @@ class FlightRecorder:
             recording = FileRecording(os.path.join(directory, max(names)))
             headers = itertools.islice(recording.backwards(), CHECKPOINT_EVERY + 1)
             if header := next((each for each in headers if each.has_checkpoint), None):
-                for entry in itertools.islice(Reader(recording, header.time_us).read(), 1):
-                    self._state = checkpoints.decode(checkpoint_in(entry.tree), ())
+                self._state = stored_state(recording, header)
 
     def take(self, sample: Sample) -> DiagnosisState | None:
         """The state to use before this sample. It is given only once."""

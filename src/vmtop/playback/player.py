@@ -11,7 +11,7 @@ from vmtop.model.frame import Frame
 from vmtop.model.history import LENGTH, History, Point, make_point
 from vmtop.playback.playback import Playback, warm_up_times
 from vmtop.playback.position import Position
-from vmtop.playback.recall import CACHE_EVERY, Recall
+from vmtop.playback.recall import CACHE_EVERY, Recall, Recalled
 from vmtop.playback.replay import first_frame
 from vmtop.recording.reader import Entry, Reader, renews_bulk
 from vmtop.recording.recording import Recording
@@ -29,6 +29,7 @@ class Player:
         self._playback: Playback | None = None
         self._ahead: tuple[Entry, Frame] | None = None
         self._filling: Iterator[None] | None = None
+        self._correcting: Iterator[bool] = iter(())
         self._recall, self._is_recalled = Recall(recording, vm_patterns), True
         self._first = (-1, 0)  # Caches the recording's start time and its first frame's time.
         if position:
@@ -58,6 +59,7 @@ class Player:
             )
             reusable = {point.time_us: point for point in known if point.tables}
             self._filling, self._is_recalled = self._fill(self.position, reusable), False
+            self._correcting = self._correct_findings()
             # After a short step the findings are at hand. Otherwise the figures do not wait.
             for _ in range(_NEARBY_STEPS if reusable else 0):
                 if self._is_recalled or not self.work():
@@ -111,6 +113,10 @@ class Player:
             self._filling = None
         return self._filling is not None
 
+    def correct(self) -> bool:
+        """Does a little of the long work that may remain after `work`. Returns whether any is left."""
+        return next(self._correcting, False)
+
     def _fill(self, newest: Position, known: dict[int, Point]) -> Iterator[None]:
         """Rebuilds the history, newest first. The player may step forward between yields."""
         stamps = (s for s in self._recording.backwards(newest.time_us) if not s.lead_in)
@@ -145,8 +151,21 @@ class Player:
                 if found and found.is_final:
                     self._recall.keep(time_us, found.state)
                 if found and self.position.time_us == time_us:
-                    frame, points = self.position.frame, self.position.history.all_points
-                    state = findings.diagnose(found.state, time_us, frame)
-                    frame.diagnosed = self._is_recalled = found.is_final
-                    self.position = Position(time_us, frame, History(points, state))
+                    self._diagnose(found)
                 yield
+
+    def _correct_findings(self) -> Iterator[bool]:
+        """In a long recording without checkpoints, the findings so far came from its last part."""
+        while self._recall.has_estimated:
+            exact_us = self.position.time_us
+            for found in self._recall.exact_steps(exact_us):
+                if found and self.position.time_us == exact_us:
+                    self._diagnose(found)
+                    return
+                yield True
+
+    def _diagnose(self, found: Recalled) -> None:
+        time_us, frame, history = self.position
+        state = findings.diagnose(found.state, time_us, frame)
+        frame.diagnosed = self._is_recalled = found.is_final
+        self.position = Position(time_us, frame, History(history.all_points, state))

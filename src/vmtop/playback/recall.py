@@ -16,6 +16,7 @@ from vmtop.recording.recording import Recording, SampleHeader
 FROM_THE_START = 1800
 LOOK_BACK = (120, 960, 3840)
 CACHE_EVERY, CACHED_STATES = 16, 64
+REBUILT_EVERY_US, REBUILT_STATES = 300 * 10**6, 128  # The spacing doubles when there are more.
 
 
 class Recalled(NamedTuple):
@@ -29,6 +30,10 @@ class Recall:
     def __init__(self, recording: Recording, vm_patterns: Sequence[str]) -> None:
         self._recording, self._vm_patterns = recording, tuple(vm_patterns)
         self._states: dict[int, DiagnosisState] = {}  # By the time of the next sample.
+        self._rebuilt: dict[int, DiagnosisState] = {}  # The same, in order, from the very start.
+        self._rebuilt_every_us = REBUILT_EVERY_US
+        self._last_exact: dict[int, DiagnosisState] = {}  # To catch up with a player that plays on.
+        self.has_estimated = False  # Whether a state has come from only a part of the recording.
 
     def keep(self, time_us: int, state: DiagnosisState) -> None:
         self._states[time_us] = state
@@ -55,6 +60,7 @@ class Recall:
             return
         earlier += itertools.islice(headers, LOOK_BACK[-1])
         is_long = len(earlier) > FROM_THE_START
+        self.has_estimated |= is_long
         for count in LOOK_BACK if is_long else (LOOK_BACK[0], FROM_THE_START):
             from_us = earlier[:count][-1].time_us if earlier else time_us
             is_final = len(earlier) <= count or count == LOOK_BACK[-1]
@@ -65,6 +71,22 @@ class Recall:
                 if each and each.is_final:
                     return
 
+    def exact_steps(self, time_us: int) -> Iterator[Recalled | None]:
+        """Like `steps`, from the start of the recording. It rebuilds checkpoints on its way."""
+        known = self._rebuilt | self._last_exact
+        from_us = max((each for each in known if each <= time_us), default=0)
+        for found in self._fold(from_us, time_us, known.get(from_us), rebuilds=True):
+            if found:
+                self._last_exact = {time_us: found.state}
+            yield found
+
+    def _add_rebuilt(self, time_us: int, state: DiagnosisState) -> None:
+        if time_us >= next(reversed(self._rebuilt), 0) + self._rebuilt_every_us:
+            self._rebuilt[time_us] = state
+        if len(self._rebuilt) > REBUILT_STATES:
+            self._rebuilt = dict(list(self._rebuilt.items())[::2])
+            self._rebuilt_every_us *= 2
+
     def _checkpoint_before(
         self, earlier: list[SampleHeader], headers: Iterator[SampleHeader]
     ) -> int | None:
@@ -73,9 +95,7 @@ class Recall:
         place = next((n for n, header in enumerate(earlier) if header.has_checkpoint), None)
         if place is None:
             return None
-        entry = next(Reader(self._recording, earlier[place].time_us).read(), None)
-        state = checkpoints.decode(checkpoint_in(entry.tree), self._vm_patterns) if entry else None
-        if state is None:
+        if not (state := stored_state(self._recording, earlier[place], self._vm_patterns)):
             return None
         if seqs := [e.last_seq for e in state.episodes.values() if e.ends_ns >= state.time_ns]:
             place += min(max(state.seq - min(seqs), 0), LOOK_BACK[-1]) + episodes.VOTING_SAMPLES
@@ -90,6 +110,7 @@ class Recall:
         until_us: int,
         state: DiagnosisState | None = None,
         is_final: bool = True,
+        rebuilds: bool = False,
     ) -> Iterator[Recalled | None]:
         state, first_seq = state or DiagnosisState(), 0
         if from_us < until_us:
@@ -101,9 +122,18 @@ class Recall:
                     first_seq = first_seq or frame.sample.seq
                     if is_final and not state.seq % CACHE_EVERY and _is_whole(state, first_seq):
                         self.keep(entry.time_us, state)
+                    if rebuilds:
+                        self._add_rebuilt(entry.time_us, state)
                     state = findings.step(state, entry.time_us, frame)
                 yield None
         yield Recalled(state, is_final)
+
+
+def stored_state(
+    recording: Recording, header: SampleHeader, vm_patterns: tuple[str, ...] = ()
+) -> DiagnosisState | None:
+    entry = next(Reader(recording, header.time_us).read(), None)
+    return checkpoints.decode(checkpoint_in(entry.tree), vm_patterns) if entry else None
 
 
 def _is_whole(state: DiagnosisState, first_seq: int) -> bool:

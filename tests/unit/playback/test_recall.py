@@ -95,6 +95,26 @@ def test_a_long_recording_without_checkpoints_is_read_back_as_far_as_a_finding_r
     assert last.findings == live[-1].findings
 
 
+def test_a_seek_in_a_long_recording_without_checkpoints_is_corrected(tmp_path, monkeypatch):
+    """The drift is too slow to show in the last samples, and has moved the lifetime mean."""
+    monkeypatch.setattr(frame_records, "CHECKPOINT", 0)
+    monkeypatch.setattr(checkpoints, "encode", lambda frame: None)
+    drift = [{"db": (100, 0.5 + second / 100)} for second in range(500)]
+    live = record(path := tmp_path / "a.vmtop", host_samples(drift))
+    monkeypatch.setattr(recall, "FROM_THE_START", 130)
+    monkeypatch.setattr(recall, "REBUILT_STATES", 3)
+    monkeypatch.setattr(recall, "REBUILT_EVERY_US", 50 * 10**6)
+    feed = Feed(FileRecording(str(path)))
+    feed.playing = False
+    for index, is_new in ((490, True), (340, False)):
+        feed.seek(live[index].sample.wall_ns // 1000)
+        feed.settle()
+        assert not is_new or feed.position.frame.findings != live[index].findings
+        while not feed.work():
+            pass
+        assert feed.position.frame.findings == live[index].findings != []
+
+
 def test_a_cut_keeps_the_duration_and_the_baseline(recorded, tmp_path):
     path, live, _ = recorded
     assert main(["cut", str(path), "--begin=-20s", "-o", str(tmp_path / "cut")]) == 0
