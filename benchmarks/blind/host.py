@@ -1,5 +1,6 @@
 """The guests and stores of a draw, and the faults that can be turned up and down on them."""
 
+import itertools
 import os
 import signal
 import subprocess
@@ -21,6 +22,7 @@ class Store:
     def __init__(self, lab: Lab, draw: Draw) -> None:
         self.server = Server(draw.latency_ms, draw.capacity_per_s, 100e6)
         lab.callback(self.server.close)
+        self.numbers = itertools.count()
         self.kind, self.path = draw.store, f"nbd://127.0.0.1:{self.server.port}/vms"
         if draw.store != draws.NBD:
             address = f"server.type=inet,server.host=127.0.0.1,server.port={self.server.port}"
@@ -33,6 +35,7 @@ class Tenant:
         self, lab: Lab, work: Work, store: Store, spins: int = 0, prefix: tuple[object, ...] = ()
     ) -> None:
         defines = [f"SECTORS={work.sectors}", f"THINK_US={work.think_ms * 1000}", f"SPINS={spins}"]
+        defines.append(f"NUMBER={next(store.numbers)}")
         source = Path(__file__).with_name("tenant.asm")
         # The guests share a FUSE store's one file, and writers would contend for its lock.
         defines += ["WRITE"] * (work.is_writing and store.kind != draws.FUSE)

@@ -1,6 +1,7 @@
 ; A boot sector that works in rounds: it computes, sends a batch of requests to a legacy virtio-blk
 ; disk in PCI slot 9, waits for them, and sleeps for THINK_US. It halts whenever it waits.
 ;   SECTORS, WRITE   the size and direction of a request
+;   NUMBER           from 0 to 255, which keeps its sectors apart from those of other guests
 ;   SPINS            the iterations of its computation
 ; A byte on the serial port sets the batch size, from 0 to 32. With bit 7 set, it never sleeps.
 ; It writes a byte to port 0xe9 for each round, which is how its work is measured.
@@ -76,6 +77,7 @@ describe:                       ; Request n has the descriptors 3n to 3n + 2, an
     mov si, ax
     mov byte [si], DIRECTION
     mov [si + 10], bl           ; Far apart, so that QEMU does not merge them.
+    mov byte [si + 9], NUMBER
     mov [di], ax
     mov byte [di + 8], 16
     mov byte [di + 12], 1
