@@ -114,7 +114,7 @@ class Player:
         return self._filling is not None
 
     def correct(self) -> bool:
-        """Does a little of the long work that may remain after `work`. Returns whether any is left."""
+        """Does a little of the long work that may follow `work`. Returns whether any is left."""
         return next(self._correcting, False)
 
     def _fill(self, newest: Position, known: dict[int, Point]) -> Iterator[None]:

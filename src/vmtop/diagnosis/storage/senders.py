@@ -19,7 +19,7 @@ BY_QEMU = "QEMU's figures"
 DOMINANT_PCT = 60  # Of the mean of a sender's shares of requests and bytes; either can saturate.
 NEW_DOMINANT_PCT = 35  # For a load that vmtop saw arrive.
 HOG_PCT, MAX_HOGS = 20, 3  # More senders than this are a crowd.
-NEW_LOAD = 1.2  # A multiple of the usual load.
+NEW_LOAD, SURGE = 1.2, 4  # Multiples of the usual load.
 
 
 class Load(NamedTuple):
@@ -29,6 +29,7 @@ class Load(NamedTuple):
     source: str
     carried: bool = False  # Sent by a kernel thread on behalf of unknown senders.
     is_new: bool | None = None  # Whether it has risen. None if there is nothing to compare with.
+    has_surged: bool = False
 
     @property
     def key(self) -> str:
@@ -95,23 +96,35 @@ def with_history(
 ) -> list[Load]:
     """Says of the large loads whether they have risen since the victim was well."""
     return [
-        load._replace(is_new=_is_new(load, latencies, victim_key, disk))
+        load._replace(
+            is_new=_is_new(load, latencies, victim_key, disk),
+            has_surged=_has_surged(load, latencies),
+        )
         if load.pct >= HOG_PCT
         else load
         for load in loads
     ]
 
 
+def _busiest_drive(frame: Frame, load: Load) -> DriveRow | None:
+    drives = (d for d in frame.vm_disks if d.key[0] == key_of(load.name) and d.ios_per_s)
+    return max(drives, key=lambda each: each.bytes_per_s or 0, default=None)
+
+
+def _has_surged(load: Load, latencies: Latencies) -> bool:
+    drive = _busiest_drive(latencies.frame, load)
+    return drive is not None and (latencies.load_rise_of(drive) or 0) >= SURGE
+
+
 def _is_new(load: Load, latencies: Latencies, victim_key: str, disk: DiskRow | None) -> bool | None:
     frame, baselines = latencies.frame, latencies.baselines
-    drives = [d for d in frame.vm_disks if d.key[0] == key_of(load.name) and d.ios_per_s]
-    if not drives:  # A program, or a VM without counters: only the device's total is remembered.
+    if (drive := _busiest_drive(frame, load)) is None:
+        # Of a program, or a VM without counters, only the device's total is remembered.
         usual = baselines.device_loads.get(disk.name) if disk else None
         if disk is None or usual is None or usual.watched_s < WATCHED_S:
             return None
         size_per_s = local.bytes_per_s(disk) or 0
         return (load_rise(disk.ios_per_s or 0, size_per_s, usual) or 0) >= NEW_LOAD
-    drive = max(drives, key=lambda each: each.bytes_per_s or 0)
     usual, rise = baselines.disk_loads.get(drive.key), latencies.load_rise_of(drive)
     uptimes_s = {vm.key: vm.uptime_s or 0 for vm in frame.vms}
     is_younger = uptimes_s[drive.key[0]] + WATCHED_S < uptimes_s.get(victim_key, 0)
@@ -144,7 +157,7 @@ def hogs(loads: Sequence[Load], victim_has_slowed: bool) -> list[Load]:
 def _is_as_large(load: Load, largest: Load) -> bool:
     """A new load counts by its requests alone too: it is unknown whether they or bytes saturate."""
     by_requests = bool(load.is_new) and 1.5 * load.ios_pct > largest.ios_pct
-    return by_requests or 2 * load.pct > largest.pct
+    return by_requests or (3 if load.has_surged else 2) * load.pct > largest.pct
 
 
 def are_smaller(vm_key: str, loads: Sequence[Load], found: Sequence[Load]) -> bool:

@@ -1,16 +1,14 @@
-"""Finds the cause of slow VM disks on their store, with or without a block device below it.
-
-Without a cause the finding still stands. It then says what was ruled out, and what would tell.
-"""
+"""Finds the cause of slow VM disks on their store, with or without a block device below it."""
 
 from collections.abc import Iterator, Sequence
 
 from vmtop.diagnosis import wording
 from vmtop.diagnosis.cpu.waits import throttled_vms
 from vmtop.diagnosis.storage import devices, senders
+from vmtop.diagnosis.storage.elimination import AT_THE_SERVER, is_in_the_network, locate
 from vmtop.diagnosis.storage.latency import FELT_SHARE, Latencies, Latency, Level, delivers
 from vmtop.diagnosis.storage.senders import Load
-from vmtop.diagnosis.wording import ms, others, pct, quote, rate, size
+from vmtop.diagnosis.wording import ms, others, pct, rate, size
 from vmtop.model.events import CRITICAL
 from vmtop.model.findings import USUALLY, Symptom
 from vmtop.model.frame import Frame
@@ -21,8 +19,6 @@ from vmtop.model.stores.topology import DiskKey
 
 SLOW = "disk-slow"
 CONTENDED_PCT = 50  # A device that is busy half of the time makes every other request queue.
-NETWORK_SHARE = 0.5  # Of the guest's wait. A longer TCP round trip puts the delay in the network.
-LOSS_SHARE = 0.01  # Retransmits for each request. TCP sends a few to any server that is slow.
 # Waiting for a CPU adds time slices to a request, and so explains only a wait of this length.
 CPU_WAIT_MS, CPU_WAIT_PCT = 15, 5
 QUOTA_WAIT_MS = 100  # A throttled QEMU waits for the next period.
@@ -100,9 +96,9 @@ def _explain(latencies: Latencies, cause: str, slow: list[Latency]) -> Symptom |
         return found.blaming([load.name for load in hogs])
     if not (slow := [each for each in slow if not _waits_for_a_cpu(frame, each)]):
         return None
-    sentence, ruled_out = _locate(frame, store, disk, slow)
-    evidence = (*_evidence(store, disk, loads), *ruled_out)
-    return _symptom(cause, slow, sentence, evidence, _next_step(store, disk, slow[0]))
+    located = locate(latencies, store, disk, slow)
+    evidence = (*_evidence(store, disk, loads), *located.notes)
+    return _symptom(cause, slow, located.sentence, evidence, located.next_step)
 
 
 def _is_contended(
@@ -116,20 +112,10 @@ def _is_contended(
         )
         explains = slowest_ms >= victim.requests.wait_ms * devices.EXPLAINS_SHARE
         return explains and (disk.util_pct or 0) >= CONTENDED_PCT
-    if store is None or store.health not in (HEALTHY, None) or _is_in_the_network(store, victim):
+    if store is None or store.health not in (HEALTHY, None) or is_in_the_network(store, victim):
         return False
     is_large = delivers(store.measured_ios_per_s, store.measured_bytes_per_s)
     return is_large or (devices.has_slowed(victim) and all(load.is_new for load in hogs))
-
-
-def _tcp_rtt_ms(store: StoreRow) -> float | None:
-    """NFS gives the round trip of its calls, which includes the server's work."""
-    return None if store.queue_ms is not None else store.rtt_ms
-
-
-def _is_in_the_network(store: StoreRow, slow: Latency) -> bool:
-    is_far = (_tcp_rtt_ms(store) or 0) >= slow.requests.wait_ms * NETWORK_SHARE
-    return is_far and (store.retransmits_per_s or 0) > LOSS_SHARE * (store.measured_ios_per_s or 0)
 
 
 def _waits_for_a_cpu(frame: Frame, slow: Latency) -> bool:
@@ -139,50 +125,6 @@ def _waits_for_a_cpu(frame: Frame, slow: Latency) -> bool:
     wait_pct = max(vm.loop_wait_pct or 0, vm.steal_pct or 0) if vm else 0
     is_much = wait_pct >= max(CPU_WAIT_PCT, 100 * min(slow.lost_share, 1) * devices.EXPLAINS_SHARE)
     return is_much and slow.requests.wait_ms < CPU_WAIT_MS
-
-
-def _locate(
-    frame: Frame, store: StoreRow | None, disk: DiskRow | None, slow: Sequence[Latency]
-) -> tuple[str, tuple[str, ...]]:
-    """A sentence that says where the time is lost, and what was ruled out."""
-    worst, ruled_out = slow[0], ["no I/O limit that vmtop knows of holds it"]
-    if store and store.vm_count == 1:
-        ruled_out.append(f"no other VM of this host uses {store.name}")
-    elif store and not store.unmeasured_disks:
-        ruled_out.append("no VM of this host has brought a large new load")
-    notes = [f"Ruled out: {'; '.join(ruled_out)}"]
-    if store is None:
-        return "Its store is unknown.", (*notes, "Running as root would show its store")
-    if store.unmeasured_disks:
-        notes.append(f"Unknown: the load of {store.unmeasured_disks} disks that have no monitor")
-    below = frame.store_tables.under(worst.drive.key)
-    if sick := next((each for each in below if each.health not in (HEALTHY, None)), None):
-        return f"{sick.name} is {sick.health}{sick.detail and ': '}{sick.detail or ''}.", (*notes,)
-    own_ms = disk.await_ms if disk else store.own_await_ms
-    if own_ms is not None and own_ms < worst.requests.wait_ms * devices.EXPLAINS_SHARE:
-        sentence = f"{store.name} takes only {ms(own_ms)}, so the time is lost in QEMU or the host's kernel."
-        return sentence, (*notes, "Timing its I/O layers would tell where")
-    if disk:
-        if not frame.disk_users:
-            notes.append("Unknown: the host's own programs; bpf or ftrace would tell")
-        return f"{store.name} itself is slow, at {pct(disk.util_pct)} busy.", (*notes,)
-    notes.append("Unknown: the server's own state, and the load from other hosts")
-    if _is_in_the_network(store, worst):
-        return f"The network to {store.name} loses packets.", (*notes,)
-    return f"{store.name} is slow.", (*notes,)
-
-
-def _next_step(store: StoreRow | None, disk: DiskRow | None, worst: Latency) -> tuple[str, str]:
-    if store is None or (
-        disk and (disk.await_ms or 0) < worst.requests.wait_ms * devices.EXPLAINS_SHARE
-    ):
-        command = f"vmtop dump layers -n 5 --layers={quote(worst.drive.vm)}"
-        return "Find the layer that takes the time.", command
-    if disk:
-        return "Look for errors or resets of the device.", devices.kernel_log_of(disk)
-    if store.kind == "rbd":
-        return "Look for recovery, slow requests or a slow OSD.", "ceph health detail"
-    return "Look at the server, and at the paths to it.", "vmtop dump stores store_members -n 3"
 
 
 def describe(store: StoreRow) -> str:
@@ -247,6 +189,6 @@ def stalled_stores(frame: Frame) -> Iterator[Symptom]:
                 culprit=None,
                 summary=f"{names[0]}'s storage hangs. {store.name}: {store.detail or 'no request completes'}.{others(names)}",
                 evidence=(describe(store),),
-                advice="Look at the server, and at the paths to it.",
-                command="vmtop dump stores store_members -n 3",
+                advice=AT_THE_SERVER[0],
+                command=AT_THE_SERVER[1],
             )

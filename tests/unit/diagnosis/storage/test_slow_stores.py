@@ -43,6 +43,20 @@ def test_a_vm_without_a_baseline_is_compared_with_its_peers():
     assert finding.summary.startswith("db waits 30ms per write (its peers 1.5ms).")
 
 
+def test_a_store_is_not_called_slow_while_its_other_vms_are_quick():
+    calm = {"db": (19, 1), "web": (19, 1)}
+    (finding,) = run([calm] * 6 + [calm | {"db": (19, 30)}] * 8, "ceph")[-1].findings
+    assert finding.summary.endswith("(usually 1.0ms). Other VMs on ceph wait only 1.0ms.")
+
+
+@pytest.mark.parametrize("store", STORES)
+def test_the_smaller_of_two_new_loads_is_no_victim(store):
+    calm = {"db": (50, 1), "etl": (0, 0), "backup": (0, 0)}
+    storm = {"db": (20, 30), "etl": (170, 40, 32768), "backup": (300, 35, 65536)}
+    (finding,) = run([calm] * 8 + [storm] * 5, store)[-1].findings
+    assert (finding.victims, finding.culprits) == (("db",), ("backup", "etl"))
+
+
 @pytest.mark.parametrize("store", STORES)
 def test_a_neighbour_is_found_from_the_shares_at_65_percent_busy(store):
     calm, storm = {"db": (50, 1), "backup": (0, 0)}, {"db": (50, 8), "backup": (500, 9, 65536)}

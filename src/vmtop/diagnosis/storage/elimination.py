@@ -1,0 +1,110 @@
+"""Narrows down where a slow disk loses its time when no cause was found.
+
+The finding still stands. It says what was ruled out, and which source would tell more.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from vmtop.diagnosis.baselines import requests_of
+from vmtop.diagnosis.storage import devices
+from vmtop.diagnosis.storage.latency import Latencies, Latency
+from vmtop.diagnosis.wording import ms, pct, quote
+from vmtop.model.storage.disks import DiskRow
+from vmtop.model.stores.rows import StoreRow
+from vmtop.model.stores.store import HEALTHY
+from vmtop.sample.monitor import QMP
+
+NETWORK_SHARE = 0.5  # Of the guest's wait. A longer TCP round trip puts the delay in the network.
+LOSS_SHARE = 0.01  # Retransmits for each request. TCP sends a few to any server that is slow.
+AT_THE_SERVER = (
+    "Look at the server, and at the paths to it.",
+    "vmtop dump stores store_members -n 3",
+)
+
+
+class Located(NamedTuple):
+    sentence: str
+    notes: tuple[str, ...]
+    next_step: tuple[str, str]  # Advice, and a command.
+
+
+def locate(
+    latencies: Latencies, store: StoreRow | None, disk: DiskRow | None, slow: Sequence[Latency]
+) -> Located:
+    frame, worst = latencies.frame, slow[0]
+    notes = tuple(_notes(store))
+    by_layers = (
+        "Find the layer that takes the time.",
+        f"vmtop dump layers -n 5 --layers={quote(worst.drive.vm)}",
+    )
+    if store is None:
+        notes += ("Running as root would show its store",)
+        return Located("Its store is unknown.", notes, by_layers)
+    below = frame.store_tables.under(worst.drive.key)
+    if sick := next((each for each in below if each.health not in (HEALTHY, None)), None):
+        detail = f": {sick.detail}" if sick.detail else ""
+        return Located(f"{sick.name} is {sick.health}{detail}.", notes, _look_at(store, disk))
+    own_ms = disk.await_ms if disk else store.own_await_ms
+    if own_ms is not None and own_ms < worst.requests.wait_ms * devices.EXPLAINS_SHARE:
+        sentence = f"{store.name} takes only {ms(own_ms)}, so the time is lost in QEMU or the host's kernel."
+        return Located(sentence, (*notes, "Timing its I/O layers would tell where"), by_layers)
+    if disk:
+        if not frame.disk_users:
+            notes += ("Unknown: the host's own programs; bpf or ftrace would tell",)
+        sentence = f"{store.name} itself is slow, at {pct(disk.util_pct)} busy."
+        return Located(sentence, notes, _look_at(store, disk))
+    if len(slow) == 1 and (peers_ms := _quick_peers_ms(latencies, store, worst)):
+        sentence = f"Other VMs on {store.name} wait only {ms(peers_ms)}."
+        notes += (f"Also ruled out: {store.name} as a whole",)
+        if (vm := frame.vm_of(worst.drive.vm)) is None or vm.monitor != QMP.name:
+            return Located(sentence, notes, _look_at(store, disk))
+        command = f"vmtop dump io_limits -n 1 --blocking-queries --vm={quote(vm.name)}"
+        notes += ("Unknown: an I/O limit that was set over QMP; --blocking-queries would tell",)
+        return Located(sentence, notes, ("Ask QEMU for its limits, unless a store hangs.", command))
+    notes += ("Unknown: the server's own state, and the load from other hosts",)
+    if is_in_the_network(store, worst):
+        return Located(f"The network to {store.name} loses packets.", notes, AT_THE_SERVER)
+    return Located(f"{store.name} is slow.", notes, _look_at(store, disk))
+
+
+def _notes(store: StoreRow | None) -> Iterator[str]:
+    ruled_out = ["no I/O limit that vmtop knows of holds it"]
+    if store and store.vm_count == 1:
+        ruled_out.append(f"no other VM of this host uses {store.name}")
+    elif store and not store.unmeasured_disks:
+        ruled_out.append("no VM of this host has brought a large new load")
+    yield f"Ruled out: {'; '.join(ruled_out)}"
+    if store and store.unmeasured_disks:
+        yield f"Unknown: the load of {store.unmeasured_disks} disks that have no monitor"
+
+
+def _look_at(store: StoreRow, disk: DiskRow | None) -> tuple[str, str]:
+    if disk:
+        return "Look for errors or resets of the device.", devices.kernel_log_of(disk)
+    if store.kind == "rbd":
+        return "Look for recovery, slow requests or a slow OSD.", "ceph health detail"
+    return AT_THE_SERVER
+
+
+def _quick_peers_ms(latencies: Latencies, store: StoreRow, slow: Latency) -> float | None:
+    """The latency of the store's other disks, if all that do such requests are quick."""
+    waits_ms = [
+        requests.wait_ms
+        for key in latencies.frame.store_tables.topology.users[store.key].disks
+        if key[0] != slow.vm_key and (peer := latencies.by_disk.get(key)) and peer.drive.is_direct
+        for requests in requests_of(peer.drive)
+        if requests.kind == slow.requests.kind
+    ]
+    is_quick = waits_ms and max(waits_ms) < slow.requests.wait_ms * devices.EXPLAINS_SHARE
+    return max(waits_ms) if is_quick else None
+
+
+def _tcp_rtt_ms(store: StoreRow) -> float | None:
+    """NFS gives the round trip of its calls, which includes the server's work."""
+    return None if store.queue_ms is not None else store.rtt_ms
+
+
+def is_in_the_network(store: StoreRow, slow: Latency) -> bool:
+    is_far = (_tcp_rtt_ms(store) or 0) >= slow.requests.wait_ms * NETWORK_SHARE
+    return is_far and (store.retransmits_per_s or 0) > LOSS_SHARE * (store.measured_ios_per_s or 0)
