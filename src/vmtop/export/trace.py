@@ -61,7 +61,8 @@ def summary_text(summary: Row) -> str:
 
 
 def timeline_text(events: Iterable[Event]) -> Iterator[str]:
-    for time, side, line, _ in events:
+    for event in events:
+        time, side, line = event.time, event.side, event.line
         stamp = "-" if time is None else f"{time:.6f}" if isinstance(time, float) else time
         cpu = line.tracer if line.cpu is None else f"{line.cpu:03}"
         task = f"{line.task}-{line.tid}"

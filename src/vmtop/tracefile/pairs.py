@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Hashable
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from vmtop.sample.exits import WFE
 from vmtop.tracefile import parse
@@ -19,7 +20,7 @@ _VCPU_ID, _VCPU_NAME = re.compile(r"\bvcpu (\d+)"), re.compile(r"CPU (\d+)/KVM")
 _WFE = re.compile(r"executed wfe|is_wfe=(0x)?1")
 
 
-class Pair(NamedTuple):
+class Pair(Struct, frozen=True, gc=False):
     kind: str
     name: str  # The reason, the device, or QEMU's event.
     start: Event

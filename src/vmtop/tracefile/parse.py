@@ -5,6 +5,8 @@ import re
 from datetime import UTC, datetime
 from typing import Generic, NamedTuple, TypeVar
 
+from msgspec import Struct
+
 from vmtop.tracefile import reasons
 
 MAX_LINE = 4096
@@ -75,7 +77,7 @@ _FIELD = re.compile(r"(?<!\w)(\w+)=(?:0x([0-9a-f]{1,16})|(-?\d{1,20}))\b")
 _MINOR_BITS = 20
 
 
-class Line(NamedTuple, Generic[_Time_co]):
+class Line(Struct, Generic[_Time_co], frozen=True, gc=False):
     time: _Time_co
     cpu: int | None
     tid: int
@@ -172,14 +174,21 @@ def is_no_event(text: str) -> bool:
 
 def raw_fields(text: str) -> dict[str, int]:
     """The numbers of an event that is printed as NAME=VALUE, without its format."""
-    found = _FIELD.findall(text) if "=" in text else ()
+    if "=" not in text:
+        return {}
+    found = _FIELD.findall(text)
     # The first of a name counts: a task's name, which comes later, can hold anything.
     return {name: int(hexed, 16) if hexed else int(plain) for name, hexed, plain in found[::-1]}
 
 
 def exit_reason(line: AnyLine) -> str:
-    name = reasons.exit_to_kvm if line.event == "kvm_exit" else reasons.exit_to_userspace
-    return name(line.text, raw_fields(line.text))
+    return _exit_reason(line.event, line.text)
+
+
+@functools.lru_cache(1)  # An exit is counted, and then paired.
+def _exit_reason(event: str, text: str) -> str:
+    name = reasons.exit_to_kvm if event == "kvm_exit" else reasons.exit_to_userspace
+    return name(text, raw_fields(text))
 
 
 def block_request(line: AnyLine) -> BlockRequest | None:

@@ -6,7 +6,10 @@ import io
 import re
 import sys
 from collections.abc import Iterator
-from typing import IO, NamedTuple
+from typing import IO
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from vmtop.compression import Damaged, decompressed
 from vmtop.errors import VmtopError
@@ -23,7 +26,7 @@ _COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")  # As grep --color leaves them.
 _ARGUMENT = re.compile(r"\b0x[0-9a-f]|[a-z][ =:]+-?\d")
 
 
-class Event(NamedTuple):
+class Event(Struct, frozen=True, gc=False):
     time: Time | None  # On the host's clock.
     side: str
     line: AnyLine
@@ -75,7 +78,7 @@ class TraceFile:
             while text := (rest := file.readline(MAX_LINE)):
                 while len(rest) == MAX_LINE and not rest.endswith("\n"):
                     rest = file.readline(MAX_LINE)
-                yield _COLOUR.sub("", text).replace("\xa0", " ")
+                yield (_COLOUR.sub("", text) if "\x1b" in text else text).replace("\xa0", " ")
 
     def _lines(self) -> Iterator[AnyLine]:
         """Much text looks like an untimed event, so those count only in a file that starts so."""
@@ -132,7 +135,7 @@ def merged_events(host: TraceFile, guest: TraceFile, tsc_offset: int) -> Iterato
                     "to be merged, both traces need the TSC: "
                     "echo x86-tsc > /sys/kernel/tracing/trace_clock"
                 )
-            yield event._replace(time=(event.time - offset) % 2**64)
+            yield replace(event, time=(event.time - offset) % 2**64)
 
     return heapq.merge(
         events(host, HOST, 0), events(guest, GUEST, tsc_offset), key=lambda e: e.time or 0

@@ -69,13 +69,15 @@ class Summary:
         self._request_us = defaultdict[tuple[str, str], "array[float]"](lambda: array("d"))
         self._kernel_span, self._qemu_span = _Span(), _Span()  # Uptime, and the time of day.
         self._untimed: set[str] = set()  # Tracers.
-        self._instances: set[tuple[str, str, str]] = set()
+        self._by_buffer = defaultdict[tuple[str, str, str], int](int)  # Side, event and instance.
 
     def read(self, events: Iterable[Event]) -> Row:
         for event in events:
             self._count(event)
             if pair := self._pairer.take(event):
                 self._time(pair)
+        for (_, name, _), count in self._by_buffer.items():
+            self._events[name] += count
         return self._result()
 
     def _count(self, event: Event) -> None:
@@ -86,8 +88,7 @@ class Summary:
             span = self._qemu_span if line.tracer == QEMU_LOG else self._kernel_span
             span.add(event.time, event)
         name = (pairs.qemu_event(line) or (line.event,))[0]
-        self._events[name] += 1
-        self._instances.add((event.side, name, line.instance))
+        self._by_buffer[event.side, name, line.instance] += 1
         if event.side != HOST:
             return
         if line.event == "kvm_exit":
@@ -168,7 +169,7 @@ class Summary:
             yield f"Exits whose text gives no reason: {count:,}."
         if count := self._pairer.unreadable_requests:
             yield f"Block events whose text gives no device and sector: {count:,}."
-        copies = Counter((side, name) for side, name, _ in self._instances)
+        copies = Counter((side, name) for side, name, _ in self._by_buffer)
         if names := sorted({name for (_, name), count in copies.items() if count > 1}):
             yield f"Summed over buffers that may hold the same events: {', '.join(names)}."
         for file in self._files:
