@@ -1,5 +1,6 @@
 """The Prometheus collector of `vmtop serve`, which exposes the newest frame."""
 
+import threading
 import time
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
 
 from vmtop.export.prometheus import Exposition
+from vmtop.export.running_sums import RunningSums
 from vmtop.model.frame import Frame
 from vmtop.model.verdict import NO_SAMPLES, Doubt, Verdict
 from vmtop.playback.live import SILENCE_S
@@ -25,6 +27,7 @@ class LiveMetrics(Collector):
 
     def __init__(self) -> None:
         self._snapshot = _Snapshot(time.monotonic())
+        self._sums, self._scraping = RunningSums(), threading.Lock()
 
     def update(self, frame: Frame, verdict: Verdict) -> None:
         self._snapshot = _Snapshot(time.monotonic(), frame, verdict)
@@ -34,7 +37,12 @@ class LiveMetrics(Collector):
         self._snapshot = _Snapshot(self._snapshot.time_s)
 
     def collect(self) -> list[Metric]:
-        (time_s, frame, verdict), exposition = self._snapshot, Exposition()
+        with self._scraping:  # The sums must get the frames in order.
+            self._sums.forget_unused()
+            return self._expose()
+
+    def _expose(self) -> list[Metric]:
+        (time_s, frame, verdict), exposition = self._snapshot, Exposition(self._sums)
         exposition.add("sample_age_seconds", age_s := time.monotonic() - time_s)
         if frame and age_s < frame.sample.interval_s + SILENCE_S:
             exposition.add_verdict(verdict, frame.findings)

@@ -9,6 +9,7 @@ from typing import TypeVar
 from prometheus_client.metrics_core import Metric
 
 from vmtop.diagnosis.caveats import red_cells
+from vmtop.export.running_sums import RunningSums
 from vmtop.fields.text import printable
 from vmtop.model.events import CRITICAL, INFO, WARNING
 from vmtop.model.findings import CheckRow, FindingRow
@@ -151,7 +152,8 @@ def _store_names(stores: Sequence[StoreRow]) -> dict[str, str]:
 
 
 class Exposition:
-    def __init__(self) -> None:
+    def __init__(self, sums: RunningSums | None = None) -> None:
+        self._sums = sums or RunningSums()
         self._metrics: dict[str, Metric] = {}
         self._seen: set[tuple[str, ...]] = set()
         self._left_out = 0
@@ -238,15 +240,14 @@ class Exposition:
         self.add("vm_swap_bytes", vm.swap_bytes, name)
         if (threads := frame.spans.of(THREADS)) and (process := threads.after.vms.get(vm.key)):
             self.add("vm_major_faults_total", process.major_faults, name)
-            cpu_ns = process.cpu_ns + sum(each.run_ns for each in process.kernel_vhosts.values())
-            self.add("vm_cpu_seconds_total", cpu_ns, name, scale=1e-9)
-            waits_ns = [vcpu.wait_ns for vcpu in process.vcpus.values()]
-            self.add(
-                "vm_steal_seconds_total", sum(waits_ns) if waits_ns else None, name, scale=1e-9
-            )
-            if vhosts := (process.vhosts | process.kernel_vhosts).values():
-                wait_ns = sum(thread.wait_ns for thread in vhosts)
-                self.add("vm_vhost_wait_seconds_total", wait_ns, name, scale=1e-9)
+            run_ns = {tid: thread.run_ns for tid, thread in process.kernel_vhosts.items()}
+            vhosts = process.vhosts | process.kernel_vhosts
+            for metric, parts_ns in (
+                ("vm_cpu_seconds_total", run_ns | {0: process.cpu_ns}),
+                ("vm_steal_seconds_total", {t.tid: t.wait_ns for t in process.vcpus.values()}),
+                ("vm_vhost_wait_seconds_total", {t.tid: t.wait_ns for t in vhosts.values()}),
+            ):
+                self.add(metric, self._sums.advance((metric, vm.key), parts_ns), name, scale=1e-9)
         if (runq := frame.spans.runq_trace) and (waits := runq.after.vms.get(vm.key)):
             self._histogram("vm_runqueue_seconds", waits.waits, name, runq.source)
 
@@ -319,8 +320,9 @@ class Exposition:
             self._add_sums("softnet", softnet.cpus, "drops", "squeezes")
 
     def _add_sums(self, prefix: str, cpus: Mapping[int, object], *counters: str) -> None:
-        for name in counters if cpus else ():
-            self.add(f"{prefix}_{name}_total", sum(getattr(cpu, name) for cpu in cpus.values()))
+        for name in counters:
+            metric, parts = f"{prefix}_{name}_total", {n: getattr(c, name) for n, c in cpus.items()}
+            self.add(metric, self._sums.advance(metric, parts))
 
     def _add_devices(self, frame: Frame) -> None:
         disks, block = frame.spans.of(DISKSTATS), frame.spans.block_trace

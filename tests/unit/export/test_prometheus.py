@@ -1,14 +1,17 @@
+import pytest
 from msgspec.structs import replace
 
-from tests.support.samples import last_frame, probed_host, sample
+from tests.support.samples import SECOND, last_frame, probed_host, process, sample
 from tests.support.stores import production_host
 from vmtop.export import prometheus
+from vmtop.export.running_sums import RunningSums
 from vmtop.sample.core import STALE
 from vmtop.sample.net import Conntrack, ConntrackCounters, Qdisc, Qdiscs, Softnet, SoftnetCounters
+from vmtop.sample.vms import Processes, ThreadTimes, Vm, Vms
 
 
-def series(*samples):
-    (exposition := prometheus.Exposition()).add_frame(last_frame(*samples))
+def series(*samples, sums=None):
+    (exposition := prometheus.Exposition(sums)).add_frame(last_frame(*samples))
     found = (each for metric in exposition.metrics() for each in metric.samples)
     return {(each.name.removeprefix("vmtop_"), *each.labels.values()): each.value for each in found}
 
@@ -70,3 +73,34 @@ def test_qdiscs_conntrack_and_softnet_have_raw_counters():
     assert found["vm_network_qdisc_backlog_bytes", "db-1", "tap0"] == 3000
     assert found["link_qdisc_drops_total", "eth0", "root", "mq"] == 9
     assert (found["conntrack_drops_total",], found["softnet_squeezes_total",]) == (6, 6)
+
+
+def test_a_vms_counters_keep_the_time_of_threads_that_go_away():
+    def scrape(tick, *tids):
+        vcpus, vhosts = (
+            {n: ThreadTimes(n, tick * SECOND, tick * SECOND) for n in tids if n % 2 == odd}
+            for odd in (0, 1)
+        )
+        threads = Processes({"db": process(tick, vcpus=vcpus, kernel_vhosts=vhosts)})
+        found = series(sample(tick, vms=Vms({"db": Vm(1, "db")}), threads=threads), sums=sums)
+        return [found.get((f"vm_{n}_seconds_total", "db")) for n in ("cpu", "steal", "vhost_wait")]
+
+    sums = RunningSums()
+    assert scrape(10, 2, 3, 4, 5) == pytest.approx([30, 20, 20])
+    assert scrape(11, 2, 3) == pytest.approx([32, 21, 21])
+    assert scrape(12) == [pytest.approx(33), None, None]
+    assert scrape(13, 2, 3) == pytest.approx([36, 23, 23])
+
+
+def test_a_sum_over_cpus_does_not_fall_when_one_wraps_or_goes_offline():
+    def scrape(*drops):
+        softnet = Softnet({cpu: SoftnetCounters(count, 0) for cpu, count in enumerate(drops)})
+        return series(sample(1, softnet=softnet), sums=sums)["softnet_drops_total",] - 2**32
+
+    sums = RunningSums()
+    assert [scrape(2**32 - 1, 101), scrape(5, 101), scrape(6), scrape(6, 102)] == [
+        100,
+        105,
+        106,
+        107,
+    ]
