@@ -2,10 +2,14 @@
 
 from typing import IO
 
+from msgspec.structs import replace
+
 from vmtop.diagnosis import findings
 from vmtop.errors import VmtopError
 from vmtop.model.frame import Model
 from vmtop.model.history import History
+from vmtop.model.memo import Memo
+from vmtop.model.net.underlays import Underlays
 from vmtop.playback.frame_records import FrameRecords
 from vmtop.playback.playback import warm_up_from
 from vmtop.playback.replay import Excerpt
@@ -14,14 +18,33 @@ from vmtop.recording.format import FILE_HEAD, MARKS, Record
 from vmtop.recording.marks import NOTE, decode_marks, encode_marks, make_mark
 from vmtop.recording.recording import Cursor
 from vmtop.recording.segment import Shifts
+from vmtop.sample.core import Sample
+from vmtop.sample.net import LINKS, OVSDB
 from vmtop.sample.wire.tree import Inflater
+
+
+class _TunnelBinder:
+    """An alias does not lie in the prefix of its address's route, so routes are matched first."""
+
+    def __init__(self) -> None:
+        self._binders = {
+            LINKS.name: Memo(Underlays.bind_links),
+            OVSDB.name: Memo(Underlays.bind_ports),
+        }
+
+    def __call__(self, sample: Sample, underlays: Underlays) -> Sample:
+        sources = dict(sample.sources)
+        for name, bind in self._binders.items():
+            if (reading := sources.get(name)) and reading.data:
+                sources[name] = replace(reading, data=bind(underlays, reading.data))
+        return replace(sample, sources=sources)
 
 
 def write_cut(excerpt: Excerpt, output: IO[bytes], anonymize: bool) -> int:
     """Returns the number of samples. Events are derived again, so they have the new names."""
     anonymizer = Anonymizer() if anonymize else None
     frame_records, inflate, model = FrameRecords(), Inflater(), Model()
-    count, history = 0, History()
+    count, history, bind_tunnels = 0, History(), _TunnelBinder()
     from_us = warm_up_from(excerpt.recording, warm_up_from(excerpt.recording, excerpt.begin_us))
     times: list[tuple[int, int]] = []  # (new, old) times, wherever their offset changes.
     output.write(FILE_HEAD)
@@ -30,7 +53,7 @@ def write_cut(excerpt: Excerpt, output: IO[bytes], anonymize: bool) -> int:
             continue
         tree = entry.tree
         if anonymizer:
-            tree = anonymizer.tree(entry.sample)
+            tree = anonymizer.tree(bind_tunnels(entry.sample, frame.topology.underlays))
             frame = model.advance(inflate(tree))
             history = findings.advance(history, entry.time_us, frame)
         try:

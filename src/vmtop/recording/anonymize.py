@@ -33,6 +33,12 @@ _GENERIC = {
         r"|qemu-storage-da|qemu-nbd|nbdkit|rbd-nbd|glusterfsd?|ceph-(osd|fuse)|md\d+_raid\d+"
         r"|kworker/u?\d+:\d+[-+](kcryptd|loop\d+|btrfs)|dmcrypt_write|z_(wr|rd)_(iss|int)"
     ),
+    names.FILESYSTEM: re.compile(
+        r"ext[234]|(x|btr|f2|j|reiser|bcache|z|tmp|ram|hugetlb|root|devtmp|squash|ero|ecrypt)fs"
+        r"|nilfs2|vfat|exfat|ntfs3?|iso9660|overlay|[og]c?fs2|nfs4?|ceph(fs)?|cifs|smb3|9p"
+        r"|lustre|gpfs|beegfs|virtiofs|fuse(blk)?"
+        r"|(fuse\.)?(glusterfs|sshfs|ceph-fuse|mfs|juicefs|s3fs|rclone|mergerfs|fuse-overlayfs)"
+    ),
     names.DRIVE: re.compile(
         r"(sd|vd|hd)[a-z]{1,2}|(drive-)?(virtio|ide|scsi|sata|floppy)(-disk)?\d+(-(hd|cd)?\d+)*"
     ),
@@ -108,6 +114,8 @@ class Anonymizer:
     def alias(self, what: str, name: str) -> str:
         if what == names.TEXT:
             return self.text(name)
+        if what == names.POOL:  # The namespaces of a pool stay in it.
+            return "/".join(self.alias(names.PATH, part) for part in name.split("/"))
         if what in _NORMAL:
             name = _NORMAL[what](name) or name
         if what == names.PLAIN or not name or name in _SHARED:

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from vmtop.sample.core import Source
-from vmtop.sample.names import DeviceName, DeviceNumber, Identifier, Path, Plain
+from vmtop.sample.names import DeviceName, DeviceNumber, FilesystemType, Identifier, Path, Plain
 from vmtop.sample.vms import Server
 
 READS_AND_WRITES = ("READ", "READ_PLUS", "WRITE")
@@ -13,7 +13,7 @@ IO_OPERATIONS = (*READS_AND_WRITES, "COMMIT")
 class Export(Struct, frozen=True, omit_defaults=True):
     """What is mounted, and where. It holds no user names or credentials."""
 
-    kind: Plain  # nfs, cephfs, cifs, a FUSE subtype such as glusterfs, or the filesystem's type
+    kind: FilesystemType  # Such as nfs, cephfs or cifs. Of FUSE, the subtype, such as glusterfs.
     mount: Path  # The first of its mount points.
     servers: tuple[Server, ...] = ()  # As they were given to mount.
     path: Path | None = None  # On the server. None if the mount's source names nothing.

@@ -9,11 +9,13 @@ from vmtop.sample.names import (
     Address,
     DeviceNumber,
     DriveName,
+    FilesystemType,
     Identifier,
     LinkName,
     Mac,
     Path,
     Plain,
+    PoolName,
     VmKey,
     VmName,
 )
@@ -63,7 +65,7 @@ class Remote(Struct, frozen=True, omit_defaults=True):
 
     protocol: Plain  # rbd, nbd, iscsi, gluster, nfs, ssh, http and so on
     servers: tuple[Server, ...] = ()  # Empty if a file names them, such as ceph.conf.
-    pool: Path | None = None  # Ceph's pool[/namespace], an iSCSI target or a Gluster volume.
+    pool: PoolName | None = None  # Ceph's pool[/namespace], an iSCSI target or a Gluster volume.
     image: Path | None = None  # An image, an NBD export, a LUN or a path.
 
 
@@ -114,7 +116,7 @@ class Image(Struct, frozen=True):
 
     device: DeviceNumber | None
     mount: Path | None = None  # None if the file is itself a device.
-    filesystem: Plain | None = None
+    filesystem: FilesystemType | None = None
     volume: DeviceNumber | None = None  # The filesystem's own number, which NFS has too.
 
 

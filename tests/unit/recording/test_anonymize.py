@@ -4,8 +4,10 @@ import re
 import pytest
 from msgspec.structs import replace
 
-from tests.support.samples import as_json, record, steady_host
+from tests.support.samples import as_json, record, sample, steady_host
+from tests.support.stores import Guest, host, rbd
 from vmtop.cli.main import main
+from vmtop.model.stores.local import IN_MEMORY, ON_ONE_HOST
 from vmtop.playback.feed import Feed
 from vmtop.playback.replay import Excerpt
 from vmtop.recording.anonymize import Anonymizer
@@ -13,8 +15,8 @@ from vmtop.recording.files import FileRecording
 from vmtop.recording.reader import Reader
 from vmtop.sample import names
 from vmtop.sample.core import Reading
-from vmtop.sample.net import Link, Links
-from vmtop.sample.vms import is_on_the_network
+from vmtop.sample.net import Link, Links, Route, Routes, Vxlan
+from vmtop.sample.vms import Image, is_on_the_network
 
 DETAIL = "Payroll: cannot open /run/acme/x.qmp from 10.9.8.7 or fd00::17 at 03:12:44"
 
@@ -149,3 +151,34 @@ def test_a_lun_is_no_name():
     anonymizer.alias(names.PATH, "iscsi://san/iqn.2026-01.example:db/1")
     assert anonymizer.alias(names.PATH, "1") == "1"
     assert anonymizer.text("1 of 2 paths") == "1 of 2 paths"
+
+
+def anonymized(tmp_path, samples):
+    before, after = tmp_path / "a.vmtop", tmp_path / "b.vmtop"
+    record(before, samples)
+    assert main(["cut", str(before), "-o", str(after), "--anonymize"]) == 0
+    return [frame for _, frame in Excerpt(FileRecording(str(after))).read()]
+
+
+def test_a_tunnel_that_is_bound_to_no_device_follows_its_route(tmp_path):
+    tunnel = Link("vxlan0", "vxlan", vxlan=Vxlan(7, "10.9.0.2"))
+    links = Links({1: Link("eth0"), 2: Link("eth1"), 3: tunnel})
+    default, own = Route(254, 0, link=1), Route(254, 24, prefix="10.9.0.0", link=2)
+    tables = (default, own), (default, own), (default,)
+    samples = (sample(n, links=links, routes=Routes((), t)) for n, t in enumerate(tables, 1))
+    frames = anonymized(tmp_path, samples)
+    assert [frame.links[2].underlay for frame in frames] == ["eth1", "eth1", "eth0"]
+
+
+def test_the_namespaces_of_a_ceph_pool_stay_on_one_store(tmp_path):
+    guests = {"1@1": Guest(rbd("acme/hr", "a"), 10), "2@1": Guest(rbd("acme", "b"), 30)}
+    frame = anonymized(tmp_path, (host(tick, guests) for tick in (1, 2)))[-1]
+    assert [(store.vm_count, store.ios_per_s) for store in frame.stores] == [(2, 40)]
+    assert "acme" not in str(as_json(frame))
+
+
+def test_the_type_of_a_fuse_filesystem_may_be_a_name(tmp_path):
+    guests = {"1@1": Guest(Image(None, "/mnt", "fuse.acmefs", "0:50"))}
+    assert "acme" not in str(as_json(anonymized(tmp_path, [host(1, guests)])[-1]))
+    for kind in (*ON_ONE_HOST, *IN_MEMORY, "zfs", "nfs4", "ocfs2", "gfs2", "fuse.glusterfs"):
+        assert Anonymizer().alias(names.FILESYSTEM, kind) == kind

@@ -4,8 +4,10 @@ import contextlib
 import ipaddress
 from functools import cached_property
 
+from msgspec.structs import replace
+
 from vmtop.model.net.index import OVS, LinkIndex
-from vmtop.sample.net import Fdb, Route, Routes, Vxlan
+from vmtop.sample.net import Fdb, Links, Ovsdb, Route, Routes, Vxlan
 
 MAIN_TABLE = 254
 
@@ -30,13 +32,30 @@ class Underlays:
             return links.name(link.lower)
         if (tunnel := link.vxlan if link else links.ovs.tunnels.get(name)) is None:
             return None
-        # The route that ovs-vswitchd found still holds in an anonymized recording.
         if not link and (egress := links.ovs.ports[name].interfaces[name].egress):
             return egress
         if name not in self._routed:
             remote = self._remotes.get(links.indexes.get(name, 0)) or tunnel.group
             self._routed[name] = links.name(self._route(remote) or self._holder(tunnel))
         return self._routed[name]
+
+    def bind_links(self, links: Links) -> Links:
+        """Binds each tunnel to its underlay, so that finding that no longer needs its addresses."""
+        bound = {
+            index: replace(link, lower=self._links.indexes.get(self.of(link.name) or ""))
+            for index, link in links.links.items()
+            if link.vxlan and not link.lower
+        }
+        return replace(links, links=links.links | bound)
+
+    def bind_ports(self, ovsdb: Ovsdb) -> Ovsdb:
+        """The same for the tunnels of Open vSwitch."""
+        ports = dict(ovsdb.ports)
+        for label, port in ovsdb.ports.items():
+            for name in port.interfaces.keys() & self._links.ovs.tunnels.keys():
+                bound = replace(port.interfaces[name], egress=self.of(name))
+                ports[label] = replace(port, interfaces=port.interfaces | {name: bound})
+        return replace(ovsdb, ports=ports)
 
     def shared_device(self, name: str) -> str | None:
         """The kernel's device, such as vxlan_sys_4789, that carries a tunnel of Open vSwitch."""

@@ -15,7 +15,7 @@ from vmtop.sample.resources import Volumes
 
 STALLED_AFTER_S = 2.0  # No working disk takes this long for every one of its requests.
 IN_MEMORY = ("tmpfs", "ramfs", "hugetlbfs")
-_ON_ONE_HOST = (
+ON_ONE_HOST = (
     *("ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs", "jfs", "reiserfs", "nilfs2", "bcachefs"),
     *("vfat", "exfat", "ntfs3", "squashfs", "erofs", "iso9660", "overlay", "rootfs", "devtmpfs"),
 )
@@ -76,7 +76,7 @@ def describe_local(
     remote = ("rbd", "nbd") if knows_transports else ("rbd", "nbd", "sd", "nvme")
     if name := next((n for n in (*plain_disks, *store.devices) if n.startswith(remote)), None):
         return replace(store, detail=f"{name} may be on a server whose state is unknown")
-    if store.kind in ((*_ON_ONE_HOST, *IN_MEMORY) if store.volumes else _PLAIN_DEVICES):
+    if store.kind in ((*ON_ONE_HOST, *IN_MEMORY) if store.volumes else _PLAIN_DEVICES):
         return replace(store, health=HEALTHY)
     what = "filesystem" if store.volumes else "device"
     return replace(store, detail=f"no source tells the state of this {store.kind} {what}")

@@ -1,5 +1,7 @@
 """Replays what tests/host recorded of real networks."""
 
+import pytest
+
 from tests.support import saved_hosts
 from tests.support.core import VMTOP, run
 
@@ -48,8 +50,8 @@ def test_a_bridge_whose_flows_choose_the_port():
     assert [frame.row("links", name="any")[field] for field in ("vni", "group")] == [None, None]
 
 
-def test_an_anonymized_recording_keeps_its_joins(tmp_path):
-    name = "open-vswitch-userspace"
+@pytest.mark.parametrize("name", ["open-vswitch", "open-vswitch-flows", "open-vswitch-userspace"])
+def test_an_anonymized_recording_keeps_its_joins(tmp_path, name):
     secrets = "br-int", "uplink", "to-ex", "under0", "10.9.0.", "52:54:00"
 
     def shape(frame):
