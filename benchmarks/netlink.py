@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterable
 from pyroute2 import IPRoute
 from pyroute2.netlink import rtnl
 
-from vmtop.collectors.net import fdb_messages, links, netlink, routes
+from vmtop.collectors.net import fdb_messages, links, netlink, raw_netlink, routes
 from vmtop.collectors.net.fdb_parser import RowParser
 from vmtop.collectors.system.hostfs import HostFs
 
@@ -42,7 +42,7 @@ def _measure(table: str, reader: str, read: Callable[[], list]) -> list:
     return rows
 
 
-def _with_vmtop(messages: Iterable[fdb_messages.RawMessage]) -> list[tuple]:
+def _with_vmtop(messages: Iterable[raw_netlink.RawMessage]) -> list[tuple]:
     entries = map(RowParser().parse, (message.data for message in messages))
     return [(each.mac, each.link, each.remote) for each in entries if each]
 
@@ -57,7 +57,7 @@ def _compare_fdb(count: int) -> None:
     _batch("bridge", (f"fdb add {_mac(n)} dev vx dst 10.0.1.{n % _REMOTES}" for n in range(count)))
     datagrams, complete = events.drain()
     assert complete
-    split = (message for datagram in datagrams for message in fdb_messages.split(datagram))
+    split = (message for datagram in datagrams for message in raw_netlink.split(datagram))
     ours = _measure("fdb events", "vmtop", lambda: _with_vmtop(split))
     theirs = _measure("fdb events", "pyroute2", lambda: _with_pyroute2(netlink.decode(datagrams)))
     assert ours == theirs

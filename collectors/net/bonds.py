@@ -3,7 +3,13 @@
 import re
 
 from vmtop.collectors.base import RUN_AS_ROOT, BlockingCollector, Result, Unavailable
-from vmtop.collectors.system.hostfs import HostFs, as_text, list_dir, read_text
+from vmtop.collectors.system.hostfs import (
+    HostFs,
+    as_text,
+    list_dir,
+    read_text,
+    to_number,
+)
 from vmtop.sample.core import PARTIAL, UNUSED
 from vmtop.sample.net import BONDS, Bond, Bonds, Slave
 
@@ -17,10 +23,6 @@ _MODES = {
     "adaptive load": "balance-alb",
 }
 _FACT = re.compile(r"^[ \t]*([^:\n]+): (.*)$", re.MULTILINE)
-
-
-def _number(text: str | None) -> int | None:
-    return int(text) if text and re.fullmatch(r"[0-9]{1,10}", text) else None
 
 
 def _facts(text: str) -> dict[str, str]:
@@ -39,15 +41,15 @@ def parse_bond(text: str) -> Bond | None:
             # During downdelay a slave is "going down", and has already lost its carrier.
             slaves[name.strip()] = Slave(
                 status == "up",
-                _number(own.get("Link Failure Count")),
-                _number(own.get("Aggregator ID")),
+                to_number(own.get("Link Failure Count")),
+                to_number(own.get("Aggregator ID")),
             )
     active, partner = facts.get("Currently Active Slave"), facts.get("Partner Mac Address")
     return Bond(
         mode=mode,
         slaves=slaves,
         active=active if active in slaves else None,
-        aggregator=_number(facts.get("Aggregator ID")),
+        aggregator=to_number(facts.get("Aggregator ID")),
         has_partner=partner != "00:00:00:00:00:00" if partner else None,
     )
 

@@ -7,7 +7,7 @@ import struct
 
 from vmtop.collectors.base import RUN_AS_ROOT, BlockingCollector, Result, Unavailable
 from vmtop.collectors.net import raw_netlink
-from vmtop.collectors.system.hostfs import HostFs, read_text
+from vmtop.collectors.system.hostfs import HostFs, read_number, read_text
 from vmtop.sample.core import PARTIAL, UNUSED
 from vmtop.sample.net import CONNTRACK, Conntrack, ConntrackCounters
 
@@ -65,8 +65,7 @@ class ConntrackCollector(BlockingCollector[Conntrack]):
         return Result(Conntrack(entries, most, cpus), detail="the table's size and drops")
 
     def _sysctl(self, name: str) -> int | None:
-        text = read_text(f"{self._fs.proc}/sys/net/netfilter/nf_conntrack_{name}") or ""
-        return int(text) if re.fullmatch(r"[0-9]{1,10}", text) else None
+        return read_number(f"{self._fs.proc}/sys/net/netfilter/nf_conntrack_{name}")
 
     def _ask_netlink(self) -> _Cpus:
         """For kernels without CONFIG_NF_CONNTRACK_PROCFS, such as Ubuntu's."""

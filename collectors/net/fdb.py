@@ -9,8 +9,8 @@ from pyroute2.netlink import rtnl
 
 from vmtop.collectors.base import BlockingCollector, Result
 from vmtop.collectors.net import fdb_messages, netlink
-from vmtop.collectors.net.fdb_messages import RawMessage
 from vmtop.collectors.net.fdb_parser import RowParser, parse_entry
+from vmtop.collectors.net.raw_netlink import RawMessage
 from vmtop.collectors.system.hostfs import HostFs, read_text
 from vmtop.sample.core import STALE
 from vmtop.sample.net import FDB, FLOOD, Fdb, FdbEntry

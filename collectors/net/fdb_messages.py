@@ -10,9 +10,7 @@ from pyroute2.netlink.rtnl import RTM_GETNEIGH
 
 from vmtop.collectors.net import raw_netlink
 from vmtop.collectors.net.netlink import Batch, Subscription
-from vmtop.collectors.net.raw_netlink import HEADER as HEADER
-from vmtop.collectors.net.raw_netlink import RawMessage as RawMessage
-from vmtop.collectors.net.raw_netlink import split as split
+from vmtop.collectors.net.raw_netlink import HEADER, RawMessage, split
 
 NDMSG = struct.Struct("=BxxxiHBB")
 

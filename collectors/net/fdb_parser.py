@@ -6,7 +6,8 @@ import sys
 
 from msgspec.structs import replace
 
-from vmtop.collectors.net.fdb_messages import HEADER, NDMSG, attribute_spans
+from vmtop.collectors.net.fdb_messages import NDMSG, attribute_spans
+from vmtop.collectors.net.raw_netlink import HEADER
 from vmtop.sample.net import FdbEntry
 
 MAX_TEMPLATES = 4096

@@ -1,13 +1,19 @@
 """What /sys says of links, for a host whose netlink vmtop cannot reach."""
 
-import contextlib
 import os
 import re
 import time
 
 from msgspec.structs import replace
 
-from vmtop.collectors.system.hostfs import HostFs, as_text, list_dir, read_link, read_text
+from vmtop.collectors.system.hostfs import (
+    HostFs,
+    as_text,
+    list_dir,
+    read_link,
+    read_number,
+    read_text,
+)
 from vmtop.sample.net import Link
 
 EVERY_S, SHARE = 5, 0.01  # Reads are limited to this share of one CPU.
@@ -25,15 +31,8 @@ def count_vfio_nics(fs: HostFs) -> int:
     return sum(each.startswith(_NETWORK_CLASS) for each in classes)
 
 
-def _number(path: str) -> int | None:
-    with contextlib.suppress(ValueError):
-        if 0 <= (number := int(read_text(path) or "", 0)) < 2**32:
-            return number
-    return None
-
-
 def _state(directory: str) -> str | None:
-    state, flags = read_text(f"{directory}/operstate"), _number(f"{directory}/flags")
+    state, flags = read_text(f"{directory}/operstate"), read_number(f"{directory}/flags")
     if state is None:
         return None
     if state in ("up", "unknown"):
@@ -68,7 +67,7 @@ class SysfsLinks:
 
     def _read_all(self) -> dict[int, Link]:
         top = f"{self._fs.sys}/class/net"
-        indexes = {name: n for name in list_dir(top) if (n := _number(f"{top}/{name}/ifindex"))}
+        indexes = {name: n for name in list_dir(top) if (n := read_number(f"{top}/{name}/ifindex"))}
         listed = _VLAN.findall(read_text(f"{self._fs.own}/net/vlan/config") or "")
         vlans = {name: (int(tag), parent) for name, tag, parent in listed}
         links, partners = {}, {}
@@ -79,12 +78,12 @@ class SysfsLinks:
             if kind in ("vlan", "vxlan", "macvtap") and not lower:
                 lower = next((f[len("lower_") :] for f in files if f.startswith("lower_")), "")
             if kind in (None, "virtual"):
-                partners[index] = _number(f"{directory}/iflink")
+                partners[index] = read_number(f"{directory}/iflink")
             links[index] = Link(
                 name=as_text(name),
                 kind=kind,
                 state=_state(directory),
-                mtu=_number(f"{directory}/mtu"),
+                mtu=read_number(f"{directory}/mtu"),
                 master=indexes.get(os.path.basename(read_link(f"{directory}/master") or "")),
                 lower=indexes.get(lower),
                 vlan=tag,

@@ -49,7 +49,7 @@ def device_of(mount: Mount | None, fs: HostFs) -> str | None:
     if mount and mount.kind == "overlay":
         # A file that is open for writing is in the upper layer, whose path is the host's.
         upper = mount.option("upperdir")
-        mount = mount_of(upper, read_mounts(fs.own)) if upper else None
+        mount = mount_of(upper, read_mounts(fs.mounts)) if upper else None
     if mount is None:
         return None
     if not mount.number.startswith("0:"):

@@ -29,6 +29,9 @@ class HostFs:
         # Under another root, "self" would be our container rather than the host.
         own = self.proc + ("/1" if self.root else "/self")
         self.own = own if os.path.exists(f"{own}/net") else self.proc
+        # A copy of /proc may have the mount table in any of these.
+        places = (own, f"{self.proc}/self", self.proc) if self.root else (own,)
+        self.mounts = next((p for p in places if os.path.exists(f"{p}/mountinfo")), self.own)
         self.netns = read_link(f"{own}/ns/net")
         # System calls can replace files only in namespaces that we share with the host.
         self.shares_pids = read_link(f"{self.proc}/self") == str(os.getpid())
@@ -66,6 +69,19 @@ def read_text(path: str) -> str | None:
         return as_text(read_bytes(path)).strip()
     except OSError:
         return None
+
+
+def to_number(text: str | None) -> int | None:
+    """Decimal or 0x. None for anything else, or for more than a sample can hold."""
+    if not text or not re.fullmatch(r"[0-9]{1,20}|0x[0-9a-f]{1,16}", text):
+        return None
+    number = int(text, 16 if text.startswith("0x") else 10)
+    return number if number < 2**64 else None
+
+
+def read_number(path: str) -> int | None:
+    """The file's first word."""
+    return to_number((read_text(path) or "").partition(" ")[0])
 
 
 def read_link(path: str) -> str | None:

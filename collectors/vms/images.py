@@ -65,7 +65,7 @@ class OpenFiles:
 
     @functools.cached_property
     def _host_mounts(self) -> dict[str, mounts.Mount]:
-        return mounts.read_mounts(self._fs.own)
+        return mounts.read_mounts(self._fs.mounts)
 
     @functools.cached_property
     def _resolver(self) -> PathResolver:

@@ -12,7 +12,8 @@ from typing import Generic, TypeVar
 from msgspec.structs import replace
 
 from vmtop.collectors.base import BlockingCollector, Result, Unavailable
-from vmtop.collectors.storage.pools import dm_ioctl, dm_targets, sysfs
+from vmtop.collectors.storage import sysfs
+from vmtop.collectors.storage.pools import dm_ioctl, dm_targets
 from vmtop.collectors.storage.pools.child_queries import Answer, ChildQueries, Query
 from vmtop.collectors.storage.pools.dm_devices import MULTIPATH, RAID, THIN_POOL, DmDevices
 from vmtop.collectors.system.hostfs import HostFs, read_text

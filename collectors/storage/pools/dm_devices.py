@@ -4,7 +4,8 @@ import math
 import time
 from typing import NamedTuple
 
-from vmtop.collectors.storage.pools import dm_targets, sysfs
+from vmtop.collectors.storage import sysfs
+from vmtop.collectors.storage.pools import dm_targets
 from vmtop.collectors.storage.pools.dm_ioctl import Control
 from vmtop.collectors.system.hostfs import HostFs, read_text
 

@@ -10,9 +10,15 @@ import re
 from msgspec.structs import replace
 
 from vmtop.collectors.base import BlockingCollector, Result, Unavailable
-from vmtop.collectors.storage.pools import sysfs
+from vmtop.collectors.storage import sysfs
 from vmtop.collectors.storage.pools.child_queries import ChildQueries, Query
-from vmtop.collectors.system.hostfs import HostFs, as_text, list_dir, read_text
+from vmtop.collectors.system.hostfs import (
+    HostFs,
+    as_text,
+    list_dir,
+    read_number,
+    read_text,
+)
 from vmtop.sample.core import UNUSED
 from vmtop.sample.pools import MD, Array, Arrays, Leg, Sync
 
@@ -46,7 +52,7 @@ def _parse_array(head: re.Match[str], text: str) -> Array:
     copies = [int(count) for count in re.findall(r"\b([0-9]{1,3}) \w+-copies", text)]
     only_near = len(copies) == 1 and "near-copies" in text
     return Array(
-        level=head[4],
+        level="container" if re.search(r"super external:\w", text) else head[4],
         state=_STATES.get(head[3] or "", head[2]),
         slots=int(slots[1]) if slots else None,
         missing=missing,
@@ -85,17 +91,17 @@ def read_array(fs: HostFs, name: str) -> Array | None:
         for entry in sorted(list_dir(directory))
         if entry.startswith("dev-")
     ]
-    slots = [sysfs.read_number(f"{path}/slot") for _, path in members]
+    slots = [read_number(f"{path}/slot") for _, path in members]
     legs = [_read_leg(*member, slot) for member, slot in zip(members, slots, strict=True)]
     filled = [slot for leg, slot in zip(legs, slots, strict=True) if leg.state == "in_sync"]
-    layout = sysfs.read_number(f"{directory}/layout") if level == "raid10" else None
+    layout = read_number(f"{directory}/layout") if level == "raid10" else None
     return Array(
         # An array of external metadata, such as Intel's, holds no data itself.
         level="container" if _is_container(directory, level) else level or None,
         # These alternate with every write.
         state="active" if state in ("clean", "active-idle", "write-pending") else state,
-        slots=sysfs.read_number(f"{directory}/raid_disks"),
-        missing=sysfs.read_number(f"{directory}/degraded"),
+        slots=read_number(f"{directory}/raid_disks"),
+        missing=read_number(f"{directory}/degraded"),
         legs=tuple(legs),
         size_bytes=sysfs.size_bytes(fs, name),
         sync=_read_sync(directory),
@@ -118,7 +124,7 @@ def _read_leg(device: str, directory: str, slot: int | None) -> Leg:
     if state == "spare" and slot is not None:
         state = "rebuilding"
     role = state if state in ("spare", "journal") else "disk"
-    return Leg(device, state, role, errors=sysfs.read_number(f"{directory}/errors"))
+    return Leg(device, state, role, errors=read_number(f"{directory}/errors"))
 
 
 def _read_sync(directory: str) -> Sync | None:
@@ -128,7 +134,7 @@ def _read_sync(directory: str) -> Sync | None:
     action = "recovery" if action == "recover" else action
     text = read_text(f"{directory}/sync_completed") or ""
     if match := re.fullmatch(r"([0-9]{1,19}) / ([0-9]{1,19})", text):
-        speed = sysfs.read_number(f"{directory}/sync_speed")
+        speed = read_number(f"{directory}/sync_speed")
         is_sane = speed is not None and speed < 2**32  # It underflows as a pass begins.
         return Sync(
             action, int(match[1]), int(match[2]), speed * 1024 if speed and is_sane else None

@@ -14,11 +14,16 @@ import time
 from msgspec.structs import replace
 
 from vmtop.collectors.base import RUN_AS_ROOT, BlockingCollector, Result, Unavailable
-from vmtop.collectors.storage import mounts
+from vmtop.collectors.storage import mounts, sysfs
 from vmtop.collectors.storage.device_stacks import ZVOL
-from vmtop.collectors.storage.pools import sysfs, zfs_config, zfs_layout
+from vmtop.collectors.storage.pools import zfs_config, zfs_layout
 from vmtop.collectors.storage.pools.child_queries import Answer, ChildQueries
-from vmtop.collectors.system.hostfs import HostFs, as_text, list_dir, read_text
+from vmtop.collectors.system.hostfs import (
+    HostFs,
+    as_text,
+    list_dir,
+    read_text,
+)
 from vmtop.collectors.vms.guest import Guest, Guests
 from vmtop.sample.core import PARTIAL, UNUSED
 from vmtop.sample.pools import UNKNOWN_POOL, ZFS, Leg, ZfsPool, ZfsPools
@@ -110,7 +115,7 @@ class ZfsCollector(BlockingCollector[ZfsPools]):
     def _read_layouts(
         self, imported: list[str], zvols: dict[str, int], in_use: set[str], changed: bool
     ) -> None:
-        fs, table = self._fs, mounts.read_mounts(self._fs.own)
+        fs, table = self._fs, mounts.read_mounts(self._fs.mounts)
         volumes = zfs_layout.datasets(table)
         for volume in in_use:
             if volume not in volumes:  # It is mounted only in the VM's own namespace.
@@ -168,7 +173,7 @@ class ZfsCollector(BlockingCollector[ZfsPools]):
             for vdev in report.vdevs
         )
         files = [v.name for v in vdevs if v.name and not v.device and v.state in _WORKING]
-        table = mounts.read_mounts(self._fs.own) if files else {}
+        table = mounts.read_mounts(self._fs.mounts) if files else {}
         under = {zfs_layout.device_under(self._fs, file, table) for file in files}
         return replace(report, vdevs=vdevs, files_on=tuple(sorted(filter(None, under))))
 

@@ -4,10 +4,15 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 
-from vmtop.collectors.storage import mounts
+from vmtop.collectors.storage import mounts, sysfs
 from vmtop.collectors.storage.device_stacks import PARTITION
-from vmtop.collectors.storage.pools import sysfs
-from vmtop.collectors.system.hostfs import HostFs, as_text, list_dir, read_link, read_text
+from vmtop.collectors.system.hostfs import (
+    HostFs,
+    as_text,
+    list_dir,
+    read_link,
+    read_text,
+)
 
 _NO_MEMBER = re.compile(r"(zd|zram|ram|sr|fd)[0-9]+(p[0-9]+)?")
 

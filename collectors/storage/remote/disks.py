@@ -9,11 +9,11 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from vmtop.collectors.base import Result, Unavailable
+from vmtop.collectors.storage import sysfs
 from vmtop.collectors.storage.remote import nvme, rbd, scsi
 from vmtop.collectors.storage.remote.completions import Completions
 from vmtop.collectors.storage.remote.paced import PacedCollector
-from vmtop.collectors.storage.remote.values import read_number, read_size, to_number
-from vmtop.collectors.system.hostfs import HostFs, read_text
+from vmtop.collectors.system.hostfs import HostFs, read_number, read_text, to_number
 from vmtop.sample.core import UNUSED
 from vmtop.sample.remote_stores import REMOTE_DISKS, DiskPath, RemoteDisk, RemoteDisks
 from vmtop.sample.vms import Server
@@ -82,9 +82,10 @@ class RemoteDiskCollector(PacedCollector[RemoteDisks]):
     def _nbds(self, listing: _Listing) -> Iterator[RemoteDisk]:
         """The kernel is handed a socket, and is told neither the server nor the export."""
         for name in listing.connected_nbds:
-            directory = f"{self._fs.sys}/block/{name}"
-            backend = read_text(f"{directory}/backend") or None
-            yield RemoteDisk("nbd", (name,), image=backend, size_bytes=read_size(directory))
+            backend = read_text(f"{self._fs.sys}/block/{name}/backend") or None
+            yield RemoteDisk(
+                "nbd", (name,), image=backend, size_bytes=sysfs.size_bytes(self._fs, name)
+            )
 
     def _refreshed(self, disk: RemoteDisk) -> RemoteDisk:
         paths = tuple(self._read_path(disk.protocol, path) for path in disk.paths)

@@ -86,7 +86,7 @@ class SuperblockFinder:
             if users != self._users:
                 self._users, self._due_ns = users, 0
         if time.monotonic_ns() >= self._due_ns:
-            found = self._scan(self._fs.own)
+            found = self._scan(self._fs.mounts)
             for volume, directory in self._users.items():
                 if volume not in found:
                     found = self._scan(directory) | found

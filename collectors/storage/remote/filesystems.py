@@ -7,8 +7,7 @@ from vmtop.collectors.storage.remote import cifs
 from vmtop.collectors.storage.remote.cephfs import CephClients
 from vmtop.collectors.storage.remote.exports import NFS_TYPES, Superblock, SuperblockFinder
 from vmtop.collectors.storage.remote.paced import PacedCollector
-from vmtop.collectors.storage.remote.values import to_number
-from vmtop.collectors.system.hostfs import HostFs, as_text, read_bytes
+from vmtop.collectors.system.hostfs import HostFs, as_text, read_bytes, to_number
 from vmtop.collectors.vms.guest import Guests
 from vmtop.sample.core import DENIED, MISSING, PARTIAL, UNUSED
 from vmtop.sample.remote_stores import REMOTE_FILESYSTEMS, RemoteFilesystem, RemoteFilesystems

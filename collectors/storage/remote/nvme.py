@@ -4,8 +4,9 @@ import re
 
 from msgspec.structs import replace
 
-from vmtop.collectors.storage.remote.values import read_number, read_size, server_at
-from vmtop.collectors.system.hostfs import HostFs, list_dir, read_text
+from vmtop.collectors.storage import sysfs
+from vmtop.collectors.storage.remote.values import server_at
+from vmtop.collectors.system.hostfs import HostFs, list_dir, read_number, read_text
 from vmtop.sample.remote_stores import DiskPath, RemoteDisk
 
 # With native multipath, nvme0c1n2 is a hidden path to nvme0n2.
@@ -28,7 +29,7 @@ def find_namespaces(fs: HostFs) -> list[RemoteDisk]:
                 path = DiskPath(controller, match[0], server_at(host, port))
             identity = (nqn, nsid) if nqn and nsid else device
             disk = disks.get(identity) or RemoteDisk(
-                "nvme-of", (), nqn, nsid, size_bytes=read_size(f"{fs.sys}/block/{device}")
+                "nvme-of", (), nqn, nsid, size_bytes=sysfs.size_bytes(fs, device)
             )
             devices = tuple(dict.fromkeys((*disk.devices, device)))
             disks[identity] = replace(disk, devices=devices, paths=(*disk.paths, path))

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from vmtop.collectors.storage.remote.values import parse_servers, read_size
+from vmtop.collectors.storage import sysfs
+from vmtop.collectors.storage.remote.values import parse_servers
 from vmtop.collectors.system.hostfs import HostFs, list_dir, read_text
 from vmtop.sample.remote_stores import RemoteDisk
 from vmtop.sample.vms import Server
@@ -24,7 +25,7 @@ def find_images(fs: HostFs) -> Iterator[RemoteDisk]:
             target=pool,
             image=image,
             id=read_text(f"{directory}/cluster_fsid"),
-            size_bytes=read_size(f"{fs.sys}/block/rbd{number}"),
+            size_bytes=sysfs.size_bytes(fs, f"rbd{number}"),
             monitors=_monitors(directory),
         )
 

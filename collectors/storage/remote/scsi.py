@@ -9,8 +9,15 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
-from vmtop.collectors.storage.remote.values import read_number, read_size, server_at
-from vmtop.collectors.system.hostfs import HostFs, as_text, list_dir, read_text
+from vmtop.collectors.storage import sysfs
+from vmtop.collectors.storage.remote.values import server_at
+from vmtop.collectors.system.hostfs import (
+    HostFs,
+    as_text,
+    list_dir,
+    read_number,
+    read_text,
+)
 from vmtop.sample.remote_stores import DiskPath, RemoteDisk
 
 _STATE = {"iscsi": "iscsi_session/{}/state", "fc": "fc_remote_ports/{}/port_state"}
@@ -77,7 +84,7 @@ def _merged(fs: HostFs, paths: Iterable[tuple[object, RemoteDisk]]) -> list[Remo
             devices, both = old.devices + new.devices, old.paths + new.paths
             disks[identity] = replace(old, target=target, devices=devices, paths=both)
         else:
-            disks[identity] = replace(new, size_bytes=read_size(f"{fs.sys}/block/{new.devices[0]}"))
+            disks[identity] = replace(new, size_bytes=sysfs.size_bytes(fs, new.devices[0]))
     return list(disks.values())
 
 

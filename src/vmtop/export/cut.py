@@ -27,7 +27,7 @@ class _TunnelBinder:
     """An alias does not lie in the prefix of its address's route, so routes are matched first."""
 
     def __init__(self) -> None:
-        self._binders = {
+        self._binders: dict[str, Memo[object]] = {
             LINKS.name: Memo(Underlays.bind_links),
             OVSDB.name: Memo(Underlays.bind_ports),
         }

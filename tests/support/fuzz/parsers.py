@@ -20,7 +20,7 @@ from vmtop.collectors.base import Unavailable
 from vmtop.collectors.monitors import poll
 from vmtop.collectors.monitors.qmp import client
 from vmtop.collectors.monitors.qmp.queries import QmpQueries
-from vmtop.collectors.net import fdb, fdb_messages, fdb_parser, netlink, routes
+from vmtop.collectors.net import fdb, fdb_parser, netlink, raw_netlink, routes
 from vmtop.collectors.net.counters import NetdevCollector
 from vmtop.collectors.sample_writer import sendable
 from vmtop.collectors.storage.diskstats import DiskstatsCollector
@@ -153,7 +153,7 @@ def _message(kind, head, attributes):
         (struct.pack("=HH", 4 + len(value), number) + value).ljust(7 + len(value) & ~3, b"\0")
         for number, value in attributes.items()
     )
-    header = fdb_messages.HEADER
+    header = raw_netlink.HEADER
     return header.pack(header.size + len(body), kind, 0, 0, 0) + body
 
 
@@ -180,7 +180,7 @@ def netlink_messages(rng, _):
     message = _message(rtnl.RTM_NEWNEIGH, b"\7\0\0\0" + number * 2, attributes)
     assert rows.parse(message)
     with contextlib.suppress(ValueError, struct.error):
-        for each in fdb_messages.split(mutate_bytes(message * 2, rng)):
+        for each in raw_netlink.split(mutate_bytes(message * 2, rng)):
             found = rows.parse(each.data)
             assert found == fdb_parser.parse_entry(each.data)
             if found:

@@ -9,8 +9,7 @@ from msgspec.structs import astuple
 
 from vmtop.model.counters import total
 from vmtop.model.net.bonds import FAILED, IN_USE, roles_of
-from vmtop.model.net.index import OVS, OVS_KIND
-from vmtop.model.net.index import LinkIndex as LinkIndex
+from vmtop.model.net.index import OVS, OVS_KIND, LinkIndex
 from vmtop.model.net.qdiscs import Queue, queue_of
 from vmtop.model.net.underlays import Underlays
 from vmtop.model.spans import Change, Span, change

@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from vmtop.model.kvm.exits import ExitInputs, gather_exits
-from vmtop.model.net.links import LinkIndex, NicInputs, gather_nics
+from vmtop.model.net.index import LinkIndex
+from vmtop.model.net.links import NicInputs, gather_nics
 from vmtop.model.spans import Change, Spans, change_of, changes_by_key
 from vmtop.model.storage.host_io import HostIo, gather_host_io
 from vmtop.sample.monitor import DriveCounters, Monitor

@@ -15,7 +15,8 @@ from vmtop.model.cpu.threads import (
     derive_vhost_wait,
 )
 from vmtop.model.kvm.exits import ExitInputs, ExitRow, derive_exits
-from vmtop.model.net.links import LinkIndex, NicRow, derive_nic
+from vmtop.model.net.index import LinkIndex
+from vmtop.model.net.links import NicRow, derive_nic
 from vmtop.model.spans import Change, Spans
 from vmtop.model.storage.drives import AT_START, DriveRow, derive_drives, is_host_source
 from vmtop.model.storage.host_io import HostIo

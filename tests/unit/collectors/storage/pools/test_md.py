@@ -80,3 +80,14 @@ def test_containers_and_stopped_arrays_are_no_stores(pools):
 def test_health(head, rest, health):
     array = parse_mdstat(f"md5 : {head}\n      100 blocks super 1.2 {rest}\n")["md5"]
     assert array_health(array, "")[0] == health
+
+
+def test_a_container_is_known_from_mdstat_alone(pools):
+    pools.disk("md126", "9:126"), pools.disk("md127", "9:127")
+    pools.host.write(
+        "proc/mdstat",
+        "md126 : active raid1 sda[1] sdb[0]\n  100 blocks super external:/md127/0 [2/2] [UU]\n\n"
+        "md127 : inactive sda[1](S) sdb[0](S)\n  10 blocks super external:imsm\n",
+    )
+    pools.store("md126", lambda row: row.health)
+    assert [(row.name, row.health) for row in pools.last.stores] == [("md126", "ok")]

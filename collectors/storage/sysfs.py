@@ -5,7 +5,7 @@ import os
 import re
 import time
 
-from vmtop.collectors.system.hostfs import HostFs, list_dir, read_text
+from vmtop.collectors.system.hostfs import HostFs, list_dir, read_number
 
 LIST_EVERY_S = 3.0
 
@@ -32,15 +32,9 @@ class DeviceList:
         return self._inodes
 
 
-def read_number(path: str) -> int | None:
-    """The number with which the file begins."""
-    match = re.match(r"[0-9]{1,19}(?![0-9])", read_text(path) or "")
-    return int(match[0]) if match else None
-
-
 def size_bytes(fs: HostFs, device: str) -> int | None:
     sectors = read_number(f"{fs.sys}/block/{device}/size")
-    return sectors * 512 if sectors else None
+    return sectors * 512 if sectors and sectors < 2**54 else None
 
 
 def slaves(fs: HostFs, device: str) -> list[str]:
