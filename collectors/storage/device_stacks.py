@@ -16,15 +16,18 @@ ZVOL = re.compile(r"zd[0-9]+")
 def read_layouts(fs: HostFs, numbers: dict[str, str]) -> dict[str, DiskLayout]:
     """`numbers` has the major:minor of every device, by name."""
     names = {number: name for name, number in numbers.items()}
-    mount_table = functools.cache(lambda: mounts.read_mounts(fs.own))
+    mount_table = functools.cache(lambda: mounts.read_mounts(fs.mounts))
     paths: dict[str, list[str]] = {}
     for name in numbers:
         if match := _NVME_PATH.fullmatch(name):
             paths.setdefault(match[1] + match[2], []).append(name)
 
-    def holder_of(file: str) -> str | None:
+    def loop_on(file: str) -> DiskLayout:
         node = mounts.device_node(file, fs) if file.startswith("/dev/") else None
-        return names.get(node or mounts.device_of(mounts.mount_of(file, mount_table()), fs) or "")
+        mount = None if node else mounts.mount_of(file, mount_table())
+        holder = names.get(node or mounts.device_of(mount, fs) or "")
+        volume = mount.number if mount else None
+        return DiskLayout("loop", file, (holder,) if holder else (), volume=volume)
 
     layouts = {}
     for name in numbers:
@@ -33,7 +36,7 @@ def read_layouts(fs: HostFs, numbers: dict[str, str]) -> dict[str, DiskLayout]:
         elif whole := _whole_disk(fs, name, numbers):
             layouts[name] = DiskLayout("partition", below=(whole,))
         else:
-            layouts[name] = _layout(fs, name, holder_of)
+            layouts[name] = _layout(fs, name, loop_on)
     return layouts
 
 
@@ -48,11 +51,10 @@ def _whole_disk(fs: HostFs, name: str, known: dict[str, str]) -> str | None:
     return whole if whole in known and not list_dir(_directory(fs, name)) else None
 
 
-def _layout(fs: HostFs, name: str, holder_of: Callable[[str], str | None]) -> DiskLayout:
+def _layout(fs: HostFs, name: str, loop_on: Callable[[str], DiskLayout]) -> DiskLayout:
     directory = _directory(fs, name)
     if file := read_text(f"{directory}/loop/backing_file"):
-        holder = holder_of(file)
-        return DiskLayout("loop", file, (holder,) if holder else ())
+        return loop_on(file)
     below = tuple(sorted(each.replace("!", "/") for each in list_dir(f"{directory}/slaves")))
     if name.startswith("dm-"):
         label = read_text(f"{directory}/dm/name")

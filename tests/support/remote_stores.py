@@ -16,8 +16,10 @@ from vmtop.collectors.storage.remote import registry
 from vmtop.collectors.vms.discovery import DiscoveryCollector
 from vmtop.collectors.vms.guest import Guests
 from vmtop.model.frame import Model
+from vmtop.model.stores.local import Devices
 from vmtop.model.stores.remote import find_remote_stores
 from vmtop.sample.core import Reading
+from vmtop.sample.disks import DISKSTATS
 
 
 class RemoteHost:
@@ -56,7 +58,8 @@ class RemoteHost:
             readings = {each.source.name: self._read(each) for each in self._collectors}
             self.samples.append(sample(self.tick, **readings))
             self.frame = self._model.advance(self.samples[-1])
-        return {store.name: store for store in find_remote_stores(self.frame.spans)}
+        devices = Devices(self.frame.disks, self.frame.spans.of(DISKSTATS))
+        return {store.name: store for store in find_remote_stores(self.frame.spans, devices)}
 
     def reading(self, name):
         return self.samples[-1].sources[name]

@@ -39,6 +39,7 @@ class DiskLayout(Struct, frozen=True):
     below: tuple[DeviceName, ...] = ()  # The devices that count its I/O a second time.
     paths: bool = False  # Whether it is a dm-multipath device, whose `below` are paths to one disk.
     is_lv: bool = False  # Whether it is a logical volume of LVM.
+    volume: DeviceNumber | None = None  # The filesystem that holds a loop device's file.
 
 
 class Stall(Struct, frozen=True):

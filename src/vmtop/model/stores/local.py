@@ -1,15 +1,16 @@
-"""The health and figures of plain disks and local filesystems."""
+"""The health and figures of block devices and local filesystems."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
 from vmtop.formatting import format_duration
 from vmtop.model.counters import per, total
 from vmtop.model.spans import Span
-from vmtop.model.storage.disks import DiskRow
+from vmtop.model.storage.disks import DiskRow, with_all_below
+from vmtop.model.stores.means import weighted_mean
 from vmtop.model.stores.store import FULL, HEALTHY, STALLED, Member, Store
-from vmtop.model.stores.topology import SPANNED
+from vmtop.model.stores.topology import SPANNED, has_unknown_driver
 from vmtop.sample.disks import Disks
 from vmtop.sample.resources import Volumes
 
@@ -32,6 +33,7 @@ class Devices:
 
     def __init__(self, rows: Iterable[DiskRow], span: Span[Disks] | None) -> None:
         self.rows, self._span = {row.name: row for row in rows}, span
+        self._disks = span.after.devices if span else {}
 
     def health(self, name: str) -> tuple[str | None, str | None]:
         """One reading is not enough for a stall: an idle disk may have just got a request."""
@@ -61,21 +63,55 @@ class Devices:
         health, _ = self.health(name)
         return Member("disk", name, health, None if health is None else health == HEALTHY, name)
 
+    def stall(self, name: str) -> str | None:
+        health, detail = self.health(name) if name in self.rows else (None, None)
+        return detail if health == STALLED else None
+
+    def under_partitions(self, names: Iterable[str]) -> Iterator[str]:
+        """A partition has no driver of its own, which tells stuck requests from a leaked count."""
+        parts = (n for n in names if n in self.rows and self.rows[n].kind == "partition")
+        return with_all_below(self._disks, parts)
+
+    def with_io(self, store: Store, names: Sequence[str]) -> Store:
+        """Gives the store the summed I/O of these devices, if each is counted."""
+        rows = [self.rows.get(each) for name in names for each in self._counters_of(name)]
+        if not (known := list(filter(None, rows))) or len(known) < len(rows):
+            return store
+        return replace(
+            store,
+            ios_per_s=total(row.ios_per_s for row in known),
+            bytes_per_s=total(map(bytes_per_s, known)),
+            await_ms=weighted_mean((row.await_ms, row.ios_per_s) for row in known),
+            in_flight=sum(row.in_flight for row in known),
+        )
+
+    def _counters_of(self, name: str) -> tuple[str, ...]:
+        """Older kernels count the I/O of an NVMe namespace only on its hidden paths, and that of
+        its partitions nowhere."""
+        if (disk := self._disks.get(name)) is None:
+            return (name,)
+        if disk.layout.kind == "multipath":
+            return disk.layout.below
+        whole = self._disks.get(disk.layout.below[0]) if disk.layout.below else None
+        if disk.layout.kind == "partition" and whole and whole.layout.kind == "multipath":
+            return (name,) if whole.counters.reads or whole.counters.writes else ()
+        return (name,)
+
 
 def describe_local(
     store: Store, plain_disks: Sequence[str], devices: Devices, knows_transports: bool
 ) -> Store:
     """`knows_transports` is false while the source that finds remote disks does not answer."""
     own = store.devices or store.disks
-    if own and (disk := devices.rows.get(own[0])):
-        figures = {"ios_per_s": disk.ios_per_s, "await_ms": disk.await_ms}
-        store = replace(store, bytes_per_s=bytes_per_s(disk), in_flight=disk.in_flight, **figures)
+    store = devices.with_io(store, own[:1])
     health, detail = devices.worst_health((*plain_disks, *own))
     if health != HEALTHY:
         return replace(store, health=health, detail=detail)
     remote = ("rbd", "nbd") if knows_transports else ("rbd", "nbd", "sd", "nvme")
     if name := next((n for n in (*plain_disks, *store.devices) if n.startswith(remote)), None):
         return replace(store, detail=f"{name} may be on a server whose state is unknown")
+    if has_unknown_driver(store):
+        return replace(store, detail="vmtop does not know the state of this kind of device")
     if store.kind in ((*ON_ONE_HOST, *IN_MEMORY) if store.volumes else _PLAIN_DEVICES):
         return replace(store, health=HEALTHY)
     what = "filesystem" if store.volumes else "device"

@@ -120,7 +120,8 @@ def array_health(array: Array, problem: str) -> Health:
         return READ_ONLY, _joined("the array is read-only", lack, troubles)
     sync = array.sync
     if sync and (sync.action == "recovery" if missing else sync.action not in _CHECKS):
-        return REBUILDING, _joined(lack or f"a {sync.action} is under way", troubles)
+        progress = "waits" if sync.waits else "is under way"
+        return REBUILDING, _joined(lack or f"a {sync.action} {progress}", troubles)
     if missing:
         return DEGRADED, _joined(lack, troubles)
     if array.missing is None and not (array.state and array.level in ("raid0", "linear")):

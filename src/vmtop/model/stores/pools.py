@@ -6,16 +6,14 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from vmtop.formatting import name_some
-from vmtop.model.counters import at_most, per, total
-from vmtop.model.spans import Span, Spans
-from vmtop.model.storage.disks import rates_of, with_all_below
+from vmtop.model.counters import at_most, per
+from vmtop.model.spans import Spans
 from vmtop.model.storage.zfs_stack import disks_of
 from vmtop.model.stores import pool_health
-from vmtop.model.stores.local import Devices, bytes_per_s
-from vmtop.model.stores.means import weighted_mean
+from vmtop.model.stores.local import Devices
 from vmtop.model.stores.store import DEGRADED, HEALTHY, REBUILDING, STALLED, Member, Store
 from vmtop.model.unchecked import Unchecked
-from vmtop.sample.disks import DISKSTATS, Disks
+from vmtop.sample.disks import DISKSTATS
 from vmtop.sample.pools import (
     DM,
     MD,
@@ -36,16 +34,16 @@ _WORKING = (HEALTHY, DEGRADED, REBUILDING, None)
 _NO_STATUS = ThinStatus("")
 
 
-def find_pools(spans: Spans) -> list[Store]:
+def find_pools(spans: Spans, devices: Devices) -> list[Store]:
     stores = []
     if zfs := spans.latest(ZFS):
-        stores += [_zfs_pool(spans, name, pool) for name, pool in zfs.pools.items()]
+        stores += [_zfs_pool(devices, name, pool) for name, pool in zfs.pools.items()]
     if dm := spans.latest(DM):
-        stores += [_thin_pool(spans, *each, dm.problem) for each in dm.thin_pools.items()]
-        stores += [_multipath(spans, *each, dm.problem) for each in dm.multipaths.items()]
-        stores += [_array(spans, "lvm-raid", *each, dm.problem) for each in dm.arrays.items()]
+        stores += [_thin_pool(devices, *each, dm.problem) for each in dm.thin_pools.items()]
+        stores += [_multipath(devices, *each, dm.problem) for each in dm.multipaths.items()]
+        stores += [_array(devices, "lvm-raid", *each, dm.problem) for each in dm.arrays.items()]
     if md := spans.latest(MD):
-        stores += [_array(spans, "md", *each, "") for each in md.arrays.items()]
+        stores += [_array(devices, "md", *each, "") for each in md.arrays.items()]
     return [_with_suspension(spans, s, set(dm.suspended)) for s in stores] if dm else stores
 
 
@@ -80,7 +78,7 @@ def find_unchecked(spans: Spans) -> Iterator[Unchecked]:
         yield Unchecked(DM.name, "suspended dm devices", why)
 
 
-def _zfs_pool(spans: Spans, name: str, pool: ZfsPool) -> Store:
+def _zfs_pool(devices: Devices, name: str, pool: ZfsPool) -> Store:
     health, detail = pool_health.zfs_health(pool)
     disks = disks_of(pool)
     store = Store(
@@ -99,7 +97,7 @@ def _zfs_pool(spans: Spans, name: str, pool: ZfsPool) -> Store:
     )
     # A disk that holds a file vdev, or that is only known to be the host's one, has other users.
     shared = pool.files_on or pool.vdevs_from == "only-disk"
-    store = _with_io(spans, _with_sync(store, pool.scan), () if shared else disks, disks)
+    store = _with_io(devices, _with_sync(store, pool.scan), () if shared else disks, disks)
     if pool.syncing_s and store.health in _WORKING:
         slow = pool_health.slow_sync(pool)
         if store.ios_per_s == 0:
@@ -109,7 +107,7 @@ def _zfs_pool(spans: Spans, name: str, pool: ZfsPool) -> Store:
     return store
 
 
-def _thin_pool(spans: Spans, device: str, pool: ThinPool, problem: str) -> Store:
+def _thin_pool(devices: Devices, device: str, pool: ThinPool, problem: str) -> Store:
     health, detail = pool_health.thin_health(pool, problem)
     status, disks = pool.status or _NO_STATUS, _devices(pool.legs)
     store = Store(
@@ -125,12 +123,12 @@ def _thin_pool(spans: Spans, device: str, pool: ThinPool, problem: str) -> Store
         used_pct=per(status.data_used, status.data_total, 100),
         metadata_used_pct=per(status.metadata_used, status.metadata_total, 100),
     )
-    return _with_io(spans, store, (device,), disks)
+    return _with_io(devices, store, (device,), disks)
 
 
-def _multipath(spans: Spans, device: str, multipath: Multipath, problem: str) -> Store:
+def _multipath(devices: Devices, device: str, multipath: Multipath, problem: str) -> Store:
     # Other paths may work while one hangs, so none is needed.
-    return _with_io(spans, _multipath_state(device, multipath, problem), (device,), ())
+    return _with_io(devices, _multipath_state(device, multipath, problem), (device,), ())
 
 
 @functools.lru_cache(maxsize=4096)  # A host may have one for each VM.
@@ -149,7 +147,7 @@ def _multipath_state(device: str, multipath: Multipath, problem: str) -> Store:
     )
 
 
-def _array(spans: Spans, kind: str, device: str, array: Array, problem: str) -> Store:
+def _array(devices: Devices, kind: str, device: str, array: Array, problem: str) -> Store:
     health, detail = pool_health.array_health(array, problem)
     in_use = [leg for leg in array.legs if leg.state not in ("spare", "faulty")]
     store = Store(
@@ -164,7 +162,7 @@ def _array(spans: Spans, kind: str, device: str, array: Array, problem: str) -> 
         size_bytes=array.size_bytes,
         layout=array.level,
     )
-    return _with_io(spans, _with_sync(store, array.sync), (device,), store.disks)
+    return _with_io(devices, _with_sync(store, array.sync), (device,), store.disks)
 
 
 def _devices(legs: Sequence[Leg]) -> tuple[str, ...]:
@@ -195,33 +193,12 @@ def _with_sync(store: Store, sync: Sync | None) -> Store:
     )
 
 
-def _is_idle(span: Span[Disks], name: str) -> bool:
-    old, new = span.before and span.before.devices.get(name), span.after.devices.get(name)
-    return bool(old and new and old.counters == new.counters and not new.counters.in_flight)
-
-
-def _with_io(spans: Spans, store: Store, counted: Sequence[str], needed: Sequence[str]) -> Store:
+def _with_io(
+    devices: Devices, store: Store, counted: Sequence[str], needed: Sequence[str]
+) -> Store:
     """Adds the I/O of the `counted` devices. The store stalls if they or the `needed` ones do."""
-    if (span := spans.of(DISKSTATS)) is None:
-        return store
-    if counted and all(_is_idle(span, name) for name in (*counted, *needed)):
-        return replace(store, ios_per_s=0.0, bytes_per_s=0.0, in_flight=0)
-    # A partition has no driver of its own, which tells stuck requests from a leaked count.
-    disks = span.after.devices
-    parts = [name for name in needed if name in disks and disks[name].layout.kind == "partition"]
-    watched = list(dict.fromkeys((*with_all_below(disks, parts), *needed, *counted)))
-    devices = Devices(rates_of(span, watched), span)
-    if counted and all(name in devices.rows for name in counted):
-        rows = [devices.rows[name] for name in counted]
-        store = replace(
-            store,
-            ios_per_s=total(row.ios_per_s for row in rows),
-            bytes_per_s=total(map(bytes_per_s, rows)),
-            await_ms=weighted_mean((row.await_ms, row.ios_per_s) for row in rows),
-            in_flight=sum(row.in_flight for row in rows),
-        )
-    if store.health in _WORKING:
-        for health, detail in map(devices.health, watched):
-            if health == STALLED:
-                return replace(store, health=health, detail=detail)
+    store = devices.with_io(store, counted)
+    stalls = map(devices.stall, (*devices.under_partitions(needed), *needed, *counted))
+    if store.health in _WORKING and (detail := next(filter(None, stalls), None)):
+        return replace(store, health=STALLED, detail=detail)
     return store

@@ -5,14 +5,12 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from vmtop.formatting import format_duration, name_some
-from vmtop.model.counters import elapsed_ms, growth, per, total
+from vmtop.formatting import name_some
+from vmtop.model.counters import growth, per, total
 from vmtop.model.spans import Span, Spans
-from vmtop.model.storage.disks import SECTOR_BYTES
 from vmtop.model.stores.exports import address_of, has_answered
-from vmtop.model.stores.local import STALLED_AFTER_S
+from vmtop.model.stores.local import Devices
 from vmtop.model.stores.store import DEGRADED, FAILED, HEALTHY, STALLED, Member, Store
-from vmtop.sample.disks import DISKSTATS, Disks
 from vmtop.sample.remote_stores import (
     PORTALS,
     REMOTE_DISKS,
@@ -33,23 +31,23 @@ _GIVEN_UP |= {"dead", "deleting", "deleting (no IO)"}
 _PATH = Member("path", "")
 
 
-def find_disk_stores(spans: Spans) -> Iterator[Store]:
+def find_disk_stores(spans: Spans, devices: Devices) -> Iterator[Store]:
     if (span := spans.of(REMOTE_DISKS)) is None:
         return
-    stats, portals = spans.of(DISKSTATS), _portal_members(spans.of(PORTALS))
+    portals = _portal_members(spans.of(PORTALS))
     by_key: dict[str, list[RemoteDisk]] = {}
     for disk in span.after.disks.values():
         by_key.setdefault(_key(disk), []).append(disk)
     for key, disks in by_key.items():
-        devices = tuple(device for disk in disks for device in disk.devices)
-        store = Store(key, disks[0].protocol, _name(disks[0]), devices)
+        names = tuple(device for disk in disks for device in disk.devices)
+        store = Store(key, disks[0].protocol, _name(disks[0]), names)
         if disks[0].paths:
-            store = _with_paths(store, disks[0], span, stats, portals)
+            store = _with_paths(store, disks[0], span, devices, portals)
         else:
-            store = _with_images(store, disks, span.time_ns, stats)
+            store = _with_images(store, disks, span.time_ns, devices)
         # The head of an NVMe namespace counts I/O only in later kernels. Its paths always do.
-        counted = [path.device for path in disks[0].paths] or devices
-        yield _with_figures(store, counted, stats) if stats else store
+        counted = [path.device for path in disks[0].paths] or names
+        yield devices.with_io(store, counted)
 
 
 def _key(disk: RemoteDisk) -> str:
@@ -70,32 +68,18 @@ def _name(disk: RemoteDisk) -> str:
     return disk.target if disk.unit is None else f"{disk.target} {unit} {disk.unit}"
 
 
-def _stall(device: str, stats: Span[Disks] | None) -> str | None:
-    """One reading is not enough: an idle device may have just got a request."""
-    disk = stats.after.devices.get(device) if stats else None
-    if not (stats and stats.before and disk and disk.stall and disk.stall.real):
-        return None
-    if not ((old := stats.before.devices.get(device)) and old.counters.in_flight):
-        return None
-    text = f"{device} has {disk.counters.in_flight} in flight, and has completed nothing"
-    if disk.stall.completed_ns is None:
-        return text
-    seconds = (stats.time_ns - disk.stall.completed_ns) / 1e9
-    return f"{text} for {format_duration(seconds)}" if seconds >= STALLED_AFTER_S else None
-
-
 def _with_paths(
     store: Store,
     disk: RemoteDisk,
     span: Span[RemoteDisks],
-    stats: Span[Disks] | None,
+    devices: Devices,
     portals: dict[Server | None, Member],
 ) -> Store:
     members = tuple(
-        _path_member(path, _stall(path.device, stats), portals.get(path.server, _PATH))
+        _path_member(path, devices.stall(path.device), portals.get(path.server, _PATH))
         for path in disk.paths
     )
-    health, detail = _health_of_paths(disk.paths, members, stats)
+    health, detail = _health_of_paths(disk.paths, members, devices)
     before = span.before.disks.get("".join(disk.devices[:1])) if span.before else None
     old = {path.device: path for path in before.paths} if before else {}
     pairs = [(old.get(path.device) or DiskPath("", ""), path) for path in disk.paths]
@@ -145,11 +129,11 @@ def _path_member(path: DiskPath, stall: str | None, portal: Member) -> Member:
 
 
 def _health_of_paths(
-    paths: Sequence[DiskPath], members: Sequence[Member], stats: Span[Disks] | None
+    paths: Sequence[DiskPath], members: Sequence[Member], devices: Devices
 ) -> tuple[str | None, str | None]:
     pairs = list(zip(paths, members, strict=True))
     reasons = [
-        _stall(path.device, stats) or f"{member.address or member.name} is {member.state}"
+        devices.stall(path.device) or f"{member.address or member.name} is {member.state}"
         for path, member in pairs
         if member.works is False
     ]
@@ -165,15 +149,14 @@ def _health_of_paths(
     return HEALTHY, None
 
 
-def _with_images(
-    store: Store, disks: list[RemoteDisk], now_ns: int, stats: Span[Disks] | None
-) -> Store:
+def _with_images(store: Store, disks: list[RemoteDisk], now_ns: int, devices: Devices) -> Store:
     """rbd and NBD have no state. Only their requests show whether the server answers."""
     stalls, members = [], []
     for disk in disks:
         device = "".join(disk.devices[:1])
-        works = has_answered(disk.completed_ns, now_ns) or None
-        if stall := _stall(device, stats):
+        is_busy = device in devices.rows and bool(devices.rows[device].ios_per_s)
+        works = is_busy or has_answered(disk.completed_ns, now_ns) or None
+        if stall := devices.stall(device):
             stalls.append(stall)
         members.append(
             Member("image", disk.image or device, None, False if stall else works, device)
@@ -191,31 +174,3 @@ def _with_images(
     monitors = dict.fromkeys(filter(None, (address_of(m) for d in disks for m in d.monitors)))
     members += [Member("server", address, address=address) for address in monitors]
     return replace(store, members=tuple(members), group=disks[0].id and f"rbd:{disks[0].id}")
-
-
-def _with_figures(store: Store, devices: Sequence[str], stats: Span[Disks]) -> Store:
-    """diskstats' reading leaves out an NBD device until it has been used."""
-    after, before = stats.after.devices, stats.before.devices if stats.before else {}
-    if any(name not in after for name in devices):
-        return store
-    store = replace(store, in_flight=sum(after[name].counters.in_flight for name in devices))
-    if any(name not in before for name in devices):
-        return store
-    pairs = [(before[name].counters, after[name].counters) for name in devices]
-    pairs = [(old, new) for old, new in pairs if old != new]
-    requests = total(growth(a.reads + a.writes, b.reads + b.writes) for a, b in pairs)
-    if requests is None:
-        return store
-    sectors = total(
-        growth(a.read_sectors + a.write_sectors, b.read_sectors + b.write_sectors) for a, b in pairs
-    )
-    spent_ms = total(
-        total((elapsed_ms(a.read_ms, b.read_ms), elapsed_ms(a.write_ms, b.write_ms)))
-        for a, b in pairs
-    )
-    return replace(
-        store,
-        ios_per_s=per(requests, stats.seconds),
-        bytes_per_s=per(sectors, stats.seconds, SECTOR_BYTES),
-        await_ms=per(spent_ms, requests),
-    )

@@ -45,8 +45,11 @@ class StoreTables:
         self._drives = {drive.key: drive for drive in drives}
         stats = spans.of(DISKSTATS)
         self._devices, devices = Devices(disks, stats), stats.after.devices if stats else {}
-        btrfs = find_btrfs_stores(spans, vms, self._devices)
-        self._reported = [*find_pools(spans), *find_remote_stores(spans), *btrfs]
+        self._reported = [
+            *find_pools(spans, self._devices),
+            *find_remote_stores(spans, self._devices),
+            *find_btrfs_stores(spans, vms, self._devices),
+        ]
         known = {key: known_drives(vm, spans.monitor_of(key)) for key, vm in vms.items()}
         self.topology = cache(vms, known, devices, self._reported)
 

@@ -2,9 +2,10 @@
 
 Partitions and dm devices only pass I/O on, so they are never stores. A plain disk is one only if a
 VM's disk lies directly on it, or if several stores in use share it. Otherwise it is a member of
-the store above it.
+the store above it. A device whose driver is not understood, such as DRBD, is always a store.
 """
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -19,6 +20,11 @@ from vmtop.sample.vms import Drive, Image, Remote, Vm
 
 DiskKey = tuple[str, str]  # A VM's key, and the name of its disk.
 SPANNED = "spanned"  # The kind of a store that stands for several under one volume.
+_KNOWN_DRIVER = re.compile(r"(s|v|xv|h|das|z|rb|nb)d|nvme|mmcblk|pmem|cciss|sr|z?ram|nullb|loop")
+
+
+def has_unknown_driver(store: Store) -> bool:
+    return store.kind == "disk" and not _KNOWN_DRIVER.match(store.name)
 
 
 class Place(NamedTuple):
@@ -213,9 +219,15 @@ class _Builder:
 
     def _plain_disk(self, name: str) -> str:
         layout = self._devices[name].layout
-        key = self._add(Store(f"disk:{name}", layout.kind, name, (name,), (), layout.below))
-        self._plain.add(key)
-        if layout.kind == "loop":
+        # An NVMe namespace that no source reports is a local disk, whose paths are its ports.
+        kind = "disk" if layout.kind == "multipath" else layout.kind
+        store = Store(f"disk:{name}", kind, name, (name,), (), layout.below)
+        key = self._add(store)
+        if not has_unknown_driver(store):
+            self._plain.add(key)
+        if layout.volume in self._by_volume:
+            self._lower[key] = (self._by_volume[layout.volume],)
+        elif layout.kind == "loop":
             holders = (s for s in self._result.local.values() if s.volumes and s.disks)
             if holder := next((s for s in holders if s.disks == layout.below), None):
                 self._lower[key] = (holder.key,)

@@ -1,6 +1,7 @@
 import pytest
 
 from tests.support.samples import last_frame, sample
+from vmtop.collectors.storage.device_stacks import read_layouts
 from vmtop.collectors.storage.diskstats import DiskstatsCollector, parse_line
 
 
@@ -75,3 +76,10 @@ def test_hidden_nvme_paths_share_a_number_and_are_counted_once(host):
     frame = frame_of(host, "0 0 nvme0c0n1", "0 0 nvme0c1n1", "259 0 nvme0n1")
     assert [row.reads_per_s for row in frame.disks] == [100, 100, 100]
     assert frame.system[0].disk_ios_per_s == 200
+
+
+@pytest.mark.parametrize("directory", ["proc", "proc/1", "proc/self"])
+def test_a_loop_device_names_its_filesystem_from_any_copy_of_the_mount_table(host, directory):
+    host.write(f"{directory}/mountinfo", "1 0 0:50 / /mnt rw - nfs4 nas:/vms rw\n")
+    host.write("sys/block/loop0/loop/backing_file", "/mnt/a.img\n")
+    assert read_layouts(host.fs, {"loop0": "7:0"})["loop0"].volume == "0:50"

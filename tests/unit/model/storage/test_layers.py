@@ -127,6 +127,6 @@ def test_a_store_inside_qemu_is_a_layer_unless_qemu_may_throttle():
 
 def test_an_nfs_clients_counters_split_its_queue_from_its_server(monkeypatch):
     export = Store("k", "nfs", "nas:/vms", volumes=("0:55",), await_ms=9, queue_ms=2)
-    monkeypatch.setattr(tables, "find_remote_stores", lambda _: [export])
+    monkeypatch.setattr(tables, "find_remote_stores", lambda *_: [export])
     found = layers_on(Guest(Image(None, "/mnt", "nfs4", "0:55"), 100, 10))
     assert [row[:2] for row in found] == [("qemu", 1000), ("queue", 2000), ("store", 7000)]

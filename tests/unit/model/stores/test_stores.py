@@ -1,13 +1,13 @@
 import pytest
 
-from tests.support.samples import SECOND, disk, last_frame
+from tests.support.samples import SECOND, counters, disk, last_frame
 from tests.support.stores import Guest, frame_of, host, production_frame, rbd
 from vmtop.diagnosis.blind_spots import blind_spots
 from vmtop.model.stores import tables
 from vmtop.model.stores.store import DEGRADED, HEALTHY, Store
 from vmtop.sample.btrfs import Btrfs, BtrfsDevices
 from vmtop.sample.core import Reading
-from vmtop.sample.disks import Disk, Stall
+from vmtop.sample.disks import Disk, DiskLayout, Stall
 from vmtop.sample.resources import Space, Volumes
 from vmtop.sample.vms import Image, Remote, Server
 
@@ -26,7 +26,7 @@ ON_XFS = Image("8:1", "/srv", "xfs", "8:1")
 
 @pytest.fixture
 def report(monkeypatch):
-    return lambda *stores: monkeypatch.setattr(tables, "find_pools", lambda _: list(stores))
+    return lambda *stores: monkeypatch.setattr(tables, "find_pools", lambda *_: list(stores))
 
 
 def by_name(frame):
@@ -241,3 +241,41 @@ def test_the_topology_is_kept_while_nothing_changes():
     frame = production_frame()
     model, sample = frame._model, frame.sample
     assert model.advance(sample).store_tables.topology is frame.store_tables.topology
+
+
+def test_a_device_of_an_unknown_driver_has_no_health():
+    devices = LVM | {
+        "drbd0": disk("147:0", below=("dm-0",)),
+        "bcache0": disk("252:0", below=("sdb",)),
+    }
+    guests = {"a": Guest(Image("147:0")), "b": Guest(Image("252:0", "/srv", "xfs", "252:0"))}
+    frame = frame_of(guests, devices)
+    health = {store.name: store.health for store in frame.stores}
+    assert health == {"drbd0": None, "bcache0": None, "/srv (bcache0)": HEALTHY}
+    why = "vmtop does not know the state of this kind of device"
+    assert sorted(unchecked(frame)) == [(f"bcache0: {why}", "b"), (f"drbd0: {why}", "a")]
+
+
+def test_a_loop_device_lies_on_the_export_that_holds_its_file(report):
+    report(Store("nfs:nas", "nfs", "nas:/vms", volumes=("0:50",)))
+    loop = Disk("7:0", counters(), DiskLayout("loop", "/mnt/a.img", volume="0:50"))
+    frame = frame_of({"a": Guest(Image("7:0"), 70)}, {"loop0": loop})
+    assert (by_name(frame)["loop0"].below, by_name(frame)["nas:/vms"].ios_per_s) == ("nas:/vms", 70)
+
+
+@pytest.mark.parametrize("head_counts", [False, True])
+def test_a_local_nvme_disk_with_a_hidden_path_is_a_disk(head_counts):
+    def devices(tick):
+        return {
+            "nvme0c0n1": disk("0:0", writes=90 * tick),
+            "nvme0n1": disk("259:1", "multipath", ("nvme0c0n1",), writes=90 * tick * head_counts),
+            "nvme0n1p1": disk("259:2", "partition", ("nvme0n1",), writes=40 * tick * head_counts),
+        }
+
+    guests = {"a": Guest(Image("259:1")), "b": Guest(Image("259:2", "/srv", "xfs", "259:2"))}
+    remote_disks = Reading(status="unused")
+    frame = last_frame(*(host(t, guests, devices(t), remote_disks=remote_disks) for t in (1, 2)))
+    assert {s.name: (s.kind, s.health, s.own_ios_per_s) for s in frame.stores} == {
+        "nvme0n1": ("disk", HEALTHY, 90),
+        "/srv (nvme0n1p1)": ("xfs", HEALTHY, 40 if head_counts else None),
+    }
