@@ -1,27 +1,43 @@
 """What a seed stands for: a host, its loads, and a fault with its shape and strength."""
 
 import random
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from tests.support.core import Lab
 
 STEP, RAMP, BURSTS, BEFORE = "step", "ramp", "bursts", "before"
 NBD, BLOCK, FUSE = "nbd", "block", "fuse"  # QEMU's own client, a device, a file without a device.
-DISK, CPU, GUEST = "disk", "cpu", "guest"
-_ANY_SHAPE = (STEP, RAMP, BURSTS, BEFORE)
-# The layer in which the victim feels each fault, and the shapes that it can take.
-FAULTS = {
-    "neighbour": (DISK, _ANY_SHAPE),
-    "two-neighbours": (DISK, _ANY_SHAPE),
-    "program-on-disk": (DISK, (STEP, BURSTS, BEFORE)),
-    "slow-store": (DISK, _ANY_SHAPE),
-    "freezing-store": (DISK, (BURSTS,)),
-    "io-limit": (DISK, (STEP, RAMP, BEFORE)),
-    "vm-on-cpu": (CPU, (STEP, BURSTS, BEFORE)),
-    "program-on-cpu": (CPU, (STEP, BURSTS, BEFORE)),
-    "cpu-quota": (CPU, (STEP, RAMP, BEFORE)),
-    "stopped": (GUEST, (STEP, BURSTS)),
-}
-HEALTHY = ("steady", "busy-elsewhere", "harmless-neighbour", "own-load", "computing", "churn")
+DISK, CPU, MEMORY, NET, GUEST = "disk", "cpu", "memory", "net", "guest"
+ANY_SHAPE, ON_OR_OFF = (STEP, RAMP, BURSTS, BEFORE), (STEP, BURSTS, BEFORE)
 _WORDS = ("db", "web", "mail", "ci", "etl", "ldap", "git", "cache", "backup", "proxy", "erp", "dns")
+
+
+class Worker(Protocol):
+    """A guest that counts the rounds of its own work."""
+
+    name: str
+
+    def rounds(self) -> int: ...
+
+
+class Staged(Protocol):
+    """A running host that is well until its fault is turned up."""
+
+    workers: Sequence[Worker]  # The possible victims.
+
+    def culprits(self) -> list[str]: ...
+
+    def turn(self, level: float) -> None:
+        """Sets the fault, or a healthy host's extra load, to a level from 0 to 1."""
+
+
+class Case(NamedTuple):
+    stage: Callable[[Lab, "Draw"], Staged]
+    layer: str | None  # In which the victim feels the fault. None for a healthy host.
+    shapes: tuple[str, ...] = ON_OR_OFF
+    stores: tuple[str, ...] = (NBD, BLOCK, FUSE)
+    foretells: bool = False  # Its finding is due before any guest has slowed.
 
 
 class Work(NamedTuple):
@@ -33,7 +49,8 @@ class Work(NamedTuple):
 
 class Draw(NamedTuple):
     seed: int
-    fault: str  # Or one of HEALTHY.
+    fault: str  # The name of the case, also of a healthy one.
+    case: Case
     shape: str
     strength: float  # From 0 to 1.
     period_s: float
@@ -48,7 +65,7 @@ class Draw(NamedTuple):
 
     @property
     def is_healthy(self) -> bool:
-        return self.fault in HEALTHY
+        return self.case.layer is None
 
     @property
     def names(self) -> list[str]:
@@ -56,7 +73,7 @@ class Draw(NamedTuple):
         return [work.name for work in works] + list(self.sleepers)
 
 
-def draw(seed: int) -> Draw:
+def draw(seed: int, cases: Mapping[str, Case]) -> Draw:
     chance = random.Random(seed)
     names = iter(f"{word}-{chance.randint(1, 99)}" for word in chance.sample(_WORDS, len(_WORDS)))
 
@@ -65,17 +82,20 @@ def draw(seed: int) -> Draw:
             next(names), chance.random() < 0.5, chance.choice(sectors), chance.randint(*think_ms)
         )
 
-    fault = chance.choice(HEALTHY) if chance.random() < 1 / 3 else chance.choice(list(FAULTS))
-    shape = chance.choice(FAULTS[fault][1] if fault in FAULTS else (STEP, BURSTS, BEFORE))
+    is_healthy = chance.random() < 1 / 3
+    fault = chance.choice([n for n, case in cases.items() if (case.layer is None) == is_healthy])
+    case = cases[fault]
+    shape = chance.choice(case.shapes)
     period_s = chance.uniform(4, 9)
     return Draw(
         seed=seed,
         fault=fault,
+        case=case,
         shape=shape,
         strength=chance.random(),
         period_s=period_s,
         burst_s=chance.uniform(1, period_s / 2.5),
-        store=BLOCK if fault == "program-on-disk" else chance.choice((NBD, BLOCK, FUSE)),
+        store=chance.choice(case.stores) if len(case.stores) > 1 else case.stores[0],
         latency_ms=chance.uniform(0, 2),
         capacity_per_s=chance.randint(500, 1200),
         subject=work((8, 16, 32), (8, 30)),

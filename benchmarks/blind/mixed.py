@@ -7,8 +7,8 @@ import time
 from pathlib import Path
 
 from benchmarks.blind import draws
-from benchmarks.blind.host import Host
 from benchmarks.blind.scoring import diagnosed
+from benchmarks.blind.slowdowns import CASES, Host
 from tests.support.core import VMTOP, Lab, end
 
 # One load of each group may run at a time, because they share a guest.
@@ -38,7 +38,7 @@ def main() -> None:
     parser.add_argument("--directory", type=Path, default=Path("build/blind"))
     arguments = parser.parse_args()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the lab cleans up.
-    draw = draws.draw(arguments.seed)._replace(fault="steady")
+    draw = draws.draw(arguments.seed, CASES)._replace(fault="steady", case=CASES["steady"])
     file = arguments.directory.absolute() / f"mixed-{draw.seed}.vmtop"
     if not file.exists():
         file.parent.mkdir(parents=True, exist_ok=True)

@@ -17,8 +17,14 @@ from vmtop.playback.playback import Playback
 from vmtop.recording.files import FileRecording
 
 SLOWED = 0.9  # A guest that keeps more of its speed has no incident.
-_LAYERS = {"cpu-bound": draws.DISK, "lock-bound": draws.DISK, "iothread-starved": draws.CPU}
-_LAYERS["unresponsive"] = draws.GUEST
+# The kinds whose name does not begin with their layer.
+_LAYERS = {
+    **dict.fromkeys(("cpu-bound", "lock-bound", "io-error"), draws.DISK),
+    **dict.fromkeys(("iothread-starved", "exit-storm"), draws.CPU),
+    "swapping": draws.MEMORY,
+    "mac-flapping": draws.NET,
+    "unresponsive": draws.GUEST,
+}
 
 
 class Score(NamedTuple):
@@ -34,7 +40,9 @@ class Score(NamedTuple):
     @property
     def counts(self) -> bool:
         """An incident must have slowed a guest's own work, and a healthy draw must not have."""
-        return (self.speed >= SLOWED) == self.draw.is_healthy or self.draw.fault == "own-load"
+        if self.draw.case.foretells or self.draw.fault == "own-load":
+            return True
+        return (self.speed >= SLOWED) == self.draw.is_healthy
 
     @property
     def is_right(self) -> bool:
@@ -42,8 +50,9 @@ class Score(NamedTuple):
         if self.first is None or self.draw.is_healthy:
             return self.first is None and self.draw.is_healthy
         layer = _LAYERS.get(self.first.kind, self.first.kind.partition("-")[0])
-        is_victim = self.truth.speeds.get(self.first.victim or "", 1) < SLOWED
-        return is_victim and layer == draws.FAULTS[self.draw.fault][0] and (self.after_s or 0) >= 0
+        speed = self.truth.speeds.get(self.first.victim or "")
+        is_victim = speed is not None and (speed < SLOWED or self.draw.case.foretells)
+        return is_victim and layer == self.draw.case.layer and (self.after_s or 0) >= 0
 
     @property
     def culprits(self) -> set[str]:

@@ -7,8 +7,7 @@ from pathlib import Path
 import msgspec
 
 from benchmarks.blind import draws
-from benchmarks.blind.draws import Draw
-from benchmarks.blind.host import Host
+from benchmarks.blind.draws import Draw, Staged
 from tests.support.core import VMTOP, Lab, end
 
 CALM_S = 8  # Of work before the fault, from which the guests' usual speed is taken.
@@ -28,8 +27,8 @@ class Truth(msgspec.Struct):
 
 def stage(draw: Draw, directory: Path) -> None:
     with Lab() as lab:
-        host = Host(lab, draw)
-        tenants = [host.subject, *host.bystanders]
+        host = draw.case.stage(lab, draw)
+        tenants = host.workers
 
         def speeds_during(work) -> list[float]:
             began_s, before = time.monotonic(), [tenant.rounds() for tenant in tenants]
@@ -66,12 +65,12 @@ def stage(draw: Draw, directory: Path) -> None:
         end_s = time.time()
         end(recorder)
         host.turn(0)
-    ratios = {t.guest.name: now / was for t, now, was in zip(tenants, speeds, usual, strict=True)}
+    ratios = {t.name: now / was for t, now, was in zip(tenants, speeds, usual, strict=True)}
     truth = Truth(onset_s, onset_s + due_s, end_s, host.culprits(), ratios)
     (directory / f"{draw.seed}.json").write_bytes(msgspec.json.encode(truth))
 
 
-def _bursts(host: Host, draw: Draw) -> None:
+def _bursts(host: Staged, draw: Draw) -> None:
     for _ in range(BURSTS):
         host.turn(1)
         time.sleep(draw.burst_s)

@@ -1,80 +1,30 @@
-"""The guests and stores of a draw, and the faults that can be turned up and down on them."""
+"""Faults that slow a guest by its disk or its CPU, and loads that harm nobody."""
 
-import itertools
 import os
 import signal
 import subprocess
-from pathlib import Path
 
 from benchmarks.blind import draws
-from benchmarks.blind.draws import Draw, Work
-from benchmarks.blind.server import Server
+from benchmarks.blind.draws import ANY_SHAPE, BEFORE, BURSTS, CPU, DISK, RAMP, STEP, Case, Draw
+from benchmarks.blind.tenants import BUSY, Store, Tenant
 from tests.support import devices, guests
 from tests.support.cgroups import Cgroup
 from tests.support.core import Lab, end
 
-BUSY = 0x80  # In a tenant's load: it never sleeps.
 SPINS = 1_500_000  # A few milliseconds under TCG.
 PROGRAMS = {"program-on-disk": "fio", "program-on-cpu": "sha256sum"}
-
-
-class Store:
-    def __init__(self, lab: Lab, draw: Draw) -> None:
-        self.server = Server(draw.latency_ms, draw.capacity_per_s, 100e6)
-        lab.callback(self.server.close)
-        self.numbers = itertools.count()
-        self.kind, self.path = draw.store, f"nbd://127.0.0.1:{self.server.port}/vms"
-        if draw.store != draws.NBD:
-            address = f"server.type=inet,server.host=127.0.0.1,server.port={self.server.port}"
-            export = devices.exported if draw.store == draws.BLOCK else devices.exported_file
-            self.path = export(lab, "--blockdev", f"nbd,node-name=top,{address}").path
-
-
-class Tenant:
-    def __init__(
-        self, lab: Lab, work: Work, store: Store, spins: int = 0, prefix: tuple[object, ...] = ()
-    ) -> None:
-        defines = [f"SECTORS={work.sectors}", f"THINK_US={work.think_ms * 1000}", f"SPINS={spins}"]
-        defines.append(f"NUMBER={next(store.numbers)}")
-        source = Path(__file__).with_name("tenant.asm")
-        # The guests share a FUSE store's one file, and writers would contend for its lock.
-        defines += ["WRITE"] * (work.is_writing and store.kind != draws.FUSE)
-        boot = guests.assemble(lab, source, *defines)
-        self._serial, locking = (
-            lab.path(".serial"),
-            ",file.locking=off" * store.path.startswith("/"),
-        )
-        os.mkfifo(f"{self._serial}.in"), os.mkfifo(f"{self._serial}.out")
-        self.guest = guests.start_guest(
-            lab,
-            work.name,
-            *("-drive", f"file={boot},format=raw,if=ide", "-serial", f"pipe:{self._serial}"),
-            *("-drive", f"file={store.path},id=vda,format=raw,if=none,cache=none{locking}"),
-            *("-device", "virtio-blk-pci,drive=vda,id=data,addr=9,disable-modern=on,vectors=0"),
-            accel="tcg",
-            prefix=prefix,
-            wait=False,
-        )
-
-    def set_load(self, load: int) -> None:
-        Path(f"{self._serial}.in").write_bytes(bytes([load]))
-
-    def rounds(self) -> int:
-        return self.guest.marker.stat().st_size
 
 
 class Host:
     def __init__(self, lab: Lab, draw: Draw) -> None:
         self._lab, self._draw, self.store = lab, draw, Store(lab, draw)
-        layer = draws.FAULTS.get(draw.fault, ("",))[0]
+        layer = draw.case.layer
         self._pin: tuple[object, ...] = ("taskset", "--cpu-list", max(os.sched_getaffinity(0)))
-        prefix = self._pin if layer == draws.CPU else ()
+        prefix = self._pin if layer == CPU else ()
         if draw.fault == "cpu-quota":
             self._cgroup = Cgroup(lab, "cpu")
             prefix = self._cgroup.prefix
-        self.subject = Tenant(
-            lab, draw.subject, self.store, SPINS * 4 * (layer == draws.CPU), prefix
-        )
+        self.subject = Tenant(lab, draw.subject, self.store, SPINS * 4 * (layer == CPU), prefix)
         stores = self.store, Store(lab, draw) if draw.is_healthy else self.store
         pin = self._pin * (draw.fault == "vm-on-cpu")
         self.others = [
@@ -86,7 +36,8 @@ class Host:
             guests.rom_guest(lab, name)
         for tenant in (self.subject, *self.others, *self.bystanders):
             tenant.guest.wait_until_running()
-        for tenant in (self.subject, *self.bystanders):
+        self.workers = self.subject, *self.bystanders
+        for tenant in self.workers:
             tenant.set_load(1)
         self._started: list[subprocess.Popen[bytes]] = []
 
@@ -96,7 +47,6 @@ class Host:
         return [work.name for work in self._draw.others[:count]] + program
 
     def turn(self, level: float, fault: str | None = None) -> None:
-        """Sets the draw's fault, or a healthy host's extra load, to a level from 0 to 1."""
         draw, server, subject = self._draw, self.store.server, self.subject
         amount = level * (0.3 + 0.7 * draw.strength)
         match fault := fault or draw.fault:
@@ -143,3 +93,19 @@ class Host:
         elif level:
             for _ in range(1 + round(amount)):
                 self._started.append(self._lab.spawn(*self._pin, "sha256sum", "/dev/zero"))
+
+
+_HEALTHY = ("steady", "busy-elsewhere", "harmless-neighbour", "own-load", "computing", "churn")
+CASES = {
+    "neighbour": Case(Host, DISK, ANY_SHAPE),
+    "two-neighbours": Case(Host, DISK, ANY_SHAPE),
+    "program-on-disk": Case(Host, DISK, stores=(draws.BLOCK,)),
+    "slow-store": Case(Host, DISK, ANY_SHAPE),
+    "freezing-store": Case(Host, DISK, (BURSTS,)),
+    "io-limit": Case(Host, DISK, (STEP, RAMP, BEFORE)),
+    "vm-on-cpu": Case(Host, CPU),
+    "program-on-cpu": Case(Host, CPU),
+    "cpu-quota": Case(Host, CPU, (STEP, RAMP, BEFORE)),
+    "stopped": Case(Host, draws.GUEST, (STEP, BURSTS)),
+    **dict.fromkeys(_HEALTHY, Case(Host, None)),
+}

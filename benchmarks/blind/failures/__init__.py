@@ -1,0 +1,5 @@
+"""Guests that die, hang, run out of memory or lose their storage or network, and look-alikes."""
+
+from benchmarks.blind.draws import Case
+
+CASES: dict[str, Case] = {}
