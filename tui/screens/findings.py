@@ -29,6 +29,7 @@ PANE = Pane(
         "all_victims",
         "all_culprits",
         "period_s",
+        "undo",
     ),
 )
 _CHARTED_FIRST = {  # Other kinds chart the VM's disks first.
@@ -92,10 +93,16 @@ def _evidence(row: FindingRow, width: int) -> Block:
 
 def _next_step(row: FindingRow, width: int) -> Block:
     """The advice and its command. It has no border, so that a wrapped command can be copied."""
-    command = pasteable(row.command)
-    pieces = [command[at : at + width] for at in range(0, len(command), max(width, 1))]
-    advice = paragraph(printable(f"Next: {row.advice} vmtop does not run this:"), width)
-    return [fit(line, width) for line in (*advice, *([(piece, "accent bold")] for piece in pieces))]
+    lines = paragraph(printable(f"Next: {row.advice} vmtop does not run this:"), width)
+    lines += _wrapped(row.command, width, "accent bold")
+    if row.undo:
+        lines += [*paragraph("To undo it:", width), *_wrapped(row.undo, width, "accent")]
+    return [fit(line, width) for line in lines]
+
+
+def _wrapped(command: str, width: int, style: str) -> Block:
+    text = pasteable(command)
+    return [[(text[at : at + width], style)] for at in range(0, len(text), max(width, 1))]
 
 
 def _histories(context: DrawContext, row: FindingRow, width: int, height: int) -> Block:

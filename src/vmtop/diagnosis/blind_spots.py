@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from vmtop.diagnosis.rules import KINDS, kinds_that_need
 from vmtop.formatting import name_some
 from vmtop.model.findings import CheckRow
 from vmtop.model.frame import Frame
@@ -17,22 +18,8 @@ from vmtop.sample.resources import SPACE
 from vmtop.sample.trace import BPF
 from vmtop.sample.vms import THREADS, USE_HOST_PIDS, VMS, is_on_the_network
 
-_MONITOR = "disk-throttled, io-error, cpu-bound, unresponsive, migration-stuck"
-_NEEDS = {
-    "vms": "disk-neighbour, disk-saturated, disk-stalled, disk-filling, net-drops",
-    "threads": "cpu-starved, iothread-starved, swapping, memory-stalled",
-    "diskstats": "disk-neighbour, disk-saturated, disk-stalled",
-    "qmp": _MONITOR,
-    "libvirt": _MONITOR,
-    "exits": "exit-storm",
-    "resources": "cpu-quota",
-    "space": "disk-filling",
-    "netdev": "net-drops",
-    "links": "mtu",
-    "qdiscs": "net-drops",
-    "ovsdb": "mtu",
-    "fdb": "mac-flapping, fdb-missing",
-}
+_NEEDS = {source: kinds_that_need(source) for kind in KINDS.values() for source in kind.needs}
+_MONITOR = _NEEDS[QMP.name]
 # The sources that no finding needs, and what each describes.
 _DESCRIBES = {
     source.name: subject

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from vmtop.diagnosis.rules import IMMEDIATE, Debounce, debounce_of
+from vmtop.diagnosis.kinds import IMMEDIATE, Debounce
+from vmtop.diagnosis.rules import debounce_of
 from vmtop.formatting import format_duration
 from vmtop.model.diagnosis_state import Burst, Episode, Sighting, Start
 from vmtop.model.events import CRITICAL, INFO, WARNING

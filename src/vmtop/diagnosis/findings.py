@@ -177,4 +177,5 @@ def _row(symptom: Symptom, episode: Episode, time_us: int, frame: Frame) -> Find
         harm=symptom.harm,
         culprits=symptom.culprits or ((symptom.culprit,) if symptom.culprit else ()),
         period_s=recurrence.period_s if recurrence else None,
+        undo=symptom.undo or None,
     )

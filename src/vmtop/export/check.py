@@ -50,6 +50,8 @@ class _Result:
             yield from ("", f"{row.severity} {row.kind}: {row.summary}")
             yield from (f"  {fact}" for fact in (*row.facts, f"Next: {row.advice}"))
             yield f"  {pasteable(row.command, banned='|')}"
+            if row.undo:
+                yield from ("  To undo it:", f"  {pasteable(row.undo, banned='|')}")
         if self.last or len(self.verdict.doubts) > 1:
             yield from notes(self.verdict, self.last)
 

@@ -18,6 +18,7 @@ FINDINGS = Table("findings", "Findings", "One row for each diagnosed problem, wo
     Field("all_victims", "VICTIMS", TEXT, 9, "All the VMs that are affected, worst first.", width=30),
     Field("all_culprits", "CULPRITS", TEXT, 9, "All the VMs or processes that cause the problem.", width=30),
     Field("period_s", "EVERY", SECONDS, 9, "The period of a problem that comes in regular bursts.", width=6),
+    Field("undo", "UNDO", TEXT, 9, "The shell command that takes back what `command` changes. Unknown if there is nothing to take back.", width=40),
 ))
 
 UNCHECKED = Table("unchecked", "Not checked", "One row for each group of checks that could not be made, for the whole host or for some VMs.", sort="", fields=(

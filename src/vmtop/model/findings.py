@@ -28,6 +28,7 @@ class Symptom(NamedTuple):
     culprits: tuple[str, ...] = ()  # All of them, if there are several.
     is_brief: bool = False  # Its requests wait no longer than a wait for a CPU would explain.
     only_sustains: bool = False  # It keeps a finding going, but is too weak to begin one.
+    undo: str = ""  # The command that takes back what `command` changes.
 
     def blaming(self, names: Sequence[str]) -> "Symptom":
         return self._replace(culprit=names[0] if names else None, culprits=tuple(names))
@@ -68,6 +69,7 @@ class FindingRow(Struct, gc=False):
     harm: float
     culprits: tuple[str, ...] = ()
     period_s: float | None = None
+    undo: str | None = None
 
     @property
     def is_trouble(self) -> bool:

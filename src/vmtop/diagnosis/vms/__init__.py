@@ -1,1 +1,1 @@
-"""Rules for a VM's QEMU process and its memory."""
+"""Rules for a guest and its QEMU process."""

@@ -32,10 +32,11 @@ def _top_rows(table: Table, rows: list[Row], names: Sequence[str]) -> str:
 
 def _finding(data: ReportData, episode: Episode) -> str:
     row = episode.row
+    undo = f"<p>To undo it:</p><pre>{text(pasteable(row.undo))}</pre>" if row.undo else ""
     return (
         f'<article class="{row.severity}"><small>{row.severity} · {row.kind} · {text(data.when(episode))}</small>'
         f"<h3>{text(row.summary)}</h3><ul>{''.join(f'<li>{text(fact)}</li>' for fact in row.facts)}</ul>"
-        f"<p><b>Next:</b> {text(row.advice)}</p><pre>{text(pasteable(row.command))}</pre></article>"
+        f"<p><b>Next:</b> {text(row.advice)}</p><pre>{text(pasteable(row.command))}</pre>{undo}</article>"
     )
 
 

@@ -61,6 +61,8 @@ def _blocks(data: ReportData) -> Iterator[str]:
         )
         yield "\n".join(f"- {_text(fact)}" for fact in row.facts)
         yield from (f"Next: {_text(row.advice)}", f"    {pasteable(row.command)}")
+        if row.undo:
+            yield from ("To undo it:", f"    {pasteable(row.undo)}")
     if not any(episode.row.is_trouble for episode in episodes):
         yield _text(data.conclusion())
     yield from map(_text, data.notes())
