@@ -12,7 +12,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from vmtop.model.cpu.threads import NS_TO_PCT
-from vmtop.model.diagnosis_state import Baselines, UsualLatency, UsualLoad
+from vmtop.model.diagnosis_state import Baselines, Fill, UsualLatency, UsualLoad
 from vmtop.model.frame import Frame
 from vmtop.model.storage.drives import DriveRow
 from vmtop.model.stores import local
@@ -30,7 +30,8 @@ MAX_STEP = 3  # One interval counts as at most this multiple of the mean.
 LEAST_REQUESTS = 20  # Fewer requests since the VM started give no baseline.
 LEAST_MS = 0.001
 BUSY_PCT = 5  # Of a core. A VM that has never used more keeps its lifetime mean as its baseline.
-CPU_S = 30
+CPU_S, FILL_S = 30, 20
+LEAST_FILL_S = 5  # The interval at which ZFS allocates.
 
 
 class Requests(NamedTuple):
@@ -220,6 +221,25 @@ def learned_cpus(baselines: Baselines, frame: Frame, disturbed: Collection[str])
             cpu_pcts[vm.key] = was.cpu_pct + (vm.cpu_pct - was.cpu_pct) * step
             steal_pcts[vm.key] = was.steal_pct + (vm.steal_pct - was.steal_pct) * step
     return replace(baselines, cpu_pcts=cpu_pcts, steal_pcts=steal_pcts)
+
+
+def learned_fills(baselines: Baselines, frame: Frame, kinds: Collection[str]) -> Baselines:
+    seconds, fills = frame.interval_s or 0, {}
+    for store in (s for s in frame.stores if s.kind in kinds and s.used_pct is not None):
+        now = Fill(store.used_pct or 0, store.metadata_used_pct or 0)
+        if (was := baselines.fills.get(store.key)) and seconds:
+            weight = _weight(seconds, max(was.watched_s, LEAST_FILL_S), FILL_S)
+            data = (now.used_pct - was.used_pct) / seconds - was.pct_per_s
+            metadata = (now.metadata_used_pct - was.metadata_used_pct) / seconds
+            now = replace(
+                now,
+                pct_per_s=was.pct_per_s + data * weight,
+                metadata_pct_per_s=was.metadata_pct_per_s
+                + (metadata - was.metadata_pct_per_s) * weight,
+                watched_s=was.watched_s + seconds,
+            )
+        fills[store.key] = now
+    return replace(baselines, fills=fills) if fills or baselines.fills else baselines
 
 
 def _without_ended_vms(baselines: Baselines, frame: Frame) -> Baselines:

@@ -9,6 +9,7 @@ from vmtop.diagnosis.blind_spots import blind_spots
 from vmtop.diagnosis.episodes import NS, Tick
 from vmtop.diagnosis.mutes import apply_mutes
 from vmtop.diagnosis.rules import explains, rank
+from vmtop.diagnosis.storage.health import POOLS
 from vmtop.diagnosis.storage.latency import FELT_SHARE, Latencies, Level
 from vmtop.diagnosis.symptoms import find_symptoms
 from vmtop.model.diagnosis_state import DiagnosisState, Episode
@@ -60,6 +61,7 @@ def step(state: DiagnosisState, time_us: int, frame: Frame) -> DiagnosisState:
         disturbed = suffering | {each.vm_key for each in slowed}
         involved = {key for s in symptoms for key in (*s.victim_keys, *map(identity, s.culprits))}
         usual = baselines.learned_cpus(usual, frame, involved)
+        usual = baselines.learned_fills(usual, frame, POOLS)
         usual = baselines.learned(usual, frame, suffering, disturbed)
     found = _findings(known, sample.time_ns)
     frame.all_findings = [_row(each, known[each.cause], time_us, frame) for each in found]

@@ -34,6 +34,16 @@ class UsualLoad(Struct, frozen=True, array_like=True, gc=False):
     watched_s: Amount = 0
 
 
+class Fill(Struct, frozen=True, array_like=True, gc=False):
+    """How full a pool is, and a moving mean of its growth. ZFS allocates only every few seconds."""
+
+    used_pct: float
+    metadata_used_pct: float
+    pct_per_s: float = 0
+    metadata_pct_per_s: float = 0
+    watched_s: Amount = 0
+
+
 class Baselines(Struct, frozen=True):
     latencies: dict[DiskKey, dict[str, UsualLatency]] = {}  # By read, write or flush.
     disk_loads: dict[DiskKey, UsualLoad] = {}
@@ -42,6 +52,7 @@ class Baselines(Struct, frozen=True):
     stores: dict[DiskKey, int] = {}  # A checksum of the store on which each baseline was learned.
     cpu_pcts: dict[str, Amount] = {}  # Of the VMs that have been busy, as the next.
     steal_pcts: dict[str, Amount] = {}
+    fills: dict[str, Fill] = {}  # By store.
 
 
 class Sighting(Struct, frozen=True, array_like=True, gc=False):

@@ -11,6 +11,12 @@ from vmtop.sample.labels import identity
 USUALLY = "\0"  # A placeholder in a summary for the usual latency.
 
 
+class Advice(NamedTuple):
+    text: str
+    command: str
+    undo: str = ""  # The command that takes back what `command` changes.
+
+
 class Symptom(NamedTuple):
     """A sign of trouble that a rule sees in one frame."""
 
@@ -22,13 +28,16 @@ class Symptom(NamedTuple):
     culprit: str | None
     summary: str
     evidence: tuple[str, ...]
-    advice: str
-    command: str
+    advice: str = ""
+    command: str = ""
     disk: tuple[str, str] | None = None  # The key of the first victim's slow disk.
     culprits: tuple[str, ...] = ()  # All of them, if there are several.
     is_brief: bool = False  # Its requests wait no longer than a wait for a CPU would explain.
     only_sustains: bool = False  # It keeps a finding going, but is too weak to begin one.
-    undo: str = ""  # The command that takes back what `command` changes.
+    undo: str = ""
+
+    def advised(self, advice: Advice) -> "Symptom":
+        return self._replace(advice=advice.text, command=advice.command, undo=advice.undo)
 
     def blaming(self, names: Sequence[str]) -> "Symptom":
         return self._replace(culprit=names[0] if names else None, culprits=tuple(names))

@@ -89,6 +89,7 @@ class MonitorSpans(Struct, frozen=True, gc=False):
     io: Span[dict[str, DriveCounters]] | None = None
     exits: Span[dict[str, int]] | None = None
     jobs: Span[dict[str, Job]] | None = None
+    failures: Span[dict[str, int]] | None = None
 
 
 @dataclass(frozen=True)
@@ -162,12 +163,14 @@ class Spans:
                 old = self.monitors.get(key) if monitor.status == OK else None
                 io, exits, jobs = (old.io, old.exits, old.jobs) if old else (None, None, None)
                 running = monitor.jobs if monitor.jobs and monitor.status == OK else None
+                io_ns = monitor.io_ns or checked_ns
                 spans[key] = MonitorSpans(
                     source.name,
                     monitor,
-                    _advanced(io, monitor.io, monitor.io_ns or checked_ns, step_ms),
+                    _advanced(io, monitor.io, io_ns, step_ms),
                     _advanced(exits, monitor.exits, monitor.exits_ns or checked_ns, step_ms),
-                    _advanced(jobs, running, monitor.io_ns or checked_ns, step_ms),
+                    _advanced(jobs, running, io_ns, step_ms),
+                    _advanced(old.failures if old else None, monitor.failures, io_ns, step_ms),
                 )
         return spans
 

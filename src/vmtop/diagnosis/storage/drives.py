@@ -1,20 +1,18 @@
-"""Rules for a VM's own disks: limits, errors, space, cache modes, and the host's locks."""
+"""Rules for a VM's own disks: limits, errors, cache modes, and the host's locks."""
 
-import math
 from collections.abc import Iterator
 
 from vmtop.diagnosis import wording
 from vmtop.diagnosis.host.kernel_threads import is_carrier
 from vmtop.diagnosis.storage.devices import NOTICED_MS, describe_drive, lost_share, wait_ms, waits
 from vmtop.diagnosis.storage.latency import Latencies
+from vmtop.diagnosis.storage.space import FULL_PCT, largest_in
 from vmtop.diagnosis.wording import others, pct, quote, rate, size
-from vmtop.formatting import format_duration
 from vmtop.model.events import CRITICAL, INFO, WARNING
 from vmtop.model.findings import Symptom
 from vmtop.model.frame import Frame
-from vmtop.model.storage.drive_setup import QEMU
+from vmtop.model.storage.drive_setup import QEMU, StorageRow
 from vmtop.model.storage.drives import DriveRow
-from vmtop.model.storage.volumes import VolumeRow
 from vmtop.sample.labels import identity
 from vmtop.sample.monitor import NO_SPACE
 
@@ -23,9 +21,6 @@ AT_LIMIT_PCT, STILL_AT_LIMIT_PCT = 75, 50
 HELD_SHARE = 0.5  # The share of time spent waiting. Below it, a guest merely runs near its limit.
 HELD_BACK = 0.75  # A VM that gets less than this share of its usual work done has been slowed.
 LIMITED_RISE, MORE_DEMAND = 3, 1.3
-FULL_PCT = 2
-FILLING_PCT, FILLING_S = 20, 900  # With more free space, a burst of writes means little.
-SOON_S, IMMINENT_S = 300, 60  # Reported whatever the free space; and critical.
 # The share of its requests' time. The kernel does not report the spinning before a sleep.
 LOCKED_SHARE = 0.2
 
@@ -115,11 +110,7 @@ def io_errors(frame: Frame) -> Iterator[Symptom]:
             ),
             advice=f"{'Make room' if full else 'Mend the storage'}, then resume it. The request is tried again.",
             command=resume
-            or (
-                f"du -xh -d 1 -- {quote(full.mount)} | sort -h"
-                if full and full.mount
-                else "dmesg --ctime | tail -n 30"
-            ),
+            or (largest_in(full.mount) if full and full.mount else "dmesg --ctime | tail -n 30"),
         )
         by_cause.setdefault(symptom.cause, []).append(symptom)
     for first, *rest in by_cause.values():
@@ -127,56 +118,37 @@ def io_errors(frame: Frame) -> Iterator[Symptom]:
         yield first._replace(victims=victims, summary=first.summary + others(victims))
 
 
-def filling(frame: Frame) -> Iterator[Symptom]:
-    for volume in frame.volumes:
-        if volume.free_bytes is None or volume.free_pct is None:
-            continue
-        left_s = (
-            volume.free_bytes / volume.filling_bytes_per_s if volume.filling_bytes_per_s else None
-        )
-        soon = left_s is not None and left_s <= (
-            FILLING_S if volume.free_pct <= FILLING_PCT else SOON_S
-        )
-        if soon or volume.free_pct <= FULL_PCT:
-            yield from _filling(frame, volume, left_s if soon else None)
-
-
-def _filling(frame: Frame, volume: VolumeRow, left_s: float | None) -> Iterator[Symptom]:
-    """The symptom of a filling volume, if it has thin images. A fully allocated image is safe."""
-    written = {drive.key: drive.write_bytes_per_s or 0 for drive in frame.vm_disks}
-    thin = [
-        row
-        for row in frame.vm_storage
-        if row.volume == volume.key and not row.read_only
-        if row.allocated_bytes is None or row.allocated_bytes < (row.size_bytes or math.inf)
-    ]
-    if not thin:
+def failed_requests(frame: Frame) -> Iterator[Symptom]:
+    """Errors that QEMU reports to a guest that runs on. The disks of one store are one cause."""
+    spans = (each.failures for each in frame.spans.monitors.values())
+    if not any(span and span.before and span.after != span.before for span in spans):
         return
-    thin.sort(key=lambda row: -written.get(row.key, 0))
-    victims = tuple(dict.fromkeys(row.vm for row in thin))
-    fills = (
-        left_s is not None and written.get(thin[0].key, 0) >= (volume.filling_bytes_per_s or 0) / 2
-    )
-    when = "is almost full" if left_s is None else f"will be full in {format_duration(left_s)}"
-    who = f" {victims[0]} writes most of it." if fills else ""
-    yield Symptom(
-        kind="disk-filling",
-        cause=f"volume {volume.key}",
-        severity=wording.severity(left_s is not None and left_s <= IMMINENT_S),
-        harm=0.2,
-        victims=victims,
-        culprit=victims[0] if fills else None,
-        summary=f"{volume.mount} {when}, with {size(volume.free_bytes)} free. Then {victims[0]} will pause or fail.{who}",
-        evidence=(
-            f"{pct(volume.free_pct)} of {size(volume.size_bytes)} is free, and it fills at {size(volume.filling_bytes_per_s)}/s",
-            *(
-                f"{r.vm} {r.name} takes {size(r.allocated_bytes)} of {size(r.size_bytes)}"
-                for r in thin[:3]
+    by_store: dict[object, list[StorageRow]] = {}
+    for row in sorted(frame.vm_storage, key=lambda row: -(row.failures_per_s or 0)):
+        if row.failures_per_s:
+            by_store.setdefault(row.store or row.key, []).append(row)
+    for rows in by_store.values():
+        first, names = rows[0], tuple(dict.fromkeys(row.vm for row in rows))
+        stores = frame.store_tables.under(first.key)
+        is_full = first.free_pct is not None and first.free_pct <= FULL_PCT
+        where = (
+            f" {first.mount} is full." if is_full else f" It lies on {first.store}." * bool(stores)
+        )
+        yield Symptom(
+            kind="disk-errors",
+            cause=f"errors {stores[0].key if stores else first.key[0]}",
+            severity=CRITICAL,
+            harm=1,
+            victims=names,
+            culprit=None,
+            summary=f"{first.vm} gets I/O errors: {rate(first.failures_per_s)} requests a second to {first.name} fail.{where}{others(names)}",
+            evidence=tuple(
+                f"{row.vm} {row.name} is {row.file}: {row.failures} failed since it started"
+                for row in rows[:3]
             ),
-        ),
-        advice="Make room before the thin images need it.",
-        command=f"du -xh -d 1 -- {quote(volume.mount or '')} | sort -h",
-    )
+            advice=f"{'Make room' if is_full else 'Find out why its storage fails'}. Then check the guest's filesystems.",
+            command=largest_in(first.mount) if is_full else "dmesg --ctime | tail -n 30",
+        )
 
 
 def unsafe_caches(frame: Frame) -> Iterator[Symptom]:

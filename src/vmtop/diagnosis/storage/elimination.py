@@ -6,10 +6,13 @@ The finding still stands. It says what was ruled out, and which source would tel
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from vmtop.diagnosis.advice.stores import AT_THE_SERVER, inspect
 from vmtop.diagnosis.baselines import requests_of
 from vmtop.diagnosis.storage import devices
 from vmtop.diagnosis.storage.latency import Latencies, Latency
 from vmtop.diagnosis.wording import ms, pct, quote
+from vmtop.model.findings import Advice
+from vmtop.model.frame import Frame
 from vmtop.model.storage.disks import DiskRow
 from vmtop.model.stores.rows import StoreRow
 from vmtop.model.stores.store import HEALTHY
@@ -17,16 +20,12 @@ from vmtop.sample.monitor import QMP
 
 NETWORK_SHARE = 0.5  # Of the guest's wait. A longer TCP round trip puts the delay in the network.
 LOSS_SHARE = 0.01  # Retransmits for each request. TCP sends a few to any server that is slow.
-AT_THE_SERVER = (
-    "Look at the server, and at the paths to it.",
-    "vmtop dump stores store_members -n 3",
-)
 
 
 class Located(NamedTuple):
     sentence: str
     notes: tuple[str, ...]
-    next_step: tuple[str, str]  # Advice, and a command.
+    next_step: Advice
 
 
 def locate(
@@ -34,7 +33,7 @@ def locate(
 ) -> Located:
     frame, worst = latencies.frame, slow[0]
     notes = tuple(_notes(store))
-    by_layers = (
+    by_layers = Advice(
         "Find the layer that takes the time.",
         f"vmtop dump layers -n 5 --layers={quote(worst.drive.vm)}",
     )
@@ -54,18 +53,22 @@ def locate(
             notes += ("Unknown: the host's own programs; bpf or ftrace would tell",)
         sentence = f"{store.name} itself is slow, at {pct(disk.util_pct)} busy."
         return Located(sentence, notes, _look_at(store, disk))
+    vm = frame.vm_of(worst.drive.vm)
+    may_be_limited = len(slow) == 1 and vm is not None and vm.monitor == QMP.name
+    if may_be_limited:
+        notes += ("Unknown: an I/O limit that was set over QMP; --blocking-queries would tell",)
     if len(slow) == 1 and (peers_ms := _quick_peers_ms(latencies, store, worst)):
         sentence = f"Other VMs on {store.name} wait only {ms(peers_ms)}."
         notes += (f"Also ruled out: {store.name} as a whole",)
-        if (vm := frame.vm_of(worst.drive.vm)) is None or vm.monitor != QMP.name:
+        if not may_be_limited:
             return Located(sentence, notes, _look_at(store, disk))
-        command = f"vmtop dump io_limits -n 1 --blocking-queries --vm={quote(vm.name)}"
-        notes += ("Unknown: an I/O limit that was set over QMP; --blocking-queries would tell",)
-        return Located(sentence, notes, ("Ask QEMU for its limits, unless a store hangs.", command))
+        command = f"vmtop dump io_limits -n 1 --blocking-queries --vm={quote(worst.drive.vm)}"
+        return Located(
+            sentence, notes, Advice("Ask QEMU for its limits, unless a store hangs.", command)
+        )
     notes += ("Unknown: the server's own state, and the load from other hosts",)
-    if is_in_the_network(store, worst):
-        return Located(f"The network to {store.name} loses packets.", notes, AT_THE_SERVER)
-    return Located(f"{store.name} is slow.", notes, _look_at(store, disk))
+    advice = AT_THE_SERVER if is_in_the_network(store, worst) else inspect(store)
+    return Located(_at_the_server(frame, store, worst), notes, advice)
 
 
 def _notes(store: StoreRow | None) -> Iterator[str]:
@@ -79,12 +82,25 @@ def _notes(store: StoreRow | None) -> Iterator[str]:
         yield f"Unknown: the load of {store.unmeasured_disks} disks that have no monitor"
 
 
-def _look_at(store: StoreRow, disk: DiskRow | None) -> tuple[str, str]:
-    if disk:
-        return "Look for errors or resets of the device.", devices.kernel_log_of(disk)
-    if store.kind == "rbd":
-        return "Look for recovery, slow requests or a slow OSD.", "ceph health detail"
-    return AT_THE_SERVER
+def _look_at(store: StoreRow, disk: DiskRow | None) -> Advice:
+    if disk and store.health in (HEALTHY, None):
+        return Advice("Look for errors or resets of the device.", devices.kernel_log_of(disk))
+    return inspect(store)
+
+
+def _at_the_server(frame: Frame, store: StoreRow, slow: Latency) -> str:
+    """Names the server, and tells it from the network if TCP's figures allow."""
+    members = [m for m in frame.store_tables.members_of(store) if m.address]
+    lossy = max(members, key=lambda member: member.retransmits_per_s or 0, default=None)
+    if is_in_the_network(store, slow):
+        peer = lossy.name if lossy and lossy.retransmits_per_s else store.name
+        return f"The network to {peer} loses packets."
+    server = members[0].name if len(members) == 1 else None
+    named = f"{store.name}, at {server}," if server and server not in store.name else store.name
+    rtt_ms = _tcp_rtt_ms(store)
+    if rtt_ms is not None and rtt_ms < slow.requests.wait_ms * devices.EXPLAINS_SHARE:
+        return f"The server of {named} is slow; the network's round trip is only {ms(rtt_ms)}."
+    return f"{named} is slow."
 
 
 def _quick_peers_ms(latencies: Latencies, store: StoreRow, slow: Latency) -> float | None:

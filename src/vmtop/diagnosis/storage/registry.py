@@ -1,10 +1,13 @@
 """The kinds and rules of storage."""
 
 from vmtop.diagnosis.kinds import IMMEDIATE, MONITORS, SLOWLY_IF_MILD, Kind, Rule, thrice_within
-from vmtop.diagnosis.storage import drives, hangs, io_path, stores
+from vmtop.diagnosis.storage import drives, health, io_path, space, stores
+from vmtop.sample.monitor import QMP
 
 _DEVICES = "vms", "diskstats"
 _SLOW_DISKS = stores.SLOW, "disk-neighbour", "disk-saturated", "lock-bound", "cpu-bound"
+_EFFECTS = "disk-stalled", "disk-errors", "io-error", "disk-filling", "disk-degraded"
+_UNUSABLE = Kind(debounce=IMMEDIATE, explains=(*_EFFECTS, "unresponsive", *_SLOW_DISKS))
 
 KINDS = {
     "disk-neighbour": Kind(_DEVICES),
@@ -17,6 +20,11 @@ KINDS = {
     ),
     "disk-throttled": Kind(MONITORS, explains=_SLOW_DISKS),
     "io-error": Kind(MONITORS, IMMEDIATE),
+    # One failed write can make a guest's filesystem read-only, so it stays on screen.
+    "disk-errors": Kind((QMP.name,), IMMEDIATE._replace(gone_s=60), (stores.SLOW,)),
+    "disk-full": _UNUSABLE,
+    "disk-failed": _UNUSABLE,
+    "disk-degraded": Kind(explained_by=("disk-stalled",)),
     "disk-filling": Kind(("vms", "space"), thrice_within(10)),  # Writeback has pauses.
     "unsafe-cache": Kind(debounce=IMMEDIATE),
     "cpu-bound": Kind(
@@ -25,10 +33,13 @@ KINDS = {
     "lock-bound": Kind(explains=(stores.SLOW, "disk-saturated")),
 }
 RULES: tuple[Rule, ...] = (
-    hangs.stalled_storage,
-    stores.stalled_stores,
+    health.stalled,
+    health.stuck_in_qemu,
+    health.unusable,
+    health.degraded,
     drives.io_errors,
-    drives.filling,
+    drives.failed_requests,
+    space.filling,
     drives.unsafe_caches,
     drives.lock_bound,
     io_path.cpu_bound,

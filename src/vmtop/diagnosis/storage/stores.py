@@ -5,16 +5,15 @@ from collections.abc import Iterator, Sequence
 from vmtop.diagnosis import wording
 from vmtop.diagnosis.cpu.waits import throttled_vms
 from vmtop.diagnosis.storage import devices, senders
-from vmtop.diagnosis.storage.elimination import AT_THE_SERVER, is_in_the_network, locate
+from vmtop.diagnosis.storage.elimination import is_in_the_network, locate
 from vmtop.diagnosis.storage.latency import FELT_SHARE, Latencies, Latency, Level, delivers
 from vmtop.diagnosis.storage.senders import Load
 from vmtop.diagnosis.wording import ms, others, pct, rate, size
-from vmtop.model.events import CRITICAL
-from vmtop.model.findings import USUALLY, Symptom
+from vmtop.model.findings import USUALLY, Advice, Symptom
 from vmtop.model.frame import Frame
 from vmtop.model.storage.disks import DiskRow
 from vmtop.model.stores.rows import StoreRow
-from vmtop.model.stores.store import HEALTHY, STALLED
+from vmtop.model.stores.store import HEALTHY
 from vmtop.model.stores.topology import DiskKey
 
 SLOW = "disk-slow"
@@ -87,7 +86,7 @@ def _explain(latencies: Latencies, cause: str, slow: list[Latency]) -> Symptom |
     if victims and _is_contended(store, disk, hogs, victims[0]):
         where = store.name if store else disk.name if disk else ""
         state = f"is {pct(disk.util_pct)} busy" if disk else "is shared"
-        advice = devices.advice_on_neighbour(frame, hogs[0], disk)
+        advice = Advice(*devices.advice_on_neighbour(frame, hogs[0], disk))
         sentence = f"{where} {state}, and {senders.blame(hogs)}."
         found = _symptom(cause, victims, sentence, _evidence(store, disk, loads), advice)
         # With a culprit as further evidence, a smaller rise is enough.
@@ -151,7 +150,7 @@ def _symptom(
     slow: Sequence[Latency],
     sentence: str,
     evidence: Sequence[str],
-    advice: tuple[str, str],
+    advice: Advice,
 ) -> Symptom:
     worst = slow[0]
     drive, requests = worst.drive, worst.requests
@@ -167,28 +166,7 @@ def _symptom(
         culprit=None,
         summary=f"{opening} {sentence}{others(names)}",
         evidence=(*(devices.describe_drive(each.drive) for each in slow[:3]), *evidence),
-        advice=advice[0],
-        command=advice[1],
         disk=drive.key,
         is_brief=requests.wait_ms < CPU_WAIT_MS,
         only_sustains=worst.level < Level.SLOW,
-    )
-
-
-def stalled_stores(frame: Frame) -> Iterator[Symptom]:
-    """Hung stores that QEMU reaches with its own client, so that no device or thread shows it."""
-    in_qemu = frame.store_tables.topology.network
-    for store in (s for s in frame.stores if s.health == STALLED and s.key in in_qemu):
-        if names := tuple(vm.name for vm in frame.vms if vm.key in store.vm_keys):
-            yield Symptom(
-                kind="disk-stalled",
-                cause=f"{STALLED} {store.key}",
-                severity=CRITICAL,
-                harm=1,
-                victims=names,
-                culprit=None,
-                summary=f"{names[0]}'s storage hangs. {store.name}: {store.detail or 'no request completes'}.{others(names)}",
-                evidence=(describe(store),),
-                advice=AT_THE_SERVER[0],
-                command=AT_THE_SERVER[1],
-            )
+    ).advised(advice)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from vmtop.model.counters import per, total
+from vmtop.model.counters import growth, per, total
 from vmtop.model.spans import Spans
 from vmtop.model.storage.disks import Stack
 from vmtop.model.storage.drives import AT_START, DriveRow, known_drives
@@ -63,6 +63,7 @@ class StorageRow(Struct, gc=False, kw_only=True):
     free_pct: float | None = None
     hung: bool = False
     store: str | None = None
+    failures_per_s: float | None = None
 
 
 class LimitRow(Struct, gc=False):
@@ -122,6 +123,9 @@ def derive_storage(vms: dict[str, Vm], spans: Spans) -> Iterator[StorageRow]:
             image = find_image(vm, drive.file) or Image(None)
             row = _row(key, vm, name, drive, image, failures.get(name))
             row.io_status = row.io_status if answers else None
+            if monitor and (span := monitor.failures) and span.before:
+                failed = growth(span.before.get(name), span.after.get(name))
+                row.failures_per_s = per(failed, span.seconds)
             row.device_names = stack.under(image)
             row.devices = ", ".join(_label(devices, n) for n in row.device_names) or None
             files = volumes.after.files.get(key, {}) if volumes else {}

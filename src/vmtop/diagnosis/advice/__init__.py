@@ -1,0 +1,1 @@
+"""Chooses commands that work on this host. vmtop only prints them."""

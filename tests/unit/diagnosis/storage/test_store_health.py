@@ -1,0 +1,144 @@
+"""Stores that fill, fail or lose a disk, and requests that fail or are stuck."""
+
+import pytest
+from msgspec.structs import replace
+
+from tests.support import saved_hosts
+from tests.support.loads import diagnosed, host_samples, troubles, verdicts
+from tests.support.samples import SECOND, sample
+from vmtop.sample.pools import Array, Arrays, Leg, Mappings, Sync, ThinPool, ThinStatus
+from vmtop.sample.sockets import Peer, Sockets
+from vmtop.sample.vms import Processes
+
+CALM = {"db": (50, 1), "web": (50, 1)}
+BLOCKS = 100_000  # Of 1 MiB.
+
+
+def with_sources(samples, sources):
+    """`sources(tick, data)` gives the sources to add, from the data of those that are there."""
+    for each in samples:
+        data = {name: reading.data for name, reading in each.sources.items()}
+        added = sample(each.seq, **sources(each.seq, data)).sources
+        yield replace(each, sources=each.sources | added)
+
+
+def on_thin_pool(seconds, used, metadata=lambda tick: 10):
+    def pool(tick, _):
+        status = ThinStatus("rw", round(used(tick)), BLOCKS, round(metadata(tick)), 100, True)
+        return {"dm": Mappings({"dm-1": ThinPool("vg/thin", ("sda",), (), BLOCKS << 20, status)})}
+
+    return diagnosed(with_sources(host_samples(seconds), pool))
+
+
+def summaries(frame):
+    return {row["kind"]: row["summary"] for row in frame["findings"]}
+
+
+def test_real_pools_are_named_with_their_state():
+    assert summaries(saved_hosts.frames("thin-full")[-1]) == {
+        "disk-full": "shop cannot write to its disk. my-vg/data is full: out of data space; "
+        "writes to new blocks wait."
+    }
+    found = summaries(saved_hosts.frames("thin-hung")[-1])
+    assert found["disk-stalled"].startswith("The storage of shop hangs. my-vg/data is stalled")
+    assert found["disk-degraded"].startswith("md0 is rebuilding (78% done): 1 of 3 members")
+    assert "md0 is failed" in summaries(saved_hosts.frames("zfs-suspended")[-1])["disk-failed"]
+    assert not any(frame["findings"] for frame in saved_hosts.frames("zfs"))
+
+
+def test_a_thin_pool_that_fills_names_the_writer_and_the_time_left():
+    writing = CALM | {"web": (100, 1, 1 << 20)}
+    (finding,) = on_thin_pool([writing] * 60, lambda tick: 76_000 + 100 * tick)[-1].findings
+    assert (finding.kind, finding.severity, finding.culprit) == ("disk-filling", "warning", "web")
+    assert finding.summary.startswith("vg/thin will be full in 3m")
+    assert finding.command == "lvextend --extents +50%FREE -- vg/thin"
+
+
+def test_metadata_that_is_almost_full_is_told_from_data():
+    (finding,) = on_thin_pool([CALM] * 8, lambda tick: 30_000, lambda tick: 97)[-1].findings
+    assert finding.summary.startswith("The metadata of vg/thin is almost full, at 97%.")
+    assert "--poolmetadatasize" in finding.command
+
+
+@pytest.mark.parametrize(("used", "severities"), [(85_000, []), (92_000, ["info"])])
+def test_a_pool_with_room_that_grows_in_small_steps_is_no_trouble(used, severities):
+    frames = on_thin_pool([CALM] * 60, lambda tick: used + 20 * (tick // 5))
+    assert not troubles(frames)
+    assert [row.severity for row in frames[-1].findings] == severities
+
+
+@pytest.mark.parametrize(
+    ("missing", "sync", "severities"),
+    [
+        (1, None, ["warning"]),
+        (1, Sync("recovery", 1, 4), ["warning"]),
+        (0, Sync("resync", 1, 4), ["info"]),
+        (0, Sync("check", 1, 4), []),
+    ],
+)
+def test_an_array_is_trouble_only_while_it_lacks_a_member(missing, sync, severities):
+    legs = Leg("sdx", "in_sync"), Leg("sdy", "faulty" if missing else "in_sync")
+    arrays = Arrays({"sda": Array("data", "raid1", "clean", 2, missing, legs, sync=sync)})
+    frame = diagnosed(with_sources(host_samples([CALM] * 6), lambda *_: {"md": arrays}))[-1]
+    assert [(row.kind, row.severity) for row in frame.findings] == [
+        ("disk-degraded", severity) for severity in severities
+    ]
+
+
+def failing(counts):
+    def monitors(tick, data):
+        vms = {n: replace(m, failures={"vda": counts(tick)}) for n, m in data["qmp"].vms.items()}
+        return {"qmp": replace(data["qmp"], vms=vms)}
+
+    return diagnosed(with_sources(host_samples([CALM] * 80), monitors))
+
+
+def test_failed_requests_on_one_store_are_one_finding_that_stays_for_a_minute():
+    frames = failing(lambda tick: 50 * (tick >= 5))
+    assert verdicts(frames[4]) == verdicts(frames[60]) == [("disk-errors", "db", None)]
+    assert frames[4].findings[0].victims == ("db", "web")
+    assert frames[4].vm_storage[0].failures_per_s == 50
+    assert not frames[-1].findings
+
+
+def test_requests_that_failed_long_ago_are_no_finding():
+    assert not troubles(failing(lambda tick: 7))
+
+
+@pytest.mark.parametrize(
+    ("stops", "kinds"),
+    [({"db": 5, "web": 6}, ["disk-stalled"]), ({"db": 5, "web": 12}, []), ({"db": 5}, [])],
+)
+def test_vms_whose_io_stops_together_are_stuck_in_qemu(stops, kinds):
+    def threads(tick, data):
+        vms = {
+            name: replace(each, io_stopped_ns=(1000 + stops[name]) * SECOND)
+            if tick > stops.get(name, 99)
+            else each
+            for name, each in data["threads"].vms.items()
+        }
+        return {"threads": Processes(vms)}
+
+    seconds = [
+        {name: (50 * (tick <= stops.get(name, 99)), 1) for name in CALM} for tick in range(1, 25)
+    ]
+    frames = diagnosed(with_sources(host_samples(seconds, "ceph"), threads))
+    assert [row.kind for row in frames[-1].findings] == kinds
+
+
+@pytest.mark.parametrize(
+    ("rtt_us", "retransmits", "sentence"),
+    [
+        (300, 0, "The server of ceph, at 10.0.0.7:6800, is slow; the network's round trip is only"),
+        (150_000, 4, "The network to 10.0.0.7:6800 loses packets."),
+    ],
+)
+def test_a_slow_server_is_told_from_its_network(rtt_us, retransmits, sentence):
+    def sockets(tick, _):
+        counters = {"retransmits": retransmits * tick, "moved_bytes": 9000 * tick, "silent_ms": 5}
+        peer = Peer("10.0.0.7", 6800, 2, 0, rtt_us=rtt_us, **counters)
+        return {"sockets": Sockets({1: peer}, dict.fromkeys(CALM, (1,)))}
+
+    slow = dict.fromkeys(CALM, (5, 200))
+    frames = diagnosed(with_sources(host_samples([CALM] * 5 + [slow] * 5, "ceph"), sockets))
+    assert sentence in frames[-1].findings[0].summary
