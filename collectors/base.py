@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 
 from vmtop.collectors.system.blocking_calls import in_shared_thread
 from vmtop.collectors.system.process_walk import ProcessWalk
-from vmtop.sample.core import OK, Source
+from vmtop.sample.core import OK, Sample, Source
 from vmtop.sample.wire.protocol import Request
 
 T = TypeVar("T")
@@ -47,6 +47,10 @@ class Collector(Generic[T]):
 
     def handle_request(self, request: Request) -> None:
         """Called on every collector for every request from the viewer."""
+
+    def observe(self, sample: Sample) -> None:
+        """Called with every finished sample, for a collector that remembers what others read. It
+        runs on the event loop, perhaps while `collect` is in flight."""
 
     def close(self) -> None:
         """Releases whatever would outlive the process."""

@@ -128,7 +128,10 @@ class Scheduler:
         self._start(HEAD_START_S)
         await _wait_for(list(self._slots.values()), min(GRACE_S, interval_s * 0.8))
         self._seq += 1
-        return self._sample(time_ns, wall_ns, interval_s)
+        sample = self._sample(time_ns, wall_ns, interval_s)
+        for slot in self._slots.values():
+            slot.collector.observe(sample)
+        return sample
 
     def _start(self, head_start_s: float) -> None:
         gates: dict[tuple[str, ...], asyncio.Task[None] | None] = {(): None}

@@ -4,7 +4,7 @@ import os
 from typing import NamedTuple
 
 TICK_NS = 10**9 // os.sysconf("SC_CLK_TCK")
-_PF_KTHREAD = 0x200000
+_PF_EXITING, _PF_KTHREAD = 0x4, 0x200000
 
 
 class Stat(NamedTuple):
@@ -19,6 +19,8 @@ class Stat(NamedTuple):
     guest_ns: int
     major_faults: int
     processor: int
+    has_exited: bool  # Or is still releasing its memory, which can take minutes.
+    wait_status: int  # Once it has exited. 0 for a reader who may not trace it.
 
 
 def parse_stat(line: bytes) -> Stat:
@@ -39,4 +41,6 @@ def parse_stat(line: bytes) -> Stat:
         guest_ns=int(fields[40]) * TICK_NS if len(fields) > 40 else 0,
         major_faults=int(fields[9]),
         processor=int(fields[36]) if len(fields) > 36 else 0,
+        has_exited=fields[0] in (b"Z", b"X") or bool(int(fields[6]) & _PF_EXITING),
+        wait_status=int(fields[49]) if len(fields) > 49 else 0,
     )
