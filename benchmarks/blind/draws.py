@@ -25,6 +25,7 @@ class Staged(Protocol):
     """A running host that is well until its fault is turned up."""
 
     workers: Sequence[Worker]  # The possible victims.
+    prefix: tuple[object, ...] = ()  # A command that runs vmtop in the host's namespaces.
 
     def culprits(self) -> list[str]: ...
 

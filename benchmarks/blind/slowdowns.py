@@ -5,7 +5,18 @@ import signal
 import subprocess
 
 from benchmarks.blind import draws
-from benchmarks.blind.draws import ANY_SHAPE, BEFORE, BURSTS, CPU, DISK, RAMP, STEP, Case, Draw
+from benchmarks.blind.draws import (
+    ANY_SHAPE,
+    BEFORE,
+    BURSTS,
+    CPU,
+    DISK,
+    RAMP,
+    STEP,
+    Case,
+    Draw,
+    Staged,
+)
 from benchmarks.blind.tenants import BUSY, Store, Tenant
 from tests.support import devices, guests
 from tests.support.cgroups import Cgroup
@@ -15,7 +26,7 @@ SPINS = 1_500_000  # A few milliseconds under TCG.
 PROGRAMS = {"program-on-disk": "fio", "program-on-cpu": "sha256sum"}
 
 
-class Host:
+class Host(Staged):
     def __init__(self, lab: Lab, draw: Draw) -> None:
         self._lab, self._draw, self.store = lab, draw, Store(lab, draw)
         layer = draw.case.layer

@@ -37,7 +37,9 @@ def stage(draw: Draw, directory: Path) -> None:
             return [rounds / (time.monotonic() - began_s) for rounds in done]
 
         def record():
-            return lab.spawn(*VMTOP, "record", directory / f"{draw.seed}.vmtop", "--force")
+            return lab.spawn(
+                *host.prefix, *VMTOP, "record", directory / f"{draw.seed}.vmtop", "--force"
+            )
 
         recorder = None if draw.shape == draws.BEFORE else record()
         # A host that has run for long has mostly healthy requests in its lifetime counters.

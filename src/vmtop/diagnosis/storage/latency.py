@@ -24,7 +24,7 @@ from vmtop.model.stores.topology import DiskKey
 
 FELT_SHARE = 0.1  # Of a guest's time.
 # Each pair is a multiple of the usual latency, and the share of time that it must cost.
-SLOW_RISES = ((4, FELT_SHARE), (8, 0.03))
+SLOW_RISES = ((3, 0.2), (4, FELT_SHARE), (8, 0.03))
 STILL_SLOW_RISE, STILL_SLOW_SHARE = 2.5, 0.02  # This keeps a finding going, and begins none.
 NO_RISE = 1.5
 INTOLERABLE_MS, SMALL_INTOLERABLE_MS, SMALL_BYTES = 100, 50, 128 << 10
