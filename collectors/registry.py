@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from vmtop.collectors.base import Collector
+from vmtop.collectors.host.kmsg.collector import KmsgCollector
 from vmtop.collectors.kvm.debugfs import DebugfsCollector
 from vmtop.collectors.kvm.perf import PerfCollector
 from vmtop.collectors.monitors.libvirt.collector import LibvirtCollector
@@ -39,4 +40,5 @@ def later_collectors(settings: Settings, fs: HostFs, guests: Guests) -> list[Col
         *net.collectors(fs, guests),
         *vms.collectors(fs, guests),
         *storage.collectors(fs, guests),
+        KmsgCollector(fs, guests),
     ]

@@ -11,6 +11,7 @@ from vmtop.sample import (
     disks,
     exits,
     host,
+    kernel_log,
     layers,
     lines,
     monitor,
@@ -49,6 +50,7 @@ SOURCES: tuple[Source[Any], ...] = (
     *pools.SOURCES,
     *btrfs.SOURCES,
     *remote_stores.SOURCES,
+    kernel_log.KMSG,
 )
 
 
