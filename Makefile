@@ -2,7 +2,7 @@ PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN := .venv/bin
 JOBS ?= logical
 
-.PHONY: run test test-lab test-host check benchmark docs bundle test-bundle
+.PHONY: run test test-lab test-host test-advice check benchmark docs bundle test-bundle
 
 run: .venv/installed
 	@$(BIN)/vmtop $(ARGS)
@@ -17,6 +17,10 @@ test-lab: .venv/installed-dev
 # Too slow for CI, which replays what it saves with ARGS=--save-fixtures.
 test-host: .venv/installed-dev
 	$(BIN)/pytest --override-ini testpaths=tests/host $(ARGS)
+
+# Runs the commands that findings print, against real guests. Too slow for CI.
+test-advice: .venv/installed-dev
+	$(BIN)/pytest --override-ini testpaths=tests/advice $(ARGS)
 
 check: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from vmtop.collectors.base import Collector
+from vmtop.collectors.host.controls import ControlsCollector
 from vmtop.collectors.host.kmsg.collector import KmsgCollector
 from vmtop.collectors.kvm.debugfs import DebugfsCollector
 from vmtop.collectors.kvm.perf import PerfCollector
@@ -37,6 +38,7 @@ def later_collectors(settings: Settings, fs: HostFs, guests: Guests) -> list[Col
         PerfCollector(fs, guests),
         QmpCollector(fs, guests, settings.qmp_sockets, settings.blocking_queries),
         LibvirtCollector(fs, guests, settings.blocking_queries),
+        ControlsCollector(fs, guests),
         *net.collectors(fs, guests),
         *vms.collectors(fs, guests),
         *storage.collectors(fs, guests),

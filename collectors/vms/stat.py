@@ -20,6 +20,7 @@ class Stat(NamedTuple):
     major_faults: int
     processor: int
     has_exited: bool  # Or is still releasing its memory, which can take minutes.
+    nice: int
     wait_status: int  # Once it has exited. 0 for a reader who may not trace it.
 
 
@@ -42,5 +43,6 @@ def parse_stat(line: bytes) -> Stat:
         major_faults=int(fields[9]),
         processor=int(fields[36]) if len(fields) > 36 else 0,
         has_exited=fields[0] in (b"Z", b"X") or bool(int(fields[6]) & _PF_EXITING),
+        nice=int(fields[16]),
         wait_status=int(fields[49]) if len(fields) > 49 else 0,
     )

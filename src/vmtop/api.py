@@ -105,11 +105,11 @@ def watch(
     `host` is an ssh destination, or None for this host. Neither ssh nor sudo may prompt. Raises
     VmtopError if the agent does not start, exits or stops sending samples.
     """
-    builder = FrameBuilder(_patterns(vms))
+    patterns = _patterns(vms)
     link = _start_agent(host, sudo, interval_s, os.path.abspath(root))
     try:
         link.wait_until_up()
-        with contextlib.closing(_live_frames(link, builder)) as frames:
+        with contextlib.closing(_live_frames(link, FrameBuilder(link.send, patterns))) as frames:
             yield frames
     finally:
         try:

@@ -94,7 +94,8 @@ def live_frames(
 ) -> Iterator["Frame"]:
     from vmtop.playback.live import FrameBuilder
 
-    return map(FrameBuilder(arguments.vm, recorder, flight_recorder(arguments)).take, link.trees())
+    builder = FrameBuilder(link.send, arguments.vm, recorder, flight_recorder(arguments))
+    return map(builder.take, link.trees())
 
 
 def report_recorder_status(frames: Iterator["Frame"], recorder: "Recorder") -> Iterator["Frame"]:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from vmtop.fields.units import BYTES, MILLISECONDS, RATE
 from vmtop.model.events import CRITICAL, WARNING
-from vmtop.model.frame import Frame
 from vmtop.model.vms.rows import VmRow
 from vmtop.sample.labels import name_of
 
@@ -44,11 +43,9 @@ def virsh(vm: VmRow | None, command: str, arguments: str = "") -> str:
     return f"virsh {command} --domain {quote(domain)} {arguments}".rstrip() if domain else ""
 
 
-def threads_of(frame: Frame, name: str) -> str:
-    """A shell expression for all thread ids of a VM or program."""
-    if vm := frame.vm_of(name):
-        return f"$(ls /proc/{vm.pid}/task)"
-    return f"$(pgrep -w -x -- {quote(name)})"
+def qm(vm: VmRow, settings: str) -> str:
+    """A `qm set` command for the VM, or "" if Proxmox does not manage it."""
+    return f"qm set {quote(vm.id)} {settings}" if vm.manager == "proxmox" and vm.id else ""
 
 
 def profile(name: str | None = None) -> str:

@@ -191,8 +191,9 @@ class AgentLink:
             self.restart()
 
     def send(self, request: protocol.Request) -> None:
-        """The interval, tracing and focus are also remembered, and sent to a restarted agent."""
-        given = {name: getattr(request, name) for name in ("interval_s", "trace", "focus")}
+        """What is no single action is also remembered, and sent to a restarted agent."""
+        lasting = "interval_s", "trace", "focus", "suspects"
+        given = {name: getattr(request, name) for name in lasting}
         with self._lock:
             self._persistent = replace(
                 self._persistent, **{k: v for k, v in given.items() if v is not None}

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 
 from vmtop.diagnosis import findings
+from vmtop.diagnosis.suspects import Suspects
 from vmtop.diagnosis.verdict import judge
 from vmtop.errors import VmtopError
 from vmtop.model.frame import Frame, Model
@@ -30,11 +31,13 @@ class FrameBuilder:
 
     def __init__(
         self,
-        vm_patterns: Sequence[str],
+        send: Callable[[Request], None],
+        vm_patterns: Sequence[str] = (),
         recorder: Recorder | None = None,
         earlier: FlightRecorder | None = None,
     ) -> None:
-        self.recorder, self._earlier = recorder, earlier
+        self.send, self.recorder, self._earlier = send, recorder, earlier
+        self._suspects, self._asked = Suspects(), tuple[str, ...]()
         self._inflate, self._model = Inflater(), Model(vm_patterns)
         self._frame_records = FrameRecords()
         self._history = History()
@@ -58,6 +61,9 @@ class FrameBuilder:
             self._history = findings.advance(
                 self._history, self._frame_records.time_of(tree), frame
             )
+            if (suspects := self._suspects.after(frame)) != self._asked:
+                self._asked = suspects
+                self.send(Request(suspects=suspects))
         return frame
 
     def _record(self, tree: Tree, frame: Frame) -> list[Record]:
@@ -80,12 +86,11 @@ class Live(FrameBuilder):
         recorder: Recorder | None = None,
         earlier: FlightRecorder | None = None,
     ) -> None:
-        super().__init__(vm_patterns, recorder, earlier)
+        super().__init__(send, vm_patterns, recorder, earlier)
         self.now: Position | None = None
         self.ring = RingBuffer()
         self.interval_s = 0.0
         self.crash: Exception | None = None
-        self.send = send
         self._last_sample_s, self.trouble = time.monotonic(), ""
         self._write_lock = threading.Lock()
 

@@ -167,7 +167,8 @@ def test_what_a_hung_disk_costs_is_a_gap_and_no_more(tmp_path, monkeypatch):
     monkeypatch.setattr(write_queue, "MAX_WAITING_BYTES", 3000)
     os.mkfifo(tmp_path / "pipe")
     recorder = Recorder(Target(str(tmp_path / "pipe")))
-    builder, trees = FrameBuilder((), recorder), list(map(Flattener(), incident(range(1, 40))))
+    builder = FrameBuilder(lambda _: None, (), recorder)
+    trees = list(map(Flattener(), incident(range(1, 40))))
     for tree in trees[:-2]:
         builder.take(tree)
     with (

@@ -71,7 +71,8 @@ def test_a_vms_share_of_an_array_is_not_measured_against_one_member(stepped):
 
 
 @pytest.mark.parametrize(
-    ("sender", "command"), [("rsync", "ionice"), ("md0_resync", "/md0/md/sync_speed_max")]
+    ("sender", "command"),
+    [("rsync", "grep -w -F -- rsync"), ("md0_resync", "/md0/md/sync_speed_max")],
 )
 def test_a_sender_with_a_load_of_its_own_is_the_culprit(stepped, sender, command):
     saturate(stepped, sender)

@@ -61,7 +61,7 @@ def test_a_neighbour_is_named_on_any_device(vms, iops, usual_ms, rise, greed):
     frames = diagnosed(shared_disk([calm] * 7 + [storm] * 4))
     assert not any(frame.findings for frame in frames[:7])
     assert verdicts(frames[-1]) == [("disk-neighbour", victim, hog)]
-    assert shlex.split(frames[-1].findings[0].command)[0] == "ionice"
+    assert shlex.split(frames[-1].findings[0].command)[-1] == f"--vm={hog}"
 
 
 @settings(max_examples=30)

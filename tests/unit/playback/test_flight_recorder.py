@@ -16,7 +16,7 @@ SAMPLES = list(host_samples([{"db": (200, 0.2)}] * 10 + [{"db": (200, 2)}] * 130
 def last_findings(directory, **changes):
     earlier, flatten = FlightRecorder(str(directory)), Flattener()
     earlier.reading.join()
-    builder = FrameBuilder((), earlier=earlier)
+    builder = FrameBuilder(lambda _: None, earlier=earlier)
     for seq, each in enumerate(SAMPLES[130:], 1):
         frame = builder.take(flatten(replace(each, seq=seq, run=7, **changes)))
     return frame.findings

@@ -46,7 +46,8 @@ def run(arguments: Namespace) -> int:
     with start_agent(arguments) as link:
         link.on_trouble = on_agent_lost
         link.wait_until_up()
-        host, builder = f"[{address}]" if ":" in address else address, FrameBuilder(arguments.vm)
+        host = f"[{address}]" if ":" in address else address
+        builder = FrameBuilder(link.send, arguments.vm)
         print_message(f"serving http://{host}:{server.port}/metrics")
         with contextlib.suppress(KeyboardInterrupt, SystemExit):  # The normal way to stop.
             for frame in map(builder.take, link.trees()):

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from vmtop.diagnosis import wording
+from vmtop.diagnosis.advice.cpu import lift_quota, relieve
 from vmtop.diagnosis.baselines import usual_cpu
 from vmtop.diagnosis.cpu.waits import (
     CLEARLY_MORE_PCT,
@@ -80,17 +81,6 @@ def blame(frame: Frame, victims: Sequence[VmRow]) -> tuple[list[str], str, tuple
     return [name], f"{name} runs during {share} of that wait.", evidence
 
 
-def advice_on_cpu(frame: Frame, culprit: str | None, victim: VmRow) -> tuple[str, str]:
-    if culprit is None:
-        return (
-            "See where it may run, and give it more CPUs or move a VM away.",
-            f"taskset -a -c -p {victim.pid}",
-        )
-    lower = wording.virsh(frame.vm_of(culprit), "schedinfo", "--live --set cpu_shares=10")
-    command = lower or f"renice -n 19 -p {wording.threads_of(frame, culprit)}"
-    return f"Lower the priority of {culprit}, or move it to other CPUs.", command
-
-
 def starved(frame: Frame, baselines: Baselines) -> Iterator[Symptom]:
     """VMs that are pinned to different CPUs, and wait for different culprits, have two causes."""
     if not (waits := cpu_waits(frame, baselines)):
@@ -144,19 +134,21 @@ def _starved(frame: Frame, waits: Sequence[CpuWait]) -> Symptom:
         who += f"'s vCPU {worst.vcpu.index}"
     elif worst.has_risen:
         usually = f" (usually {pct(worst.usual_steal_pct)})"
-    advice, command = advice_on_cpu(frame, next(iter(culprits), None), worst.vm)
-    return Symptom(
-        kind="cpu-starved",
-        cause=CAUSE,
-        severity=wording.severity(worst.steal_pct >= SEVERE_PCT),
-        harm=worst.steal_pct / 100,
-        victims=names,
-        culprit=None,
-        summary=f"{who} waits for a CPU {pct(worst.steal_pct)} of the time{usually}. {sentence}{others(names)}",
-        evidence=(*map(_describe, vms[:3]), *evidence),
-        advice=advice,
-        command=command,
-    ).blaming(culprits)
+    advice = relieve(frame, next(iter(culprits), None), worst.vm)
+    return (
+        Symptom(
+            kind="cpu-starved",
+            cause=CAUSE,
+            severity=wording.severity(worst.steal_pct >= SEVERE_PCT),
+            harm=worst.steal_pct / 100,
+            victims=names,
+            culprit=None,
+            summary=f"{who} waits for a CPU {pct(worst.steal_pct)} of the time{usually}. {sentence}{others(names)}",
+            evidence=(*map(_describe, vms[:3]), *evidence),
+        )
+        .blaming(culprits)
+        .advised(advice)
+    )
 
 
 def quotas(frame: Frame, baselines: Baselines) -> Iterator[Symptom]:
@@ -175,12 +167,7 @@ def quotas(frame: Frame, baselines: Baselines) -> Iterator[Symptom]:
                 culprit=None,
                 summary=f"{vm.name} is held by its cgroup's CPU quota{limit}, in {pct(setup.throttled_pct)} of all periods.",
                 evidence=(_describe(vm),),
-                advice="No other VM is at fault. Raise the quota, in cpu.max or cpu.cfs_quota_us.",
-                command=wording.virsh(
-                    vm, "schedinfo", "--live --set vcpu_quota=-1 --set global_quota=-1"
-                )
-                or f"cat /proc/{vm.pid}/task/*/cgroup | sort -u",
-            )
+            ).advised(lift_quota(frame, vm))
 
 
 def _has_less_cpu(frame: Frame, baselines: Baselines, vm: VmRow) -> bool:

@@ -1,15 +1,15 @@
 """Rules for host block devices that are slow or saturated, and for who causes the load."""
 
-import re
 from collections.abc import Container, Iterator, Sequence
 
 from vmtop.diagnosis import wording
+from vmtop.diagnosis.advice.disks import slow_down
 from vmtop.diagnosis.storage import senders
 from vmtop.diagnosis.storage.latency import NO_RISE, Latencies, Latency
 from vmtop.diagnosis.storage.senders import DOMINANT_PCT, Load
 from vmtop.diagnosis.wording import ms, others, pct, quote, rate, size
 from vmtop.model.events import INFO
-from vmtop.model.findings import USUALLY, Symptom
+from vmtop.model.findings import USUALLY, Advice, Symptom
 from vmtop.model.frame import Frame
 from vmtop.model.storage.disks import DiskRow, with_all_below
 from vmtop.model.storage.drives import DriveRow
@@ -25,7 +25,6 @@ VERY_SLOW_MS = 100  # Reported even on a device that is often idle.
 # The device must explain this share of the guest's wait. It may see a write and its flush as two.
 EXPLAINS_SHARE = 0.3
 NOTICED_RISE = 3  # Below SLOW_MS, a neighbour is reported only with this multiple of the usual.
-_RESYNC = re.compile(r"(md\d+)_(resync|reshape|recover\w*)")
 
 
 def wait_ms(drive: DriveRow) -> float:
@@ -197,45 +196,33 @@ def _opening(drive: DriveRow) -> str:
     return waits(drive) if known else f"{drive.vm} waits {ms(drive.await_ms)} per request."
 
 
-def advice_on_neighbour(frame: Frame, hog: Load, disk: DiskRow | None) -> tuple[str, str]:
-    if resync := _RESYNC.fullmatch(hog.key):
-        advice = f"Lower the speed at which {resync[1]} is rebuilt or checked."
-        return advice, f"echo 10000 > /sys/block/{resync[1]}/md/sync_speed_max"
-    drives = (
-        d for d in (drives_on(frame, disk) if disk else frame.vm_disks) if d.key[0] == hog.key
-    )
-    own = max(drives, key=lambda drive: drive.bytes_per_s or 0, default=None)
-    limit = own and f"{quote(own.name)} --live --total-bytes-sec {(own.bytes_per_s or 0) / 4:.0f}"
-    advice = f"Slow {hog.name} down, or move it to another {'device' if disk else 'store'}."
-    if limit and (command := wording.virsh(frame.vm_of(hog.name), "blkdeviotune", limit)):
-        return advice, command
-    if disk is None:
-        return (
-            f"{advice} Set an I/O limit in its manager.",
-            f"vmtop dump io_limits -n 1 --vm={quote(hog.name)}",
-        )
-    advice += " ionice helps only under the bfq or mq-deadline scheduler."
-    return advice, f"ionice -c 3 -p {wording.threads_of(frame, hog.name)}"
+def advice_on_neighbour(frame: Frame, hog: Load, disk: DiskRow | None) -> Advice:
+    drives = drives_on(frame, disk) if disk else frame.vm_disks
+    own = (drive for drive in drives if drive.key[0] == hog.key)
+    busiest = max(own, key=lambda drive: drive.bytes_per_s or 0, default=None)
+    return slow_down(frame, hog.name, busiest, disk)
 
 
 def _neighbour(
     frame: Frame, disk: DiskRow, victims: list[DriveRow], loads: list[Load], hogs: list[Load]
 ) -> Symptom:
-    worst, (advice, command) = victims[0], advice_on_neighbour(frame, hogs[0], disk)
-    return Symptom(
-        kind="disk-neighbour",
-        cause=f"device {disk.name}",
-        severity=wording.severity(wait_ms(worst) >= SATURATED_MS),
-        harm=lost_share(worst),
-        victims=_names(victims),
-        culprit=None,
-        summary=f"{_opening(worst)} {disk.name} is saturated, and {senders.blame(hogs)}."
-        + others(_names(victims)),
-        evidence=_evidence(disk, victims, loads),
-        advice=advice,
-        command=command,
-        disk=worst.key,
-    ).blaming([load.name for load in hogs])
+    worst, advice = victims[0], advice_on_neighbour(frame, hogs[0], disk)
+    return (
+        Symptom(
+            kind="disk-neighbour",
+            cause=f"device {disk.name}",
+            severity=wording.severity(wait_ms(worst) >= SATURATED_MS),
+            harm=lost_share(worst),
+            victims=_names(victims),
+            culprit=None,
+            summary=f"{_opening(worst)} {disk.name} is saturated, and {senders.blame(hogs)}."
+            + others(_names(victims)),
+            evidence=_evidence(disk, victims, loads),
+            disk=worst.key,
+        )
+        .blaming([load.name for load in hogs])
+        .advised(advice)
+    )
 
 
 def _saturated(disk: DiskRow, victims: list[DriveRow], loads: list[Load], busy: bool) -> Symptom:

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 
 from vmtop.diagnosis import wording
+from vmtop.diagnosis.advice.disks import raise_limit
 from vmtop.diagnosis.host.kernel_threads import is_carrier
 from vmtop.diagnosis.storage.devices import NOTICED_MS, describe_drive, lost_share, wait_ms, waits
 from vmtop.diagnosis.storage.latency import Latencies
 from vmtop.diagnosis.storage.space import FULL_PCT, largest_in
-from vmtop.diagnosis.wording import others, pct, quote, rate, size
+from vmtop.diagnosis.wording import others, pct, rate, size
 from vmtop.model.events import CRITICAL, INFO, WARNING
 from vmtop.model.findings import Symptom
 from vmtop.model.frame import Frame
@@ -47,20 +48,9 @@ def throttled(latencies: Latencies) -> Iterator[Symptom]:
         used_pct = limit.used_pct or 0
         if used_pct < STILL_AT_LIMIT_PCT or (drive := held.pop(limit.key[:2], None)) is None:
             continue
-        vm, in_qemu = frame.vm_of(drive.vm), limit.set_by == QEMU
+        vm, in_qemu = next(vm for vm in frame.vms if vm.key == drive.key[0]), limit.set_by == QEMU
         amount = (
             f"{size(limit.limit)}/s" if limit.kind.endswith("bps") else f"{rate(limit.limit)} IOPS"
-        )
-        option = ("" if "_" in limit.kind else "total-") + limit.kind.replace("_", "-").replace(
-            "bps", "bytes"
-        )
-        raise_it = wording.virsh(
-            vm, "blkdeviotune", f"{quote(drive.name)} --live --{option}-sec {2 * limit.limit}"
-        )
-        look = (
-            f"vmtop dump io_limits -n 1 --vm={quote(drive.vm)}"
-            if in_qemu or not vm
-            else f"cat /proc/{vm.pid}/cgroup"
         )
         yield Symptom(
             kind="disk-throttled",
@@ -74,16 +64,9 @@ def throttled(latencies: Latencies) -> Iterator[Symptom]:
                 describe_drive(drive),
                 f"It uses {pct(limit.used_pct)} of its {limit.kind} limit",
             ),
-            advice="The device is not at fault. Raise the limit"
-            + (
-                ", as QMP's block_set_io_throttle does."
-                if in_qemu
-                else " in io.max or blkio.throttle of its cgroup."
-            ),
-            command=(in_qemu and raise_it) or look,
             disk=drive.key,
             only_sustains=used_pct < AT_LIMIT_PCT,
-        )
+        ).advised(raise_limit(frame, vm, limit))
 
 
 def io_errors(frame: Frame) -> Iterator[Symptom]:

@@ -86,7 +86,7 @@ def _explain(latencies: Latencies, cause: str, slow: list[Latency]) -> Symptom |
     if victims and _is_contended(store, disk, hogs, victims[0]):
         where = store.name if store else disk.name if disk else ""
         state = f"is {pct(disk.util_pct)} busy" if disk else "is shared"
-        advice = Advice(*devices.advice_on_neighbour(frame, hogs[0], disk))
+        advice = devices.advice_on_neighbour(frame, hogs[0], disk)
         sentence = f"{where} {state}, and {senders.blame(hogs)}."
         found = _symptom(cause, victims, sentence, _evidence(store, disk, loads), advice)
         # With a culprit as further evidence, a smaller rise is enough.

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from vmtop.diagnosis import wording
-from vmtop.diagnosis.cpu.starvation import SEVERE_PCT, advice_on_cpu, blame
+from vmtop.diagnosis.advice.cpu import relieve
+from vmtop.diagnosis.cpu.starvation import SEVERE_PCT, blame
 from vmtop.diagnosis.cpu.waits import throttled_vms
 from vmtop.diagnosis.storage.devices import NOTICED_MS
 from vmtop.diagnosis.wording import ms, others, pct, rate, size
@@ -57,19 +58,21 @@ def held_up(frame: Frame) -> Iterator[Symptom]:
         wait_pct, (culprits, sentence, evidence) = worst.loop_wait_pct or 0, blame(frame, waiting)
         culprit = next(iter(culprits), None)
         what = f"waits for a CPU {pct(wait_pct)} of the time. {sentence}{others(names)}"
-        advice, command = advice_on_cpu(frame, culprit, worst)
-        yield Symptom(
-            kind="iothread-starved",
-            cause=WAITING_LOOPS,
-            severity=wording.severity(wait_pct >= SEVERE_PCT),
-            harm=wait_pct / 100,
-            victims=names,
-            culprit=culprit,
-            summary=_summary(worst, what),
-            evidence=(*map(_describe, waiting[:3]), *evidence),
-            advice=advice,
-            command=command,
-        ).blaming(culprits)
+        advice = relieve(frame, culprit, worst)
+        yield (
+            Symptom(
+                kind="iothread-starved",
+                cause=WAITING_LOOPS,
+                severity=wording.severity(wait_pct >= SEVERE_PCT),
+                harm=wait_pct / 100,
+                victims=names,
+                culprit=culprit,
+                summary=_summary(worst, what),
+                evidence=(*map(_describe, waiting[:3]), *evidence),
+            )
+            .blaming(culprits)
+            .advised(advice)
+        )
     for vm in (vm for vm in suspects if not _waits(vm)):
         yield Symptom(
             kind="iothread-starved",

@@ -48,6 +48,8 @@ class Request(msgspec.Struct, frozen=True, omit_defaults=True):
     trace: bool | None = None  # Whether to send individual trace events.
     # The VM that is open on screen, whose facts are refreshed often; "" for none.
     focus: str | None = None
+    # The keys of the VMs and the names of the programs that advice may be aimed at.
+    suspects: tuple[str, ...] | None = None
 
 
 def encode(before: Tree | None, tree: Tree) -> bytes:

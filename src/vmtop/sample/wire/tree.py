@@ -8,6 +8,7 @@ from msgspec.structs import asdict, replace
 
 from vmtop.sample import (
     btrfs,
+    controls,
     disks,
     exits,
     host,
@@ -51,6 +52,7 @@ SOURCES: tuple[Source[Any], ...] = (
     *btrfs.SOURCES,
     *remote_stores.SOURCES,
     kernel_log.KMSG,
+    controls.CONTROLS,
 )
 
 

@@ -63,8 +63,8 @@ def last_json(path, *arguments):
     [
         (NOVA, ("web@shop", "web@lab"), "--domain instance-00000001 "),
         (LIBVIRT, ("web@pid102", "web@pid101"), "--domain 00000001-aaaa "),
-        ([{"id": str(n)} for n in (7, 8, 9)], ("web@9", "web@8"), "/proc/101/task"),
-        ([{}] * 3, ("web@pid102", "web@pid101"), "/proc/101/task"),
+        ([{"id": str(n)} for n in (7, 8, 9)], ("web@9", "web@8"), "/proc/101/"),
+        ([{}] * 3, ("web@pid102", "web@pid101"), "/proc/101/"),
     ],
 )
 def test_the_finding_and_its_command_name_the_right_ones(recording, facts, labels, command):
@@ -83,7 +83,7 @@ def test_the_finding_and_its_command_name_the_right_ones(recording, facts, label
 def test_a_program_is_not_taken_for_the_vm_that_has_its_name(recording):
     path, _ = recording(["backup", "db", "web"], NOVA, hog="backup")
     (finding,) = last_json(path, "findings")["findings"]
-    assert finding["command"] == "renice -n 19 -p $(pgrep -w -x -- backup)"
+    assert finding["command"].endswith("grep -w -F -- backup")
     assert (finding["culprit"], finding["culprit_key"]) == ("backup", None)
 
 

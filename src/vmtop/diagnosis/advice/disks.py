@@ -1,0 +1,169 @@
+"""How to slow a disk's neighbour down, and how to raise a disk's own limit."""
+
+import posixpath
+import re
+
+from vmtop.diagnosis.advice import targets
+from vmtop.diagnosis.advice.targets import Target, cgroup_file, set_property
+from vmtop.diagnosis.wording import qm, quote, size, virsh
+from vmtop.model.findings import Advice
+from vmtop.model.frame import Frame
+from vmtop.model.storage.disks import DiskRow
+from vmtop.model.storage.drive_setup import QEMU, LimitRow
+from vmtop.model.storage.drives import DriveRow
+from vmtop.model.stores import local
+from vmtop.model.vms.rows import VmRow
+from vmtop.sample.controls import ControlGroup
+from vmtop.sample.disks import DISKSTATS
+from vmtop.sample.labels import name_of
+from vmtop.sample.resources import RESOURCES
+
+LEFT_SHARE = 0.25  # A limit leaves the culprit this share of what it moves now.
+LEAST_BYTES_PER_S = 64 << 10
+_RESYNC = re.compile(r"(md\d+)_(resync|reshape|recover\w*)")
+_PROXMOX_DRIVE = re.compile(r"(?:drive-)?((?:scsi|virtio|sata|ide)\d+)")
+# A kind of limit, as Proxmox, cgroup v2 and systemd call it.
+_PROXMOX = {"bps": "mbps", "read_bps": "mbps_rd", "write_bps": "mbps_wr"}
+_PROXMOX |= {"iops": "iops", "read_iops": "iops_rd", "write_iops": "iops_wr"}
+_IO_MAX = {"read_bps": "rbps", "write_bps": "wbps", "read_iops": "riops", "write_iops": "wiops"}
+_SYSTEMD = {"read_bps": "IOReadBandwidthMax", "write_bps": "IOWriteBandwidthMax"}
+_SYSTEMD |= {"read_iops": "IOReadIOPSMax", "write_iops": "IOWriteIOPSMax"}
+_BOTH_WAYS = "read_bps", "write_bps"
+
+
+def slow_down(frame: Frame, name: str, drive: DriveRow | None, disk: DiskRow | None) -> Advice:
+    """`drive` is the culprit's busiest disk on the store, if it is a VM."""
+    if resync := _RESYNC.fullmatch(name):
+        file = f"/sys/block/{resync[1]}/md/sync_speed_max"
+        text = f"Lower the speed at which {resync[1]} is rebuilt or checked."
+        return Advice(text, f"echo 10000 > {file}", f"echo system > {file}")
+    if (vm := frame.vm_of(name)) is None:
+        target = targets.heaviest(frame, name, disk) if disk else None
+        if disk is None or target is None:
+            return targets.find(name, f"Slow {name} down.")
+        return _slow_program(frame, name, target, disk)
+    limit = _left(drive.bytes_per_s if drive else None, disk)
+    text = (
+        f"Limit {name} to {size(limit)}/s, or move it to another {'device' if disk else 'store'}."
+    )
+    if drive and (command := _in_manager(vm, drive.name, "bps", limit)):
+        limits = (row for row in frame.io_limits if row.key[:3] == (*drive.key, QEMU))
+        was = {row.kind: row.limit for row in limits if row.kind.endswith("bps")} or {"bps": 0}
+        undo = " && ".join(_in_manager(vm, drive.name, *each) for each in was.items())
+        return Advice(text, command, undo)
+    if vm.manager == "incus":
+        device = f"{quote(name_of(vm.name))} root"
+        project = f"--project {quote(vm.project or 'default')}"
+        setting = f"{device} limits.max={limit}B {project}"
+        command = f"incus config device override {setting} || incus config device set {setting}"
+        undo = f"incus config device unset {device} limits.max {project}"
+        return Advice(f"{text} This limits its root disk.", command, undo)
+    target = targets.of_vm(frame, vm)
+    if disk and target and (advice := _in_cgroup(frame, text, target, disk, limit)):
+        return advice
+    text += " Set the limit in its manager, or with QMP's block_set_io_throttle."
+    return Advice(text, f"vmtop dump io_limits -n 1 --vm={quote(name)}")
+
+
+def _left(bytes_per_s: float | None, disk: DiskRow | None) -> int:
+    now = bytes_per_s or (disk and local.bytes_per_s(disk)) or 0
+    return max(round(now * LEFT_SHARE), LEAST_BYTES_PER_S)
+
+
+def _in_manager(vm: VmRow, drive: str, kind: str, limit: int) -> str:
+    """A command that sets one of QEMU's limits, or removes it if it is 0."""
+    option = ("" if "_" in kind else "total-") + kind.replace("_", "-").replace("bps", "bytes")
+    if command := virsh(vm, "blkdeviotune", f"{quote(drive)} --live --{option}-sec {limit}"):
+        return command
+    if not ((match := _PROXMOX_DRIVE.fullmatch(drive)) and kind in _PROXMOX):
+        return ""
+    # qm takes only a disk's whole line, with its volume and its other options.
+    key, value = _PROXMOX[kind], f"{limit / 2**20:.3f}" if kind.endswith("bps") else limit
+    script = f"s/,{key}=[^,]*//; s/^{match[1]}: //p"
+    line = f"$(qm config {quote(vm.id or '')} --current | sed -n '{script}')"
+    return qm(vm, f'--{match[1]} "{line}{f",{key}={value}" if limit else ""}"')
+
+
+def _slow_program(frame: Frame, name: str, target: Target, disk: DiskRow) -> Advice:
+    limit = _left(target.bytes_per_s, disk)
+    if advice := _in_cgroup(frame, f"Limit {name} to {size(limit)}/s.", target, disk, limit):
+        return advice
+    if target.host.schedulers.get(disk.name) == "bfq" and _is_unbuffered(frame, name, disk):
+        threads = f"--pid $(ls /proc/{target.pid}/task)"
+        text = f"Let {name} use {disk.name} only while nobody else does."
+        return Advice(text, f"ionice --class idle {threads}", f"ionice --class none {threads}")
+    return targets.pause(name, target)
+
+
+def _is_unbuffered(frame: Frame, name: str, disk: DiskRow) -> bool:
+    """Whether the program sends its requests itself. Writeback ignores its priority."""
+    return any(row.key == (name, disk.name) for row in frame.disk_users)
+
+
+def _in_cgroup(frame: Frame, text: str, target: Target, disk: DiskRow, limit: int) -> Advice | None:
+    """Needs a cgroup that holds no other VM. Version 1 does not limit writeback."""
+    cgroup, stats = target.facts.io, frame.spans.latest(DISKSTATS)
+    whole = disk.below if disk.kind == "partition" else disk.name
+    if cgroup is None or stats is None or whole not in stats.devices or target.facts.io_limited:
+        return None
+    is_vm = any(vm.pid == target.pid for vm in frame.vms)
+    if not (cgroup.is_v2 or is_vm or _is_unbuffered(frame, target.facts.name, disk)):
+        return None
+    others = (targets.of_vm(frame, vm) for vm in frame.vms if vm.pid != target.pid)
+    paths = [each.facts.io.path for each in others if each and each.facts.io]
+    number, unit = stats.devices[whole].number, target.unit(cgroup)
+    if cgroup.is_v2 and unit and not any(unit in path.split("/") for path in paths):
+        values = (f"/dev/{whole} {limit}", "")
+        settings = ([f"{_SYSTEMD[kind]}={value}" for kind in _BOTH_WAYS] for value in values)
+        text += f" This applies to all of {unit}."
+        return Advice(text, *(set_property(unit, *each) for each in settings))
+    if cgroup.is_v2:
+        path = cgroup.effective
+        if any(targets.is_within(each, path) for each in paths) or path == "/":
+            return None
+        file = cgroup_file(cgroup, path, "io.max")
+        return Advice(text, *(f"echo {number} rbps={n} wbps={n} > {file}" for n in (limit, "max")))
+    return _in_new_cgroup(text, target.pid, cgroup, f"{number} {limit}")
+
+
+def _in_new_cgroup(text: str, pid: int, cgroup: ControlGroup, limit: str) -> Advice:
+    new = quote(f"{cgroup.top}/limited-{pid}")
+    files = " ".join(f"blkio.throttle.{kind}_device" for kind in _BOTH_WAYS)
+    command = (
+        f"mkdir {new} && (cd {new} && echo {limit} | tee {files} && echo {pid} > cgroup.procs)"
+    )
+    undo = f"echo {pid} > {cgroup_file(cgroup, cgroup.path, 'cgroup.procs')}; rmdir {new}"
+    return Advice(text, command, undo)
+
+
+def raise_limit(frame: Frame, vm: VmRow, limit: LimitRow) -> Advice:
+    text, values = "The device is not at fault. Double the limit.", (2 * limit.limit, limit.limit)
+    if limit.set_by == QEMU:
+        command, undo = (_in_manager(vm, limit.disk, limit.kind, value) for value in values)
+        if command:
+            return Advice(text, command, undo)
+        text = "The device is not at fault. Raise the limit with QMP's block_set_io_throttle."
+        return Advice(text, f"vmtop dump io_limits -n 1 --vm={quote(vm.name)}")
+    target, number = targets.of_vm(frame, vm), _limited_device(frame, vm, limit)
+    if not (
+        target and number and (cgroup := target.facts.io) and (path := target.facts.io_limited)
+    ):
+        return Advice(text, f"cat /proc/{vm.pid}/cgroup")
+    unit = posixpath.basename(path)
+    if not cgroup.is_v2:
+        file = cgroup_file(cgroup, path, f"blkio.throttle.{limit.kind}_device")
+        return Advice(text, *(f"echo {number} {value} > {file}" for value in values))
+    if target.host.has_systemd and unit.endswith((".service", ".scope", ".slice")):
+        settings = (f"{_SYSTEMD[limit.kind]}=/dev/block/{number} {value}" for value in values)
+        return Advice(text, *(set_property(unit, each) for each in settings))
+    file = cgroup_file(cgroup, path, "io.max")
+    return Advice(text, *(f"echo {number} {_IO_MAX[limit.kind]}={n} > {file}" for n in values))
+
+
+def _limited_device(frame: Frame, vm: VmRow, limit: LimitRow) -> str | None:
+    resources = frame.spans.latest(RESOURCES)
+    placement = resources.vms.get(vm.key) if resources else None
+    limits = (placement.io_limits if placement else None) or {}
+    return next(
+        (number for number, own in limits.items() if own.get(limit.kind) == limit.limit), None
+    )

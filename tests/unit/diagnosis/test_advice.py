@@ -1,0 +1,153 @@
+"""The commands for hosts that the lab lacks: systemd, cgroup v2, Proxmox and Incus."""
+
+import subprocess
+
+import pytest
+from msgspec.structs import replace
+
+from tests.support.fake_host import stat_line
+from tests.support.loads import diagnosed, host_samples
+from tests.support.samples import last_frame, sample
+from vmtop.collectors.host.controls import ControlsCollector
+from vmtop.collectors.vms.guest import Guests
+from vmtop.diagnosis.advice import cpu, disks
+from vmtop.diagnosis.suspects import Suspects
+from vmtop.sample.controls import ControlGroup, Controlled, Controls
+from vmtop.sample.vms import Vms
+from vmtop.sample.wire.protocol import Request
+
+CALM = {"db": (50, 1), "backup": (0, 0)}
+STORM = {"db": (30, 30), "backup": (400, 35, 65536)}
+VICTIM, HOG_VM, PROGRAM = 100, 101, 900
+DB_SCOPE = "/machine.slice/db.scope"
+
+
+def process(name, path, effective=None, **facts):
+    cgroup = ControlGroup("/sys/fs/cgroup", path, True, effective or path)
+    return Controlled(name, 10**9, cpu=cgroup, io=cgroup, **facts)
+
+
+def frame_with(processes, manager=None, has_systemd=True, schedulers=None):
+    *_, before, now = host_samples([CALM] * 3 + [STORM] * 3)
+    vms = now.sources["vms"].data.vms
+    vms = {key: replace(vm, manager=manager, id=manager and str(vm.pid)) for key, vm in vms.items()}
+    processes = {VICTIM: process("qemu", DB_SCOPE)} | processes
+    added = {"vms": Vms(vms), "controls": Controls(processes, schedulers or {}, has_systemd)}
+    return last_frame(
+        *(replace(s, sources=s.sources | sample(s.seq, **added).sources) for s in (before, now))
+    )
+
+
+def vm(frame, name):
+    return next(row for row in frame.vms if row.name == name)
+
+
+@pytest.mark.parametrize(
+    ("facts", "command", "undo"),
+    [
+        (
+            process("xz", "/system.slice/backup.service", "/system.slice"),
+            "systemctl set-property --runtime -- backup.service CPUQuota=20%",
+            "systemctl set-property --runtime -- backup.service CPUQuota=",
+        ),
+        (
+            process("xz", "/user.slice/user@0.service/app.slice/x.scope", quota_pcts={"/user.slice/user@0.service": 400}),
+            "systemctl set-property --runtime -- user@0.service CPUQuota=20%",
+            "systemctl set-property --runtime -- user@0.service CPUQuota=400%",
+        ),
+        (
+            process("xz", "/system.slice/backup.service", "/", nice=5),
+            "renice 19 --pid $(ls /proc/900/task)",
+            "renice 5 --pid $(ls /proc/900/task)",
+        ),
+        (
+            process("xz", "/", autogroup=(7, 0)),
+            "echo 19 > /proc/900/autogroup",
+            "echo 0 > /proc/900/autogroup",
+        ),
+    ],
+)  # fmt: skip
+def test_nice_is_advised_only_where_it_has_an_effect(facts, command, undo):
+    frame = frame_with({PROGRAM: facts})
+    assert cpu.relieve(frame, "xz", vm(frame, "db"))[1:] == (command, undo)
+
+
+@pytest.mark.parametrize(
+    ("manager", "command"),
+    [
+        ("libvirt", "virsh schedinfo --domain 101 --live --set cpu_shares={}"),
+        ("proxmox", "qm set 101 --cpuunits {}"),
+    ],
+)
+def test_a_vms_weight_is_lowered_by_its_manager_and_can_be_restored(manager, command):
+    scope = "/machine.slice/backup.scope"
+    hog = process("qemu", f"{scope}/emulator", weights={f"{scope}/emulator": 100, scope: 300})
+    frame = frame_with({HOG_VM: hog}, manager)
+    advice = cpu.relieve(frame, vm(frame, "backup").name, vm(frame, "db"))
+    assert advice[1:] == (command.format(10), command.format(300))
+
+
+def test_a_program_is_limited_through_its_unit_on_the_device_that_it_uses():
+    frame = frame_with(
+        {
+            PROGRAM: process("tar", "/system.slice/a b.service", devices=("8:0",), io_bytes=1),
+            PROGRAM + 1: process("tar", "/system.slice/other.service", io_bytes=10**9),
+        }
+    )
+    _, command, undo = disks.slow_down(frame, "tar", None, frame.disks[0])
+    assert command.startswith(
+        "systemctl set-property --runtime -- 'a b.service' 'IOReadBandwidthMax=/dev/sda "
+    )
+    assert undo.endswith("'a b.service' IOReadBandwidthMax= IOWriteBandwidthMax=")
+
+
+def test_a_program_that_no_limit_can_reach_is_paused():
+    frame = frame_with({PROGRAM: process("tar", "/")}, has_systemd=False)
+    advice = disks.slow_down(frame, "tar", None, frame.disks[0])
+    assert advice[1:] == ("kill -STOP 900", "kill -CONT 900")
+
+
+def test_the_command_for_proxmox_keeps_the_rest_of_the_disks_line():
+    frame = frame_with({}, "proxmox")
+    drive = replace(next(d for d in frame.vm_disks if d.vm == "backup"), name="drive-scsi1")
+    _, command, undo = disks.slow_down(frame, drive.vm, drive, frame.disks[0])
+    config = "scsi10: x\\nscsi1: lvm:vm-101-disk-1,mbps=9,size=8G"
+    qm = f'qm() {{ if [ $1 = config ]; then printf "{config}\\n"; else echo "$@"; fi; }}; '
+    assert subprocess.check_output(["sh", "-c", f"{qm}{command}; {undo}"], text=True) == (
+        "set 101 --scsi1 lvm:vm-101-disk-1,size=8G,mbps=6.250\n"
+        "set 101 --scsi1 lvm:vm-101-disk-1,size=8G\n"
+    )
+
+
+def test_the_agent_is_asked_about_a_culprit_before_its_finding_begins_and_not_for_ever():
+    suspects = Suspects()
+    frames = diagnosed(host_samples([CALM] * 6 + [STORM] * 5 + [CALM] * 70))
+    asked = [suspects.after(frame) for frame in frames]
+    assert not frames[6].findings
+    assert (asked[5], asked[6], asked[40], asked[-1]) == ((), *[("backup", "db")] * 2, ())
+
+
+def test_the_collector_reads_only_what_it_is_asked_for(host, monkeypatch):
+    monkeypatch.setattr("psutil.PROCFS_PATH", host.fs.proc)
+    unit = "/system.slice/backup.service"
+    files = {
+        "proc/900/comm": "tar\n",
+        "proc/900/stat": stat_line(900, "tar"),
+        "proc/900/cgroup": f"0::{unit}\n",
+        "proc/900/io": "read_bytes: 5\nwrite_bytes: 7\ncancelled_write_bytes: 100\n",
+        "proc/901/comm": "vim\n",
+        "run/systemd/system/x": "",
+        "sys/fs/cgroup/cgroup.controllers": "cpu io\n",
+        "sys/fs/cgroup/system.slice/cpu.weight": "50\n",
+        "sys/fs/cgroup/system.slice/cpu.max": "25000 50000\n",
+    }
+    for name, text in files.items():
+        host.write(name, text)
+    collector = ControlsCollector(host.fs, Guests())
+    assert collector.read().data == Controls()
+    collector.handle_request(Request(suspects=("tar", "gone")))
+    controls = collector.read().data
+    ((pid, tar),) = controls.processes.items()
+    assert (pid, tar.io_bytes, controls.has_systemd) == (900, 12, True)
+    assert tar.cpu == ControlGroup("/sys/fs/cgroup", unit, True, "/system.slice")
+    assert tar.weights == tar.quota_pcts == {"/system.slice": 50}
