@@ -17,7 +17,7 @@ from vmtop.collectors.vms.cgroups import Cgroup
 from vmtop.collectors.vms.fds import read_fds
 from vmtop.collectors.vms.guest import Guests
 from vmtop.collectors.vms.stat import parse_stat
-from vmtop.sample.controls import CONTROLS, ControlGroup, Controlled, Controls
+from vmtop.sample.controls import CONTROLS, Autogroup, ControlGroup, Controlled, Controls
 from vmtop.sample.wire.protocol import Request
 
 SEARCH_SHARE = 0.01  # The share of a core that searches for processes by name may use.
@@ -99,11 +99,11 @@ class ControlsCollector(BlockingCollector[Controls]):
         }
         return tuple(sorted(filter(None, numbers)))
 
-    def _autogroup(self, directory: str) -> tuple[int, int] | None:
+    def _autogroup(self, directory: str) -> Autogroup | None:
         if read_text(f"{self._fs.proc}/sys/kernel/sched_autogroup_enabled") != "1":
             return None
         match = re.search(r"-(\d+) nice (-?\d+)", read_text(f"{directory}/autogroup") or "")
-        return (int(match[1]), int(match[2])) if match else None
+        return Autogroup(int(match[1]), int(match[2])) if match else None
 
     def _schedulers(self, processes: dict[int, Controlled]) -> dict[str, str]:
         """Only a program is advised to use them."""

@@ -54,7 +54,10 @@ def host_samples(seconds, store="sda", past=None, busy=None, limits=None):
     for tick, second in enumerate(seconds, 1):
         stores = {name: store[name] if isinstance(store, dict) else store for name in second}
         if second.keys() != vms.keys():
-            vms = {n: vms.get(n) or _vm(n, stores[n], len(vms), tick, limits) for n in second}
+            vms = {
+                n: vms.get(n) or _vm(n, stores[n], len(vms) + place, tick, limits)
+                for place, n in enumerate(second)
+            }
         answers, devices = {}, {}
         for name, work in second.items():
             add(name, work, 1)

@@ -14,6 +14,11 @@ class ControlGroup(Struct, frozen=True, omit_defaults=True):
     effective: Path = "/"
 
 
+class Autogroup(Struct, frozen=True):
+    number: int
+    nice: int
+
+
 class Controlled(Struct, frozen=True, omit_defaults=True):
     name: ProgramName
     cpu_ns: int
@@ -26,7 +31,7 @@ class Controlled(Struct, frozen=True, omit_defaults=True):
     weights: dict[Path, int] = {}
     quota_pcts: dict[Path, int] = {}
     io_limited: Path | None = None  # The nearest of them that has an I/O limit.
-    autogroup: tuple[int, int] | None = None  # Its number and nice value, if autogroups are on.
+    autogroup: Autogroup | None = None  # None if the kernel makes none.
 
 
 class Controls(Struct, frozen=True, omit_defaults=True):

@@ -12,14 +12,14 @@ from vmtop.collectors.host.controls import ControlsCollector
 from vmtop.collectors.vms.guest import Guests
 from vmtop.diagnosis.advice import cpu, disks
 from vmtop.diagnosis.suspects import Suspects
-from vmtop.sample.controls import ControlGroup, Controlled, Controls
+from vmtop.sample.controls import Autogroup, ControlGroup, Controlled, Controls
 from vmtop.sample.vms import Vms
 from vmtop.sample.wire.protocol import Request
 
 CALM = {"db": (50, 1), "backup": (0, 0)}
 STORM = {"db": (30, 30), "backup": (400, 35, 65536)}
 VICTIM, HOG_VM, PROGRAM = 100, 101, 900
-DB_SCOPE = "/machine.slice/db.scope"
+DB_SCOPE, USERS = "/machine.slice/db.scope", "/user.slice/user@0.service"
 
 
 def process(name, path, effective=None, **facts):
@@ -51,7 +51,7 @@ def vm(frame, name):
             "systemctl set-property --runtime -- backup.service CPUQuota=",
         ),
         (
-            process("xz", "/user.slice/user@0.service/app.slice/x.scope", quota_pcts={"/user.slice/user@0.service": 400}),
+            process("xz", f"{USERS}/app.slice/x.scope", quota_pcts={USERS: 400}),
             "systemctl set-property --runtime -- user@0.service CPUQuota=20%",
             "systemctl set-property --runtime -- user@0.service CPUQuota=400%",
         ),
@@ -61,12 +61,12 @@ def vm(frame, name):
             "renice 5 --pid $(ls /proc/900/task)",
         ),
         (
-            process("xz", "/", autogroup=(7, 0)),
+            process("xz", "/", autogroup=Autogroup(7, 0)),
             "echo 19 > /proc/900/autogroup",
             "echo 0 > /proc/900/autogroup",
         ),
     ],
-)  # fmt: skip
+)
 def test_nice_is_advised_only_where_it_has_an_effect(facts, command, undo):
     frame = frame_with({PROGRAM: facts})
     assert cpu.relieve(frame, "xz", vm(frame, "db"))[1:] == (command, undo)

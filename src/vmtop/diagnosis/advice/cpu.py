@@ -53,7 +53,7 @@ def _by_nice(text: str, target: Target, victim: Target) -> Advice:
     if group and own.effective == "/" and (theirs.effective != "/" or group != other):
         file = f"/proc/{target.pid}/autogroup"
         text += " This applies to its whole session."
-        return Advice(text, f"echo 19 > {file}", f"echo {group[1]} > {file}")
+        return Advice(text, f"echo 19 > {file}", f"echo {group.nice} > {file}")
     threads = f"--pid $(ls /proc/{target.pid}/task)"
     return Advice(text, f"renice 19 {threads}", f"renice {target.facts.nice} {threads}")
 
