@@ -21,8 +21,9 @@ _Time_co = TypeVar("_Time_co", bound=Time | None, covariant=True)
 _FTRACE = re.compile(
     r"\s*(?P<task>\S.{0,127}?|)-(?P<tid>\d{1,10})\s+(?:\(\s*[\d-]+\)\s+)?"
     # The CPU and its flags, which `trace-cmd report -R` gives in hex, or the latency format's.
-    r"(?:\[(?P<cpu>\d{1,5})\](?:-0x\w+\s+|\s*(?:[\w.]{4,6}\s+)?)"
-    r"|(?P<short_cpu>\d{1,5})[a-zA-Z.][\w.]{2,5}\s+)"
+    # Kernels with the PREEMPT_RT patches have up to seven flags.
+    r"(?:\[(?P<cpu>\d{1,5})\](?:-0x\w+\s+|\s*(?:[\w.]{4,7}\s+)?)"
+    r"|(?P<short_cpu>\d{1,5})[a-zA-Z.][\w.]{2,6}\s+)"
     r"(?P<time>\d{1,20}(?:\.\d{1,9})?)(?P<us>us.?)?:\s+(?:\(\+-?\d+\)\s*)?"
     r"(?P<event>\w+):(?!\w+:)\s*(?P<text>.*)"  # SYSTEM:EVENT: is perf's.
 )

@@ -235,3 +235,9 @@ def test_no_damage_ends_in_a_traceback(tmp_path, capsys, stamp):
         (tmp_path / "t").write_bytes(mutate_text(whole, rng))
         assert main(["trace", str(tmp_path / "t"), "--format", form]) in (0, 1)
         assert "\x1b" not in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("head", ["[003] dn.h512 5.000001:", "3dn.h512 5000001us :"])
+def test_a_real_time_kernel_has_seven_flags(head):
+    line = parse_line(f"qemu-kvm-9 {head} kvm_entry: vcpu 0")
+    assert (line.cpu, line.time, line.event) == (3, 5.000001, "kvm_entry")
