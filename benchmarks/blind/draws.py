@@ -38,7 +38,7 @@ class Case(NamedTuple):
     layer: str | None  # In which the victim feels the fault. None for a healthy host.
     shapes: tuple[str, ...] = ON_OR_OFF
     stores: tuple[str, ...] = (NBD, BLOCK, FUSE)
-    foretells: bool = False  # Its finding is due before any guest has slowed.
+    foretells: bool = False  # It counts whatever the guests' speed, as when harm is yet to come.
 
 
 class Work(NamedTuple):

@@ -78,7 +78,7 @@ class Score(NamedTuple):
 
 def diagnosed(file: Path, draw: Draw) -> Iterator[Frame]:
     """The draw's own VMs, by today's rules and not by the checkpoints of those that recorded."""
-    state, names = DiagnosisState(), [f"{name}*" for name in draw.names]
+    state, names = DiagnosisState(), [*draw.names, *(f"{name}-*" for name in draw.names)]
     for entry, frame in Playback.at(FileRecording(str(file)), vm_patterns=names).read():
         frame.checkpoint = None
         state = findings.step(state, entry.time_us, frame)

@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import errno
+import random
 import struct
 import threading
 import time
@@ -18,7 +20,9 @@ class Server:
 
     def __init__(self, latency_ms: float, ios_per_s: float, bytes_per_s: float) -> None:
         self.latency_ms, self.ios_per_s, self.bytes_per_s = latency_ms, ios_per_s, bytes_per_s
-        self._free_s = 0.0
+        self.error_share, self.errors = 0.0, 0
+        self._free_s, self._may_answer = 0.0, asyncio.Event()
+        self._may_answer.set()
         self._loop = asyncio.new_event_loop()
         listening = asyncio.start_server(self._serve, "127.0.0.1", 0)
         self._server = self._loop.run_until_complete(listening)
@@ -27,6 +31,10 @@ class Server:
 
     def freeze(self, seconds: float) -> None:
         self._free_s = max(self._free_s, time.monotonic() + seconds)
+
+    def hold(self, is_held: bool) -> None:
+        """The connections stay open, and TCP acknowledges the requests."""
+        self._loop.call_soon_threadsafe(self._may_answer.clear if is_held else self._may_answer.set)
 
     def close(self) -> None:
         self._loop.call_soon_threadsafe(self._server.close)
@@ -43,9 +51,13 @@ class Server:
                     return
                 if kind == _WRITE:
                     await reader.readexactly(size)
+                await self._may_answer.wait()
+                error = errno.EIO * (random.random() < self.error_share)
+                self.errors += bool(error)
                 service_s = 1 / self.ios_per_s + size / self.bytes_per_s
                 self._free_s = max(self._free_s, time.monotonic()) + service_s
-                reply = struct.pack(">IIQ", 0x67446698, 0, handle) + bytes(size * (kind == _READ))
+                reply = struct.pack(">IIQ", 0x67446698, error, handle)
+                reply += bytes(size * (kind == _READ and not error))
                 self._loop.call_at(self._free_s + self.latency_ms / 1000, _send, writer, reply)
 
 
