@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 
 from rich.cells import cell_len
 
+from vmtop.export.csv_columns import columns_of
 from vmtop.fields.field import Field, Table
 from vmtop.fields.text import printable
 from vmtop.model.frame import Frame
@@ -66,8 +67,7 @@ def _csv_cell(value: object) -> object:
 def csv_writer(tables: Sequence[Table]) -> Writer:
     """Several tables share one header, with a `table` column to tell their rows apart."""
     names = ["time", "interval_s", "host", *(["table"] if len(tables) > 1 else [])]
-    names += dict.fromkeys(field.id for table in tables for field in table.fields)
-    names += dict.fromkeys(field.key_id for table in tables for field in table.naming_vms)
+    names += columns_of(tables)
     text = io.StringIO()
     rows = csv.DictWriter(text, names, extrasaction="ignore", lineterminator="\n")
     rows.writeheader()
