@@ -223,23 +223,34 @@ def learned_cpus(baselines: Baselines, frame: Frame, disturbed: Collection[str])
     return replace(baselines, cpu_pcts=cpu_pcts, steal_pcts=steal_pcts)
 
 
-def learned_fills(baselines: Baselines, frame: Frame, kinds: Collection[str]) -> Baselines:
-    seconds, fills = frame.interval_s or 0, {}
-    for store in (s for s in frame.stores if s.kind in kinds and s.used_pct is not None):
-        now = Fill(store.used_pct or 0, store.metadata_used_pct or 0)
-        if (was := baselines.fills.get(store.key)) and seconds:
-            weight = _weight(seconds, max(was.watched_s, LEAST_FILL_S), FILL_S)
-            data = (now.used_pct - was.used_pct) / seconds - was.pct_per_s
-            metadata = (now.metadata_used_pct - was.metadata_used_pct) / seconds
-            now = replace(
-                now,
-                pct_per_s=was.pct_per_s + data * weight,
-                metadata_pct_per_s=was.metadata_pct_per_s
-                + (metadata - was.metadata_pct_per_s) * weight,
-                watched_s=was.watched_s + seconds,
-            )
-        fills[store.key] = now
-    return replace(baselines, fills=fills) if fills or baselines.fills else baselines
+def learned_fills(baselines: Baselines, frame: Frame, pool_kinds: Collection[str]) -> Baselines:
+    levels = {
+        store.key: Fill(store.used_pct, store.metadata_used_pct or 0)
+        for store in frame.stores
+        if store.kind in pool_kinds and store.used_pct is not None
+    }
+    levels |= {v.key: Fill(100 - v.free_pct, 0) for v in frame.volumes if v.free_pct is not None}
+    seconds = frame.interval_s or 0
+    fills = {key: _next_fill(baselines.fills.get(key), now, seconds) for key, now in levels.items()}
+    return replace(baselines, fills=fills)
+
+
+def _next_fill(was: Fill | None, now: Fill, seconds: float) -> Fill:
+    if was is None or not seconds:
+        return now
+    weight = _weight(seconds, max(was.watched_s, LEAST_FILL_S), FILL_S)
+
+    def mean(per_s: float, growth: float) -> float:
+        return per_s + (growth / seconds - per_s) * weight
+
+    return replace(
+        now,
+        pct_per_s=mean(was.pct_per_s, now.used_pct - was.used_pct),
+        metadata_pct_per_s=mean(
+            was.metadata_pct_per_s, now.metadata_used_pct - was.metadata_used_pct
+        ),
+        watched_s=was.watched_s + seconds,
+    )
 
 
 def _without_ended_vms(baselines: Baselines, frame: Frame) -> Baselines:

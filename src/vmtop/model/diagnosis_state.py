@@ -35,7 +35,7 @@ class UsualLoad(Struct, frozen=True, array_like=True, gc=False):
 
 
 class Fill(Struct, frozen=True, array_like=True, gc=False):
-    """How full a pool is, and a moving mean of its growth. ZFS allocates only every few seconds."""
+    """How full a pool or a filesystem is, and a moving mean of its growth."""
 
     used_pct: float
     metadata_used_pct: float
@@ -52,7 +52,7 @@ class Baselines(Struct, frozen=True):
     stores: dict[DiskKey, int] = {}  # A checksum of the store on which each baseline was learned.
     cpu_pcts: dict[str, Amount] = {}  # Of the VMs that have been busy, as the next.
     steal_pcts: dict[str, Amount] = {}
-    fills: dict[str, Fill] = {}  # By store.
+    fills: dict[str, Fill] = {}  # By the key of a store or a volume.
 
 
 class Sighting(Struct, frozen=True, array_like=True, gc=False):

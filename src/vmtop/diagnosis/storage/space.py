@@ -35,6 +35,9 @@ def filling(frame: Frame) -> Iterator[Symptom]:
         if volume.free_bytes is None or volume.free_pct is None:
             continue
         left_s = _left_s(volume.free_pct, volume.free_bytes, volume.filling_bytes_per_s)
+        fill = frame.state_before.baselines.fills.get(volume.key)
+        if fill and _left_s(volume.free_pct, volume.free_pct, fill.pct_per_s) is None:
+            left_s = None  # A burst, so far.
         if left_s is not None or volume.free_pct <= FULL_PCT:
             for symptom in _filling_volume(frame, volume, left_s):
                 if volume.filesystem != "zfs" or not in_pools.issuperset(symptom.victim_keys):

@@ -7,8 +7,9 @@ from tests.support import saved_hosts
 from tests.support.loads import diagnosed, host_samples, troubles, verdicts
 from tests.support.samples import SECOND, sample
 from vmtop.sample.pools import Array, Arrays, Leg, Mappings, Sync, ThinPool, ThinStatus
+from vmtop.sample.resources import Space, Volumes
 from vmtop.sample.sockets import Peer, Sockets
-from vmtop.sample.vms import Processes
+from vmtop.sample.vms import Processes, Vms
 
 CALM = {"db": (50, 1), "web": (50, 1)}
 BLOCKS = 100_000  # Of 1 MiB.
@@ -142,3 +143,17 @@ def test_a_slow_server_is_told_from_its_network(rtt_us, retransmits, sentence):
     slow = dict.fromkeys(CALM, (5, 200))
     frames = diagnosed(with_sources(host_samples([CALM] * 5 + [slow] * 5, "ceph"), sockets))
     assert sentence in frames[-1].findings[0].summary
+
+
+@pytest.mark.parametrize(("lasts_s", "is_trouble"), [(4, False), (60, True)])
+def test_a_filesystem_fills_only_if_the_writing_goes_on(lasts_s, is_trouble):
+    def volumes(tick, data):
+        free_bytes = (64 << 30) - (300 << 20) * min(max(tick - 30, 0), lasts_s)
+        vms = {
+            name: replace(vm, images={f: replace(i, volume="8:0") for f, i in vm.images.items()})
+            for name, vm in data["vms"].vms.items()
+        }
+        return {"vms": Vms(vms), "space": Volumes({"8:0": Space(250 << 30, free_bytes)}, ())}
+
+    frames = diagnosed(with_sources(host_samples([CALM] * 70), volumes))
+    assert any("will be full" in each for each in troubles(frames)) == is_trouble
