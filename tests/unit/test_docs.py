@@ -17,7 +17,7 @@ EXCEPTIONS = {
     "architecture.md": "DataTable",
     "check.md": "hidepid",
     "dashboard.md": "biolatency kvm_stat GAVG KAVG DAVG",
-    "findings.md": "md0_raid5 txg_sync z_wr_iss statfs",
+    "findings.md": "ionice lvextend renice md0_raid5 txg_sync z_wr_iss statfs",
     "fleet.md": "ControlPersist ProxyCommand",
     "latency.md": "kvm_write_tsc_offset",
     "metrics.md": "clsact fdb/show netdev_max_backlog nfsiostat raid1 raidz2",

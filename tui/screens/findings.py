@@ -32,13 +32,13 @@ PANE = Pane(
         "undo",
     ),
 )
-_CHARTED_FIRST = {  # Other kinds chart the VM's disks first.
-    **dict.fromkeys(("cpu-starved", "cpu-quota", "swapping"), ("steal_pct", "cpu_pct")),
-    **dict.fromkeys(("unresponsive", "migration-stuck"), ("cpu_pct",)),
-    **dict.fromkeys(
-        ("net-drops", "mac-flapping", "fdb-missing", "fdb-stale", "mtu"), ("net_bytes_per_s",)
-    ),
-    "exit-storm": ("exits_per_s",),
+_DISK_CHARTS = "await_ms", "ios_per_s"
+_CHARTED_FIRST = {  # By a kind, or by its first word.
+    "cpu-bound": _DISK_CHARTS,
+    **dict.fromkeys(("cpu", "memory", "swapping"), ("steal_pct", "cpu_pct")),
+    **dict.fromkeys(("guest", "unresponsive", "migration"), ("cpu_pct",)),
+    **dict.fromkeys(("net", "mac", "fdb", "mtu"), ("net_bytes_per_s",)),
+    "exit": ("exits_per_s",),
 }
 
 
@@ -109,7 +109,7 @@ def _histories(context: DrawContext, row: FindingRow, width: int, height: int) -
     """Charts of the victim, above those of the culprit."""
     parties = filter(None, map(context.frame.vm_of, (row.victim, row.culprit)))
     vms = list({vm.key: vm for vm in parties}.values())[: height // MIN_CHART_HEIGHT]
-    layer = _CHARTED_FIRST.get(row.kind, ("await_ms", "ios_per_s"))
+    layer = _CHARTED_FIRST.get(row.kind) or _CHARTED_FIRST.get(row.kind.split("-")[0], _DISK_CHARTS)
     wanted = sorted(CHARTS, key=lambda chart: (*layer, chart[1]).index(chart[1]))
     block: Block = []
     for vm, part in zip(vms, split(height, len(vms)), strict=True) if vms else ():
