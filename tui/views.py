@@ -20,7 +20,7 @@ TABS = {
     "KVM": {"kvm": "Exits", "vcpus": "By vCPU", "runq": "Run queue"},
     "Latency": {"latency": "Heatmap", "waterfall": "Waterfall"},
     "Host": {"host": ""},
-    "Events": {"events": ""},
+    "Events": {"events": "Timeline", "kernel": "Kernel log"},
     "Trace": {"trace": ""},
     "Profile": {
         "profile": "Flame graph",

@@ -13,7 +13,8 @@ from vmtop.tui.widgets.lines import Block
 from vmtop.tui.widgets.table import Pane
 
 _TIME = Field("time", "TIME", TEXT, 0, "When it was seen, in the host's zone.", width=14)
-LOG = Table(EVENTS.id, EVENTS.title, EVENTS.help, (_TIME, *EVENTS.fields), sort="")
+_FIELDS = (field for field in EVENTS.fields if field.id != "age_s")
+LOG = Table(EVENTS.id, EVENTS.title, EVENTS.help, (_TIME, *_FIELDS), sort="")
 PANE = Pane("events", "Events", "accent", LOG, without=("severity",))
 
 

@@ -11,7 +11,7 @@ from vmtop.collectors.host.kmsg.clock import LogClock
 from vmtop.collectors.host.kmsg.entries import Entries
 from vmtop.collectors.host.kmsg.messages import recognize, unknown_error
 from vmtop.collectors.host.kmsg.oom import OomReports
-from vmtop.collectors.host.kmsg.owners import RecentVms
+from vmtop.collectors.host.kmsg.owners import RecentVms, with_device
 from vmtop.collectors.host.kmsg.records import Device, PlainFile, Record, open_log
 from vmtop.collectors.system.hostfs import HostFs, read_number
 from vmtop.collectors.vms.guest import Guests
@@ -55,7 +55,7 @@ class KmsgCollector(BlockingCollector[KernelLog]):
         self._knew_all_vms = knows_all_vms
         if records := [record for record in log.read() if record.is_kernel]:
             clock.correct(records[-1].stamp_ns, self._emptied_ns, time.monotonic_ns())
-            self._entries.add(self._recognized(records, clock), self._vms.tie)
+            self._entries.add(self._recognized(records, clock), self._tie)
         data = KernelLog(self._entries.by_number, log.lost)
         if log.is_behind:
             return Result(data, PARTIAL, "the latest messages of the kernel are not yet read")
@@ -63,14 +63,18 @@ class KmsgCollector(BlockingCollector[KernelLog]):
         lost = f"; {log.lost:,} were overwritten unread" if log.lost else ""
         return Result(data, detail=f"the kernel's messages{lost}")
 
+    def _tie(self, entry: LogEntry) -> LogEntry:
+        return self._vms.tie(with_device(self._fs, entry))
+
     def _recognized(self, records: list[Record], clock: LogClock) -> Iterator[LogEntry]:
         now_ns, is_old = time.monotonic_ns(), self._emptied_ns is None
         for record in records:
             entry = self._oom.take(record) or recognize(record)
             if entry is None and record.stamp_ns - self._entry_stamp_ns > REPORT_NS:
                 entry = unknown_error(record)
-            if isinstance(entry, LogEntry):
+            if entry:
                 self._entry_stamp_ns = record.stamp_ns
+            if isinstance(entry, LogEntry):
                 time_ns = min(now_ns, record.stamp_ns + clock.offset_ns)
                 yield replace(entry, time_ns=time_ns, last_ns=time_ns, is_old=is_old)
 

@@ -1,6 +1,7 @@
 """Keeps the latest entries, at a bounded size and rate however much the kernel logs."""
 
 import itertools
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable
 
@@ -11,6 +12,7 @@ from vmtop.sample.kernel_log import OTHER, LogEntry
 MAX_ENTRIES = 200
 REPEAT_NS = 60 * 10**9  # A message that comes again within this time only counts up its entry.
 _NO_DIGITS = str.maketrans("", "", "0123456789")
+_BUS_ADDRESS = re.compile(r"ata\d+|sd [\d:]+")  # Its disk is looked up only later.
 _WORDING = 48  # Characters. Later ones tend to be addresses.
 
 
@@ -19,15 +21,9 @@ def _subject(entry: LogEntry) -> tuple[object, ...]:
     wording = (entry.text or entry.unknown_text).translate(_NO_DIGITS)[:_WORDING]
     if entry.kind == OTHER:
         return (wording,)
-    return (
-        entry.kind,
-        wording,
-        entry.pid,
-        entry.device,
-        entry.device_number,
-        entry.server,
-        entry.link,
-    )
+    device = address[0] if (address := _BUS_ADDRESS.match(entry.text)) else entry.device
+    names = entry.pid, device, entry.device_number, entry.session, entry.server, entry.link
+    return entry.kind, wording, names
 
 
 class Entries:

@@ -73,7 +73,7 @@ _MESSAGES = (
     (log.IO_ERROR, rf"{_SCSI}(?:FAILED Result: |rejecting I/O to |Device offlined){_WORDS}"),
     (log.IO_TIMEOUT, rf"{_SCSI}(?:timing out command|attempting task abort){_WORDS}"),
     (log.DISK_RESET, rf"{_SCSI}(?:Power-on or device reset occurred|attempting \w+ reset)"),
-    (log.IO_TIMEOUT, rf"{_NVME}(?:I/O |queue \d+: ){_WORDS}?timeout[\w ,]*?(?= req_op|$)"),
+    (log.IO_TIMEOUT, rf"{_NVME}(?:I/O |queue \d+: )[\w ()/]*?timeout[\w ,]*?(?= req_op|$)"),
     (log.DISK_RESET, rf"{_NVME}(?:controller is down|Device not ready|resetting contr){_WORDS}"),
     (log.IO_ERROR, rf"{_NVME}(?:Removing|Disabling device) after \w+ failure{_WORDS}"),
     (log.PATH_DOWN, rf"{_NVME}(?:starting error recovery|Reconnecting in \d+ seconds)"),
@@ -83,10 +83,10 @@ _MESSAGES = (
     (log.IO_TIMEOUT, rf"block {_DEVICE}: (?:Connection timed out|Possible stuck request)"),
     (
         log.PATH_DOWN,
-        r" ?connection\d+:\d+: (?:ping timeout of \d+ secs|detected conn error \(\d+\))",
+        r" ?connection(?P<session>\d{1,9}):\d+: (?:ping timeout|detected conn error \(\d+\))",
     ),
-    (log.PATH_DOWN, r" ?session\d+: session recovery timed out after \d+ secs"),
-    (log.PATH_DOWN, r" ?rport-[\d:-]+: blocked FC remote port time out"),
+    (log.PATH_DOWN, r" ?session(?P<session>\d{1,9}): session recovery timed out after \d+ secs"),
+    (log.PATH_DOWN, r" ?(?P<session>rport-[\d:-]{1,32}): blocked FC remote port time out"),
     (log.PATH_DOWN, rf"{_MULTIPATH}Failing path {_NUMBER}"),
     (log.PATH_UP, rf"{_MULTIPATH}Reinstating path {_NUMBER}"),
     (log.ARRAY_DEGRADED, rf"md/raid\d*:(?P<array>[\w-]+): Disk failure on {_DEVICE}[\w ,]*"),
@@ -167,6 +167,8 @@ def _entry(kind: str, match: re.Match[str]) -> LogEntry:
     fields: dict[str, Any] = {name: text for name, text in match.groupdict().items() if text}
     if "pid" in fields:
         fields["pid"] = int(fields["pid"])
+    if fields.get("session", "").isdigit():
+        fields["session"] = f"session{fields['session']}"
     if kind == log.HUNG_TASK and (thread := _DEVICE_THREAD.fullmatch(match["task"])):
         fields["device"] = next(filter(None, thread.groups()))
     return LogEntry(kind, 0, 0, text=match[0].strip(), **fields)

@@ -1,5 +1,7 @@
-"""Finds the VMs of the processes that the log names. They may have just exited."""
+"""Finds the VMs of the processes that the log names, and the disks at its bus addresses."""
 
+import glob
+import os
 import re
 import time
 from collections import deque
@@ -8,7 +10,7 @@ from collections.abc import Collection
 from msgspec.structs import replace
 
 from vmtop.collectors.host.kmsg.clock import uptime_ns
-from vmtop.collectors.system.hostfs import HostFs, read_text
+from vmtop.collectors.system.hostfs import HostFs, as_text, read_text
 from vmtop.collectors.vms.guest import Guest, Guests
 from vmtop.sample.kernel_log import CRASH, OOM_KILL, LogEntry, MemoryHolder
 
@@ -19,8 +21,25 @@ _VM_CGROUP = re.compile(
     r"/machine-qemu-\d+-([^/]+)\.scope|/qemu-\d+-([^/]+)\.libvirt-qemu|/qemu\.slice/(\d+)\.scope"
 )
 
+_DISKS_AT = (
+    (re.compile(r"sd (\d+:\d+:\d+:\d+): "), "class/scsi_device/{}/device/block/*"),
+    (re.compile(r"(ata\d+)[.:]"), "class/ata_port/{}/device/host*/target*/*/block/*"),
+)
+
+
+def with_device(fs: HostFs, entry: LogEntry) -> LogEntry:
+    """Listing these directories sends the disk no command."""
+    for address, place in () if entry.device else _DISKS_AT:
+        if match := address.match(entry.text):
+            disks = glob.glob(place.format(match[1]), root_dir=fs.sys)
+            if len(disks) == 1:
+                return replace(entry, device=as_text(os.path.basename(disks[0])))
+    return entry
+
 
 class RecentVms:
+    """The VMs of the last few ticks, because a VM may be gone before its last message is read."""
+
     def __init__(self, fs: HostFs, guests: Guests) -> None:
         self._fs, self._guests = fs, guests
         self._ticks = deque[list[tuple[Guest, Collection[int]]]](maxlen=_TICKS_KEPT)

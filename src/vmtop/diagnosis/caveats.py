@@ -11,7 +11,7 @@ from vmtop.model.frame import Frame
 
 # Every frame derives these anyway, for its charts.
 OVERVIEW = ("vms", "disks", "stores", "system", "links", "exits")
-_SKIPPED = ("findings", "events", "paths")  # The paths repeat the links.
+_SKIPPED = ("findings", "events", "kernel_log", "paths")  # The paths repeat the links.
 
 
 def caveats_of(frame: Frame, table_ids: Iterable[str] = ()) -> str:

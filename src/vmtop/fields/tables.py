@@ -5,6 +5,7 @@ from vmtop.fields.events import EVENTS
 from vmtop.fields.exits import EXITS, VCPU_EXITS
 from vmtop.fields.findings import FINDINGS, UNCHECKED
 from vmtop.fields.host import SYSTEM
+from vmtop.fields.kernel_log import KERNEL_LOG
 from vmtop.fields.latency import CPU_HOLDERS, DISK_USERS, LATENCIES, LAYERS
 from vmtop.fields.lines import TRACE
 from vmtop.fields.net import ENDPOINTS, FDB, LINKS, NET_STACK, PATHS, ROUTES, VM_NICS
@@ -25,5 +26,6 @@ TABLES = {
         *(VCPU_EXITS, LATENCIES, LAYERS, DISK_USERS, CPU_HOLDERS, LOCK_WAITS, PROGRAMS, VOLUMES),
         *(SYMBOLS, STACKS, LOCKS, SYSCALLS, TRACE, EVENTS, SOURCES),
         *(STORES, STORE_USERS, STORE_MEMBERS, NFS_OPERATIONS, NET_STACK),
+        KERNEL_LOG,
     )
 }

@@ -21,6 +21,7 @@ class EventRow(Struct, gc=False):
     text: str
     severity: str = INFO
     vm: str | None = None
+    age_s: float | None = None  # For what happened before the agent started.
 
 
 def changed(source: Source[T], old: Sample, new: Sample) -> tuple[T, T] | None:

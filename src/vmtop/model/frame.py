@@ -13,6 +13,7 @@ from vmtop.model.cpu.threads import VcpuRow
 from vmtop.model.diagnosis_state import DiagnosisState
 from vmtop.model.events import EventRow
 from vmtop.model.findings import CheckRow, FindingRow, PendingSymptom
+from vmtop.model.host.kernel_log import KernelMessages, KernelRow
 from vmtop.model.host.own_cost import add_own_cost
 from vmtop.model.host.programs import LockWaitRow, ProgramRow, derive_lock_waits, derive_programs
 from vmtop.model.host.system import HostRow, derive_host
@@ -355,8 +356,18 @@ class Frame(NetTables):
         return found is not None and any(placement.quotas for placement in found.vms.values())
 
     @cached_property
+    def kernel_messages(self) -> KernelMessages:
+        return KernelMessages(self.sample, self._all_vms, self.store_tables, self.time)
+
+    @cached_property
+    def kernel_log(self) -> list[KernelRow]:
+        return [row for row in self.kernel_messages.rows() if self.shows_vm(row.vm)]
+
+    @cached_property
     def _changes(self) -> list[EventRow]:
-        return derive_events(self._last, self.sample) if self._last else []
+        if self._last is None:
+            return []
+        return [*derive_events(self._last, self.sample), *self.kernel_messages.events(self._last)]
 
     @property
     def all_events(self) -> list[EventRow]:

@@ -11,6 +11,7 @@ from vmtop.recording.recording import Cursor, Loss, Recording
 
 MAX_MARKS = 10_000
 _BATCH = 500
+_SAME_US = 10 * 10**6
 _RANKS = {"critical": 2, "warning": 1, "routine": -1}
 
 
@@ -49,9 +50,7 @@ class Index:
             if isinstance(item, Loss):
                 found.append(self._mark_loss(item))
             elif item.kind == MARKS:
-                found += [
-                    TimedMark(item.time_us, mark, item.time_us) for mark in decode_marks(item)
-                ]
+                found += self._timed(item, found)
                 if len(found) > MAX_MARKS:
                     count = _BATCH
                     break
@@ -64,6 +63,18 @@ class Index:
             before, self._tail = self._tail, self._cursor.unfinished()
             found += [self._mark_loss(before)] if before and before == self._tail else []
         self.add(found)
+
+    def _timed(self, record: Record, found: list[TimedMark]) -> list[TimedMark]:
+        """An agent that restarts reports again what happened before it started."""
+        marks = []
+        for mark in decode_marks(record):
+            time_us = record.time_us - round((mark.age_s or 0) * 1e6)
+            if mark.age_s is None or not any(
+                timed.mark.text == mark.text and abs(timed.time_us - time_us) < _SAME_US
+                for timed in (*found, *self.between(time_us - _SAME_US, time_us + _SAME_US))
+            ):
+                marks.append(TimedMark(time_us, mark, time_us))
+        return marks
 
     def _mark_loss(self, loss: Loss) -> TimedMark:
         time_us = loss.after_us or self._recording.segments[0].first_us
@@ -100,7 +111,7 @@ def _gap_between(before: Record | None, after: Record) -> list[TimedMark]:
 
 def _thinned(marks: list[TimedMark]) -> list[TimedMark]:
     """Keep the most severe mark of each period."""
-    first_us = marks[0].time_us
+    first_us = next((timed for timed in marks if timed.mark.age_s is None), marks[0]).time_us
     period_us = (marks[-1].time_us - first_us) // (MAX_MARKS // 2) + 1
     periods = itertools.groupby(marks, key=lambda timed: (timed.time_us - first_us) // period_us)
     return [max(group, key=lambda timed: timed.rank) for _, group in periods]

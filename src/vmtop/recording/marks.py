@@ -20,13 +20,17 @@ class Mark(msgspec.Struct, frozen=True, omit_defaults=True):
     text: _Text
     severity: _Text = "info"
     vm: _Text | None = None
+    # How long before its record it happened, if that was before the agent started.
+    age_s: Annotated[float, msgspec.Meta(ge=0, le=2**32)] | None = None
 
 
 _DECODER = msgspec.msgpack.Decoder(list[Mark])
 
 
-def make_mark(kind: str, text: str, severity: str = "info", vm: str | None = None) -> Mark:
-    return Mark(kind, text[:MAX_TEXT], severity, vm and str(vm)[:MAX_TEXT])
+def make_mark(
+    kind: str, text: str, severity: str = "info", vm: str | None = None, age_s: float | None = None
+) -> Mark:
+    return Mark(kind, text[:MAX_TEXT], severity, vm and str(vm)[:MAX_TEXT], age_s)
 
 
 def encode_marks(time_us: int, marks: Sequence[Mark]) -> Record:

@@ -70,6 +70,7 @@ class LogEntry(Struct, frozen=True, omit_defaults=True):
     device: DeviceName | None = None  # A block device, or an NVMe controller.
     device_number: DeviceNumber | None = None
     array: DeviceName | None = None  # The one that `device` is a member of.
+    session: Plain | None = None  # An iSCSI session or a Fibre Channel port, as sysfs names it.
     server: Address | None = None  # A name or an address, as it was mounted.
     link: LinkName | None = None
     master: LinkName | None = None  # The bond or bridge of `link`.

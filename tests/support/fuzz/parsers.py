@@ -12,9 +12,10 @@ import msgspec
 import pytest
 from pyroute2.netlink import rtnl
 
+from tests.support import kernel_log
 from tests.support.fake_host import FakeHost
 from tests.support.fuzz.mutate import VALUES, mutate_bytes, mutate_text, mutate_tree
-from tests.support.samples import received, sample, stream_of
+from tests.support.samples import last_frame, received, sample, stream_of
 from vmtop.cli.main import main
 from vmtop.collectors.base import Unavailable
 from vmtop.collectors.monitors import poll
@@ -146,6 +147,16 @@ def trace_lines(rng, directory):
         form = rng.choice(["text", "json", "timeline", "chrome"])
         assert main(["trace", str(directory / "trace"), "--format", form]) in (0, 1)
     assert b"\x1b" not in output.buffer.getvalue()
+
+
+def kernel_messages(rng, directory):
+    log = kernel_log.FakeLog(host := FakeHost(directory))
+    texts = (kernel_log.OLD_OOM, kernel_log.NEW_OOM, *(each[2] for each in kernel_log.MESSAGES))
+    log.add("\n".join(rng.sample(texts, 8)))
+    host.write("dev/kmsg", mutate_text((directory / "dev/kmsg").read_bytes(), rng))
+    each = sample(1, kmsg=log.collector.read().data)
+    (decoded,) = received(stream_of([Flattener()(each)]))
+    assert len(last_frame(decoded).kernel_log) == len(each.sources["kmsg"].data.entries)
 
 
 def _message(kind, head, attributes):

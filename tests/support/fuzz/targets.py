@@ -10,6 +10,7 @@ TARGETS = {
     parsers.command_lines: 300,
     parsers.proc_files: 150,
     parsers.trace_lines: 150,
+    parsers.kernel_messages: 60,
     parsers.netlink_messages: 1000,
     parsers.qmp: 150,
     recordings.recordings: 50,

@@ -1,0 +1,48 @@
+"""The Kernel log view: the kernel's messages, newest first, and the selected one in full."""
+
+from vmtop.fields.field import Field, Table
+from vmtop.fields.kernel_log import KERNEL_LOG
+from vmtop.fields.text import printable
+from vmtop.fields.units import BYTES, TEXT
+from vmtop.model.host.kernel_log import KernelRow
+from vmtop.sample.kernel_log import KMSG, LogEntry
+from vmtop.tui.screens.draw_context import DrawContext
+from vmtop.tui.widgets.box import box
+from vmtop.tui.widgets.lines import Block, paragraph
+from vmtop.tui.widgets.table import CHROME, Pane
+
+_SUBJECT = Field("subject", "CONCERNS", TEXT, 2, "Its VM, store, link or device.", width=16)
+_FIELDS = (
+    *(KERNEL_LOG[name] for name in ("logged", "age_s", "kind", "severity", "count")),
+    _SUBJECT,
+)
+LOG = Table(KERNEL_LOG.id, KERNEL_LOG.title, KERNEL_LOG.help, (*_FIELDS, KERNEL_LOG["text"]), "")
+PANE = Pane("kernel-log", "Kernel log", "accent", LOG, without=("severity",))
+
+
+def draw(context: DrawContext, width: int, height: int) -> Block:
+    rows = context.rows(PANE)
+    details: Block = []
+    if row := context.selected(PANE, rows):
+        lines = _details(row, context.frame.kernel_messages.entries[row.key], width - 2)
+        if (room := min(len(lines) + 2, height - CHROME - 2)) >= 3:
+            details = box(lines[: room - 2], width, room, [(_title(row), "accent bold")])
+    empty = context.why_empty(KMSG.name, "The kernel has logged no trouble.")
+    return [*context.table(PANE, rows, width, height - len(details), empty), *details]
+
+
+def _title(row: KernelRow) -> str:
+    times = f", {row.count:,} times" if row.count > 1 else ""
+    return printable(f"{row.kind} at {KERNEL_LOG['logged'].show(row)}{times}")
+
+
+def _details(row: KernelRow, entry: LogEntry, width: int) -> Block:
+    named = {"VM": row.vm, "Store": row.store, "Device": row.device, "Link": row.link}
+    facts = [f"{what}: {name}" for what, name in named.items() if name]
+    if oom := entry.oom:
+        limit = f" at its limit of {BYTES.show(oom.limit_bytes)}" if oom.limit_bytes else ""
+        facts += [f"Cgroup: {oom.cgroup}{limit}"] if oom.cgroup else []
+        held = (f"{each.vm_name or each.name} {BYTES.show(each.rss_bytes)}" for each in oom.holders)
+        facts += [f"Largest: {', '.join(held)}"] if oom.holders else []
+    lines = paragraph(printable(row.text), width, "bold")
+    return lines + (paragraph(printable("   ".join(facts)), width) if facts else [])
