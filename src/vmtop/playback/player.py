@@ -17,7 +17,7 @@ from vmtop.recording.reader import Entry, Reader, renews_bulk
 from vmtop.recording.recording import Recording
 
 _FILL_BATCH = 60
-_NEARBY_STEPS = 3 * CACHE_EVERY
+_NEARBY_STEPS, _FEW_VMS = 3 * CACHE_EVERY, 20
 _FULL_SAMPLES = 3  # How many samples before a seek's target are decoded in full.
 
 
@@ -60,8 +60,8 @@ class Player:
             reusable = {point.time_us: point for point in known if point.tables}
             self._filling, self._is_recalled = self._fill(self.position, reusable), False
             self._correcting = self._correct_findings()
-            # After a short step the findings are at hand. Otherwise the figures do not wait.
-            for _ in range(_NEARBY_STEPS if reusable else 0):
+            # After a short step on a small host the findings are at hand, and need not flicker.
+            for _ in range(_NEARBY_STEPS if reusable and len(frame.vms) <= _FEW_VMS else 0):
                 if self._is_recalled or not self.work():
                     break
 
