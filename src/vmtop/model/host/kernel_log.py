@@ -8,7 +8,6 @@ from functools import cached_property
 from msgspec import Struct
 
 from vmtop.model.events import CRITICAL, INFO, ROUTINE, WARNING, EventRow
-from vmtop.model.stores.store import Store
 from vmtop.model.stores.tables import StoreTables
 from vmtop.sample import kernel_log as log
 from vmtop.sample.core import STARTING, Sample
@@ -94,7 +93,7 @@ class KernelMessages:
             severity=_severity(entry),
             count=entry.count,
             vm=vm.name if vm else entry.vm_name,
-            store=",".join(self._stores[key].name for key in keys) or None,
+            store=",".join(self._store_tables.stores[key].name for key in keys) or None,
             link=entry.link,
             device=devices[0] if len(devices) == 1 else entry.device,
             server=entry.server,
@@ -103,10 +102,6 @@ class KernelMessages:
             text=entry.text or entry.unknown_text,
             store_keys=keys,
         )
-
-    @property
-    def _stores(self) -> dict[str, Store]:
-        return self._store_tables._stores
 
     @cached_property
     def _tap_owners(self) -> dict[str, Vm]:
@@ -132,11 +127,11 @@ class KernelMessages:
         if entry.server:
             return tuple(
                 store.key
-                for store in self._stores.values()
+                for store in self._store_tables.stores.values()
                 if any(m.role == "server" and m.name == entry.server for m in store.members)
             )
         if entry.text.startswith("libceph"):
-            stores = self._stores.values()
+            stores = self._store_tables.stores.values()
             return tuple(store.key for store in stores if store.kind in _CEPH_KINDS)
         names = [entry.array] if entry.array else devices
         return tuple(dict.fromkeys(key for name in names for key in self._stores_at(name)))
@@ -156,11 +151,11 @@ class KernelMessages:
     def _by_device(self) -> dict[str, list[str]]:
         """The store that provides each device, or else those that lie on it."""
         tables, above = self._store_tables, dict[str, list[str]]()
-        for key, store in self._stores.items():
+        for key, store in tables.stores.items():
             members = filter(None, (member.device for member in store.members))
             for name in {*store.disks, *members, *tables.topology.plain_disks[key]}:
                 above.setdefault(name, []).append(key)
-        return above | {name: [key] for key, s in self._stores.items() for name in s.devices}
+        return above | {name: [key] for key, s in tables.stores.items() for name in s.devices}
 
     def events(self, last: Sample) -> Iterator[EventRow]:
         """An event for each new entry. Repeats make none."""

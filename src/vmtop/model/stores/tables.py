@@ -54,7 +54,7 @@ class StoreTables:
         self.topology = cache(vms, known, devices, self._reported)
 
     @cached_property
-    def _stores(self) -> dict[str, Store]:
+    def stores(self) -> dict[str, Store]:
         topology, volumes = self.topology, self._spans.latest(SPACE)
         stores = {store.key: store for store in self._reported}
         for key, store in topology.local.items():
@@ -74,8 +74,8 @@ class StoreTables:
     @cached_property
     def by_key(self) -> dict[str, StoreRow]:
         return {
-            key: store_row(store, self._stores, self.topology, self._drives)
-            for key, store in self._stores.items()
+            key: store_row(store, self.stores, self.topology, self._drives)
+            for key, store in self.stores.items()
         }
 
     @cached_property
@@ -95,7 +95,7 @@ class StoreTables:
 
     def members_of(self, store: StoreRow) -> list[MemberRow]:
         plain_disks = self.topology.plain_disks[store.key]
-        return list(member_rows(self._stores[store.key], plain_disks, self._devices))
+        return list(member_rows(self.stores[store.key], plain_disks, self._devices))
 
     def under(self, disk: DiskKey) -> list[StoreRow]:
         """The stores that a VM's disk lies on, from the top down."""
