@@ -8,6 +8,7 @@ from vmtop.collectors.host.controls import ControlsCollector
 from vmtop.collectors.host.kmsg.collector import KmsgCollector
 from vmtop.collectors.kvm.debugfs import DebugfsCollector
 from vmtop.collectors.kvm.perf import PerfCollector
+from vmtop.collectors.memory import registry as memory
 from vmtop.collectors.monitors.libvirt.collector import LibvirtCollector
 from vmtop.collectors.monitors.qmp.collector import QmpCollector
 from vmtop.collectors.net import registry as net
@@ -42,5 +43,6 @@ def later_collectors(settings: Settings, fs: HostFs, guests: Guests) -> list[Col
         *net.collectors(fs, guests),
         *vms.collectors(fs, guests),
         *storage.collectors(fs, guests),
+        *memory.collectors(fs, guests),
         KmsgCollector(fs, guests),
     ]

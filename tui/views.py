@@ -8,6 +8,7 @@ TABS = {
         "storage": "Storage",
         "jobs": "Jobs",
         "containers": "Containers",
+        "memory": "Memory",
     },
     "Disks": {"disks": "iostat -x", "blockmap": "Block map", "stores": "Stores"},
     "Net": {

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from vmtop.collectors.system.hostfs import HostFs, read_text
+from vmtop.collectors.system.hostfs import HostFs, read_text, to_number
 from vmtop.sample.resources import Quota
 from vmtop.sample.vms import IoLimits
 
@@ -36,8 +36,8 @@ class Cgroup(NamedTuple):
         return os.path.exists(f"{self.top}{self.path}/{name}")
 
     def number(self, name: str) -> int | None:
-        text = self.read(name)
-        return int(text) if text.isdecimal() and int(text) < _NO_LIMIT else None
+        number = to_number(self.read(name))
+        return number if number is not None and number < _NO_LIMIT else None
 
     def stats(self, name: str) -> dict[str, int]:
         return {key: int(value) for key, value in re.findall(r"(?m)^(\w+) (\d+)$", self.read(name))}

@@ -2,11 +2,14 @@
 
 from vmtop.fields.disks import DISKS
 from vmtop.fields.host import SYSTEM
+from vmtop.fields.memory import WRITERS
 from vmtop.tui.screens.draw_context import DrawContext
 from vmtop.tui.widgets.lines import Block
 from vmtop.tui.widgets.table import CHROME, Pane
 
 PANE = Pane("disks", "Disks", "disk", DISKS)
+WRITERS_PANE = Pane("writers", WRITERS.title, "disk", WRITERS)
+_MOST_WRITERS = 4
 _CHARTS = (
     ("IOPS", "ios_per_s", "disk"),
     ("await", "await_ms", "disk"),
@@ -17,12 +20,15 @@ _CHARTS = (
 
 def draw(context: DrawContext, width: int, height: int) -> Block:
     rows = context.rows(PANE)
-    selected = context.selected(PANE, rows)
+    selected, writers = context.selected(PANE, rows), context.rows(WRITERS_PANE)
+    below = CHROME + min(len(writers), _MOST_WRITERS) if writers else 0
+    below = below if 2 * below <= height else 0
+    height -= below
     charts = context.charts_below(DISKS, selected, _CHARTS, width, height, CHROME + len(rows))
     table = context.table(
         PANE, rows, width, height - len(charts), why_none(context), totals(context)
     )
-    return table + charts
+    return table + context.table(WRITERS_PANE, writers, width, below, ()) + charts
 
 
 def why_none(context: DrawContext) -> list[str]:

@@ -8,6 +8,7 @@ import time
 from msgspec.structs import replace
 
 from vmtop.collectors.monitors import blocking
+from vmtop.collectors.monitors.guest_swap import next_report
 from vmtop.collectors.monitors.poll import PollResult
 from vmtop.collectors.monitors.qmp import jobs, replies
 from vmtop.collectors.monitors.qmp.client import Query, Session
@@ -79,13 +80,16 @@ class QmpQueries:
         balloon = (
             await session.try_query("query-balloon", dict[str, int]) if self._has_balloon else None
         )
-        self._has_balloon = balloon is not None
+        self._has_balloon, report = balloon is not None, balloon or {}
         services = await query_services(session, guest.config)
         await self._plugged.update(session, guest, monitor.drives)
         return replace(
             monitor,
             services=services,
-            balloon_bytes=(balloon or {}).get("actual"),
+            balloon_bytes=report.get("actual"),
+            guest_swap=next_report(  # Only Proxmox's QEMU has these.
+                monitor.guest_swap, report.get("mem_swapped_in"), report.get("last_update")
+            ),
             memory_bytes=self._plugged.memory_bytes,
         )
 

@@ -20,6 +20,7 @@ from vmtop.model.host.system import HostRow, derive_host
 from vmtop.model.kvm.exit_times import VcpuExitRow, derive_vcpu_exits
 from vmtop.model.kvm.exits import ExitRow
 from vmtop.model.memo import Memo
+from vmtop.model.memory.tables import MemoryTables
 from vmtop.model.net.links import NicRow
 from vmtop.model.net.tables import NetMemos, NetTables
 from vmtop.model.sources import SourceRow, derive_sources
@@ -119,7 +120,7 @@ def _continues(last: Sample, sample: Sample) -> bool:
     return same_run and follows and last.time_ns < sample.time_ns
 
 
-class Frame(NetTables):
+class Frame(NetTables, MemoryTables):
     def __init__(self, model: Model, last: Sample | None, sample: Sample, spans: Spans) -> None:
         self.sample, self._last = sample, last
         self.interval_s = (sample.time_ns - last.time_ns) / 1e9 if last else None

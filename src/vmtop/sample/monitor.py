@@ -44,6 +44,15 @@ SILENCES = ("no answer", "QEMU accepts no client")
 ENDED = ("completed", "failed", "cancelled", "concluded")  # The final statuses of a job.
 
 
+class GuestSwap(Struct, frozen=True):
+    """The last two reports of a guest's balloon driver, which come at a pace of their own."""
+
+    in_bytes: int  # Read from the guest's own swap since it booted.
+    reported_s: int  # On the host's wall clock.
+    earlier_bytes: int | None = None
+    earlier_s: int | None = None
+
+
 class Monitor(Struct, frozen=True, omit_defaults=True):
     """One VM's latest answer.
 
@@ -65,6 +74,7 @@ class Monitor(Struct, frozen=True, omit_defaults=True):
     services: tuple[Service, ...] | None = None
     balloon_bytes: int | None = None  # The memory that the balloon leaves the guest.
     memory_bytes: int | None = None  # With the DIMMs and virtio-mem blocks that are plugged in now.
+    guest_swap: GuestSwap | None = None
 
     @property
     def lists_drives(self) -> bool:

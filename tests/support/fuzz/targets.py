@@ -4,7 +4,7 @@ import random
 import tempfile
 from pathlib import Path
 
-from tests.support.fuzz import parsers, recordings
+from tests.support.fuzz import memory, parsers, recordings
 
 TARGETS = {
     parsers.command_lines: 300,
@@ -13,6 +13,7 @@ TARGETS = {
     parsers.kernel_messages: 60,
     parsers.netlink_messages: 1000,
     parsers.qmp: 150,
+    memory.memory_files: 15,
     recordings.recordings: 50,
     recordings.keys: 12,
 }

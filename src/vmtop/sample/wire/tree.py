@@ -15,6 +15,7 @@ from vmtop.sample import (
     kernel_log,
     layers,
     lines,
+    memory,
     monitor,
     net,
     pools,
@@ -51,6 +52,7 @@ SOURCES: tuple[Source[Any], ...] = (
     *pools.SOURCES,
     *btrfs.SOURCES,
     *remote_stores.SOURCES,
+    *memory.SOURCES,
     kernel_log.KMSG,
     controls.CONTROLS,
 )
@@ -63,6 +65,7 @@ _TABLES: dict[str, tuple[Path, ...]] = {
     **dict.fromkeys((vms.VMS.name, vms.THREADS.name, exits.DEBUGFS.name), _VMS),
     **dict.fromkeys((monitor.QMP.name, monitor.LIBVIRT.name, resources.RESOURCES.name), _VMS),
     **dict.fromkeys((trace.BPF.name, trace.FTRACE.name), _TRACED),
+    memory.MEMORY.name: (("vms",), ("limits",)),
     disks.DISKSTATS.name: (("devices",),),
     net.NETDEV.name: (("namespaces", ""),),
     net.LINKS.name: (("links",),),

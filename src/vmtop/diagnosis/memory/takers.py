@@ -1,0 +1,90 @@
+"""Who has taken the memory that a VM lacks."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from vmtop.diagnosis.memory.losses import Loss
+from vmtop.diagnosis.wording import size
+from vmtop.formatting import format_duration
+from vmtop.model.frame import Frame
+from vmtop.model.host.programs import VM
+from vmtop.model.memory.holders import MemoryHolderRow
+from vmtop.sample.labels import identity
+
+# Shares of the host's memory, or of a limit.
+TAKEN_SHARE = 0.05  # For memory that was seen to be taken.
+PROGRAM_SHARE, VM_SHARE = 0.25, 0.5  # For memory that is merely held. VMs are meant to be large.
+RECENT_S = 900  # All the memory of a process that has started since, after its victim, is taken.
+LATER_S = 3
+CLEARLY = 2  # A culprit has this multiple of what the next has.
+
+
+class Taker(NamedTuple):
+    """A VM, or the processes of one name."""
+
+    largest: MemoryHolderRow
+    size_bytes: int
+    taken_bytes: int
+    processes: int
+
+    @property
+    def name(self) -> str:
+        return self.largest.name
+
+    def __str__(self) -> str:
+        row = self.largest
+        who = f"{self.processes} processes" if self.processes > 1 else f"pid {row.pid}"
+        text = f"{self.name} ({who}) holds {size(self.size_bytes)}"
+        if self.taken_bytes == self.size_bytes and row.uptime_s is not None:
+            return f"{text}, and started {format_duration(row.uptime_s)} ago"
+        has_grown = self.taken_bytes >= self.size_bytes * TAKEN_SHARE
+        return f"{text}, of which {size(self.taken_bytes)} is new" if has_grown else text
+
+
+def takers(frame: Frame, limit: str | None, victims: Sequence[Loss]) -> list[Taker]:
+    """Under a limit or on the whole host, largest first."""
+    oldest_s = max(loss.vm.uptime_s or 0 for loss in victims)
+    groups: dict[str, list[MemoryHolderRow]] = {}
+    for row in frame.memory_holders:
+        if limit is None or limit in row.limits:
+            groups.setdefault(identity(row.name), []).append(row)
+
+    def taken(row: MemoryHolderRow) -> int:
+        is_new = row.uptime_s is not None and row.uptime_s < min(RECENT_S, oldest_s - LATER_S)
+        return row.size_bytes if is_new else row.grown_bytes
+
+    found = (
+        Taker(
+            max(rows, key=lambda row: (taken(row), row.size_bytes)),
+            sum(row.size_bytes for row in rows),
+            sum(map(taken, rows)),
+            len(rows),
+        )
+        for rows in groups.values()
+    )
+    return sorted(found, key=lambda each: -each.size_bytes)
+
+
+def culprit_among(found: Sequence[Taker], room_bytes: int, victims: Sequence[Loss]) -> Taker | None:
+    """The one that has clearly taken the most, or else one that holds a great part. A VM that
+    suffers alone has no one to blame for its own growth."""
+    keys = {loss.vm.key for loss in victims}
+    first, second = _first_two(sorted(found, key=lambda each: -each.taken_bytes))
+    if first and first.taken_bytes >= room_bytes * TAKEN_SHARE:
+        is_clear = second is None or first.taken_bytes >= CLEARLY * second.taken_bytes
+        if is_clear and keys != {identity(first.name)}:
+            return first
+        if not is_clear and second and keys.isdisjoint(map(identity, (first.name, second.name))):
+            return None
+    first, second = _first_two([each for each in found if identity(each.name) not in keys])
+    if first is None:
+        return None
+    if first.largest.kind != VM:
+        return first if first.size_bytes >= room_bytes * PROGRAM_SHARE else None
+    is_clear = second is None or first.size_bytes >= CLEARLY * second.size_bytes
+    return first if is_clear and first.size_bytes >= room_bytes * VM_SHARE else None
+
+
+def _first_two(found: Sequence[Taker]) -> tuple[Taker | None, Taker | None]:
+    each = iter(found)
+    return next(each, None), next(each, None)

@@ -1,0 +1,1 @@
+"""Memory pressure, limits and reclaim, and who holds memory."""

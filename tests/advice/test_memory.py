@@ -1,0 +1,34 @@
+"""Runs the commands that findings print about memory and writeback, and sees the victim recover."""
+
+import pytest
+
+from benchmarks.blind import draws
+from benchmarks.blind.failures import memory, writeback
+from tests.advice.test_priorities import DB, assert_relieves
+
+
+def staged(lab, cases, fault):
+    """Only db works there."""
+    draw = draws.draw(0, cases)._replace(fault=fault, case=cases[fault], strength=0.3)
+    return draw.case.stage(lab, draw._replace(subject=DB, bystanders=(), sleepers=()))
+
+
+@pytest.mark.parametrize("fault", ["memory-limit", "memory-taken-by-program"])
+def test_a_cgroups_memory_limit(lab, fault):
+    host = staged(lab, memory.CASES, fault)
+
+    def disturb():
+        host.turn(1)
+        return rf"^echo \d+ > \S+/{lab.directory.name}-\d+/memory\.\w+$"
+
+    assert_relieves(lab, host.workers[0].rounds, disturb, "swapping")
+
+
+def test_a_program_that_floods_a_disk_through_the_page_cache(lab):
+    host = staged(lab, writeback.CASES, "writeback-flood")
+
+    def disturb():
+        host.turn(1)
+        return rf"^kill -STOP {host.tar.pid}$"
+
+    assert_relieves(lab, host.workers[0].rounds, disturb, "disk-neighbour")

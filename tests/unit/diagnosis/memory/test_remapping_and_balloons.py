@@ -1,0 +1,67 @@
+import pytest
+
+from tests.support.samples import WALL_S, drive_counters, monitors, process
+from tests.support.stepped_host import found
+from vmtop.collectors.monitors.guest_swap import next_report
+from vmtop.sample.core import OK
+from vmtop.sample.memory import HostMemory, Memory, Paging, VmMemory
+from vmtop.sample.monitor import Monitor
+from vmtop.sample.vms import Drive, Processes
+
+KEY = "100@100"
+
+
+@pytest.mark.parametrize(
+    ("hints", "copies", "faults", "grown_pages", "guest_share", "command"),
+    [
+        (30_000, 0, 30_000, 0, 0.3, "sysctl kernel.numa_balancing=0"),
+        (0, 30_000, 30_000, 0, 0.3, "echo 0 > /sys/kernel/mm/ksm/run"),
+        (30_000, 0, 30_000, 0, 0.85, None),  # It loses little.
+        (30_000, 0, 2000, 0, 0.3, None),  # It polls before it halts, and the faults are others'.
+        (30_000, 0, 30_000, 29_000, 0.3, None),  # It uses its memory for the first time.
+        (0, 0, 30_000, 0, 0.3, None),
+    ],
+)
+def test_faults_that_the_host_provokes(
+    stepped, hints, copies, faults, grown_pages, guest_share, command
+):
+    def sources(tick):
+        rss_bytes = (1 << 30) + tick * grown_pages * 4096
+        host = HostMemory(numa_faults=tick * hints, ksm_copies=tick * copies, numa_balancing=1)
+        own = process(tick * 0.9, guest_s=tick * guest_share, rss_bytes=rss_bytes)
+        return {
+            "threads": Processes({KEY: own}),
+            "memory": Memory(host, {KEY: VmMemory(paging=Paging(tick * faults))}),
+        }
+
+    stepped.vm("db")
+    stepped.sources = sources
+    rows = stepped.run(5)[-1].findings
+    assert [(r.kind, r.command) for r in rows] == [("memory-stalled", command)] * bool(command)
+
+
+@pytest.mark.parametrize(
+    ("balloon_gib", "swapped_mib", "reports_until", "hurts"),
+    [(1, 4, 99, True), (4, 4, 99, False), (1, 0, 99, False), (1, 4, 4, False)],
+)
+def test_a_guest_that_swaps_because_of_its_balloon(
+    stepped, balloon_gib, swapped_mib, reports_until, hurts
+):
+    reports = [None]
+
+    def sources(tick):
+        at_s = min(tick // 2 * 2, reports_until)
+        reports.append(next_report(reports[-1], 1 + (at_s * swapped_mib << 20), WALL_S + at_s))
+        io = {"vda": drive_counters(tick * 1000, tick * 700)}
+        figures = {"balloon_bytes": balloon_gib << 30, "guest_swap": reports[-1]}
+        monitor = Monitor(OK, "", "running", {"vda": Drive()}, io, **figures)
+        return {"qmp": monitors(tick, **{KEY: monitor})}
+
+    stepped.vm("db")
+    stepped.sources = sources
+    frames = stepped.run(25)
+    assert found(frames[-1:]) == ({("swapping", "db")} if hurts else set())
+    if hurts:
+        assert frames[-1].findings[0].summary == (
+            "db reads 4.0M/s from its own swap. Its balloon leaves it only 1.0G of 4.0G."
+        )

@@ -1,0 +1,76 @@
+"""The Memory view: each VM's waits for memory, the host's reclaim, limits, and who holds memory."""
+
+from functools import partial
+
+from vmtop.fields.memory import HOST_MEMORY, MEMORY_HOLDERS, MEMORY_LIMITS, VM_MEMORY
+from vmtop.model.frame import Frame
+from vmtop.tui.screens.draw_context import DrawContext
+from vmtop.tui.screens.vms import why_no_vms
+from vmtop.tui.widgets.box import box
+from vmtop.tui.widgets.fact_list import Fact, fact_list, phrase
+from vmtop.tui.widgets.lines import Block, Line, allocate, beside, split
+from vmtop.tui.widgets.table import CHROME, Pane
+
+PANE = Pane("memory", "VMs", "memory", VM_MEMORY)
+LIMITS_PANE = Pane("memory-limits", "Limits", "memory", MEMORY_LIMITS)
+HOLDERS_PANE = Pane("memory-holders", "Who holds memory", "memory", MEMORY_HOLDERS)
+_HOST_HEIGHT = 5
+_SIDE_BY_SIDE = 120
+_OFF: Line = [("off", "dim")]
+
+
+def _reclaim(frame: Frame) -> list[Fact]:
+    describe = partial(phrase, HOST_MEMORY, frame.host_memory[0])
+    return [
+        ("Free", describe(("{} available", "available_bytes"))),
+        (
+            "Swap",
+            describe(("in {}/s", "swap_in_bytes_per_s"), (", out {}/s", "swap_out_bytes_per_s")),
+        ),
+        (
+            "Reclaim",
+            describe(
+                ("direct {}/s", "direct_reclaims_per_s"), (", kswapd {}/s", "kswapd_bytes_per_s")
+            ),
+        ),
+    ]
+
+
+def _moving(frame: Frame) -> list[Fact]:
+    host = frame.host_memory[0]
+    describe = partial(phrase, HOST_MEMORY, host)
+    ksm = describe(("saves {}", "ksm_saved_bytes"), (", {} copies/s", "ksm_copies_per_s"))
+    numa = describe(("{} faults/s", "numa_faults_per_s"), (", {}/s", "numa_migrated_bytes_per_s"))
+    return [
+        ("Compact", describe(("{} stalls/s", "compactions_per_s"), (", {}", "thp_defrag"))),
+        ("KSM", _OFF if host.ksm_runs is False and not host.ksm_saved_bytes else ksm),
+        ("NUMA", _OFF if host.numa_balancing == 0 else numa),
+    ]
+
+
+def _host(frame: Frame, width: int) -> Block:
+    left, right = split(width, 2)
+    return beside(
+        box(fact_list(_reclaim(frame), left - 2), left, _HOST_HEIGHT, [("Host", "memory bold")]),
+        box(fact_list(_moving(frame), right - 2), right, _HOST_HEIGHT, [("Pages", "memory bold")]),
+    )
+
+
+def draw(context: DrawContext, width: int, height: int) -> Block:
+    rows = context.rows(PANE)
+    extras = [
+        (pane, found) for pane in (HOLDERS_PANE, LIMITS_PANE) if (found := context.rows(pane))
+    ]
+    bands = [extras] if extras and width >= _SIDE_BY_SIDE else [[each] for each in extras]
+    wanted = [CHROME + max(len(found) for _, found in band) for band in bands]
+    # The host's figures give way first, because the finding's evidence repeats them.
+    top, *heights, host = allocate(
+        height,
+        [CHROME + min(max(len(rows), 1), 3), *(min(n, CHROME + 2) for n in wanted), _HOST_HEIGHT],
+        [CHROME + len(rows), *wanted, _HOST_HEIGHT],
+    )
+    block = context.table(PANE, rows, width, top, why_no_vms(context))
+    for band, band_height in zip(bands, heights, strict=True):
+        sized = zip(band, split(width, len(band)), strict=True)
+        block += beside(*(context.table(*each, part, band_height, ()) for each, part in sized))
+    return block + (_host(context.frame, width) if host else [])
