@@ -7,6 +7,7 @@ Only a VM that is seen to wait is a victim.
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from vmtop.diagnosis.storage import floods
 from vmtop.diagnosis.storage.devices import describe, is_busy
 from vmtop.diagnosis.vms.blocked_threads import is_held_by_memory, waits_for_storage
 from vmtop.diagnosis.wording import others, quote
@@ -165,11 +166,14 @@ def _hung_device(name: str, disks: list[DiskRow], users: _Users) -> Symptom:
 def _blocked_vms(frame: Frame, explained: set[str]) -> Iterator[Symptom]:
     vms = [vm for vm in frame.vms if vm.blocked_in and vm.key not in explained]
     slow = {key for d in frame.disks if is_busy(d) and d.ios_per_s for key in d.vm_keys}
+    vms = [vm for vm in vms if not vm.major_faults_per_s and not is_held_by_memory(frame, vm)]
+    for symptom in floods.behind_writes(frame, [vm for vm in vms if _is_blocked(vm, BLOCKED_S)]):
+        vms = [vm for vm in vms if vm.key not in symptom.victim_keys]
+        yield symptom
     by_place: dict[str, list[VmRow]] = {}
     for vm in vms:
         may_be_slow = vm.key in slow or vm.ios_per_s
-        blocked = _is_blocked(vm, BLOCKED_ON_A_BUSY_DEVICE_S if may_be_slow else BLOCKED_S)
-        if blocked and not vm.major_faults_per_s and not is_held_by_memory(frame, vm):
+        if _is_blocked(vm, BLOCKED_ON_A_BUSY_DEVICE_S if may_be_slow else BLOCKED_S):
             by_place.setdefault(vm.blocked_in or "", []).append(vm)
     for place, vms in by_place.items():
         yield _symptom(

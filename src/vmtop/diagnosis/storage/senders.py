@@ -1,7 +1,7 @@
 """Who loads a store or a device, and which of them are to blame for a slow neighbour."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from vmtop.diagnosis.baselines import WATCHED_S
@@ -9,13 +9,14 @@ from vmtop.diagnosis.host.kernel_threads import is_carrier
 from vmtop.diagnosis.storage.latency import Latencies, load_rise
 from vmtop.diagnosis.wording import listed, pct
 from vmtop.model.frame import Frame
+from vmtop.model.memory.writers import WriterRow
 from vmtop.model.storage.disks import DiskRow
 from vmtop.model.storage.drives import DriveRow
 from vmtop.model.stores import local
 from vmtop.model.stores.rows import StoreRow
 from vmtop.sample.labels import identity, key_of
 
-BY_QEMU = "QEMU's figures"
+BY_QEMU, BY_DIRTYING = "QEMU's figures", "the pages that it dirties"
 DOMINANT_PCT = 60  # Of the mean of a sender's shares of requests and bytes; either can saturate.
 NEW_DOMINANT_PCT = 35  # For a load that vmtop saw arrive.
 HOG_PCT, MAX_HOGS = 20, 3  # More senders than this are a crowd.
@@ -30,6 +31,7 @@ class Load(NamedTuple):
     carried: bool = False  # Sent by a kernel thread on behalf of unknown senders.
     is_new: bool | None = None  # Whether it has risen. None if there is nothing to compare with.
     has_surged: bool = False
+    writer: WriterRow | None = None  # Of a program whose load passes the page cache: the largest.
 
     @property
     def key(self) -> str:
@@ -37,7 +39,8 @@ class Load(NamedTuple):
 
     @property
     def pct(self) -> float:
-        return (self.ios_pct + self.bytes_pct) / 2
+        """Writeback merges pages into few and large requests, so only its bytes count."""
+        return self.bytes_pct if self.writer else (self.ios_pct + self.bytes_pct) / 2
 
     def __str__(self) -> str:
         return (
@@ -75,7 +78,43 @@ def on_device(frame: Frame, disk: DiskRow, drives: Sequence[DriveRow]) -> list[L
         ios_pct = min(100 * (drive.ios_per_s or 0) / ios_per_s, 100) if direct else bytes_pct
         load = Load(drive.vm, ios_pct, bytes_pct, BY_QEMU)
         loads[load.key] = max(loads.get(load.key, load), load, key=lambda each: each.pct)
+    if unknown and size_per_s:
+        for load in _dirtied(frame, disk, drives, carried if traced else None):
+            itself = loads.get(load.key, load._replace(ios_pct=0, bytes_pct=0))  # As by fsync.
+            loads[load.key] = load._replace(
+                ios_pct=min(load.ios_pct + itself.ios_pct, 100),
+                bytes_pct=min(load.bytes_pct + itself.bytes_pct, 100),
+            )
     return _in_order((*loads.values(), *carried))
+
+
+def _dirtied(
+    frame: Frame, disk: DiskRow, drives: Sequence[DriveRow], carried: Sequence[Load] | None
+) -> Iterator[Load]:
+    """Gives the writes that no VM has sent to the programs that have dirtied pages there, as far
+    as those pages go. `carried` is None if the device is not traced."""
+    by_name: dict[str, list[WriterRow]] = {}
+    for row in frame.writers:
+        if disk.name in row.device_names and row.offered_bytes_per_s:
+            by_name.setdefault(row.name, []).append(row)
+    size_per_s = local.bytes_per_s(disk) or 0
+    left_per_s = (disk.write_bytes_per_s or 0) - sum(d.write_bytes_per_s or 0 for d in drives)
+    if not by_name or not size_per_s or left_per_s <= 0:
+        return
+    writes_per_s = (disk.writes_per_s or 0) - sum(
+        d.writes_per_s or 0 for d in drives if d.is_direct
+    )
+    ios_pct = 100 * max(writes_per_s, 0) / (disk.ios_per_s or 1)
+    bytes_pct = 100 * left_per_s / size_per_s
+    if carried is not None:
+        ios_pct = sum(load.ios_pct for load in carried)
+        bytes_pct = min(bytes_pct, sum(load.bytes_pct for load in carried))
+    offered = {name: sum(r.offered_bytes_per_s for r in rows) for name, rows in by_name.items()}
+    whole = max(sum(offered.values()), size_per_s * bytes_pct / 100)
+    for name, rows in by_name.items():
+        share = offered[name] / whole
+        writer = max(rows, key=lambda row: (row.pid is not None, row.offered_bytes_per_s))
+        yield Load(name, ios_pct * share, bytes_pct * share, BY_DIRTYING, writer=writer)
 
 
 def on_stores(frame: Frame, stores: Sequence[StoreRow]) -> list[Load]:
@@ -174,5 +213,9 @@ def blame(found: Sequence[Load]) -> str:
         (sum(load.ios_pct for load in found), "requests"),
         (sum(load.bytes_pct for load in found), "bytes"),
     )
+    how = " through the page cache" * all(load.writer for load in found)
+    if how:
+        share, what = sum(load.bytes_pct for load in found), "bytes"
     verb = "sends" if len(found) == 1 else "send"
-    return f"{listed([load.name for load in found])} {verb} {pct(min(share, 100))} of its {what}"
+    names = listed([load.name for load in found])
+    return f"{names} {verb} {pct(min(share, 100))} of its {what}{how}"

@@ -1,0 +1,85 @@
+; A 64 KiB BIOS image that works in rounds: it reads a byte from each of 64 random pages, writes a
+; byte to port 0xe9, and sleeps for THINK_US.
+;   SIZE_MIB   its working set, which begins at 4 MiB
+;   WRITE      it writes zeros instead of reading
+
+org 0xf0000
+bits 16
+entry:
+    cli
+    xor ax, ax
+    mov ds, ax
+    mov ss, ax
+    mov sp, 0x7000
+    mov dword [8 * 4], 0xf000 << 16 | (on_timer - entry)
+    o32 lgdt [cs:gdt_pointer - entry]
+    mov eax, cr0                ; Give fs a limit of 4 GiB, which it keeps in real mode.
+    inc ax
+    mov cr0, eax
+    mov bx, 8
+    mov fs, bx
+    dec ax
+    mov cr0, eax
+    mov ebx, 0xfee00000         ; Let the APIC pass the PIC's interrupts on.
+    mov dword [fs:ebx + 0xf0], 0x1ff
+    mov dword [fs:ebx + 0x350], 0x700
+    mov si, pic_setup - entry
+    mov al, 0x11
+    out 0x20, al
+    mov cx, 4
+set_pic:
+    cs lodsb
+    out 0x21, al
+    loop set_pic
+    sti                         ; KVM makes a fault asynchronous only while interrupts are on.
+    mov ecx, SIZE_MIB << 20
+    mov edx, ecx
+warm_up:
+    mov byte [fs:edx + 0x400000], 0
+    sub edx, 0x1000
+    jnc warm_up
+
+round:
+    mov si, 64
+touch:
+    imul edi, edi, 1664525
+    add edi, 1013904223
+    mov eax, edi
+    mul ecx
+%ifdef WRITE
+    mov byte [fs:edx + 0x400000], 0
+%else
+    mov al, [fs:edx + 0x400000]
+%endif
+    dec si
+    jnz touch
+    out 0xe9, al
+%if THINK_US
+    cli
+    mov al, 0x30
+    out 0x43, al
+    mov ax, 1193 * THINK_US / 1000
+    out 0x40, al
+    mov al, ah
+    out 0x40, al
+    sti
+    hlt
+%endif
+    jmp round
+
+on_timer:
+    push ax
+    mov al, 0x20
+    out 0x20, al
+    pop ax
+    iret
+
+pic_setup:   db 8, 4, 1, 0xfe   ; Its vectors, the cascade, 8086 mode, and only the timer.
+align 8
+gdt:         dq 0, 0x00cf93000000ffff
+gdt_pointer: dw $ - gdt - 1
+             dd gdt
+
+times 0xfff0 - ($ - $$) db 0
+    jmp 0xf000:0                ; The reset vector.
+times 0x10000 - ($ - $$) db 0
