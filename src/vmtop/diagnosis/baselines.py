@@ -4,6 +4,7 @@ A baseline starts from the counters that QEMU and the kernel have kept since the
 already slow when vmtop started has one. It then follows the frames in which the VM is well.
 """
 
+import math
 import statistics
 import zlib
 from collections.abc import Collection, Iterator
@@ -29,6 +30,7 @@ DRIFT = 1.5  # The recent latency counts as usual up to this multiple of the set
 MAX_STEP = 3  # One interval counts as at most this multiple of the mean.
 LEAST_REQUESTS = 20  # Fewer requests since the VM started give no baseline.
 LEAST_MS = 0.001
+PAUSE_S = 4  # A shorter pause may be a freeze of the store, and does not lower the usual load.
 BUSY_PCT = 5  # Of a core. A VM that has never used more keeps its lifetime mean as its baseline.
 CPU_S, FILL_S = 30, 20
 LEAST_FILL_S = 5  # The interval at which ZFS allocates.
@@ -133,10 +135,10 @@ def learned(
                 each.kind: _next_latency(known.get(each.kind), each, seconds)
                 for each in requests_of(drive)
             }
-        is_idle = not drive.ios_per_s and drive.key in loads and loads[drive.key].ios_per_s < 1
-        if drive.key[0] not in neighbours and not is_idle:
-            now = UsualLoad(drive.ios_per_s or 0, drive.bytes_per_s or 0)
-            loads[drive.key] = _next_load(loads.get(drive.key), now, seconds)
+        if load := _next_disk_load(
+            loads.get(drive.key), drive, seconds, drive.key[0] in neighbours
+        ):
+            loads[drive.key] = load
     devices = {}
     for disk in (disk for disk in frame.disks if disk.vm_keys):
         usual = baselines.device_loads.get(disk.name)
@@ -171,13 +173,30 @@ def _next_latency(usual: UsualLatency | None, now: Requests, seconds: float) -> 
         settling = _weight(seconds, usual.watched_s / 4, SETTLING_DOWN_S)
     else:
         settling = weight if usual.watched_s < WATCHED_S else seconds / (seconds + SETTLING_UP_S)
+    # Only the lower side is measured, which trouble and drift do not widen.
+    distance = 2 * max(math.log(_towards(1, usual.recent_ms / now.wait_ms, 1)), 0)
     return UsualLatency(
         recent_ms,
         _towards(usual.settled_ms, recent_ms, settling),
         _towards(usual.size_bytes, now.size_bytes, weight),
         usual.watched_s + seconds,
         usual.is_seeded,
+        usual.spread + (distance - usual.spread) * _weight(seconds, RECENT_S / 3, RECENT_S),
     )
+
+
+def _next_disk_load(
+    usual: UsualLoad | None, drive: DriveRow, seconds: float, is_held: bool
+) -> UsualLoad | None:
+    if usual and not drive.ios_per_s:
+        if usual.ios_per_s < 1:
+            return usual
+        if usual.paused_s < PAUSE_S:
+            return replace(usual, paused_s=usual.paused_s + seconds)
+    elif usual and usual.paused_s:
+        usual = replace(usual, paused_s=0)
+    now = UsualLoad(drive.ios_per_s or 0, drive.bytes_per_s or 0)
+    return usual if is_held else _next_load(usual, now, seconds)
 
 
 def _next_load(usual: UsualLoad | None, now: UsualLoad, seconds: float) -> UsualLoad:
@@ -187,6 +206,7 @@ def _next_load(usual: UsualLoad | None, now: UsualLoad, seconds: float) -> Usual
         usual.ios_per_s + (now.ios_per_s - usual.ios_per_s) * weight,
         usual.bytes_per_s + (now.bytes_per_s - usual.bytes_per_s) * weight,
         usual.watched_s + seconds,
+        usual.paused_s,
     )
 
 

@@ -25,7 +25,8 @@ LULL_NS = 3 * NS // 2  # A shorter break does not end a burst.
 LEAST_LOST_S = 0.4  # A burst that costs its victim less is noise.
 # The share of its time that the victim must lose, with and without a steady period.
 PERIODIC_SHARE, IRREGULAR_SHARE = 0.02, 0.05
-PERIOD_TOLERANCE = 0.3
+CHANCE_SHARE = 0.15  # A few bursts without a period or a culprit may come close together by chance.
+PERIOD_TOLERANCE = 0.05
 MAX_DUTY = 0.75  # With shorter breaks, the trouble is steady.
 PATIENCE = 1.5  # A recurrence is over after this multiple of its longest period without a burst.
 
@@ -123,18 +124,20 @@ def _lost_share(bursts: Sequence[Burst]) -> float:
     return sum(burst.lost_s for burst in bursts[:-1]) / max(sum(_periods_s(bursts)), 1e-9)
 
 
-def _recurs(bursts: Sequence[Burst], interval_s: float) -> bool:
+def _recurs(bursts: Sequence[Burst], interval_s: float, has_culprit: bool) -> bool:
     if len(bursts) < BURSTS or bursts[-1].lost_s < LEAST_LOST_S:
         return False
     active_s = sum(burst.ended_ns - burst.began_ns for burst in bursts[:-1]) / NS
-    least = PERIODIC_SHARE if _steady_period_s(bursts, interval_s) else IRREGULAR_SHARE
+    irregular = IRREGULAR_SHARE if has_culprit or len(bursts) == KEPT_BURSTS else CHANCE_SHARE
+    least = PERIODIC_SHARE if _steady_period_s(bursts, interval_s) else irregular
     return active_s <= MAX_DUTY * sum(_periods_s(bursts)) and _lost_share(bursts) >= least
 
 
 def _with_recurrence(episode: Episode, tick: Tick) -> Episode:
     if not episode.recurs:
-        bursts = episode.bursts[-BURSTS:]
-        if not _recurs(bursts, tick.seconds):
+        has_culprit = episode.voters[-1][1].culprit is not None
+        tried = episode.bursts[-BURSTS:], episode.bursts
+        if not (bursts := next((b for b in tried if _recurs(b, tick.seconds, has_culprit)), ())):
             return episode
         first_ns = min(bursts[0].began_ns, episode.start.began_ns)
         start = Start(first_ns, first_ns + tick.ended_ns - tick.began_ns)

@@ -24,6 +24,7 @@ class UsualLatency(Struct, frozen=True, array_like=True, gc=False):
     size_bytes: Positive
     watched_s: Amount = 0
     is_seeded: bool = False  # Whether it began as the mean since the VM started.
+    spread: Amount = 0  # The mean distance of an interval from recent_ms, as a natural logarithm.
 
 
 class UsualLoad(Struct, frozen=True, array_like=True, gc=False):
@@ -32,6 +33,7 @@ class UsualLoad(Struct, frozen=True, array_like=True, gc=False):
     ios_per_s: Amount
     bytes_per_s: Amount
     watched_s: Amount = 0
+    paused_s: Amount = 0  # For how long a busy disk has completed nothing, up to a limit.
 
 
 class Fill(Struct, frozen=True, array_like=True, gc=False):

@@ -5,7 +5,7 @@ from collections.abc import Container, Iterator, Sequence
 from vmtop.diagnosis import wording
 from vmtop.diagnosis.advice.disks import slow_down
 from vmtop.diagnosis.storage import senders
-from vmtop.diagnosis.storage.latency import NO_RISE, Latencies, Latency
+from vmtop.diagnosis.storage.latency import NEW_LOAD, NO_RISE, Latencies, Latency, load_rise
 from vmtop.diagnosis.storage.senders import DOMINANT_PCT, Load
 from vmtop.diagnosis.wording import ms, others, pct, quote, rate, size
 from vmtop.model.events import INFO
@@ -148,8 +148,9 @@ def _slow_devices(
                 yield disk, _neighbour(frame, disk, victims, loads, hogs)
         elif wait_ms(slow[0]) >= SATURATED_MS:
             slow = [d for d in slow if wait_ms(d) >= SLOW_MS]
-            symptom = _saturated(disk, slow, loads, busy)
             is_own = busy and _is_own_doing(slow, loads, latencies)
+            is_loaded = busy and (is_own or not _has_slowed_by_itself(disk, slow[0], latencies))
+            symptom = _saturated(disk, slow, loads, is_loaded)
             yield disk, symptom._replace(severity=INFO) if is_own else symptom
 
 
@@ -174,6 +175,13 @@ def _is_own_doing(slow: Sequence[DriveRow], loads: Sequence[Load], latencies: La
         return True
     has_device_slowed = has_slowed(latency) and not top.is_new
     return not has_device_slowed and wait_ms(slow[0]) < VERY_SLOW_MS
+
+
+def _has_slowed_by_itself(disk: DiskRow, drive: DriveRow, latencies: Latencies) -> bool:
+    """A device that has become slow is always busy too, under a load that it used to bear."""
+    usual = latencies.baselines.device_loads.get(disk.name)
+    rise = load_rise(disk.ios_per_s or 0, local.bytes_per_s(disk) or 0, usual)
+    return has_slowed(latencies.by_disk.get(drive.key)) and (rise or NEW_LOAD) < NEW_LOAD
 
 
 def _worst_ms(frame: Frame, disk: DiskRow, drive: DriveRow) -> float:

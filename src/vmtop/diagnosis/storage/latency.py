@@ -5,6 +5,7 @@ workload tolerates.
 """
 
 import enum
+import math
 import statistics
 from functools import cached_property
 from typing import NamedTuple
@@ -24,10 +25,12 @@ from vmtop.model.stores.topology import DiskKey
 
 FELT_SHARE = 0.1  # Of a guest's time.
 # Each pair is a multiple of the usual latency, and the share of time that it must cost.
-SLOW_RISES = ((3, 0.2), (4, FELT_SHARE), (8, 0.03))
+SLOW_RISES = ((3, 0.2), (4, FELT_SHARE), (8, 0.02))
 STILL_SLOW_RISE, STILL_SLOW_SHARE = 2.5, 0.02  # This keeps a finding going, and begins none.
 NO_RISE = 1.5
+CALM_SPREAD, SPREAD_WEIGHT = 0.1, 2  # A latency that often varies more must rise further.
 INTOLERABLE_MS, SMALL_INTOLERABLE_MS, SMALL_BYTES = 100, 50, 128 << 10
+SUSPECT_MS = 20  # Without a baseline, this is slow for a small request if a neighbour explains it.
 # Through the host's page cache, a request is a copy until it misses, and a flush writes whatever
 # has piled up. Neither has a usual latency.
 CACHED_MS, CACHED_FLUSH_MS = 5, 1000
@@ -36,6 +39,9 @@ NEW_LOAD = 1.5  # A multiple of the usual load.
 DEEP_QUEUE = 1.5  # Requests in flight. With one, a guest cannot wait behind itself.
 # What one spinning disk delivers. A deep queue that gets this much waits for itself.
 DELIVERED_IOS_PER_S, DELIVERED_BYTES_PER_S = 150, 10 << 20
+NETWORK_IOS_PER_S = 500  # A server has several disks.
+ON_SERVERS = "rbd", "nbd", "iscsi", "gluster", "nfs", "nfs4", "cephfs"
+OWN_QUEUE_MS = 500  # No guest queues so many small requests that they wait longer.
 
 
 class Level(enum.IntEnum):
@@ -57,6 +63,7 @@ class Latency(NamedTuple):
     is_watched: bool  # Whether vmtop saw the baseline, rather than only the lifetime counters.
     is_own_load: bool = False
     peers_ms: float | None = None
+    is_suspect: bool = False
 
     @property
     def vm_key(self) -> str:
@@ -93,8 +100,10 @@ class Latencies:
         return sorted(found, key=lambda each: (-each.level, -each.requests.wait_ms))
 
     def load_rise_of(self, drive: DriveRow) -> float | None:
-        usual = self.baselines.disk_loads.get(drive.key)
-        return load_rise(drive.ios_per_s or 0, drive.bytes_per_s or 0, usual)
+        """After a pause, a disk catches up with its work, which is no new load."""
+        usual, seconds = self.baselines.disk_loads.get(drive.key), self.frame.interval_s or 1
+        share = seconds / (seconds + usual.paused_s) if usual else 1
+        return load_rise((drive.ios_per_s or 0) * share, (drive.bytes_per_s or 0) * share, usual)
 
     def _judge(self, drive: DriveRow, now: Requests, usual: UsualLatency | None) -> Latency:
         is_cached = not drive.is_direct and not drive.is_from_host
@@ -106,13 +115,16 @@ class Latencies:
         lost = max(now.wait_ms - (expected_ms or 0), 0) * now.per_s / 1000
         is_watched = usual is not None and usual.watched_s >= WATCHED_S
         shown_ms = usual_ms(usual) if usual else None
-        found = Latency(drive, now, _level_of(rise, lost), lost, shown_ms, rise, is_watched)
+        noise = math.exp(SPREAD_WEIGHT * max(min(usual.spread, 1) - CALM_SPREAD, 0)) if usual else 1
+        found = Latency(
+            drive, now, _level_of(rise and rise / noise, lost), lost, shown_ms, rise, is_watched
+        )
         depth = now.wait_ms * now.per_s / 1000
         if found.level >= Level.STILL_SLOW and self._waits_for_itself(found, depth):
             found = found._replace(level=Level.RAISED, is_own_load=True)
         if found.level == Level.SLOW or now.wait_ms < max(PEER_MS, floor_ms):
             return found
-        if depth > DEEP_QUEUE and delivers(drive.ios_per_s, drive.bytes_per_s):
+        if depth > DEEP_QUEUE and self._gets_enough(drive, now):
             return found._replace(is_own_load=found.level < Level.STILL_SLOW)
         is_small = now.size_bytes <= SMALL_BYTES and now.kind != FLUSH
         if now.wait_ms >= (SMALL_INTOLERABLE_MS if is_small else INTOLERABLE_MS):
@@ -122,7 +134,18 @@ class Latencies:
         peers_ms = None if is_watched or depth > DEEP_QUEUE else self._peers(drive, now)
         if peers_ms and now.wait_ms >= PEER_RISE * peers_ms and depth >= FELT_SHARE:
             return found._replace(level=Level.SLOW, lost_share=depth, peers_ms=peers_ms)
+        if is_small and not is_watched and now.wait_ms >= SUSPECT_MS and depth >= FELT_SHARE:
+            return found._replace(is_suspect=True)
         return found
+
+    def _gets_enough(self, drive: DriveRow, now: Requests) -> bool:
+        """Whether a deep queue gets as much as its store can be expected to deliver."""
+        if delivers(0, drive.bytes_per_s):
+            return True
+        stores = self.frame.store_tables.under(drive.key)
+        is_remote = any(store.kind in ON_SERVERS or store.rtt_ms for store in stores)
+        least_per_s = NETWORK_IOS_PER_S if is_remote else DELIVERED_IOS_PER_S
+        return (drive.ios_per_s or 0) >= least_per_s and now.wait_ms < OWN_QUEUE_MS
 
     def _waits_for_itself(self, found: Latency, depth: float) -> bool:
         """By Little's law, a load that would leave the disk idle half of the time at its usual

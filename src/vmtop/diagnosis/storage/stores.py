@@ -48,7 +48,9 @@ def slow_stores(latencies: Latencies, known: Sequence[Symptom]) -> Iterator[Symp
         if cause not in by_cause or (symptom.culprit and not by_cause[cause].culprit):
             by_cause[cause] = symptom._replace(cause=cause)
     groups: dict[str, list[Latency]] = {}
-    for each in latencies.from_level(Level.STILL_SLOW):
+    suspects = [each for each in latencies.by_disk.values() if each.is_suspect]
+    slowed = latencies.from_level(Level.STILL_SLOW)
+    for each in slowed + [each for each in suspects if each.level < Level.STILL_SLOW]:
         if each.drive.key not in held and each.vm_key not in stopped:
             cause = _cause_of(frame, each.drive.key) or f"disks {each.vm_key}"
             groups.setdefault(cause, []).append(each)
@@ -90,10 +92,12 @@ def _explain(latencies: Latencies, cause: str, slow: list[Latency]) -> Symptom |
         sentence = f"{where} {state}, and {senders.blame(hogs)}."
         found = _symptom(cause, victims, sentence, _evidence(store, disk, loads), advice)
         # With a culprit as further evidence, a smaller rise is enough.
-        is_weak = found.only_sustains and victims[0].lost_share < FELT_SHARE
+        is_felt = victims[0].lost_share >= FELT_SHARE or victims[0].is_suspect
+        is_weak = found.only_sustains and not is_felt
         found = found._replace(kind="disk-neighbour", only_sustains=is_weak)
         return found.blaming([load.name for load in hogs])
-    if not (slow := [each for each in slow if not _waits_for_a_cpu(frame, each)]):
+    slow = [e for e in slow if e.level >= Level.STILL_SLOW and not _waits_for_a_cpu(frame, e)]
+    if not slow:
         return None
     located = locate(latencies, store, disk, slow)
     evidence = (*_evidence(store, disk, loads), *located.notes)
@@ -161,7 +165,7 @@ def _symptom(
         kind=SLOW,
         cause=cause,
         severity=wording.severity(requests.wait_ms >= devices.VERY_SLOW_MS),
-        harm=min(worst.lost_share, 1),
+        harm=devices.lost_share(drive) if worst.is_suspect else min(worst.lost_share, 1),
         victims=names,
         culprit=None,
         summary=f"{opening} {sentence}{others(names)}",

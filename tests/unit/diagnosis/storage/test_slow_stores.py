@@ -139,3 +139,44 @@ def test_a_throttled_vm_stays_a_finding_somewhat_below_its_limit():
     seconds = [{"etl": (400, 0.5)}] * 6 + [{"etl": (98, 10)}] * 4 + [{"etl": (60, 16)}] * 20
     frames = run(seconds, "ceph", limits={"etl": 100})
     assert all(verdicts(frame) == [("disk-throttled", "etl", None)] for frame in frames[9:])
+
+
+@pytest.mark.parametrize("store", STORES)
+@pytest.mark.parametrize("frozen_s", [1, 2])
+def test_a_vm_that_catches_up_after_a_freeze_is_not_blamed_for_it(store, frozen_s):
+    calm, frozen = {"db": (200, 1), "web": (20, 1)}, {"db": (0, 0), "web": (0, 0)}
+    thawed = {"db": (200 * (1 + frozen_s), 40), "web": (20, 60)}
+    frames = run([calm] * 10 + ([frozen] * frozen_s + [thawed] + [calm] * 3) * 6, store)
+    assert frames[-1].findings[0].period_s == frozen_s + 4
+    assert not any(row.culprit for frame in frames for row in frame.findings)
+
+
+@pytest.mark.parametrize("store", STORES)
+def test_a_latency_that_always_varies_widely_must_rise_further(store):
+    chance = random.Random(1)
+
+    def seconds(count, ms):
+        for _ in range(count):
+            yield {"db": (chance.randint(5, 150), ms * chance.lognormvariate(0, 0.6))}
+
+    frames = run([*seconds(600, 3), *seconds(10, 60)], store)
+    assert not troubles(frames[:600])
+    assert troubles(frames[-1:])
+
+
+@pytest.mark.parametrize("store", STORES)
+def test_no_queue_of_its_own_excuses_800_ms(store):
+    (finding,) = run([{"db": (400, 800)}] * 6, store)[-1].findings
+    assert finding.severity == "critical"
+
+
+@pytest.mark.parametrize("store", STORES)
+def test_a_neighbour_is_found_without_any_baseline(store):
+    storm = {"db": (20, 25), "backup": (400, 25, 65536)}
+    frames = run([storm] * 30, store, busy=lambda _: 0.65)
+    assert verdicts(frames[-1]) == [("disk-neighbour", "db", "backup")]
+
+
+def test_a_device_that_slows_under_its_usual_load_is_not_called_saturated():
+    (finding,) = run([{"db": (100, 1)}] * 9 + [{"db": (11, 90)}] * 5, "sda")[-1].findings
+    assert finding.summary.endswith("sda is slow.")
