@@ -58,11 +58,24 @@ class ConntrackCollector(BlockingCollector[Conntrack]):
         # /proc/sys/net shows its reader's namespace, if it is a procfs. The limit is global.
         if (fs.shares_network or not fs.netns) and (count := self._sysctl("count")) is not None:
             entries = count
+        tracks_bridges = self._tracks_bridges()
         try:
             cpus = cpus or self._ask_netlink()
         except Unavailable as error:
-            return Result(Conntrack(entries, most, {}), PARTIAL, error.detail, error.fix)
-        return Result(Conntrack(entries, most, cpus), detail="the table's size and drops")
+            table = Conntrack(entries, most, {}, tracks_bridges)
+            return Result(table, PARTIAL, error.detail, error.fix)
+        table = Conntrack(entries, most, cpus, tracks_bridges)
+        return Result(table, detail="the table's size and drops")
+
+    def _tracks_bridges(self) -> bool | None:
+        """br_netfilter and nf_conntrack_bridge each show it bridged packets."""
+        fs = self._fs
+        if not fs.shares_network and fs.netns:
+            return None
+        setting = read_number(f"{fs.proc}/sys/net/bridge/bridge-nf-call-iptables")
+        if setting or os.path.exists(f"{fs.sys}/module/nf_conntrack_bridge"):
+            return True
+        return False if setting == 0 or os.path.exists(f"{fs.sys}/module/bridge") else None
 
     def _sysctl(self, name: str) -> int | None:
         return read_number(f"{self._fs.proc}/sys/net/netfilter/nf_conntrack_{name}")

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable
 from typing import Any
 
+from msgspec.structs import replace
 from pyroute2.netlink import rtnl
 from pyroute2.netlink.rtnl.ifinfmsg import IFF_RUNNING, IFF_UP
 
@@ -74,23 +75,29 @@ class LinksCollector(BlockingCollector[Links]):
         self._events: netlink.Subscription | None = None
         self._links: dict[int, Link] = {}
         self._in_sync = False
+        self._read: dict[int, Link] = {}  # The last reading, and the same with former masters.
+        self._reported: dict[int, Link] = {}
         self._sysfs, self._vfio_nics, self._vfio_due_s = SysfsLinks(fs), 0, 0.0
 
     def read(self) -> Result[Links]:
         try:
             self._events = self._events or netlink.Subscription(self._fs, rtnl.RTMGRP_LINK)
         except Unavailable as error:
-            if not (links := self._sysfs.read()):
+            if not (listed := self._sysfs.read()):
                 raise
             detail = f"{error.detail}, so links are read from /sys, without the settings of tunnels"
-            result = Result(links, error.status, detail, error.fix)
+            result = Result(listed, error.status, detail, error.fix)
         else:
             self._follow(self._events)
             result = Result(self._links, detail="bridges and tunnels, by netlink events")
         if time.monotonic() >= self._vfio_due_s:
             self._vfio_nics = count_vfio_nics(self._fs)
             self._vfio_due_s = time.monotonic() + VFIO_EVERY_S
-        return Result(Links(result.data, self._vfio_nics), result.status, result.detail, result.fix)
+        if result.data is not self._read:
+            self._read = result.data
+            self._reported = with_former_masters(self._reported, result.data)
+        links = Links(self._reported, self._vfio_nics)
+        return Result(links, result.status, result.detail, result.fix)
 
     def _follow(self, subscription: netlink.Subscription) -> None:
         datagrams, complete = subscription.drain()
@@ -103,6 +110,17 @@ class LinksCollector(BlockingCollector[Links]):
             # An AF_BRIDGE message is about a bridge port: its DELLINK does not remove the link.
             events = (m for m in netlink.decode(datagrams) if m["family"] == socket.AF_UNSPEC)
             self._links = _updated(self._links, map(_parse_change, events))
+
+
+def with_former_masters(old: dict[int, Link], new: dict[int, Link]) -> dict[int, Link]:
+    """By name, because a bridge that is deleted and created again has another index."""
+    links = dict(new)
+    for index, link in new.items():
+        if link.master is None and (was := old.get(index)):
+            master = old.get(was.master or 0)
+            if name := master.name if master else was.former_master:
+                links[index] = replace(link, former_master=name)
+    return links
 
 
 def _parse_change(message: netlink.Message) -> _Change:

@@ -13,6 +13,7 @@ import time
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from vmtop.collectors.base import BlockingCollector, Result, Unavailable
 from vmtop.collectors.net.ovs_rpc import WAIT_S, Connection, not_running, printable, run_dirs
@@ -21,6 +22,7 @@ from vmtop.sample.core import ERROR, STALE, STARTING
 from vmtop.sample.net import OVSDB, OvsBridge, Ovsdb, OvsInterface, OvsPort, Vxlan
 
 ECHO_EVERY_S = 5  # A stopped server sends no changes, just as an idle one.
+MAX_FORMER_PORTS = 256
 
 _DAEMON = "ovsdb-server"
 _COLUMNS = {
@@ -129,6 +131,13 @@ class Database:
         )
 
 
+def with_former_ports(old: Ovsdb, new: Ovsdb) -> Ovsdb:
+    """Keeps the bridge and the VLANs of each removed port, which the database forgets."""
+    removed = {n: replace(p, interfaces={}) for n, p in old.ports.items() if n not in new.ports}
+    former = [each for each in (old.former_ports | removed).items() if each[0] not in new.ports]
+    return replace(new, former_ports=dict(former[-MAX_FORMER_PORTS:]))
+
+
 class OvsdbCollector(BlockingCollector[Ovsdb]):
     source = OVSDB
 
@@ -175,7 +184,7 @@ class OvsdbCollector(BlockingCollector[Ovsdb]):
             except _BAD_ROW as error:
                 raise Unavailable(ERROR, f"{_DAEMON} refuses or garbles the monitor") from error
         if self._database and changed:
-            self._topology = self._database.topology()
+            self._topology = with_former_ports(self._topology, self._database.topology())
         if not connection.awaits_reply and time.monotonic() >= self._echo_due_s:
             connection.ask("echo")
             self._echo_due_s = time.monotonic() + ECHO_EVERY_S

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from msgspec.structs import replace
-from pyroute2.netlink.rtnl import RTM_GETQDISC
+from pyroute2.netlink.rtnl import RTM_GETQDISC, RTM_GETTCLASS
 
 from vmtop.collectors.base import BlockingCollector, Result, Unavailable
 from vmtop.collectors.net import netlink, raw_netlink
@@ -24,6 +24,7 @@ TCMSG = struct.Struct("=4xiII4x")  # The link, the handle and the parent.
 STATS = struct.Struct("=12xII8xII")  # struct tc_stats: drops, overlimits, qlen and backlog.
 TCA_KIND, TCA_STATS = 1, 3
 ROOT, INGRESS = 0xFFFFFFFF, 0xFFFFFFF1
+_WITH_CLASSES = ("htb", "hfsc")
 _SHAPERS = ("htb", "tbf", "hfsc", "cake", "cbq")
 
 
@@ -82,10 +83,28 @@ class QdiscsCollector(BlockingCollector[Qdiscs]):
             known = self._parsed
             self._parsed = {b: known[b] if b in known else parse_qdisc(b) for b in bodies}
             qdiscs = by_link(filter(None, self._parsed.values()))
+            self._count_classes(qdiscs.root)
             detail = f"links with a queue: {len(qdiscs.root)}"
             self._last = Result(qdiscs, detail=detail, time_ns=time_ns)
             self._due_s = time.monotonic() + (time.thread_time() - began_s) / DUMP_SHARE
         return self._last
+
+    def _count_classes(self, roots: dict[int, Qdisc]) -> None:
+        """Each link takes a dump of its own, so only those that have dropped again are asked."""
+        known = self._last.data.root if self._last else {}
+        for link, root in roots.items():
+            if root.drops and root.kind in _WITH_CLASSES:
+                was = known.get(link)
+                is_known = was is not None and was.drops == root.drops
+                classes = was.classes if was and is_known else _leaf_classes(link, root.handle)
+                roots[link] = replace(root, classes=classes)
+
+
+def _leaf_classes(link: int, qdisc: int) -> int:
+    """A link that has gone has none. The classes of the qdiscs below the root are left out."""
+    messages = raw_netlink.dump(RTM_GETTCLASS, TCMSG.pack(link, 0, qdisc)).items
+    rows = [TCMSG.unpack_from(message.data, HEADER.size) for message in messages]
+    return len({handle for _, handle, _ in rows} - {parent for _, _, parent in rows})
 
 
 def _dump() -> list[bytes]:

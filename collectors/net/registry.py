@@ -3,6 +3,7 @@
 from typing import Any
 
 from vmtop.collectors.base import Collector
+from vmtop.collectors.net.arp import ArpCollector
 from vmtop.collectors.net.bonds import BondsCollector
 from vmtop.collectors.net.conntrack import ConntrackCollector
 from vmtop.collectors.net.counters import NetdevCollector
@@ -30,4 +31,5 @@ def collectors(fs: HostFs, guests: Guests) -> list[Collector[Any]]:
         VswitchdCollector(fs),
         ConntrackCollector(fs),
         SoftnetCollector(fs),
+        ArpCollector(fs, guests),
     ]

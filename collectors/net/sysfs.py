@@ -22,7 +22,13 @@ _IFF_UP = 1
 _NETWORK_CLASS = "0x02"
 _VLAN = re.compile(r"^(\S+)\s*\| (\d{1,4})\s*\| (\S+)$", re.MULTILINE)
 _KIND = re.compile(r"^DEVTYPE=([a-z0-9_]{1,16})$", re.MULTILINE)
-_MARKS = {"bridge": "bridge", "bonding": "bond", "tun_flags": "tun", "macvtap": "macvtap"}
+_MARKS = {
+    "brif": "bridge",
+    "bridge": "bridge",
+    "bonding": "bond",
+    "tun_flags": "tun",
+    "macvtap": "macvtap",
+}
 
 
 def count_vfio_nics(fs: HostFs) -> int:
@@ -37,7 +43,7 @@ def _state(directory: str) -> str | None:
         return None
     if state in ("up", "unknown"):
         return "up"
-    return "no-carrier" if (flags or 0) & _IFF_UP else "down"
+    return "no-carrier" if (flags or 0) & _IFF_UP or state != "down" else "down"
 
 
 def _kind(name: str, directory: str, files: list[str]) -> str | None:

@@ -51,6 +51,8 @@ class ReportedNic(NamedTuple):
     mac: str
     tap: str | None = None
     netdev: str | None = None
+    bridge: str | None = None
+    is_set_down: bool = False
 
 
 class Devices(NamedTuple):

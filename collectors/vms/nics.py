@@ -22,7 +22,11 @@ def find_nics(
     if reported is None:
         return nics
     macs = _reported_macs({name: nic.mac for name, nic in nics.items()}, config, reported)
-    return {name: Nic(macs[name], nic.macvtap) for name, nic in nics.items()}
+    set_up = {nic.tap: (nic.bridge, nic.is_set_down) for nic in reported}
+    return {
+        name: Nic(macs[name], nic.macvtap, *set_up.get(name, (None, False)))
+        for name, nic in nics.items()
+    }
 
 
 def find_macs(config: Config, reported: tuple[ReportedNic, ...] | None) -> tuple[str, ...]:

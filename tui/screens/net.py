@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from vmtop.fields.net import ENDPOINTS, FDB, LINKS, NET_STACK, ROUTES
+from vmtop.fields.net import ENDPOINTS, FDB, IP_CONFLICTS, LINKS, NET_STACK, ROUTES
 from vmtop.model.net.fdb import endpoint_of
 from vmtop.model.net.index import OVS, TUNNEL_KINDS
 from vmtop.tui.screens.draw_context import DrawContext
@@ -31,6 +31,7 @@ VXLAN_PANE = Pane(
 TUNNELS_PANE = replace(VXLAN_PANE, title="Tunnels")
 BONDS_PANE = Pane("bonds", "Bonds", "net", LINKS, fields=("name", *_OF_BONDS), sort="name")
 STACK_PANE = Pane("net-stack", "Conntrack and softnet", "net", NET_STACK)
+CONFLICTS_PANE = Pane("ip-conflicts", "Address conflicts", "net", IP_CONFLICTS)
 DROPS_PANE = Pane(
     "drops",
     "Drops and queues",
@@ -117,14 +118,16 @@ def draw_drops(context: DrawContext, width: int, height: int) -> Block:
     links = context.rows(DROPS_PANE)
     stack = context.rows(STACK_PANE, filtered=False)
     bonds = context.rows(BONDS_PANE, [link for link in context.frame.links if link.bond_mode])
+    conflicts = context.rows(CONFLICTS_PANE)
     minimum = CHROME + 1
-    above, below, between = allocate(
+    above, below, between, for_conflicts = allocate(
         height,
-        [minimum, minimum, minimum if bonds else height],
-        [CHROME + len(rows) for rows in (links, stack, bonds)],
+        [minimum, minimum, *(minimum if rows else height for rows in (bonds, conflicts))],
+        [CHROME + len(rows) for rows in (links, stack, bonds, conflicts)],
     )
     return [
         *context.table(DROPS_PANE, links, width, above, context.why_empty("netdev", "No links.")),
         *context.table(BONDS_PANE, bonds, width, between, ()),
+        *context.table(CONFLICTS_PANE, conflicts, width, for_conflicts, ()),
         *context.table(STACK_PANE, stack, width, below, ()),
     ]

@@ -17,6 +17,7 @@ def watched_threads(guests: Guests) -> set[int]:
     for guest in guests.all:
         roles = guests.threads[guest.key].roles
         tids.update((guest.vm.pid, *roles.vcpus.values(), *roles.iothreads))
+        tids.update(roles.vhosts, guest.kernel_vhosts)
     return tids
 
 

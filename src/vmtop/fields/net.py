@@ -4,7 +4,7 @@ import dataclasses
 
 from vmtop.fields import limits
 from vmtop.fields.field import Field, Level, Limits, Table
-from vmtop.fields.units import BYTE_RATE, BYTES, FLAG, INTEGER, PERCENT, RATE, TEXT
+from vmtop.fields.units import BYTE_RATE, BYTES, FLAG, INTEGER, PERCENT, RATE, SECONDS, TEXT
 from vmtop.fields.vms import VM
 from vmtop.model.net.bonds import FAILED, UNAGGREGATED
 from vmtop.model.net.fdb import FdbRow
@@ -27,6 +27,8 @@ def _write_detail(row: HopRow) -> str:
         notes.insert(0, f"{'rate limit' if by_design else 'qdisc'}: {row.qdisc}")
     if (wait_pct := row.vhost_wait_pct or 0) >= 1:
         notes.insert(0, f"vhost waits {wait_pct:.0f}%")
+    if row.cut:
+        notes.insert(0, row.cut)
     return TEXT.show("; ".join(filter(None, notes)) or None)
 
 
@@ -140,6 +142,7 @@ PATHS = Table("paths", "Paths", "One row for each hop from a VM's NIC to the phy
     *_QUEUE,
     _ROLE,
     Field("vhost_wait_pct", "VHOST-WAIT%", PERCENT, 7, "On the first hop: the longest time for which one of the VM's vhost threads waited for a CPU.", "Δwait / Δt, in schedstat", judge=limits.STEAL),
+    Field("cut", "CUT", TEXT, 8, "On the first hop: what interrupts every way from this NIC to its network. On screen, DETAIL shows it too.", width=24),
 ))
 
 ROUTES = Table("routes", "Routes", "The host's routes, except local and link-local ones.", sort="destination", fields=(
@@ -161,5 +164,14 @@ NET_STACK = Table("net_stack", "Network stack", "One row for the host's network 
     Field("conntrack_failed_inserts_per_s", "CLASH/s", RATE, 2, "New connections that could not be inserted, as when two clash.", "Δinsert_failed / Δt", judge=limits.LOSS),
     Field("softnet_drops_per_s", "SOFTDROP/s", RATE, 0, "Packets that were dropped because a CPU's backlog was at `netdev_max_backlog`. Their links count them too.", "Δdropped / Δt, in /proc/net/softnet_stat", judge=limits.LOSS),
     Field("softnet_squeezes_per_s", "SQUEEZE/s", RATE, 1, "How often receive processing ran out of its budget with packets left. They are late, but not lost.", "Δtime_squeeze / Δt"),
+))
+
+IP_CONFLICTS = Table("ip_conflicts", "Address conflicts", "The IPv4 addresses that have gone back to an earlier MAC at least twice in the last 5 minutes.", sort="address", fields=(
+    Field("address", "ADDRESS", TEXT, 0, "The address.", width=15),
+    Field("vms", "VMS", TEXT, 0, "The VMs on this host that use it.", width=24),
+    Field("moves", "MOVES", INTEGER, 1, "How often it went back to an earlier MAC, up to 6. One sample counts one move."),
+    Field("age_s", "LAST", SECONDS, 1, "The time since its last move."),
+    Field("link", "LINK", TEXT, 2, "The link on which the host sees it.", width=15),
+    Field("macs", "MACS", TEXT, 3, "The MAC addresses that claim it.", width=36),
 ))
 # fmt: on

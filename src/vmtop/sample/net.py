@@ -50,6 +50,7 @@ class Link(Struct, frozen=True):
     vxlan: Vxlan | None = None
     vlan: int | None = None
     peer: int | None = None  # Of a veth, if it is in this namespace.
+    former_master: LinkName | None = None  # Which the agent saw it leave, until it has another.
 
 
 class Links(Struct, frozen=True):
@@ -67,6 +68,7 @@ class Qdisc(Struct, frozen=True, omit_defaults=True, gc=False):
     backlog_bytes: int = 0
     below: tuple[Plain, ...] = ()  # The other kinds in its tree.
     shapes: bool = False  # A shaper in its tree has held packets back to keep to its rate.
+    classes: int | None = None  # The leaf classes of an htb or hfsc root, once it has dropped.
 
 
 class Qdiscs(Struct, frozen=True):
@@ -145,6 +147,20 @@ class Neighbours(Struct, frozen=True):
     addresses: dict[Mac, tuple[Address, ...]]
 
 
+class AddressMoves(Struct, frozen=True):
+    """An IPv4 address that went from one MAC to another, and back. Times are monotonic."""
+
+    address: Address
+    link: LinkName  # On which the host saw it.
+    macs: tuple[Mac, ...]  # In the order in which they first had it.
+    first_ns: int  # When the first one was first seen with it.
+    moves_ns: tuple[int, ...]  # Its latest moves.
+
+
+class Arp(Struct, frozen=True):
+    moved: tuple[AddressMoves, ...]
+
+
 class OvsInterface(Struct, frozen=True, omit_defaults=True):
     kind: Plain = "system"  # Its type, such as internal, patch, vxlan or dpdk.
     ofport: int | None = None  # None if it could not be added.
@@ -170,6 +186,7 @@ class OvsBridge(Struct, frozen=True, omit_defaults=True):
 class Ovsdb(Struct, frozen=True):
     bridges: dict[LinkName, OvsBridge]
     ports: dict[LinkName, OvsPort]
+    former_ports: dict[LinkName, OvsPort] = {}  # The last ones that the agent saw removed.
 
 
 class OvsMac(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -207,6 +224,7 @@ class Conntrack(Struct, frozen=True):
     entries: int | None
     max_entries: int | None
     cpus: dict[int, ConntrackCounters]  # Empty if they cannot be read.
+    tracks_bridges: bool | None = None  # Whether it also sees what Linux bridges forward.
 
 
 class SoftnetCounters(Struct, frozen=True):
@@ -231,7 +249,8 @@ OVSDB = Source("ovsdb", Ovsdb)
 VSWITCHD = Source("vswitchd", Vswitchd)
 CONNTRACK = Source("conntrack", Conntrack)
 SOFTNET = Source("softnet", Softnet)
+ARP = Source("arp", Arp)
 SOURCES = (
     *(NETDEV, LINKS, FDB, ROUTES, NEIGHBOURS),
-    *(QDISCS, BONDS, OVSDB, VSWITCHD, CONNTRACK, SOFTNET),
+    *(QDISCS, BONDS, OVSDB, VSWITCHD, CONNTRACK, SOFTNET, ARP),
 )

@@ -109,6 +109,8 @@ class Service(Struct, frozen=True, omit_defaults=True):
 class Nic(Struct, frozen=True):
     mac: Mac | None = None
     macvtap: bool = False
+    bridge: LinkName | None = None  # As libvirt's configuration has it, and so is the next.
+    is_set_down: bool = False
 
 
 class Image(Struct, frozen=True):

@@ -1,9 +1,10 @@
-"""Rules for taps, bridges and the overlay."""
+"""Rules for bridges and the overlay."""
 
 from collections.abc import Iterator
 
 from vmtop.diagnosis import wording
-from vmtop.diagnosis.wording import others, pct, quote, rate
+from vmtop.diagnosis.net.nics import vms_of
+from vmtop.diagnosis.wording import others, quote, rate
 from vmtop.model.events import CRITICAL, WARNING
 from vmtop.model.findings import Symptom
 from vmtop.model.frame import Frame
@@ -11,78 +12,7 @@ from vmtop.model.net.index import OVS, TUNNEL_KINDS
 from vmtop.model.net.links import LinkRow, NicRow
 from vmtop.sample.net import FLOOD
 
-DROPS_PER_S, DROPS_PCT = 10, 1  # TCP tolerates lower loss.
 HEADERS_BYTES = {4: 50, 6: 70}  # Ethernet, IP, UDP and VXLAN or Geneve, by the version of IP.
-
-
-def _queue_drops(nic: NicRow) -> float:
-    """Those of its qdisc, except what a rate limit drops by design."""
-    return (nic.qdisc_drops_per_s or 0) - (nic.limit_drops_per_s or 0)
-
-
-def drops(frame: Frame) -> Iterator[Symptom]:
-    """Running guests whose tap or its qdisc drops packets. A paused guest's tap drops all, which is
-    expected."""
-    dropping = [
-        nic
-        for nic in frame.vm_nics
-        if (nic.device_drops_per_s or 0) + _queue_drops(nic) >= DROPS_PER_S
-    ]
-    senders = _senders_by_bridge(frame) if dropping else {}
-    for nic in dropping:
-        own, queued = nic.device_drops_per_s or 0, _queue_drops(nic)
-        sends = nic.macvtap and queued > own  # A macvtap's qdisc holds what its guest sends.
-        if (passed := nic.tx_packets_per_s if sends else nic.rx_packets_per_s) is None:
-            continue
-        dropped = max(own, queued) if nic.macvtap else own + queued
-        share_pct = 100 * dropped / (dropped + passed)
-        vm = frame.vm_of(nic.vm)
-        if share_pct < DROPS_PCT or not vm or vm.state not in ("running", None):
-            continue
-        if queued > own:
-            kinds = (nic.qdisc or "").partition(", ")[0]
-            why = f"the qdisc of {nic.name}, {kinds}, drops {rate(queued)} a second."
-            fact = f"The qdisc holds {nic.backlog_packets} packets"
-            advice = "See why the qdisc drops: it is set to lose packets, or its queue overflows."
-            command = f"tc -s qdisc show dev {quote(nic.name)}"
-        else:
-            why = f"{nic.name} drops {rate(own)} a second, as the guest does not take them in time."
-            fact = f"Its steal is {pct(vm.steal_pct)}"
-            advice = "See who sends so much. More queues or a longer one may help."
-            command = f"tcpdump -n -e -c 50 -i {quote(nic.name)}"
-        yield Symptom(
-            kind="net-drops",
-            cause=f"drops {nic.key[0]}",
-            severity=wording.severity(share_pct >= 10),
-            harm=share_pct / 100,
-            victims=(nic.vm,),
-            culprit=None,
-            summary=f"{nic.vm} loses {pct(share_pct)} of the packets {'from' if sends else 'for'} it: {why}",
-            evidence=(
-                f"It {'sends' if sends else 'receives'} {rate(passed)} packets a second",
-                fact,
-                *(() if sends else _busiest_sender(nic, dropped, senders.get(nic.bridge, []))),
-            ),
-            advice=advice,
-            command=command,
-        )
-
-
-def _senders_by_bridge(frame: Frame) -> dict[str | None, list[NicRow]]:
-    """The NICs on each bridge, by packets sent, most first."""
-    senders: dict[str | None, list[NicRow]] = {}
-    for nic in sorted(frame.vm_nics, key=lambda nic: -(nic.tx_packets_per_s or 0)):
-        if nic.bridge:
-            senders.setdefault(nic.bridge, []).append(nic)
-    return senders
-
-
-def _busiest_sender(nic: NicRow, dropped: float, senders: list[NicRow]) -> Iterator[str]:
-    """Evidence of the bridge's busiest sender. Counters do not show its destination, so it is no
-    culprit."""
-    busiest = next((each for each in senders if each.key[0] != nic.key[0]), None)
-    if busiest and (sent := busiest.tx_packets_per_s or 0) >= dropped / 2:
-        yield f"Of the VMs on {nic.bridge}, {busiest.vm} sends the most: {rate(sent)} packets a second"
 
 
 def flapping(frame: Frame) -> Iterator[Symptom]:
@@ -111,10 +41,6 @@ def _senders_through(frame: Frame, name: str) -> list[NicRow]:
     return sorted(nics, key=lambda nic: (not nic.tx_packets_per_s, nic.vm))
 
 
-def _vms_of(nics: list[NicRow]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(nic.vm for nic in nics))
-
-
 def nowhere_to_flood(frame: Frame) -> Iterator[Symptom]:
     for link in frame.links:
         if (
@@ -125,7 +51,7 @@ def nowhere_to_flood(frame: Frame) -> Iterator[Symptom]:
         ):
             continue
         floods = any(row.mac == FLOOD and row.device == link.name for row in frame.fdb)
-        if not floods and (victims := _vms_of(_senders_through(frame, link.name))):
+        if not floods and (victims := vms_of(_senders_through(frame, link.name))):
             yield Symptom(
                 kind="fdb-missing",
                 cause=f"flood {link.name}",
@@ -172,7 +98,7 @@ def _small_mtu(frame: Frame, link: LinkRow, tap: int, mtus: dict[str, int]) -> I
         return
     nics = _senders_through(frame, link.name)
     too_large = [nic for nic in nics if mtus.get(nic.name, 0) + mtu - inner > mtus[name]]
-    if not (victims := _vms_of(too_large if link.mtu is None else nics)):
+    if not (victims := vms_of(too_large if link.mtu is None else nics)):
         return
     own = f"{link.name} has {link.mtu}" if link.mtu else f"{link.name} adds {needed - inner} bytes"
     # Open vSwitch would undo a change to its internal port.

@@ -1,7 +1,9 @@
 """The kinds and rules of the network."""
 
-from vmtop.diagnosis.kinds import Kind, Rule, thrice_within
-from vmtop.diagnosis.net import links
+from vmtop.diagnosis.kinds import SLOWLY_IF_MILD, Debounce, Kind, Rule, thrice_within
+from vmtop.diagnosis.net import addresses, conntrack, links, loss, outages, vhost
+
+_LOSS = "net-drops", "net-congested"
 
 KINDS = {
     "net-drops": Kind(("vms", "netdev", "qdiscs")),
@@ -9,5 +11,17 @@ KINDS = {
     "fdb-missing": Kind(("fdb",), thrice_within(10)),  # ARP retries once a second.
     "fdb-stale": Kind(),
     "mtu": Kind(("links", "ovsdb")),
+    "net-cut-off": Kind(("links",), explains=(*_LOSS, "fdb-missing")),
+    "net-bond-degraded": Kind(("bonds",)),
+    "net-congested": Kind(("qdiscs",)),
+    "net-conntrack-full": Kind(("conntrack",)),
+    # Its moves have already taken time.
+    "net-duplicate-ip": Kind(("arp",), Debounce(seen_s=0.5)),
+    "net-vhost-starved": Kind(("threads",), SLOWLY_IF_MILD, ("net-drops",)),
 }
-RULES: tuple[Rule, ...] = links.drops, links.flapping, links.nowhere_to_flood, links.small_mtus
+RULES: tuple[Rule, ...] = (
+    *(outages.cut_off, outages.degraded_bonds),
+    *(loss.drops, loss.flooded_limits, loss.congested_links),
+    *(conntrack.full_table, addresses.duplicates, vhost.starved),
+    *(links.flapping, links.nowhere_to_flood, links.small_mtus),
+)

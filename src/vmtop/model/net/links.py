@@ -33,6 +33,9 @@ class Flow(Struct, gc=False, kw_only=True):
     limit_drops_per_s: float | None = None
     backlog_packets: int | None = None
     backlog_bytes: int | None = None
+    root_drops_per_s: float | None = None
+    qdisc_classes: int | None = None
+    has_ingress: bool | None = None
 
 
 class NicRow(Flow):
@@ -45,6 +48,7 @@ class NicRow(Flow):
     bridge: str | None
     ip: str | None = None
     macvtap: bool = False
+    is_set_down: bool = False
 
 
 class LinkRow(Flow):
@@ -115,6 +119,8 @@ def _add_queue(row: Flow, queue: Queue | None) -> None:
         row.qdisc, row.qdisc_drops_per_s = queue.kinds, queue.drops_per_s
         row.limit_drops_per_s = queue.limit_drops_per_s
         row.backlog_packets, row.backlog_bytes = queue.backlog_packets, queue.backlog_bytes
+        row.root_drops_per_s, row.qdisc_classes = queue.root_drops_per_s, queue.classes
+        row.has_ingress = queue.has_ingress
         row.drops_per_s = total((row.device_drops_per_s, queue.drops_per_s))
 
 
@@ -145,7 +151,7 @@ def derive_nic(key: str, vm_name: str, inputs: NicInputs) -> NicRow:
     # What a tap sends, its guest receives. A macvtap already counts from the guest's side.
     _add_flow(row, inputs.counters, mirror=not inputs.nic.macvtap)
     _add_queue(row, inputs.queue)
-    row.macvtap = inputs.nic.macvtap
+    row.macvtap, row.is_set_down = inputs.nic.macvtap, inputs.nic.is_set_down
     return row
 
 

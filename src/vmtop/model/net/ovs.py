@@ -25,7 +25,7 @@ class OvsIndex:
     """A port goes by the name of its interface, unless it is a bond."""
 
     def __init__(self, ovsdb: Ovsdb) -> None:
-        self.bridges = ovsdb.bridges
+        self.bridges, self.former_ports = ovsdb.bridges, ovsdb.former_ports
         self.ports: dict[str, OvsPort] = {}  # Also by the name of each slave of a bond.
         self.masters: dict[str, str] = {}
         self.members: dict[str, list[str]] = {}  # By bridge.

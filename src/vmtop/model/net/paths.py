@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
+from vmtop.model.net.cuts import Cut
 from vmtop.model.net.fdb import FdbRow
 from vmtop.model.net.index import OVS, OVS_KIND, TUNNEL_KINDS
 from vmtop.model.net.links import Flow, LinkRow, NicRow
@@ -22,6 +23,7 @@ class HopRow(Flow):
     detail: str | None = None
     role: str | None = None
     vhost_wait_pct: float | None = None
+    cut: str | None = None
 
 
 def _tunnel(link: LinkRow, hop: Hop, in_ovs: bool) -> str:
@@ -74,6 +76,7 @@ def derive_paths(
     fdb: list[FdbRow],
     topology: Topology,
     vhost_waits: Mapping[str, float | None],
+    cuts: Mapping[str, Cut],
 ) -> Iterator[HopRow]:
     by_name, ovs = {link.name: link for link in links}, topology.links.ovs
     vlans = {(row.bridge, row.mac): row.vlan for row in fdb if row.vlan and row.vm}
@@ -81,6 +84,9 @@ def derive_paths(
         first, elsewhere = _row(nic, 0, 0, nic.mac or "guest", "nic", nic), vms[nic.key[0]].netns
         first.detail = "its tap is in another network namespace" if elsewhere else nic.ip
         first.vhost_wait_pct = vhost_waits.get(nic.key[0])
+        first.cut = str(cuts[nic.name]) if nic.name in cuts and not elsewhere else None
+        if nic.is_set_down:
+            first.state, first.detail = "down", "the VM's configuration sets its link down"
         yield first
         for number, hop in enumerate([] if elsewhere else topology.path(nic.name), 1):
             if hop.vlans is not None:  # The link of that name is only its internal port.

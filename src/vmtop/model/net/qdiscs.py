@@ -15,6 +15,9 @@ class Queue(Struct, frozen=True, gc=False):
     limit_drops_per_s: float | None  # The part that is dropped by design.
     backlog_packets: int
     backlog_bytes: int
+    root_drops_per_s: float | None
+    classes: int | None
+    has_ingress: bool
 
 
 def queue_of(span: Span[Qdiscs] | None, index: int | None) -> Queue | None:
@@ -51,4 +54,7 @@ def _queue(
         limit_drops_per_s=total((root_rate if is_limit else 0, ingress_rate)),
         backlog_packets=root.backlog_packets if root else 0,
         backlog_bytes=root.backlog_bytes if root else 0,
+        root_drops_per_s=root_rate,
+        classes=root.classes if root else None,
+        has_ingress=ingress is not None,
     )

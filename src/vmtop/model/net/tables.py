@@ -8,6 +8,8 @@ from typing import Any, Generic, TypeVar
 
 from vmtop.model.cpu.threads import derive_vhost_wait
 from vmtop.model.memo import Memo
+from vmtop.model.net.conflicts import ConflictRow, derive_conflicts
+from vmtop.model.net.cuts import Cut, find_cuts
 from vmtop.model.net.fdb import (
     EndpointRow,
     FdbRow,
@@ -30,6 +32,7 @@ from vmtop.model.spans import Spans
 from vmtop.model.unchecked import Unchecked
 from vmtop.sample.core import Sample
 from vmtop.sample.net import (
+    ARP,
     BONDS,
     CONNTRACK,
     FDB,
@@ -41,7 +44,10 @@ from vmtop.sample.net import (
     ROUTES,
     SOFTNET,
     VSWITCHD,
+    Bond,
+    Bonds,
     Links,
+    Vswitchd,
 )
 from vmtop.sample.vms import THREADS, Vm
 
@@ -65,6 +71,10 @@ class _Steady(Generic[T]):
         return self._last
 
 
+def _all_bonds(bonds: Bonds | None, vswitchd: Vswitchd | None) -> dict[str, Bond]:
+    return (vswitchd.bonds if vswitchd else {}) | (bonds.bonds if bonds else {})
+
+
 class NetMemos:
     def __init__(self) -> None:
         self.link_index, self.link_rows = Memo(LinkIndex), Memo(LinkRows)
@@ -73,6 +83,7 @@ class NetMemos:
         self.endpoints, self.routes = Memo(derive_endpoints), Memo(derive_routes)
         self.remotes, self.plain_bridges = _Steady(first_remotes), _Steady(OvsIndex.plain_bridges)
         self.topology, self.unchecked = Memo(Topology), Memo(find_unchecked)
+        self.bonds, self.cuts = _Steady(_all_bonds), Memo(find_cuts)
 
 
 class NetTables:
@@ -133,7 +144,20 @@ class NetTables:
     @cached_property
     def paths(self) -> list[HopRow]:
         tables = self.vm_nics, self._all_vms, self.links, self.fdb
-        return list(derive_paths(*tables, self.topology, self._vhost_waits()))
+        return list(derive_paths(*tables, self.topology, self._vhost_waits(), self.cuts))
+
+    @cached_property
+    def cuts(self) -> dict[str, Cut]:
+        """By tap."""
+        spans = self._spans
+        bonds = self._net.bonds(spans.latest(BONDS), spans.latest(VSWITCHD))
+        return self._net.cuts(self.topology, self._all_vms, bonds, spans.latest(ROUTES))
+
+    @cached_property
+    def ip_conflicts(self) -> list[ConflictRow]:
+        if not ((arp := self._spans.latest(ARP)) and arp.moved):
+            return []
+        return derive_conflicts(arp, self._all_vms, self.fdb, self.sample.time_ns)
 
     def _vhost_waits(self) -> dict[str, float | None]:
         if (threads := self._spans.of(THREADS)) is None or threads.before is None:
@@ -153,8 +177,12 @@ class NetTables:
         moved = moved_keys(self._spans.of(FDB))
         return [(row, moved[row.key]) for row in self.fdb if row.key in moved] if moved else []
 
+    def is_elsewhere(self, nic: NicRow) -> bool:
+        """Whether its tap is in another network namespace."""
+        return bool(self._all_vms[nic.key[0]].netns)
+
     def tunnels_of(self, nic: NicRow) -> list[str]:
-        return [] if self._all_vms[nic.key[0]].netns else self.topology.tunnels_of(nic.name)
+        return [] if self.is_elsewhere(nic) else self.topology.tunnels_of(nic.name)
 
     def macs_of(self, key: str) -> tuple[str, ...]:
         return self._all_vms[key].macs

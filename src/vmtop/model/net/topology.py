@@ -1,5 +1,6 @@
 """Follows a VM's packets from its tap through bridges, bonds and tunnels."""
 
+from collections import Counter
 from collections.abc import Hashable
 from functools import cached_property
 from typing import NamedTuple
@@ -47,6 +48,20 @@ class Topology:
         if tap not in self._paths:
             self._paths[tap] = _Walk(self).enter(Hop(tap, 1), set())[:MAX_HOPS]
         return self._paths[tap]
+
+    def whole_path(self, tap: str) -> list[Hop]:
+        """Also the way from a NIC's firewall bridge to a shared bridge that has no uplink."""
+        hops = self.path(tap)
+        ports = self._all_ports.get(hops[1].name, []) if len(hops) == 2 else []
+        if len(ports) != 1 or self._tap_counts[hops[1].name] > 1:
+            return hops
+        beyond = self.path(peer) if (peer := self.peer(ports[0])) else []
+        return [*hops, Hop(ports[0], 3), *(hop._replace(depth=hop.depth + 3) for hop in beyond)]
+
+    @cached_property
+    def _tap_counts(self) -> Counter[str | None]:
+        taps = (link for link in self.links.by_index.values() if link.kind in _TAPS)
+        return Counter(self.links.name(tap.master) for tap in taps)
 
     def tunnels_of(self, tap: str) -> list[str]:
         """The tunnels that certainly carry the tap's packets."""

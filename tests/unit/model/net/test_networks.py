@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from tests.support.samples import last_frame, process, sample, steady_host
 from vmtop.diagnosis.net import links as rules
+from vmtop.diagnosis.net import loss
 from vmtop.model.frame import Model
 from vmtop.sample.net import (
     Bond,
@@ -61,8 +62,8 @@ def test_only_a_rate_limit_drops_by_design(root, by_design):
     for row in (frame.vms[0], frame.vm_nics[0], link(frame, "tap0"), *frame.paths[:2]):
         assert row.drops_per_s == 96
     assert frame.vm_nics[0].limit_drops_per_s == 96 * by_design
-    found = [(s.harm, s.command, "queues" in s.advice) for s in rules.drops(frame)]
-    assert found == ([] if by_design else [(0.96, "tc -s qdisc show dev tap0", False)])
+    found = [(s.harm, s.command, "queues" in s.advice) for s in loss.drops(frame)]
+    assert found == ([] if by_design else [(1, "tc -s qdisc show dev tap0", False)])
 
 
 def test_a_policer_does_not_add_to_the_loss_of_another_qdisc():
@@ -72,7 +73,7 @@ def test_a_policer_does_not_add_to_the_loss_of_another_qdisc():
         )
     )
     assert (frame.vm_nics[0].drops_per_s, frame.vm_nics[0].qdisc) == (5012, "netem, clsact")
-    assert [symptom.harm for symptom in rules.drops(frame)] == [0.75]
+    assert ["loses 75%" in symptom.summary for symptom in loss.drops(frame)] == [True]
 
 
 @pytest.mark.parametrize(
