@@ -1,7 +1,6 @@
 """Parses a domain's live XML."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from types import MappingProxyType
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
@@ -13,6 +12,7 @@ from vmtop.collectors.vms.cmdline.drives import ConfiguredDrive
 from vmtop.collectors.vms.cmdline.locations import Location, locate_path, locate_remote, server_at
 from vmtop.collectors.vms.cmdline.options import parse_count
 from vmtop.collectors.vms.cmdline.services import AGENT_PORT, address_of
+from vmtop.collectors.vms.facts import ReportedNic
 from vmtop.sample.vms import Drive, IoLimits, Service
 
 _LIMITS = {
@@ -28,7 +28,7 @@ class Description(NamedTuple):
     balloon_bytes: int | None
     ready: set[str]  # The disks whose mirror has caught up.
     memory_bytes: int | None = None
-    macs: Mapping[str, str] = MappingProxyType({})  # By host interface.
+    nics: tuple[ReportedNic, ...] = ()
 
 
 def _get(element: Element, path: str, name: str) -> str | None:
@@ -164,10 +164,11 @@ def _memory_bytes(domain: Element) -> int | None:
     return total << 10 if 0 < total < 2**53 else None
 
 
-def _macs(domain: Element) -> Iterator[tuple[str, str]]:
+def _nics(domain: Element) -> Iterator[ReportedNic]:
     for nic in domain.iterfind("devices/interface"):
         if (link := _get(nic, "target", "dev")) and (mac := _get(nic, "mac", "address")):
-            yield link, mac.lower()
+            bridge, state = _get(nic, "source", "bridge"), _get(nic, "link", "state")
+            yield ReportedNic(mac.lower(), link, None, bridge, state == "down")
 
 
 def _services(domain: Element) -> Iterator[Service]:
@@ -203,5 +204,5 @@ def describe(
         parse_count(f"{domain.findtext('currentMemory')}k") if has_balloon else None,
         {name for name, disk in disks.items() if _get(disk, "mirror", "ready") == "yes"},
         _memory_bytes(domain),
-        dict(_macs(domain)),
+        tuple(_nics(domain)),
     )

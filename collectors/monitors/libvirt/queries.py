@@ -13,7 +13,7 @@ from vmtop.collectors.monitors.guest_swap import next_report
 from vmtop.collectors.monitors.libvirt import api, domain
 from vmtop.collectors.monitors.libvirt.description import Description, describe
 from vmtop.collectors.monitors.poll import PollRequest, PollResult
-from vmtop.collectors.vms.facts import Devices, ReportedNic
+from vmtop.collectors.vms.facts import Devices
 from vmtop.collectors.vms.guest import Guest, Guests
 from vmtop.sample.core import OK, STALE
 from vmtop.sample.monitor import IO_ERROR, MIGRATION, DriveCounters, GuestSwap, Job, Monitor
@@ -82,9 +82,7 @@ class DomainQueries:
             self._update_jobs(handle, refresh)
             monitor = replace(monitor, io=io, jobs=self._jobs)
         exits = domain.exits_of(handle.stats(api.VCPU)) if request.exits else None
-        devices = Devices(
-            nics=tuple(ReportedNic(mac, tap) for tap, mac in description.macs.items())
-        )
+        devices = Devices(nics=description.nics)
         return PollResult(monitor, io_ns, exits, time.monotonic_ns(), devices=devices)
 
     def _with_status(

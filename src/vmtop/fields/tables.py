@@ -9,7 +9,7 @@ from vmtop.fields.kernel_log import KERNEL_LOG
 from vmtop.fields.latency import CPU_HOLDERS, DISK_USERS, LATENCIES, LAYERS
 from vmtop.fields.lines import TRACE
 from vmtop.fields.memory import HOST_MEMORY, MEMORY_HOLDERS, MEMORY_LIMITS, VM_MEMORY, WRITERS
-from vmtop.fields.net import ENDPOINTS, FDB, LINKS, NET_STACK, PATHS, ROUTES, VM_NICS
+from vmtop.fields.net import ENDPOINTS, FDB, IP_CONFLICTS, LINKS, NET_STACK, PATHS, ROUTES, VM_NICS
 from vmtop.fields.nfs import NFS_OPERATIONS
 from vmtop.fields.profile import LOCKS, STACKS, SYMBOLS, SYSCALLS
 from vmtop.fields.programs import LOCK_WAITS, PROGRAMS
@@ -29,5 +29,6 @@ TABLES = {
         *(STORES, STORE_USERS, STORE_MEMBERS, NFS_OPERATIONS, NET_STACK),
         KERNEL_LOG,
         *(VM_MEMORY, HOST_MEMORY, MEMORY_LIMITS, MEMORY_HOLDERS, WRITERS),
+        IP_CONFLICTS,
     )
 }
