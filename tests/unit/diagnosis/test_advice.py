@@ -107,13 +107,14 @@ def test_a_program_that_no_limit_can_reach_is_paused():
     assert advice[1:] == ("kill -STOP 900", "kill -CONT 900")
 
 
-def test_the_command_for_proxmox_keeps_the_rest_of_the_disks_line():
+def test_the_command_for_proxmox_keeps_the_rest_of_the_disks_line(tmp_path):
     frame = frame_with({}, "proxmox")
     drive = replace(next(d for d in frame.vm_disks if d.vm == "backup"), name="drive-scsi1")
     _, command, undo = disks.slow_down(frame, drive.vm, drive, frame.disks[0])
-    config = "scsi10: x\\nscsi1: lvm:vm-101-disk-1,mbps=9,size=8G"
-    qm = f'qm() {{ if [ $1 = config ]; then printf "{config}\\n"; else echo "$@"; fi; }}; '
-    assert subprocess.check_output(["sh", "-c", f"{qm}{command}; {undo}"], text=True) == (
+    config = "scsi10: x\nscsi1: lvm:vm-101-disk-1,mbps=9,size=8G\n\n[monday]\nscsi1: old\n"
+    (tmp_path / "101.conf").write_text(config)
+    script = f'qm() {{ echo "$@"; }}; {command}; {undo}'.replace("/etc/pve/qemu-server", ".")
+    assert subprocess.check_output(["sh", "-c", script], text=True, cwd=tmp_path) == (
         "set 101 --scsi1 lvm:vm-101-disk-1,size=8G,mbps=6.250\n"
         "set 101 --scsi1 lvm:vm-101-disk-1,size=8G\n"
     )

@@ -72,7 +72,7 @@ def test_a_vms_share_of_an_array_is_not_measured_against_one_member(stepped):
 
 @pytest.mark.parametrize(
     ("sender", "command"),
-    [("rsync", "grep -w -F -- rsync"), ("md0_resync", "/md0/md/sync_speed_max")],
+    [("rsync", "-C rsync"), ("md0_resync", "/md0/md/sync_speed_max")],
 )
 def test_a_sender_with_a_load_of_its_own_is_the_culprit(stepped, sender, command):
     saturate(stepped, sender)
@@ -177,3 +177,15 @@ def test_swapping_is_a_finding_only_if_something_waits(
     stepped.vm("db")
     stepped.sources = sources
     assert found(stepped.run(5)) == ({("swapping", "db")} if hurts else set())
+
+
+@pytest.mark.parametrize(
+    ("device", "iops", "await_ms", "severities"),
+    [("sda", 5, 400, ["critical"]), ("sda", 500, 40, ["info"]), ("8:0", 5, 400, [])],
+)
+def test_a_vm_without_counters_waits_as_long_as_a_device_that_is_its_own(
+    stepped, device, iops, await_ms, severities
+):
+    stepped.disk("sda", "8:0").does(in_flight=2, iops=iops, await_ms=await_ms)
+    stepped.vm("db", device, has_counters=False)
+    assert [row.severity for row in stepped.run(5)[-1].findings] == severities

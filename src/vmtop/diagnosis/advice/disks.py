@@ -55,7 +55,8 @@ def slow_down(frame: Frame, name: str, drive: DriveRow | None, disk: DiskRow | N
         device = f"{quote(name_of(vm.name))} root"
         project = f"--project {quote(vm.project or 'default')}"
         setting = f"{device} limits.max={limit}B {project}"
-        command = f"incus config device override {setting} || incus config device set {setting}"
+        # The first command is needed, and works, only if the disk comes from a profile.
+        command = f"incus config device override {setting}; incus config device set {setting}"
         undo = f"incus config device unset {device} limits.max {project}"
         return Advice(f"{text} This limits its root disk.", command, undo)
     target = targets.of_vm(frame, vm)
@@ -79,8 +80,8 @@ def _in_manager(vm: VmRow, drive: str, kind: str, limit: int) -> str:
         return ""
     # qm takes only a disk's whole line, with its volume and its other options.
     key, value = _PROXMOX[kind], f"{limit / 2**20:.3f}" if kind.endswith("bps") else limit
-    script = f"s/,{key}=[^,]*//; s/^{match[1]}: //p"
-    line = f"$(qm config {quote(vm.id or '')} --current | sed -n '{script}')"
+    script = f"/^[[]/q; s/,{key}=[^,]*//; s/^{match[1]}: //p"  # Snapshots follow in [sections].
+    line = f"$(sed -n '{script}' {quote(f'/etc/pve/qemu-server/{vm.id}.conf')})"
     return qm(vm, f'--{match[1]} "{line}{f",{key}={value}" if limit else ""}"')
 
 
@@ -128,10 +129,8 @@ def _in_cgroup(frame: Frame, text: str, target: Target, disk: DiskRow, limit: in
 
 def _in_new_cgroup(text: str, pid: int, cgroup: ControlGroup, limit: str) -> Advice:
     new = quote(f"{cgroup.top}/limited-{pid}")
-    files = " ".join(f"blkio.throttle.{kind}_device" for kind in _BOTH_WAYS)
-    command = (
-        f"mkdir {new} && (cd {new} && echo {limit} | tee {files} && echo {pid} > cgroup.procs)"
-    )
+    steps = [f"echo {limit} > blkio.throttle.{kind}_device" for kind in _BOTH_WAYS]
+    command = f"mkdir {new} && (cd {new} && {' && '.join(steps)} && echo {pid} > cgroup.procs)"
     undo = f"echo {pid} > {cgroup_file(cgroup, cgroup.path, 'cgroup.procs')}; rmdir {new}"
     return Advice(text, command, undo)
 

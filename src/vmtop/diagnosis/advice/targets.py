@@ -85,7 +85,7 @@ def set_property(unit: str, *settings: str) -> str:
 
 def find(name: str, why: str) -> Advice:
     """For a program whose process is unknown, as in a recording of an older vmtop."""
-    command = f"ps -e -L -o pid,pcpu,ni,comm,cgroup | grep -w -F -- {quote(name)}"
+    command = f"ps -o pid,pcpu,ni,comm,cgroup -C {quote(name)}"
     return Advice(f"{why} First find its process.", command)
 
 

@@ -2,10 +2,19 @@
 
 from collections.abc import Container, Iterator, Sequence
 
+from msgspec.structs import replace
+
 from vmtop.diagnosis import wording
 from vmtop.diagnosis.advice.disks import slow_down
 from vmtop.diagnosis.storage import senders
-from vmtop.diagnosis.storage.latency import NEW_LOAD, NO_RISE, Latencies, Latency, load_rise
+from vmtop.diagnosis.storage.latency import (
+    NEW_LOAD,
+    NO_RISE,
+    Latencies,
+    Latency,
+    delivers,
+    load_rise,
+)
 from vmtop.diagnosis.storage.senders import DOMINANT_PCT, Load
 from vmtop.diagnosis.wording import ms, others, pct, quote, rate, size
 from vmtop.model.events import INFO
@@ -54,15 +63,32 @@ def drives_on(frame: Frame, disk: DiskRow) -> list[DriveRow]:
     return [drive for drive in frame.vm_disks if drive.key in keys and drive.key[0] in users]
 
 
-def _traced_drives(frame: Frame, disk: DiskRow) -> list[DriveRow]:
-    """Substitute rows for VMs without disk counters, from their traced requests on the host."""
+def _timed_on_the_host(frame: Frame, disk: DiskRow, drives: Sequence[DriveRow]) -> list[DriveRow]:
+    """Substitute rows for VMs without QEMU's counters: from their traced requests, or else from a
+    device that they are known to wait for."""
     mute = {vm.key for vm in frame.vms if not vm.has_qemu_io}
-    return [
+    rows = [
         DriveRow(user.key, user.name, disk.name, None, None, user.ios_per_s, await_ms=waited_ms)
         for user in frame.disk_users
         if user.device == disk.name and user.key[0] in mute
         if (waited_ms := (user.queue_ms or 0) + (user.device_ms or 0))
     ]
+    untraced = mute - {row.key[0] for row in rows}
+    for drive in (drive for drive in drives if drive.key[0] in untraced):
+        if own := _own_device(frame, drive):
+            load = {"ios_per_s": own.ios_per_s, "bytes_per_s": local.bytes_per_s(own)}
+            written = own.write_bytes_per_s
+            rows.append(replace(drive, await_ms=own.await_ms, write_bytes_per_s=written, **load))
+        elif drive.ios_per_s and drive.is_direct:  # Its cgroup counts requests, but no times.
+            rows.append(replace(drive, await_ms=disk.await_ms))
+    return rows
+
+
+def _own_device(frame: Frame, drive: DriveRow) -> DiskRow | None:
+    """The block device that is this disk, if no other VM uses it."""
+    row = next(row for row in frame.vm_storage if row.key == drive.key)
+    names = () if row.mount or row.read_only else row.device_names[:1]
+    return next((d for d in frame.disks if d.name in names and len(d.vm_keys) == 1), None)
 
 
 def has_slowed(latency: Latency | None) -> bool:
@@ -128,7 +154,9 @@ def _slow_devices(
         if passes_on or not disk.vm_keys or await_ms < (NOTICED_MS if busy else VERY_SLOW_MS):
             continue
         drives = drives_on(frame, disk)
-        timed = [d for d in drives if not d.is_from_host] + _traced_drives(frame, disk)
+        substitutes = _timed_on_the_host(frame, disk, drives)
+        timed = [d for d in drives if not d.is_from_host] + substitutes
+        drives = [next((s for s in substitutes if s.key == d.key), d) for d in drives]
         slow = [
             d
             for d in timed
@@ -171,7 +199,9 @@ def _is_own_doing(slow: Sequence[DriveRow], loads: Sequence[Load], latencies: La
     if top is None or any(drive.key[0] != top.key for drive in slow):
         return False
     latency = latencies.by_disk.get(slow[0].key)
-    if latency is None or latency.is_own_load:
+    if latency is None:
+        return wait_ms(slow[0]) < VERY_SLOW_MS or delivers(slow[0].ios_per_s, slow[0].bytes_per_s)
+    if latency.is_own_load:
         return True
     has_device_slowed = has_slowed(latency) and not top.is_new
     return not has_device_slowed and wait_ms(slow[0]) < VERY_SLOW_MS

@@ -83,7 +83,7 @@ def test_the_finding_and_its_command_name_the_right_ones(recording, facts, label
 def test_a_program_is_not_taken_for_the_vm_that_has_its_name(recording):
     path, _ = recording(["backup", "db", "web"], NOVA, hog="backup")
     (finding,) = last_json(path, "findings")["findings"]
-    assert finding["command"].endswith("grep -w -F -- backup")
+    assert finding["command"].endswith("-C backup")
     assert (finding["culprit"], finding["culprit_key"]) == ("backup", None)
 
 
