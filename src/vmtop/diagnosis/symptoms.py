@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
 from vmtop.diagnosis.cpu import starvation
+from vmtop.diagnosis.host.kernel_log import with_kernel_log
 from vmtop.diagnosis.rules import RULES, rank
 from vmtop.diagnosis.storage import drives, stores, unseen_limits
 from vmtop.diagnosis.storage.latency import NO_RISE, Latencies
@@ -29,7 +30,8 @@ def find_symptoms(latencies: Latencies, known: Mapping[str, Episode]) -> list[Sy
         by_cause.setdefault(symptom.cause, symptom)
     # Round-robin by kind, so that many of one kind cannot push out the one that explains them.
     turns = defaultdict[str, Iterator[int]](itertools.count)
-    return sorted(by_cause.values(), key=lambda symptom: next(turns[symptom.kind]))[:MAX_SYMPTOMS]
+    kept = sorted(by_cause.values(), key=lambda symptom: next(turns[symptom.kind]))[:MAX_SYMPTOMS]
+    return with_kernel_log(frame, kept)
 
 
 def _told_apart(symptoms: Iterable[Symptom], known: Mapping[str, Episode]) -> list[Symptom]:

@@ -34,5 +34,5 @@ class FrameRecords:
             flags |= CHECKPOINT
         self._since_checkpoint += 1
         record = self._encoder.encode(tree, key=key, flags=flags)
-        marks = [make_mark(e.kind, e.text, e.severity, e.vm) for e in frame.all_events]
+        marks = [make_mark(e.kind, e.text, e.severity, e.vm, e.age_s) for e in frame.all_events]
         return [record, encode_marks(record.time_us, marks)] if marks and not lead_in else [record]

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from vmtop.diagnosis import wording
 from vmtop.diagnosis.advice.disks import slow_down
+from vmtop.diagnosis.advice.writers import pause_writer
 from vmtop.diagnosis.storage import senders
 from vmtop.diagnosis.storage.latency import (
     NEW_LOAD,
@@ -67,8 +68,17 @@ def _timed_on_the_host(frame: Frame, disk: DiskRow, drives: Sequence[DriveRow]) 
     """Substitute rows for VMs without QEMU's counters: from their traced requests, or else from a
     device that they are known to wait for."""
     mute = {vm.key for vm in frame.vms if not vm.has_qemu_io}
+    keys = {drive.key[0]: drive.key for drive in reversed(drives)}  # It may be any of its disks.
     rows = [
-        DriveRow(user.key, user.name, disk.name, None, None, user.ios_per_s, await_ms=waited_ms)
+        DriveRow(
+            keys.get(user.key[0], user.key),
+            user.name,
+            disk.name,
+            None,
+            None,
+            user.ios_per_s,
+            await_ms=waited_ms,
+        )
         for user in frame.disk_users
         if user.device == disk.name and user.key[0] in mute
         if (waited_ms := (user.queue_ms or 0) + (user.device_ms or 0))
@@ -156,7 +166,7 @@ def _slow_devices(
         drives = drives_on(frame, disk)
         substitutes = _timed_on_the_host(frame, disk, drives)
         timed = [d for d in drives if not d.is_from_host] + substitutes
-        drives = [next((s for s in substitutes if s.key == d.key), d) for d in drives]
+        drives = [next((s for s in substitutes if s.key == d.key and s.file), d) for d in drives]
         slow = [
             d
             for d in timed
@@ -235,6 +245,8 @@ def _opening(drive: DriveRow) -> str:
 
 
 def advice_on_neighbour(frame: Frame, hog: Load, disk: DiskRow | None) -> Advice:
+    if hog.writer:
+        return pause_writer(hog.writer)
     drives = drives_on(frame, disk) if disk else frame.vm_disks
     own = (drive for drive in drives if drive.key[0] == hog.key)
     busiest = max(own, key=lambda drive: drive.bytes_per_s or 0, default=None)

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from vmtop.diagnosis.advice.writers import pause_writer
 from vmtop.diagnosis.storage import devices, senders
 from vmtop.diagnosis.storage.senders import Load
-from vmtop.diagnosis.storage.stores import _cause_of
+from vmtop.diagnosis.storage.stores import cause_of
 from vmtop.diagnosis.wording import others, size
 from vmtop.model.events import CRITICAL
 from vmtop.model.findings import Advice, Symptom
@@ -38,7 +38,7 @@ def behind_writes(frame: Frame, blocked: Sequence[VmRow]) -> Iterator[Symptom]:
         if vms := [vm for vm in vms if hogs or (vm.blocked_s or 0) < UNEXPLAINED_S]:
             left = [vm for vm in left if vm not in vms]
             own_first = sorted(drives, key=lambda drive: drive.key[0] != vms[0].key)
-            causes = filter(None, (_cause_of(frame, drive.key) for drive in own_first))
+            causes = filter(None, (cause_of(frame, drive.key) for drive in own_first))
             cause = next(causes, f"device {disk.member_of or disk.name}")
             yield _symptom(frame, cause, disk, vms, loads, hogs)
 

@@ -10,7 +10,8 @@ _EFFECTS = "disk-stalled", "disk-errors", "io-error", "disk-filling", "disk-degr
 _UNUSABLE = Kind(debounce=IMMEDIATE, explains=(*_EFFECTS, "unresponsive", *_SLOW_DISKS))
 
 KINDS = {
-    "disk-neighbour": Kind(_DEVICES),
+    # A main loop can block behind a flood.
+    "disk-neighbour": Kind(_DEVICES, explains=("unresponsive",)),
     "disk-saturated": Kind(_DEVICES),
     # The delay also gives the sources of a cause the time to show it.
     stores.SLOW: Kind(debounce=SLOWLY_IF_MILD),

@@ -32,7 +32,7 @@ def _shared_store(frame: Frame, disk: DiskKey) -> StoreRow | None:
     return whole[-1] if whole else None
 
 
-def _cause_of(frame: Frame, disk: DiskKey) -> str | None:
+def cause_of(frame: Frame, disk: DiskKey) -> str | None:
     store = _shared_store(frame, disk)
     return f"store {store.group or store.key}" if store else None
 
@@ -44,7 +44,7 @@ def slow_stores(latencies: Latencies, known: Sequence[Symptom]) -> Iterator[Symp
     stopped = {key for s in known if s.kind in _STOPPED for key in s.victim_keys}
     by_cause: dict[str, Symptom] = {}
     for symptom in devices.slow_devices(latencies, held):
-        cause = (symptom.disk and _cause_of(frame, symptom.disk)) or symptom.cause
+        cause = (symptom.disk and cause_of(frame, symptom.disk)) or symptom.cause
         if cause not in by_cause or (symptom.culprit and not by_cause[cause].culprit):
             by_cause[cause] = symptom._replace(cause=cause)
     groups: dict[str, list[Latency]] = {}
@@ -52,7 +52,7 @@ def slow_stores(latencies: Latencies, known: Sequence[Symptom]) -> Iterator[Symp
     slowed = latencies.from_level(Level.STILL_SLOW)
     for each in slowed + [each for each in suspects if each.level < Level.STILL_SLOW]:
         if each.drive.key not in held and each.vm_key not in stopped:
-            cause = _cause_of(frame, each.drive.key) or f"disks {each.vm_key}"
+            cause = cause_of(frame, each.drive.key) or f"disks {each.vm_key}"
             groups.setdefault(cause, []).append(each)
     for cause, slow in groups.items():
         of_device = by_cause.get(cause)
