@@ -5,6 +5,7 @@ those stand still, no VM's counters can have moved.
 """
 
 import math
+import re
 import time
 from dataclasses import dataclass, field
 
@@ -35,6 +36,7 @@ SEARCHED_S = 15
 # How often the cgroups of a VM that runs are looked up: by the number of VMs, or during trouble.
 ROUND_S_PER_VM, LEAST_ROUND_S, TROUBLED_ROUND_S = 0.5, 15, 5
 SLICE_S = 0.02  # The CPU budget of a tick. The figures of VMs beyond it are unknown.
+_RECLAIM = re.compile(r"mem_cgroup_|memcg|try_charge|reclaim|shrink_|alloc_pages|compact_")
 
 
 @dataclass(slots=True)
@@ -45,7 +47,7 @@ class _VmState:
     process: Process | None = None  # In the last tick.
     has_run: bool = True  # Since it was last read.
     some_us: int | None = None  # At `read_s`.
-    host_some_us: int | None = None
+    host_some_us: int = 0
     read_s: float = -math.inf
     located_s: float = -math.inf
     suspected_s: float = -math.inf
@@ -94,36 +96,38 @@ class MemoryCollector(BlockingCollector[Memory]):
         )
         unmapped = rise(before.numa_faults, host.numa_faults)
         unmapped += rise(before.ksm_copies, host.ksm_copies)
+        is_unmapping, threads = unmapped >= MINOR_FAULTS_PER_S * seconds, self._guests.threads
         for guest in self._guests.all:
-            if (process := self._guests.threads[guest.key].process) is None:
+            if (process := threads[guest.key].process) is None:
                 continue
             state = running[guest.key] = old.get(guest.key) or _VmState()
             if process is not (was := state.process):
                 state.process, state.has_run = process, True
                 if was and _is_hurt(was, process, seconds):
                     state.hurt_s = state.suspected_s = now_s
-                elif unmapped >= MINOR_FAULTS_PER_S * seconds or (
-                    reads_back and was and _may_read_back(was, process)
-                ):
+                elif is_unmapping or (reads_back and was and _may_read_back(was, process)):
                     state.suspected_s = now_s
             if guest.key == self._focus:
-                state.suspected_s = now_s
+                state.has_run, state.suspected_s = True, now_s
             if state.has_run or state.reading.paging:
-                awake.append(guest)
+                awake.append((guest, state))
         self._states = running
-        return [g for g in awake if len(awake) <= FEW_VMS or self._is_due(running[g.key], now_s)]
+        if len(awake) <= FEW_VMS:
+            return [guest for guest, _ in awake]
+        outdated_s, some_us = now_s - self._calm_round_s, host.some_us
+        return [
+            guest
+            for guest, state in awake
+            if state.reading.paging
+            or state.suspected_s == now_s
+            or state.located_s < outdated_s
+            or (some_us is None and (state.limited or state.cgroups.own_unified))
+            or (some_us and some_us - state.host_some_us >= HOST_STALL_US)
+        ]
 
     @property
     def _calm_round_s(self) -> float:
         return max(len(self._states) * ROUND_S_PER_VM, LEAST_ROUND_S)
-
-    def _is_due(self, state: _VmState, now_s: float) -> bool:
-        is_watched = now_s - state.suspected_s < WATCHED_S or state.reading.paging is not None
-        if is_watched or now_s - state.located_s > self._calm_round_s:
-            return True
-        if self._host.some_us is None:
-            return bool(state.limited or state.cgroups.own_unified)
-        return rise(state.host_some_us, self._host.some_us) >= HOST_STALL_US
 
     def _read_within_budget(self, due: list[Guest], now_s: float) -> dict[str, Limit]:
         def urgency(guest: Guest) -> tuple[bool, float]:
@@ -165,7 +169,7 @@ class MemoryCollector(BlockingCollector[Memory]):
         path = vm_cgroups.directory_of(self._fs, own) if own else None
         reading = VmMemory(path, tuple(state.limited), some_us, full_us, paging)
         state.reading = state.reading if reading == state.reading else reading
-        state.some_us, state.host_some_us = some_us, self._host.some_us
+        state.some_us, state.host_some_us = some_us, self._host.some_us or 0
         state.read_s, state.has_run = now_s, False
 
     def _read_limits(self, state: _VmState, limits: dict[str, Limit], anew: bool) -> None:
@@ -181,10 +185,12 @@ class MemoryCollector(BlockingCollector[Memory]):
 
 def _is_hurt(was: Process, now: Process, seconds: float) -> bool:
     """The signs that show without a cgroup."""
+    if now.blocked and any(_RECLAIM.search(place) for place in now.blocked.values()):
+        return True
+    if was.major_faults == now.major_faults and was.swap_bytes == now.swap_bytes:
+        return False
     faults = rise(was.major_faults, now.major_faults)
-    is_swapped = bool(rise(was.swap_bytes, now.swap_bytes))
-    waits = any("mem_cgroup" in place or "reclaim" in place for place in now.blocked.values())
-    return faults >= MAJOR_FAULTS_PER_S * seconds or is_swapped or waits
+    return faults >= MAJOR_FAULTS_PER_S * seconds or bool(rise(was.swap_bytes, now.swap_bytes))
 
 
 def _may_read_back(was: Process, now: Process) -> bool:

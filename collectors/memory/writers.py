@@ -20,7 +20,14 @@ from vmtop.collectors.base import RUN_AS_ROOT, BlockingCollector, Result
 from vmtop.collectors.memory.counters import Counters, in_bytes
 from vmtop.collectors.memory.written_files import WrittenFile, devices_of, written_files
 from vmtop.collectors.storage.diskstats import parse_line
-from vmtop.collectors.system.hostfs import HostFs, as_text, read_bytes, read_text, to_number
+from vmtop.collectors.system.hostfs import (
+    HostFs,
+    as_text,
+    list_dir,
+    read_bytes,
+    read_text,
+    to_number,
+)
 from vmtop.collectors.system.process_walk import ProcessWalk
 from vmtop.collectors.vms.guest import Guests
 from vmtop.collectors.vms.stat import TICK_NS, parse_stat
@@ -114,12 +121,14 @@ class WritersCollector(BlockingCollector[Writers]):
         """A parent is credited with the I/O of each child that it reaps, but has no such file."""
         old, files = followed.writer, written_files(self._fs, f"{self._fs.proc}/{pid}")
         devices = devices_of(followed.files, files, grown)
+        if devices is None and list_dir(f"{self._fs.proc}/{pid}/fd"):
+            devices = old.devices or ()
         followed.files = files
         followed.writer = replace(
             old,
             dirtied_bytes=old.dirtied_bytes + grown,
-            devices=old.devices if devices is None else devices,
-            pending_bytes=max(old.pending_bytes + grown, 0),
+            devices=devices,
+            pending_bytes=max(old.pending_bytes + grown, 0) if devices else 0,
         )
 
     def _search(self, now_s: float) -> None:
@@ -139,7 +148,7 @@ class WritersCollector(BlockingCollector[Writers]):
                 pid in old or (uptime_s or math.inf) - writer.started_ms / 1000 < YOUNG_S
             ):
                 self._add_writes(pid, followed := _Followed(writer, now_s), grown[pid])
-                if followed.writer.devices:
+                if followed.writer.devices != ():
                     self._followed[pid] = followed
             if len(self._followed) >= 2 * COUNT:
                 break
@@ -153,14 +162,14 @@ class WritersCollector(BlockingCollector[Writers]):
         before, self._written = self._written, self._read_written() if self._followed else {}
         pending = Counter[str]()
         for each in self._followed.values():
-            pending.update(dict.fromkeys(each.writer.devices, each.writer.pending_bytes))
+            pending.update(dict.fromkeys(each.writer.devices or (), each.writer.pending_bytes))
         drained = {
             device: max(self._written[device] - before[device], 0) / size
             for device, size in pending.items()
             if size and device in before and device in self._written
         }
         for each in self._followed.values():
-            left = 1 - min(sum(drained.get(device, 0) for device in each.writer.devices), 1)
+            left = 1 - min(sum(drained.get(device, 0) for device in each.writer.devices or ()), 1)
             size = round(min(each.writer.pending_bytes * left, host_pending))
             each.writer = replace(each.writer, pending_bytes=size)
         kept = [

@@ -4,6 +4,7 @@ from functools import partial
 
 from vmtop.fields.memory import HOST_MEMORY, MEMORY_HOLDERS, MEMORY_LIMITS, VM_MEMORY
 from vmtop.model.frame import Frame
+from vmtop.model.memory.holders import MemoryHolderRow
 from vmtop.tui.screens.draw_context import DrawContext
 from vmtop.tui.screens.vms import why_no_vms
 from vmtop.tui.widgets.box import box
@@ -56,11 +57,20 @@ def _host(frame: Frame, width: int) -> Block:
     )
 
 
+def _holders(frame: Frame) -> list[MemoryHolderRow]:
+    """While only limits are hit, those outside them are of no interest."""
+    host, rows = frame.host_memory[0], frame.memory_holders
+    hit = {row.key for row in frame.memory_limits if row.hits_per_s}
+    if not hit or host.kswapd_bytes_per_s or host.direct_reclaims_per_s:
+        return rows
+    return [row for row in rows if hit.intersection(row.limits)]
+
+
 def draw(context: DrawContext, width: int, height: int) -> Block:
     rows = context.rows(PANE)
-    extras = [
-        (pane, found) for pane in (HOLDERS_PANE, LIMITS_PANE) if (found := context.rows(pane))
-    ]
+    holders = context.rows(HOLDERS_PANE, _holders(context.frame))
+    tables = (HOLDERS_PANE, holders), (LIMITS_PANE, context.rows(LIMITS_PANE))
+    extras = [(pane, found) for pane, found in tables if found]
     bands = [extras] if extras and width >= _SIDE_BY_SIDE else [[each] for each in extras]
     wanted = [CHROME + max(len(found) for _, found in band) for band in bands]
     # The host's figures give way first, because the finding's evidence repeats them.

@@ -59,15 +59,15 @@ MEMORY_LIMITS = Table("memory_limits", "Memory limits", "One row for each cgroup
 MEMORY_HOLDERS = Table("memory_holders", "Memory holders", "The largest, fastest growing and youngest processes and VMs, of the host and under each limit. They are listed only while a VM waits for memory or is being swapped.", sort="size_bytes", fields=(
     Field("name", "HOLDER", TEXT, 0, "The VM or program.", width=18, key_id="vm_key"),
     Field("kind", "KIND", TEXT, 1, "`vm` or `process`.", width=7),
-    Field("pid", "PID", INTEGER, 1, "The process id."),
+    Field("pid", "PID", INTEGER, 1, "The process id.", width=7),
     Field("size_bytes", "SIZE", BYTES, 0, "Resident and swapped memory, without the files that a program maps.", "VmRSS - RssFile + VmSwap + HugetlbPages"),
     Field("grown_bytes", "GROWN", BYTES, 0, "A VM's growth since a minute or two before the trouble, or a program's since its smallest size in it."),
-    Field("uptime_s", "UP", SECONDS, 2, "The time since it started."),
+    Field("uptime_s", "UP", SECONDS, 2, "The time since it started.", width=7),
 ))
 
 WRITERS = Table("writers", "Writers through the page cache", "One row for each process, other than a VM, that dirties at least 1 MiB of page cache a second, and each device that gets it. Kernel threads do these writes, so tracing does not show them as its own.", sort="pending_bytes", fields=(
     Field("name", "PROGRAM", TEXT, 0, "The process's name.", width=18),
-    Field("pid", "PID", INTEGER, 1, "The process id. Unknown once it has exited."),
+    Field("pid", "PID", INTEGER, 1, "The process id. Unknown once it has exited.", width=7),
     Field("device", "DEVICE", TEXT, 0, "The device of the files that it writes.", width=10),
     Field("dirtied_bytes_per_s", "DIRTIED/s", BYTE_RATE, 0, "What it writes to the page cache.", "Δ(write_bytes - cancelled_write_bytes) / Δt"),
     Field("pending_bytes", "PENDING", BYTES, 0, "An estimate of what it has dirtied and the device has yet to write."),

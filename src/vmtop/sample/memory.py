@@ -84,7 +84,7 @@ class Writer(Struct, frozen=True, omit_defaults=True):
     name: ProgramName
     started_ms: int
     dirtied_bytes: int  # Since it started, without what it has truncated or deleted again.
-    devices: tuple[DeviceNumber, ...]  # Of the files that it writes.
+    devices: tuple[DeviceNumber, ...] | None  # Of its files. None if those cannot be listed.
     pending_bytes: int  # An estimate of what it has dirtied and those devices have yet to write.
     has_exited: bool = False
 

@@ -10,6 +10,8 @@ from vmtop.model.storage.disks import DiskRow, with_all_below
 from vmtop.sample.disks import DISKSTATS
 from vmtop.sample.memory import WRITERS
 
+ONLY_SHARE = 0.9
+
 
 class WriterRow(Struct, gc=False):
     key: tuple[int, str]
@@ -34,7 +36,8 @@ def derive_writers(spans: Spans, disks: list[DiskRow]) -> Iterator[WriterRow]:
         old = old if old and old.started_ms == new.started_ms else None
         dirtied = per(growth(old.dirtied_bytes if old else None, new.dirtied_bytes), span.seconds)
         offered = (dirtied or 0) + (per((old or new).pending_bytes, span.seconds) or 0)
-        own = [by_number[number] for number in new.devices if number in by_number]
+        own = [by_number[number] for number in new.devices or () if number in by_number]
+        own = _only_written(disks) if new.devices is None else own
         written = sum(disk.write_bytes_per_s or 0 for disk in own)
         for disk in own:
             share = (disk.write_bytes_per_s or 0) / written if written else 1 / len(own)
@@ -48,3 +51,10 @@ def derive_writers(spans: Spans, disks: list[DiskRow]) -> Iterator[WriterRow]:
                 device_names=tuple(with_all_below(stats.devices, [disk.name])),
                 offered_bytes_per_s=offered * share,
             )
+
+
+def _only_written(disks: list[DiskRow]) -> list[DiskRow]:
+    """The disk that gets nearly all of the host's writes, for a process whose files are unknown."""
+    bottom = [disk for disk in disks if disk.in_total and disk.write_bytes_per_s]
+    least = ONLY_SHARE * sum(disk.write_bytes_per_s or 0 for disk in bottom)
+    return [disk for disk in bottom if (disk.write_bytes_per_s or 0) >= least]

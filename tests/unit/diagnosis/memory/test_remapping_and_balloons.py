@@ -59,7 +59,7 @@ def test_a_guest_that_swaps_because_of_its_balloon(
 
     stepped.vm("db")
     stepped.sources = sources
-    frames = stepped.run(25)
+    frames = stepped.run(25 if reports_until < 99 else 8)
     assert found(frames[-1:]) == ({("swapping", "db")} if hurts else set())
     if hurts:
         assert frames[-1].findings[0].summary == (

@@ -88,9 +88,18 @@ def test_a_small_or_direct_writer_or_a_reader_does_not_explain_a_flood(hv, optio
 
 
 def test_a_shell_that_reaps_a_writer_is_not_one(hv):
-    writer(hv, 900, "bash")
+    writer(hv, 900, "bash", "pipe:[7]")
     flood(hv)
     assert hv.run(4)[-1].writers == []
+
+
+@pytest.mark.parametrize(("flooded", "culprit"), [(["sda"], "tar"), (["sda", "sdb"], None)])
+def test_a_writer_whose_files_are_unknown_needs_a_single_flooded_disk(hv, flooded, culprit):
+    writer(hv, 900, "tar")
+    for name in flooded:
+        flood(hv, name)
+    block(hv.vms["db"])
+    assert hv.run(7)[-1].findings[0].culprit == culprit
 
 
 def test_a_frozen_filesystem_on_a_flooded_device_is_a_hang(hv):
