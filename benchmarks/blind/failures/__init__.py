@@ -1,6 +1,6 @@
 """Guests that die, hang, run out of memory or lose their storage or network, and look-alikes."""
 
 from benchmarks.blind.draws import Case
-from benchmarks.blind.failures import network, storage
+from benchmarks.blind.failures import memory, network, storage, writeback
 
-CASES: dict[str, Case] = {**storage.CASES, **network.CASES}
+CASES: dict[str, Case] = {**storage.CASES, **network.CASES, **memory.CASES, **writeback.CASES}
