@@ -54,6 +54,7 @@ class Guests:
         self.debugfs_has_exits = FactTable(False)
         self.ftrace_exits = FactTable[TraceCoverage | None](None)
         self.bpf_exits = FactTable[TraceCoverage | None](None)
+        self.ftrace_mmio_storms, self.bpf_mmio_storms = FactTable(False), FactTable(False)
 
     def find(self, key: str) -> Guest | None:
         return next((guest for guest in self.all if guest.key == key), None)
@@ -68,6 +69,9 @@ class Guests:
         if guest.vm.accelerator != "kvm" or self.debugfs_has_exits[key]:
             return False
         return (self.bpf_exits[key] or self.ftrace_exits[key]) is not TraceCoverage.COMPLETE
+
+    def has_mmio_storm(self, guest: Guest) -> bool:
+        return self.bpf_mmio_storms[guest.key] or self.ftrace_mmio_storms[guest.key]
 
     def has_sampled_exits(self) -> bool:
         return any(

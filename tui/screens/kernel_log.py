@@ -13,7 +13,7 @@ from vmtop.tui.widgets.table import CHROME, Pane
 
 _SUBJECT = Field("subject", "CONCERNS", TEXT, 2, "Its VM, store, link or device.", width=16)
 _FIELDS = (
-    *(KERNEL_LOG[name] for name in ("logged", "age_s", "kind", "severity", "count")),
+    *(KERNEL_LOG[name] for name in ("kind", "logged", "age_s", "severity", "count")),
     _SUBJECT,
 )
 LOG = Table(KERNEL_LOG.id, KERNEL_LOG.title, KERNEL_LOG.help, (*_FIELDS, KERNEL_LOG["text"]), "")
@@ -38,11 +38,11 @@ def _title(row: KernelRow) -> str:
 
 def _details(row: KernelRow, entry: LogEntry, width: int) -> Block:
     named = {"VM": row.vm, "Store": row.store, "Device": row.device, "Link": row.link}
-    facts = [f"{what}: {name}" for what, name in named.items() if name]
+    facts = ["   ".join(f"{what}: {name}" for what, name in named.items() if name)]
     if oom := entry.oom:
         limit = f" at its limit of {BYTES.show(oom.limit_bytes)}" if oom.limit_bytes else ""
-        facts += [f"Cgroup: {oom.cgroup}{limit}"] if oom.cgroup else []
         held = (f"{each.vm_name or each.name} {BYTES.show(each.rss_bytes)}" for each in oom.holders)
         facts += [f"Largest: {', '.join(held)}"] if oom.holders else []
+        facts += [f"Cgroup: {oom.cgroup}{limit}"] if oom.cgroup else []
     lines = paragraph(printable(row.text), width, "bold")
-    return lines + (paragraph(printable("   ".join(facts)), width) if facts else [])
+    return lines + [line for fact in facts for line in paragraph(printable(fact), width)]

@@ -22,8 +22,10 @@ def _subject(entry: LogEntry) -> tuple[object, ...]:
     if entry.kind == OTHER:
         return (wording,)
     device = address[0] if (address := _BUS_ADDRESS.match(entry.text)) else entry.device
-    names = entry.pid, device, entry.device_number, entry.session, entry.server, entry.link
-    return entry.kind, wording, names
+    # Every name, or a repeat's text could have one that the anonymizer is not told of.
+    process, links = (entry.pid, entry.task, entry.binary), (entry.link, entry.master)
+    storage = device, entry.device_number, entry.array, entry.session, entry.server
+    return entry.kind, wording, process, links, storage
 
 
 class Entries:

@@ -26,6 +26,7 @@ _NVME = r"nvme (?P<device>nvme\d+): "
 _ATA = r"ata\d+(?:\.\d+)?: "
 _THIN = rf"device-mapper: thin: {_NUMBER}: "
 _MULTIPATH = r"device-mapper: multipath: (?:\d+:\d+: )?"
+_EXT4_LOSS = r"(?:failed to convert unwritten|Delayed block allocation failed)[a-z ]*\b"
 _CEPH = r"libceph(?: \([\w -]+\))?: (?:osd|mon|mds)\d+ "
 # A driver names itself, its device's address and the link. Some old ones leave out the address.
 _NIC = rf"(?:\w+ \S*[^\s:] |(?:e1000e?|igb|mlx4_en): ){_LINK}:? (?:\w+: (?P=link) )?"
@@ -99,7 +100,7 @@ _MESSAGES = (
     (log.POOL_FULL, r"device-mapper: space map metadata: unable to allocate new metadata block"),
     # Filesystems. Their messages go on with the names of files and programs.
     (log.FS_ERROR, rf"(?:EXT4-fs|BTRFS:?) error \(device {_DEVICE}(?::? state \w+)?\)"),
-    (log.FS_ERROR, rf"EXT4-fs \({_DEVICE}\): Remounting filesystem read-only"),
+    (log.FS_ERROR, rf"EXT4-fs \({_DEVICE}\): (?:Remounting filesystem read-only|{_EXT4_LOSS})"),
     (
         log.FS_ERROR,
         rf"XFS \({_DEVICE}\): (?:(?:metadata|log|Log) I/O [Ee]rror|Corruption[\w -]*"
@@ -140,6 +141,11 @@ _MESSAGES = (
     (log.KVM_ERROR, r"kvm: (?:SMP vm created on host with unstable TSC|disabled by bios)"),
 )
 _PATTERNS = [(kind, re.compile(pattern, re.DOTALL | re.ASCII)) for kind, pattern in _MESSAGES]
+# Most messages match none, and one pattern finds that out faster than many.
+_ANY = re.compile(
+    re.sub(r"\(\?P<\w+>", "(?:", "|".join(p for _, p in _MESSAGES)).replace("(?P=link)", r"\S+"),
+    re.DOTALL | re.ASCII,
+)
 # KVM also reports its features with these prefixes, but at a lower level.
 _FROM_KVM = re.compile(rf"(?:{_KVM_OF_VM}|kvm_(?:intel|amd): |KVM: ){_WORDS}", re.ASCII)
 # These threads work for one device, and have its name in theirs.
@@ -148,7 +154,7 @@ _DEVICE_THREAD = re.compile(r"jbd2/(.+)-\d+|xfsaild/(.+)|(md\d+)_\w+")
 
 def recognize(record: Record) -> LogEntry | None:
     """The entry has no times yet."""
-    for kind, pattern in _PATTERNS:
+    for kind, pattern in _PATTERNS if _ANY.match(record.text) else ():
         if match := pattern.match(record.text):
             return _entry(kind, match)
     return None
@@ -171,4 +177,5 @@ def _entry(kind: str, match: re.Match[str]) -> LogEntry:
         fields["session"] = f"session{fields['session']}"
     if kind == log.HUNG_TASK and (thread := _DEVICE_THREAD.fullmatch(match["task"])):
         fields["device"] = next(filter(None, thread.groups()))
-    return LogEntry(kind, 0, 0, text=match[0].strip(), **fields)
+    text = match[0] if "task" in fields else match[0].strip()
+    return LogEntry(kind, 0, 0, text=text, **fields)

@@ -13,7 +13,7 @@ from vmtop.collectors.base import Unavailable
 from vmtop.collectors.system.hostfs import as_text
 from vmtop.sample.core import MISSING
 
-MAX_RECORDS = 20_000  # In one read. The rest wait for the next.
+MAX_RECORDS = 10_000  # In one read. The rest wait for the next.
 MAX_FILE_BYTES = 2 << 20  # Of a plain file, only the end is read.
 _MAX_RECORD_BYTES = 8192
 _KMSG_DEVICE = os.makedev(1, 11)

@@ -44,6 +44,7 @@ class BpfCollector(Collector[Trace]):
         self._fs, self._guests, self._off, self._covered = fs, guests, off, covered
         self._owners = Owners(fs, guests)
         self._exit_coverage = guests.bpf_exits.claim()
+        self._mmio_storms = guests.bpf_mmio_storms.claim()
         self._slots = {k.part.name: Slot(k, budget / len(KINDS), self._owners) for k in KINDS}
         self._tracefs = ""
         self._loading: asyncio.Task[_Loaded] | None = None
@@ -65,8 +66,9 @@ class BpfCollector(Collector[Trace]):
         self._covered.difference_update(slots)
         self._covered.update(name for name, slot in slots.items() if slot.readings > 1)
         exits = slots["exits"].probes if trace.exits else None
-        coverage = exits.totals.coverage() if isinstance(exits, ExitProbes) else {}
-        self._exit_coverage.replace_all(coverage)
+        totals = exits.totals if isinstance(exits, ExitProbes) else None
+        self._exit_coverage.replace_all(totals.coverage() if totals else {})
+        self._mmio_storms.replace_all(totals.mmio_storms if totals else {})
         return Result(trace, *self._describe(), time_ns=time_ns)
 
     async def _keep_loaded(self) -> None:

@@ -19,6 +19,8 @@ PART = Part(
     (
         Hook("on_fpu", TRACEPOINT, "kvm/kvm_fpu", ("load",)),
         Hook("on_port", TRACEPOINT, "kvm/kvm_pio", ("port",)),
+        Hook("on_mmio", TRACEPOINT, "kvm/kvm_mmio", ("type", "gpa")),
+        Hook("on_fast_mmio", TRACEPOINT, "kvm/kvm_fast_mmio", ("gpa",)),
         Hook("on_wfx", TRACEPOINT, "kvm/kvm_wfx_arm64", ("is_wfe",)),
         USER_EXIT,
         # Detaching takes a while and goes backwards, so the most frequent are last.
@@ -98,4 +100,7 @@ class ExitProbes(Windowed):
                 totals.add(tid, self._names.of_user_exit(b), user=True, count=count * scale)
             elif kind == Kind.USER_TIME:
                 totals.add(tid, self._names.of_user_exit(b), user=True, timed=count, ns=total_ns)
+        totals.add_accesses(
+            (t.n * scale, t.who, hex(t.extra)) for t in tallies if t.kind == Kind.MMIO
+        )
         totals.cover(open_ns, covered_ns, sum(tally.n for tally in tallies), 0)

@@ -11,7 +11,7 @@ KEY, VALUE = "4I", "4Q16s"
 Kind = enum.IntEnum(
     "Kind",
     "DEVICE QUEUE HOST FLUSH NEW_DEVICE EXIT EXIT_TIME USER_EXIT USER_TIME PORT WAIT HELD "
-    "WFE STEP VOTE REQUEST STACK LOCK CALL",
+    "WFE STEP VOTE REQUEST STACK LOCK CALL MMIO",
 )
 Setting = enum.IntEnum("Setting", "OPENED TARGET LEARNED", start=0)
 # After these comes one counter for each map, of the entries that did not fit in it.

@@ -61,6 +61,7 @@ class FtraceCollector(Collector[Trace]):
     def __init__(self, fs: HostFs, guests: Guests, budget: float, covered: set[str]) -> None:
         self._guests, self._budget, self._covered = guests, budget, covered
         self._exit_coverage = guests.ftrace_exits.claim()
+        self._mmio_storms = guests.ftrace_mmio_storms.claim()
         self._instances, self._owners = Instances(fs), Owners(fs, guests)
         owners = self._owners
         self._block = _Part(
@@ -92,6 +93,7 @@ class FtraceCollector(Collector[Trace]):
         )
         exits = self._exits.tracer
         self._exit_coverage.replace_all(exits.totals.coverage() if exits else {})
+        self._mmio_storms.replace_all(exits.totals.mmio_storms if exits else {})
         return Result(trace, detail=self._describe(trace))
 
     def _vcpus_wait(self) -> bool:

@@ -6,6 +6,7 @@ from vmtop.collectors.tracing.ftrace.instance import Chunk, Instance
 from vmtop.collectors.tracing.ftrace.lines import (
     ENTRY,
     EXIT,
+    MMIO,
     PORT,
     SPIN,
     USER_ENTRY,
@@ -20,7 +21,7 @@ from vmtop.sample.trace import ExitTrace
 
 # What each event ends. On arm64, no earlier event than the entry marks the return from QEMU.
 _ENDS = {ENTRY: (USER_EXIT, EXIT), USER_ENTRY: (USER_EXIT,)}
-_EVENTS = ("exit", "entry", "userspace_exit", "fpu", "pio", "wfx_arm64")
+_EVENTS = ("exit", "entry", "userspace_exit", "fpu", "pio", "mmio", "fast_mmio", "wfx_arm64")
 
 
 class ExitTracer(WindowedTracer):
@@ -58,14 +59,18 @@ class ExitTracer(WindowedTracer):
         seen = counts.total() + timed.total()
         read = chunk.text.count(b"\n")  # All lines, since lost events include unused kinds.
         scale = (1 + chunk.lost / max(read, 1)) * covered_ns / open_ns
+        accesses = []
         for key in counts | timed:
             (tid, kind, name), count = key, counts[key] * scale
             reason = name.decode(errors="replace")
             if kind == PORT:
                 self.totals.add_port(tid, reason, count)
+            elif kind == MMIO:
+                accesses.append((count, tid, reason))
             else:
                 user, ns = kind == USER_EXIT, spent_us[key] * 1000
                 self.totals.add(tid, reason, user=user, count=count, timed=timed[key], ns=ns)
+        self.totals.add_accesses(accesses)
         self.totals.cover(open_ns, covered_ns, seen, chunk.lost)
         return seen
 

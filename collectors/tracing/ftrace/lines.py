@@ -10,6 +10,7 @@ _KVM = re.compile(
     rb"exit: (?:(?:vcpu \d+ )?reason (.+?) rip |TRAP: HSR_EC: \w+ \((\w+)\)|(\w+): HSR_EC)"
     rb"|userspace_exit: reason (?:KVM_EXIT_)?(\w+)"
     rb"|pio: pio_\w+ at (\w+)"
+    rb"|(?:fast_)?mmio: (?:mmio (?:read|write) len \d+ |fast mmio at )gpa (\w+)"
     rb"|(entry):|(wfx)_arm64: guest executed wfe|fpu: load)",
     re.MULTILINE,
 )
@@ -26,6 +27,7 @@ _SCHED = re.compile(
 )
 
 EXIT, ENTRY, USER_EXIT, USER_ENTRY, PORT = "exit", "entry", "user exit", "user entry", "port"
+MMIO = "mmio"  # A read that QEMU handles has one more event, which is left out.
 SPIN = "spin"  # The exit before it was a WFE, and not a WFI.
 
 
@@ -57,13 +59,13 @@ class SchedEvent(NamedTuple):
 
 
 def kvm_events(text: bytes) -> Iterator[KvmEvent]:
-    for tid, seconds, micros, x86, trap, other, user, port, entry, spin in _KVM.findall(text):
+    for tid, seconds, micros, x86, trap, other, user, port, gpa, entry, spin in _KVM.findall(text):
         name = x86 or trap or other
-        if name or user or port:
-            kind = EXIT if name else USER_EXIT if user else PORT
+        if name or user or port or gpa:
+            kind = EXIT if name else USER_EXIT if user else PORT if port else MMIO
         else:
             kind = ENTRY if entry else SPIN if spin else USER_ENTRY
-        yield KvmEvent(int(tid), int(seconds + micros), kind, name or user.lower() or port)
+        yield KvmEvent(int(tid), int(seconds + micros), kind, name or user.lower() or port or gpa)
 
 
 def block_events(text: bytes) -> Iterator[BlockEvent]:

@@ -1,6 +1,7 @@
 """Totals of VM exits by VM, thread and reason."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 
 from vmtop.collectors.tracing.totals.owners import Owners
 from vmtop.collectors.vms.facts import TraceCoverage
@@ -8,6 +9,9 @@ from vmtop.sample.trace import ExitTimes, ExitTrace, VmExits
 
 SETTLED_NS = 10 * 10**9
 MAX_NAMES = 256  # A guest chooses its ports, so their number must be bounded.
+MAX_ADDRESSES = 64
+# A VM has a storm if it makes this many MMIO accesses in each of two periods in a row.
+MMIO_STORM_PER_S, MMIO_PERIOD_NS = 4000, 900_000_000
 
 _Threads = defaultdict[int, dict[str, list[float]]]
 
@@ -17,13 +21,17 @@ class _Totals:
         self.threads: _Threads = defaultdict(dict)
         self.user_threads: _Threads = defaultdict(dict)
         self.ports: dict[str, float] = {}
+        self.addresses: dict[str, float] = {}  # In the order of their last use.
         self.last: VmExits | None = None
 
     def snapshot(self) -> VmExits:
         if self.last is None:
             threads, user_threads = _rounded(self.threads), _rounded(self.user_threads)
             ports = {port: round(count) for port, count in self.ports.items()}
-            self.last = VmExits(_sums(threads), _sums(user_threads), ports, threads, user_threads)
+            addresses = {address: round(count) for address, count in self.addresses.items()}
+            self.last = VmExits(
+                _sums(threads), _sums(user_threads), ports, threads, user_threads, addresses
+            )
         return self.last
 
 
@@ -48,6 +56,8 @@ class ExitTotals:
         self._vms: defaultdict[str, _Totals] = defaultdict(_Totals)
         self._covered_ns = self._open_ns = self._seen = self._lost = 0
         self._sampled_ns = -SETTLED_NS  # When, in covered time, events were last left out.
+        self._accesses, self._period_began_ns = defaultdict[str, float](float), 0
+        self.mmio_storms: dict[str, bool] = {}  # By VM. False after only one period.
 
     def _totals(self, tid: int) -> _Totals | None:
         if (guest := self._owners.guest_of(tid)) is None:
@@ -70,11 +80,31 @@ class ExitTotals:
         if totals and (port in totals.ports or len(totals.ports) < MAX_NAMES):
             totals.ports[port] = totals.ports.get(port, 0) + count
 
+    def add_accesses(self, accesses: Iterable[tuple[float, int, str]]) -> None:
+        """Each is a count, a thread and an address. The busiest are added last, and so are kept."""
+        changed = set()
+        for count, tid, address in sorted(accesses):
+            if (guest := self._owners.guest_of(tid)) and (totals := self._totals(tid)):
+                self._accesses[guest.key] += count
+                totals.addresses[address] = totals.addresses.pop(address, 0) + count
+                changed.add(totals)
+        for totals in changed:
+            totals.addresses = dict(list(totals.addresses.items())[-MAX_ADDRESSES:])
+
+    def _find_mmio_storms(self) -> None:
+        if (period_ns := self._covered_ns - self._period_began_ns) >= MMIO_PERIOD_NS:
+            least = MMIO_STORM_PER_S * period_ns / 1e9
+            busy = (key for key, count in self._accesses.items() if count >= least)
+            self.mmio_storms = {key: key in self.mmio_storms for key in busy}
+            self._accesses.clear()
+            self._period_began_ns = self._covered_ns
+
     def cover(self, open_ns: int, covered_ns: int, seen: int, lost: int) -> None:
         if seen and (lost or open_ns < covered_ns):
             self._sampled_ns = self._covered_ns + covered_ns
         self._seen, self._lost = self._seen + seen, self._lost + lost
         self._open_ns, self._covered_ns = self._open_ns + open_ns, self._covered_ns + covered_ns
+        self._find_mmio_storms()
 
     def snapshot(self) -> ExitTrace:
         for key in self._vms.keys() - self._owners.running_vms():

@@ -13,7 +13,7 @@ def _write_time(row: KernelRow) -> str:
 # fmt: off
 KERNEL_LOG = Table("kernel_log", "Kernel log", "One row for each of the latest 200 messages of the kernel that vmtop recognizes, or that are errors. They include those from before vmtop started. A message that repeats within a minute stays one row.", sort="", fields=(
     Field("logged", "TIME", TEXT, 4, "When it was last logged, in the host's zone.", width=14, write=_write_time),
-    Field("age_s", "AGO", SECONDS, 0, "The time since it was last logged."),
+    Field("age_s", "AGO", SECONDS, 0, "The time since it was last logged.", width=6),
     Field("kind", "KIND", TEXT, 1, "`oom-kill`, `allocation-failed`, `crash`, `hung-task`, `lockup`, `hardware-error`, `io-error`, `io-timeout`, `disk-reset`, `fs-error`, `path-down`, `path-up`, `array-degraded`, `server-down`, `server-up`, `pool-low`, `pool-full`, `pool-failed`, `pool-ok`, `link-down`, `link-up`, `tx-hang`, `bridge-loop`, `table-full`, `split-lock`, `kvm-error`, `kvm-notice` or `other`.", width=12),
     Field("severity", "SEVERITY", TEXT, 6, "As in `events`.", width=8, judge=limits.judge_severity),
     Field("count", "TIMES", INTEGER, 3, "How often it was logged. The kernel limits the rate of many messages, so it may have happened more often."),

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from vmtop.sample.core import Source
+from vmtop.sample.exits import PciRegion
 from vmtop.sample.names import (
     DriveName,
     Plain,
@@ -75,6 +76,7 @@ class Monitor(Struct, frozen=True, omit_defaults=True):
     balloon_bytes: int | None = None  # The memory that the balloon leaves the guest.
     memory_bytes: int | None = None  # With the DIMMs and virtio-mem blocks that are plugged in now.
     guest_swap: GuestSwap | None = None
+    pci_regions: tuple[PciRegion, ...] = ()  # As of its last storm of MMIO.
 
     @property
     def lists_drives(self) -> bool:

@@ -49,6 +49,7 @@ class VmExits(Struct, frozen=True):
     ports: dict[Plain, int] = {}  # kvm_pio
     threads: dict[int, dict[Plain, ExitTimes]] = {}  # From kvm_exit to kvm_entry.
     user_threads: dict[int, dict[Plain, ExitTimes]] = {}  # The part of that in QEMU.
+    addresses: dict[Plain, int] = {}  # kvm_mmio and kvm_fast_mmio. Only the latest.
 
 
 class ExitTrace(Struct, frozen=True):

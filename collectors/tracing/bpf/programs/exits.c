@@ -88,3 +88,18 @@ int on_port(struct kvm_pio *event) {
     if (slot) slot->extra = event->port;
     return KEEP;
 }
+
+static __always_inline int count_access(u64 address) {
+    if (!setting(SETTING_OPENED)) return KEEP;
+    add_one(COUNTER_EVENTS);
+    u32 tid = bpf_get_current_pid_tgid();
+    struct tally_t *slot = tally(KIND_MMIO, tid, address % 29, 0, 1, 0);
+    if (slot) slot->extra = address;
+    return KEEP;
+}
+
+// Type 0 is a read that has no result yet. It comes again with its result.
+int on_mmio(struct kvm_mmio *event) { return event->type ? count_access(event->gpa) : KEEP; }
+
+// On Intel, KVM passes a write to a virtio queue's doorbell on without emulating it.
+int on_fast_mmio(struct kvm_fast_mmio *event) { return count_access(event->gpa); }

@@ -85,7 +85,9 @@ def _with_lines(frame: Frame, symptom: Symptom, current: list[tuple[int, LogEntr
 def _concerns_the_host(entry: LogEntry, layer: str) -> bool:
     if entry.oom:
         return layer == "memory" and entry.oom.scope != "cgroup"
-    return entry.kind in (log.NO_MEMORY, log.LOCKUP, log.HARDWARE, log.TABLE_FULL)
+    if entry.kind == log.TABLE_FULL:
+        return "in netns" not in entry.text
+    return entry.kind in (log.NO_MEMORY, log.LOCKUP, log.HARDWARE)
 
 
 def _stores_of(frame: Frame, symptom: Symptom) -> set[str]:

@@ -7,14 +7,15 @@ from msgspec import Struct
 from vmtop.model.counters import per, total
 from vmtop.model.cpu.threads import NS_TO_PCT, VcpuRow
 from vmtop.model.spans import Traced
-from vmtop.sample.exits import HALTS
+from vmtop.sample.exits import HALTS, PORT_IO
 from vmtop.sample.trace import ExitTimes, ExitTrace, VmExits
 
 OVERRUN_PCT = 110  # An exit may begin just before an interval does.
 LEAST_TIMED = 10
 _NONE, _NO_EXITS = ExitTimes(0, 0, 0), VmExits()
 # The userspace exit reason for each KVM exit reason.
-_USER_REASONS = {"io": "io", "IO_INSTRUCTION": "io", "mmio": "mmio", "DABT_LOW": "mmio"}
+_USER_REASONS = dict.fromkeys(PORT_IO, "io")
+_USER_REASONS |= dict.fromkeys(("mmio", "EPT_MISCONFIG", "npf", "DABT_LOW"), "mmio")
 
 _Reasons = dict[str, ExitTimes]
 

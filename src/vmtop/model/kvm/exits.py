@@ -6,11 +6,20 @@ from msgspec import Struct
 
 from vmtop.model.counters import growth, per
 from vmtop.model.cpu.threads import VcpuRow
+from vmtop.model.kvm.devices import device_at_port
 from vmtop.model.kvm.exit_times import Cost, VmTimes, VmTrace, traces_by_vm
+from vmtop.model.kvm.mmio import split_mmio
 from vmtop.model.spans import SAMPLED, Change, Span, Spans, change_of, changes_by_key
-from vmtop.sample.exits import DEBUGFS, PERF, REASON_COUNTERS, KvmCounters
+from vmtop.sample.exits import (
+    DEBUGFS,
+    PERF,
+    PORT_IO,
+    REASON_COUNTERS,
+    REMAINDER,
+    KvmCounters,
+    PciRegion,
+)
 
-REMAINDER = "other"
 USERSPACE = "userspace"
 SAMPLING_ERROR = 0.5  # A remainder below this share of an estimate may be sampling error.
 
@@ -26,6 +35,10 @@ class ExitRow(Cost):
     share_pct: float | None
     source: str
     port: str | None
+    mmio_per_s: float | None = None
+    user_mmio_per_s: float = 0.0  # The part of that which QEMU handles.
+    address: str | None = None
+    device: str | None = None
 
 
 class Exits(NamedTuple):
@@ -40,6 +53,7 @@ class _Traced(NamedTuple):
     reasons: Rates
     user_reasons: Rates
     ports: Rates
+    addresses: Rates
 
 
 class _Counted(NamedTuple):
@@ -56,6 +70,7 @@ class ExitInputs(Struct, frozen=True, gc=False):
     monitor_source: str = ""
     monitor: Change[Counters] | None = None
     trace: VmTrace | None = None
+    pci_regions: tuple[PciRegion, ...] = ()
 
 
 def gather_exits(spans: Spans) -> dict[str, ExitInputs]:
@@ -69,6 +84,7 @@ def gather_exits(spans: Spans) -> dict[str, ExitInputs]:
             monitors[key].source if key in monitors else "",
             change_of(monitors[key].exits) if key in monitors else None,
             traces.get(key),
+            monitor.pci_regions if (monitor := spans.monitor_of(key)) else (),
         )
         for key in {*debugfs, *perf, *traces, *monitors}
     }
@@ -109,6 +125,7 @@ def derive_exits(
         for why, rate, source in reasons
         if rate > 0
     )
+    _add_devices(rows, traced, scale, inputs.pci_regions)
     if rows and inputs.trace:
         times = VmTimes(inputs.trace, {vcpu.tid: vcpu for vcpu in vcpus}, scale)
         for row in rows:
@@ -120,7 +137,20 @@ def derive_exits(
 
 
 def _port(reason: str, port: str | None) -> str | None:
-    return port if reason in ("io", "IO_INSTRUCTION") else None
+    return port if reason in PORT_IO else None
+
+
+def _add_devices(
+    rows: tuple[ExitRow, ...], traced: _Traced, scale: float, regions: tuple[PciRegion, ...]
+) -> None:
+    addresses = {address: rate * scale for address, rate in traced.addresses.items()}
+    user_per_s = traced.user_reasons.get("mmio", 0) * scale
+    mmio = split_mmio({row.reason: row.per_s for row in rows}, addresses, user_per_s, regions)
+    for row in rows:
+        if row.reason in mmio:
+            row.mmio_per_s, row.user_mmio_per_s, row.address, row.device = mmio[row.reason]
+        elif row.port:
+            row.device = device_at_port(row.port)
 
 
 def _combine_reasons(counted: _Counted | None, traced: _Traced) -> list[tuple[str, float, str]]:
@@ -150,13 +180,14 @@ def _rates(before: dict[str, int], after: dict[str, int], seconds: float) -> Rat
 
 def _traced(trace: VmTrace | None) -> _Traced:
     if trace is None:
-        return _Traced("", {}, {}, {})
+        return _Traced("", {}, {}, {}, {})
     old, new = trace.before, trace.after
     return _Traced(
         trace.source,
         _rates(old.reasons, new.reasons, trace.seconds),
         _rates(old.user_reasons, new.user_reasons, trace.seconds),
         _rates(old.ports, new.ports, trace.seconds),
+        _rates(old.addresses, new.addresses, trace.seconds),
     )
 
 

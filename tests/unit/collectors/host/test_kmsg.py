@@ -175,6 +175,8 @@ def test_no_name_is_left_after_anonymizing(host):
     log = FakeLog(host).add(OLD_OOM + NEW_OOM, ago_s=2000)
     for age, (_, _, text) in enumerate(MESSAGES):
         log.add(text, ago_s=1000 - age)
+    for task in (" payroll1", " payroll2"):
+        log.add(f"{task}: page allocation failure: order:4")
     text = str(Anonymizer().tree(sample(1, kmsg=log.collector.read().data)))
     secrets = ("payroll", "secret", "erp-7", "x2derp", "backup", "10.7.7.7", "52:54", "0b1e2a44")
     assert [word for word in secrets if word in text] == []

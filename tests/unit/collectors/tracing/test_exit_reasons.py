@@ -9,8 +9,9 @@ from vmtop.collectors.tracing.bpf.exits import ARM64_EXIT, REASON_WFE, ExitProbe
 from vmtop.collectors.tracing.bpf.tallies import Kind, Tally
 from vmtop.collectors.tracing.ftrace.exits import ExitTracer
 from vmtop.collectors.tracing.ftrace.instance import Chunk
+from vmtop.collectors.tracing.totals.exits import MAX_ADDRESSES, ExitTotals
 from vmtop.collectors.tracing.totals.owners import Owners
-from vmtop.sample.trace import ExitTimes
+from vmtop.sample.trace import ExitTimes, VmExits
 
 TRAP, WFX = 2, 1
 
@@ -114,3 +115,28 @@ def test_bpf_tells_a_spin_from_a_halt(owners):
     probes.account([Tally(k, 12, TRAP, b, n, ns, ns, 0, b"") for k, b, n, ns in tallies], 1, 1)
     (vm,) = probes.snapshot().vms.values()
     assert vm.threads == {12: _SLEEP_AND_SPIN}
+
+
+def test_ftrace_counts_each_access_once_and_keeps_no_data(owners):
+    events = (
+        "kvm_mmio: mmio unsatisfied-read len 4 gpa 0xfed000f0 val 0x0",
+        "kvm_mmio: mmio read len 4 gpa 0xfed000f0 val 0x5ec2e7",
+        "kvm_mmio: mmio write len 4 gpa 0xfed000f0 val 0x5ec2e7",
+        "kvm_fast_mmio: fast mmio at gpa 0xfe003000",
+    )
+    text = "".join(f"{'CPU 0/KVM':>16}-12 [000] 1.000001: {event}\n" for event in events)
+    tracer = ExitTracer(None, 1, owners)
+    tracer.account(Chunk(text.encode(), 0, 0), 1, 1)
+    (vm,) = tracer.snapshot().vms.values()
+    assert vm == VmExits(addresses={"0xfed000f0": 2, "0xfe003000": 1})
+
+
+def test_a_busy_address_stays_among_many_and_makes_a_storm_in_its_second_period(owners):
+    totals, storms = ExitTotals(owners), []
+    for count in (9000, 9000, 10):
+        totals.add_accesses([(count, 12, "0xbusy"), *((1, 12, hex(n)) for n in range(500))])
+        totals.cover(10**9, 10**9, 1, 0)
+        storms.append(any(totals.mmio_storms.values()))
+    (vm,) = totals.snapshot().vms.values()
+    assert (len(vm.addresses), vm.addresses["0xbusy"]) == (MAX_ADDRESSES, 18_010)
+    assert storms == [False, True, False]

@@ -3,6 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
+from tests.support import saved_hosts
 from tests.support.kernel_log import NEW_OOM, FakeLog
 from tests.support.samples import SECOND, last_frame, steady_host
 from tests.support.stepped_host import VCPU, SteppedHost
@@ -111,3 +112,13 @@ def test_events_are_limited_and_repeats_make_none(hypervisor):
     assert more.text == "11 more messages of the kernel"
     hypervisor.log.add(FULL)
     assert [event for event in hypervisor.run(1)[0].events if event.kind == "kernel"] == []
+
+
+def test_a_recorded_vm_that_is_killed_at_its_cgroups_limit():
+    first, *_, last = saved_hosts.frames(
+        saved_hosts.FIXTURES.with_name("staged") / "oom-kill.vmtop"
+    )
+    (vm,), row = first["vms"], last["kernel_log"][0]
+    assert (row["kind"], row["vm"], row["pid"]) == ("oom-kill", vm["name"], vm["pid"])
+    assert last["vms"] == []
+    assert all(event["age_s"] > 0 for event in first.rows("events", kind="kernel"))
