@@ -9,6 +9,7 @@ TABS = {
         "jobs": "Jobs",
         "containers": "Containers",
         "memory": "Memory",
+        "health": "Health",
     },
     "Disks": {"disks": "iostat -x", "blockmap": "Block map", "stores": "Stores"},
     "Net": {

@@ -14,6 +14,7 @@ from vmtop.collectors.system.process_walk import ProcessWalk
 from vmtop.collectors.vms import fds as open_files
 from vmtop.collectors.vms.cmdline.config import Config, parse_cloud_hypervisor, parse_config
 from vmtop.collectors.vms.disks import find_disks
+from vmtop.collectors.vms.emulation import unintended_tcg
 from vmtop.collectors.vms.facts import NO_DEVICES, Devices
 from vmtop.collectors.vms.guest import Guest, Guests
 from vmtop.collectors.vms.images import OpenFiles
@@ -215,6 +216,8 @@ class DiscoveryCollector(BlockingCollector[Vms]):
         files = OpenFiles(self._fs, directory, fds or {}, config, aliases)
         vm = self._describe(pid, directory, stat, config, identity, fds, qemu)
         vm = self._with_devices(vm, directory, config, fds, files, devices)
+        if vm.accelerator == "tcg" and fds is not None:
+            vm = replace(vm, unintended_tcg=unintended_tcg(self._fs, config, programs, vm.manager))
         in_ram = files.memory_is_in_ram()
         stats_fds = open_files.keeps_stats_fds(fds or {})
         if known is None:

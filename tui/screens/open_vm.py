@@ -18,7 +18,9 @@ def of_open_vm(
         key, name = context.state.vm or ("", "")
         if vm := next((row for row in context.frame.vms if row.key == key), None):
             return draw(context, vm, width, height)
-        gone = paragraph("This VM does not run now. Esc goes back.", width - 2)
+        ended = (row for row in context.frame.ended_vms if row.key == key)
+        why = next((f": {row.reason}" for row in ended), "")
+        gone = paragraph(f"This VM does not run now{why}. Esc goes back.", width - 2)
         return box(gone, width, height, [(printable(name), "bold")])
 
     return draw_if_there

@@ -62,7 +62,8 @@ def draw(context: DrawContext, width: int, height: int) -> Block:
     vm_rows = context.rows(VMS_PANE)
     whole = [disk for disk in frame.disks if disk.kind != "partition"]
     disk_rows, exit_rows = context.rows(DISKS_PANE, whole), context.rows(EXITS_PANE)
-    link_rows = _links(context)
+    link_rows, ended = _links(context), vms.ended_height(context, height) if height >= 17 else 0
+    height -= ended
     # Exits come and go, so their number must not move the other panes.
     below = min(max(len(link_rows), height // 7, 2), _MAX_BELOW)
     wanted = [
@@ -80,6 +81,7 @@ def draw(context: DrawContext, width: int, height: int) -> Block:
     return [
         *host.strip(context, width, strip),
         *context.table(VMS_PANE, vm_rows, width, heights[0], vms.why_no_vms(context)),
+        *vms.draw_ended(context, width, ended),
         *context.table(
             DISKS_PANE, disk_rows, width, heights[1], disks.why_none(context), disks.totals(context)
         ),

@@ -44,6 +44,7 @@ SCREENS: dict[str, Callable[[DrawContext, int, int], Block]] = {
     "jobs": storage.draw_jobs,
     "containers": vms.draw_containers,
     "memory": memory.draw,
+    "health": vms.draw_health,
     "disks": disks.draw,
     "blockmap": blockmap.draw,
     "stores": stores.draw,

@@ -1,5 +1,6 @@
-"""The VMs views: load with charts of the selected VM, setup, and containers."""
+"""The VMs views: load with charts of the selected VM, setup, health, and containers."""
 
+from vmtop.fields.health import ENDED_VMS, VM_HEALTH
 from vmtop.fields.resources import CONTAINERS, VM_SETUP
 from vmtop.fields.text import printable
 from vmtop.fields.vms import VMS
@@ -13,6 +14,8 @@ from vmtop.tui.widgets.table import CHROME, Pane
 PANE = Pane("vms", "VMs", "cpu", VMS, sparks=("cpu_pct",))
 SETUP_PANE = Pane("setup", "CPUs and memory", "cpu", VM_SETUP)
 CONTAINERS_PANE = Pane("containers", "LXC containers", "cpu", CONTAINERS)
+HEALTH_PANE = Pane("health", "Open files and lockups", "cpu", VM_HEALTH)
+ENDED_PANE = Pane("ended", "Ended VMs", "cpu", ENDED_VMS)
 CHARTS = (
     ("CPU%", "cpu_pct", "cpu"),
     ("Await", "await_ms", "disk"),
@@ -25,9 +28,29 @@ CHARTS = (
 
 def draw(context: DrawContext, width: int, height: int) -> Block:
     rows = context.rows(PANE)
-    selected = context.selected(PANE, rows)
+    selected, below = context.selected(PANE, rows), ended_height(context, height)
+    height -= below
     charts = context.charts_below(VMS, selected, CHARTS, width, height, CHROME + len(rows))
-    return [*context.table(PANE, rows, width, height - len(charts), why_no_vms(context)), *charts]
+    table = context.table(PANE, rows, width, height - len(charts), why_no_vms(context))
+    return [*table, *draw_ended(context, width, below), *charts]
+
+
+def ended_height(context: DrawContext, height: int) -> int:
+    """The room for the VMs that have ended, which is none on most hosts and in a small terminal."""
+    count = min(len(context.frame.ended_vms), height // 8)
+    return CHROME + count if count else 0
+
+
+def draw_ended(context: DrawContext, width: int, height: int) -> Block:
+    rows = context.rows(ENDED_PANE) if height else []
+    return context.table(ENDED_PANE, rows, width, height, ["No VM has ended lately."])
+
+
+def draw_health(context: DrawContext, width: int, height: int) -> Block:
+    below = min(CHROME + max(len(context.frame.ended_vms), 1), height // 2)
+    rows = context.rows(HEALTH_PANE)
+    table = context.table(HEALTH_PANE, rows, width, height - below, why_no_vms(context))
+    return [*table, *draw_ended(context, width, below)]
 
 
 def draw_setup(context: DrawContext, width: int, height: int) -> Block:

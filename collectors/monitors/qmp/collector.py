@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import dataclasses
 import random
+import socket
 import time
 from collections.abc import Sequence
 
@@ -15,6 +16,7 @@ from vmtop.collectors.monitors.qmp.queries import QmpQueries
 from vmtop.collectors.system.blocking_calls import in_shared_thread
 from vmtop.collectors.system.hostfs import HostFs
 from vmtop.collectors.vms.guest import Guest, Guests
+from vmtop.collectors.vms.open_files import is_out_of_files
 from vmtop.formatting import name_some
 from vmtop.sample.core import DENIED, ERROR, MISSING, OK, PARTIAL, STALE, UNUSED
 from vmtop.sample.exits import EXIT_COUNTERS
@@ -137,9 +139,7 @@ class QmpCollector(MonitorCollector):
     async def query(self, guest: Guest, request: PollRequest) -> PollResult:
         name, listener = await self._free_socket(guest)
         try:
-            endpoint = await in_shared_thread(
-                lambda: sockets.connect(guest, name, listener, self._fs.root)
-            )
+            endpoint = await in_shared_thread(lambda: self._connect(guest, name, listener))
             with client.Session(endpoint) as session:
                 if self._is_foreign(guest, session.peer_pid()):
                     self._queries[guest.key].foreign.add(name)
@@ -156,6 +156,12 @@ class QmpCollector(MonitorCollector):
             raise Unavailable(MISSING, "its QMP socket is gone", ADD_SOCKET) from error
         except (client.ProtocolError, client.Refused) as error:
             raise Unavailable(ERROR, str(error)) from error
+
+    def _connect(self, guest: Guest, name: str, listener: int) -> socket.socket:
+        # Its main loop would spin on a failing accept(), even after we have hung up.
+        if is_out_of_files(guest):
+            raise Unavailable(MISSING, "QEMU has no file descriptor left for a client")
+        return sockets.connect(guest, name, listener, self._fs.root)
 
     def _is_foreign(self, guest: Guest, peer_pid: int) -> bool:
         """Whether another process has since bound the same path. A socket that was passed to QEMU

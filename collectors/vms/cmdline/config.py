@@ -63,6 +63,7 @@ class Config:
     has_iothreads: bool = False
     memory_paths: tuple[str, ...] = ()  # The files, or their directories, that back its memory.
     flash_files: tuple[str, ...] = ()  # Firmware and its settings, which are no disks.
+    accelerators: tuple[str, ...] = ()  # All that it names. QEMU uses the first that works.
 
 
 def parse_config(argv: Sequence[str]) -> Config:
@@ -77,11 +78,12 @@ def parse_config(argv: Sequence[str]) -> Config:
     owners = [_owner_of(socket.path) for socket in qmp_sockets]
     objects = line.each("object", implied="qom-type")
     memory_paths = [each["mem-path"] for each in objects if "mem-path" in each]
-    drives = Drives(line, machine)
+    drives, accelerators = Drives(line, machine), _accelerators(line, machine)
     return Config(
         name=as_text(name) if name else None,
         uuid=_last(line.values("uuid")),
-        accelerator=_accelerator(line, machine),
+        # If it names none or several, only the process's fds show which is used.
+        accelerator=accelerators[0] if len(accelerators) == 1 else None,
         vcpus=_vcpus(line),
         memory_bytes=_memory_bytes(line, machine),
         drives=tuple(drives.disks()),
@@ -98,6 +100,7 @@ def parse_config(argv: Sequence[str]) -> Config:
         has_iothreads=any(each.get("qom-type") == "iothread" for each in objects),
         memory_paths=tuple(map(as_text, memory_paths + line.values("mem-path"))),
         flash_files=tuple(drives.flash_files()),
+        accelerators=accelerators,
     )
 
 
@@ -140,12 +143,11 @@ def _last(values: list[str]) -> str | None:
     return values[-1] if values else None
 
 
-def _accelerator(line: CommandLine, machine: dict[str, str]) -> str | None:
-    """Returns None unless exactly one is named. Then only the process's fds show which is used."""
+def _accelerators(line: CommandLine, machine: dict[str, str]) -> tuple[str, ...]:
     named = [option.get("accel", "") for option in line.each("accel", implied="accel")]
     named += machine["accel"].split(":") if "accel" in machine else []
     named += ["kvm"] if line.has("enable-kvm") else []
-    return as_text(named[0]) if len(set(named)) == 1 else None
+    return tuple(dict.fromkeys(map(as_text, named)))
 
 
 def _vcpus(line: CommandLine, hotplug: bool = False) -> int | None:

@@ -1,4 +1,4 @@
-"""The caveats that accompany "no trouble found": red figures, and unchecked VMs."""
+"""The caveats that accompany "no trouble found": red figures, and unchecked or vanished VMs."""
 
 from collections.abc import Iterable, Iterator
 from operator import attrgetter
@@ -8,6 +8,7 @@ from vmtop.fields.field import Level, Table
 from vmtop.fields.tables import TABLES
 from vmtop.formatting import name_some
 from vmtop.model.frame import Frame
+from vmtop.model.vms.endings import UNKNOWN
 
 # Every frame derives these anyway, for its charts.
 OVERVIEW = ("vms", "disks", "stores", "system", "links", "exits")
@@ -18,7 +19,9 @@ def caveats_of(frame: Frame, table_ids: Iterable[str] = ()) -> str:
     """The caveats in one line, which is empty if there are none."""
     names = [vm.name for vm in unchecked_vms(frame)]
     unchecked = f"partly unchecked: {name_some(names)}" if names else ""
-    return "; ".join(filter(None, (explain(red_cells(frame, table_ids)), unchecked)))
+    gone = [vm.name for vm in frame.ended_vms if vm.ending == UNKNOWN]
+    ended = f"ended for an unknown reason: {name_some(gone)}" if gone else ""
+    return "; ".join(filter(None, (ended, explain(red_cells(frame, table_ids)), unchecked)))
 
 
 def red_cells(frame: Frame, table_ids: Iterable[str] = ()) -> list[str]:

@@ -42,7 +42,7 @@ def judge(frame: Frame, points: Sequence[Point]) -> Verdict:
     # More time does not help while a source or a VM is missing.
     doubts = [*blindness(frame), *unmatched(frame)] or list(_too_short(newest_first))
     if not (has_trouble := any(row.is_trouble for row in frame.findings)):
-        doubts += [*_dead_vms(frame), *_pending(frame)]
+        doubts += [*_dead_vms(frame), *_pending(frame), *_unsettled_endings(frame)]
     return Verdict(has_trouble).with_doubts(*doubts)
 
 
@@ -117,6 +117,11 @@ def _dead_vms(frame: Frame) -> Iterator[Doubt]:
     for state in (state for state in DEAD_STATES if state != "stopped"):
         if names := [vm.name for vm in frame.vms if vm.state == state]:
             yield Doubt(DEAD_VM, f"the state of {name_some(names)} is {state}", "see QEMU's log")
+
+
+def _unsettled_endings(frame: Frame) -> Iterator[Doubt]:
+    if names := [vm.name for vm in frame.ended_vms if not vm.is_settled]:
+        yield Doubt(PENDING, f"not yet known why {name_some(names)} ended", _LOOK_LONGER)
 
 
 def _too_short(points: Sequence[Point]) -> Iterator[Doubt]:

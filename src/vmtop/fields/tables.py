@@ -4,6 +4,7 @@ from vmtop.fields.disks import DISKS
 from vmtop.fields.events import EVENTS
 from vmtop.fields.exits import EXITS, VCPU_EXITS
 from vmtop.fields.findings import FINDINGS, UNCHECKED
+from vmtop.fields.health import ENDED_VMS, VM_HEALTH
 from vmtop.fields.host import SYSTEM
 from vmtop.fields.kernel_log import KERNEL_LOG
 from vmtop.fields.latency import CPU_HOLDERS, DISK_USERS, LATENCIES, LAYERS
@@ -30,5 +31,6 @@ TABLES = {
         KERNEL_LOG,
         *(VM_MEMORY, HOST_MEMORY, MEMORY_LIMITS, MEMORY_HOLDERS, WRITERS),
         IP_CONFLICTS,
+        *(ENDED_VMS, VM_HEALTH),
     )
 }

@@ -53,6 +53,8 @@ from vmtop.model.tracing.profile import (
     derive_profile,
 )
 from vmtop.model.vms import resources
+from vmtop.model.vms.endings import EndedRow, derive_ended
+from vmtop.model.vms.health import HealthRow, derive_health
 from vmtop.model.vms.jobs import JobRow, derive_jobs
 from vmtop.model.vms.labels import Labeller
 from vmtop.model.vms.row_cache import RowCache
@@ -325,6 +327,15 @@ class Frame(NetTables, MemoryTables):
     @cached_property
     def vm_setup(self) -> list[resources.SetupRow]:
         return list(resources.derive_setup(self.vms, self._all_vms, self._spans))
+
+    @cached_property
+    def vm_health(self) -> list[HealthRow]:
+        return list(derive_health(self.vms, self._spans, self.sample.time_ns))
+
+    @cached_property
+    def ended_vms(self) -> list[EndedRow]:
+        rows = derive_ended(self.sample, self._all_vms)
+        return [row for row in rows if self.shows_vm(row.name)]
 
     @cached_property
     def vm_services(self) -> list[resources.ServiceRow]:

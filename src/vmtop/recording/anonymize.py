@@ -29,6 +29,7 @@ _GENERIC = {
     names.PROGRAM: re.compile(
         r"\(\w+\)|kworker|kswapd\d+|ksmd|khugepaged|kcompactd\d+|(ksoftirqd|migration)/\d+|worker"
         r"|CPU \d+/(KVM|TCG)|qemu-(kvm|system-\w+)|call_rcu|vhost-\d+|main loop|vCPU \d+|iothread"
+        r"|kvm"  # Proxmox's QEMU.
         # Programs that carry I/O, which findings recognize by name.
         r"|qemu-storage-da|qemu-nbd|nbdkit|rbd-nbd|glusterfsd?|ceph-(osd|fuse)|md\d+_raid\d+"
         r"|kworker/u?\d+:\d+[-+](kcryptd|loop\d+|btrfs)|dmcrypt_write|z_(wr|rd)_(iss|int)"

@@ -23,6 +23,8 @@ from vmtop.sample.names import (
 # Any of iops, read_iops, write_iops, bps, read_bps and write_bps. Empty for no limit.
 IoLimits = dict[Plain, int]
 
+BY_FALLBACK, BY_DEFAULT, BY_MANAGER = "fallback", "default", "manager"  # Ways into TCG.
+
 # (guest write cache, O_DIRECT, flushes ignored)
 CACHE_FLAGS = {
     "none": (True, True, False),
@@ -145,6 +147,7 @@ class Vm(Struct, frozen=True):
     open_as: dict[Path, Path] | None = None  # None in older recordings.
     buffered_images: tuple[Path, ...] = ()  # Those that it writes through the host's page cache.
     no_monitor: Plain = ""  # Why its manager leaves vmtop no monitor: one of a few sentences.
+    unintended_tcg: Plain = ""  # If it seems to run under TCG by mistake, how it came to.
 
     def open_path(self, file: str | None) -> str | None:
         """The key of a disk's file in `images`, or None if that is unknown."""

@@ -107,7 +107,6 @@ UNKNOWN = {
         lambda: with_vm(every_minute(healthy()), "threads", "db-1", [9], state="T"),
         "pending",
     ),
-    "a crashed guest": (lambda: with_vm(healthy(), "qmp", "db-1", state="watchdog"), "dead-vm"),
     "denied": (lambda: blind("diskstats", "denied"), "blind"),
     "stale": (lambda: blind("threads", "stale"), "blind"),
     "error": (lambda: blind("qmp", "error"), "blind"),

@@ -1,0 +1,1 @@
+"""Notices the VMs that end, and gathers the facts that tell why."""

@@ -1,0 +1,58 @@
+"""Commands that start or restart a VM through its manager."""
+
+from vmtop.diagnosis import wording
+from vmtop.diagnosis.wording import quote
+from vmtop.model.findings import Advice
+from vmtop.model.vms.endings import EndedRow
+from vmtop.model.vms.rows import VmRow
+from vmtop.sample.labels import name_of
+
+_CLIENTS = {"incus": "incus", "lxd": "lxc"}
+
+
+def is_known_to_virsh(vm: VmRow) -> bool:
+    return bool(wording.virsh(vm, "dominfo"))
+
+
+def proxmox_id(vm: VmRow | EndedRow) -> str | None:
+    return vm.id if vm.manager == "proxmox" and vm.id and vm.id.isdecimal() else None
+
+
+def managed(vm: VmRow | EndedRow, action: str) -> str:
+    """The `start` or `stop` of a manager other than libvirt, or "" if the VM has none."""
+    if number := proxmox_id(vm):
+        return f"qm {action} {number}"
+    if vm.manager == "nova" and vm.uuid:  # Nova would stop a domain that virsh has started.
+        return f"openstack server {action} -- {quote(vm.uuid)}"
+    if client := _CLIENTS.get(vm.manager or ""):
+        project = quote(vm.project or "default")
+        return f"{client} {action} --project={project} -- {quote(name_of(vm.name))}"
+    return ""
+
+
+def start_again(vm: EndedRow, text: str, otherwise: str) -> Advice:
+    """`otherwise` is the command for a VM that runs again, or that no manager can start."""
+    if vm.runs_again:
+        return Advice(f"{text} It has been started again.", otherwise)
+    text = f"{text} Then start it again."
+    if command := managed(vm, "start"):
+        return Advice(text, command, managed(vm, "stop"))
+    if vm.manager == "libvirt" and not vm.was_seen:  # A cgroup's name may be shortened.
+        return Advice(text, "virsh list --inactive")
+    if vm.manager == "libvirt" and not vm.has_own_monitor:
+        domain = f"--domain {quote(name_of(vm.name))}"
+        return Advice(text, f"virsh start {domain}", f"virsh shutdown {domain}")
+    return Advice(text, otherwise)
+
+
+def reboot(vm: VmRow) -> str:
+    """A hard reset of a guest whose vCPUs QEMU has stopped, or "" if the VM has no manager."""
+    if reset := wording.virsh(vm, "reset"):
+        return f"{reset} && {wording.virsh(vm, 'resume')}"
+    return f"{stop} && {managed(vm, 'start')}" if (stop := managed(vm, "stop")) else ""
+
+
+def qemu_log(vm: VmRow) -> str:
+    if is_known_to_virsh(vm) and "/" not in (domain := vm.id or name_of(vm.name)):
+        return f"tail -n 60 {quote(f'/var/log/libvirt/qemu/{domain}.log')}"
+    return f"readlink /proc/{vm.pid}/fd/2"
