@@ -74,7 +74,8 @@ def _with_lines(frame: Frame, symptom: Symptom, current: list[tuple[int, LogEntr
         is_related = (
             entry.vm in vm_keys
             or not stores.isdisjoint(row.store_keys)
-            or (row.link or row.device or "") in (*links, *symptom.cause.split())
+            or row.link in links
+            or not {row.link, row.device, entry.master}.isdisjoint(symptom.cause.split()[1:])
             or _concerns_the_host(entry, layer)
         )
         if is_related and row.text not in said:

@@ -178,6 +178,6 @@ class KernelMessages:
 
     def _event(self, number: int) -> EventRow:
         row, entry = self.row(number), self.entries[number]
-        text = f"{row.text} ({row.store})" if row.store and row.store not in row.text else row.text
+        text = f"{row.store}: {row.text}" if row.store and row.store not in row.text else row.text
         age_s = self.age_s(entry.time_ns) if entry.is_old else None
         return EventRow("kernel", text, row.severity, row.vm, age_s)

@@ -5,11 +5,13 @@ from msgspec.structs import replace
 
 from tests.support import saved_hosts
 from tests.support.kernel_log import NEW_OOM, FakeLog
-from tests.support.samples import SECOND, last_frame, steady_host
+from tests.support.samples import SECOND, last_frame, record, sample, steady_host
 from tests.support.stepped_host import VCPU, SteppedHost
 from vmtop.diagnosis.host.kernel_log import with_kernel_log
 from vmtop.model.findings import Symptom
 from vmtop.recording.anonymize import Anonymizer
+from vmtop.recording.files import FileRecording
+from vmtop.recording.index import Index
 from vmtop.sample.core import OK, Reading
 from vmtop.sample.kernel_log import KernelLog, LogEntry
 from vmtop.sample.pools import Mappings, ThinPool
@@ -108,7 +110,7 @@ def test_events_are_limited_and_repeats_make_none(hypervisor):
     hypervisor.run(2)
     hypervisor.log.add("\n".join(f"nfs: server s{n} OK" for n in range(30)) + f"\n{FULL}")
     *messages, more = hypervisor.run(1)[0].events
-    assert (len(messages), messages[-1].text) == (20, f"{FULL} (vg/pool)")
+    assert (len(messages), messages[-1].text) == (20, f"vg/pool: {FULL}")
     assert more.text == "11 more messages of the kernel"
     hypervisor.log.add(FULL)
     assert [event for event in hypervisor.run(1)[0].events if event.kind == "kernel"] == []
@@ -122,3 +124,14 @@ def test_a_recorded_vm_that_is_killed_at_its_cgroups_limit():
     assert (row["kind"], row["vm"], row["pid"]) == ("oom-kill", vm["name"], vm["pid"])
     assert last["vms"] == []
     assert all(event["age_s"] > 0 for event in first.rows("events", kind="kernel"))
+
+
+def test_an_old_message_is_on_the_timeline_once_at_its_own_time(tmp_path):
+    entry = LogEntry("pool-full", 400 * SECOND, 400 * SECOND, is_old=True, text=FULL)
+    samples = [sample(tick, kmsg=KernelLog({0: entry})) for tick in range(1, 7)]
+    samples[3:] = (replace(each, seq=each.seq - 3, run=2) for each in samples[3:])
+    record(tmp_path / "file", samples)
+    index = Index(recording := FileRecording(str(tmp_path / "file")))
+    index.scan()
+    (timed,) = index.marks
+    assert recording.segments[0].first_us - timed.time_us == 601 * 10**6
