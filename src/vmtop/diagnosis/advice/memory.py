@@ -81,7 +81,7 @@ def hold_back(frame: Frame, culprit: Taker) -> Advice:
     if (host.swap_bytes or 0) - (host.swap_used_bytes or 0) >= culprit.largest.size_bytes / 2:
         text = f"If {name} can wait, pause it, so that its pages are swapped out instead.{more}"
         return Advice(text, f"kill -STOP {pid}", f"kill -CONT {pid}")
-    text = f"No swap has room for {name}, so only ending it frees its memory. That is final.{more}"
+    text = f"If {name} can go, end it, which is final. Swap has no room for it.{more}"
     return Advice(text, f"kill {pid}")
 
 

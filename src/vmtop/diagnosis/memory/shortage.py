@@ -9,6 +9,7 @@ from vmtop.diagnosis.memory.losses import FAULTS_PER_S, HOST_PRESSURE_PCT, Loss,
 from vmtop.diagnosis.memory.takers import Taker, culprit_among, takers
 from vmtop.diagnosis.vms.blocked_threads import is_held_by_memory, waits_for_host_memory
 from vmtop.diagnosis.wording import others, pct, quote, rate, size
+from vmtop.model.counters import per
 from vmtop.model.findings import Advice, Symptom
 from vmtop.model.frame import Frame
 from vmtop.model.host.programs import VM
@@ -17,7 +18,8 @@ from vmtop.sample.labels import identity
 
 SWAPPING, STALLED = "swapping", "memory-stalled"
 AT_LIMIT_PCT = 90
-SHORT_SHARE = 0.05  # A host with less of its memory available is short, even between reclaims.
+# A host with less of its memory available is short: while it reclaims, and even between reclaims.
+RECLAIMING_SHARE, SHORT_SHARE = 0.2, 0.05
 _LIMIT, _HOST, _FRAGMENTED, _UNKNOWN = "limit", "host", "fragmented", "unknown"
 
 
@@ -44,11 +46,18 @@ def _reclaims(frame: Frame) -> bool:
 def _is_short(frame: Frame) -> bool:
     """The host's pressure is no proof, because stalls at a cgroup's limit count in it too."""
     host, memory = frame.system[0], frame.host_memory[0]
-    total = host.memory_bytes or 0
-    is_full = total - (host.memory_used_bytes or 0) < total * SHORT_SHARE
     is_pressed = (host.memory_pressure_pct or 0) >= HOST_PRESSURE_PCT
-    swaps_out = bool(memory.swap_out_bytes_per_s) or memory.direct_reclaims_per_s is None
-    return _reclaims(frame) or is_full or (is_pressed and swaps_out)
+    is_unknown = memory.direct_reclaims_per_s is None
+    if is_pressed and (_reclaims(frame) or memory.swap_out_bytes_per_s or is_unknown):
+        return True
+    # kswapd also runs on any host that reads files through the page cache.
+    return _available_share(frame) < (RECLAIMING_SHARE if _reclaims(frame) else SHORT_SHARE)
+
+
+def _available_share(frame: Frame) -> float:
+    """It includes what ZFS would give back."""
+    host = frame.system[0]
+    return 1 - (per(host.memory_used_bytes, host.memory_bytes) or 0)
 
 
 def _reason_for(frame: Frame, loss: Loss) -> _Reason:
@@ -60,7 +69,10 @@ def _reason_for(frame: Frame, loss: Loss) -> _Reason:
         own = own if len(limit.vm_keys) == 1 else f"memory limit {limit.key}"
         # A cgroup that is full of page cache is at its limit whatever the trouble.
         is_near = (limit.used_pct or 0) >= AT_LIMIT_PCT
-        if is_held or limit.hits_per_s or (is_near and not _reclaims(frame)):
+        is_roomy = (limit.lowest_bytes or 0) > (vm.memory_bytes or 0) and len(limit.vm_keys) == 1
+        is_the_host = _reclaims(frame) and _is_short(frame)
+        is_hit = limit.hits_per_s and not (is_roomy and is_the_host)
+        if is_held or is_hit or (is_near and not is_the_host):
             return _Reason(own, _LIMIT, limit)
     elif is_held or (loss.row.limit_bytes or 2**64) < (vm.memory_bytes or 0) + (vm.swap_bytes or 0):
         return _Reason(own, _LIMIT, limit)
@@ -134,6 +146,9 @@ def _why(frame: Frame, reason: _Reason, loss: Loss, culprit: Taker | None, of_si
         return f"It shares a memory limit{of_size}{who}."
     if reason.sort == _LIMIT:
         return f"It is at its cgroup's memory limit{of_size}."
+    is_roomy = _available_share(frame) >= RECLAIMING_SHARE and not culprit
+    if reason.sort in (_HOST, _UNKNOWN) and is_roomy and _reclaims(frame):
+        return f"The host reclaims although {size(available)} is available: its page cache or a NUMA node is full."
     if reason.sort == _HOST:
         return f"The host is short of memory{who}."
     if reason.sort == _FRAGMENTED:
@@ -158,14 +173,12 @@ def _advice(frame: Frame, reason: _Reason, loss: Loss, culprit: Taker | None) ->
         return remedies.defer_compaction(frame.host_memory[0].thp_defrag)
     if culprit:
         return remedies.hold_back(frame, culprit)
-    if reason.sort == _HOST:
+    if _available_share(frame) >= RECLAIMING_SHARE and (_reclaims(frame) or not loss.reads_back):
+        return Advice("See which NUMA node is full, and whether with files.", "numastat -m")
+    if reason.sort == _HOST or not loss.reads_back:
         return Advice("Free memory on the host, or move a VM away.", remedies.LOOK)
     look = f"vmtop dump vm_memory host_memory -n 5 --vm={quote(vm.name)}"
-    if loss.reads_back:
-        return Advice("It ends when the pages that the guest uses are back.", look)
-    return Advice(
-        "See whether the NUMA node that it is bound to is full.", f"numastat -m -p {vm.pid}"
-    )
+    return Advice("It ends when the pages that the guest uses are back.", look)
 
 
 def _figures(figures: Sequence[tuple[float | None, str]]) -> str:

@@ -13,10 +13,11 @@ from vmtop.sample.labels import identity
 
 # Shares of the host's memory, or of a limit.
 TAKEN_SHARE = 0.05  # For memory that was seen to be taken.
-PROGRAM_SHARE, VM_SHARE = 0.25, 0.5  # For memory that is merely held. VMs are meant to be large.
+HELD_SHARE = 0.5  # For memory that is merely held.
+SUSPECT_SHARE = 0.25  # The same, for a single program while nobody was seen to take any.
 RECENT_S = 900  # All the memory of a process that has started since, after its victim, is taken.
 LATER_S = 3
-CLEARLY = 2  # A culprit has this multiple of what the next has.
+CLEARLY, LARGER = 2, 1.5  # A culprit has taken, or holds, this multiple of the next.
 
 
 class Taker(NamedTuple):
@@ -70,19 +71,17 @@ def culprit_among(found: Sequence[Taker], room_bytes: int, victims: Sequence[Los
     suffers alone has no one to blame for its own growth."""
     keys = {loss.vm.key for loss in victims}
     first, second = _first_two(sorted(found, key=lambda each: -each.taken_bytes))
-    if first and first.taken_bytes >= room_bytes * TAKEN_SHARE:
-        is_clear = second is None or first.taken_bytes >= CLEARLY * second.taken_bytes
-        if is_clear and keys != {identity(first.name)}:
-            return first
-        if not is_clear and second and keys.isdisjoint(map(identity, (first.name, second.name))):
-            return None
+    is_taken = first is not None and first.taken_bytes >= room_bytes * TAKEN_SHARE
+    is_clear = first and (second is None or first.taken_bytes >= CLEARLY * second.taken_bytes)
+    if first and is_taken and is_clear and keys != {identity(first.name)}:
+        return first
     first, second = _first_two([each for each in found if identity(each.name) not in keys])
-    if first is None:
+    if first is None or (second and first.size_bytes < LARGER * second.size_bytes):
         return None
-    if first.largest.kind != VM:
-        return first if first.size_bytes >= room_bytes * PROGRAM_SHARE else None
-    is_clear = second is None or first.size_bytes >= CLEARLY * second.size_bytes
-    return first if is_clear and first.size_bytes >= room_bytes * VM_SHARE else None
+    # VMs are meant to be large, and so are a storage daemon's many processes.
+    is_suspect = first.largest.kind != VM and first.processes == 1 and not is_taken
+    least_share = SUSPECT_SHARE if is_suspect else HELD_SHARE
+    return first if first.size_bytes >= room_bytes * least_share else None
 
 
 def _first_two(found: Sequence[Taker]) -> tuple[Taker | None, Taker | None]:

@@ -138,6 +138,29 @@ def test_vms_that_have_grown_alike_have_no_culprit(hv):
     assert finding(hv).culprit is None
 
 
+def test_storage_daemons_that_hold_what_they_always_did_are_not_named(hv):
+    run_short(hv, hv.scoped_vm("db"))
+    for pid in range(900, 904):
+        hv.program(pid, "ceph-osd", 5 * GIB)
+    assert finding(hv).culprit is None
+
+
+def test_a_host_that_only_turns_its_page_cache_over_is_not_short(hv):
+    hv.scoped_vm("db").stalls(30)
+    hv.program(900, "java", 20 * GIB)
+    hv.vmstat.rates = {"pgsteal_kswapd": 9000}
+    row = finding(hv)
+    assert (row.culprit, row.command) == (None, "numastat -m")
+    assert "although 32G is available" in row.summary
+
+
+def test_a_roomy_limit_that_is_full_of_page_cache_does_not_hide_a_short_host(hv):
+    db = hv.scoped_vm("db").set(max=6 * GIB, current=6 * GIB)
+    db.events.rates = {"max": 50}
+    run_short(hv, db)
+    assert finding(hv).summary.endswith("The host is short of memory.")
+
+
 def test_only_those_under_a_shared_limit_can_be_its_culprit(hv):
     db = hv.scoped_vm("db", "/tenant.slice")
     hv.cgroup("/tenant.slice").set(max=8 * GIB, current=8 * GIB).events.rates = {"max": 90}

@@ -1,0 +1,30 @@
+"""Anonymized recordings of real guests, on a host that had other load too."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.support.saved_hosts import frames
+
+FIXTURES = Path(__file__).parents[3] / "fixtures/memory"
+_OF_INTEREST = ("swapping", "memory-", "disk-")
+
+
+@pytest.mark.parametrize(
+    ("name", "expected", "command"),
+    [
+        # dd takes 141 MiB in the cgroup of a guest whose memory is a file.
+        ("shared-limit", ("swapping", "anon-vm6", "anon-program2"), "memory.limit_in_bytes"),
+        # tar writes beside a guest's image.
+        ("writeback-flood", ("disk-neighbour", "anon-vm7", "anon-program15"), "kill -STOP 26133"),
+    ],
+)
+def test_the_only_finding_about_the_victim_names_the_culprit(name, expected, command):
+    rows = [
+        row
+        for frame in frames(FIXTURES / f"{name}.vmtop")
+        for row in frame.rows("findings", victim=expected[1])
+        if row["kind"].startswith(_OF_INTEREST)
+    ]
+    assert {(row["kind"], row["victim"], row["culprit"]) for row in rows} == {expected}
+    assert command in rows[-1]["command"]
