@@ -1,7 +1,7 @@
 """Guests that die, hang, run out of memory or lose their storage or network, and look-alikes."""
 
 from benchmarks.blind.draws import Case
-from benchmarks.blind.failures import exits, memory, network, storage, writeback
+from benchmarks.blind.failures import deaths, exits, memory, network, storage, writeback
 
 CASES: dict[str, Case] = {
     **storage.CASES,
@@ -9,4 +9,5 @@ CASES: dict[str, Case] = {
     **memory.CASES,
     **writeback.CASES,
     **exits.CASES,
+    **deaths.CASES,
 }

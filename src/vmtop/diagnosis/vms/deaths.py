@@ -154,7 +154,8 @@ def _held_by_others(
     frame: Frame, holders: Sequence[MemoryHolder], victims: list[EndedRow]
 ) -> list[tuple[str, int]]:
     """Largest first. The processes of one program are summed."""
-    pids, labels = {vm.pid for vm in victims}, {vm.key: vm.name for vm in frame.vms}
+    pids = {vm.message.pid if vm.message else vm.pid for vm in victims}
+    labels = {vm.key: vm.name for vm in frame.vms}
     sizes, names = Counter[str](), dict[str, str]()
     for each in (each for each in holders if each.pid not in pids):
         name, key = each.vm_name or each.name, each.vm or each.name

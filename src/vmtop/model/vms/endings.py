@@ -13,7 +13,7 @@ from vmtop.sample.endings import ENDINGS, KEPT_S, Ending, Growth, OomCounts
 from vmtop.sample.kernel_log import CRASH, KMSG, OOM_KILL, LogEntry
 from vmtop.sample.labels import VmLabel, name_of
 from vmtop.sample.monitor import ENDED
-from vmtop.sample.vms import Vm
+from vmtop.sample.vms import VMS, Vm
 
 DEATHS = OOM_KILLED, CRASHED, KILLED = "oom-killed", "crashed", "killed"
 EXITED, STOPPED, MIGRATED, NOT_STARTED = "exited", "stopped", "migrated", "not-started"
@@ -80,8 +80,9 @@ def derive_ended(sample: Sample, running: Mapping[str, Vm]) -> list[EndedRow]:
         for entry in (log.entries.values() if log else ())
         if entry.kind in (OOM_KILL, CRASH) and sample.time_ns - entry.last_ns < KEPT_S * 10**9
     ]
+    has_own_pids = bool((vms := sample.reading(VMS).data) and vms.in_pid_namespace)
     rows = [
-        _row(key, ending, messages, sample.time_ns)
+        _row(key, ending, messages, has_own_pids, sample.time_ns)
         for key, ending in (endings.vms if endings else {}).items()
         if key not in running
     ]
@@ -103,10 +104,14 @@ def _rate(growth: Growth | None, scale: float = 1e9) -> float | None:
     return per(growth.amount, growth.span_ns, scale) if growth else None
 
 
-def _row(key: str, ending: Ending, messages: list[LogEntry], now_ns: int) -> EndedRow:
+def _row(
+    key: str, ending: Ending, messages: list[LogEntry], has_own_pids: bool, now_ns: int
+) -> EndedRow:
     near = [each for each in messages if abs(each.last_ns - ending.time_ns) < NEAR_NS]
     own = [each for each in messages if each.vm == key]
     own += [each for each in near if each.pid == ending.pid]
+    if has_own_pids and ending.oom.suggest_a_kill:  # The log has the host's pids.
+        own = [each for each in near if each.kind == OOM_KILL and _is_of_a_qemu(each)]
     message = own[-1] if own else None
     # If the log names the victims of all the kills that were counted, it was none of them.
     others_killed = sum(each.kind == OOM_KILL and bool(each.pid) for each in near)
