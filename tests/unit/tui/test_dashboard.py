@@ -181,7 +181,7 @@ async def test_every_iostat_column_can_be_reached_at_80_columns():
 def test_help_explains_every_column():
     table_screen = Dashboard(live_feed([steady_host(1)]), Styles("dark"))
     table_screen.press("?")
-    text = text_of(table_screen.draw(400, 700))
+    text = text_of(table_screen.draw(400, 3 * sum(len(each.fields) for each in TABLES.values())))
     for field in (field for table in TABLES.values() for field in table.fields):
         assert re.search(
             rf"{re.escape(field.title)} +{re.escape(field.help.replace('`', ''))}", text
