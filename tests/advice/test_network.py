@@ -35,7 +35,8 @@ def assert_relieves(lab, network, client, disturb, kind):
 
     options = "findings", "vms", "--vm", "web*", "--no-bpf", "--trace-budget", 0
     with Watch(lab, *options, prefix=network.host.prefix) as watch:
-        watch.until(lambda frame: frame.vm("web")["uptime_s"] > 8)
+        settled_s = watch.until(lambda frame: frame.vm("web")).vm("web")["uptime_s"] + 8
+        watch.until(lambda frame: frame.vm("web")["uptime_s"] > settled_s)
         healthy = max(speed(client) for _ in range(3))
         disturb()
         row = watch.until(lambda f: f.row("findings", kind=kind)["undo"]).row("findings", kind=kind)

@@ -129,6 +129,18 @@ def test_a_flood_on_the_uplink(host):
     host.sh(f"{undo}; virsh -q destroy flooder; tc qdisc del dev bond0 root")
 
 
+def test_a_clone_with_the_same_address(host):
+    with host.watch() as watch:
+        first_s = watch.until(lambda frame: frame.vm("web")).vm("web")["uptime_s"]
+        watch.until(lambda frame: frame.vm("web")["uptime_s"] > first_s + 10)
+        start(host, "clone", FLOODER, works=False, other_address=f"10.7.0.{WEB}", load=0x80)
+        finding = found(watch, "net-duplicate-ip", culprit="clone")
+        host.record("net-duplicate-ip", samples=9)
+        host.sh(finding["command"])
+        watch.until(lambda frame: not frame.rows("findings", kind="net-duplicate-ip"))
+    host.sh("virsh -q destroy clone")
+
+
 def test_a_vhost_thread_that_a_program_starves(host):
     host.sh("""
         for task in /proc/$(</run/libvirt/qemu/web.pid)/task/*; do

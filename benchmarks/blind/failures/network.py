@@ -143,11 +143,11 @@ def _case(layer: str | None, shapes: tuple[str, ...] = ON_OR_OFF) -> Case:
 
 
 _FAULTS = ("tap-down", "tap-left", "uplink-down", "lossy-qdisc", "duplicate-ip", "conntrack-full")
-_HEALTHY = ("routed-tap", "host-only-bridge", "link-set-down", "paused-and-unplugged", "nic-churn")
+_HEALTHY = ("routed-tap", "host-only-bridge", "link-set-down", "nic-churn")
 _HEALTHY += ("busy-uplink", "own-class", "neighbours-traffic", "conntrack-busy")
 CASES = {
     **dict.fromkeys(_FAULTS, _case(NET)),
     **dict.fromkeys(_FLOODS, _case(NET, ANY_SHAPE)),
     **dict.fromkeys(_HEALTHY, _case(None)),
-    "address-failover": _case(None, (STEP, BEFORE)),
+    **dict.fromkeys(("address-failover", "paused-and-unplugged"), _case(None, (STEP, BEFORE))),
 }

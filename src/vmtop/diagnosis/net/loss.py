@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from vmtop.diagnosis import wording
 from vmtop.diagnosis.net import floods
 from vmtop.diagnosis.net.floods import Load
-from vmtop.diagnosis.net.nics import nics_through, vms_of
+from vmtop.diagnosis.net.nics import may_be_paused, nics_through, vms_of
 from vmtop.diagnosis.wording import others, pct, quote, rate
 from vmtop.model.events import INFO
 from vmtop.model.findings import Symptom
@@ -21,7 +21,7 @@ FLOOD_PCT = 25  # A sender that loses this much at a rate limit does not back of
 # At this loss TCP spends most of its time in timeouts. A VM's lost time is scaled to it, so that a
 # short burst of loss counts for what it costs.
 STALLING_PCT = 10
-MAX_TRACED = 10  # The taps whose senders are looked for, the worst first.
+MAX_TAPS, MAX_TRACED = 100, 10  # The worst taps, and those whose senders are looked for.
 _FAIR = {"fq", "fq_codel", "fq_pie", "sfq", "cake"}  # They drop from the longest flow.
 _CLASSFUL = {"htb", "hfsc", "cbq", "drr", "qfq"}
 
@@ -71,7 +71,8 @@ def _takes_packets(frame: Frame, nic: NicRow) -> bool:
     vm = frame.vm_of(nic.vm)
     link = None if frame.is_elsewhere(nic) else frame.topology.links.link(nic.name)
     is_down = nic.is_set_down or (link is not None and link.state == "down")
-    return vm is not None and vm.state in ("running", None) and not is_down
+    is_running = vm is not None and vm.state in ("running", None)
+    return is_running and not (is_down or may_be_paused(frame, nic.key[0]))
 
 
 def _senders_to(frame: Frame, nic: NicRow, load: Load) -> tuple[list[NicRow], tuple[str, ...]]:
@@ -94,8 +95,10 @@ def _senders_to(frame: Frame, nic: NicRow, load: Load) -> tuple[list[NicRow], tu
 def drops(frame: Frame) -> Iterator[Symptom]:
     """Running guests whose tap or its qdisc drops packets."""
     dropping = [nic for nic in frame.vm_nics if nic.device_drops_per_s or nic.qdisc_drops_per_s]
-    for place, nic in enumerate(sorted(dropping, key=lambda nic: -(nic.drops_per_s or 0))):
-        if symptom := _drops(frame, nic, is_traced=place < MAX_TRACED):
+    count = 0
+    for nic in sorted(dropping, key=lambda nic: -(nic.drops_per_s or 0)):
+        if count < MAX_TAPS and (symptom := _drops(frame, nic, is_traced=count < MAX_TRACED)):
+            count += 1
             yield symptom
 
 
@@ -119,7 +122,9 @@ def _drops(frame: Frame, nic: NicRow, is_traced: bool) -> Symptom | None:
         advice = "See who sends so much. More queues or a longer one may help."
         advice = advice if passed else "See whether the guest runs, and has set its interface up."
         command = f"tcpdump -n -e -c 50 -i {quote(nic.name)}"
-    culprits, facts = _senders_to(frame, nic, load) if is_traced and not sends else ([], ())
+    at_limit = max((nic.root_drops_per_s or 0) - queued, 0)
+    arriving = load._replace(dropped_packets=load.dropped_packets + at_limit)
+    culprits, facts = _senders_to(frame, nic, arriving) if is_traced and not sends else ([], ())
     summary = (
         f"{nic.vm} loses {pct(load.lost_pct)} of the packets {'from' if sends else 'for'} it: {why}"
     )
@@ -139,7 +144,7 @@ def flooded_limits(frame: Frame) -> Iterator[Symptom]:
     """Taps whose rate limit is used up by a flood. It is the VM's own load unless a neighbour
     sends it."""
     limited = [n for n in frame.vm_nics if (n.root_drops_per_s or 0) >= DROPS_PER_S]
-    limited = [nic for nic in limited if not (nic.macvtap or _unplanned_drops(nic) >= 1)]
+    limited = [nic for nic in limited if not (nic.macvtap or _drops(frame, nic, is_traced=False))]
     for nic in sorted(limited, key=lambda nic: -(nic.root_drops_per_s or 0))[:MAX_TRACED]:
         load = Load(nic.rx_packets_per_s or 0, nic.rx_bytes_per_s or 0, nic.root_drops_per_s or 0)
         if (
@@ -156,7 +161,7 @@ def flooded_limits(frame: Frame) -> Iterator[Symptom]:
             command=f"tcpdump -n -e -c 50 -i {quote(nic.name)}",
         )
         if not culprits or _spares_others(nic):
-            symptom = symptom._replace(severity=INFO)
+            symptom = symptom._replace(severity=INFO, harm=0)
         yield floods.blamed(frame, symptom, culprits, load)
 
 

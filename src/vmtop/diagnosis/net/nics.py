@@ -5,10 +5,20 @@ from collections.abc import Iterable
 from vmtop.model.frame import Frame
 from vmtop.model.net.links import NicRow
 from vmtop.sample.net import NETDEV, LinkCounters
+from vmtop.sample.vms import THREADS
 
 
 def vms_of(nics: Iterable[NicRow]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(nic.vm for nic in nics))
+
+
+def may_be_paused(frame: Frame, key: str) -> bool:
+    """A monitor's state can be some seconds old. A guest that runs uses its vCPUs, or halts in KVM."""
+    span = frame.spans.of(THREADS)
+    old, new = (
+        (each and each.vms.get(key) for each in (span.before, span.after)) if span else (None, None)
+    )
+    return bool(old and new and new.vcpus and new.vcpus == old.vcpus and not new.halted)
 
 
 def running_nics(frame: Frame) -> list[NicRow]:

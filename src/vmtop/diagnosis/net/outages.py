@@ -6,6 +6,7 @@ from vmtop.diagnosis.net.nics import (
     by_use,
     lifetime,
     lifetime_packets,
+    may_be_paused,
     nics_through,
     running_nics,
     vms_of,
@@ -41,6 +42,9 @@ def cut_off(frame: Frame) -> Iterator[Symptom]:
 def _is_borne_out(frame: Frame, nic: NicRow, cut: Cut) -> bool:
     """A program or a tc filter can serve a tap without a bridge. Unless its bridge is known, the
     guest must therefore be seen to get nothing."""
+    if cut.why == DOWN and cut.link == nic.name:  # libvirt sets a paused guest's macvtap down.
+        is_changing = nic.macvtap and bool(nic.bytes_per_s)
+        return not (is_changing or may_be_paused(frame, nic.key[0]))
     if cut.why == STRAY:
         total = lifetime(frame, nic.name)
         was_used = total is not None and total.tx_packets >= ONCE_USED_PACKETS

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from vmtop.model.net.fdb import FdbRow
-from vmtop.sample.net import Arp
+from vmtop.sample.net import AddressMoves, Arp
 from vmtop.sample.vms import Vm
 
 
@@ -29,22 +29,28 @@ def derive_conflicts(
     """Each firewall bridge sees the same broadcasts, so rows with the same MACs are one."""
     owners = {row.mac: row.vm for row in fdb if row.vm}
     owners = {mac: vm.name for vm in vms.values() for mac in vm.macs} | owners
-    rows: dict[tuple[str, str], ConflictRow] = {}
-    for each in sorted(arp.moved, key=lambda each: (len(each.moves_ns), each.moves_ns)):
-        if len(each.moves_ns) < 2:
-            continue
-        key = each.address, ", ".join(sorted(each.macs))
-        holders = tuple((mac, owners.get(mac)) for mac in each.macs)
-        rows[key] = ConflictRow(
-            key=key,
-            address=each.address,
-            link=each.link,
-            macs=key[1],
-            vms=", ".join(sorted({vm for _, vm in holders if vm})) or None,
-            moves=len(each.moves_ns),
-            age_s=max(time_ns - each.moves_ns[-1], 0) / 1e9,
-            period_s=max(b - a for a, b in itertools.pairwise(each.moves_ns)) / 1e9,
-            held_s=(time_ns - each.first_ns) / 1e9,
-            holders=holders,
-        )
-    return list(rows.values())
+    views: dict[tuple[str, str], list[AddressMoves]] = {}
+    for each in (each for each in arp.moved if len(each.moves_ns) > 1):
+        views.setdefault((each.address, ", ".join(sorted(each.macs))), []).append(each)
+    return [_row(key, alike, owners, time_ns) for key, alike in views.items()]
+
+
+def _row(
+    key: tuple[str, str], views: list[AddressMoves], owners: dict[str, str], time_ns: int
+) -> ConflictRow:
+    """Only the link that has been watched longest knows who had the address first."""
+    oldest = min(views, key=lambda each: (each.first_ns, each.link.startswith(("fwbr", "qbr"))))
+    moves_ns = max((each.moves_ns for each in views), key=lambda times: (len(times), times))
+    holders = tuple((mac, owners.get(mac)) for mac in oldest.macs)
+    return ConflictRow(
+        key=key,
+        address=oldest.address,
+        link=oldest.link,
+        macs=key[1],
+        vms=", ".join(sorted({vm for _, vm in holders if vm})) or None,
+        moves=len(moves_ns),
+        age_s=max(time_ns - moves_ns[-1], 0) / 1e9,
+        period_s=max(b - a for a, b in itertools.pairwise(moves_ns)) / 1e9,
+        held_s=(time_ns - oldest.first_ns) / 1e9,
+        holders=holders,
+    )

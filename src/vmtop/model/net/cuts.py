@@ -75,11 +75,16 @@ class _Finder:
         return set(map(self._links.name, numbers))
 
     @cached_property
+    def _lowers(self) -> set[str | None]:
+        """The links under a VLAN, a macvtap or a tunnel."""
+        return {self._links.name(link.lower) for link in self._links.by_index.values()}
+
+    @cached_property
     def faults(self) -> dict[str, Cut]:
         """What is wrong with each link that anything depends on."""
         links = self._links.by_index.values()
-        used = {self._links.name(n) for link in links for n in (link.master, link.lower, link.peer)}
-        used |= {*self.nics, *self._links.masters, *self._routed}
+        used = {self._links.name(n) for link in links for n in (link.master, link.peer)}
+        used |= {*self.nics, *self._links.masters, *self._routed, *self._lowers}
         found = [self._detached(link) for link in links if link.name not in self._links.masters]
         for tap in self.nics.keys() & self._links.ovs.ports.keys():
             port = self._links.ovs.ports[tap]
@@ -104,7 +109,12 @@ class _Finder:
 
     def _detached(self, link: Link) -> Cut | None:
         name, nic = link.name, self.nics.get(link.name)
-        if name in self._routed or link.kind == "macvtap" or (nic and nic.macvtap):
+        if (
+            name in self._routed
+            or name in self._lowers
+            or link.kind == "macvtap"
+            or (nic and nic.macvtap)
+        ):
             return None
         if bridge := self._former_bridge(link) or (nic and nic.bridge) or self._firewall_of(name):
             return Cut(name, LEFT, bridge)

@@ -35,7 +35,8 @@ def test_a_clone_that_starts_later_is_the_culprit(net):
     a = net.vm("web", "tap0")
     claimed(net, *[[a]] * 6)
     b = net.vm("clone", "tap1", age_s=0, manager="libvirt")
-    assert claimed(net, *[[a, b]] * 6) == [("critical", ("web",), "clone")]
+    found = claimed(net, *[[b, a]] * 6, links=("br0", "its own firewall bridge"))
+    assert found == [("critical", ("web",), "clone")]
     command = "virsh domif-setlink --domain clone --interface tap1 --state "
     assert [(row.command, row.undo) for row in net.frame.findings] == [
         (command + "down", command + "up")

@@ -115,6 +115,12 @@ def test_a_rate_limit_pages_only_if_a_neighbour_floods_it(net, dropped, sender, 
     assert [row.severity for row in net.run()] == expected
 
 
+def test_a_flood_that_overflows_both_the_limit_and_the_tap_is_one_finding(net):
+    net.vm("web", "tap0"), net.vm("crawler", "tap1", sends=3000)
+    net.qdiscs["tap0"], net.rates["tap0"] = SHAPER, {"tx": 500, "drops": 500, "queue": 2000}
+    assert blame(net.run()) == [("net-drops", "critical", ("web",), ("crawler",))]
+
+
 def table(entries, drops=0, evictions=0, tracks_bridges=True):
     def at(tick):
         cpus = {} if drops is None else {0: ConntrackCounters(drops * tick, evictions * tick, 0)}

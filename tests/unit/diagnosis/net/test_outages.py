@@ -3,6 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
+from tests.support.samples import process
 from tests.support.stepped_network import said
 from vmtop.collectors.net.ovsdb import with_former_ports
 from vmtop.sample.net import (
@@ -19,6 +20,7 @@ from vmtop.sample.net import (
     Slave,
     Vxlan,
 )
+from vmtop.sample.vms import Processes
 
 CUT = "net-cut-off", "critical"
 
@@ -146,6 +148,22 @@ def test_an_uplink_that_has_left_the_bridge(net):
     net.run(2)
     net.set("eth0", master=None)
     assert [row.command for row in net.run()] == ["ip link set dev eth0 master br0"]
+
+
+def test_an_uplink_that_moves_from_the_bridge_to_below_a_vlan(net):
+    net.vm("web", "tap0")
+    net.run(2)
+    net.set("eth0", master=None), net.link("eth0.20", "vlan", master="br0", lower="eth0")
+    assert net.run() == []
+
+
+@pytest.mark.parametrize("state", ["up", "down"])
+@pytest.mark.parametrize("is_halted", [False, True])
+def test_a_guest_that_was_paused_since_its_monitor_was_asked(net, state, is_halted):
+    net.vm("web", "tap0"), net.set("tap0", state=state)
+    net.rates["tap0"] = {"drops": 50}
+    net.sources["threads"] = Processes({"web": process(1, halted=is_halted)})
+    assert len(net.run()) == is_halted
 
 
 def test_a_second_uplink_is_enough(net):
