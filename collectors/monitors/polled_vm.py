@@ -23,7 +23,7 @@ class PolledVm:
         self.fix = ""
         self.call: asyncio.Task[None] | None = None  # At most one is in flight.
         self.queued = False
-        self._facts = MonitorFacts()
+        self._facts, self._has_storm = MonitorFacts(), False
 
     def busy(self) -> bool:
         return self.call is not None and not self.call.done()
@@ -34,7 +34,12 @@ class PolledVm:
         if process.state in "Tt":
             self.fail(STALE, "QEMU is stopped", f"kill -CONT {self.guest.vm.pid}")
             return None
-        return self.schedule.due(self.guest, self.monitor, now_ns, exits)
+        request = self.schedule.due(self.guest, self.monitor, now_ns, exits)
+        # MMIO runs in a vCPU's thread, so the schedule may take the VM for idle.
+        had_storm, self._has_storm = self._has_storm, self._guests.has_mmio_storm(self.guest)
+        if self._has_storm and not (had_storm or request or self.guest.config.libvirt):
+            return PollRequest(exits=False, details=False) if self.monitor.status == OK else None
+        return request
 
     def succeed(self, request: PollRequest, result: PollResult) -> None:
         old, new, facts = self.monitor, result.monitor, self._facts

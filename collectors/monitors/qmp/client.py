@@ -33,6 +33,7 @@ Query = Literal[
     "query-memory-size-summary",
     "query-migrate",
     "query-named-block-nodes",
+    "query-pci",
     "query-spice",
     "query-vnc-servers",
     "query-blockstats",

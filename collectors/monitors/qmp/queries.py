@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from vmtop.collectors.monitors import blocking
 from vmtop.collectors.monitors.guest_swap import next_report
 from vmtop.collectors.monitors.poll import PollResult
-from vmtop.collectors.monitors.qmp import jobs, replies
+from vmtop.collectors.monitors.qmp import jobs, pci, replies
 from vmtop.collectors.monitors.qmp.client import Query, Session
 from vmtop.collectors.monitors.qmp.devices import PluggedDevices
 from vmtop.collectors.monitors.qmp.drives import DriveSettings
@@ -34,6 +34,7 @@ class QmpQueries:
         self._version = (0, 0)
         self._vcpus: int | None = -1
         self._has_balloon = True
+        self._pci_due_ns = 0
 
     def _may_query_disks(self, guest: Guest) -> bool:
         if self._blocking_queries or self._version >= _WITHOUT_AIO_CONTEXT_LOCK:
@@ -72,6 +73,9 @@ class QmpQueries:
             )
         if details:
             monitor = await self._with_details(monitor, session, guest)
+        if self._guests.has_mmio_storm(guest) and io_ns >= self._pci_due_ns:
+            monitor = replace(monitor, pci_regions=await pci.query_regions(session))
+            self._pci_due_ns = io_ns + pci.EVERY_NS
         self._last = monitor
         roles = await self._roles(session, guest, details)
         return PollResult(monitor, io_ns, roles=roles, devices=self._plugged.devices)
