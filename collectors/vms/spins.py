@@ -72,21 +72,22 @@ def _spins(before: Process, after: Process, span_ns: int) -> bool:
 
 
 def _advanced(flow: Flow | None, before: Total | None, after: Total | None) -> Flow | None:
-    """The same object if the counter stands."""
+    """The same object if the counter stands, or is unknown for now, as when a socket is busy."""
     if after is None:
-        return None
-    if flow is None or before is None or after.value < flow.total:
+        return flow
+    if flow is None or after.value < flow.total:
         return Flow(after.value, after.time_ns)
     if after.value == flow.total:
         return flow
-    decay = 0.5 ** (max(after.time_ns - before.time_ns, 0) / PAUSE_HALF_LIFE_NS)
+    before_ns = before.time_ns if before else flow.still_since_ns
+    decay = 0.5 ** (max(after.time_ns - before_ns, 0) / PAUSE_HALF_LIFE_NS)
     return Flow(
         total=after.value,
         still_since_ns=after.time_ns,
         watched=flow.watched + after.value - flow.total,
         active_ns=flow.active_ns + after.time_ns - flow.still_since_ns,
         active_intervals=flow.active_intervals + 1,
-        pause_ns=max(round(flow.pause_ns * decay), before.time_ns - flow.still_since_ns),
+        pause_ns=max(round(flow.pause_ns * decay), before_ns - flow.still_since_ns),
     )
 
 

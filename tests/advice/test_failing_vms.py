@@ -93,3 +93,22 @@ def test_virsh_resets_a_guest_that_has_panicked(lab):
     assert finding["kind"] == "guest-dead"
     libvirt.run("sh", "-c", finding["command"])
     watch.until(lambda frame: frame.vm(NAME)["state"] == "running" and not trouble(frame))
+
+
+def test_an_internal_error_is_found_although_libvirt_has_no_state_for_it(lab):
+    need("kvm")
+    libvirt, rom = Libvirt(lab), lab.path(".rom")
+    # It jumps to the VGA window, where KVM finds no memory to fetch code from.
+    rom.write_bytes(bytes(0xFFF0) + bytes.fromhex("ea 0000 00a0").ljust(16, b"\0"))
+    defined(lab, libvirt, rom=rom)
+    (finding,) = trouble(Watch(lab, *OPTIONS, prefix=libvirt.prefix).until(trouble))
+    assert finding["kind"] == "guest-halted"
+    assert "KVM internal error" in libvirt.run("sh", "-c", finding["command"])
+
+
+def test_a_qemu_that_may_not_use_kvm_falls_back_to_tcg(lab):
+    no_kvm = ("unshare", "--mount", "sh", "-c", 'mount --bind /dev/null /dev/kvm; exec "$@"', "sh")
+    options = ("-name", NAME, "-machine", "accel=kvm:tcg", "-nodefaults", "-display", "none")
+    lab.spawn(*no_kvm, "qemu-system-x86_64", *options, "-bios", guests.rom(lab, "idle"))
+    frame = Watch(lab, *OPTIONS).until(lambda frame: frame.row("findings", kind="guest-emulated"))
+    assert "fell back" in frame.row("findings", kind="guest-emulated")["summary"]

@@ -37,7 +37,7 @@ def draw(context: DrawContext, width: int, height: int) -> Block:
 
 def ended_height(context: DrawContext, height: int) -> int:
     """The room for the VMs that have ended, which is none on most hosts and in a small terminal."""
-    count = min(len(context.frame.ended_vms), height // 8)
+    count = min(len(context.frame.ended_vms), height // 10)
     return CHROME + count if count else 0
 
 

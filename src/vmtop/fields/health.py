@@ -40,6 +40,6 @@ VM_HEALTH = Table("vm_health", "VM health", "One row for each VM, with the signs
     Field("files_pct", "FILES%", PERCENT, 0, "The share of the limit that is used.", "files / limit", judge=Limits(75, 90)),
     Field("spinning_s", "SPINNING", SECONDS, 0, "For how long a vCPU has not halted while the guest has neither used its disks nor sent a packet. Unknown at other times.", width=8),
     Field("usual_requests_per_s", "USUAL IOPS", RATE, 2, "While it spins, its reads, writes and flushes before that. If vmtop saw none, the mean since the VM started."),
-    Field("usual_packets_per_s", "USUAL TX/s", RATE, 2, "The same for the packets that it sent."),
+    Field("usual_packets_per_s", "USUAL PKT/s", RATE, 2, "The same for the packets that it sent."),
 ))
 # fmt: on

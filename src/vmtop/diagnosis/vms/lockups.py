@@ -4,6 +4,7 @@ From outside, a guest that turns from I/O to computing looks much the same. But 
 sending and taking packets, so the network decides how sure the finding is.
 """
 
+import math
 from collections.abc import Iterator
 
 from vmtop.diagnosis import wording
@@ -24,7 +25,7 @@ LOCKED_UP = "guest-locked-up"
 LEAST_S = 2.5  # With the debounce, this outlasts a boot loader's menu, which spins for 5 s.
 STEADY_INTERVALS = 3
 PAUSES, SURVIVED = 4, 2  # It must stand for these multiples of its earlier pauses and spins.
-LIFETIME_PER_S = 10  # A flow that vmtop never saw move must have had this mean to count.
+LIFETIME_PER_S = 10  # A flow that vmtop has hardly seen move must have had this mean to count.
 LEAST_CPU_PCT = 10  # A vCPU that gets less may be too starved to do any work.
 FELT_STEAL_PCT = 10  # A mere suspicion must not hide a finding of starvation.
 TOGETHER_NS = 3 * 10**9  # The spin began when the work stopped, if they are this close.
@@ -39,7 +40,8 @@ def locked_up(frame: Frame) -> Iterator[Symptom]:
             continue
         if vm.state != "running" or vm.state_reason or vm.blocked_in:
             continue
-        disk, net = (_has_stopped(flow, vm, now_ns) for flow in (spin.requests, spin.packets))
+        disk = vm.ios_per_s == 0 and _has_stopped(spin.requests, vm, now_ns)
+        net = vm.tx_bytes_per_s == 0 and _has_stopped(spin.packets, vm, now_ns)
         if not (disk or net) or not (severity := _severity(frame, vm, spin, disk, net)):
             continue
         if severity == INFO and (vm.steal_pct or 0) >= FELT_STEAL_PCT:
@@ -55,8 +57,8 @@ def _has_stopped(flow: Flow | None, vm: VmRow, now_ns: int) -> bool:
     """Whether the flow was steady enough that it cannot have merely paused."""
     if flow is None:
         return False
-    if not flow.watched:
-        return (usual_per_s(flow, vm) or 0) >= LIFETIME_PER_S
+    if not flow.pause_ns:  # It may have stopped before vmtop started, or soon after.
+        return flow.active_intervals > 1 or flow.total >= LIFETIME_PER_S * (vm.uptime_s or math.inf)
     is_steady = flow.active_intervals >= STEADY_INTERVALS
     return is_steady and now_ns - flow.still_since_ns >= PAUSES * flow.pause_ns
 

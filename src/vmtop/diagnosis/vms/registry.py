@@ -18,10 +18,7 @@ KINDS = {
         (),
         Debounce(seen_s=3.5, gone_s=2.5, may_recur=False),
         explains=("net-drops", "cpu-starved", "cpu-quota"),
-        explained_by=(
-            *("disk-stalled", "io-error", "memory-stalled", "unresponsive", "iothread-starved"),
-            "exit-storm",
-        ),
+        explained_by=("disk-stalled", "io-error", "memory-stalled", "unresponsive", "exit-storm"),
     ),
     limits.FILE_LIMIT: Kind((OPEN_FILES.name,)),
     limits.OUT_OF_FILES: Kind((OPEN_FILES.name,), explains=("unresponsive", "iothread-starved")),

@@ -271,3 +271,13 @@ def test_a_muted_dead_guest_is_still_not_ok(failing, monkeypatch):
     failing.server("db")
     failing.reported["db"] = {"state": "watchdog"}
     assert "dead-vm" in [doubt.reason for doubt in judge(failing.run(3)[-1], []).doubts]
+
+
+@pytest.mark.parametrize(
+    "junk", ["\0\udcff" * 99, "9999-99-99 99:99:99.999+0000: shutting down, reason=\x1b[1m\n"]
+)
+def test_junk_in_libvirts_log_is_no_reason(failing, junk):
+    watched(failing, *LIBVIRT)
+    failing.host.write("var/log/libvirt/qemu/db.log", junk)
+    row, findings = outcome(failing, seconds=4)
+    assert (row.ending, row.is_settled, findings) == ("unknown", True, [])

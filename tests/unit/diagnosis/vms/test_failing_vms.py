@@ -43,6 +43,15 @@ def test_a_guest_with_a_sign_of_life_has_not_locked_up(failing, share, iops, pac
     assert found(works(failing, vm, 9, share, iops, packets)) == set()
 
 
+def test_a_busy_monitor_does_not_erase_what_is_usual(failing):
+    vm = failing.server("db")
+    failing.run(5)
+    failing.reported["db"] = {"status": "stale", "io": None}
+    failing.run(1)
+    failing.reported["db"] = {}
+    assert severities(works(failing, vm, 8, SPIN, 0, (0, 0, 0))) == {"critical"}
+
+
 def test_a_guest_that_has_only_ever_computed(failing):
     assert found(works(failing, failing.server("db"), 10, SPIN, 0, (0, 0, 0))) == set()
 

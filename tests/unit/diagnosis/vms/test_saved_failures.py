@@ -1,0 +1,36 @@
+"""Replays real guests that died, hung or only seemed to. The recordings are anonymized."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.support.saved_hosts import frames
+
+FIXTURES = Path(__file__).parents[3] / "fixtures/failures"
+
+
+@pytest.mark.parametrize(
+    ("name", "kinds", "ending"),
+    [
+        ("oom-kill", {"memory-oom-kill"}, ("oom-killed", "SIGKILL")),
+        ("segfault", {"guest-died"}, ("crashed", "SIGSEGV")),
+        ("orderly-end", set(), ("exited", "exit 0")),
+        ("lockup", {"guest-locked-up"}, None),
+        ("batch-job", set(), None),
+        ("file-limit", {"guest-file-limit"}, None),
+    ],
+)
+def test_a_real_failure(name, kinds, ending):
+    """They were recorded on a busy host, so findings of other layers do not count."""
+    replayed = frames(FIXTURES / f"{name}.vmtop")
+    found = {row["kind"] for frame in replayed for row in frame["findings"]}
+    assert {kind for kind in found if kind.startswith(("guest-", "memory-"))} == kinds
+    ended = [(row["ending"], row["exit_status"]) for row in replayed[-1]["ended_vms"]]
+    assert ended == ([ending] if ending else [])
+
+
+def test_the_kernels_report_still_names_the_culprit():
+    last = frames(FIXTURES / "oom-kill.vmtop")[-1]
+    finding = last.row("findings", kind="memory-oom-kill")
+    assert finding["victim"] == last.row("ended_vms")["name"]
+    assert finding["summary"].endswith(f"limit of 160M, and {finding['culprit']} held 145M.")
