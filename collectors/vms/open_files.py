@@ -35,12 +35,13 @@ def _limits(directory: str) -> tuple[int | None, int | None] | None:
 
 
 def is_out_of_files(guest: Guest) -> bool:
-    """The kernel allocates the lowest free fd, so a listing is needed only if the last is used."""
+    """Whether it has at most one fd left, which its manager may need. The kernel allocates the
+    lowest free fd, so a listing is needed only if the last but one is used."""
     limit, _ = _limits(guest.directory) or (None, None)
-    if not limit or not os.path.lexists(f"{guest.directory}/fd/{limit - 1}"):
+    if not limit or not os.path.lexists(f"{guest.directory}/fd/{limit - 2}"):
         return False
     numbers = map(to_number, list_dir(f"{guest.directory}/fd"))
-    return sum(fd is not None and fd < limit for fd in numbers) >= limit
+    return sum(fd is not None and fd < limit for fd in numbers) >= limit - 1
 
 
 class OpenFilesCollector(BlockingCollector[FileCounts]):

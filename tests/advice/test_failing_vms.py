@@ -98,8 +98,9 @@ def test_virsh_resets_a_guest_that_has_panicked(lab):
 def test_an_internal_error_is_found_although_libvirt_has_no_state_for_it(lab):
     need("kvm")
     libvirt, rom = Libvirt(lab), lab.path(".rom")
-    # It jumps to the VGA window, where KVM finds no memory to fetch code from.
-    rom.write_bytes(bytes(0xFFF0) + bytes.fromhex("ea 0000 00a0").ljust(16, b"\0"))
+    # Its idle loop becomes a jump to an address without memory, from which KVM cannot fetch.
+    loop, jump = bytes.fromhex("b042 e6e9 f4 ebfd"), bytes.fromhex("b8 00002000 ffe0")
+    rom.write_bytes(guests.rom(lab, "idle").read_bytes().replace(loop, jump))
     defined(lab, libvirt, rom=rom)
     (finding,) = trouble(Watch(lab, *OPTIONS, prefix=libvirt.prefix).until(trouble))
     assert finding["kind"] == "guest-halted"

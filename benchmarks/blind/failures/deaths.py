@@ -111,9 +111,11 @@ class Host(Staged):
 
 def use_up_files(guest: guests.Guest, share: float) -> None:
     """Opens files in QEMU, and sets its limit so that they are this share of it."""
+    fds = f"/proc/{guest.pid}/fd"
+    count = len(os.listdir(fds)) + 60
     for number in range(60):
         guest.qmp("blockdev-add", driver="file", filename=str(guest.marker), **_node(number))
-    count = len(os.listdir(f"/proc/{guest.pid}/fd"))
+    wait_for(lambda: len(os.listdir(fds)) <= count, "QEMU to close our connection")
     _, hard_limit = resource.prlimit(guest.pid, resource.RLIMIT_NOFILE)
     resource.prlimit(guest.pid, resource.RLIMIT_NOFILE, (int(count / share), hard_limit))
 
