@@ -32,6 +32,7 @@ def last_seen(samples: Sequence[Sample], key: str, vm: Vm) -> LastSeen:
         requests=_last_growth([each.requests(key) for each in lived]),
         net_bytes=_last_growth([each.net_bytes(vm) for each in lived]),
         uptime_ms=None if up_ms is None or started_ms is None else max(up_ms - started_ms, 0),
+        had_vcpus=any(each.vcpus for _, each in alive),
     )
 
 

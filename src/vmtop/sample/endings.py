@@ -28,6 +28,7 @@ class LastSeen(Struct, frozen=True, omit_defaults=True):
     requests: Growth | None = None
     net_bytes: Growth | None = None
     uptime_ms: int | None = None
+    had_vcpus: bool = False  # False also if their threads were not identified.
 
 
 class OomCounts(Struct, frozen=True, omit_defaults=True):

@@ -62,6 +62,7 @@ class EndedRow(Struct, gc=False, kw_only=True):
     ios_per_s: float | None = None
     net_bytes_per_s: float | None = None
     has_own_monitor: bool = False
+    ran_a_guest: bool = True
     is_settled: bool = True
     was_seen: bool = True  # If not, only the kernel's log tells of it.
     message: LogEntry | None = None  # The kernel's, about its end.
@@ -97,6 +98,8 @@ def derive_ended(sample: Sample, running: Mapping[str, Vm]) -> list[EndedRow]:
         row for row in rows if row.has_died or row.ending == UNKNOWN or row.age_s < ORDERLY_KEPT_S
     ]
     _mark_restarts(rows, running)
+    # With -daemonize, a QEMU's first process exits once its child runs the guest.
+    rows = [row for row in rows if row.has_died or row.ran_a_guest or not row.runs_again]
     return sorted(rows, key=lambda row: (not row.has_died, row.age_s))
 
 
@@ -140,6 +143,7 @@ def _row(
         swap_bytes=last.swap_bytes,
         ios_per_s=_rate(last.requests),
         net_bytes_per_s=_rate(last.net_bytes),
+        ran_a_guest=last.had_vcpus or last.state is not None,
         has_own_monitor=ending.has_own_monitor,
         is_settled=ending.is_settled or how not in (KILLED, UNKNOWN),
         message=message,

@@ -241,6 +241,15 @@ def test_a_segfault_in_the_log_tells_a_crash(failing):
     assert text in finding.evidence
 
 
+def test_the_parent_of_a_qemu_that_daemonizes_is_no_vm_that_ended(failing):
+    failing.reported["db"] = {"state": None}
+    failing.server("db")
+    failing.host.process(900, ["/usr/bin/qemu-system-x86_64", "-name", "db", "-daemonize"])
+    assert len(failing.run(3)[-1].vms) == 2
+    failing.host.end(900)
+    assert failing.run(2)[-1].ended_vms == []
+
+
 def test_a_vm_that_runs_again_is_only_a_warning(failing):
     watched(failing, *PROXMOX)
     outcome(failing, 11)
