@@ -75,8 +75,10 @@ class PollSchedule:
         if has_exits:
             self.exits.record_poll(result.exits_ns, self._read_vcpu_ns(guest))
         if request.details:
-            self._details_ns, self._ran_since_details = result.io_ns, False
-            self._detailed_vm = guest.vm
+            # A manager opens an image and plugs it in with separate commands. If the second ran
+            # during this poll, its CPU time counts as the poll's, so another poll must follow.
+            self._ran_since_details = self._detailed_vm not in (None, guest.vm)
+            self._details_ns, self._detailed_vm = result.io_ns, guest.vm
         self._background.record_poll(guest, ran_ns, elapsed_ns, did_io)
         self._did_io, self.polls = did_io, self.polls + 1
         asyncio.get_running_loop().call_later(SETTLE_S, self._discount_overhead, guest, has_exits)
