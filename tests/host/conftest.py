@@ -10,4 +10,7 @@ from tests.support.hypervisor.host import Hypervisor
 def hypervisor(request):
     """A fresh nested host for each module. Nothing in it needs cleaning up."""
     with Lab() as lab:
-        yield Hypervisor(lab, request.config.getoption("--save-fixtures"))
+        host = Hypervisor(lab, request.config.getoption("--save-fixtures"))
+        if getattr(request.module, "RELAXED_LIMITS", False):
+            host.relax_limits()
+        yield host

@@ -11,9 +11,10 @@ from tests.support.exit_counts import check_counts, count_exits, mean_us
 _SCRIPT = f"""
 start-guest web
 {{ {count_exits("/run/web.qmp", "/run/web.pid")} }} >counts
-record() {{ vmtop record "arm64-exits-$1.vmtop" --trace-budget "${{@:2}}" -d 2; }}
+record() {{ vmtop record "/tmp/arm64-exits-$1.vmtop" --trace-budget "${{@:2}}" -d 2; }}
 record debugfs 0 -n 5
 record ftrace 100 --no-bpf -n 10
+cp /tmp/*.vmtop .  # The share is so slow that vmtop would take it for a hung disk.
 
 cd /sys/kernel/tracing/events/kvm
 for event in exit userspace_exit; do cat kvm_$event/format >/lab/arm64-kvm_$event.txt; done

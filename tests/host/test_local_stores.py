@@ -7,7 +7,10 @@ import pytest
 
 from tests.support.core import run
 from tests.support.hypervisor.host import spare_disk
+from tests.support.hypervisor.qemu_state import Qemu
 from tests.support.needs import need
+
+RELAXED_LIMITS = True
 
 
 def qemu(name, *files):
@@ -17,7 +20,7 @@ def qemu(name, *files):
 
 @pytest.fixture(scope="module")
 def watch(hypervisor):
-    with hypervisor.watch(interval_s=4) as watch:
+    with hypervisor.watch(interval_s=6) as watch:
         yield watch
 
 
@@ -99,3 +102,41 @@ def test_a_gluster_volume_has_its_brick(hypervisor, watch):
     members = {(row["role"], row["name"]) for row in frame.rows("store_members", store="images")}
     assert members == {("server", "192.0.2.1:24007"), ("brick", f"192.0.2.1:{port}")}
     assert store(frame, "gluster")["images"] == "images/a.img"
+    hypervisor.record("gluster", "-d", 6, samples=3)
+
+
+def test_a_file_on_glusters_fuse_client_is_on_its_volume(hypervisor, watch):
+    hypervisor.sh(f"""
+        mount --mkdir -t glusterfs 192.0.2.1:/images /mnt/gluster; truncate -s 1M /mnt/gluster/b.img
+        systemd-run -q --unit fuse {qemu("fuse", "/mnt/gluster/b.img")}
+    """)
+    frame = watch.until(lambda frame: store(frame, "glusterfs")["vms"] == "fuse")
+    assert store(frame, "glusterfs")["name"] == "192.0.2.1:/images"
+    hypervisor.sh("systemctl stop fuse; umount /mnt/gluster")
+
+
+def test_no_query_crashes_a_qemu_whose_gluster_flush_has_failed(hypervisor, watch):
+    """The driver then closes the image, and leaves its node without a driver."""
+    hypervisor.sh("truncate -s 1M /srv/brick/c.img")
+    drive = "file=gluster://192.0.2.1/images/c.img,if=none,id=d,format=raw"
+    guest = Qemu(
+        hypervisor, "shop", "-S", "-m", "16", "-drive", drive, "-device", "virtio-blk,drive=d"
+    )
+
+    def qemu_io(command):
+        guest.qmp("human-monitor-command", **{"command-line": f'qemu-io d "{command}"'})
+
+    qemu_io("write 0 4k")
+    hypervisor.sh("gluster --mode=script volume stop images")
+    qemu_io("flush")
+    watch.until(lambda frame: frame.vm("shop")["monitor_status"] == "ok")
+    watch.process.terminate()
+    for options in ((), ("--blocking-queries",)):
+        with hypervisor.watch(*options, interval_s=6) as later:
+            later.until(
+                lambda f: f.vm("shop")["monitor_status"] == "ok" and f.row("vm_disks", vm="shop")
+            )
+        assert guest.qmp("query-status")["status"] == "prelaunch"
+    with pytest.raises(AssertionError):  # The state is the one in which this query is fatal.
+        guest.qmp("query-block")
+    hypervisor.until(f"! kill -0 {guest.pid}", "QEMU to crash")

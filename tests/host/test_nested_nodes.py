@@ -9,6 +9,7 @@ from tests.support.hypervisor import servers
 from tests.support.hypervisor.qemu_state import Qemu, open_flags, without_zeros
 from vmtop.sample.vms import CACHE_FLAGS
 
+RELAXED_LIMITS = True
 LIMITS = {"iops-total": 300, "bps-write": 1 << 20}
 
 

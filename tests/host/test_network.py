@@ -1,4 +1,4 @@
-"""Qdiscs, bonds, conntrack and softnet, against each one's own tool."""
+"""Qdiscs, bonds, Geneve, conntrack and softnet, against each one's own tool."""
 
 import json
 import re
@@ -57,7 +57,9 @@ print(msgspec.json.encode(QdiscsCollector(HostFs()).read().data).decode())
 READ_STACK = """
 from vmtop.collectors.net import conntrack, softnet
 from vmtop.collectors.system.hostfs import HostFs
-kinds = softnet.SoftnetCollector, conntrack.ConntrackCollector
+
+RELAXED_LIMITS = True
+inds = softnet.SoftnetCollector, conntrack.ConntrackCollector
 for cpus in *(kind(HostFs()).read().data.cpus for kind in kinds), conntrack._dump_counters():
     print(sum(each.drops for each in cpus.values()))
 """
@@ -91,6 +93,68 @@ def totals(host, *commands):
 def tc(host, link, parent="root"):
     rows = json.loads(host.sh(f"tc -json -s qdisc show dev {link}"))
     return next(row for row in rows if row.get("parent", "root") == parent)
+
+
+def roles(frame):
+    return {row["name"]: row["role"] for row in frame.rows("paths", vm="web") if row["role"]}
+
+
+def test_a_guests_traffic_follows_the_failover_of_its_bond(host, watch):
+    """The guest's pings come back as broadcasts, which the bridge floods to the bond."""
+    host.sh(f"ip neighbour replace {GUEST} lladdr ff:ff:ff:ff:ff:ff dev vmbr20")
+
+    def sends_through(active, other, role):
+        assert host.sh("cat /sys/class/net/bond0/bonding/active_slave").strip() == active
+        watch.until(
+            lambda f: (
+                roles(f) == {active: "active", other: role}
+                and f.row("paths", name=active)["tx_bytes_per_s"] > 2000
+                and f.row("paths", name=other)["tx_bytes_per_s"] == 0
+            )
+        )
+
+    sends_through("eth1", "eth2", "backup")
+    host.machine.qmp("set_link", name="n1", up=False)
+    watch.until(lambda frame: any("eth1" in event["text"] for event in frame["events"]))
+    sends_through("eth2", "eth1", "failed")
+    bond = watch.next().row("links", name="bond0")
+    assert (bond["active_slaves"], bond["failed_slaves"]) == ("eth2", "eth1")
+    host.machine.qmp("set_link", name="n1", up=True)
+    sends_through("eth2", "eth1", "backup")
+    failures = re.search(r"Failure Count: (\d+)", host.sh("cat /proc/net/bonding/bond0"))[1]
+    assert watch.next().row("links", name="eth1")["link_failures"] == int(failures) > 0
+    host.sh(f"ip neighbour replace {GUEST} lladdr {GUEST_MAC} dev vmbr20")
+
+
+def test_a_geneve_device_is_on_the_path_with_the_macs_behind_it(host, watch):
+    mac, remote = "02:00:00:00:20:09", "10.9.0.2"
+    host.sh(f"""
+        ip -batch - <<END
+link add under mtu 1600 up type veth peer name under mtu 1600 netns switch
+address add 10.9.0.1/24 dev under
+link add gnv0 up master vmbr20 type geneve id 4711 remote {remote} dstport 6082
+END
+        ip -n switch -batch - <<END
+link set under up
+address add {remote}/24 dev under
+link add gnv0 address {mac} up type geneve id 4711 remote 10.9.0.1 dstport 6082
+address add 10.0.20.9/24 dev gnv0
+END
+    """)
+    host.until(f"ip netns exec switch ping -c1 {GUEST}", "the guest to answer through the tunnel")
+    frame = watch.until(lambda f: f.row("fdb", mac=mac) and f.row("paths", vm="web", name="under"))
+    (truth,) = json.loads(host.sh("ip -json -d link show gnv0"))
+    link, tunnel = frame.row("links", name="gnv0"), truth["linkinfo"]["info_data"]
+    assert (link["kind"], link["mtu"], link["bridge"]) == ("geneve", truth["mtu"], "vmbr20")
+    assert (link["vni"], link["group"], link["port"]) == (tunnel["id"], remote, tunnel["port"])
+    assert mac in host.sh("bridge fdb show dev gnv0")
+    assert frame.row("fdb", mac=mac, device="gnv0", remote=remote, vni=4711)
+    assert frame.row("endpoints", remote=remote, devices="gnv0", macs=1, floods=True)
+    assert (
+        frame.row("paths", vm="web", name="gnv0")["depth"] + 1
+        == (frame.row("paths", vm="web", name="under")["depth"])
+    )
+    host.sh("ip link delete gnv0; ip link delete under")
 
 
 def test_a_slave_outside_the_active_aggregator(host, watch):

@@ -137,14 +137,19 @@ def assert_paths_agree(host, namespace, stores):
     assert len(found) == len(stores[LUN].members) == 2
 
 
-def test_a_slow_nfs_server_has_the_figures_of_mountstats(hypervisor, nfs, tmp_path):
+def test_a_slow_nfs_server_has_the_figures_of_nfsiostat(hypervisor, nfs, tmp_path):
+    """nfsiostat is stopped while the guest writes, so that one report covers all the writes."""
     nfs.delay(200)
     hypervisor.sh("""
         writes() { awk '$1 == "WRITE:" { print $2; exit }' /proc/1/mountstats; }
-        wait_for_writes() { n=$(writes); until (($(writes) > n + $1)); do sleep 1; done; }
-        wait_for_writes 1; cat /proc/1/mountstats >/tmp/before
-        wait_for_writes 5; cat /proc/1/mountstats >/tmp/after
-        mountstats iostat --file /tmp/after --since /tmp/before /mnt/again >/tmp/oracle
+        reported() { grep -A1 write: /tmp/oracle | awk '$1 + 0 > 0' | wc -l; }
+        virsh -q suspend db; cat /proc/1/mountstats >/tmp/before; n=$(writes); : >/tmp/oracle
+        PYTHONUNBUFFERED=1 nfsiostat 1 /mnt/again >>/tmp/oracle &
+        until (($(reported) == 1)); do sleep 1; done; kill -STOP $!
+        virsh -q resume db; until (($(writes) > n + 5)); do sleep 1; done; virsh -q suspend db
+        cat /proc/1/mountstats >/tmp/after
+        : >/tmp/oracle; kill -CONT $!; until (($(reported))); do sleep 1; done; kill $!
+        virsh -q resume db
     """)
     files = hypervisor.capture("nfs-slow", *MOUNTS, "/tmp/before", "/tmp/after", "/tmp/oracle")
     nfs.delay(0)

@@ -1,4 +1,4 @@
-; A boot sector that works in rounds, flat out or HZ times a second.
+; A boot sector that works in rounds, flat out or HZ times a second. HZ is 2, or at least 19.
 ;   READ or WRITE   one request of SECTORS sectors to the boot disk, which must hold 64 MiB
 ;   MAC=a,b,c,d,e,f one broadcast frame of FRAME_BYTES from an NE2000
 ;   SECOND_DISK     use the second disk, not the boot disk
@@ -27,9 +27,18 @@ bits 16
 %endif
     mov [drive], dl
 %ifdef HZ
+  %if HZ == 2                   ; The PIT cannot tick so slowly. Use the RTC, and mask the rest.
+    put 0x70, 0x0a
+    put 0x71, 0x2f
+    put 0x70, 0x0b
+    put 0x71, 0x42
+    put 0x21, 0xfb
+    put 0xa1, 0xfe
+  %else
     put 0x43, 0x34
     put 0x40, (1193182 / HZ) & 0xff
     put 0x40, (1193182 / HZ) >> 8
+  %endif
 %endif
 %ifdef MAC
     put NE2000, 0x22            ; Start.

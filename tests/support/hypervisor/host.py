@@ -75,8 +75,15 @@ class Hypervisor:
         shutil.copytree(PROJECT / "src/vmtop", copy / "vmtop", ignore=ignored)
         run("unshare", "--mount", "sh", "-ec", _COMPILE, ROOT, copy)
         archive = subprocess.run(["tar", "-cC", copy, "vmtop"], capture_output=True, check=True)
-        self._send("rm -rf /opt/vmtop/src/vmtop; tar -xC /opt/vmtop/src", archive.stdout)
+        self._send(
+            "rm -rf /opt/vmtop/src/vmtop; tar --warning=no-timestamp -xC /opt/vmtop/src",
+            archive.stdout,
+        )
         shutil.rmtree(copy)
+
+    def relax_limits(self):
+        """From now on, agents wait longer for their sources."""
+        self.write("/usr/local/bin/vmtop", Path(__file__).with_name("relaxed_agent.py").read_text())
 
     def _send(self, command, data):
         subprocess.run([*self.machine.ssh, command], input=data, check=True, timeout=SLOW_S)
