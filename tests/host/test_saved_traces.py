@@ -1,4 +1,4 @@
-"""`vmtop trace` on what ftrace, trace-cmd, perf and QEMU print on AMD and arm64, and on Linux 5.10."""
+"""`vmtop trace` on what ftrace, trace-cmd, perf and QEMU print on AMD, arm64 and Linux 5.10."""
 
 from collections import defaultdict
 

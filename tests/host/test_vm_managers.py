@@ -6,7 +6,6 @@ import pytest
 
 from tests.support.hypervisor import domains
 from tests.support.hypervisor.host import spare_disk
-from tests.support.watch import agree
 
 RELAXED_LIMITS = True
 HOT_PLUGGED = "/var/run/kubevirt/hotplug-disks/data"
@@ -15,9 +14,15 @@ AS_ALICE = "runuser -u alice -- virsh -q -c qemu:///session"
 PROCESS_FILES = ("cgroup", "cmdline", "fd/*", "fdinfo/*", "mountinfo", "stat", "status")
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def watch(hypervisor):
-    with hypervisor.watch("--no-bpf", tracing=True, interval_s=6, timeout_s=500) as watch:
+    with hypervisor.watch(interval_s=6) as watch:
+        yield watch
+
+
+@pytest.fixture
+def traced(hypervisor):
+    with hypervisor.watch("--no-bpf", "--trace-budget", "100", tracing=True, interval_s=6) as watch:
         yield watch
 
 
@@ -91,9 +96,24 @@ def incus(hypervisor):
     """)
 
 
-def requests_of(host, virsh, name):
-    stats = host.sh(f"cd /; {virsh} domblkstat {name} vda")
-    return sum(map(int, re.findall(r"(?:rd|wr)_req (\d+)", stats)))
+def assert_counts_as_virsh(host, watch, virsh, domain, vm):
+    """Compares the requests between two pauses, and leaves the guest paused."""
+
+    def pause():
+        stats = host.sh(f"cd /; {virsh} 'suspend {domain}; domblkstat {domain} vda'")
+        return sum(map(int, re.findall(r"(?:rd|wr)_req (\d+)", stats)))
+
+    def add(frame):
+        amounts.append((frame.vm(vm)["ios_per_s"] or 0) * frame["interval_s"])
+        return amounts[-1]
+
+    before, amounts = pause(), []
+    watch.until(lambda frame: frame.vm(vm)["ios_per_s"] == 0)
+    host.sh(f"cd /; {virsh} resume {domain}")
+    watch.until(lambda frame: add(frame) and sum(amounts) > 20)
+    theirs = pause() - before
+    watch.until(lambda frame: add(frame) == 0 == frame.vm(vm)["ios_per_s"])
+    assert sum(amounts) == pytest.approx(theirs, rel=0.15)
 
 
 def says_why(frame, name, why):
@@ -106,15 +126,10 @@ def test_a_pods_vm_has_the_figures_of_its_cgroup(hypervisor, pod, watch):
     frame = watch.until(lambda frame: frame.vm("cache")["ios_per_s"] > 0)
     assert frame.row("vms", name="cache", manager="kubevirt", project="team", io_source="cgroup")
     assert says_why(frame, "cache", "KubeVirt pod")
-    agree(
-        watch,
-        lambda: requests_of(hypervisor, IN_POD, "team_cache"),
-        lambda f: f.vm("cache")["ios_per_s"],
-    )
+    assert_counts_as_virsh(hypervisor, watch, IN_POD, "team_cache", "cache")
 
 
 def test_a_device_node_that_a_pod_plugs_in_is_a_disk(hypervisor, pod, watch):
-    hypervisor.sh(f"{IN_POD} suspend team_cache")  # Each running guest slows the emulated host.
     device = hypervisor.sh(f"""
         inside="nsenter -a -t $(systemctl show -P MainPID compute)"
         $inside mount -o remount,dev /run
@@ -127,20 +142,15 @@ def test_a_device_node_that_a_pod_plugs_in_is_a_disk(hypervisor, pod, watch):
     watch.until(lambda frame: frame.row("vm_disks", name="data", ios_per_s=0, source="cgroup"))
 
 
-def test_a_users_vm_has_the_figures_of_its_traced_requests(hypervisor, session, watch):
-    frame = watch.until(lambda frame: frame.vm("desk")["await_ms"] > 0)
+def test_a_users_vm_has_the_figures_of_its_traced_requests(hypervisor, session, traced):
+    frame = traced.until(lambda frame: frame.vm("desk")["await_ms"] > 0)
     assert frame.vm("desk")["io_source"].startswith("ftrace")
     assert says_why(frame, "desk", "qemu:///session")
-    agree(
-        watch,
-        lambda: requests_of(hypervisor, AS_ALICE, "desk"),
-        lambda f: f.vm("desk")["ios_per_s"],
-    )
-    hypervisor.sh(f"cd /; {AS_ALICE} suspend desk")
+    assert_counts_as_virsh(hypervisor, traced, AS_ALICE, "desk", "desk")
 
 
-def test_incus_has_its_size_and_disks_outside_its_command_line(hypervisor, incus, watch):
-    frame = watch.until(
+def test_incus_has_its_size_and_disks_outside_its_command_line(hypervisor, incus, traced):
+    frame = traced.until(
         lambda frame: frame.vm("app")["vcpus"] == 2 and frame.rows("vm_disks", vm="app")
     )
     vm = frame.row("vms", name="app", manager="incus", project="team")
@@ -161,5 +171,5 @@ def test_incus_has_its_size_and_disks_outside_its_command_line(hypervisor, incus
         ios_per_s = frame.row("vm_disks", vm="app", name=device)["ios_per_s"]
         return 1 < ios_per_s == pytest.approx(frame.disk(device)["ios_per_s"], rel=0.15)
 
-    watch.until(writes)
+    traced.until(writes)
     hypervisor.sh("incus --project team stop --force app")

@@ -4,12 +4,16 @@ qemu-stores has five running guests on QMP. tests/host/test_stores.py saves qemu
 """
 
 import pytest
+from msgspec.structs import replace
 
-from tests.support import saved_hosts
+from tests.support import samples, saved_hosts
 from tests.support.core import VMTOP, run
 from vmtop.collectors.storage.btrfs import BtrfsCollector
 from vmtop.collectors.system.hostfs import HostFs
+from vmtop.recording.files import FileRecording
+from vmtop.recording.reader import Reader
 from vmtop.sample.btrfs import BtrfsDevices
+from vmtop.sample.core import STALE, Reading
 
 IQN = "iqn.2026-01.lab:san"
 
@@ -46,6 +50,28 @@ def test_servers_that_have_stopped_are_stalled():
         (IQN, f"{IQN}/1", "stalled"),
     }
     assert frame.row("stores", kind="nbd")["detail"].startswith("no reply from 127.0.0.1:10810")
+
+
+def test_the_kernels_stores_are_stalled_when_their_servers_have_stopped():
+    frame = saved_hosts.frames("kernel-stores-stopped")[-1]
+    assert {(row["kind"], row["vms"], row["health"]) for row in frame["stores"]} == {
+        ("nfs", "files", "stalled"),
+        ("iscsi", "direct", "stalled"),
+        ("iscsi", "paths", "stalled"),
+        ("multipath", "paths", "stalled"),
+        ("fuse", "fuse", "stalled"),
+    }
+
+
+def test_a_lun_is_no_healthy_plain_disk_while_its_source_is_stale(tmp_path):
+    def without_remote_disks(sample):
+        return replace(sample, sources=sample.sources | {"remote_disks": Reading(status=STALE)})
+
+    saved = Reader(FileRecording(str(saved_hosts.FIXTURES / "kernel-stores-stopped.vmtop"))).read()
+    samples.record(file := tmp_path / "a.vmtop", [without_remote_disks(r.sample) for r in saved])
+    disks = [row for frame in saved_hosts.frames(file) for row in frame.rows("stores", kind="disk")]
+    assert disks
+    assert "ok" not in {row["health"] for row in disks}
 
 
 def test_an_anonymized_recording_keeps_its_joins_and_none_of_its_names(tmp_path):
