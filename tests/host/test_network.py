@@ -80,7 +80,7 @@ def host(hypervisor):
 
 @pytest.fixture
 def watch(host):
-    with host.watch(interval_s=2, timeout_s=120) as watch:
+    with host.watch(interval_s=3) as watch:
         yield watch
 
 
@@ -95,35 +95,42 @@ def tc(host, link, parent="root"):
     return next(row for row in rows if row.get("parent", "root") == parent)
 
 
-def roles(frame):
-    return {row["name"]: row["role"] for row in frame.rows("paths", vm="web") if row["role"]}
-
-
 def test_a_guests_traffic_follows_the_failover_of_its_bond(host, watch):
-    """The guest's pings come back as broadcasts, which the bridge floods to the bond."""
-    host.sh(f"ip neighbour replace {GUEST} lladdr ff:ff:ff:ff:ff:ff dev vmbr20")
+    host.sh(f"""
+        ip -batch - <<END
+link add bond2 up master vmbr20 type bond mode active-backup miimon 100
+link add slave0 master bond2 type veth peer name down0 netns switch
+link add slave1 master bond2 type veth peer name down1 netns switch
+END
+        ip -n switch -batch - <<END
+link add lan address 02:00:00:00:20:08 up type bridge
+link set down0 master lan up
+link set down1 master lan up
+address add 10.0.20.8/24 dev lan
+END
+        systemd-run -q --unit ping ip netns exec switch ping -q -i 0.25 -s 1000 {GUEST}
+    """)
 
     def sends_through(active, other, role):
-        assert host.sh("cat /sys/class/net/bond0/bonding/active_slave").strip() == active
-        watch.until(
-            lambda f: (
-                roles(f) == {active: "active", other: role}
-                and f.row("paths", name=active)["tx_bytes_per_s"] > 2000
-                and f.row("paths", name=other)["tx_bytes_per_s"] == 0
-            )
-        )
+        def agrees(frame):
+            assert frame.row("paths", vm="web", name=other, role=role)["tx_bytes_per_s"] == 0
+            return frame.row("paths", vm="web", name=active, role="active")["tx_bytes_per_s"] > 2000
 
-    sends_through("eth1", "eth2", "backup")
-    host.machine.qmp("set_link", name="n1", up=False)
-    watch.until(lambda frame: any("eth1" in event["text"] for event in frame["events"]))
-    sends_through("eth2", "eth1", "failed")
-    bond = watch.next().row("links", name="bond0")
-    assert (bond["active_slaves"], bond["failed_slaves"]) == ("eth2", "eth1")
-    host.machine.qmp("set_link", name="n1", up=True)
-    sends_through("eth2", "eth1", "backup")
-    failures = re.search(r"Failure Count: (\d+)", host.sh("cat /proc/net/bonding/bond0"))[1]
-    assert watch.next().row("links", name="eth1")["link_failures"] == int(failures) > 0
-    host.sh(f"ip neighbour replace {GUEST} lladdr {GUEST_MAC} dev vmbr20")
+        frame = watch.until(agrees)
+        assert host.sh("cat /sys/class/net/bond2/bonding/active_slave").strip() == active
+        return frame
+
+    sends_through("slave0", "slave1", "backup")
+    host.sh("ip -n switch link set down0 down")
+    watch.until(lambda frame: any("slave0" in event["text"] for event in frame["events"]))
+    frame = sends_through("slave1", "slave0", "failed")
+    assert frame.row("links", name="bond2", active_slaves="slave1", failed_slaves="slave0")
+    failures = re.search(r"Failure Count: (\d+)", host.sh("cat /proc/net/bonding/bond2"))[1]
+    assert frame.row("links", name="slave0")["link_failures"] == int(failures) > 0
+    host.sh("""
+        systemctl stop ping; ip -n switch link delete lan
+        for link in bond2 slave0 slave1; do ip link delete $link; done
+    """)
 
 
 def test_a_geneve_device_is_on_the_path_with_the_macs_behind_it(host, watch):

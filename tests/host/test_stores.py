@@ -45,9 +45,9 @@ def host(hypervisor):
     servers.ceph(hypervisor)
     hypervisor.sh("for name in root data; do rbd create --size 64 vms/$name; done")
     disks = "".join(network_disk(target, *each[:-1]) for target, each in DISKS.items())
-    domains.domain(hypervisor, "db", disks, more=_MONITOR)
+    domains.domain(hypervisor, "db", disks, more=_MONITOR, paused=True)
     hypervisor.write("/tmp/writer", _WRITER)
-    hypervisor.sh("virsh -q suspend db; systemd-run -q bash /tmp/writer")
+    hypervisor.sh("systemd-run -q bash /tmp/writer")
     return hypervisor
 
 
@@ -163,6 +163,21 @@ def test_retransmits_are_those_of_ss(host, watch):
     watch.until(lambda frame: store(frame, "nbd")["retransmits_per_s"] == 0)
 
 
+def test_a_disk_that_is_plugged_in_has_its_peer(host, watch):
+    """It gets a domain of its own: adding a node can hang while `qemu-io` is in use."""
+    domains.domain(host, "late", paused=True)
+    watch.until(lambda frame: frame.vm("late")["monitor_status"] == "ok")
+    servers.nbd_server(host, 10811, "memory", "64M")
+    host.write("/tmp/disk.xml", network_disk("vde", "nbd", "late", "127.0.0.1", 10811))
+    host.sh("virsh -q attach-device late /tmp/disk.xml")
+    peer = "127.0.0.1:10811"
+    frame = watch.until(lambda frame: frame.row("store_members", store=peer)["rtt_ms"] > 0)
+    assert frame.row("store_members", name=peer)["connections"] == len(connections(host)[peer])
+    assert frame.row("store_users", store=peer, vm="late", disk="vde")["image"] == f"{peer}/late"
+    host.sh("virsh -q destroy late")
+    watch.until(lambda frame: not frame.rows("stores", name=peer))
+
+
 def test_servers_that_stop_are_named(host, watch):
     def signal(name):
         host.sh(f"kill -{name} $(cat /run/ceph/osd.0.pid); systemctl kill -s {name} nbd-10810 tgt")
@@ -170,22 +185,12 @@ def test_servers_that_stop_are_named(host, watch):
     signal("STOP")
     try:
         frame = watch.until(lambda frame: healths(frame) == {"stalled"})
-        host.record("qemu-stores-stopped", "-d", 3, samples=7)
+        host.record("qemu-stores-stopped", "-d", 6, samples=4)
     finally:
         signal("CONT")
     silent = {(row["role"], row["state"]) for row in frame.rows("store_members", works=False)}
     assert silent == {("osd", "no reply"), ("server", "no reply")}
     watch.until(healthy)
-
-
-def test_a_disk_that_is_plugged_in_has_its_peer(host, watch):
-    servers.nbd_server(host, 10811, "memory", "64M")
-    host.write("/tmp/disk.xml", network_disk("vde", "nbd", "late", "127.0.0.1", 10811))
-    host.sh("virsh -q attach-device db /tmp/disk.xml")
-    peer = "127.0.0.1:10811"
-    frame = watch.until(lambda frame: frame.row("store_members", store=peer)["rtt_ms"] > 0)
-    assert frame.row("store_members", name=peer)["connections"] == len(connections(host)[peer])
-    assert frame.row("store_users", store=peer, vm="db", disk="vde")["image"] == f"{peer}/late"
 
 
 def test_krbd_shares_the_pool_with_librbd_and_stalls_with_its_osd(host, watch):

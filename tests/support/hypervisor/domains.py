@@ -22,7 +22,7 @@ def boot_sector(host, target, io=None, sectors=8, hz=20):
         host.sh(f"qemu-img convert -n -f raw -O raw /tmp/sector {quoted}")
 
 
-def domain(host, name, devices="", memory_mib=32, boot="", more=""):
+def domain(host, name, devices="", memory_mib=32, boot="", more="", paused=False):
     """Start a transient libvirt domain. `boot` goes into <os>, and `more` into <domain>."""
     host.write(
         "/tmp/domain.xml",
@@ -35,7 +35,7 @@ def domain(host, name, devices="", memory_mib=32, boot="", more=""):
           </devices>
         </domain>""",
     )
-    host.sh("virsh -q create /tmp/domain.xml")
+    host.sh(f"virsh -q create {'--paused' * paused} /tmp/domain.xml")
 
 
 def disk(source, target="vda", driver="type='raw' cache='none'", more=""):

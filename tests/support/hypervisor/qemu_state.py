@@ -26,7 +26,9 @@ class Qemu:
             *("-qmp", f"unix:{self._socket},server=on,wait=off"),
             *(json.dumps(each) if isinstance(each, dict) else each for each in arguments),
         ]
-        self.pid = int(host.sh(f"mkdir /run/{name}; {shlex.join(self.argv)}; cat /run/{name}/pid"))
+        # Gluster's library keeps a copy of stderr, for which ssh would wait.
+        start = f"{shlex.join(self.argv)} >log 2>&1 || {{ cat log; false; }}"
+        self.pid = int(host.sh(f"mkdir /run/{name}; cd /run/{name}; {start}; cat pid"))
 
     def replies(self, *commands):
         """Each command is a name and its arguments. A reply holds "return" or "error"."""

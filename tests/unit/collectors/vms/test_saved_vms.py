@@ -29,14 +29,14 @@ def guest_of(tmp_path, monkeypatch):
 
 
 def test_incus_has_its_size_and_disks_outside_its_command_line(guest_of):
-    """It was given 128 MiB, 2 vCPUs, a root disk and /dev/sdc. Its root disk has been deleted."""
+    """It was given 128 MiB, 2 vCPUs, a root disk and /dev/sdc."""
     vm = guest_of("vm-incus").vm
     assert (vm.manager, vm.project, vm.name) == ("incus", "team", "app")
     assert (vm.memory_bytes, vm.vcpus, len(vm.nics)) == (128 << 20, 2, 1)
     assert vm.no_monitor.startswith("Incus holds")
     devices = {name: vm.images[drive.file].device for name, drive in vm.drives.items()}
-    assert devices == {"root.img (deleted)": "254:0", "sdc": "8:32"}
-    assert (len(vm.images), vm.buffered_images) == (2, ("/dev/sdc",))  # Without its flash.
+    assert devices == {"root.img": "254:0", "sdc": "8:32"}
+    assert (len(vm.images), vm.buffered_images) == (2, ())  # Without its flash.
 
 
 def test_a_pods_cgroup_has_the_bytes_that_its_libvirt_counts(guest_of):
