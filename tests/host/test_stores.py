@@ -104,10 +104,6 @@ def written(host, *disks):
     return [sum(map(int, re.findall(rf"{name} (\d+)", text))) for name in names]
 
 
-def test_a_pools_rate_is_the_sum_of_its_images(host, watch):
-    agree(watch, lambda: written(host, "vda", "vdb")[1], lambda f: store(f, "rbd")["bytes_per_s"])
-
-
 @pytest.fixture
 def idle(host, watch):
     host.sh("touch /tmp/idle")
@@ -115,7 +111,7 @@ def idle(host, watch):
     host.sh("rm /tmp/idle")
 
 
-def test_a_pools_await_and_shares_are_those_of_domblkstat(host, watch, idle):
+def test_a_pools_sums_and_shares_are_those_of_domblkstat(host, watch, idle):
     """One write to each image, between two idle periods, gives both tools the same requests."""
 
     def agrees(_):
@@ -127,6 +123,7 @@ def test_a_pools_await_and_shares_are_those_of_domblkstat(host, watch, idle):
         requests, size, time_ns = (b - a for a, b in zip(before, after, strict=True))
         assert (requests, size) == (2, 16 << 10)
         assert pool["bytes_per_s"] / pool["ios_per_s"] == pytest.approx(size / 2, rel=0.01)
+        assert pool["bytes_per_s"] * frame["interval_s"] == pytest.approx(size, rel=0.15)
         assert pool["await_ms"] == pytest.approx(time_ns / 2e6, rel=0.001)
         shares = {row["disk"]: row["bytes_pct"] for row in frame.rows("store_users", store="vms")}
         return shares == pytest.approx({"vda": 25, "vdb": 75})

@@ -1,7 +1,4 @@
-"""Replays QEMU 10 on real servers.
-
-qemu-stores has five running guests on QMP. tests/host/test_stores.py saves qemu-stores-stopped.
-"""
+"""Replays QEMU 10 and the kernel on real servers."""
 
 import pytest
 from msgspec.structs import replace
@@ -21,13 +18,22 @@ IQN = "iqn.2026-01.lab:san"
 def test_disks_inside_qemu_have_their_stores_and_peers():
     frames = saved_hosts.frames("qemu-stores")
     assert {(s["kind"], s["name"], s["images"], s["health"]) for s in frames[-1]["stores"]} == {
-        ("rbd", "vms", "vms/backup-disk,vms/db-disk", "ok"),
+        ("rbd", "vms", "vms/data,vms/root", "ok"),
         ("nbd", "localhost:10810", "localhost:10810/build", "ok"),
         ("iscsi", IQN, f"{IQN}/1", "ok"),
-        ("gluster", "images", "images/wiki.img", "ok"),
     }
     assert all(row["rtt_ms"] > 0 for row in frames[-1]["store_members"])
     assert frames[-1].row("store_members", role="osd")["connections"] == 2
+
+
+def test_a_gluster_volume_has_its_server_and_its_brick():
+    frame = saved_hosts.frames("gluster")[-1]
+    assert frame.row("stores", kind="gluster", name="images")["images"] == "images/a.img"
+    peers = frame.rows("store_members", store="images")
+    assert {(row["role"], row["rtt_ms"] > 0) for row in peers} == {
+        ("server", True),
+        ("brick", True),
+    }
 
 
 def test_a_pool_sums_its_images():
