@@ -20,7 +20,7 @@ from vmtop.collectors.vms.open_files import is_out_of_files
 from vmtop.formatting import name_some
 from vmtop.sample.core import DENIED, ERROR, MISSING, OK, PARTIAL, STALE, UNUSED
 from vmtop.sample.exits import EXIT_COUNTERS
-from vmtop.sample.monitor import QMP, Monitors
+from vmtop.sample.monitor import NO_CLIENT, QMP, Monitors
 
 DEADLINE_S = 2.0
 EXITS_DEADLINE_S = 0.5
@@ -133,7 +133,7 @@ class QmpCollector(MonitorCollector):
             if tries_left:
                 await asyncio.sleep(TABLE_TTL_NS / 1e9 * random.uniform(1, 2))
         if all(0 in table.clients[name] for name in names):
-            raise Unavailable(STALE, "QEMU accepts no client")
+            raise Unavailable(STALE, NO_CLIENT)
         raise Unavailable(STALE, "another client holds the socket", ADD_SOCKET)
 
     async def query(self, guest: Guest, request: PollRequest) -> PollResult:

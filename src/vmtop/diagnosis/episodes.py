@@ -22,7 +22,7 @@ VOTING_SAMPLES = 12  # They come from this many samples.
 RECALL_NS = 900 * NS  # How long a burst is remembered, and so the longest period.
 BURSTS, KEPT_BURSTS = 3, 6  # The third burst makes a recurrence.
 LULL_NS = 3 * NS // 2  # A shorter break does not end a burst.
-LEAST_LOST_S = 0.4  # A burst that costs its victim less is noise.
+LEAST_LOST_S = 0.3  # A burst that costs its victim less is noise.
 # The share of its time that the victim must lose, with and without a steady period.
 PERIODIC_SHARE, IRREGULAR_SHARE = 0.02, 0.05
 CHANCE_SHARE = 0.15  # A few bursts without a period or a culprit may come close together by chance.

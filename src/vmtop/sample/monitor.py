@@ -40,8 +40,8 @@ class Job(Struct, frozen=True, omit_defaults=True):
 
 MIGRATION = "migration"
 IO_ERROR, NO_SPACE = "io-error", "nospace"  # A run state, and the status of the drive at fault.
-# The details that mean that QEMU itself does not respond.
-SILENCES = ("no answer", "QEMU accepts no client")
+NO_CLIENT = "QEMU accepts no client"
+SILENCES = ("no answer", NO_CLIENT)  # The details that mean that QEMU itself does not respond.
 ENDED = ("completed", "failed", "cancelled", "concluded")  # The final statuses of a job.
 
 

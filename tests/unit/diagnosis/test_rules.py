@@ -11,7 +11,7 @@ from tests.support.loads import diagnosed, verdicts
 from tests.support.samples import disk, drive_counters, monitors, process, sample, steady_host
 from vmtop.sample.core import OK, STALE
 from vmtop.sample.disks import Disks
-from vmtop.sample.monitor import Monitor
+from vmtop.sample.monitor import NO_CLIENT, Monitor
 from vmtop.sample.vms import Processes, ThreadTimes
 
 names = st.lists(
@@ -136,6 +136,16 @@ def test_qemus_that_are_silent_for_want_of_a_cpu_are_no_finding_of_their_own(cou
     assert verdicts(diagnosed(host(tick, []) for tick in range(1, 7))[-1]) == [crowd]
     found = verdicts(diagnosed(host(tick, ["vm-1"]) for tick in range(1, 7))[-1])
     assert found[:2] == [("unresponsive", "vm-1", None), crowd]
+
+
+@pytest.mark.parametrize(("run_share", "kinds"), [(0, ["unresponsive"]), (0.03, [])])
+def test_a_queue_of_clients_is_a_hang_only_if_the_main_loop_stands_still(run_share, kinds):
+    def host(tick):
+        threads = Processes({"db": process(main=ThreadTimes(1, round(tick * run_share * 1e9), 0))})
+        silent = monitors(tick, db=Monitor(STALE, NO_CLIENT))
+        return with_sources(tick, ["db"], threads=threads, qmp=silent)
+
+    assert [row.kind for row in diagnosed(map(host, range(1, 7)))[-1].findings] == kinds
 
 
 def test_a_blip_is_no_finding():

@@ -108,6 +108,7 @@ def _victims(frame: Frame, waits: Sequence[CpuWait]) -> list[CpuWait]:
     by_key = {wait.vm.key: wait for wait in waits}
     rows = [r for r in frame.cpu_holders if r.key[0] in by_key and r.key[0] != r.key[1]]
     rivals = [r.key for r in rows if r.key[1] in by_key and (r.share_pct or 0) >= RIVAL_PCT]
+    rivals += [(holder, vm) for vm, holder in rivals]  # A sampled trace may show only one side.
     takers = {holder for vm, holder in rivals if by_key[holder].takes_from(by_key[vm])}
     if not takers:
         # A VM that waits far longer than all others is a victim, whatever a sampled trace says.

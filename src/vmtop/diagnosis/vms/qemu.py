@@ -3,12 +3,16 @@
 from collections.abc import Iterator
 
 from vmtop.diagnosis import wording
+from vmtop.diagnosis.vms.event_loops import BUSY_PCT
 from vmtop.diagnosis.wording import pct, size
 from vmtop.model.events import CRITICAL, WARNING
 from vmtop.model.findings import Symptom
 from vmtop.model.frame import Frame
+from vmtop.model.vms.rows import VmRow
 from vmtop.sample.core import OK, STALE
-from vmtop.sample.monitor import MIGRATION, SILENCES
+from vmtop.sample.monitor import MIGRATION, NO_CLIENT, SILENCES
+
+WORKS_PCT = 0.2
 
 
 def unresponsive(frame: Frame) -> Iterator[Symptom]:
@@ -21,6 +25,8 @@ def unresponsive(frame: Frame) -> Iterator[Symptom]:
                 ("Let it go on.", f"kill -CONT {vm.pid}"),
             )
         elif vm.monitor_status == STALE and vm.monitor_detail in SILENCES:
+            if _serves_another_client(vm):
+                continue
             if vm.monitor == "libvirt" and not any(
                 (v.monitor, v.monitor_status) == ("libvirt", OK) for v in frame.vms
             ):
@@ -47,6 +53,11 @@ def unresponsive(frame: Frame) -> Iterator[Symptom]:
             evidence,
             *advice,
         )
+
+
+def _serves_another_client(vm: VmRow) -> bool:
+    """Clients also queue behind one that keeps the socket. The main loop then works as ever."""
+    return vm.monitor_detail == NO_CLIENT and WORKS_PCT <= (vm.main_loop_pct or 0) < BUSY_PCT
 
 
 def stuck_migrations(frame: Frame) -> Iterator[Symptom]:
