@@ -137,9 +137,9 @@ class MemoryCollector(BlockingCollector[Memory]):
         limits: dict[str, Limit] = {}
         deadline_s = time.thread_time() + SLICE_S
         by_pid = {guest.vm.pid: guest for guest in sorted(due, key=urgency)}
-        for pid in self._walk.over(by_pid):
+        for count, pid in enumerate(self._walk.over(by_pid)):
             state = self._states[by_pid[pid].key]
-            if time.thread_time() < deadline_s:
+            if count < FEW_VMS or time.thread_time() < deadline_s:
                 self._read_vm(by_pid[pid], state, limits, now_s)
             else:
                 state.reading = VmMemory(state.reading.cgroup, state.reading.limits)

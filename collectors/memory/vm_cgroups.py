@@ -76,10 +76,12 @@ def read_paging(guest: Guest, cgroups: VmCgroups) -> Paging:
     own = cgroups.own_memory
     counts = _STAT.parse(own.read("memory.stat") if own else None)
     fields = (read_text(f"{guest.directory}/stat") or "").rpartition(")")[2].split()
+    minor, _, major = map(to_number, fields[7:10]) if len(fields) > 9 else (None, None, None)
     return Paging(
-        minor_faults=to_number(fields[7]) if len(fields) > 7 else None,
+        minor_faults=minor,
         major_faults=counts.get("total_pgmajfault", counts.get("pgmajfault")),
         reclaimed_bytes=in_bytes(counts.get("pgsteal_direct")),
         numa_faults=counts.get("numa_hint_faults"),
         io_some_us=cgroups.pressure("io")[0],
+        completed_faults=major,
     )

@@ -43,13 +43,14 @@ class Limit(Struct, frozen=True, omit_defaults=True):
 
 
 class Paging(Struct, frozen=True, omit_defaults=True):
-    """All but `minor_faults` are those of the VM's own cgroup."""
+    """The first and the last are the process's, and the others those of its own cgroup."""
 
     minor_faults: int | None = None
     major_faults: int | None = None  # With those that a kernel worker completes for KVM.
     reclaimed_bytes: int | None = None  # By direct reclaim.
     numa_faults: int | None = None
     io_some_us: int | None = None
+    completed_faults: int | None = None  # Major ones. Read together with `major_faults`.
 
 
 class VmMemory(Struct, frozen=True, omit_defaults=True):

@@ -275,11 +275,8 @@ def test_a_name_is_never_performance_data_and_its_command_still_works(check, nam
 
 
 def test_a_pipeline_in_a_command_is_no_performance_data(check):
-    samples = healthy()
-    for each in samples:
-        with_vm([each], "threads", "db-1", major_faults=each.seq * 5000, swap_bytes=1 << 30)
-    text = check(samples)[1]
+    text = check(RECORDINGS / "a-device-hangs.running.vmtop")[1]
     assert text.count("|") == 1
-    (command,) = (line for line in text.splitlines() if "ps -e" in line)
-    script = f"ps() {{ seq 99; }}\n{command}"
-    assert len(subprocess.run(["sh", "-c", script], capture_output=True).stdout.split()) == 10
+    (command,) = (line for line in text.splitlines() if "dmesg" in line)
+    script = f"dmesg() {{ seq 99; }}\n{command}"
+    assert len(subprocess.run(["sh", "-c", script], capture_output=True).stdout.split()) == 30

@@ -86,6 +86,7 @@ def _add_paging(row: VmMemoryRow, old: Paging, new: Paging, seconds: float, is_k
     # A fault is counted for a thread when it completes, and for a cgroup when its read begins.
     # A kernel worker completes KVM's asynchronous faults, so only the cgroup counts those.
     faults_per_s = per(growth(old.major_faults, new.major_faults), seconds)
-    if faults_per_s is not None and row.faults_per_s is not None:
-        row.async_faults_per_s = max(faults_per_s - row.faults_per_s, 0) if is_kvm else 0
-        row.faults_per_s = max(faults_per_s, row.faults_per_s)
+    completed_per_s = per(growth(old.completed_faults, new.completed_faults), seconds)
+    if faults_per_s is not None and completed_per_s is not None:
+        row.async_faults_per_s = max(faults_per_s - completed_per_s, 0) if is_kvm else 0
+        row.faults_per_s = max(faults_per_s, completed_per_s)

@@ -28,3 +28,11 @@ def test_the_only_finding_about_the_victim_names_the_culprit(name, expected, com
     ]
     assert {(row["kind"], row["victim"], row["culprit"]) for row in rows} == {expected}
     assert command in rows[-1]["command"]
+
+
+def test_a_systemd_service_at_memory_high():
+    rows = [
+        row for frame in frames("memory-high") for row in frame.rows("findings", victim="tight")
+    ]
+    assert {row["kind"] for row in rows} == {"memory-stalled"}
+    assert "tight.service MemoryHigh=" in rows[-1]["command"]
