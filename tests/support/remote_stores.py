@@ -103,7 +103,7 @@ def read_copy(root, *captures):
 
 
 def assert_matches_mountstats(files, root, name):
-    """The capture has two copies of mountstats, and what `mountstats iostat` makes of them."""
+    """The capture has two copies of mountstats, and what nfsiostat reported between them."""
     copies = (files | {"/proc/1/mountstats": files[f"/tmp/{n}"]} for n in ("before", "after"))
     store = read_copy(root, *copies)[name]
     lines = re.search(r"write:(.*)\n(.*)", files["/tmp/oracle"]).groups()

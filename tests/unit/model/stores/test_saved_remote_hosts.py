@@ -15,7 +15,7 @@ def saved(name):
     return json.loads((FIXTURES / f"{name}.json").read_text())
 
 
-def test_a_slow_nfs_server_has_the_figures_of_mountstats(tmp_path):
+def test_a_slow_nfs_server_has_the_figures_of_nfsiostat(tmp_path):
     assert_matches_mountstats(saved("nfs-slow"), tmp_path, NFS)
 
 
