@@ -17,9 +17,10 @@ EXCEPTIONS = {
     "architecture.md": "DataTable",
     "check.md": "hidepid",
     "dashboard.md": "biolatency kvm_stat GAVG KAVG DAVG",
-    "findings.md": "ionice lvextend renice md0_raid5 txg_sync z_wr_iss statfs",
+    "findings.md": "--family ionice lvextend renice md0_raid5 txg_sync z_wr_iss statfs",
     "fleet.md": "ControlPersist ProxyCommand",
     "latency.md": "kvm_write_tsc_offset",
+    "memory.md": "kvm_try_async_get_page",
     "metrics.md": "clsact fdb/show netdev_max_backlog nfsiostat raid1 raidz2",
     "network-stores.md": "ctrl_loss_tmo dev_loss_tmo fc_host mds_sessions mdsc nfsiostat nuse "
     "sshfs statfs",
