@@ -1,7 +1,6 @@
 """Runs the commands that findings print about the network, and sees the victim recover.
 
-Each runs in the staged host's own network namespace. tests/host/test_network_findings.py has those
-that need a policer, a bond, Open vSwitch or the host's conntrack limit.
+Each runs in the staged host's own network namespace.
 """
 
 import time

@@ -60,8 +60,9 @@ def boot_disk(
 class Network:
     """Without an uplink, the bridge itself is the peer."""
 
-    def __init__(self, lab: Lab, has_uplink: bool = True) -> None:
-        self.lab, self.host, self.far = lab, overlay.Host(lab), overlay.Host(lab, "peer")
+    def __init__(self, lab: Lab, has_uplink: bool = True, kinds: tuple[str, ...] = ()) -> None:
+        self.lab, self.host = lab, overlay.Host(lab, kinds=kinds)
+        self.far = overlay.Host(lab, "peer")
         pair = f"link add {UPLINK} up type veth peer name port netns {self.far.pid}"
         run("nsenter", f"--target={self.host.pid}", "--net", "ip", *pair.split())
         self.far.ip("link set port up")

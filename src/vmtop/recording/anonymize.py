@@ -21,6 +21,7 @@ Rewrite = Callable[[Any], Any]
 _GENERIC = {
     names.LINK: re.compile(
         r"lo|(eth|en[ops]|bond|br|virbr|vmbr|tap|vnet|macvtap|vxlan|vlan|tun)\d+([.a-z]\d+)*"
+        r"|fw(br|ln|pr)\d+[iop]\d+"
     ),
     names.DEVICE: re.compile(
         r"(sd|vd|xvd|hd|dasd)[a-z]{1,3}\d*|(nvme|dm-|md|loop|nbd|rbd|drbd|z?ram|sr|mmcblk|zd"
