@@ -57,9 +57,7 @@ print(msgspec.json.encode(QdiscsCollector(HostFs()).read().data).decode())
 READ_STACK = """
 from vmtop.collectors.net import conntrack, softnet
 from vmtop.collectors.system.hostfs import HostFs
-
-RELAXED_LIMITS = True
-inds = softnet.SoftnetCollector, conntrack.ConntrackCollector
+kinds = softnet.SoftnetCollector, conntrack.ConntrackCollector
 for cpus in *(kind(HostFs()).read().data.cpus for kind in kinds), conntrack._dump_counters():
     print(sum(each.drops for each in cpus.values()))
 """

@@ -1,10 +1,10 @@
-"""`vmtop trace` on what ftrace, trace-cmd, perf and QEMU print on AMD, arm64 and Linux 5.10."""
+"""`vmtop trace` on what ftrace, trace-cmd, perf and QEMU print on AMD and arm64 hosts."""
 
 from collections import defaultdict
 
 import pytest
 
-from tests.support import debian11, guests, nested, trace_tools
+from tests.support import trace_tools
 from tests.support.arm64 import SPARE_DISK, run_arm64
 from tests.support.core import Lab
 from tests.support.hypervisor import domains
@@ -29,43 +29,16 @@ writes printed/qemu-default; kill $!; wait
 """
 
 
-def printouts(request, directory, machine):
-    printed = {file.name: file.read_text() for file in (directory / "printed").iterdir()}
-    if request.config.getoption("--save-fixtures"):
-        (FIXTURES / f"traces-{machine}.json.gz").write_bytes(trace_tools.pack(printed))
-    return printed
-
-
 @pytest.fixture(scope="module")
 def arm64(request):
     # Here perf takes kvm_exit for a sample of the guest, which it hides by default.
     script = trace_tools.script("/run/web.pid", SPARE_DISK, "--guest-code")
     with Lab() as lab:
         share = run_arm64(lab, f"start-guest web; cd /tmp\n{script}\ncp -r printed /lab")
-        return printouts(request, share, "arm64")
-
-
-@pytest.fixture(scope="module")
-def linux_5_10(request):
-    """With Debian 11's own perf and trace-cmd."""
-    root = debian11.ROOT
-    with Lab() as lab, pytest.MonkeyPatch.context() as monkeypatch:
-        monkeypatch.setattr(nested, "_kernel", debian11.kernel)
-        (lab.directory / "trace.sh").write_text(trace_tools.script("/tmp/pid", "/dev/vda"))
-        script = f"""
-            mount -t debugfs none /sys/kernel/debug; mount -t tracefs none /sys/kernel/tracing
-            mount --bind {root} {root}  # The script mounts below it.
-            for each in proc sys dev; do mount --rbind /$each {root}/$each; done
-            mount -t tmpfs none {root}/tmp; cp trace.sh {root}/tmp
-            qemu-system-x86_64 -name web,debug-threads=on -accel kvm -m 16 -nodefaults \\
-                -display none -debugcon file:{root}/tmp/booted -drive \\
-                file={guests.boot_disk(lab, "read", hz=20)},format=raw,if=virtio,file.locking=off &
-            echo $! >{root}/tmp/pid; until [ -s {root}/tmp/booted ]; do sleep 1; done
-            chroot {root} /bin/bash -ec 'cd /tmp; PATH=/usr/bin:/bin; . trace.sh'
-            cp -r {root}/tmp/printed .
-        """
-        nested.run_nested(lab, script)
-        return printouts(request, lab.directory, "amd-5.10")
+        printed = {file.name: file.read_text() for file in (share / "printed").iterdir()}
+    if request.config.getoption("--save-fixtures"):
+        (FIXTURES / "traces-arm64.json.gz").write_bytes(trace_tools.pack(printed))
+    return printed
 
 
 def print_with_guest(host, name, script, fixture):
@@ -87,7 +60,7 @@ def amd(hypervisor):
     return print_with_guest(hypervisor, "web", script, "traces-amd.json.gz")
 
 
-@pytest.mark.parametrize("machine", ["arm64", "linux_5_10", "amd"])
+@pytest.mark.parametrize("machine", ["arm64", "amd"])
 @pytest.mark.parametrize("check", trace_tools.CHECKS)
 def test_the_kernels_tracers(tmp_path, request, machine, check):
     check(tmp_path, request.getfixturevalue(machine))

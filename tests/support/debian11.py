@@ -1,7 +1,4 @@
-"""Debian 11's bcc 0.18 with LLVM 11, and its Linux 5.10: the oldest that vmtop's BPF supports.
-
-It also has that release's perf and trace-cmd.
-"""
+"""Debian 11's bcc 0.18 with LLVM 11, and its Linux 5.10: the oldest that vmtop's BPF supports."""
 
 import fcntl
 import os
@@ -11,8 +8,7 @@ from tests.support.core import run
 from tests.support.needs import need
 from tests.support.nested import CACHE
 
-ROOT = CACHE / "bullseye"
-_PACKAGES = "python3-bpfcc,linux-image-amd64,linux-perf,trace-cmd,bash,coreutils,grep,mount"
+ROOT = CACHE / "debian11"
 _LIBRARIES = ("lib/x86_64-linux-gnu", "usr/lib/x86_64-linux-gnu")
 _PYTHON = f"""#!/bin/sh
 export LD_LIBRARY_PATH={":".join(str(ROOT / each) for each in _LIBRARIES)}
@@ -29,7 +25,7 @@ def _build():
             return
         shutil.rmtree(partial := CACHE / "debian11.partial", ignore_errors=True)
         run(
-            *("mmdebstrap", "--variant=extract", f"--include={_PACKAGES}"),
+            *("mmdebstrap", "--variant=extract", "--include=python3-bpfcc,linux-image-amd64"),
             *('--aptopt=Acquire::Check-Valid-Until "false"', "bullseye", partial),
             "http://deb.debian.org/debian",
         )

@@ -102,8 +102,7 @@ def script(pid_file, disk, perf_options=""):
         lines += [f"{command} {options} >printed/{name}" for name, options in printouts.items()]
     lines += [
         "perf kvm -i kvm.data stat report --stdio >printed/kvm-stat 2>&1",
-        "plugins=$(ls -d /usr/lib/{*/traceevent,traceevent_*}/plugins 2>/dev/null || :)",
-        "mount -t tmpfs none $plugins",
+        "plugins=$(echo /usr/lib/*/traceevent/plugins); mount -t tmpfs none $plugins",
         f"{perf_script} -G >printed/perf-no-plugins; umount $plugins",
     ]
     return "\n".join(lines)

@@ -1,6 +1,6 @@
 """What the host tier's tracers printed, on AMD and on arm64.
 
-amd-5.10 is Debian 11: Linux 5.10, perf 5.10 and trace-cmd 2.9.
+amd-5.10 is the same script's output on Debian 11: Linux 5.10, perf 5.10 and trace-cmd 2.9.
 """
 
 import pytest
