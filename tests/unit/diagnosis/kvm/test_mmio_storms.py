@@ -92,3 +92,11 @@ def test_a_recorded_guest_that_polls_its_nic():
     frame = saved_hosts.frames(saved_hosts.FIXTURES.with_name("staged") / "mmio-storm.vmtop")[-1]
     summary = frame.row("findings", kind="exit-storm")["summary"]
     assert "for MMIO at 0xe0000008 (e1000 at PCI 00:05.0, id anon-" in summary
+
+
+def test_recorded_arm64_guests_that_poll_a_device_and_touch_fresh_memory():
+    frame = saved_hosts.frames("arm64-mmio")[-1]
+    polls, touches = (frame.row("exits", vm=vm, reason="DABT_LOW") for vm in ("polls", "touches"))
+    assert (polls["address"], polls["device"]) == ("0x9000018", "the serial port")
+    assert polls["mmio_per_s"] == pytest.approx(polls["per_s"], rel=0.1)
+    assert (touches["mmio_per_s"], touches["address"]) == (0, None)
