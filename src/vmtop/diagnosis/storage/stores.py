@@ -131,10 +131,9 @@ def _waits_for_a_cpu(frame: Frame, slow: Latency) -> bool:
 
 
 def describe(store: StoreRow) -> str:
-    figures = [
-        f"{rate(store.measured_ios_per_s)} IOPS and {size(store.measured_bytes_per_s)}/s from "
-        f"{store.vm_count} VM{'s' * (store.vm_count != 1)}"
-    ]
+    load = f"{rate(store.measured_ios_per_s)} IOPS and {size(store.measured_bytes_per_s)}/s"
+    load = "an unknown load" if store.measured_ios_per_s is None else load
+    figures = [f"{load} from {store.vm_count} VM{'s' * (store.vm_count != 1)}"]
     if store.own_await_ms is not None:
         figures.append(f"its own await {ms(store.own_await_ms)}")
     if store.rtt_ms is not None:
