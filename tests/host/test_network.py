@@ -230,8 +230,11 @@ neighbour add 10.5.0.2 lladdr 2:0:0:0:0:1 dev burst
 END
         ip -n switch link set burst up; tc qdisc add dev burst root netem slot 900ms
         sysctl -qw net.core.netdev_max_backlog=2
-        for address in 10.5.0.2 10.8.0.2; do python3 -S /tmp/send $address 5000 50; done
-        until tc -s qdisc show dev burst | grep -q 'backlog 0b'; do sleep 0.2; done
+        python3 -S /tmp/send 10.8.0.2 5000 50
+        until awk '$2 !~ /^0+$/' /proc/net/softnet_stat | grep -q .; do
+            python3 -S /tmp/send 10.5.0.2 5000 50
+            until tc -s qdisc show dev burst | grep -q 'backlog 0b'; do sleep 0.2; done
+        done
         sysctl -qw net.core.netdev_max_backlog=1000; python3 /tmp/read
     """).split()
     theirs = totals(host, SOFTNET_DROPS, CONNTRACK_DROPS, CONNTRACK_DROPS)
