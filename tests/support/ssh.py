@@ -67,8 +67,11 @@ class Ssh:
             config.write(f"Host {name}\nHostName 127.0.0.1\nProxyJump {jump}\n")
 
     def _sshd(self, name):
-        path = f"-oSetEnv=PATH={self.directory / name}:/usr/bin:/bin"
-        return shutil.which("sshd"), "-f", f"{self.directory}/sshd", path
+        """A home of its own keeps the login shell from running the user's startup files. Tests kill
+        logins, and a startup file that is killed can leave a lock on which later logins wait."""
+        home = self.directory / name
+        variables = f"-oSetEnv=PATH={home}:/usr/bin:/bin HOME={home}"
+        return shutil.which("sshd"), "-f", f"{self.directory}/sshd", variables
 
     def drop(self, viewer, name):
         """Cut the connection, and refuse new ones until the returned function is called."""
