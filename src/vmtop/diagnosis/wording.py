@@ -43,10 +43,5 @@ def virsh(vm: VmRow | None, command: str, arguments: str = "") -> str:
     return f"virsh {command} --domain {quote(domain)} {arguments}".rstrip() if domain else ""
 
 
-def qm(vm: VmRow, settings: str) -> str:
-    """A `qm set` command for the VM, or "" if Proxmox does not manage it."""
-    return f"qm set {quote(vm.id)} {settings}" if vm.manager == "proxmox" and vm.id else ""
-
-
 def profile(name: str | None = None) -> str:
     return f"vmtop profile -- {quote(name)}" if name else "vmtop profile"

@@ -10,7 +10,7 @@ from tests.support.loads import diagnosed, host_samples
 from tests.support.samples import last_frame, sample
 from vmtop.collectors.host.controls import ControlsCollector
 from vmtop.collectors.vms.guest import Guests
-from vmtop.diagnosis.advice import cpu, disks
+from vmtop.diagnosis.advice import cpu, disks, targets
 from vmtop.diagnosis.suspects import Suspects
 from vmtop.sample.controls import Autogroup, ControlGroup, Controlled, Controls
 from vmtop.sample.vms import Vms
@@ -85,6 +85,25 @@ def test_a_vms_weight_is_lowered_by_its_manager_and_can_be_restored(manager, com
     frame = frame_with({HOG_VM: hog}, manager)
     advice = cpu.relieve(frame, vm(frame, "backup").name, vm(frame, "db"))
     assert advice[1:] == (command.format(10), command.format(300))
+
+
+@pytest.mark.parametrize(
+    ("path", "around", "at"),
+    [
+        ("/qemu.slice/104.scope", "104.scope", "104.scope"),
+        ("/machine.slice", "machine.slice", "machine.slice"),
+        ("/system.slice/_cpu.service", "cpu.service", "cpu.service"),
+        (f"{DB_SCOPE}/libvirt/vcpu0", "db.scope", None),
+        (f"{USERS}/app.slice/x.scope", "user@0.service", None),
+        ("/lxc.payload.web/system.slice/nginx.service", None, None),
+        ("/a.slices/b.service", None, None),
+        ("/init.scope", None, None),
+        ("/", None, None),
+    ],
+)
+def test_only_the_systems_own_units_are_named(path, around, at):
+    unit = targets.unit_around(path)
+    assert (unit and unit.name, targets.unit_at(path)) == (around, at)
 
 
 def test_a_program_is_limited_through_its_unit_on_the_device_that_it_uses():

@@ -4,8 +4,9 @@ of one cgroup, so the command depends on where the culprit and the victim are.""
 import posixpath
 
 from vmtop.diagnosis.advice import targets
+from vmtop.diagnosis.advice.managers import proxmox_id, qm
 from vmtop.diagnosis.advice.targets import Target, cgroup_file, is_within, set_property
-from vmtop.diagnosis.wording import qm, virsh
+from vmtop.diagnosis.wording import virsh
 from vmtop.model.findings import Advice
 from vmtop.model.frame import Frame
 from vmtop.model.vms.rows import VmRow
@@ -41,7 +42,7 @@ def relieve(frame: Frame, culprit: str | None, victim: VmRow) -> Advice:
 def _by_manager(vm: VmRow, text: str, weight: int | None) -> Advice | None:
     def command(value: int | None) -> str:
         by_libvirt = virsh(vm, "schedinfo", f"--live --set cpu_shares={value}")
-        return (by_libvirt or qm(vm, f"--cpuunits {value}")) if value else ""
+        return (by_libvirt or qm(vm, "set", f"--cpuunits {value}")) if value else ""
 
     return Advice(text, command(LOW_WEIGHT), command(weight)) if command(LOW_WEIGHT) else None
 
@@ -60,11 +61,10 @@ def _by_nice(text: str, target: Target, victim: Target) -> Advice:
 
 def _by_quota(name: str, target: Target, own: ControlGroup, victims: ControlGroup) -> Advice:
     left_pct = max(round((target.cpu_pct or 100) * LEFT_SHARE), LEAST_PCT)
-    unit, path = target.unit(own), own.effective
-    if unit and unit not in victims.path.split("/"):
-        path = own.path[: own.path.index(f"/{unit}")] + f"/{unit}"
-    else:
-        unit = None
+    around = target.unit(own)
+    unit, path = (
+        around if around and not is_within(victims.path, around.path) else (None, own.effective)
+    )
     text = f"Limit {name} to {left_pct}% of a core. This applies to all of {unit or path}."
     was_pct = target.facts.quota_pcts.get(path)
     return Advice(text, *(_set_quota(own, path, unit, pct) for pct in (left_pct, was_pct)))
@@ -91,12 +91,12 @@ def lift_quota(frame: Frame, vm: VmRow) -> Advice:
         scope = "vcpu" if quota.vcpus else "emulator" if name == "emulator" else "global"
         settings = (f"--live --set {scope}_quota={us}" for us in (-1, quota.quota_us))
         return Advice(text, *(virsh(vm, "schedinfo", each) for each in settings))
-    if name == f"{vm.id}.scope" and qm(vm, ""):
-        return Advice(text, qm(vm, "--cpulimit 0"), qm(vm, f"--cpulimit {pct / 100:g}"))
+    if name == f"{vm.id}.scope" and proxmox_id(vm):
+        return Advice(text, *(qm(vm, "set", f"--cpulimit {n:g}") for n in (0, pct / 100)))
     if target is None or (cgroup := target.facts.cpu) is None:
         return Advice(text, f"cat /proc/{vm.pid}/task/*/cgroup | sort -u")
-    if target.host.has_systemd and name.endswith((".service", ".scope", ".slice")):
-        return Advice(text, *(_set_quota(cgroup, path, name, each) for each in (None, pct)))
+    if target.host.has_systemd and (unit := targets.unit_at(path)):
+        return Advice(text, *(_set_quota(cgroup, path, unit, each) for each in (None, pct)))
     file = cgroup_file(cgroup, path, "cpu.max" if cgroup.is_v2 else "cpu.cfs_quota_us")
     lifted = "max" if cgroup.is_v2 else -1
     return Advice(text, f"echo {lifted} > {file}", f"echo {quota.quota_us} > {file}")

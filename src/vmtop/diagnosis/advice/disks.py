@@ -1,11 +1,11 @@
 """How to slow a disk's neighbour down, and how to raise a disk's own limit."""
 
-import posixpath
 import re
 
 from vmtop.diagnosis.advice import targets
+from vmtop.diagnosis.advice.managers import qm
 from vmtop.diagnosis.advice.targets import Target, cgroup_file, set_property
-from vmtop.diagnosis.wording import qm, quote, size, virsh
+from vmtop.diagnosis.wording import quote, size, virsh
 from vmtop.model.findings import Advice
 from vmtop.model.frame import Frame
 from vmtop.model.storage.disks import DiskRow
@@ -82,7 +82,7 @@ def _in_manager(vm: VmRow, drive: str, kind: str, limit: int) -> str:
     key, value = _PROXMOX[kind], f"{limit / 2**20:.3f}" if kind.endswith("bps") else limit
     script = f"/^[[]/q; s/,{key}=[^,]*//; s/^{match[1]}: //p"  # Snapshots follow in [sections].
     line = f"$(sed -n '{script}' {quote(f'/etc/pve/qemu-server/{vm.id}.conf')})"
-    return qm(vm, f'--{match[1]} "{line}{f",{key}={value}" if limit else ""}"')
+    return qm(vm, "set", f'--{match[1]} "{line}{f",{key}={value}" if limit else ""}"')
 
 
 def _slow_program(frame: Frame, name: str, target: Target, disk: DiskRow) -> Advice:
@@ -93,7 +93,8 @@ def _slow_program(frame: Frame, name: str, target: Target, disk: DiskRow) -> Adv
         threads = f"--pid $(ls /proc/{target.pid}/task)"
         text = f"Let {name} use {disk.name} only while nobody else does."
         return Advice(text, f"ionice --class idle {threads}", f"ionice --class none {threads}")
-    return targets.pause(name, target)
+    text = f"No priority or limit can reach {name} here. Pause it, or end it."
+    return targets.pause(text, target.pid)
 
 
 def _is_unbuffered(frame: Frame, name: str, disk: DiskRow) -> bool:
@@ -113,11 +114,11 @@ def _in_cgroup(frame: Frame, text: str, target: Target, disk: DiskRow, limit: in
     others = (targets.of_vm(frame, vm) for vm in frame.vms if vm.pid != target.pid)
     paths = [each.facts.io.path for each in others if each and each.facts.io]
     number, unit = stats.devices[whole].number, target.unit(cgroup)
-    if cgroup.is_v2 and unit and not any(unit in path.split("/") for path in paths):
+    if cgroup.is_v2 and unit and not any(targets.is_within(path, unit.path) for path in paths):
         values = (f"/dev/{whole} {limit}", "")
         settings = ([f"{_SYSTEMD[kind]}={value}" for kind in _BOTH_WAYS] for value in values)
-        text += f" This applies to all of {unit}."
-        return Advice(text, *(set_property(unit, *each) for each in settings))
+        text += f" This applies to all of {unit.name}."
+        return Advice(text, *(set_property(unit.name, *each) for each in settings))
     if cgroup.is_v2:
         path = cgroup.effective
         if any(targets.is_within(each, path) for each in paths) or path == "/":
@@ -148,11 +149,10 @@ def raise_limit(frame: Frame, vm: VmRow, limit: LimitRow) -> Advice:
         target and number and (cgroup := target.facts.io) and (path := target.facts.io_limited)
     ):
         return Advice(text, f"cat /proc/{vm.pid}/cgroup")
-    unit = posixpath.basename(path)
     if not cgroup.is_v2:
         file = cgroup_file(cgroup, path, f"blkio.throttle.{limit.kind}_device")
         return Advice(text, *(f"echo {number} {value} > {file}" for value in values))
-    if target.host.has_systemd and unit.endswith((".service", ".scope", ".slice")):
+    if target.host.has_systemd and (unit := targets.unit_at(path)):
         settings = (f"{_SYSTEMD[limit.kind]}=/dev/block/{number} {value}" for value in values)
         return Advice(text, *(set_property(unit, each) for each in settings))
     file = cgroup_file(cgroup, path, "io.max")

@@ -1,10 +1,10 @@
 """What to do about memory, in the terms of the VM's manager or of systemd."""
 
 import os
-import re
 
 from vmtop.diagnosis import wording
-from vmtop.diagnosis.advice.targets import set_property
+from vmtop.diagnosis.advice.managers import proxmox_id
+from vmtop.diagnosis.advice.targets import pause, set_property, unit_at
 from vmtop.diagnosis.memory.takers import Taker
 from vmtop.diagnosis.wording import quote, size
 from vmtop.model.findings import Advice
@@ -16,8 +16,6 @@ MIB = 1 << 20
 QEMU_SHARE, QEMU_BYTES = 0.05, 128 * MIB  # What QEMU and the kernel need beside a guest's memory.
 LOOK = "vmtop dump memory_holders host_memory -n 3"
 _DEFRAG = "/sys/kernel/mm/transparent_hugepage/defrag"
-# The units of a user's own systemd are not the system's.
-_SYSTEM_UNIT = re.compile(r"(?:/[^/]+\.slice)*/([^/]+\.(?:slice|scope|service))")
 
 
 def raise_limit(frame: Frame, limit: MemoryLimitRow, vm: VmRow, taken_bytes: int) -> Advice:
@@ -49,8 +47,8 @@ def raise_limit(frame: Frame, limit: MemoryLimitRow, vm: VmRow, taken_bytes: int
 
 def _set(limit: MemoryLimitRow, vm: VmRow, **sizes: int) -> str:
     """systemd and libvirt would overwrite a value that was written behind their backs."""
-    if limit.is_v2 and (unit := _SYSTEM_UNIT.fullmatch(limit.cgroup)):
-        return set_property(unit[1], *(f"Memory{name.title()}={n}" for name, n in sizes.items()))
+    if limit.is_v2 and (unit := unit_at(limit.cgroup)):
+        return set_property(unit, *(f"Memory{name.title()}={n}" for name, n in sizes.items()))
     if limit.is_v2 and os.path.basename(limit.key) == "libvirt":
         options = {"max": "--hard-limit", "high": "--soft-limit"}
         settings = " ".join(f"{options[name]} {value >> 10}" for name, value in sizes.items())
@@ -80,7 +78,7 @@ def hold_back(frame: Frame, culprit: Taker) -> Advice:
     )
     if (host.swap_bytes or 0) - (host.swap_used_bytes or 0) >= culprit.largest.size_bytes / 2:
         text = f"If {name} can wait, pause it, so that its pages are swapped out instead.{more}"
-        return Advice(text, f"kill -STOP {pid}", f"kill -CONT {pid}")
+        return pause(text, pid)
     text = f"If {name} can go, end it, which is final. Swap has no room for it.{more}"
     return Advice(text, f"kill {pid}")
 
@@ -91,7 +89,7 @@ def _left(vm: VmRow, ballooned_bytes: int) -> int:
 
 def deflate(vm: VmRow, ballooned_bytes: int) -> Advice:
     text = "Give its memory back, if the host has room."
-    if vm.manager == "proxmox":
+    if proxmox_id(vm):
         text += (
             " pvestatd shrinks it again while the host is over 80% full, unless its shares are 0."
         )
@@ -103,8 +101,8 @@ def deflate(vm: VmRow, ballooned_bytes: int) -> Advice:
 
 def set_balloon(vm: VmRow, size_bytes: int) -> str:
     """The command that leaves the guest so much, or "" if its manager has none."""
-    if vm.manager == "proxmox" and vm.id:
-        return f"pvesh create /nodes/localhost/qemu/{quote(vm.id)}/monitor --command 'balloon {size_bytes // MIB}'"
+    if number := proxmox_id(vm):
+        return f"pvesh create /nodes/localhost/qemu/{number}/monitor --command 'balloon {size_bytes // MIB}'"
     return wording.virsh(vm, "setmem", f"--live --size {size_bytes >> 10}")
 
 

@@ -1,6 +1,7 @@
 """The one process, cgroup or systemd unit at which a command is aimed."""
 
 import posixpath
+import re
 from typing import NamedTuple
 
 from vmtop.diagnosis.wording import quote
@@ -11,6 +12,26 @@ from vmtop.model.vms.rows import VmRow
 from vmtop.sample.controls import CONTROLS, ControlGroup, Controlled, Controls
 from vmtop.sample.disks import DISKSTATS
 
+# What lies below a service or a scope is delegated, such as the units of a user's own systemd.
+_UNITS = re.compile(r"(/[^/]+\.slice(?![^/]))*(/[^/]+\.(service|scope)(?![^/]))?")
+
+
+class Unit(NamedTuple):
+    name: str
+    path: str  # Of its cgroup.
+
+
+def unit_around(path: str) -> Unit | None:
+    """The innermost unit of the system's systemd that holds this cgroup."""
+    own = match[0] if (match := _UNITS.match(path)) else ""
+    name = posixpath.basename(own).removeprefix("_")  # How systemd escapes a name like cpu.slice.
+    return Unit(name, own) if name not in ("", "init.scope") else None
+
+
+def unit_at(path: str) -> str | None:
+    """The unit whose own cgroup this is. systemd overwrites what others write to its files."""
+    return unit.name if (unit := unit_around(path)) and unit.path == path else None
+
 
 class Target(NamedTuple):
     pid: int
@@ -19,11 +40,10 @@ class Target(NamedTuple):
     cpu_pct: float | None = None
     bytes_per_s: float | None = None
 
-    def unit(self, cgroup: ControlGroup | None) -> str | None:
-        """The system's unit that holds it. A unit of a user's own manager lies below that."""
-        names = cgroup.path.split("/") if cgroup and self.host.has_systemd else []
-        unit = next((name for name in names if name.endswith((".service", ".scope"))), None)
-        return None if unit == "init.scope" else unit
+    def unit(self, cgroup: ControlGroup) -> Unit | None:
+        """The service or scope that it runs in."""
+        unit = unit_around(cgroup.path) if self.host.has_systemd else None
+        return unit if unit and not unit.name.endswith(".slice") else None
 
 
 def _targets(frame: Frame) -> list[Target]:
@@ -89,6 +109,5 @@ def find(name: str, why: str) -> Advice:
     return Advice(f"{why} First find its process.", command)
 
 
-def pause(name: str, target: Target) -> Advice:
-    text = f"No priority or limit can reach {name} here. Pause it, or end it."
-    return Advice(text, f"kill -STOP {target.pid}", f"kill -CONT {target.pid}")
+def pause(text: str, pid: int) -> Advice:
+    return Advice(text, f"kill -STOP {pid}", f"kill -CONT {pid}")

@@ -1,5 +1,6 @@
 """What to do about a program that floods a disk through the page cache."""
 
+from vmtop.diagnosis.advice.targets import pause
 from vmtop.diagnosis.wording import size
 from vmtop.model.findings import Advice
 from vmtop.model.memory.writers import WriterRow
@@ -13,4 +14,4 @@ def pause_writer(writer: WriterRow) -> Advice:
         text = f"{writer.name} has exited. This ends once {pending} is written."
         return Advice(text, "vmtop dump writers -n 5")
     text = f"Pause {writer.name}, or send its output elsewhere. Relief comes once {pending} is written."
-    return Advice(text, f"kill -STOP {writer.pid}", f"kill -CONT {writer.pid}")
+    return pause(text, writer.pid)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from vmtop.diagnosis.vms import commands
+from vmtop.diagnosis.advice import managers
 from vmtop.model.events import CRITICAL
 from vmtop.model.findings import Advice, Symptom
 from vmtop.model.frame import Frame
@@ -27,11 +27,11 @@ def dead_guests(frame: Frame) -> Iterator[Symptom]:
             why, where = _STATES[vm.state or ""]
             advice = f"{where} Keep that, then reset the guest. What is in its memory is lost."
             symptom = _symptom(DEAD, vm, f"{vm.name} is dead: {why} ({vm.state}).")
-            yield symptom.advised(Advice(advice, commands.reboot(vm) or commands.qemu_log(vm)))
+            yield symptom.advised(Advice(advice, managers.reboot(vm) or managers.qemu_log(vm)))
         elif vm.state == "paused" and (pause := _LIBVIRT_PAUSES.get(vm.state_reason or "")):
             symptom = _symptom(HALTED, vm, f"{vm.name} stands still: {pause}.")
             advice = "Read QEMU's log before you resume or reset the guest."
-            yield symptom.advised(Advice(advice, commands.qemu_log(vm)))
+            yield symptom.advised(Advice(advice, managers.qemu_log(vm)))
 
 
 def _symptom(kind: str, vm: VmRow, summary: str) -> Symptom:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import NamedTuple
 
-from vmtop.diagnosis.vms import commands
+from vmtop.diagnosis.advice import managers
 from vmtop.diagnosis.wording import pct, size
 from vmtop.formatting import format_duration, name_some
 from vmtop.model.events import CRITICAL, INFO, WARNING
@@ -63,7 +63,7 @@ def oom_kills(frame: Frame) -> Iterator[Symptom]:
         symptom = _symptom(OOM_KILL, victims, f"{summary}.", evidence)
         report = "dmesg --ctime"
         yield symptom.blaming([culprit] if culprit else []).advised(
-            commands.start_again(vm, advice, report)
+            managers.start_again(vm, advice, report)
         )
 
 
@@ -72,14 +72,14 @@ def crashes(frame: Frame) -> Iterator[Symptom]:
         vm = victims[0]
         symptom = _symptom(DIED, victims, f"{vm.name} died {_ago(vm)}: {vm.reason}.", [])
         advice = "Look for the cause at the end of QEMU's log, and keep any core dump."
-        yield symptom.advised(commands.start_again(vm, advice, f"coredumpctl list {vm.pid or ''}"))
+        yield symptom.advised(managers.start_again(vm, advice, f"coredumpctl list {vm.pid or ''}"))
     for victims in _groups(frame, KILLED, lambda row: row.reason):
         vm = victims[0]
         evidence = ["No OOM kill and no stop by a manager is known"]
         symptom = _symptom(DIED, victims, f"{vm.name} died {_ago(vm)}: {vm.reason}.", evidence)
         advice = "Find the sender: a person, a script, a unit that was stopped, or systemd-oomd."
         journal = f"journalctl --since=-{round(vm.age_s / 60) + 2}min"
-        yield symptom.advised(commands.start_again(vm, advice, journal))
+        yield symptom.advised(managers.start_again(vm, advice, journal))
 
 
 def _groups(

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from vmtop.diagnosis import wording
-from vmtop.diagnosis.vms import commands
+from vmtop.diagnosis.advice import managers
 from vmtop.formatting import name_some
 from vmtop.model.events import INFO
 from vmtop.model.findings import Advice, Symptom
@@ -63,7 +63,7 @@ def _raise_limit(vm: VmRow, files: OpenFiles, limit: int) -> Advice:
     hard = files.hard_limit
     # Linux refuses more than fs.nr_open, whose default this is.
     wanted = min(max(limit, files.count) * GROWTH, max(hard or 0, 2**20))
-    lasting = "max_files in qemu.conf" if commands.is_known_to_virsh(vm) else "LimitNOFILE"
+    lasting = "max_files in qemu.conf" if managers.is_known_to_virsh(vm) else "LimitNOFILE"
     text = f"Raise the limit, which works at once. For its next start, set {lasting}."
     return Advice(text, command(wanted, hard and max(hard, wanted)), command(limit, hard))
 
@@ -83,8 +83,8 @@ def emulated(frame: Frame) -> Iterator[Symptom]:
         remedy = remedy if has_kvm else "Enable virtualization in the firmware, and load KVM"
         command = wording.virsh(vm, "edit") if reason == BY_MANAGER else ""
         advice = Advice(f"{remedy}, and restart it.", command or "ls -l /dev/kvm")
-        if number := commands.proxmox_id(vm):
-            advice = Advice(advice.text, f"qm set {number} --kvm 1", f"qm set {number} --kvm 0")
+        if command := managers.qm(vm, "set", "--kvm 1"):
+            advice = Advice(advice.text, command, managers.qm(vm, "set", "--kvm 0"))
         yield Symptom(
             kind=EMULATED,
             cause=f"tcg {reason}",

@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator
 
 from vmtop.diagnosis import wording
-from vmtop.diagnosis.vms import commands
+from vmtop.diagnosis.advice import managers
 from vmtop.diagnosis.wording import pct, quote, rate
 from vmtop.formatting import format_duration
 from vmtop.model.cpu.threads import VcpuRow
@@ -113,6 +113,6 @@ def _advice(vm: VmRow) -> Advice:
     text = "The fault is inside the guest. Look at its console for a panic, then reset it."
     if command := wording.virsh(vm, "screenshot"):
         return Advice(text, command)
-    if number := commands.proxmox_id(vm):
-        return Advice(text, f"qm guest cmd {number} ping")
+    if command := managers.qm(vm, "guest cmd", "ping"):
+        return Advice(text, command)
     return Advice(text, f"vmtop dump vcpus vm_health -n 3 --vm={quote(name_of(vm.name))}")

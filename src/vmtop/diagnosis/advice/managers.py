@@ -1,4 +1,4 @@
-"""Commands that start or restart a VM through its manager."""
+"""Commands for a VM's manager. Each is "" for a VM that the manager does not have."""
 
 from vmtop.diagnosis import wording
 from vmtop.diagnosis.wording import quote
@@ -18,10 +18,14 @@ def proxmox_id(vm: VmRow | EndedRow) -> str | None:
     return vm.id if vm.manager == "proxmox" and vm.id and vm.id.isdecimal() else None
 
 
+def qm(vm: VmRow | EndedRow, action: str, arguments: str = "") -> str:
+    return f"qm {action} {number} {arguments}".rstrip() if (number := proxmox_id(vm)) else ""
+
+
 def managed(vm: VmRow | EndedRow, action: str) -> str:
-    """The `start` or `stop` of a manager other than libvirt, or "" if the VM has none."""
-    if number := proxmox_id(vm):
-        return f"qm {action} {number}"
+    """The `start` or `stop` of a manager other than libvirt."""
+    if command := qm(vm, action):
+        return command
     if vm.manager == "nova" and vm.uuid:  # Nova would stop a domain that virsh has started.
         return f"openstack server {action} -- {quote(vm.uuid)}"
     if client := _CLIENTS.get(vm.manager or ""):
@@ -46,7 +50,7 @@ def start_again(vm: EndedRow, text: str, otherwise: str) -> Advice:
 
 
 def reboot(vm: VmRow) -> str:
-    """A hard reset of a guest whose vCPUs QEMU has stopped, or "" if the VM has no manager."""
+    """A hard reset of a guest whose vCPUs QEMU has stopped."""
     if reset := wording.virsh(vm, "reset"):
         return f"{reset} && {wording.virsh(vm, 'resume')}"
     return f"{stop} && {managed(vm, 'start')}" if (stop := managed(vm, "stop")) else ""
