@@ -1,10 +1,13 @@
 """What a seed stands for: a host, its loads, and a fault with its shape and strength."""
 
 import random
+import subprocess
+import time
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from tests.support.core import Lab
+from tests.support.core import VMTOP, Lab
 
 STEP, RAMP, BURSTS, BEFORE = "step", "ramp", "bursts", "before"
 NBD, BLOCK, FUSE = "nbd", "block", "fuse"  # QEMU's own client, a device, a file without a device.
@@ -21,13 +24,27 @@ class Worker(Protocol):
     def rounds(self) -> int: ...
 
 
+class Recorder(NamedTuple):
+    process: subprocess.Popen[bytes]
+    began_s: float  # By the host's clock.
+
+
 class Staged(Protocol):
     """A running host that is well until its fault is turned up."""
 
     workers: Sequence[Worker]  # The possible victims.
     prefix: tuple[object, ...] = ()  # A command that runs vmtop in the host's namespaces.
+    part: str = ""  # The store, link or node that a finding without a victim must name.
+    incident_s: float = 12  # For how long a fault stays at its full level.
 
     def culprits(self) -> list[str]: ...
+
+    def now_s(self) -> float:
+        """The clock that the recording's samples carry."""
+        return time.time()
+
+    def record(self, lab: Lab, file: Path) -> Recorder:
+        return Recorder(lab.spawn(*self.prefix, *VMTOP, "record", file, "--force"), self.now_s())
 
     def turn(self, level: float) -> None:
         """Sets the fault, or a healthy host's extra load, to a level from 0 to 1."""
@@ -74,7 +91,8 @@ class Draw(NamedTuple):
         return [work.name for work in works] + list(self.sleepers)
 
 
-def draw(seed: int, cases: Mapping[str, Case]) -> Draw:
+def draw(seed: int, cases: Mapping[str, Case], forced: str | None = None) -> Draw:
+    """`forced` names a case to take in place of the one that the seed draws."""
     chance = random.Random(seed)
     names = iter(f"{word}-{chance.randint(1, 99)}" for word in chance.sample(_WORDS, len(_WORDS)))
 
@@ -85,7 +103,7 @@ def draw(seed: int, cases: Mapping[str, Case]) -> Draw:
 
     is_healthy = chance.random() < 1 / 3
     fault = chance.choice([n for n, case in cases.items() if (case.layer is None) == is_healthy])
-    case = cases[fault]
+    case = cases[fault := forced or fault]
     shape = chance.choice(case.shapes)
     period_s = chance.uniform(4, 9)
     return Draw(

@@ -35,7 +35,7 @@ class Score(NamedTuple):
 
     @property
     def speed(self) -> float:
-        return min(self.truth.speeds.values())
+        return min(self.truth.speeds.values(), default=1)
 
     @property
     def counts(self) -> bool:
@@ -50,9 +50,16 @@ class Score(NamedTuple):
         if self.first is None or self.draw.is_healthy:
             return self.first is None and self.draw.is_healthy
         layer = _LAYERS.get(self.first.kind, self.first.kind.partition("-")[0])
-        speed = self.truth.speeds.get(self.first.victim or "")
-        is_victim = speed is not None and (speed < SLOWED or self.draw.case.foretells)
-        return is_victim and layer == self.draw.case.layer and (self.after_s or 0) >= 0
+        is_after_onset = (self.after_s or 0) >= 0
+        return self._is_on_target(self.first) and layer == self.draw.case.layer and is_after_onset
+
+    def _is_on_target(self, row: FindingRow) -> bool:
+        """Until a guest is harmed, it is enough to name the part that is at fault."""
+        foretells, part = self.draw.case.foretells, self.truth.part
+        if row.victim is None:
+            return foretells and bool(part) and part in row.summary
+        speed = self.truth.speeds.get(row.victim)
+        return speed is not None and (speed < SLOWED or foretells)
 
     @property
     def culprits(self) -> set[str]:

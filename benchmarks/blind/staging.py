@@ -8,21 +8,22 @@ import msgspec
 
 from benchmarks.blind import draws
 from benchmarks.blind.draws import Draw, Staged
-from tests.support.core import VMTOP, Lab, end
+from tests.support.core import Lab, end
 
 CALM_S = 8  # Of work before the fault, from which the guests' usual speed is taken.
-STEP_S, RAMP_S, BEFORE_S, BURSTS = 12, 16, 4, 4
+RAMP_S, BEFORE_S, BURSTS = 16, 4, 4
 RAMP_STEPS = 8
 
 
 class Truth(msgspec.Struct):
-    """Times are in seconds since 1970."""
+    """Times are in seconds since 1970, by the staged host's clock."""
 
     onset_s: float
     due_s: float  # When the fault should have been named.
     end_s: float
     culprits: list[str]
     speeds: dict[str, float]  # Each working guest's speed in the incident, relative to before.
+    part: str = ""
 
 
 def stage(draw: Draw, directory: Path) -> None:
@@ -36,12 +37,8 @@ def stage(draw: Draw, directory: Path) -> None:
             done = (tenant.rounds() - was for tenant, was in zip(tenants, before, strict=True))
             return [rounds / (time.monotonic() - began_s) for rounds in done]
 
-        def record():
-            return lab.spawn(
-                *host.prefix, *VMTOP, "record", directory / f"{draw.seed}.vmtop", "--force"
-            )
-
-        recorder = None if draw.shape == draws.BEFORE else record()
+        file = directory / f"{draw.seed}.vmtop"
+        recorder = None if draw.shape == draws.BEFORE else host.record(lab, file)
         # A host that has run for long has mostly healthy requests in its lifetime counters.
         calm = [
             speeds_during(lambda: time.sleep(1)) for _ in range(CALM_S * (1 if recorder else 3))
@@ -51,8 +48,8 @@ def stage(draw: Draw, directory: Path) -> None:
         if recorder is None:
             host.turn(1)
             time.sleep(BEFORE_S)
-            recorder = record()
-        onset_s, due_s = time.time(), 10.0
+            recorder = host.record(lab, file)
+        onset_s, due_s = recorder.began_s if draw.shape == draws.BEFORE else host.now_s(), 10.0
         if draw.shape == draws.BURSTS:
             due_s = 2 * draw.period_s + draw.burst_s + 2
             speeds = speeds_during(lambda: _bursts(host, draw))
@@ -63,12 +60,12 @@ def stage(draw: Draw, directory: Path) -> None:
                 due_s += RAMP_S / RAMP_STEPS
             if draw.shape == draws.STEP:
                 host.turn(1)
-            speeds = speeds_during(lambda: time.sleep(STEP_S))
-        end_s = time.time()
-        end(recorder)
+            speeds = speeds_during(lambda: time.sleep(host.incident_s))
+        end_s = host.now_s()
+        end(recorder.process)
         host.turn(0)
     ratios = {t.name: now / was for t, now, was in zip(tenants, speeds, usual, strict=True)}
-    truth = Truth(onset_s, onset_s + due_s, end_s, host.culprits(), ratios)
+    truth = Truth(onset_s, onset_s + due_s, end_s, host.culprits(), ratios, host.part)
     (directory / f"{draw.seed}.json").write_bytes(msgspec.json.encode(truth))
 
 

@@ -3,6 +3,8 @@
 ;   SECTORS, WRITE   the size and direction of a request
 ;   NUMBER           from 0 to 255, which keeps its sectors apart from those of other guests
 ;   SPINS            the iterations of its computation
+;   LOAD             its load until it gets one, by default 0
+;   STRIDE           by how many sectors its first request moves on in each round, by default 0
 ; A byte on the serial port sets the batch size, from 0 to 32. With bit 7 set, it never sleeps.
 ; It writes a byte to port 0xe9 for each round, which is how its work is measured.
 
@@ -15,6 +17,9 @@ STATUS equ 0x6010
 BUFFER equ 0x20000
 MAX_BATCH equ 32
 IDLE_US equ 50000
+%ifndef LOAD
+  %define LOAD 0
+%endif
 %ifdef WRITE
   DIRECTION equ 1
   DATA_FLAGS equ 1
@@ -110,6 +115,9 @@ compute:
     mov cl, [load]
     and cl, 0x3f
     jz sleep
+%ifdef STRIDE
+    add dword [HEADER + 0x108], STRIDE
+%endif
     xor ax, ax
 submit:
     movzx bx, byte [AVAIL + 2]
@@ -169,7 +177,7 @@ acknowledge:
     popa
     iret
 
-load:   db 0
+load:   db LOAD
 is_due: db 0
 
 times 510 - ($ - $$) db 0

@@ -111,6 +111,10 @@ class Hypervisor:
         """Run a command that takes `--host`, and return its output."""
         return run(*_VIEWER, *arguments, *_options(tracing), env=self._environment, timeout=SLOW_S)
 
+    def start_vmtop(self, *arguments, tracing=False):
+        """Start a command that takes `--host`, and return its process."""
+        return self.lab.spawn(*_VIEWER, *arguments, *_options(tracing), env=self._environment)
+
     def watch(self, *arguments, tracing=False, interval_s=1, timeout_s=SLOW_S / 2):
         """Start `vmtop dump`. Use the result in a `with` statement, to stop it again."""
         options = {"interval_s": interval_s, "timeout_s": timeout_s, "env": self._environment}
