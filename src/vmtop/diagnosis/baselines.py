@@ -113,7 +113,7 @@ def _lifetime_latencies(totals: DriveCounters) -> Iterator[tuple[str, UsualLaten
             yield kind, UsualLatency(mean_ms, mean_ms, max(size / count, 1), is_seeded=True)
 
 
-def learned(
+def learned_disks(
     baselines: Baselines, frame: Frame, suffering: Collection[str], disturbed: Collection[str]
 ) -> Baselines:
     """Takes a frame in. The latency of the VMs in `suffering` is left out, and so is the load on

@@ -4,20 +4,18 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from vmtop.diagnosis import baselines, checkpoints, episodes
+from vmtop.diagnosis import baselines, checkpoints, episodes, learning
 from vmtop.diagnosis.blind_spots import blind_spots
 from vmtop.diagnosis.episodes import NS, Tick
 from vmtop.diagnosis.mutes import apply_mutes
 from vmtop.diagnosis.rules import explains, rank
-from vmtop.diagnosis.storage.health import POOLS
-from vmtop.diagnosis.storage.latency import FELT_SHARE, Latencies, Level
+from vmtop.diagnosis.storage.latency import Latencies
 from vmtop.diagnosis.symptoms import find_symptoms
 from vmtop.model.diagnosis_state import DiagnosisState, Episode
 from vmtop.model.events import INFO, EventRow
 from vmtop.model.findings import FindingRow, PendingSymptom, Symptom
 from vmtop.model.frame import MAX_MISSING_SAMPLES, Frame
 from vmtop.model.history import History, make_point
-from vmtop.sample.labels import identity
 
 FINDING, FINDING_ENDED = "finding", "finding-ended"
 MAX_EPISODES = 1000
@@ -43,26 +41,14 @@ def step(state: DiagnosisState, time_us: int, frame: Frame) -> DiagnosisState:
     state = frame.state_before = _continued(checkpoints.adopt(state, frame), frame)
     known, usual = state.episodes, state.baselines
     if frame.interval_s:
-        usual = baselines.seeded(usual, frame)
-        latencies = Latencies(frame, usual)
+        latencies = Latencies(frame, baselines.seeded(usual, frame))
         symptoms = [
             symptom
             for symptom in find_symptoms(latencies, known)
             if not symptom.only_sustains or _stands(known.get(symptom.cause), sample.time_ns)
         ]
         known = _extended(known, symptoms, frame)
-        suffering = {key for s in symptoms if s.severity != INFO for key in s.victim_keys}
-        slowed = latencies.from_level(Level.STILL_SLOW)
-        suffering |= {
-            each.vm_key
-            for each in slowed
-            if each.level == Level.SLOW or each.lost_share >= FELT_SHARE
-        }
-        disturbed = suffering | {each.vm_key for each in slowed}
-        involved = {key for s in symptoms for key in (*s.victim_keys, *map(identity, s.culprits))}
-        usual = baselines.learned_cpus(usual, frame, involved)
-        usual = baselines.learned_fills(usual, frame, POOLS)
-        usual = baselines.learned(usual, frame, suffering, disturbed)
+        usual = learning.learned(latencies, symptoms)
     found = _findings(known, sample.time_ns)
     frame.all_findings = [_row(each, known[each.cause], time_us, frame) for each in found]
     frame.pending = _pending(known, sample.time_ns)

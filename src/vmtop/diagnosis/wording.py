@@ -13,7 +13,7 @@ quote = shlex.quote
 
 
 def pct(value: float | None) -> str:
-    return "-" if value is None else f"{value:.0f}%"
+    return "-" if value is None else f"{value:.{1 if 0.05 <= value < 1 else 0}f}%"
 
 
 def severity(critical: bool) -> str:

@@ -36,6 +36,13 @@ class UsualLoad(Struct, frozen=True, array_like=True, gc=False):
     paused_s: Amount = 0  # For how long a busy disk has completed nothing, up to a limit.
 
 
+class UsualLoss(Struct, frozen=True, array_like=True, gc=False):
+    """Of the packets for a VM's NIC."""
+
+    packets_per_s: Amount  # Those that it receives.
+    lost_share: Amount
+
+
 class Fill(Struct, frozen=True, array_like=True, gc=False):
     """How full a pool or a filesystem is, and a moving mean of its growth."""
 
@@ -55,6 +62,7 @@ class Baselines(Struct, frozen=True):
     cpu_pcts: dict[str, Amount] = {}  # Of the VMs that have been busy, as the next.
     steal_pcts: dict[str, Amount] = {}
     fills: dict[str, Fill] = {}  # By the key of a store or a volume.
+    losses: dict[tuple[str, str], UsualLoss] = {}  # Of the NICs that have been busy.
 
 
 class Sighting(Struct, frozen=True, array_like=True, gc=False):

@@ -32,7 +32,7 @@ class Symptom(NamedTuple):
     command: str = ""
     disk: tuple[str, str] | None = None  # The key of the first victim's slow disk.
     culprits: tuple[str, ...] = ()  # All of them, if there are several.
-    is_brief: bool = False  # Its requests wait no longer than a wait for a CPU would explain.
+    is_brief: bool = False  # It is so mild that a wait for a CPU would explain it.
     only_sustains: bool = False  # It keeps a finding going, but is too weak to begin one.
     undo: str = ""
 

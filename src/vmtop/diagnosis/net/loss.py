@@ -6,13 +6,16 @@ from vmtop.diagnosis import wording
 from vmtop.diagnosis.net import floods
 from vmtop.diagnosis.net.floods import Load
 from vmtop.diagnosis.net.nics import may_be_paused, nics_through, vms_of
+from vmtop.diagnosis.net.usual_loss import MORE_TRAFFIC, unplanned_drops, usual_loss
 from vmtop.diagnosis.wording import others, pct, quote, rate
+from vmtop.model.diagnosis_state import UsualLoss
 from vmtop.model.events import INFO
 from vmtop.model.findings import Symptom
 from vmtop.model.frame import Frame
 from vmtop.model.net.links import Flow, LinkRow, NicRow
 
-DROPS_PER_S, DROPS_PCT = 10, 1  # TCP tolerates lower loss.
+DROPS_PER_S, DROPS_PCT = 10, 1  # No workload tolerates more.
+RISEN_PCT, RISE = 0.2, 10  # Less counts if it is that many times the usual loss.
 # A guest that loses most of its packets sends few. A qdisc's drops, unlike a tap's, are never those of
 # broadcasts to an interface that the guest has left down.
 FEW_DROPS_PER_S, MOST_PCT = 2, 50
@@ -24,11 +27,6 @@ STALLING_PCT = 10
 MAX_TAPS, MAX_TRACED = 100, 10  # The worst taps, and those whose senders are looked for.
 _FAIR = {"fq", "fq_codel", "fq_pie", "sfq", "cake"}  # They drop from the longest flow.
 _CLASSFUL = {"htb", "hfsc", "cbq", "drr", "qfq"}
-
-
-def _unplanned_drops(flow: Flow) -> float:
-    """Those of its qdisc, except what a rate limit drops by design."""
-    return (flow.qdisc_drops_per_s or 0) - (flow.limit_drops_per_s or 0)
 
 
 def _kinds(flow: Flow) -> str:
@@ -51,6 +49,15 @@ def _is_felt(load: Load, least_pct: float, is_of_a_qdisc: bool) -> bool:
     if load.dropped_packets >= DROPS_PER_S:
         return load.lost_pct >= least_pct
     return is_of_a_qdisc and load.dropped_packets >= FEW_DROPS_PER_S and load.lost_pct >= MOST_PCT
+
+
+def _has_risen(load: Load, usual: UsualLoss | None) -> bool:
+    return usual is not None and load.dropped_packets > RISE * usual.lost_share * load.packets
+
+
+def _least_pct(load: Load, usual: UsualLoss | None) -> float:
+    is_usual_traffic = usual is not None and load.packets <= MORE_TRAFFIC * usual.packets_per_s
+    return RISEN_PCT if is_usual_traffic and _has_risen(load, usual) else DROPS_PCT
 
 
 def _loss(kind: str, cause: str, load: Load, victims: tuple[str, ...], summary: str) -> Symptom:
@@ -103,12 +110,13 @@ def drops(frame: Frame) -> Iterator[Symptom]:
 
 
 def _drops(frame: Frame, nic: NicRow, is_traced: bool) -> Symptom | None:
-    own, queued = nic.device_drops_per_s or 0, _unplanned_drops(nic)
+    own, queued = nic.device_drops_per_s or 0, unplanned_drops(nic)
     sends = nic.macvtap and queued > own  # A macvtap's qdisc holds what its guest sends.
     if (passed := nic.tx_packets_per_s if sends else nic.rx_packets_per_s) is None:
         return None
     load = Load(passed, nic.rx_bytes_per_s or 0, max(own, queued) if nic.macvtap else own + queued)
-    if not (_is_felt(load, DROPS_PCT, queued > own) and _takes_packets(frame, nic)):
+    usual = usual_loss(frame.state_before.baselines, frame, nic)
+    if not (_is_felt(load, _least_pct(load, usual), queued > own) and _takes_packets(frame, nic)):
         return None
     if queued > own:
         why = f"the qdisc of {nic.name}, {_kinds(nic)}, drops {rate(queued)} a second."
@@ -125,6 +133,8 @@ def _drops(frame: Frame, nic: NicRow, is_traced: bool) -> Symptom | None:
     at_limit = max((nic.root_drops_per_s or 0) - queued, 0)
     arriving = load._replace(dropped_packets=load.dropped_packets + at_limit)
     culprits, facts = _senders_to(frame, nic, arriving) if is_traced and not sends else ([], ())
+    if usual and _has_risen(load, usual):
+        facts += (f"It usually loses {usual.lost_share:.2%}",)
     summary = (
         f"{nic.vm} loses {pct(load.lost_pct)} of the packets {'from' if sends else 'for'} it: {why}"
     )
@@ -135,6 +145,7 @@ def _drops(frame: Frame, nic: NicRow, is_traced: bool) -> Symptom | None:
             *facts,
         ),
         advice=advice,
+        is_brief=load.lost_pct < DROPS_PCT,
         command=command,
     )
     return floods.blamed(frame, symptom, culprits, load)

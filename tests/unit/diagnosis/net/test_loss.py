@@ -55,6 +55,37 @@ def test_short_bursts_of_moderate_loss_add_up(net):
     assert [(row.kind, row.period_s) for row in net.frame.findings] == [("net-drops", 10)]
 
 
+@pytest.mark.parametrize(
+    ("before", "after", "is_found"),
+    [
+        ({"tx": 5000}, {"tx": 5000, "drops": 25}, True),
+        ({"tx": 5000, "drops": 20}, {"tx": 5000, "drops": 25}, False),
+        ({"tx": 500}, {"tx": 5000, "drops": 25}, False),
+        ({"tx": 20000}, {"tx": 20000, "drops": 20}, False),
+    ],
+    ids=["risen", "as always", "a transfer starts", "too little"],
+)
+def test_slight_loss_counts_if_it_is_unusual(net, before, after, is_found):
+    net.vm("web", "tap0", age_s=100)
+    net.totals["tap0"].update({name: 100 * rate for name, rate in before.items()})
+    net.rates["tap0"] = before
+    assert net.run(10) == []
+    net.rates["tap0"] = after
+    rows = net.run(300)
+    assert said(rows) == [("net-drops", "warning", "web")] * is_found
+    for row in rows:
+        assert "loses 0.5%" in row.summary
+        assert "It usually loses 0.00%" in row.facts
+        assert row.duration_s == 300
+
+
+def test_slight_loss_that_began_before_vmtop_is_found_from_the_lifetime_counters(net):
+    net.vm("web", "tap0", age_s=10_000)
+    net.totals["tap0"].update(tx=5000 * 10_000, drops=25 * 300)
+    net.rates["tap0"] = {"tx": 5000, "drops": 25}
+    assert said(net.run(8)) == [("net-drops", "warning", "web")]
+
+
 @pytest.mark.parametrize(("counter", "count"), [("queue", 1), ("drops", 0)])
 def test_a_few_drops_count_only_in_a_qdisc(net, counter, count):
     net.vm("web", "tap0")
