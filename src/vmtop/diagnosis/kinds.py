@@ -40,3 +40,4 @@ class Kind(NamedTuple):
     # A finding hides the findings of the kinds that it explains, unless they have other victims.
     explains: tuple[str, ...] = ()
     explained_by: tuple[str, ...] = ()
+    is_limit: bool = False  # The victim's own limit causes it, so the advice is about the victim.

@@ -1,12 +1,12 @@
 """The VMs and programs about which the agent should tell more, so that advice can be exact."""
 
+from vmtop.diagnosis.rules import KINDS
 from vmtop.model.findings import FindingRow, Symptom
 from vmtop.model.frame import Frame
 from vmtop.sample.labels import identity
 
 MAX_SUSPECTS = 16
 KEPT_NS = 60 * 10**9  # A job that comes in bursts is known again as soon as it is back.
-_LIMITS = "cpu-quota", "disk-throttled"
 
 
 class Suspects:
@@ -21,7 +21,7 @@ class Suspects:
         names = (
             identity(name)
             for each in troubles
-            if each.culprits or each.kind in _LIMITS
+            if each.culprits or KINDS[each.kind].is_limit
             for name in (*each.culprits[:1], *each.victims[:1])
         )
         earlier = {name: ns for name, ns in self._seen_ns.items() if 0 <= now_ns - ns < KEPT_NS}

@@ -4,5 +4,7 @@ from vmtop.diagnosis.kinds import SLOWLY_IF_MILD, Kind
 
 KINDS = {
     "cpu-starved": Kind(("threads",), SLOWLY_IF_MILD, ("iothread-starved", "net-drops")),
-    "cpu-quota": Kind(("resources",), explains=("cpu-starved", "iothread-starved", "net-drops")),
+    "cpu-quota": Kind(
+        ("resources",), explains=("cpu-starved", "iothread-starved", "net-drops"), is_limit=True
+    ),
 }

@@ -19,7 +19,7 @@ KINDS = {
         _DEVICES,
         explains=("unresponsive", "net-drops", "swapping", "disk-throttled", *_SLOW_DISKS),
     ),
-    "disk-throttled": Kind(MONITORS, explains=_SLOW_DISKS),
+    "disk-throttled": Kind(MONITORS, explains=_SLOW_DISKS, is_limit=True),
     "io-error": Kind(MONITORS, IMMEDIATE),
     # One failed write can make a guest's filesystem read-only, so it stays on screen.
     "disk-errors": Kind((QMP.name,), IMMEDIATE._replace(gone_s=60), (stores.SLOW,)),
