@@ -68,10 +68,10 @@ class Recording:
 
     @property
     def warnings(self) -> list[str]:
-        """Skipped files, ambiguous times, and the damage that iteration has passed so far."""
+        """Skipped files, ambiguous times, and what iteration has missed so far."""
         lines = [f"skipped: {reason}" for reason in self._file.skipped.values()]
         lines += self._excerpt.describe_ambiguous_times()
-        lines += [f"lost: {loss}" for loss in self._excerpt.describe_losses()]
+        lines += self._excerpt.describe_gaps()
         return list(dict.fromkeys(lines))
 
 

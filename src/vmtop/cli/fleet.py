@@ -137,8 +137,8 @@ def _recorded_updates(
     for entry, frame in excerpt.read(arguments.vm):
         if not entry.lead_in:
             yield entry.time_us, host, frame
-    for line in excerpt.describe_losses():
-        print_message(f"{host} lost: {line}")
+    for line in excerpt.describe_gaps():
+        print_message(f"{host} {line}")
 
 
 def live_frames(members: Members, count: int | None) -> Iterator[Frame]:

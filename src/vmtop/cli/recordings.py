@@ -34,8 +34,8 @@ def open_excerpt(arguments: Namespace) -> Excerpt:
 
 
 def report_losses(excerpt: Excerpt) -> None:
-    for line in excerpt.describe_losses():
-        print_message(f"lost: {line}")
+    for line in excerpt.describe_gaps():
+        print_message(line)
 
 
 def make_feed(excerpt: Excerpt, arguments: Namespace) -> Feed:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from vmtop.cli.live import live_frames, start_agent
+from vmtop.cli.output import print_message
 from vmtop.errors import VmtopError
 from vmtop.export.damage import damage
 from vmtop.export.review import Review
@@ -93,6 +94,8 @@ def _replay(path: str, arguments: Namespace, review: Review) -> Iterator[tuple[i
                 first_us, last_us = first_us or entry.time_us, entry.time_us
                 if review.intervals == arguments.count:
                     break
+        for line in excerpt.describe_estimate():
+            print_message(line)
         whole = review.intervals != arguments.count
         for doubt in damage(excerpt, first_us, last_us, whole) if first_us else ():
             review.doubt(doubt)

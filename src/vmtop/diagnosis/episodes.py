@@ -53,6 +53,14 @@ def is_remembered(episode: Episode, time_ns: int) -> bool:
     return is_burst or time_ns <= episode.ends_ns
 
 
+def may_have_recurred_before(episode: Episode, time_ns: int) -> bool:
+    """Whether bursts like its own, before that time, would be part of one recurrence with them."""
+    if not (costly := [burst for burst in episode.bursts if burst.lost_s >= LEAST_LOST_S]):
+        return False
+    period_ns = min(max(burst.lost_s for burst in costly) / PERIODIC_SHARE * NS, RECALL_NS)
+    return min(episode.start.began_ns, costly[0].began_ns) - period_ns <= time_ns
+
+
 def extended(episode: Episode | None, symptom: Symptom, tick: Tick) -> Episode:
     """The episode after one more interval with its symptom."""
     debounce = debounce_of(symptom)

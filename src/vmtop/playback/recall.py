@@ -15,6 +15,7 @@ from vmtop.recording.recording import Recording, SampleHeader
 # back. Otherwise it is read from ever further back, for as long as a finding reaches that far.
 FROM_THE_START = 1800
 LOOK_BACK = (120, 960, 3840)
+COMPARED_SAMPLES = 16
 CACHE_EVERY, CACHED_STATES = 16, 64
 REBUILT_EVERY_US, REBUILT_STATES = 300 * 10**6, 128  # The spacing doubles when there are more.
 
@@ -34,6 +35,7 @@ class Recall:
         self._rebuilt_every_us = REBUILT_EVERY_US
         self._last_exact: dict[int, DiagnosisState] = {}  # To catch up with a player that plays on.
         self.has_estimated = False  # Whether a state has come from only a part of the recording.
+        self._is_cut_short = False  # Whether a finding of the last estimate reaches further back.
 
     def keep(self, time_us: int, state: DiagnosisState) -> None:
         self._states[time_us] = state
@@ -41,8 +43,20 @@ class Recall:
             del self._states[next(iter(self._states))]
 
     def state_before(self, time_us: int) -> DiagnosisState:
-        *_, last = filter(None, self.steps(time_us))
-        return last.state
+        """For a reader that cannot correct itself later. An estimate is used only if nothing
+        suggests that earlier samples would change it."""
+        state = _last(self.steps(time_us))
+        if self.has_estimated and (self._is_cut_short or self._has_drifted(state, time_us)):
+            state, self.has_estimated = _last(self.exact_steps(time_us)), False
+        return state
+
+    def _has_drifted(self, estimate: DiagnosisState, time_us: int) -> bool:
+        """Whether the baselines of the recording's start give a finding that the estimate lacks."""
+        *_, early = itertools.islice(Reader(self._recording).read(), COMPARED_SAMPLES)
+        *_, late = itertools.islice(self._recording.backwards(time_us), COMPARED_SAMPLES)
+        start = _last(self._fold(0, early.time_us, is_final=False))
+        compared = _last(self._fold(late.time_us, time_us, start, is_final=False))
+        return not _standing(compared) <= _standing(estimate)
 
     def steps(self, time_us: int) -> Iterator[Recalled | None]:
         """Yields ever better states before a sample, and None after each small step."""
@@ -65,8 +79,9 @@ class Recall:
             from_us = earlier[:count][-1].time_us if earlier else time_us
             is_final = len(earlier) <= count or count == LOOK_BACK[-1]
             for each in self._fold(from_us, time_us, is_final=is_final):
-                if each and is_long and not _reaches(each.state, time_us - from_us):
-                    each = each._replace(is_final=True)
+                if each and is_long:
+                    self._is_cut_short = _reaches(each.state, time_us - from_us)
+                    each = each._replace(is_final=is_final or not self._is_cut_short)
                 yield each
                 if each and each.is_final:
                     return
@@ -129,6 +144,15 @@ class Recall:
         yield Recalled(state, is_final)
 
 
+def _last(steps: Iterator[Recalled | None]) -> DiagnosisState:
+    *_, last = filter(None, steps)
+    return last.state
+
+
+def _standing(state: DiagnosisState) -> set[str]:
+    return {cause for cause, each in state.episodes.items() if episodes.stands(each, state.time_ns)}
+
+
 def stored_state(
     recording: Recording, header: SampleHeader, vm_patterns: tuple[str, ...] = ()
 ) -> DiagnosisState | None:
@@ -144,9 +168,10 @@ def _is_whole(state: DiagnosisState, first_seq: int) -> bool:
 
 def _reaches(state: DiagnosisState, length_us: int) -> bool:
     """Whether an episode may have begun before the samples that were read."""
-    early_ns = state.time_ns - length_us * 1000 // 2
+    first_ns, early_ns = state.time_ns - length_us * 1000, state.time_ns - length_us * 1000 // 2
     return any(
-        each.start.began_ns <= early_ns or len(each.bursts) > 1
+        each.start.began_ns <= early_ns
+        if episodes.stands(each, state.time_ns) and not each.recurs
+        else episodes.may_have_recurred_before(each, first_ns)
         for each in state.episodes.values()
-        if episodes.stands(each, state.time_ns)
     )

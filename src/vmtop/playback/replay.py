@@ -19,6 +19,10 @@ from vmtop.recording.times import When
 
 LEAD_IN_SAMPLES = 122  # Enough for a verdict and for `cut`, at the shortest interval.
 MAX_PERIODS = 1000  # Each costs a seek when a typed time is looked up.
+_ESTIMATED = (
+    "estimated: the recording has no checkpoints, so trouble that recurs minutes apart may be "
+    "missed at the start of the range. `vmtop cut FILE -o NEW` makes a copy that has them"
+)
 
 
 def first_frame(recording: Recording) -> tuple[int, Frame]:
@@ -108,6 +112,7 @@ class Excerpt:
         self.recording = recording
         self.losses: list[Loss] = []
         self.repeated: list[When] = []  # Typed times that the clock showed more than once.
+        self._is_estimated = False
         first_us, self._first = first_frame(recording)
         self.first_us = first_us
         last_us = next((stamp.time_us for stamp in recording.backwards()), first_us)
@@ -153,7 +158,9 @@ class Excerpt:
     ) -> Iterator[tuple[Entry, Frame, History]]:
         earlier = itertools.islice(self.recording.backwards(self.begin_us), LEAD_IN_SAMPLES)
         from_us = min((stamp.time_us for stamp in earlier), default=self.begin_us)
-        history = History((), Recall(self.recording, vm_patterns).state_before(from_us))
+        recall = Recall(self.recording, vm_patterns)
+        history = History((), recall.state_before(from_us))
+        self._is_estimated = recall.has_estimated
         playback = Playback.at(self.recording, from_us, vm_patterns, self._add_loss)
         for entry, frame in playback.read():
             if entry.time_us > self.end_us:
@@ -179,6 +186,13 @@ class Excerpt:
             "first and ends at the last. Times such as +90s and -10m have only one meaning"
             for text in dict.fromkeys(when.text for when in self.repeated)
         ]
+
+    def describe_gaps(self) -> list[str]:
+        """What the reading so far has missed: damage, and earlier samples."""
+        return [*(f"lost: {line}" for line in self.describe_losses()), *self.describe_estimate()]
+
+    def describe_estimate(self) -> list[str]:
+        return [_ESTIMATED] if self._is_estimated else []
 
     def describe_losses(self) -> list[str]:
         lines = []

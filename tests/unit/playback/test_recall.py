@@ -6,7 +6,7 @@ from tests.support.loads import host_samples
 from tests.support.samples import record
 from vmtop.cli.main import main
 from vmtop.diagnosis import checkpoints, findings
-from vmtop.playback import frame_records, recall
+from vmtop.playback import frame_records, recall, replay
 from vmtop.playback.feed import Feed
 from vmtop.playback.replay import Excerpt
 from vmtop.recording.files import FileRecording
@@ -113,6 +113,46 @@ def test_a_seek_in_a_long_recording_without_checkpoints_is_corrected(tmp_path, m
         while not feed.work():
             pass
         assert feed.position.frame.findings == live[index].findings != []
+
+
+@pytest.fixture
+def without_checkpoints(tmp_path, monkeypatch):
+    """Records loads, and returns the live findings, those of a range at the end, and its gaps."""
+
+    def read(loads):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(frame_records, "CHECKPOINT", 0)
+            patch.setattr(checkpoints, "encode", lambda frame: None)
+            live = record(path := tmp_path / "a.vmtop", host_samples(loads))
+        excerpt = Excerpt(FileRecording(str(path)), parse_when("-5s"))
+        *_, last = excerpt.frames()
+        return live[-1].findings, last.findings, excerpt.describe_gaps()
+
+    monkeypatch.setattr(recall, "FROM_THE_START", 130)
+    monkeypatch.setattr(recall, "LOOK_BACK", (40, 80, 160))
+    monkeypatch.setattr(replay, "LEAD_IN_SAMPLES", 10)
+    return read
+
+
+@pytest.mark.parametrize(
+    "loads",
+    [
+        [{"db": (100, 0.5 + second / 100)} for second in range(500)],
+        [{"db": (100, 0.5)}] * 20 + [{"db": (5, 200)}] * 330,
+        [{"db": (5, 200) if second % 60 > 57 else (100, 0.5)} for second in range(320)],
+    ],
+    ids=["drift", "long incident", "between bursts"],
+)
+def test_a_range_far_into_a_recording_without_checkpoints_is_as_played(without_checkpoints, loads):
+    live, ranged, gaps = without_checkpoints(loads)
+    assert (ranged, gaps) == (live, [])
+    assert len(live) == 1
+
+
+def test_a_range_that_rests_on_the_last_samples_says_so(without_checkpoints):
+    live, ranged, (gap,) = without_checkpoints([{"db": (100, 0.5)}] * 200)
+    assert live == ranged == []
+    assert gap.startswith("estimated: the recording has no checkpoints")
 
 
 def test_a_cut_keeps_the_duration_and_the_baseline(recorded, tmp_path):

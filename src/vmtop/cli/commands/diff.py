@@ -53,6 +53,6 @@ def run(arguments: Namespace) -> int:
             before.end_us = after.begin_us - 1
     changes = compare(before, after, arguments.vm)
     write(diff_json(changes) if arguments.format == "json" else diff_text(changes))
-    for line in dict.fromkeys(before.describe_losses() + after.describe_losses()):
-        print_message(f"lost: {line}")
+    for line in dict.fromkeys(before.describe_gaps() + after.describe_gaps()):
+        print_message(line)
     return 0
