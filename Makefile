@@ -2,7 +2,7 @@ PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN := .venv/bin
 JOBS ?= logical
 
-.PHONY: run test test-lab test-host test-advice check benchmark docs bundle test-bundle
+.PHONY: run test test-lab test-slow test-host test-advice check benchmark docs bundle test-bundle
 
 run: .venv/installed
 	@$(BIN)/vmtop $(ARGS)
@@ -12,7 +12,10 @@ test: .venv/installed-dev
 
 # One at a time, because most lab tests see every guest on the machine.
 test-lab: .venv/installed-dev
-	$(BIN)/pytest --override-ini testpaths=tests/lab $(ARGS)
+	$(BIN)/pytest --override-ini testpaths=tests/lab -m 'not slow' $(ARGS)
+
+test-slow: .venv/installed-dev
+	$(BIN)/pytest --override-ini testpaths=tests/lab -m slow $(ARGS)
 
 # Too slow for CI, which replays what it saves with ARGS=--save-fixtures.
 test-host: .venv/installed-dev

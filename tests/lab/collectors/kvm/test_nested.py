@@ -138,6 +138,7 @@ grep block_rq /t/trace
 """
 
 
+@pytest.mark.slow
 def test_exact_exit_counts_a_trace_cmd_report_and_a_real_guests_trace(lab):
     """Three in one, because this kernel takes a minute to start."""
     need("bcc", "trace-cmd")

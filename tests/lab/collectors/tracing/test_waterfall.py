@@ -8,6 +8,8 @@ import pytest
 from tests.support.needs import need
 from tests.support.nested import guest_initrd, kernel_image, run_nested
 
+pytestmark = pytest.mark.slow
+
 _GUEST = """
 mkdir /dev2; mount -t devtmpfs none /dev2; echo READY; read go
 while :; do dd if=/dev2/vda of=/dev2/null bs=4k iflag=direct; done
