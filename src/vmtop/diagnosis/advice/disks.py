@@ -34,9 +34,7 @@ _BOTH_WAYS = "read_bps", "write_bps"
 def slow_down(frame: Frame, name: str, drive: DriveRow | None, disk: DiskRow | None) -> Advice:
     """`drive` is the culprit's busiest disk on the store, if it is a VM."""
     if resync := _RESYNC.fullmatch(name):
-        file = f"/sys/block/{resync[1]}/md/sync_speed_max"
-        text = f"Lower the speed at which {resync[1]} is rebuilt or checked."
-        return Advice(text, f"echo 10000 > {file}", f"echo system > {file}")
+        return _slow_resync(resync[1], _left(None, disk))
     if (vm := frame.vm_of(name)) is None:
         target = targets.heaviest(frame, name, disk) if disk else None
         if disk is None or target is None:
@@ -64,6 +62,13 @@ def slow_down(frame: Frame, name: str, drive: DriveRow | None, disk: DiskRow | N
         return advice
     text += " Set the limit in its manager, or with QMP's block_set_io_throttle."
     return Advice(text, f"vmtop dump io_limits -n 1 --vm={quote(name)}")
+
+
+def _slow_resync(array: str, limit: int) -> Advice:
+    """md ignores its maximum speed while it is below its minimum."""
+    files = " ".join(f"/sys/block/{array}/md/sync_speed_{end}" for end in ("min", "max"))
+    text = f"Let {array} be rebuilt or checked at {size(limit)}/s, which takes longer."
+    return Advice(text, *(f"echo {value} | tee {files}" for value in (limit >> 10, "system")))
 
 
 def _left(bytes_per_s: float | None, disk: DiskRow | None) -> int:

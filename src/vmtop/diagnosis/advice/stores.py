@@ -28,14 +28,14 @@ def inspect(store: StoreRow) -> Advice:
     return AT_THE_SERVER
 
 
-def make_room(store: StoreRow) -> Advice:
+def make_room(store: StoreRow, for_metadata: bool) -> Advice:
     name = quote(store.name)
     if store.kind == "zfs":
         command = f"zfs list -r -t all -o space -s used -- {name}"
         return Advice("Find snapshots or datasets to delete, or add a disk.", command)
     if "/" not in store.name:  # Not made by LVM.
-        return Advice("Extend the pool's devices.", f"dmsetup status -- {name}")
-    if (store.metadata_used_pct or 0) > (store.used_pct or 0):
+        return Advice("Extend the pool's devices.", f"dmsetup status --noflush -- {name}")
+    if for_metadata:
         text = "Extend its metadata from the volume group's free space. It cannot shrink again."
         return Advice(text, f"lvextend --poolmetadatasize +256M -- {name}")
     text = "Extend it by half of the volume group's free space. It cannot shrink again."

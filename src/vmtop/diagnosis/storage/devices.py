@@ -12,7 +12,6 @@ from vmtop.diagnosis.storage.latency import (
     NEW_LOAD,
     NO_RISE,
     Latencies,
-    Latency,
     delivers,
     load_rise,
 )
@@ -101,10 +100,6 @@ def _own_device(frame: Frame, drive: DriveRow) -> DiskRow | None:
     return next((d for d in frame.disks if d.name in names and len(d.vm_keys) == 1), None)
 
 
-def has_slowed(latency: Latency | None) -> bool:
-    return latency is not None and (latency.rise or 0) >= 2
-
-
 def kernel_log_of(disk: DiskRow) -> str:
     return f"dmesg --ctime | grep -w -- {quote(disk.name)}"
 
@@ -177,11 +172,9 @@ def _slow_devices(
             continue
         slow.sort(key=wait_ms, reverse=True)
         loads = senders.on_device(frame, disk, drives)
-        shares = {load.key: load.pct for load in loads}
-        witness = min(slow, key=lambda drive: shares.get(drive.key[0], 0))
-        loads = senders.with_history(loads, latencies, witness.key[0], disk)
-        hogs = senders.hogs(loads, has_slowed(latencies.by_disk.get(witness.key))) if busy else []
-        if victims := [d for d in slow if hogs and senders.are_smaller(d.key[0], loads, hogs)]:
+        loads, hogs = senders.neighbours(loads, latencies, slow, disk)
+        victims = [d for d in slow if senders.are_smaller(d.key[0], loads, hogs)]
+        if busy and victims:
             if victims := [d for d in victims if _is_harmed(d, latencies, hogs)]:
                 yield disk, _neighbour(frame, disk, victims, loads, hogs)
         elif wait_ms(slow[0]) >= SATURATED_MS:
@@ -213,7 +206,7 @@ def _is_own_doing(slow: Sequence[DriveRow], loads: Sequence[Load], latencies: La
         return wait_ms(slow[0]) < VERY_SLOW_MS or delivers(slow[0].ios_per_s, slow[0].bytes_per_s)
     if latency.is_own_load:
         return True
-    has_device_slowed = has_slowed(latency) and not top.is_new
+    has_device_slowed = latencies.has_slowed(slow[0]) and not top.is_new
     return not has_device_slowed and wait_ms(slow[0]) < VERY_SLOW_MS
 
 
@@ -221,7 +214,7 @@ def _has_slowed_by_itself(disk: DiskRow, drive: DriveRow, latencies: Latencies) 
     """A device that has become slow is always busy too, under a load that it used to bear."""
     usual = latencies.baselines.device_loads.get(disk.name)
     rise = load_rise(disk.ios_per_s or 0, local.bytes_per_s(disk) or 0, usual)
-    return has_slowed(latencies.by_disk.get(drive.key)) and (rise or NEW_LOAD) < NEW_LOAD
+    return latencies.has_slowed(drive) and (rise or NEW_LOAD) < NEW_LOAD
 
 
 def _worst_ms(frame: Frame, disk: DiskRow, drive: DriveRow) -> float:

@@ -4,18 +4,20 @@ from collections.abc import Iterator
 
 from vmtop.diagnosis import wording
 from vmtop.diagnosis.advice.disks import raise_limit
+from vmtop.diagnosis.advice.stores import inspect
 from vmtop.diagnosis.host.kernel_threads import is_carrier
 from vmtop.diagnosis.storage.devices import NOTICED_MS, describe_drive, lost_share, wait_ms, waits
 from vmtop.diagnosis.storage.latency import Latencies
 from vmtop.diagnosis.storage.space import FULL_PCT, largest_in
+from vmtop.diagnosis.storage.stores import cause_of
 from vmtop.diagnosis.wording import others, pct, rate, size
 from vmtop.model.events import CRITICAL, INFO, WARNING
-from vmtop.model.findings import Symptom
+from vmtop.model.findings import Advice, Symptom
 from vmtop.model.frame import Frame
 from vmtop.model.storage.drive_setup import QEMU, StorageRow
 from vmtop.model.storage.drives import DriveRow
 from vmtop.sample.labels import identity
-from vmtop.sample.monitor import NO_SPACE
+from vmtop.sample.monitor import LIBVIRT, NO_SPACE
 
 # Limits are enforced in time slices, so a throttled guest stays below its limit.
 AT_LIMIT_PCT, STILL_AT_LIMIT_PCT = 75, 50
@@ -102,36 +104,52 @@ def io_errors(frame: Frame) -> Iterator[Symptom]:
 
 
 def failed_requests(frame: Frame) -> Iterator[Symptom]:
-    """Errors that QEMU reports to a guest that runs on. The disks of one store are one cause."""
+    """Errors that QEMU reports to a guest that runs on. The disks of one store are one cause.
+
+    libvirt does not pass on the counts of failures, so there they show only if nothing succeeds.
+    """
+    failing = {d.key: d.failing for d in frame.vm_disks if d.failing and d.source == LIBVIRT.name}
     spans = (each.failures for each in frame.spans.monitors.values())
-    if not any(span and span.before and span.after != span.before for span in spans):
+    if not (failing or any(span and span.before and span.after != span.before for span in spans)):
         return
-    by_store: dict[object, list[StorageRow]] = {}
+    by_cause: dict[str, list[StorageRow]] = {}
     for row in sorted(frame.vm_storage, key=lambda row: -(row.failures_per_s or 0)):
-        if row.failures_per_s:
-            by_store.setdefault(row.store or row.key, []).append(row)
-    for rows in by_store.values():
+        if row.failures_per_s or row.key in failing:
+            cause = cause_of(frame, row.key) or f"disks {row.key[0]}"
+            by_cause.setdefault(f"errors {cause}", []).append(row)
+    for cause, rows in by_cause.items():
         first, names = rows[0], tuple(dict.fromkeys(row.vm for row in rows))
-        stores = frame.store_tables.under(first.key)
-        is_full = first.free_pct is not None and first.free_pct <= FULL_PCT
-        where = (
-            f" {first.mount} is full." if is_full else f" It lies on {first.store}." * bool(stores)
+        which = (
+            f"all {failing[first.key]} on {first.name} fail"
+            if first.key in failing
+            else f"requests to {first.name} fail, at {rate(first.failures_per_s)} a second"
         )
+        where, advice = _place_of_errors(frame, first)
         yield Symptom(
             kind="disk-errors",
-            cause=f"errors {stores[0].key if stores else first.key[0]}",
+            cause=cause,
             severity=CRITICAL,
             harm=1,
             victims=names,
             culprit=None,
-            summary=f"{first.vm} gets I/O errors: {rate(first.failures_per_s)} requests a second to {first.name} fail.{where}{others(names)}",
+            summary=f"{first.vm} gets I/O errors: {which}.{where}{others(names)}",
             evidence=tuple(
-                f"{row.vm} {row.name} is {row.file}: {row.failures} failed since it started"
+                f"{row.vm} {row.name} is {row.file}"
+                + (f": {row.failures} failed since it started" if row.failures else "")
                 for row in rows[:3]
             ),
-            advice=f"{'Make room' if is_full else 'Find out why its storage fails'}. Then check the guest's filesystems.",
-            command=largest_in(first.mount) if is_full else "dmesg --ctime | tail -n 30",
-        )
+        ).advised(advice._replace(text=f"{advice.text} Then check the guest's filesystems."))
+
+
+def _place_of_errors(frame: Frame, row: StorageRow) -> tuple[str, Advice]:
+    """A sentence about the store of a disk that fails, and where to look."""
+    if row.free_pct is not None and row.free_pct <= FULL_PCT:
+        return f" {row.mount} is full.", Advice("Make room.", largest_in(row.mount))
+    stores = frame.store_tables.under(row.key)
+    where = f" It lies on {stores[0].name}." if stores else ""
+    if stores and stores[0].key in frame.store_tables.topology.network:  # The kernel sees nothing.
+        return where, inspect(stores[0])
+    return where, Advice("Find out why its storage fails.", "dmesg --ctime | tail -n 30")
 
 
 def unsafe_caches(frame: Frame) -> Iterator[Symptom]:

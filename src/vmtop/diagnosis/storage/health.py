@@ -15,6 +15,7 @@ from vmtop.model.stores.store import DEGRADED, FAILED, FULL, READ_ONLY, REBUILDI
 
 POOLS = "thin", "zfs"
 _JUDGED_BY_HANGS = "disk", "loop", "partition"
+_WITH_ALL = "resync", "reshape"
 TOGETHER_NS, SILENT_NS = 2 * 10**9, 5 * 10**9
 
 
@@ -28,13 +29,19 @@ def users_of(frame: Frame, stores: Sequence[StoreRow]) -> tuple[str, ...]:
 
 def _by_cause(frame: Frame, stores: Sequence[StoreRow]) -> dict[str, list[StoreRow]]:
     """Leaves out a store that lies on another of them, and joins those of one server."""
-    keys, by_key = {store.key for store in stores}, frame.store_tables.by_key
+    keys = {store.key for store in stores}
     causes: dict[str, list[StoreRow]] = {}
     for store in stores:
-        below = (key for lower in store.below_keys for key in (lower, *by_key[lower].below_keys))
-        if keys.isdisjoint(below):
+        if keys.isdisjoint(_all_below(frame, store)):
             causes.setdefault(store.group or store.key, []).append(store)
     return causes
+
+
+def _all_below(frame: Frame, store: StoreRow) -> list[str]:
+    found = [store.key]
+    for key in found:
+        found += [each for each in frame.store_tables.topology.below[key] if each not in found]
+    return found[1:]
 
 
 def _in_state(frame: Frame, *healths: str) -> list[StoreRow]:
@@ -143,7 +150,8 @@ def unusable(frame: Frame) -> Iterator[Symptom]:
         if not (names := users_of(frame, stores)):
             continue
         first = stores[0]
-        is_full = first.health == FULL or (first.metadata_used_pct or 0) >= 100
+        lacks_metadata = (first.metadata_used_pct or 0) >= 100
+        is_full = first.health == FULL or lacks_metadata
         state = _state(stores, "full" if is_full else first.health or "")
         paused = [vm.name for vm in frame.vms if vm.name in names and vm.state == "io-error"]
         facts = [f"Paused, and to be resumed afterwards: {name_some(paused)}"] if paused else []
@@ -156,11 +164,11 @@ def unusable(frame: Frame) -> Iterator[Symptom]:
             culprit=None,
             summary=f"{names[0]} cannot {'use' if first.health == FAILED else 'write to'} its disk. {state}.{others(names)}",
             evidence=(*_evidence(frame, first), *facts),
-        ).advised(advice.make_room(first) if is_full else advice.inspect(first))
+        ).advised(advice.make_room(first, lacks_metadata) if is_full else advice.inspect(first))
 
 
 def degraded(frame: Frame) -> Iterator[Symptom]:
-    """The first resync of a new array loses no redundancy, and is only worth knowing."""
+    """A resync or a reshape with all members present is only worth knowing."""
     for cause, stores in _by_cause(frame, _in_state(frame, DEGRADED, REBUILDING)).items():
         if not (names := users_of(frame, stores)):
             continue
@@ -168,7 +176,7 @@ def degraded(frame: Frame) -> Iterator[Symptom]:
         if first.key in frame.store_tables.topology.network and not _lost_members(frame, first):
             continue  # A VM that starts or stops has no connection for a moment.
         done = "" if first.rebuilt_pct is None else f" ({pct(first.rebuilt_pct)} done)"
-        is_whole = first.health == REBUILDING and (first.activity or "").startswith("resync")
+        is_whole = first.health == REBUILDING and (first.activity or "").startswith(_WITH_ALL)
         yield Symptom(
             kind="disk-degraded",
             cause=f"degraded {cause}",

@@ -27,7 +27,7 @@ FELT_SHARE = 0.1  # Of a guest's time.
 # Each pair is a multiple of the usual latency, and the share of time that it must cost.
 SLOW_RISES = ((3, 0.2), (4, FELT_SHARE), (8, 0.02))
 STILL_SLOW_RISE, STILL_SLOW_SHARE = 2.5, 0.02  # This keeps a finding going, and begins none.
-NO_RISE = 1.5
+NO_RISE, SLOWED_RISE = 1.5, 2
 CALM_SPREAD, SPREAD_WEIGHT = 0.1, 2  # A latency that often varies more must rise further.
 INTOLERABLE_MS, SMALL_INTOLERABLE_MS, SMALL_BYTES = 100, 50, 128 << 10
 SUSPECT_MS = 20  # Without a baseline, this is slow for a small request if a neighbour explains it.
@@ -98,6 +98,10 @@ class Latencies:
         """Worst first."""
         found = [each for each in self.by_disk.values() if each.level >= level]
         return sorted(found, key=lambda each: (-each.level, -each.requests.wait_ms))
+
+    def has_slowed(self, drive: DriveRow) -> bool:
+        latency = self.by_disk.get(drive.key)
+        return latency is not None and (latency.rise or 0) >= SLOWED_RISE
 
     def load_rise_of(self, drive: DriveRow) -> float | None:
         """After a pause, a disk catches up with its work, which is no new load."""

@@ -2,7 +2,6 @@
 
 from vmtop.diagnosis.kinds import IMMEDIATE, MONITORS, SLOWLY_IF_MILD, Kind, Rule, thrice_within
 from vmtop.diagnosis.storage import drives, health, io_path, space, stores
-from vmtop.sample.monitor import QMP
 
 _DEVICES = "vms", "diskstats"
 _SLOW_DISKS = stores.SLOW, "disk-neighbour", "disk-saturated", "lock-bound", "cpu-bound"
@@ -22,7 +21,7 @@ KINDS = {
     "disk-throttled": Kind(MONITORS, explains=_SLOW_DISKS, is_limit=True),
     "io-error": Kind(MONITORS, IMMEDIATE),
     # One failed write can make a guest's filesystem read-only, so it stays on screen.
-    "disk-errors": Kind((QMP.name,), IMMEDIATE._replace(gone_s=60), (stores.SLOW,)),
+    "disk-errors": Kind(MONITORS, IMMEDIATE._replace(gone_s=60), (stores.SLOW,)),
     "disk-full": _UNUSABLE,
     "disk-failed": _UNUSABLE,
     "disk-degraded": Kind(explained_by=("disk-stalled",)),

@@ -130,19 +130,23 @@ def on_stores(frame: Frame, stores: Sequence[StoreRow]) -> list[Load]:
     )
 
 
-def with_history(
-    loads: Sequence[Load], latencies: Latencies, victim_key: str, disk: DiskRow | None
-) -> list[Load]:
-    """Says of the large loads whether they have risen since the victim was well."""
-    return [
+def neighbours(
+    loads: Sequence[Load], latencies: Latencies, slow: Sequence[DriveRow], disk: DiskRow | None
+) -> tuple[list[Load], list[Load]]:
+    """The loads with their history, and those of them that are to blame for the slow disks."""
+    # The VM with the smallest share is the least likely to be the cause.
+    shares = {load.key: load.pct for load in loads}
+    witness = min(slow, key=lambda drive: shares.get(drive.key[0], 0))
+    loads = [
         load._replace(
-            is_new=_is_new(load, latencies, victim_key, disk),
+            is_new=_is_new(load, latencies, witness.key[0], disk),
             has_surged=_has_surged(load, latencies),
         )
         if load.pct >= HOG_PCT
         else load
         for load in loads
     ]
+    return loads, hogs(loads, latencies.has_slowed(witness))
 
 
 def _busiest_drive(frame: Frame, load: Load) -> DriveRow | None:
@@ -202,7 +206,7 @@ def _is_as_large(load: Load, largest: Load) -> bool:
 def are_smaller(vm_key: str, loads: Sequence[Load], found: Sequence[Load]) -> bool:
     """The sender that causes the load often has the worst latency itself, and is no victim."""
     own_pct = next((load.pct for load in loads if load.key == vm_key), 0)
-    if any(load.key == vm_key for load in found):
+    if not found or any(load.key == vm_key for load in found):
         return False
     return all(load.is_new for load in found) or own_pct < min(load.pct for load in found) / 2
 

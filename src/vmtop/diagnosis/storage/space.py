@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from vmtop.diagnosis import wording
 from vmtop.diagnosis.advice import stores as advice
 from vmtop.diagnosis.storage.health import POOLS, users_of
+from vmtop.diagnosis.storage.latency import NEW_LOAD
 from vmtop.diagnosis.storage.stores import describe
 from vmtop.diagnosis.wording import pct, quote, size
 from vmtop.formatting import format_duration
@@ -22,7 +24,6 @@ FILLING_PCT, FILLING_S = 20, 900  # With more free space, a burst of writes mean
 SOON_S, IMMINENT_S = 300, 60  # Reported whatever the free space; and critical.
 # A pool that runs out stops all of its VMs, and takes longer to extend than files take to delete.
 POOL_LOW_PCT, POOL_FULL_PCT = 10, 5
-ZFS_RESERVE_PCT = 100 / 32  # It refuses writes from here on.
 
 
 def filling(frame: Frame) -> Iterator[Symptom]:
@@ -54,53 +55,74 @@ def _when(left_s: float | None) -> str:
     return "is almost full" if left_s is None else f"will be full in {format_duration(left_s)}"
 
 
+class _Part(NamedTuple):
+    """A pool's data or its metadata."""
+
+    is_metadata: bool
+    used_pct: float
+    free_pct: float  # Until it counts as full.
+    pct_per_s: float
+
+    @property
+    def left_s(self) -> float | None:
+        return _left_s(self.free_pct, self.free_pct, self.pct_per_s)
+
+
+def _parts(frame: Frame, store: StoreRow) -> Iterator[_Part]:
+    fill = frame.state_before.baselines.fills.get(store.key, Fill(0, 0))
+    if (used_pct := store.used_pct) is not None:
+        full_pct = frame.store_tables.stores[store.key].full_pct
+        yield _Part(False, used_pct, max(full_pct - used_pct, 0), fill.pct_per_s)
+    if (used_pct := store.metadata_used_pct) is not None:
+        yield _Part(True, used_pct, 100 - used_pct, fill.metadata_pct_per_s)
+
+
 def _filling_pool(frame: Frame, store: StoreRow) -> Iterator[Symptom]:
     """The symptom of its data or of its metadata, whichever is worse."""
-    fill = frame.state_before.baselines.fills.get(store.key, Fill(0, 0))
-    limit_pct = 100 - ZFS_RESERVE_PCT * (store.kind == "zfs")
-    parts = (
-        (store.name, store.used_pct, fill.pct_per_s),
-        (f"The metadata of {store.name}", store.metadata_used_pct, fill.metadata_pct_per_s),
-    )
-    found = [
-        (_left_s(free_pct, free_pct, pct_per_s), used_pct, name, pct_per_s)
-        for name, used_pct, pct_per_s in parts
-        if used_pct is not None and (free_pct := max(limit_pct - used_pct, 1e-9))
-    ]
-    if not found or store.health == FULL or not (victims := users_of(frame, [store])):
+    low = [p for p in _parts(frame, store) if p.left_s is not None or p.free_pct <= POOL_LOW_PCT]
+    if not low or store.health == FULL or not (victims := users_of(frame, [store])):
         return
-    left_s, used_pct, name, pct_per_s = min(found, key=lambda e: (e[0] or math.inf, -e[1]))
-    if left_s is None and 100 - used_pct > POOL_LOW_PCT:
-        return
-    is_near = left_s is not None or 100 - used_pct <= POOL_FULL_PCT
-    bytes_per_s = pct_per_s * (store.size_bytes or 0) / 100 if name == store.name else 0
-    writer = _writer(frame, store, bytes_per_s) if left_s is not None else None
+    part = min(low, key=lambda each: (each.left_s is None, each.left_s, each.free_pct))
+    left_s, name = part.left_s, "The metadata of " * part.is_metadata + store.name
+    is_near = left_s is not None or part.free_pct <= POOL_FULL_PCT
+    is_imminent = left_s is not None and left_s <= IMMINENT_S
+    bytes_per_s = 0 if part.is_metadata else part.pct_per_s * (store.size_bytes or 0) / 100
+    writer = _writer(frame, store, bytes_per_s) if left_s and bytes_per_s else None
     who = f" {writer} writes most of it." if writer else ""
+    at_risk = next((each for each in victims if each != writer), victims[0])
     yield Symptom(
         kind="disk-filling",
         cause=f"space {store.key}",
-        severity=wording.severity((left_s or math.inf) <= IMMINENT_S) if is_near else INFO,
+        severity=wording.severity(is_imminent) if is_near else INFO,
         harm=0.2,
-        victims=victims,
+        victims=tuple(dict.fromkeys((at_risk, *victims))),
         culprit=writer,
-        summary=f"{name} {_when(left_s)}, at {pct(used_pct)}. Then {victims[0]} will stall or fail.{who}",
+        summary=f"{name} {_when(left_s)}, at {pct(part.used_pct)}. Then {at_risk} will stall or fail.{who}",
         evidence=(
-            f"{pct(store.used_pct)} of {size(store.size_bytes)} is used"
+            f"{pct(store.used_pct)} of {size(store.size_bytes)} of data is used"
             + (f", and it fills at {size(bytes_per_s)}/s" if bytes_per_s > 0 else ""),
             describe(store),
         ),
-    ).advised(advice.make_room(store))
+    ).advised(advice.make_room(store, part.is_metadata))
 
 
 def _writer(frame: Frame, store: StoreRow, bytes_per_s: float) -> str | None:
-    """Overwriting takes no space, so a VM is named only if no other could explain the growth."""
+    """Overwriting takes no space, so a VM is named only if nobody else could explain the growth,
+    and if its writing is new or about as fast."""
     disks = set(frame.store_tables.topology.users[store.key].disks)
-    writers = {
-        drive.vm
+    large = [
+        drive
         for drive in frame.vm_disks
-        if drive.key in disks and (drive.write_bytes_per_s or 0) >= bytes_per_s / 2 > 0
-    }
-    return writers.pop() if len(writers) == 1 else None
+        if drive.key in disks and (drive.write_bytes_per_s or 0) >= bytes_per_s / 2
+    ]
+    volumes = set(frame.store_tables.stores[store.key].devices)
+    by_host = (d.write_bytes_per_s or 0 for d in frame.disks if d.name in volumes and not d.vm_keys)
+    if len({drive.vm for drive in large}) != 1 or sum(by_host) >= bytes_per_s / 2:
+        return None
+    drive = max(large, key=lambda each: each.write_bytes_per_s or 0)
+    usual = frame.state_before.baselines.disk_loads.get(drive.key)
+    is_new = usual is not None and (drive.bytes_per_s or 0) >= NEW_LOAD * usual.bytes_per_s
+    return drive.vm if is_new or (drive.write_bytes_per_s or 0) <= 2 * bytes_per_s else None
 
 
 def _filling_volume(frame: Frame, volume: VolumeRow, left_s: float | None) -> Iterator[Symptom]:

@@ -79,13 +79,11 @@ def _explain(latencies: Latencies, cause: str, slow: list[Latency]) -> Symptom |
     elif store:
         alike = [s for s in frame.stores if s is store or (s.group and s.group == store.group)]
         loads = senders.on_stores(frame, alike)
-    # The VM with the smallest share is the least likely to be the cause.
-    shares = {load.key: load.pct for load in loads}
-    witness = min(slow, key=lambda each: (-each.level, shares.get(each.vm_key, 0)))
-    loads = senders.with_history(loads, latencies, witness.vm_key, disk)
-    hogs = senders.hogs(loads, devices.has_slowed(witness))
-    victims = [each for each in slow if hogs and senders.are_smaller(each.vm_key, loads, hogs)]
-    if victims and _is_contended(store, disk, hogs, victims[0]):
+    level = max(each.level for each in slow)
+    slowest = [each.drive for each in slow if each.level == level]
+    loads, hogs = senders.neighbours(loads, latencies, slowest, disk)
+    victims = [each for each in slow if senders.are_smaller(each.vm_key, loads, hogs)]
+    if victims and _is_contended(latencies, store, disk, hogs, victims[0]):
         where = store.name if store else disk.name if disk else ""
         state = f"is {pct(disk.util_pct)} busy" if disk else "is shared"
         advice = devices.advice_on_neighbour(frame, hogs[0], disk)
@@ -105,7 +103,11 @@ def _explain(latencies: Latencies, cause: str, slow: list[Latency]) -> Symptom |
 
 
 def _is_contended(
-    store: StoreRow | None, disk: DiskRow | None, hogs: Sequence[Load], victim: Latency
+    latencies: Latencies,
+    store: StoreRow | None,
+    disk: DiskRow | None,
+    hogs: Sequence[Load],
+    victim: Latency,
 ) -> bool:
     """Whether the store is at its limit. A server has no utilization to show that, so the load
     must be new, or large."""
@@ -118,7 +120,7 @@ def _is_contended(
     if store is None or store.health not in (HEALTHY, None) or is_in_the_network(store, victim):
         return False
     is_large = delivers(store.measured_ios_per_s, store.measured_bytes_per_s)
-    return is_large or (devices.has_slowed(victim) and all(load.is_new for load in hogs))
+    return is_large or (latencies.has_slowed(victim.drive) and all(load.is_new for load in hogs))
 
 
 def _waits_for_a_cpu(frame: Frame, slow: Latency) -> bool:

@@ -30,6 +30,9 @@ class DriveRow(Struct, gc=False):
     flush_await_ms: float | None = None
     store: str | None = None
     source: str | None = None
+    # QEMU counts the time of a failed request, but not the request. So if a kind of request has
+    # taken time and none has completed, all have failed.
+    failing: str | None = None  # reads, writes or flushes
 
     @property
     def is_from_host(self) -> bool:
@@ -81,3 +84,9 @@ def _add_rates(row: DriveRow, old: DriveCounters, new: DriveCounters, seconds: f
     row.read_await_ms = per(d.read_ns, d.reads, 1e-6)
     row.write_await_ms = per(d.write_ns, d.writes, 1e-6)
     row.flush_await_ms = per(d.flush_ns, d.flushes, 1e-6)
+    if d.write_ns and not d.writes:
+        row.failing = "writes"
+    elif d.read_ns and not d.reads:
+        row.failing = "reads"
+    elif d.flush_ns and not d.flushes:
+        row.failing = "flushes"

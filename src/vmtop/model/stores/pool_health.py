@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 
 from vmtop.formatting import format_duration, name_some
+from vmtop.model.counters import per
 from vmtop.model.stores.store import (
     DEGRADED,
     FAILED,
@@ -50,7 +51,7 @@ def zfs_health(pool: ZfsPool) -> Health:
         return None, pool.problem or f"the pool is {pool.state}"
     troubles = _troubles(pool.vdevs)
     damage = f"data errors: {pool.data_errors}" if pool.data_errors else None
-    if _is_down_to_slop(pool):
+    if (per(pool.allocated_bytes, pool.size_bytes, 100) or 0) > zfs_full_pct(pool):
         return FULL, _joined("only ZFS's own reserve is free", troubles, damage)
     if pool.scan and pool.scan.action not in _CHECKS:
         return REBUILDING, _joined("a disk is being resilvered", troubles, damage)
@@ -66,13 +67,13 @@ def slow_sync(pool: ZfsPool) -> str | None:
     return f"a transaction group has been syncing for {format_duration(pool.syncing_s)}"
 
 
-def _is_down_to_slop(pool: ZfsPool) -> bool:
-    if not (pool.size_bytes and pool.usable_bytes) or pool.allocated_bytes is None:
-        return False
-    free_bytes = pool.usable_bytes * (1 - pool.allocated_bytes / pool.size_bytes)
+def zfs_full_pct(pool: ZfsPool) -> float:
+    """The fullness at which the pool is down to its slop space."""
+    if not pool.usable_bytes:
+        return 100
     least_bytes = min(pool.usable_bytes / 2, _MIN_SLOP_BYTES)
     slop_bytes = max(min(pool.usable_bytes / 32, _MAX_SLOP_BYTES), least_bytes)
-    return free_bytes < slop_bytes * _SLOP_MARGIN
+    return 100 * (1 - slop_bytes * _SLOP_MARGIN / pool.usable_bytes)
 
 
 def thin_health(pool: ThinPool, problem: str) -> Health:

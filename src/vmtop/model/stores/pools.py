@@ -94,6 +94,7 @@ def _zfs_pool(devices: Devices, name: str, pool: ZfsPool) -> Store:
         size_bytes=pool.size_bytes,
         used_pct=per(pool.allocated_bytes, pool.size_bytes, 100),
         layout=pool.layout,
+        full_pct=pool_health.zfs_full_pct(pool),
     )
     # A disk that holds a file vdev, or that is only known to be the host's one, has other users.
     shared = pool.files_on or pool.vdevs_from == "only-disk"

@@ -60,3 +60,4 @@ class Store(Struct, frozen=True, gc=False):
     layout: str | None = None  # Such as raid1, mirror or raidz2.
     activity: str | None = None  # What rebuilt_pct is the progress of, such as recovery or scrub.
     rebuild_bytes_per_s: float | None = None
+    full_pct: float = 100  # The used_pct from which it counts as full.

@@ -6,7 +6,17 @@ from msgspec.structs import replace
 from tests.support import saved_hosts
 from tests.support.loads import diagnosed, host_samples, troubles, verdicts
 from tests.support.samples import SECOND, sample
-from vmtop.sample.pools import Array, Arrays, Leg, Mappings, Sync, ThinPool, ThinStatus
+from vmtop.sample.pools import (
+    Array,
+    Arrays,
+    Leg,
+    Mappings,
+    Sync,
+    ThinPool,
+    ThinStatus,
+    ZfsPool,
+    ZfsPools,
+)
 from vmtop.sample.resources import Space, Volumes
 from vmtop.sample.sockets import Peer, Sockets
 from vmtop.sample.vms import Processes, Vms
@@ -55,6 +65,39 @@ def test_a_thin_pool_that_fills_names_the_writer_and_the_time_left():
     assert finding.command == "lvextend --extents +50%FREE -- vg/thin"
 
 
+def test_a_vm_that_overwrites_as_it_always_did_is_not_blamed_for_a_filling_pool():
+    overwriting = CALM | {"web": (500, 1, 1 << 20)}
+    frames = on_thin_pool([overwriting] * 60, lambda tick: 76_000 + 100 * tick)
+    assert verdicts(frames[-1]) == [("disk-filling", "db", None)]
+
+
+def test_metadata_that_fills_is_extended_although_the_data_is_fuller():
+    (finding,) = on_thin_pool([CALM] * 30, lambda tick: 70_000, lambda tick: tick)[-1].findings
+    assert finding.summary.startswith("The metadata of vg/thin will be full in 1m")
+    assert "--poolmetadatasize" in finding.command
+
+
+@pytest.mark.parametrize(
+    ("size_gib", "used_pct", "verdict"),
+    [(100_000, 97.5, "is almost full"), (1, 80, "will be full in"), (1000, 80, None)],
+)
+def test_a_zfs_pool_fills_up_to_its_slop_space(size_gib, used_pct, verdict):
+    """That is 1/32 of the pool, but at least 128 MiB and at most 128 GiB."""
+
+    def pool(tick, _):
+        size = size_gib << 30
+        sizes = {"size_bytes": size, "usable_bytes": size}
+        used = round(size * used_pct / 100) + tick * 400_000
+        return {
+            "zfs": ZfsPools(
+                {"tank": ZfsPool("ONLINE", zvols={"sda": None}, allocated_bytes=used, **sizes)}
+            )
+        }
+
+    found = diagnosed(with_sources(host_samples([CALM] * 40), pool))[-1].findings
+    assert [verdict in row.summary for row in found] == [True] * bool(verdict)
+
+
 def test_metadata_that_is_almost_full_is_told_from_data():
     (finding,) = on_thin_pool([CALM] * 8, lambda tick: 30_000, lambda tick: 97)[-1].findings
     assert finding.summary.startswith("The metadata of vg/thin is almost full, at 97%.")
@@ -74,6 +117,7 @@ def test_a_pool_with_room_that_grows_in_small_steps_is_no_trouble(used, severiti
         (1, None, ["warning"]),
         (1, Sync("recovery", 1, 4), ["warning"]),
         (0, Sync("resync", 1, 4), ["info"]),
+        (0, Sync("reshape", 1, 4), ["info"]),
         (0, Sync("check", 1, 4), []),
     ],
 )
@@ -100,6 +144,20 @@ def test_failed_requests_on_one_store_are_one_finding_that_stays_for_a_minute():
     assert frames[4].findings[0].victims == ("db", "web")
     assert frames[4].vm_storage[0].failures_per_s == 50
     assert not frames[-1].findings
+
+
+def test_under_libvirt_requests_that_take_time_and_never_count_have_failed():
+    def through_libvirt(each):
+        qmp = each.sources["qmp"].data
+        io = qmp.vms["db"].io["vda"]
+        io = replace(io, read_ns=5000 * max(each.seq - 4, 0))
+        vms = qmp.vms | {"db": replace(qmp.vms["db"], io={"vda": io})}
+        reading = replace(each.sources.pop("qmp"), data=replace(qmp, vms=vms))
+        return replace(each, sources=each.sources | {"libvirt": reading})
+
+    frames = diagnosed(map(through_libvirt, host_samples([CALM] * 5)))
+    assert not troubles(frames[:4])
+    assert troubles(frames) == {"db gets I/O errors: all reads on vda fail. It lies on /sda (sda)."}
 
 
 def test_requests_that_failed_long_ago_are_no_finding():
