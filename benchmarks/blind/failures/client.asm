@@ -9,13 +9,14 @@
 ; the other address. It writes a byte to port 0xe9 for each reply, which is how its work is measured.
 
 PCI equ 0x80000000 | 9 << 11
-RX equ 0x8000                   ; Each ring has QEMU's 256 descriptors.
-TX equ 0xb000
-AVAIL equ 0x1000
-USED equ 0x2000
-SLOTS equ 0xe000
+; QEMU's queues have 256 descriptors, and in some versions 1,024. Those end where the available ring
+; begins, so that ring has a fixed address, and the descriptors are in both places.
+RX equ 0xc000
+TX equ 0x14000                  ; At fs:0.
+USED equ 0x1000
+SLOTS equ 0x8400
 SLOT equ 0x400
-END equ SLOTS + 5 * SLOT
+END equ TX + 0x200
 BUFFER equ 0x1000
 BUFFER_BYTES equ 0x600
 BUFFERS equ 16
@@ -29,8 +30,18 @@ FLOOD equ 4
     out dx, %2
 %endmacro
 
+%macro place_queue 1            ; The selected one.
+    lea dx, [bp + 12]
+    in ax, dx
+    mov [queue_size], ax
+    neg ah
+    add ah, %1 >> 12
+    shr ax, 8
+    virtio 8, eax
+%endmacro
+
 %macro pad_to 1
-    times %1 - 0x7c00 - ($ - $$) db 0
+    times (%1) - 0x7c00 - ($ - $$) db 0
 %endmacro
 
 org 0x7c00
@@ -62,12 +73,12 @@ bits 16
     virtio 18, al               ; Reset.
     virtio 4, eax
     virtio 14, ax
-    mov al, RX >> 12
-    virtio 8, eax
+    place_queue RX
     mov al, 1
     virtio 14, ax
-    mov al, TX >> 12
-    virtio 8, eax
+    place_queue TX
+    push TX >> 4
+    pop fs
     mov al, 7
     virtio 18, al
     out 0xe9, al
@@ -100,12 +111,12 @@ receive:
     jmp receive
 refill:
     add ax, BUFFERS
-    mov [RX + AVAIL + 2], ax
+    mov [RX + 2], ax
     xor ax, ax
     virtio 16, ax
 
-    mov ax, [TX + AVAIL + 2]
-    sub ax, [TX + USED + 2]
+    mov ax, [fs:2]
+    sub ax, [fs:USED + 2]
     cmp ax, 120
     ja tick
     movzx ax, byte [load]
@@ -139,50 +150,62 @@ notify:
     jmp tick
 
 send:                           ; The frame whose number is in ax.
-    movzx bx, byte [TX + AVAIL + 2]
+    mov bx, [queue_size]
+    dec bx
+    and bx, [fs:2]
     add bx, bx
-    mov [TX + AVAIL + 4 + bx], ax
-    inc word [TX + AVAIL + 2]
+    mov [fs:4 + bx], ax
+    inc word [fs:2]
     ret
 
 load:      db LOAD
 until_arp: db 1
 patience:  db 1
 taken:     dw 0
+queue_size: dw 0
 align 4
-the_rest:  dw 16, (END - 0x7e00) / 512, 0x7e00, 0
+the_rest:  dw 16, (END - 0x7e00) / 512, 0, 0x7e0
            dq 1
 
 pad_to 0x7dfe
 dw 0xaa55
 
-pad_to RX
-%assign n 0
-%rep BUFFERS
+%macro rx_descriptors 1
+  pad_to RX - 16 * %1
+  %assign n 0
+  %rep BUFFERS
     dq BUFFER + n * BUFFER_BYTES
     dd BUFFER_BYTES, 2          ; The device writes it.
-  %assign n n + 1
-%endrep
-pad_to RX + AVAIL
+    %assign n n + 1
+  %endrep
+%endmacro
+
+%macro tx_descriptors 1
+  pad_to TX - 16 * %1
+  %assign n 0
+  %rep FLOOD
+    dq SLOTS + n * SLOT
+    dd HEADER + 60, 0
+    %assign n n + 1
+  %endrep
+    dq SLOTS + FLOOD * SLOT
+    dd SLOT, 0
+%endmacro
+
+rx_descriptors 1024
+pad_to SLOTS
+incbin FRAMES
+rx_descriptors 256
+pad_to RX
     dw 1, 0                     ; No interrupts.
 %assign n 0
-%rep 256
+%rep 1024
     dw n % BUFFERS
   %assign n n + 1
 %endrep
 
+tx_descriptors 1024
+tx_descriptors 256
 pad_to TX
-%assign n 0
-%rep FLOOD
-    dq SLOTS + n * SLOT
-    dd HEADER + 60, 0
-  %assign n n + 1
-%endrep
-    dq SLOTS + FLOOD * SLOT
-    dd SLOT, 0
-pad_to TX + AVAIL
     dw 1, 0
-
-pad_to SLOTS
-incbin FRAMES
 pad_to 0x7c00 + 0x100000
