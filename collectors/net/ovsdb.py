@@ -128,14 +128,17 @@ class Database:
             tag=None if mode == "trunk" else tag,
             trunks=None if mode in ("access", "dot1q-tunnel") else _numbers(row, "trunks"),
             bond_mode=(_word(row, "bond_mode") or "active-backup") if len(members) > 1 else None,
+            vlan_mode=_word(row, "vlan_mode"),
         )
 
 
 def with_former_ports(old: Ovsdb, new: Ovsdb) -> Ovsdb:
     """Keeps the bridge and the VLANs of each removed port, which the database forgets."""
-    removed = {n: replace(p, interfaces={}) for n, p in old.ports.items() if n not in new.ports}
-    former = [each for each in (old.former_ports | removed).items() if each[0] not in new.ports]
-    return replace(new, former_ports=dict(former[-MAX_FORMER_PORTS:]))
+    present = {name for port in new.ports.values() for name in port.interfaces}
+    earlier = {name: port for port in old.ports.values() for name in port.interfaces}
+    former = [each for each in (old.former_ports | earlier).items() if each[0] not in present]
+    kept = {name: replace(port, interfaces={}) for name, port in former[-MAX_FORMER_PORTS:]}
+    return replace(new, former_ports=kept)
 
 
 class OvsdbCollector(BlockingCollector[Ovsdb]):

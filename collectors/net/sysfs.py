@@ -3,6 +3,7 @@
 import os
 import re
 import time
+import zlib
 
 from msgspec.structs import replace
 
@@ -16,7 +17,7 @@ from vmtop.collectors.system.hostfs import (
 )
 from vmtop.sample.net import Link
 
-EVERY_S, SHARE = 5, 0.01  # Reads are limited to this share of one CPU.
+SHARE = 0.01  # Reads are limited to this share of one CPU.
 
 _IFF_UP = 1
 _NETWORK_CLASS = "0x02"
@@ -39,11 +40,13 @@ def count_vfio_nics(fs: HostFs) -> int:
 
 def _state(directory: str) -> str | None:
     state, flags = read_text(f"{directory}/operstate"), read_number(f"{directory}/flags")
+    if flags is not None and not flags & _IFF_UP:
+        return "down"
     if state is None:
         return None
     if state in ("up", "unknown"):
         return "up"
-    return "no-carrier" if (flags or 0) & _IFF_UP or state != "down" else "down"
+    return "no-carrier" if flags or state != "down" else "down"
 
 
 def _kind(name: str, directory: str, files: list[str]) -> str | None:
@@ -54,6 +57,13 @@ def _kind(name: str, directory: str, files: list[str]) -> str | None:
     marked = next((kind for mark, kind in _MARKS.items() if mark in files), None)
     is_virtual = "/virtual/" in (read_link(directory) or "") and name != "lo"
     return marked or ("virtual" if is_virtual else None)
+
+
+def _index(name: str, directory: str) -> int | None:
+    """A partial copy of /sys may lack it. `bonding_masters` is a file, and no link."""
+    if not os.path.isdir(directory):
+        return None
+    return read_number(f"{directory}/ifindex") or zlib.crc32(os.fsencode(name)) | 1 << 31
 
 
 class SysfsLinks:
@@ -68,15 +78,16 @@ class SysfsLinks:
             began_s = time.thread_time()
             if (links := self._read_all()) != self._links:
                 self._links = links
-            self._due_s = time.monotonic() + max(EVERY_S, (time.thread_time() - began_s) / SHARE)
+            self._due_s = time.monotonic() + (time.thread_time() - began_s) / SHARE
         return self._links
 
     def _read_all(self) -> dict[int, Link]:
         top = f"{self._fs.sys}/class/net"
-        indexes = {name: n for name in list_dir(top) if (n := read_number(f"{top}/{name}/ifindex"))}
+        indexes = {name: n for name in list_dir(top) if (n := _index(name, f"{top}/{name}"))}
         listed = _VLAN.findall(read_text(f"{self._fs.own}/net/vlan/config") or "")
         vlans = {name: (int(tag), parent) for name, tag, parent in listed}
         links, partners = {}, {}
+        bridges = {port: name for name in indexes for port in list_dir(f"{top}/{name}/brif")}
         for name, index in indexes.items():
             directory = f"{top}/{name}"
             files, (tag, lower) = list_dir(directory), vlans.get(name, (None, ""))
@@ -85,12 +96,13 @@ class SysfsLinks:
                 lower = next((f[len("lower_") :] for f in files if f.startswith("lower_")), "")
             if kind in (None, "virtual"):
                 partners[index] = read_number(f"{directory}/iflink")
+            master = os.path.basename(read_link(f"{directory}/master") or bridges.get(name, ""))
             links[index] = Link(
                 name=as_text(name),
                 kind=kind,
                 state=_state(directory),
                 mtu=read_number(f"{directory}/mtu"),
-                master=indexes.get(os.path.basename(read_link(f"{directory}/master") or "")),
+                master=indexes.get(master),
                 lower=indexes.get(lower),
                 vlan=tag,
             )

@@ -177,6 +177,7 @@ class OvsPort(Struct, frozen=True, omit_defaults=True):
     tag: int | None = None
     trunks: tuple[int, ...] | None = None  # None for an access port; empty for all VLANs.
     bond_mode: Plain | None = None
+    vlan_mode: Plain | None = None  # Only if it is set.
 
 
 class OvsBridge(Struct, frozen=True, omit_defaults=True):
@@ -186,7 +187,7 @@ class OvsBridge(Struct, frozen=True, omit_defaults=True):
 class Ovsdb(Struct, frozen=True):
     bridges: dict[LinkName, OvsBridge]
     ports: dict[LinkName, OvsPort]
-    former_ports: dict[LinkName, OvsPort] = {}  # The last ones that the agent saw removed.
+    former_ports: dict[LinkName, OvsPort] = {}  # The last that the agent saw removed, by interface.
 
 
 class OvsMac(Struct, frozen=True, omit_defaults=True, gc=False):

@@ -11,7 +11,8 @@ from vmtop.model.net.index import OVS_KIND
 from vmtop.model.net.links import NicRow
 from vmtop.sample.net import CONNTRACK
 
-# Conntrack also drops packets for other reasons, so drops count only in a table that is nearly full.
+# Conntrack also drops packets for other reasons, so drops count only in a table that is nearly full,
+# or that evicts: it was then full at some time in the interval.
 NEARLY_FULL_PCT, FULL_PCT = 90, 99
 ONE_WAY = 10  # A VM that sends this many times what it receives may be scanning or flooding.
 
@@ -19,9 +20,10 @@ ONE_WAY = 10  # A VM that sends this many times what it receives may be scanning
 def full_table(frame: Frame) -> Iterator[Symptom]:
     """No counter says whose connections fill it, and the table is never read: there is no culprit."""
     stack = frame.net_stack[0]
-    if (fill_pct := stack.conntrack_pct or 0) < NEARLY_FULL_PCT or not stack.conntrack_max:
-        return
     dropped, evicted = stack.conntrack_drops_per_s, stack.conntrack_early_drops_per_s
+    fill_pct = stack.conntrack_pct or 0
+    if not (stack.conntrack_max and fill_pct and (fill_pct >= NEARLY_FULL_PCT or evicted)):
+        return
     nics = by_use(frame, (nic for nic in running_nics(frame) if _is_tracked(frame, nic)))
     floods = [nic for nic in nics if _is_one_way(nic, (dropped or 0) + (evicted or 0))]
     victims = vms_of(sorted(nics, key=lambda nic: (not nic.bytes_per_s, nic in floods)))
@@ -64,8 +66,10 @@ def full_table(frame: Frame) -> Iterator[Symptom]:
 def _is_tracked(frame: Frame, nic: NicRow) -> bool:
     """A macvtap bypasses netfilter, and so does a bridge with an uplink unless it is told not to."""
     conntrack, topology = frame.spans.latest(CONNTRACK), frame.topology
-    if nic.macvtap or (conntrack and conntrack.tracks_bridges is not False):
-        return not nic.macvtap
+    if nic.macvtap:
+        return False
+    if conntrack and conntrack.tracks_bridges is not False:
+        return True
     hops = topology.whole_path(nic.name)
     in_ovs = any(hop.vlans is not None or topology.kind(hop.name) == OVS_KIND for hop in hops)
     return in_ovs or not hops or topology.kind(hops[-1].name) in ("tun", "bridge")

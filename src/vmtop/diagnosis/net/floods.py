@@ -119,11 +119,9 @@ def _limit(frame: Frame, nic: NicRow, bytes_per_s: int) -> tuple[str, str]:
     kbytes = bytes_per_s // 1000
     if command := wording.virsh(vm, "domiftune", f"{tune} {kbytes},{kbytes},{max(kbytes, 128)}"):
         return command, wording.virsh(vm, "domiftune", f"{tune} 0")
-    return police(nic.name, bytes_per_s)
-
-
-def police(link: str, bytes_per_s: int) -> tuple[str, str]:
-    tap = quote(link)
+    if nic.name in frame.topology.links.ovs.ports:  # It would remove a qdisc that tc has added.
+        setting = f"ovs-vsctl set interface {tap} ingress_policing_rate"
+        return f"{setting}={8 * kbytes}", f"{setting}=0"
     action = f"matchall action police rate {bytes_per_s}bps burst 128k mtu 64k drop"
     return (
         f"tc qdisc add dev {tap} ingress && tc filter add dev {tap} ingress {action}",

@@ -164,8 +164,11 @@ def _reattach(frame: Frame, cut: Cut) -> Advice:
     links, name, bridge = frame.topology.links, quote(cut.link), cut.bridge or ""
     port = links.ovs.former_ports.get(cut.link)
     if port and port.bridge == bridge and bridge in links.ovs.bridges:
+        if port.bond_mode:  # As separate ports, its slaves would make a loop.
+            return Advice(f"Add the bond of {cut.link} to {bridge} again.", "ovs-vsctl show")
         settings = f" tag={port.tag}" * (port.tag is not None)
         settings += f" trunks={','.join(map(str, port.trunks))}" if port.trunks else ""
+        settings += f" vlan_mode={quote(port.vlan_mode)}" if port.vlan_mode else ""
         return Advice(
             f"Add {cut.link} to {bridge} again. Under a controller, it needs its external_ids too.",
             f"ovs-vsctl add-port {quote(bridge)} {name}{settings}",
@@ -194,9 +197,10 @@ def degraded_bonds(frame: Frame) -> Iterator[Symptom]:
         if not (lost := [slave for slave in slaves if slave.role in (FAILED, UNAGGREGATED)]):
             continue
         left = [slave.name for slave in slaves if slave not in lost]
-        victims = vms_of(nics_through(frame, bond.name))
-        if victims and not left:  # They are cut off.
+        nics = nics_through(frame, bond.name)
+        if not left and any(nic.name in frame.cuts for nic in nics):
             continue
+        victims = vms_of(nics)
         has_worked = any(s.link_failures or lifetime_packets(frame, s.name) != 0 for s in lost)
         rest = (
             f"It now runs on {listed(left)}{' alone' * (len(left) == 1)}"

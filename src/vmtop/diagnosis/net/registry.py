@@ -11,13 +11,14 @@ KINDS = {
     "fdb-missing": Kind(("fdb",), thrice_within(10)),  # ARP retries once a second.
     "fdb-stale": Kind(),
     "mtu": Kind(("links", "ovsdb")),
-    "net-cut-off": Kind(("links",), explains=(*_LOSS, "fdb-missing")),
+    # A guest that polls its NIC spins on when its traffic stops.
+    "net-cut-off": Kind(("links",), explains=(*_LOSS, "fdb-missing", "guest-locked-up")),
     "net-bond-degraded": Kind(("bonds",)),
     "net-congested": Kind(("qdiscs",)),
     "net-conntrack-full": Kind(("conntrack",)),
     # Its moves have already taken time.
     "net-duplicate-ip": Kind(("arp",), Debounce(seen_s=0.5)),
-    "net-vhost-starved": Kind(("threads",), SLOWLY_IF_MILD, ("net-drops",)),
+    "net-vhost-starved": Kind(("threads",), SLOWLY_IF_MILD, ("net-drops",), ("cpu-starved",)),
 }
 RULES: tuple[Rule, ...] = (
     *(outages.cut_off, outages.degraded_bonds),

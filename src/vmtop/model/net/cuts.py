@@ -23,6 +23,7 @@ _FIREWALL_BRIDGES = (
 _ALWAYS_BRIDGED = re.compile(r"tap\d+i\d+|fwpr\d+p\d+|qvo[0-9a-f]{8}-[0-9a-f]{2}")
 _INNER_END = re.compile(r"fwln\d+i\d+|qvb[0-9a-f]{8}-[0-9a-f]{2}")
 _LOCAL_KINDS = ("tun", "veth", "virtual", "dummy", "bridge", OVS_KIND)
+_LOCAL_TABLE = 255  # Older kernels give every link a unicast route for IPv6 multicast there.
 
 
 class Cut(NamedTuple):
@@ -71,7 +72,8 @@ class _Finder:
     def _routed(self) -> set[str | None]:
         """The links that have an address or a route."""
         routes = self._routes or Routes((), ())
-        numbers = {a.link for a in routes.addresses} | {r.link for r in routes.routes or ()}
+        numbers = {r.link for r in routes.routes or () if r.table != _LOCAL_TABLE}
+        numbers |= {address.link for address in routes.addresses}
         return set(map(self._links.name, numbers))
 
     @cached_property

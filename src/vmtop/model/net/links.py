@@ -193,13 +193,14 @@ class LinkRows:
             idle[name] = cached
             rows.append(cached[1])
         self._idle = idle
-        return rows + [row for row in self._ovs_only if row.name not in after]
+        return rows + [row for row in self._unlisted if row.name not in after]
 
     @cached_property
-    def _ovs_only(self) -> list[LinkRow]:
-        """Tunnels, patch ports, bonds and DPDK ports of Open vSwitch are no links of the kernel."""
-        names = (name for name in self._links.ovs.ports if name not in self._links.indexes)
-        return [self._row(name, None, None) for name in names]
+    def _unlisted(self) -> list[LinkRow]:
+        """Tunnels, patch ports, bonds and DPDK ports of Open vSwitch are no links of the kernel.
+        A bond names its slaves even if the links are unknown."""
+        names = dict.fromkeys((*self._links.ovs.ports, *self._bonds, *self._bond_of))
+        return [self._row(name, None, None) for name in names if name not in self._links.indexes]
 
     def _row(self, name: str, traffic: Span[Traffic] | None, queue: Queue | None) -> LinkRow:
         row, links = LinkRow(name, name, self._owners.get(name)), self._links

@@ -68,8 +68,16 @@ def test_damaged_input_raises_nothing_and_can_be_recorded():
         )
 
 
+def test_links_of_a_partial_copy_of_sys(host):
+    files = {"br0/brif/tap0": "", "tap0/operstate": "unknown", "tap0/flags": "0x1002"}
+    for name, text in (files | {"bonding_masters": ""}).items():
+        host.write(f"sys/class/net/{name}", text)
+    links = LinksCollector(host.fs).read().data.links
+    bridge, tap = sorted(links.values(), key=lambda link: link.name)
+    assert (tap.state, links[tap.master], bridge.kind) == ("down", bridge, "bridge")
+
+
 def test_a_link_remembers_the_bridge_that_it_left(host, monkeypatch):
-    monkeypatch.setattr(sysfs, "EVERY_S", 0)
     monkeypatch.setattr(sysfs, "SHARE", float("inf"))
     host.write("sys/class/net/br0/ifindex", "2"), host.write("sys/class/net/tap0/ifindex", "3")
     master, collector = host.root / "sys/class/net/tap0/master", LinksCollector(host.fs)

@@ -166,6 +166,7 @@ def table(entries, drops=0, evictions=0, tracks_bridges=True):
         (table(1000, drops=40), [("critical", "web", "nat")]),
         (table(1000, drops=40, tracks_bridges=False), [("critical", "nat")]),
         (table(995, evictions=40), [("warning", "web", "nat")]),
+        (table(700, drops=40, evictions=40), [("critical", "web", "nat")]),
         (table(1000, drops=None), [("warning", "web", "nat")]),
         (table(950), [("info",)]),
         (table(500, drops=40), []),

@@ -85,6 +85,26 @@ def test_a_port_that_was_removed_from_open_vswitch(openstack, port, victims):
     assert rows[0].command == f"ovs-vsctl add-port br-int {port} tag=42"
 
 
+def test_a_bond_that_was_removed_from_open_vswitch(openstack):
+    net, slaves = openstack, {"eth0": OvsInterface(ofport=2), "eth1": OvsInterface(ofport=3)}
+    before = ovs(
+        "qvo0123abcd-ef", "vnet0", uplink=OvsPort("br-int", slaves, 42, None, "balance-tcp")
+    )
+    net.sources["ovsdb"] = with_former_ports(before, ovs("qvo0123abcd-ef", "vnet0"))
+    net.set("eth0", master=None), net.link("eth1")
+    assert said(rows := net.run()) == [(*CUT, "db", "web")]
+    assert "add-port" not in rows[0].command
+
+
+def test_a_port_is_added_again_in_its_vlan_mode(openstack):
+    port = OvsPort("br-int", {"vnet0": OvsInterface(ofport=1)}, 42, (7, 8), None, "native-untagged")
+    rest = "qvo0123abcd-ef", "eth0"
+    openstack.sources["ovsdb"] = with_former_ports(ovs(*rest, vnet0=port), ovs(*rest))
+    openstack.set("vnet0", master=None)
+    (row,) = openstack.run()
+    assert row.command.endswith("br-int vnet0 tag=42 trunks=7,8 vlan_mode=native-untagged")
+
+
 def test_a_tap_that_open_vswitch_could_not_open(openstack):
     port = OvsPort("br-int", {"vnet0": OvsInterface()})
     openstack.sources["ovsdb"] = ovs("qvo0123abcd-ef", "eth0", vnet0=port)
@@ -98,6 +118,8 @@ def test_the_datapath_of_open_vswitch_is_always_down(openstack):
 
 def test_libvirt_knows_the_bridge_that_a_tap_left_earlier(net):
     net.vm("web", "vnet0", None, bridge="br0")
+    multicast = Route(255, 8, prefix="ff00::", link=net.index("vnet0"))
+    net.sources["routes"] = Routes((), (multicast,))
     assert [row.command for row in net.run()] == ["ip link set dev vnet0 master br0"]
 
 
@@ -217,6 +239,17 @@ def test_a_bond_loses_one_slave_and_then_the_other(net):
 def test_a_bond_that_is_on_no_path_loses_both_slaves(net):
     bonded(net, eth0=False, eth1=False)
     assert said(net.run()) == [("net-bond-degraded", "warning")]
+
+
+def test_a_bond_whose_links_are_unknown(net):
+    slaves = {"eno1": Slave(False, 1), "eno2": Slave(True, 0)}
+    net.sources["bonds"] = Bonds({"bond0": Bond("balance-xor", slaves)})
+    assert said(net.run()) == [("net-bond-degraded", "warning")]
+
+
+def test_a_dead_bond_beside_a_second_uplink_is_still_reported(net):
+    net.vm("web", "tap0"), bonded(net, eth0=False, eth1=False), net.link("eth2", master="br0")
+    assert said(net.run()) == [("net-bond-degraded", "warning", "web")]
 
 
 @pytest.mark.parametrize("excuse", ["a spare", "never worked"])
