@@ -17,6 +17,7 @@ from vmtop.sample.net import LINKS, Link, Links, Vxlan
 from vmtop.sample.vms import THREADS
 
 VFIO_EVERY_S = 30
+_UPLINK_KINDS = (None, "bond", "team", "vlan")  # Taps, veths and tunnels come and go.
 
 _Change = tuple[int, Link | None]  # An ifindex and its link, or None if the link was removed.
 
@@ -120,6 +121,24 @@ def with_former_masters(old: dict[int, Link], new: dict[int, Link]) -> dict[int,
             master = old.get(was.master or 0)
             if name := master.name if master else was.former_master:
                 links[index] = replace(link, former_master=name)
+    return _with_deleted_uplinks(old, links)
+
+
+def _with_deleted_uplinks(old: dict[int, Link], new: dict[int, Link]) -> dict[int, Link]:
+    """A NIC goes with its driver, and `ifdown` deletes a bond or a VLAN. It comes back without
+    its bridge."""
+    deleted = {index: link.deleted_uplink for index, link in old.items() if link.deleted_uplink}
+    for index in old.keys() - new.keys():
+        if (link := old[index]).master and link.kind in _UPLINK_KINDS:
+            deleted[link.master] = link.name
+    links, indexes = dict(new), {link.name: index for index, link in new.items()}
+    for index, name in deleted.items():
+        if (bridge := new.get(index)) is None or bridge.kind != "bridge":
+            continue
+        if name not in indexes:
+            links[index] = replace(bridge, deleted_uplink=name)
+        elif (uplink := new[indexes[name]]).master is None:
+            links[indexes[name]] = replace(uplink, former_master=bridge.name)
     return links
 
 

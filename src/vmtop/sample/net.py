@@ -51,6 +51,7 @@ class Link(Struct, frozen=True):
     vlan: int | None = None
     peer: int | None = None  # Of a veth, if it is in this namespace.
     former_master: LinkName | None = None  # Which the agent saw it leave, until it has another.
+    deleted_uplink: LinkName | None = None  # Of a bridge, until a link has that name again.
 
 
 class Links(Struct, frozen=True):

@@ -38,7 +38,7 @@ def _duplicate(frame: Frame, row: ConflictRow, users: list[str], vms: list[VmRow
         ),
         f"The address moves between them on {row.link}, at least every {format_duration(max(row.period_s, 1))}",
     ]
-    advice = "Give one of them another address. If it is a floating address, both hold it."
+    advice = "Give one of them another address. If they fail over, see why both are active."
     command, undo = f"tcpdump -n -e -c 20 -i {quote(row.link)} arp host {quote(row.address)}", ""
     if culprit:
         evidence.append(f"{users[0]} had it before {culprit.name} started")

@@ -17,7 +17,7 @@ from vmtop.model.events import CRITICAL, INFO, WARNING
 from vmtop.model.findings import Advice, Symptom
 from vmtop.model.frame import Frame
 from vmtop.model.net.bonds import FAILED, UNAGGREGATED
-from vmtop.model.net.cuts import DOWN, LEFT, NO_CARRIER, NO_SLAVE, NOT_ADDED, STRAY, Cut
+from vmtop.model.net.cuts import DELETED, DOWN, LEFT, NO_CARRIER, NO_SLAVE, NOT_ADDED, STRAY, Cut
 from vmtop.model.net.index import OVS
 from vmtop.model.net.links import LinkRow, NicRow
 
@@ -151,7 +151,14 @@ def _remedy(frame: Frame, cut: Cut) -> Advice:
         return _set_up(cut.link)
     if cut.why == NO_SLAVE and (slaves := _slaves(frame, cut.link)):
         return _restore_slave(frame, slaves)
-    if cut.why in (NO_CARRIER, NO_SLAVE):
+    if cut.why == NO_SLAVE:
+        return Advice(f"Give {cut.link} its slaves again.", "ip -brief link show")
+    if cut.why == DELETED:
+        return Advice(
+            f"Bring {cut.link} back, and put it in {cut.bridge}. See whether its driver has failed.",
+            f"dmesg | grep -F -e {name}",
+        )
+    if cut.why == NO_CARRIER:
         return _check_carrier(frame, cut.link)
     if cut.why == NOT_ADDED:
         return Advice(

@@ -12,7 +12,7 @@ from vmtop.sample.net import Bond, Link, Routes
 from vmtop.sample.vms import Vm
 
 DOWN, NO_CARRIER = "down", "no-carrier"  # As a link's state.
-NO_SLAVE, LEFT, NOT_ADDED = "no-slave", "left", "not-added"
+NO_SLAVE, LEFT, DELETED, NOT_ADDED = "no-slave", "left", "deleted", "not-added"
 STRAY = "stray"  # A tap that has no bridge, address or route, and is not known to need any.
 
 # Proxmox and OpenStack name a NIC's tap, its firewall bridge and their veth pair after one id.
@@ -37,6 +37,7 @@ class Cut(NamedTuple):
             NO_CARRIER: "has no carrier",
             NO_SLAVE: "has no working slave",
             LEFT: f"has left {self.bridge or 'its bridge'}",
+            DELETED: f"was the uplink of {self.bridge}, and no longer exists",
             NOT_ADDED: f"could not be added to {self.bridge}",
             STRAY: "has no bridge and no route",
         }
@@ -88,6 +89,7 @@ class _Finder:
         used = {self._links.name(n) for link in links for n in (link.master, link.peer)}
         used |= {*self.nics, *self._links.masters, *self._routed, *self._lowers}
         found = [self._detached(link) for link in links if link.name not in self._links.masters]
+        found += (Cut(x.deleted_uplink, DELETED, x.name) for x in links if x.deleted_uplink)
         for tap in self.nics.keys() & self._links.ovs.ports.keys():
             port = self._links.ovs.ports[tap]
             if all(each.ofport is None for each in port.interfaces.values()):
@@ -146,8 +148,9 @@ class _Finder:
 
     @cached_property
     def _lost_uplinks(self) -> dict[str | None, Cut]:
-        """By the bridge that they have left."""
-        left = (cut for cut in self.faults.values() if cut.why == LEFT)
+        """By the bridge that they have left. Any other link comes before a veth."""
+        left = [cut for cut in self.faults.values() if cut.why in (LEFT, DELETED)]
+        left.sort(key=lambda cut: not self._is_local(Hop(cut.link, 0)))
         return {
             cut.bridge: cut
             for cut in left
@@ -167,12 +170,18 @@ class _Finder:
         own = self.faults.get(hop.name) if hop.vlans is None else None
         if own and own.why != NO_CARRIER:
             return own
-        if not branches:
-            return own or self._lost_uplinks.get(hop.name)
+        lost = self._lost_uplinks.get(hop.name)
+        if not branches or (lost and self._was_the_way_out(lost, branches)):
+            return own or lost
         cuts = [self.cut_of(branch) for branch in branches]
         if not all(cuts) or self._may_take_another_route(hop.name):
             return own
         return Cut(hop.name, NO_SLAVE) if self._is_bond(hop.name) else cuts[0]
+
+    def _was_the_way_out(self, lost: Cut, branches: list[Sequence[Hop]]) -> bool:
+        """Whether only links that may be containers' are left."""
+        are_local = all(self._is_local(hop) for branch in branches for hop in branch)
+        return are_local and not self._is_local(Hop(lost.link, 0))
 
     def _is_bond(self, name: str) -> bool:
         return "bond" in (self._topology.kind(name), self._links.ovs.kind(name))

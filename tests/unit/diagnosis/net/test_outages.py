@@ -165,8 +165,21 @@ def test_an_uplink_is_one_finding_whatever_containers_share_its_bridge(net):
     assert "Its path is tap100i0, fwbr100i0, fwln100i0, fwpr100p0, br0, eth0" in rows[0].facts
 
 
-def test_an_uplink_that_has_left_the_bridge(net):
-    net.behind_firewall("web", 100)
+@pytest.mark.parametrize(("kind", "count"), [(None, 1), ("vlan", 1), ("veth", 0), ("vxlan", 0)])
+def test_an_uplink_that_is_deleted(net, kind, count):
+    net.vm("web", "tap0"), net.set("eth0", kind=kind)
+    net.run(2)
+    del net.links["eth0"]
+    expected = "web is cut off from its network: eth0 was the uplink of br0, and no longer exists."
+    assert [row.summary for row in net.run()] == [expected] * count
+    net.link("eth0", kind)
+    assert [row.command for row in net.run(6)] == ["ip link set dev eth0 master br0"] * count
+    net.set("eth0", master="br0")
+    assert net.run(6) == []
+
+
+def test_an_uplink_that_has_left_a_bridge_with_a_container(net):
+    net.behind_firewall("web", 100), net.link("veth101i0", "veth", master="br0")
     net.run(2)
     net.set("eth0", master=None)
     assert [row.command for row in net.run()] == ["ip link set dev eth0 master br0"]
