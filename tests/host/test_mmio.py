@@ -1,12 +1,16 @@
 """Storms of MMIO and of page faults, which have one exit reason on AMD and one on arm64."""
 
+import asyncio
 import shutil
+import socket
 import struct
 
 import pytest
 
 from tests.support import guests, saved_hosts
 from tests.support.arm64 import run_arm64
+from vmtop.collectors.monitors.qmp import pci
+from vmtop.collectors.monitors.qmp.client import Session
 
 _POLLS = (
     0xD2A12001,  # mov x1, #0x9000000       The UART
@@ -73,3 +77,29 @@ def test_on_arm64(lab, request):
     if request.config.getoption("--save-fixtures"):
         shutil.copy(file, saved_hosts.FIXTURES)
     check(saved_hosts.frames(file), "DABT_LOW", "0x9000018")
+
+
+@pytest.mark.parametrize(
+    ("machine", "devices", "is_safe"),
+    [
+        ("pc", "pci-bridge,id=a,chassis_nr=1 e1000,bus=a,addr=1,romfile=", True),
+        ("pc", "pci-bridge,id=a,chassis_nr=1 pci-bridge,bus=a,addr=1,chassis_nr=2", False),
+        ("pc", "pxb,bus_nr=4", False),
+        ("q35", "pcie-root-port,id=a qemu-xhci,bus=a", True),
+        ("q35", "pcie-root-port,id=a x3130-upstream,bus=a", False),
+        ("q35", "i82801b11-bridge,id=a pci-bridge,id=pci.0,bus=a,addr=1,chassis_nr=1", False),
+        ("q35", "pxb-pcie,bus_nr=4", False),
+    ],
+)
+def test_query_pci_is_sent_only_if_all_bridges_are_on_bus_0(lab, machine, devices, is_safe):
+    async def regions():
+        endpoint = socket.socket(socket.AF_UNIX)
+        endpoint.connect(str(guest.socket))
+        endpoint.setblocking(False)
+        with Session(endpoint) as session:
+            await session.greet()
+            return await pci.query_regions(session)
+
+    options = (word for device in f"nvme,serial=1 {devices}".split() for word in ("-device", device))
+    guest = guests.disk_guest(lab, "pci", guests.boot_disk(lab, hz=20), "-M", machine, *options)
+    assert bool(asyncio.run(regions())) == is_safe

@@ -21,7 +21,7 @@ _MAC = re.compile(r"(?:[0-9a-f]{2}:){5}[0-9a-f]{2}")
 _RAM = ("dimm", "virtio-mem")  # To the guest, an NVDIMM or virtio-pmem is storage.
 
 
-class _Property(Struct):
+class Property(Struct):
     name: str
     type: str
 
@@ -85,7 +85,7 @@ async def _query_nics(session: Session) -> tuple[ReportedNic, ...] | None:
     """query-rx-filter would list them in one call, but it makes QEMU send its manager an event."""
     paths = []
     for container in _CONTAINERS:
-        children = await session.try_query("qom-list", list[_Property], path=container)
+        children = await session.try_query("qom-list", list[Property], path=container)
         paths += [f"{container}/{each.name}" for each in children or () if _NIC.match(each.type)]
     nics = []
     for path in sorted(paths)[:MAX_NICS]:
