@@ -100,6 +100,8 @@ def test_query_pci_is_sent_only_if_all_bridges_are_on_bus_0(lab, machine, device
             await session.greet()
             return await pci.query_regions(session)
 
-    options = (word for device in f"nvme,serial=1 {devices}".split() for word in ("-device", device))
+    options = (
+        word for device in f"nvme,serial=1 {devices}".split() for word in ("-device", device)
+    )
     guest = guests.disk_guest(lab, "pci", guests.boot_disk(lab, hz=20), "-M", machine, *options)
     assert bool(asyncio.run(regions())) == is_safe

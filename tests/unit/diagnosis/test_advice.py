@@ -13,6 +13,7 @@ from vmtop.collectors.vms.guest import Guests
 from vmtop.diagnosis.advice import cpu, disks, targets
 from vmtop.diagnosis.suspects import Suspects
 from vmtop.sample.controls import Autogroup, ControlGroup, Controlled, Controls
+from vmtop.sample.resources import Quota
 from vmtop.sample.vms import Vms
 from vmtop.sample.wire.protocol import Request
 
@@ -20,6 +21,7 @@ CALM = {"db": (50, 1), "backup": (0, 0)}
 STORM = {"db": (30, 30), "backup": (400, 35, 65536)}
 VICTIM, HOG_VM, PROGRAM = 100, 101, 900
 DB_SCOPE, USERS = "/machine.slice/db.scope", "/user.slice/user@0.service"
+QEMU_SCOPE = "/machine.slice/machine-qemu.scope"
 
 
 def process(name, path, effective=None, **facts):
@@ -85,6 +87,28 @@ def test_a_vms_weight_is_lowered_by_its_manager_and_can_be_restored(manager, com
     frame = frame_with({HOG_VM: hog}, manager)
     advice = cpu.relieve(frame, vm(frame, "backup").name, vm(frame, "db"))
     assert advice[1:] == (command.format(10), command.format(300))
+
+
+def test_a_vms_weight_cannot_help_a_victim_in_another_slice():
+    victim, hog = process("qemu", "/system.slice/db.service"), process("qemu", DB_SCOPE)
+    frame = frame_with({VICTIM: victim, HOG_VM: hog}, "libvirt")
+    advice = cpu.relieve(frame, vm(frame, "backup").name, vm(frame, "db"))
+    assert advice.command == "systemctl set-property --runtime -- db.scope CPUQuota=20%"
+
+
+@pytest.mark.parametrize(
+    ("cgroup", "command"),
+    [
+        (f"{QEMU_SCOPE}/libvirt/vcpu1", "--set vcpu_quota=-1"),
+        (f"{QEMU_SCOPE}/libvirt/iothread1", "--set iothread_quota=-1"),
+        (f"{QEMU_SCOPE}/libvirt", "--set global_quota=-1"),
+        (QEMU_SCOPE, "machine-qemu.scope CPUQuota="),
+    ],
+)
+def test_a_quota_is_lifted_by_whoever_has_set_it(monkeypatch, cgroup, command):
+    monkeypatch.setattr(cpu, "_throttling", lambda *_: (cgroup, Quota(20_000, 100_000, 9, 9, 1)))
+    frame = frame_with({}, "libvirt")
+    assert cpu.lift_quota(frame, vm(frame, "db")).command.endswith(command)
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 of one cgroup, so the command depends on where the culprit and the victim are."""
 
 import posixpath
+import re
 
 from vmtop.diagnosis.advice import targets
 from vmtop.diagnosis.advice.managers import proxmox_id, qm
@@ -16,6 +17,8 @@ from vmtop.sample.resources import RESOURCES, Quota
 LOW_WEIGHT = 10  # The default is 100, or 1,024 in cgroup v1.
 LEFT_SHARE, LEAST_PCT = 0.2, 5  # A quota leaves the culprit this share of what it takes now.
 PERIOD_US = 100_000
+# Those in which libvirt sets a quota. One on a domain's scope, above `libvirt`, is systemd's.
+_LIBVIRTS_CGROUP = re.compile(r"(vcpu|iothread|emulator)\d*|libvirt|.+\.libvirt-qemu")
 _ROOT = ControlGroup("", "/", False)
 
 
@@ -34,7 +37,9 @@ def relieve(frame: Frame, culprit: str | None, victim: VmRow) -> Advice:
         return _by_nice(text, target, other)
     shared = posixpath.commonpath([own.effective, theirs.effective])
     rival = posixpath.join(shared, own.effective.removeprefix(shared).strip("/").split("/")[0])
-    if vm and (advice := _by_manager(vm, text, target.facts.weights.get(rival))):
+    # A manager sets the weight of the VM's own cgroup, which counts only among that one's siblings.
+    is_vms_own = shared != "/" and not rival.endswith((".slice", ".partition"))
+    if vm and is_vms_own and (advice := _by_manager(vm, text, target.facts.weights.get(rival))):
         return advice
     return _by_quota(culprit, target, own, theirs)
 
@@ -82,19 +87,19 @@ def _set_quota(cgroup: ControlGroup, path: str, unit: str | None, pct: int | Non
 def lift_quota(frame: Frame, vm: VmRow) -> Advice:
     text = "No other VM is at fault. Lift the quota."
     found, target = _throttling(frame, vm), targets.of_vm(frame, vm)
+    look = Advice(text, f"cat /proc/{vm.pid}/task/*/cgroup | sort -u")
     if found is None:
-        return Advice(text, f"cat /proc/{vm.pid}/task/*/cgroup | sort -u")
+        return look
     (path, quota), name = found, posixpath.basename(found[0])
     pct = round(100 * quota.quota_us / quota.period_us)
-    is_libvirts = name.startswith(("vcpu", "emulator", "libvirt")) or "qemu" in name
-    if is_libvirts and not name.endswith(".slice") and virsh(vm, "schedinfo"):
-        scope = "vcpu" if quota.vcpus else "emulator" if name == "emulator" else "global"
+    if (match := _LIBVIRTS_CGROUP.fullmatch(name)) and virsh(vm, "schedinfo"):
+        scope = match[1] or "global"
         settings = (f"--live --set {scope}_quota={us}" for us in (-1, quota.quota_us))
         return Advice(text, *(virsh(vm, "schedinfo", each) for each in settings))
     if name == f"{vm.id}.scope" and proxmox_id(vm):
         return Advice(text, *(qm(vm, "set", f"--cpulimit {n:g}") for n in (0, pct / 100)))
     if target is None or (cgroup := target.facts.cpu) is None:
-        return Advice(text, f"cat /proc/{vm.pid}/task/*/cgroup | sort -u")
+        return look
     if target.host.has_systemd and (unit := targets.unit_at(path)):
         return Advice(text, *(_set_quota(cgroup, path, unit, each) for each in (None, pct)))
     file = cgroup_file(cgroup, path, "cpu.max" if cgroup.is_v2 else "cpu.cfs_quota_us")

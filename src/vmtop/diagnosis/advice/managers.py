@@ -22,16 +22,16 @@ def qm(vm: VmRow | EndedRow, action: str, arguments: str = "") -> str:
     return f"qm {action} {number} {arguments}".rstrip() if (number := proxmox_id(vm)) else ""
 
 
-def managed(vm: VmRow | EndedRow, action: str) -> str:
-    """The `start` or `stop` of a manager other than libvirt."""
-    if command := qm(vm, action):
-        return command
-    if vm.manager == "nova" and vm.uuid:  # Nova would stop a domain that virsh has started.
-        return f"openstack server {action} -- {quote(vm.uuid)}"
+def _incus(vm: VmRow | EndedRow, action: str) -> str:
     if client := _CLIENTS.get(vm.manager or ""):
         project = quote(vm.project or "default")
         return f"{client} {action} --project={project} -- {quote(name_of(vm.name))}"
     return ""
+
+
+def _nova(vm: VmRow | EndedRow, action: str) -> str:
+    is_novas = vm.manager == "nova" and vm.uuid
+    return f"openstack server {action} -- {quote(vm.uuid or '')}" if is_novas else ""
 
 
 def start_again(vm: EndedRow, text: str, otherwise: str) -> Advice:
@@ -39,8 +39,9 @@ def start_again(vm: EndedRow, text: str, otherwise: str) -> Advice:
     if vm.runs_again:
         return Advice(f"{text} It has been started again.", otherwise)
     text = f"{text} Then start it again."
-    if command := managed(vm, "start"):
-        return Advice(text, command, managed(vm, "stop"))
+    # Nova refuses `start` until it has noticed the death, and stops a domain that virsh starts.
+    if command := qm(vm, "start") or _incus(vm, "start") or _nova(vm, "reboot --hard"):
+        return Advice(text, command, qm(vm, "shutdown") or _incus(vm, "stop") or _nova(vm, "stop"))
     if vm.manager == "libvirt" and not vm.was_seen:  # A cgroup's name may be shortened.
         return Advice(text, "virsh list --inactive")
     if vm.manager == "libvirt" and not vm.has_own_monitor:
@@ -50,10 +51,11 @@ def start_again(vm: EndedRow, text: str, otherwise: str) -> Advice:
 
 
 def reboot(vm: VmRow) -> str:
-    """A hard reset of a guest whose vCPUs QEMU has stopped."""
-    if reset := wording.virsh(vm, "reset"):
-        return f"{reset} && {wording.virsh(vm, 'resume')}"
-    return f"{stop} && {managed(vm, 'start')}" if (stop := managed(vm, "stop")) else ""
+    """A hard reset of a guest whose vCPUs QEMU has stopped. It could not shut down if asked to."""
+    if command := _incus(vm, "restart --force") or _nova(vm, "reboot --hard"):
+        return command
+    steps = [wording.virsh(vm, action) or qm(vm, action) for action in ("reset", "resume")]
+    return " && ".join(filter(None, steps))
 
 
 def qemu_log(vm: VmRow) -> str:

@@ -11,6 +11,7 @@ from vmtop.model.events import CRITICAL, INFO, WARNING
 from vmtop.model.findings import Symptom
 from vmtop.model.frame import Frame
 from vmtop.model.vms.endings import CRASHED, KILLED, OOM_KILLED, EndedRow
+from vmtop.sample.endings import KEPT_S
 from vmtop.sample.host import HOST
 from vmtop.sample.kernel_log import MemoryHolder
 from vmtop.sample.labels import VmLabel, key_of
@@ -104,9 +105,13 @@ def _ago(vm: EndedRow) -> str:
 
 
 def _symptom(kind: str, victims: list[EndedRow], summary: str, facts: list[str]) -> Symptom:
-    vm, names = victims[0], tuple(row.name for row in victims)
+    vm, names = victims[0], dict[Hashable, str]()
+    for row in victims:
+        names.setdefault(row.identity, row.name)
+    if (deaths := sum(row.identity == vm.identity for row in victims)) > 1:
+        summary += f" It has died {deaths} times in {KEPT_S // 60} minutes."
     if len(names) > 1:
-        summary += f" {name_some(list(names[1:]))} died in the same way."
+        summary += f" {name_some(list(names.values())[1:])} died in the same way."
     last = [
         f"{size(vm.rss_bytes)} resident" if vm.rss_bytes is not None else "",
         f"{size(vm.memory_bytes)} of guest memory" if vm.memory_bytes else "",
@@ -125,7 +130,7 @@ def _symptom(kind: str, victims: list[EndedRow], summary: str, facts: list[str])
         cause=f"died {max(victims, key=lambda row: row.age_s).key}",
         severity=_severity(vm),
         harm=0 if vm.runs_again else 1,
-        victims=names,
+        victims=tuple(names.values()),
         culprit=None,
         summary=summary,
         evidence=tuple(filter(None, evidence)),

@@ -4,13 +4,13 @@ From outside, a guest that turns from I/O to computing looks much the same. But 
 sending and taking packets, so the network decides how sure the finding is.
 """
 
-import math
 from collections.abc import Iterator
 
 from vmtop.diagnosis import wording
 from vmtop.diagnosis.advice import managers
 from vmtop.diagnosis.wording import pct, quote, rate
 from vmtop.formatting import format_duration
+from vmtop.model.counters import per
 from vmtop.model.cpu.threads import VcpuRow
 from vmtop.model.events import CRITICAL, INFO, WARNING
 from vmtop.model.findings import Advice, Symptom
@@ -25,7 +25,7 @@ LOCKED_UP = "guest-locked-up"
 LEAST_S = 2.5  # With the debounce, this outlasts a boot loader's menu, which spins for 5 s.
 STEADY_INTERVALS = 3
 PAUSES, SURVIVED = 4, 2  # It must stand for these multiples of its earlier pauses and spins.
-LIFETIME_PER_S = 10  # A flow that vmtop has hardly seen move must have had this mean to count.
+LEAST_PER_S = 10  # A flow that vmtop has hardly seen move must have had this mean to count.
 LEAST_CPU_PCT = 10  # A vCPU that gets less may be too starved to do any work.
 FELT_STEAL_PCT = 10  # A mere suspicion must not hide a finding of starvation.
 TOGETHER_NS = 3 * 10**9  # The spin began when the work stopped, if they are this close.
@@ -58,7 +58,8 @@ def _has_stopped(flow: Flow | None, vm: VmRow, now_ns: int) -> bool:
     if flow is None:
         return False
     if not flow.pause_ns:  # It may have stopped before vmtop started, or soon after.
-        return flow.active_intervals > 1 or flow.total >= LIFETIME_PER_S * (vm.uptime_s or math.inf)
+        means = per(flow.total, vm.uptime_s), usual_per_s(flow, vm)
+        return flow.active_intervals > 1 or all((mean or 0) >= LEAST_PER_S for mean in means)
     is_steady = flow.active_intervals >= STEADY_INTERVALS
     return is_steady and now_ns - flow.still_since_ns >= PAUSES * flow.pause_ns
 
@@ -68,8 +69,10 @@ def _severity(frame: Frame, vm: VmRow, spin: Spin, disk: bool, net: bool) -> str
     stops_ns = [flow.still_since_ns for flow in flows if flow.watched]
     if vm.drops_per_s and (stops_ns or net):  # It has ceased to take packets, too.
         return CRITICAL
-    if not stops_ns:  # It began before vmtop, so it is unknown how steady the work was.
-        return (WARNING if vm.rx_bytes_per_s else INFO) if net else None
+    # It began before vmtop, so it is unknown how steady the work was. Packets that still arrive
+    # tell nothing: they may be broadcasts, and a guest that is long dead has no buffers for them.
+    if not stops_ns:
+        return INFO if net else None
     if len(stops_ns) == 2:
         return CRITICAL
     if abs(spin.since_ns - stops_ns[0]) > TOGETHER_NS:

@@ -72,6 +72,11 @@ class EndedRow(Struct, gc=False, kw_only=True):
     def has_died(self) -> bool:
         return self.ending in DEATHS
 
+    @property
+    def identity(self) -> tuple[str | None, str | None, str]:
+        """The same for every run of a VM."""
+        return self.manager, self.project, self.id or name_of(self.name)
+
 
 def derive_ended(sample: Sample, running: Mapping[str, Vm]) -> list[EndedRow]:
     """The deaths first, and the latest first among equals."""
@@ -249,6 +254,6 @@ def _mark_restarts(rows: list[EndedRow], running: Mapping[str, Vm]) -> None:
     in_cgroups = {_in_a_cgroup_name(name) for _, _, name in identities} if unseen else set()
     for row in rows:
         if row.was_seen:
-            row.runs_again = (row.manager, row.project, row.id or row.name) in identities
+            row.runs_again = row.identity in identities
         elif row.manager:
             row.runs_again = _in_a_cgroup_name(row.name) in in_cgroups

@@ -4,11 +4,13 @@ import signal
 from datetime import UTC, datetime
 
 import pytest
+from msgspec.structs import replace
 
 from tests.support.failing_host import GIB
 from tests.support.samples import SECOND
 from tests.support.stepped_host import found
 from vmtop.diagnosis import mutes
+from vmtop.diagnosis.advice import managers
 from vmtop.diagnosis.caveats import caveats_of
 from vmtop.diagnosis.verdict import judge
 from vmtop.sample.kernel_log import CRASH, OOM_KILL, LogEntry, MemoryHolder, OomKill
@@ -256,6 +258,31 @@ def test_a_vm_that_runs_again_is_only_a_warning(failing):
     failing.server("db", *PROXMOX)
     (finding,) = failing.run(8)[-1].findings
     assert (finding.severity, finding.undo) == ("warning", None)
+
+
+def test_a_vm_that_dies_again_and_again_is_one_victim(failing):
+    for run in range(3):
+        watched(failing, *PROXMOX)
+        failing.end("db", 11)
+        failing.vms[f"run {run}"] = failing.vms["db"]  # So that the next has another pid.
+        frame = failing.run(2)[-1]
+    (finding,) = frame.findings
+    assert finding.summary.endswith("SIGSEGV. It has died 3 times in 10 minutes.")
+    assert (finding.victims, finding.undo) == (("db",), "qm shutdown 101")
+
+
+@pytest.mark.parametrize(
+    ("fields", "command"),
+    [
+        ({"manager": "proxmox", "id": "101"}, "qm reset 101 && qm resume 101"),
+        ({"manager": "incus", "project": "team"}, "incus restart --force --project=team -- db"),
+        ({"manager": "nova", "uuid": "a-b"}, "openstack server reboot --hard -- a-b"),
+        ({}, ""),
+    ],
+)
+def test_a_dead_guest_is_not_asked_to_shut_down(failing, fields, command):
+    failing.server("db")
+    assert managers.reboot(replace(failing.run(2)[-1].vms[0], **fields)) == command
 
 
 @pytest.mark.parametrize(

@@ -72,13 +72,20 @@ def test_disk_io_alone_is_weak_evidence(failing, has_tap, severity):
 
 
 @pytest.mark.parametrize(
-    ("packets", "severity"), [((0, 0, 9), "critical"), ((0, 9, 0), "warning"), ((0, 0, 0), "info")]
+    ("packets", "severity"), [((0, 0, 9), "critical"), ((0, 9, 0), "info"), ((0, 0, 0), "info")]
 )
 def test_a_lockup_from_before_vmtop_started(failing, packets, severity):
     vm = failing.server("db")
     vm.requests, failing.totals["db"] = 10**6, (10**6, 10**6, 0)
     (finding,) = works(failing, vm, 9, SPIN, 0, packets)[-1].findings
     assert (finding.kind, finding.severity) == ("guest-locked-up", severity)
+
+
+def test_one_stray_request_of_a_guest_that_computes_is_no_steady_work(failing):
+    vm = failing.server("db")
+    vm.requests, failing.totals["db"] = 10**6, (10**6, 10**6, 0)
+    works(failing, vm, 2, SPIN, 1, (1, 9, 0))
+    assert severities(works(failing, vm, 9, SPIN, 0, (0, 9, 0))) == set()
 
 
 def with_files(failing, count, limit):
