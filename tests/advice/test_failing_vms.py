@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import resource
 import signal
 
 import pytest
@@ -41,6 +42,7 @@ def test_the_exit_status_is_the_parents(lab, open_source, number):
 def test_prlimit_lets_a_qemu_without_files_answer_again(lab):
     guest = guests.rom_guest(lab, NAME)
     use_up_files(guest, 1)
+    limits = resource.prlimit(guest.pid, resource.RLIMIT_NOFILE)
     watch = Watch(lab, *OPTIONS)
     frame = watch.until(lambda frame: frame.row("findings", kind="guest-out-of-files"))
     assert frame.row("vm_health")["open_files"] == len(os.listdir(f"/proc/{guest.pid}/fd"))
@@ -50,7 +52,7 @@ def test_prlimit_lets_a_qemu_without_files_answer_again(lab):
     assert guest.qmp("query-status")["running"]
     watch.until(lambda frame: frame.vm(NAME)["monitor_status"] == "ok" and not trouble(frame))
     run("sh", "-c", finding["undo"])
-    watch.until(lambda frame: frame.row("vm_health")["file_limit"] < 100)
+    assert resource.prlimit(guest.pid, resource.RLIMIT_NOFILE) == limits
 
 
 def defined(lab, libvirt, code=b"\xfa\xf4\xeb\xfd", **parts):

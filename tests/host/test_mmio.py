@@ -103,5 +103,6 @@ def test_query_pci_is_sent_only_if_all_bridges_are_on_bus_0(lab, machine, device
     options = (
         word for device in f"nvme,serial=1 {devices}".split() for word in ("-device", device)
     )
-    guest = guests.disk_guest(lab, "pci", guests.boot_disk(lab, hz=20), "-M", machine, *options)
+    disk = "-drive", f"file={guests.boot_disk(lab, hz=20)},format=raw"
+    guest = guests.start_guest(lab, "pci", "-M", machine, *disk, *options, accel="tcg")
     assert bool(asyncio.run(regions())) == is_safe

@@ -13,7 +13,7 @@ TOP = Path("/sys/fs/cgroup")
 class Cgroup:
     """Create the cgroup before its processes, so that it is removed after they exit."""
 
-    def __init__(self, lab, controller):
+    def __init__(self, lab, controller, name=""):
         need("root")
         self.is_v2 = (TOP / "cgroup.controllers").exists()
         own = re.search(
@@ -24,7 +24,7 @@ class Cgroup:
             skip_or_fail(f"needs a {controller} cgroup")
         if self.is_v2:
             (top / "cgroup.subtree_control").write_text(f"+{controller.replace('blkio', 'io')}")
-        self.path = top / f"{lab.directory.name}-{lab.path('').name}"
+        self.path = top / (name or f"{lab.directory.name}-{lab.path('').name}")
         self.path.mkdir()
         lab.callback(self._remove)
         self.prefix = ("sh", "-c", f'echo $$ > {self.path}/cgroup.procs; exec "$@"', "sh")

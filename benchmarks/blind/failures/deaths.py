@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 from benchmarks.blind.draws import BEFORE, GUEST, MEMORY, NBD, STEP, Case, Draw, Staged, Work
+from benchmarks.blind.failures import exits
 from tests.support import guests
 from tests.support.cgroups import Cgroup
 from tests.support.core import Lab, Namespace, wait_for
@@ -59,7 +60,9 @@ class Server:
 class Host(Staged):
     def __init__(self, lab: Lab, draw: Draw) -> None:
         self._lab, self._draw = lab, draw
-        self._cgroup = Cgroup(lab, "memory") if "oom" in draw.fault else None
+        # The kernel's log tells a VM's name only through a cgroup that is named as libvirt's.
+        libvirts = f"qemu-1-{draw.subject.name}.libvirt-qemu" if draw.shape == BEFORE else ""
+        self._cgroup = Cgroup(lab, "memory", libvirts) if "oom" in draw.fault else None
         prefix = self._cgroup.prefix if self._cgroup else ()
         self.subject = Server(lab, draw.subject, prefix)
         self.workers = self.subject, *(Server(lab, work) for work in draw.bystanders)
@@ -109,6 +112,20 @@ class Host(Staged):
         self._lab.spawn(*cgroup.prefix, sys.executable, "-c", _HOG, pid, stderr=subprocess.DEVNULL)
 
 
+class InternalError(exits.Host):
+    """Only KVM has such errors, so these guests are the ones that run under it."""
+
+    def culprits(self) -> list[str]:
+        return []
+
+    def turn(self, level: float) -> None:
+        self.subject.set_load(exits.STRAYS if level else 0)
+
+
+def _dead_guest(lab: Lab, draw: Draw) -> Staged:
+    return (Host if draw.strength < 0.5 else InternalError)(lab, draw)
+
+
 def use_up_files(guest: guests.Guest, share: float) -> None:
     """Opens files in QEMU, and sets its limit so that they are this share of it."""
     fds = f"/proc/{guest.pid}/fd"
@@ -127,9 +144,9 @@ def _node(number: int) -> dict[str, object]:
 _ANY_STORE = (NBD,)  # These guests have an image of their own.
 _HEALTHY = ("serving-and-computing", "batch-job", "orderly-end", "oom-of-a-program", "many-files")
 CASES = {
-    "oom-kill": Case(Host, MEMORY, (STEP,), _ANY_STORE),
+    "oom-kill": Case(Host, MEMORY, (STEP, BEFORE), _ANY_STORE),
     "crash": Case(Host, GUEST, (STEP,), _ANY_STORE),
-    "panic": Case(Host, GUEST, (STEP, BEFORE), _ANY_STORE),
+    "panic": Case(_dead_guest, GUEST, (STEP, BEFORE), _ANY_STORE),
     "lockup": Case(Host, GUEST, (STEP,), _ANY_STORE),
     "file-limit": Case(Host, GUEST, (STEP, BEFORE), _ANY_STORE, foretells=True),
     **dict.fromkeys(_HEALTHY, Case(Host, None, (STEP,), _ANY_STORE)),
