@@ -1,12 +1,15 @@
 """Selection, sorting and opening of rows in the focused pane."""
 
+from collections.abc import Hashable
+
 from vmtop.fields.disks import DISKS
 from vmtop.fields.net import LINKS
 from vmtop.model.frame import Frame
 from vmtop.model.vms.rows import VmRow
-from vmtop.tui.screens import disks, net
+from vmtop.sample.labels import key_of
+from vmtop.tui.screens import disks, net, vms
 from vmtop.tui.state import ViewState
-from vmtop.tui.widgets.table import DrawnPane
+from vmtop.tui.widgets.table import DrawnPane, Pane
 
 _FULL_VIEWS = {DISKS.id: ("disks", disks.PANE), LINKS.id: ("net", net.LINKS_PANE)}
 _VM_VIEWS = {"setup": "vm-setup", "storage": "vm-disks", "jobs": "vm-disks", "paths": "vm-net"}
@@ -47,5 +50,10 @@ def open_selected(state: ViewState, drawn: DrawnPane, frame: Frame) -> None:
     if vm := selected_vm(state, drawn, frame):
         state.vm, state.vm_view = (vm.key, vm.name), _VM_VIEWS.get(state.view, "vm")
     elif table.id in _FULL_VIEWS:
-        state.view, pane = _FULL_VIEWS[table.id]
-        state.focus[state.view], state.panes[pane.id].selected = pane.id, row.key
+        _select(state, *_FULL_VIEWS[table.id], row.key)
+    elif (key := key_of(getattr(row, "victim", None))) in (vm.key for vm in frame.ended_vms):
+        _select(state, "health", vms.ENDED_PANE, key)
+
+
+def _select(state: ViewState, view: str, pane: Pane, key: Hashable) -> None:
+    state.view, state.focus[view], state.panes[pane.id].selected = view, pane.id, key

@@ -28,7 +28,7 @@ EXITS = Table("exits", "Exits", "One row for each VM and exit reason that occurr
     *_COST,
     Field("source", "SOURCE", TEXT, 5, "The source of this row; see `exits_source` in `vms`.", width=17),
     Field("mmio_per_s", "MMIO/s", RATE, 4, "For a reason that can be either, the exits that access a device's registers, and are no page faults.", "kvm_mmio and kvm_fast_mmio events, at most per_s", width=6),
-    Field("address", "ADDRESS", TEXT, 3, "The guest's physical address that was accessed most, in the page that was accessed most.", "kvm_mmio and kvm_fast_mmio events", width=12),
+    Field("address", "ADDRESS", TEXT, 1, "The guest's physical address that was accessed most, in the page that was accessed most.", "kvm_mmio and kvm_fast_mmio events", width=12),
     Field("device", "DEVICE", TEXT, 1, "The device at that port or address. A PCI device is named only during a storm, and only over QMP.", width=20),
 ))
 

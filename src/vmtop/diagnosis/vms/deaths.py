@@ -49,12 +49,12 @@ def oom_kills(frame: Frame) -> Iterator[Symptom]:
             summary += f": {'the host' if scope == 'host' else 'its NUMA nodes'} ran out"
         elif limit_bytes:
             advice = "See in the kernel's log whether the host or its cgroup ran out."
-        if cgroup and limit_bytes:
-            evidence.append(f"The cgroup {cgroup} is limited to {size(limit_bytes)}")
         if held:
             sizes = ", ".join(f"{name} {size(amount)}" for name, amount in held[:LISTED])
             when = "At the kill" if vm.message and _logged_holders(vm) else "Just afterwards"
             evidence.append(f"{when}, the largest others were {sizes}")
+        if cgroup and limit_bytes:
+            evidence.append(f"The cgroup {cgroup} is limited to {size(limit_bytes)}")
         if culprit:
             summary += f", and {culprit} held {size(held[0][1])}"
             advice = f"Find out why {culprit} took so much, and limit it."

@@ -4,7 +4,12 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.samples import text_of
 from tests.support.saved_hosts import frames
+from vmtop.playback.feed import Feed
+from vmtop.recording.files import FileRecording
+from vmtop.themes.styles import Styles
+from vmtop.tui.dashboard import Dashboard
 
 FIXTURES = Path(__file__).parents[3] / "fixtures/failures"
 
@@ -34,3 +39,14 @@ def test_the_kernels_report_still_names_the_culprit():
     finding = last.row("findings", kind="memory-oom-kill")
     assert finding["victim"] == last.row("ended_vms")["name"]
     assert finding["summary"].endswith(f"limit of 160M, and {finding['culprit']} held 145M.")
+
+
+def test_enter_on_a_death_leads_to_the_ended_vm():
+    feed = Feed(FileRecording(str(FIXTURES / "oom-kill.vmtop")))
+    feed.seek(2**60)
+    feed.settle()
+    dashboard = Dashboard(feed, Styles("dark"))
+    for key in ("!", "enter"):
+        dashboard.press(key)
+        page = dashboard.draw(80, 24)
+    assert "▸!anon-vm1 oom-killed" in text_of(page)
