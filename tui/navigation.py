@@ -51,7 +51,7 @@ def open_selected(state: ViewState, drawn: DrawnPane, frame: Frame) -> None:
         state.vm, state.vm_view = (vm.key, vm.name), _VM_VIEWS.get(state.view, "vm")
     elif table.id in _FULL_VIEWS:
         _select(state, *_FULL_VIEWS[table.id], row.key)
-    elif (key := key_of(getattr(row, "victim", None))) in (vm.key for vm in frame.ended_vms):
+    elif (key := key_of(getattr(row, "victim", None))) in [vm.key for vm in frame.ended_vms]:
         _select(state, "health", vms.ENDED_PANE, key)
 
 

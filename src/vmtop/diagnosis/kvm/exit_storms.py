@@ -43,7 +43,7 @@ def _host_pct_of(frame: Frame, vm: VmRow, row: ExitRow) -> float | None:
     return max(vm.vcpu_host_pct - halts_per_s * HALT_POLL_US / 1e4, least_pct)
 
 
-def _new_pages_per_s(frame: Frame, key: str) -> float:
+def new_pages_per_s(frame: Frame, key: str) -> float:
     span = frame.spans.of(THREADS)
     if not (span and span.before and key in span.before.vms and key in span.after.vms):
         return 0
@@ -56,7 +56,7 @@ def _without_faults_per_s(frame: Frame, row: ExitRow) -> float:
     Where no source counts faults, its growing memory gives them away."""
     if row.reason in (*FAULTS_OR_MMIO, PAGE_FAULT):
         return row.mmio_per_s or 0
-    if row.reason == REMAINDER and _new_pages_per_s(frame, row.key[0]) > row.per_s / 2:
+    if row.reason == REMAINDER and new_pages_per_s(frame, row.key[0]) > row.per_s / 2:
         return row.mmio_per_s or 0
     return row.per_s
 
