@@ -3,15 +3,19 @@
 ;   SECTORS, WRITE   the size and direction of a request
 ;   NUMBER           from 0 to 255, which keeps its sectors apart from those of other guests
 ;   SPINS            the iterations of its computation
+;   QUEUE            the descriptors that QEMU gives the queue, by default 256
 ;   LOAD             its load until it gets one, by default 0
 ;   STRIDE           by how many sectors its first request moves on in each round, by default 0
 ; A byte on the serial port sets the batch size, from 0 to 32. With bit 7 set, it never sleeps.
 ; It writes a byte to port 0xe9 for each round, which is how its work is measured.
 
 PCI equ 0x80000000 | 9 << 11
-RING equ 0x8000                 ; For QEMU's 256 descriptors.
-AVAIL equ RING + 256 * 16
-USED equ RING + 0x2000
+%ifndef QUEUE
+  %define QUEUE 256
+%endif
+RING equ 0x8000
+AVAIL equ RING + QUEUE * 16
+USED equ AVAIL + 0x1000
 HEADER equ 0x6000
 STATUS equ 0x6010
 BUFFER equ 0x20000
@@ -53,7 +57,7 @@ bits 16
     mov cx, 0x1a00
     rep stosw
     mov di, RING
-    mov cx, 0x1800
+    mov cx, (USED + 6 + QUEUE * 8 - RING) / 2
     rep stosw
     pci 0x10
     and al, 0xfc
@@ -120,7 +124,8 @@ compute:
 %endif
     xor ax, ax
 submit:
-    movzx bx, byte [AVAIL + 2]
+    mov bx, [AVAIL + 2]
+    and bx, QUEUE - 1
     add bx, bx
     mov [AVAIL + 4 + bx], ax
     inc word [AVAIL + 2]

@@ -30,7 +30,8 @@ class Host(Staged):
             case "stopped-store":
                 self._store.server.hold(bool(level))
             case "ended-job":
-                self.workers[0].set_load(round(1 - level))
+                for tenant in self.workers:
+                    tenant.set_load(round(1 - level))
 
 
 CASES = {

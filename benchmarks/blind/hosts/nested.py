@@ -15,6 +15,7 @@ from vmtop.playback.playback import Playback
 from vmtop.recording.files import FileRecording
 
 START_S = 120
+QUEUE = 1024  # The nested host's QEMU gives a legacy virtqueue this size, whatever is asked.
 THINK_MS = 50  # The longest sleep that tenant.asm's timer allows. Every exit is emulated.
 # Answers each path with the time and the file's size. A login for each would take a second.
 _GAUGE = """
@@ -55,7 +56,13 @@ class NestedHost(Staged):
     def record(self, lab: Lab, file: Path) -> Recorder:
         """Returns once the agent has sent a sample, which takes it many seconds."""
         file.unlink(missing_ok=True)
-        arguments = ("record", file, "-d", self.interval_s)
+        arguments = (
+            "record",
+            file,
+            "-d",
+            self.interval_s,
+            "--no-bpf",
+        )  # It takes too long to compile.
         process = self.hypervisor.start_vmtop(*arguments, tracing=self.is_tracing)
         return Recorder(process, wait_for(lambda: _first_sample_s(file), "a sample", START_S))
 
@@ -103,7 +110,7 @@ class NestedHost(Staged):
 
     def _boot_sector(self, work: Work, defines: tuple[str, ...]) -> str:
         usual = {"SECTORS": work.sectors, "THINK_US": THINK_MS * 1000, "SPINS": 0, "NUMBER": 1}
-        chosen = [f"{key}={value}" for key, value in (usual | {"LOAD": 1}).items()]
+        chosen = [f"{key}={value}" for key, value in (usual | {"LOAD": 1, "QUEUE": QUEUE}).items()]
         chosen += ["WRITE"] * work.is_writing
         code = guests.assemble(
             self._lab, Path(__file__).parents[1] / "tenant.asm", *chosen, *defines

@@ -7,15 +7,16 @@ from vmtop.model.stores.rows import StoreRow
 AT_THE_SERVER = Advice(
     "Look at the server, and at the paths to it.", "vmtop dump stores store_members -n 3"
 )
+_REPLACE = "See the state of its disks, and replace any that has failed."
 
 
 def inspect(store: StoreRow) -> Advice:
     name = quote(store.name)
     match store.kind:
         case "zfs":
-            return Advice("See which of its disks is at fault.", f"zpool status -v -- {name}")
+            return Advice(_REPLACE, f"zpool status -v -- {name}")
         case "md":
-            return Advice("See which of its disks is at fault.", "cat /proc/mdstat")
+            return Advice(_REPLACE, "cat /proc/mdstat")
         case "thin" | "lvm-raid":
             command = f"lvs -a -o +lv_health_status,devices -- {quote(_volume_group(store))}"
             return Advice("See its state, and the disks below it.", command)
@@ -24,7 +25,7 @@ def inspect(store: StoreRow) -> Advice:
         case "rbd" | "cephfs":
             return Advice("Look for recovery, slow requests or a slow OSD.", "ceph health detail")
         case "btrfs":
-            return Advice("See which of its disks is at fault.", "btrfs filesystem show")
+            return Advice(_REPLACE, "btrfs filesystem show")
     return AT_THE_SERVER
 
 

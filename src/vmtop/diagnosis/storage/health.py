@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+from msgspec.structs import replace
+
 from vmtop.diagnosis.advice import stores as advice
 from vmtop.diagnosis.storage import hangs
 from vmtop.diagnosis.storage.stores import describe
@@ -12,6 +14,8 @@ from vmtop.model.findings import Symptom
 from vmtop.model.frame import Frame
 from vmtop.model.stores.rows import MemberRow, StoreRow
 from vmtop.model.stores.store import DEGRADED, FAILED, FULL, READ_ONLY, REBUILDING, STALLED
+from vmtop.sample.kernel_log import POOL_FULL, POOL_OK
+from vmtop.sample.sockets import SERVER
 
 POOLS = "thin", "zfs"
 _JUDGED_BY_HANGS = "disk", "loop", "partition"
@@ -44,7 +48,7 @@ def _all_below(frame: Frame, store: StoreRow) -> list[str]:
     return found[1:]
 
 
-def _in_state(frame: Frame, *healths: str) -> list[StoreRow]:
+def _in_state(frame: Frame, *healths: str | None) -> list[StoreRow]:
     return [store for store in frame.stores if store.health in healths and store.vm_keys]
 
 
@@ -60,7 +64,7 @@ def _lost_members(frame: Frame, store: StoreRow) -> list[MemberRow]:
 
 
 def _evidence(frame: Frame, store: StoreRow) -> tuple[str, ...]:
-    members = _lost_members(frame, store)
+    members = [each for each in _lost_members(frame, store) if each.role != SERVER and each.state]
     space = f"{pct(store.used_pct)} of its data and {pct(store.metadata_used_pct)} of its metadata"
     return (
         describe(store),
@@ -111,6 +115,14 @@ def _hangs_of(frame: Frame, stores: Sequence[StoreRow], found: Sequence[Symptom]
     ]
 
 
+def _may_hide(frame: Frame, store: StoreRow) -> bool:
+    """NBD has no keepalives, so the times of its connections show every request that waits."""
+    if store.health == STALLED:
+        return False
+    members = frame.store_tables.members_of(store)
+    return store.kind != "nbd" or not any(each.silent_s is not None for each in members)
+
+
 def stuck_in_qemu(frame: Frame) -> Iterator[Symptom]:
     """A server that answers keepalives while it holds requests looks healthy, and QEMU does not
     count the requests in flight. The only sign is that its busy VMs stop at the same moment."""
@@ -120,7 +132,7 @@ def stuck_in_qemu(frame: Frame) -> Iterator[Symptom]:
         for vm in (frame.vms if network else ())
         if vm.io_stopped_ns and now_ns - vm.io_stopped_ns >= SILENT_NS and vm.state == "running"
     }
-    for store in (s for s in frame.stores if stopped and s.key in network and s.health != STALLED):
+    for store in (s for s in frame.stores if stopped and s.key in network and _may_hide(frame, s)):
         vms = [stopped[key] for key in store.vm_keys if key in stopped]
         last_ns = max((vm.io_stopped_ns or 0 for vm in vms), default=0)
         names = tuple(vm.name for vm in vms if last_ns - (vm.io_stopped_ns or 0) <= TOGETHER_NS)
@@ -139,6 +151,19 @@ def stuck_in_qemu(frame: Frame) -> Iterator[Symptom]:
             ).advised(advice.inspect(store))
 
 
+def _logged_as_full(frame: Frame) -> list[StoreRow]:
+    """The thin pools whose status cannot be read, and whose last change of mode was to full."""
+    if not (unknown := [store for store in _in_state(frame, None) if store.kind == "thin"]):
+        return []
+    modes = [row for row in frame.kernel_messages.rows() if row.kind in (POOL_FULL, POOL_OK)]
+    last = {key: row for row in reversed(modes) for key in row.store_keys}
+    return [
+        replace(store, health=FULL, detail="the kernel has logged that it is out of data space")
+        for store in unknown
+        if "out-of-data-space" in (last[store.key].text if store.key in last else "")
+    ]
+
+
 def unusable(frame: Frame) -> Iterator[Symptom]:
     """A filesystem that is full or read-only harms only some of its images, and has other rules."""
     sick = [
@@ -146,7 +171,7 @@ def unusable(frame: Frame) -> Iterator[Symptom]:
         for store in _in_state(frame, FAILED, FULL, READ_ONLY)
         if store.health == FAILED or store.kind in POOLS
     ]
-    for cause, stores in _by_cause(frame, sick).items():
+    for cause, stores in _by_cause(frame, sick + _logged_as_full(frame)).items():
         if not (names := users_of(frame, stores)):
             continue
         first = stores[0]

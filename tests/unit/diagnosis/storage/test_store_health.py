@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from tests.support import saved_hosts
 from tests.support.loads import diagnosed, host_samples, troubles, verdicts
 from tests.support.samples import SECOND, sample
+from vmtop.sample.kernel_log import POOL_FULL, POOL_OK, KernelLog, LogEntry
 from vmtop.sample.pools import (
     Array,
     Arrays,
@@ -96,6 +97,22 @@ def test_a_zfs_pool_fills_up_to_its_slop_space(size_gib, used_pct, verdict):
 
     found = diagnosed(with_sources(host_samples([CALM] * 40), pool))[-1].findings
     assert [verdict in row.summary for row in found] == [True] * bool(verdict)
+
+
+def test_a_thin_pool_without_a_status_is_full_while_the_kernels_log_says_so():
+    def entry(kind, second, mode):
+        text, time_ns = f"thin: 8:0: switching pool to {mode} mode", (1000 + second) * SECOND
+        return LogEntry(kind, time_ns, time_ns, device_number="8:0", text=text)
+
+    def sources(tick, _):
+        entries = [entry(POOL_FULL, -60, "out-of-data-space (queue IO)")]
+        entries += [entry(POOL_OK, 4, "write")] * (tick > 4)
+        pools = {"sda": ThinPool("vg/thin", (), (), BLOCKS << 20)}
+        return {"dm": Mappings(pools), "kmsg": KernelLog(dict(enumerate(entries)))}
+
+    frames = diagnosed(with_sources(host_samples([CALM] * 9), sources))
+    assert verdicts(frames[3]) == [("disk-full", "db", None)]
+    assert not frames[-1].findings
 
 
 def test_metadata_that_is_almost_full_is_told_from_data():
