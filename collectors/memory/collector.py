@@ -30,7 +30,9 @@ from vmtop.sample.wire.protocol import Request
 # The host's pressure is a mean over its CPUs, so very little of it can be much for one VM.
 HOST_STALL_US = 100
 FEW_VMS = 8  # So few busy VMs are checked in every tick.
-STALLED_SHARE, MAJOR_FAULTS_PER_S, MINOR_FAULTS_PER_S = 0.02, 20, 2000  # Signs of trouble.
+STALLED_SHARE, MAJOR_FAULTS_PER_S = 0.02, 20  # Signs of trouble.
+# So is this share of a core in the host for a VM's vCPUs, while KSM or NUMA balancing causes faults.
+IN_HOST_SHARE, MINOR_FAULTS_PER_S = 0.05, 200
 WATCHED_S = 120  # After such a sign, so that the next burst has figures from its beginning.
 SEARCHED_S = 15
 # How often the cgroups of a VM that runs are looked up: by the number of VMs, or during trouble.
@@ -97,6 +99,7 @@ class MemoryCollector(BlockingCollector[Memory]):
         unmapped = rise(before.numa_faults, host.numa_faults)
         unmapped += rise(before.ksm_copies, host.ksm_copies)
         is_unmapping, threads = unmapped >= MINOR_FAULTS_PER_S * seconds, self._guests.threads
+        in_host_s = IN_HOST_SHARE * seconds
         for guest in self._guests.all:
             if (process := threads[guest.key].process) is None:
                 continue
@@ -105,7 +108,10 @@ class MemoryCollector(BlockingCollector[Memory]):
                 state.process, state.has_run = process, True
                 if was and _is_hurt(was, process, seconds):
                     state.hurt_s = state.suspected_s = now_s
-                elif is_unmapping or (reads_back and was and _may_read_back(was, process)):
+                elif was and (
+                    (is_unmapping and _in_host_s(process) - _in_host_s(was) >= in_host_s)
+                    or (reads_back and _may_read_back(was, process))
+                ):
                     state.suspected_s = now_s
             if guest.key == self._focus:
                 state.has_run, state.suspected_s = True, now_s
@@ -191,6 +197,10 @@ def _is_hurt(was: Process, now: Process, seconds: float) -> bool:
         return False
     faults = rise(was.major_faults, now.major_faults)
     return faults >= MAJOR_FAULTS_PER_S * seconds or bool(rise(was.swap_bytes, now.swap_bytes))
+
+
+def _in_host_s(process: Process) -> float:
+    return sum(each.run_ns - (each.guest_ns or 0) for each in process.vcpus.values()) / 1e9
 
 
 def _may_read_back(was: Process, now: Process) -> bool:

@@ -10,7 +10,6 @@ import time
 from collections.abc import Collection, Iterator, Mapping
 
 import psutil
-from msgspec.structs import replace
 
 from vmtop.collectors.memory.counters import Counters
 from vmtop.collectors.memory.vm_cgroups import directory_of
@@ -27,7 +26,7 @@ LEAST_BYTES = 8 << 20
 COUNT = 4  # Of the host and of each limit: by size, by growth and among the youngest.
 CALM_ROUND_S = 60  # The VMs' sizes are noted this often while none is in trouble.
 RECALL_S = 900  # Bursts that are closer together are one trouble.
-_STATUS = Counters("VmRSS", "RssFile", "VmSwap", "HugetlbPages")
+_STATUS = Counters("VmRSS", "RssFile", "VmSwap", "VmLck")
 
 
 class HolderSearch:
@@ -90,15 +89,15 @@ class HolderSearch:
             if stat.kernel_thread or 0 < stat.rss_pages * PAGE_BYTES < LEAST_BYTES:
                 return None
             kib = _STATUS.parse(read_text(f"{directory}/status"))
-            size = (sum(kib.values()) - 2 * kib.get("RssFile", 0)) * 1024
+            size = (kib.get("VmRSS", 0) - kib.get("RssFile", 0) + kib.get("VmSwap", 0)) * 1024
             size = size if kib else stat.rss_pages * PAGE_BYTES
             if not LEAST_BYTES <= size < 2**63:
                 return None
             started_ms = stat.start_ticks * TICK_NS // 10**6
-            holder = Holder(as_text(stat.comm), size, size, started_ms, self._above(pid, limits))
-            if (old := self._programs.get(pid)) and old.started_ms == started_ms:
-                return replace(holder, earlier_bytes=min(old.earlier_bytes, size))
-            return holder
+            old, locked = self._programs.get(pid), min(kib.get("VmLck", 0) * 1024, size)
+            least = min(old.earlier_bytes, size) if old and old.started_ms == started_ms else size
+            above = self._above(pid, limits)
+            return Holder(as_text(stat.comm), size, least, started_ms, above, locked_bytes=locked)
         return None
 
     def _above(self, pid: int, limits: Collection[str]) -> tuple[str, ...]:

@@ -67,10 +67,10 @@ class MemoryHost(SteppedHost):
         host.write("sys/fs/cgroup/cgroup.controllers", "memory\n")
         self.has(available=32 * GIB)
 
-    def has(self, available, swap=0):
+    def has(self, available, swap=0, **more):
         sizes = {"MemTotal": 64 * GIB, "MemFree": available, "MemAvailable": available}
         sizes |= {"SwapTotal": swap, "SwapFree": swap}
-        sizes |= dict.fromkeys(("Buffers", "Cached", "Shmem", "Active", "Inactive"), 0)
+        sizes |= dict.fromkeys(("Buffers", "Cached", "Shmem", "Active", "Inactive"), 0) | more
         self.host.write("proc/meminfo", "".join(f"{k}: {v >> 10} kB\n" for k, v in sizes.items()))
 
     def cgroup(self, path, *pids):
@@ -94,10 +94,10 @@ class MemoryHost(SteppedHost):
         self.host.write(f"proc/{pid}/stat", stat_line(pid, name, start=start))
         self.resize(pid, size)
 
-    def resize(self, pid, size, swap=0):
-        self.host.write(
-            f"proc/{pid}/status", f"VmRSS:\t{size >> 10} kB\nVmSwap:\t{swap >> 10} kB\n"
-        )
+    def resize(self, pid, size, swap=0, **more):
+        sizes = {"VmRSS": size, "VmSwap": swap} | more
+        lines = (f"{name}:\t{each >> 10} kB\n" for name, each in sizes.items())
+        self.host.write(f"proc/{pid}/status", "".join(lines))
 
     def _step(self):
         self.host.write("proc/uptime", f"{BOOTED_S + self.tick + 1} 0\n")

@@ -9,14 +9,14 @@ from msgspec.structs import replace
 
 from vmtop.collectors.base import Unavailable
 from vmtop.collectors.monitors import blocking
-from vmtop.collectors.monitors.guest_swap import next_report
+from vmtop.collectors.monitors.guest_swap import SwapReports
 from vmtop.collectors.monitors.libvirt import api, domain
 from vmtop.collectors.monitors.libvirt.description import Description, describe
 from vmtop.collectors.monitors.poll import PollRequest, PollResult
 from vmtop.collectors.vms.facts import Devices
 from vmtop.collectors.vms.guest import Guest, Guests
 from vmtop.sample.core import OK, STALE
-from vmtop.sample.monitor import IO_ERROR, MIGRATION, DriveCounters, GuestSwap, Job, Monitor
+from vmtop.sample.monitor import IO_ERROR, MIGRATION, DriveCounters, Job, Monitor
 from vmtop.sample.vms import Drive
 
 _IO_STATUSES = {1: "failed", 2: "nospace"}
@@ -43,7 +43,7 @@ class DomainQueries:
         self._jobs: dict[str, Job] = {}
         self._io: dict[str, DriveCounters] = {}
         self._was_idle = False
-        self._guest_swap: GuestSwap | None = None
+        self._swap_reports = SwapReports()
 
     def run(self, handle: api.Domain, guest: Guest, request: PollRequest) -> PollResult:
         """Blocks, so it must run on a worker thread."""
@@ -57,20 +57,22 @@ class DomainQueries:
             self._state, self._is_outdated = state, False
         description = self._description
         drives = description.drives
-        self._guest_swap = next_report(
-            self._guest_swap,
+        guest_swap = self._swap_reports.add(
             int(stats["balloon.swap_in"]) * 1024 if "balloon.swap_in" in stats else None,
             int(stats.get("balloon.last-update", 0)),
         )
+        balloon_bytes = description.balloon_bytes  # None without a balloon, and seconds old.
+        if balloon_bytes and "balloon.current" in stats:
+            balloon_bytes = int(stats["balloon.current"]) * 1024
         monitor = Monitor(
             status=OK,
             state=state,
             reason=domain.reason_of(stats),
             drives=drives,
             services=description.services,
-            balloon_bytes=description.balloon_bytes,
+            balloon_bytes=balloon_bytes,
             memory_bytes=description.memory_bytes,
-            guest_swap=self._guest_swap,
+            guest_swap=guest_swap,
         )
         roles = self._guests.threads[guest.key].roles
         if self._avoids_iothread_lock and blocking.iothread_may_block(

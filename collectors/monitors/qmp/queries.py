@@ -8,7 +8,7 @@ import time
 from msgspec.structs import replace
 
 from vmtop.collectors.monitors import blocking
-from vmtop.collectors.monitors.guest_swap import next_report
+from vmtop.collectors.monitors.guest_swap import SwapReports
 from vmtop.collectors.monitors.poll import PollResult
 from vmtop.collectors.monitors.qmp import jobs, pci, replies
 from vmtop.collectors.monitors.qmp.client import Query, Session
@@ -33,7 +33,7 @@ class QmpQueries:
         self._last = Monitor(OK)
         self._version = (0, 0)
         self._vcpus: int | None = -1
-        self._has_balloon = True
+        self._has_balloon, self._swap_reports = True, SwapReports()
         self._pci_due_ns = 0
 
     def _may_query_disks(self, guest: Guest) -> bool:
@@ -91,8 +91,8 @@ class QmpQueries:
             monitor,
             services=services,
             balloon_bytes=report.get("actual"),
-            guest_swap=next_report(  # Only Proxmox's QEMU has these.
-                monitor.guest_swap, report.get("mem_swapped_in"), report.get("last_update")
+            guest_swap=self._swap_reports.add(  # Only Proxmox's QEMU has these.
+                report.get("mem_swapped_in"), report.get("last_update")
             ),
             memory_bytes=self._plugged.memory_bytes,
         )

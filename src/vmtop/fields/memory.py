@@ -43,6 +43,8 @@ HOST_MEMORY = Table("host_memory", "Host memory", "The host's reclaim, swapping,
     Field("numa_balancing", "NUMA", INTEGER, 3, "The mode of automatic NUMA balancing; 0 is off.", "kernel.numa_balancing"),
     Field("numa_faults_per_s", "HINT/s", RATE, 2, "Faults that NUMA balancing provoked.", "Δnuma_hint_faults / Δt"),
     Field("numa_migrated_bytes_per_s", "MOVED/s", BYTE_RATE, 3, "Memory that NUMA balancing moved to another node.", "Δnuma_pages_migrated / Δt"),
+    Field("hugetlb_bytes", "HUGETLB", BYTES, 4, "Memory that is reserved as huge pages, used or not. Nothing else can use it.", "Hugetlb"),
+    Field("shmem_bytes", "SHMEM", BYTES, 4, "Files in tmpfs and shared memory, which can only be swapped.", "Shmem"),
 ))
 
 MEMORY_LIMITS = Table("memory_limits", "Memory limits", "One row for each cgroup that limits the memory of a VM. On a host with many busy VMs, its hits are read only while some task waits for memory.", sort="used_pct", fields=(
@@ -60,7 +62,7 @@ MEMORY_HOLDERS = Table("memory_holders", "Memory holders", "The largest, fastest
     Field("name", "HOLDER", TEXT, 0, "The VM or program.", width=18, key_id="vm_key"),
     Field("kind", "KIND", TEXT, 1, "`vm` or `process`.", width=7),
     Field("pid", "PID", INTEGER, 1, "The process id.", width=7),
-    Field("size_bytes", "SIZE", BYTES, 0, "Resident and swapped memory, without the files that a program maps.", "VmRSS - RssFile + VmSwap + HugetlbPages"),
+    Field("size_bytes", "SIZE", BYTES, 0, "Resident and swapped memory, without hugetlb pages and the files that a program maps.", "VmRSS - RssFile + VmSwap"),
     Field("grown_bytes", "GROWN", BYTES, 0, "A VM's growth since a minute or two before the trouble, or a program's since its smallest size in it."),
     Field("uptime_s", "UP", SECONDS, 2, "The time since it started.", width=7),
 ))

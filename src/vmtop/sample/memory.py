@@ -7,7 +7,7 @@ from vmtop.sample.names import DeviceNumber, Path, Plain, ProgramName, VmKey
 
 
 class HostMemory(Struct, frozen=True, omit_defaults=True):
-    """Totals since boot, but for the last four."""
+    """Totals since boot up to `ksm_copies`, and then sizes and settings."""
 
     some_us: int | None = None  # PSI.
     full_us: int | None = None
@@ -24,6 +24,8 @@ class HostMemory(Struct, frozen=True, omit_defaults=True):
     ksm_run: int | None = None
     numa_balancing: int | None = None
     thp_defrag: Plain | None = None
+    hugetlb_bytes: int | None = None  # The pools of huge pages, used or not.
+    shmem_bytes: int | None = None
 
 
 class Limit(Struct, frozen=True, omit_defaults=True):
@@ -62,7 +64,8 @@ class VmMemory(Struct, frozen=True, omit_defaults=True):
 
 
 class Holder(Struct, frozen=True, omit_defaults=True):
-    """A process or a VM with much memory. Sizes include swap, and leave out a program's files."""
+    """A process or a VM with much memory. Sizes include swap, and leave out hugetlb pages and a
+    program's files."""
 
     name: ProgramName  # Empty for a VM.
     size_bytes: int
@@ -70,6 +73,7 @@ class Holder(Struct, frozen=True, omit_defaults=True):
     started_ms: int  # Since boot.
     limits: tuple[Path, ...] = ()
     vm: VmKey | None = None
+    locked_bytes: int = 0  # Of a program. They cannot be swapped.
 
 
 class Memory(Struct, frozen=True):

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from vmtop.diagnosis import wording
 from vmtop.diagnosis.advice import memory as remedies
+from vmtop.diagnosis.memory.losses import HARMLESS_PCT, SEVERE_PCT
 from vmtop.diagnosis.memory.shortage import SWAPPING
 from vmtop.diagnosis.wording import ms, rate, size
 from vmtop.model.findings import Symptom
@@ -11,7 +12,6 @@ from vmtop.model.frame import Frame
 
 BALLOONED_SHARE = 0.1  # A guest that swaps with nearly all of its memory is simply too small.
 SWAPPED_BYTES_PER_S = 1 << 20
-FELT_SHARE, SEVERE_SHARE = 0.1, 0.5  # Of its time, spent waiting for its disks.
 
 
 def squeezed_guests(frame: Frame) -> Iterator[Symptom]:
@@ -25,12 +25,12 @@ def squeezed_guests(frame: Frame) -> Iterator[Symptom]:
         if (
             held > whole * BALLOONED_SHARE
             and swapped >= SWAPPED_BYTES_PER_S
-            and share >= FELT_SHARE
+            and 100 * share >= HARMLESS_PCT
         ):
             yield Symptom(
                 kind=SWAPPING,
                 cause=f"balloon {vm.key}",
-                severity=wording.severity(share >= SEVERE_SHARE),
+                severity=wording.severity(100 * share >= SEVERE_PCT),
                 harm=share,
                 victims=(vm.name,),
                 culprit=None,

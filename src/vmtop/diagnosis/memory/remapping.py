@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from vmtop.diagnosis import wording
+from vmtop.diagnosis.kvm.exit_storms import HALT_POLL_US
 from vmtop.diagnosis.memory.losses import SEVERE_PCT, watched_vms
 from vmtop.diagnosis.memory.shortage import STALLED
 from vmtop.diagnosis.wording import others, pct, rate, size
@@ -13,7 +14,7 @@ from vmtop.model.frame import Frame
 from vmtop.model.vms.rows import VmRow
 from vmtop.sample.vms import THREADS
 
-# Halt polling is time in the host too, so the faults must be able to explain it.
+FAULTS_PER_S = 500
 FAULT_S = 25e-6  # An exit, a copy of the page and a flush of the TLBs.
 LOST_PCT = 15  # Of a core.
 HOST_SHARE = 0.4  # Of the time that its vCPUs run.
@@ -31,7 +32,7 @@ class _Faulting(NamedTuple):
 def remapping(frame: Frame) -> Iterator[Symptom]:
     host = frame.host_memory[0]
     hints, copies = host.numa_faults_per_s or 0, host.ksm_copies_per_s or 0
-    if 100 * max(hints, copies) * FAULT_S < LOST_PCT:
+    if max(hints, copies) < FAULTS_PER_S:
         return
     found = sorted(_faulting(frame), key=lambda each: -each.host_share)
     by_numa = [
@@ -53,8 +54,7 @@ def remapping(frame: Frame) -> Iterator[Symptom]:
         why = "NUMA balancing keeps unmapping its pages."
         yield _symptom("numa balancing", by_numa, why, fact).advised(advice)
     unexplained = (each for each in found if each not in by_numa)
-    merged = (each for each in unexplained if frame.memory_of(each.vm).ksm_bytes != 0)
-    if by_ksm := [each for each in merged if 2 * copies >= each.faults_per_s]:
+    if by_ksm := [each for each in unexplained if 2 * copies >= each.faults_per_s]:
         fact = (
             f"KSM saves {size(host.ksm_saved_bytes)}, and {rate(copies)} pages/s are copied again"
         )
@@ -72,10 +72,19 @@ def _faulting(frame: Frame) -> Iterator[_Faulting]:
         row, host_pct = frame.memory_of(vm), vm.vcpu_host_pct or 0
         all_per_s = max(row.minor_faults_per_s or 0, row.numa_faults_per_s or 0)
         faults_per_s = all_per_s - _new_pages_per_s(frame, vm)
-        lost_pct = min(host_pct, 100 * faults_per_s * FAULT_S)
+        lost_pct = _cost_pct(vm, faults_per_s) if faults_per_s >= FAULTS_PER_S else 0
         share = host_pct / max(host_pct + (vm.guest_pct or 0), 1)
         if lost_pct >= max(LOST_PCT, host_pct / 4) and share >= HOST_SHARE:
             yield _Faulting(vm, faults_per_s, row.numa_faults_per_s, share)
+
+
+def _cost_pct(vm: VmRow, faults_per_s: float) -> float:
+    """Halt polling is time in the host too. So faults get their usual cost, or, if they are most
+    of its exits, the time that is left even if every other exit is a halt."""
+    host_pct, left_pct = vm.vcpu_host_pct or 0, 0.0
+    if vm.exits_per_s is not None and 2 * faults_per_s >= vm.exits_per_s:
+        left_pct = host_pct - (vm.exits_per_s - faults_per_s) * HALT_POLL_US / 1e4
+    return min(host_pct, max(100 * faults_per_s * FAULT_S, left_pct))
 
 
 def _new_pages_per_s(frame: Frame, vm: VmRow) -> float:

@@ -9,7 +9,7 @@ from vmtop.diagnosis.memory.losses import FAULTS_PER_S, HOST_PRESSURE_PCT, Loss,
 from vmtop.diagnosis.memory.takers import Taker, culprit_among, takers
 from vmtop.diagnosis.vms.blocked_threads import is_held_by_memory, waits_for_host_memory
 from vmtop.diagnosis.wording import others, pct, quote, rate, size
-from vmtop.model.counters import per
+from vmtop.model.counters import growth, per
 from vmtop.model.findings import Advice, Symptom
 from vmtop.model.frame import Frame
 from vmtop.model.host.programs import VM
@@ -20,6 +20,7 @@ SWAPPING, STALLED = "swapping", "memory-stalled"
 AT_LIMIT_PCT = 90
 # A host with less of its memory available is short: while it reclaims, and even between reclaims.
 RECLAIMING_SHARE, SHORT_SHARE = 0.2, 0.05
+NOTABLE_SHARE = 0.1  # Of the host's memory, for a use that no process shows.
 _LIMIT, _HOST, _FRAGMENTED, _UNKNOWN = "limit", "host", "fragmented", "unknown"
 
 
@@ -55,9 +56,11 @@ def _is_short(frame: Frame) -> bool:
 
 
 def _available_share(frame: Frame) -> float:
-    """It includes what ZFS would give back."""
+    """Of the memory that is not reserved as huge pages. It includes what ZFS would give back."""
     host = frame.system[0]
-    return 1 - (per(host.memory_used_bytes, host.memory_bytes) or 0)
+    available = growth(host.memory_used_bytes, host.memory_bytes)
+    share = per(available, frame.host_memory[0].unreserved_bytes)
+    return 1 if share is None else share
 
 
 def _reason_for(frame: Frame, loss: Loss) -> _Reason:
@@ -80,7 +83,8 @@ def _reason_for(frame: Frame, loss: Loss) -> _Reason:
     compactions = host.compactions_per_s or 0
     # A fault that wants a huge page reclaims a little too, however much memory is available.
     compacts = compactions and 2 * compactions >= (host.direct_reclaims_per_s or 0)
-    if compacts and not (loss.reads_back or host.swap_out_bytes_per_s):
+    is_full = host.swap_out_bytes_per_s or _available_share(frame) < SHORT_SHARE
+    if compacts and not (loss.reads_back or is_full):
         return _Reason("memory", _FRAGMENTED)
     if _is_short(frame) or waits_for_host_memory(vm):
         return _Reason("memory", _HOST)
@@ -91,7 +95,7 @@ def _reason_for(frame: Frame, loss: Loss) -> _Reason:
 def _symptom(frame: Frame, reason: _Reason, found: list[Loss]) -> Symptom:
     limit, holders, culprit = reason.limit, list[Taker](), None
     if limit or reason.sort == _HOST:
-        room = limit.lowest_bytes if limit else frame.system[0].memory_bytes
+        room = limit.lowest_bytes if limit else frame.host_memory[0].unreserved_bytes
         holders = takers(frame, limit.key if limit else None, found)
         culprit = culprit_among(holders, room, found) if room else None
     victims = [loss for loss in found if not culprit or loss.vm.key != identity(culprit.name)]
@@ -216,6 +220,10 @@ def _describe_host(frame: Frame) -> Iterator[str]:
         (memory.swap_out_bytes_per_s, f"{size(memory.swap_out_bytes_per_s)}/s to swap"),
     )
     yield f"The host uses {size(host.memory_used_bytes)} of {size(host.memory_bytes)}{_figures(figures)}"
+    if (memory.hugetlb_bytes or 0) >= NOTABLE_SHARE * (host.memory_bytes or 1):
+        yield f"{size(memory.hugetlb_bytes)} of that is reserved as huge pages"
+    if (memory.shmem_bytes or 0) >= NOTABLE_SHARE * (memory.unreserved_bytes or 1):
+        yield f"Files in tmpfs and shared memory hold {size(memory.shmem_bytes)}"
     if host.arc_bytes:
         yield (
             f"ZFS's ARC holds {size(host.arc_bytes)}, of which {size(host.arc_reclaimable_bytes)}"

@@ -21,6 +21,7 @@ class MemoryHolderRow(Struct, gc=False):
     grown_bytes: int
     uptime_s: float | None
     limits: tuple[str, ...]
+    locked_bytes: int
 
 
 def derive_memory_holders(spans: Spans, vms: dict[str, Vm]) -> Iterator[MemoryHolderRow]:
@@ -36,4 +37,5 @@ def derive_memory_holders(spans: Spans, vms: dict[str, Vm]) -> Iterator[MemoryHo
                 grown_bytes=max(each.size_bytes - each.earlier_bytes, 0),
                 uptime_s=per(growth(each.started_ms, host.uptime_ms if host else None), 1000),
                 limits=each.limits,
+                locked_bytes=each.locked_bytes,
             )

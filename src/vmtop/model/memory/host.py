@@ -27,17 +27,24 @@ class HostMemoryRow(Struct, gc=False):
     numa_balancing: int | None = None
     numa_faults_per_s: float | None = None
     numa_migrated_bytes_per_s: float | None = None
+    hugetlb_bytes: int | None = None
+    shmem_bytes: int | None = None
+    # The memory for which VMs and programs compete: all but the pools of huge pages.
+    unreserved_bytes: int | None = None
 
 
 def derive_host_memory(spans: Spans) -> HostMemoryRow:
     host, span = spans.latest(HOST), spans.of(MEMORY)
     row = HostMemoryRow(available_bytes=host.available_bytes if host else None)
+    reserved = span.after.host.hugetlb_bytes if span else None
+    row.unreserved_bytes = growth(reserved or 0, host.memory_bytes if host else None)
     if span is None:
         return row
     new = span.after.host
     row.thp_defrag, row.numa_balancing = new.thp_defrag, new.numa_balancing
     row.ksm_runs = None if new.ksm_run is None else new.ksm_run == 1
     row.ksm_saved_bytes = new.ksm_saved_bytes
+    row.hugetlb_bytes, row.shmem_bytes = new.hugetlb_bytes, new.shmem_bytes
     if span.before is None:
         return row
     old = span.before.host

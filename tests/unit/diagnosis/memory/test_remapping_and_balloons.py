@@ -2,10 +2,10 @@ import pytest
 
 from tests.support.samples import WALL_S, drive_counters, monitors, process
 from tests.support.stepped_host import found
-from vmtop.collectors.monitors.guest_swap import next_report
+from vmtop.collectors.monitors.guest_swap import SwapReports
 from vmtop.sample.core import OK
 from vmtop.sample.memory import HostMemory, Memory, Paging, VmMemory
-from vmtop.sample.monitor import Monitor
+from vmtop.sample.monitor import GuestSwap, Monitor
 from vmtop.sample.vms import Drive, Processes
 
 KEY = "100@100"
@@ -40,6 +40,15 @@ def test_faults_that_the_host_provokes(
     assert [(r.kind, r.command) for r in rows] == [("memory-stalled", command)] * bool(command)
 
 
+def test_a_guests_swapping_has_a_rate_from_its_first_report_however_long_it_was_calm():
+    reports = SwapReports()
+    assert [reports.add(0, at_s) for at_s in (10, 20)] == [None, None]
+    assert reports.add(500, 30) == reports.add(500, 30) == GuestSwap(500, 30, 0, 20)
+    assert reports.add(500, 40) is reports.add(500, 3600)
+    assert reports.add(900, 3610) == GuestSwap(900, 3610, 500, 3600)
+    assert reports.add(2**64 - 1, 3620) is None
+
+
 @pytest.mark.parametrize(
     ("balloon_gib", "swapped_mib", "reports_until", "hurts"),
     [(1, 4, 99, True), (4, 4, 99, False), (1, 0, 99, False), (1, 4, 4, False)],
@@ -47,13 +56,13 @@ def test_faults_that_the_host_provokes(
 def test_a_guest_that_swaps_because_of_its_balloon(
     stepped, balloon_gib, swapped_mib, reports_until, hurts
 ):
-    reports = [None]
+    reports = SwapReports()
 
     def sources(tick):
         at_s = min(tick // 2 * 2, reports_until)
-        reports.append(next_report(reports[-1], 1 + (at_s * swapped_mib << 20), WALL_S + at_s))
+        swap = reports.add(at_s * swapped_mib << 20, WALL_S + at_s)
         io = {"vda": drive_counters(tick * 1000, tick * 700)}
-        figures = {"balloon_bytes": balloon_gib << 30, "guest_swap": reports[-1]}
+        figures = {"balloon_bytes": balloon_gib << 30, "guest_swap": swap}
         monitor = Monitor(OK, "", "running", {"vda": Drive()}, io, **figures)
         return {"qmp": monitors(tick, **{KEY: monitor})}
 

@@ -145,6 +145,30 @@ def test_storage_daemons_that_hold_what_they_always_did_are_not_named(hv):
     assert finding(hv).culprit is None
 
 
+def test_reserved_huge_pages_are_neither_room_nor_taken(hv):
+    run_short(hv, hv.scoped_vm("db"))
+    hv.has(available=100 * MIB, Hugetlb=56 * GIB, Shmem=GIB)
+    hv.program(900, "ovs-vswitchd")
+    hv.resize(900, 200 * MIB, HugetlbPages=32 * GIB)
+    hv.program(901, "rsync", 2 * GIB, age_s=60)
+    row = finding(hv)
+    assert row.culprit == "rsync"
+    assert "56G of that is reserved as huge pages" in row.facts
+    assert "Files in tmpfs and shared memory hold 1.0G" in row.facts
+
+
+def test_a_host_that_is_mostly_huge_pages_is_not_always_short(hv):
+    hv.scoped_vm("db").stalls(30)
+    hv.has(available=3 * GIB, Hugetlb=56 * GIB)
+    assert finding(hv).summary.endswith("The host has 3.0G available.")
+
+
+def test_compaction_on_a_full_host_is_a_shortage(hv):
+    run_short(hv, hv.scoped_vm("db"))
+    hv.vmstat.rates["compact_stall"] = 300
+    assert finding(hv).summary.endswith("The host is short of memory.")
+
+
 def test_a_host_that_only_turns_its_page_cache_over_is_not_short(hv):
     hv.scoped_vm("db").stalls(30)
     hv.program(900, "java", 20 * GIB)
