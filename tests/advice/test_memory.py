@@ -4,12 +4,13 @@ import pytest
 
 from benchmarks.blind import draws
 from benchmarks.blind.failures import memory, writeback
+from benchmarks.blind.hosts import balloon
 from tests.advice.test_priorities import DB, assert_relieves
 
 
-def staged(lab, cases, fault):
+def staged(lab, cases, fault, strength=0.3):
     """Only db works there."""
-    draw = draws.draw(0, cases)._replace(fault=fault, case=cases[fault], strength=0.3)
+    draw = draws.draw(0, cases, fault)._replace(strength=strength)
     return draw.case.stage(lab, draw._replace(subject=DB, bystanders=(), sleepers=()))
 
 
@@ -32,3 +33,13 @@ def test_a_program_that_floods_a_disk_through_the_page_cache(lab):
         return rf"^kill -STOP {host.tar.pid}$"
 
     assert_relieves(lab, host.workers[0].rounds, disturb, "disk-neighbour")
+
+
+def test_a_balloon_that_makes_its_guest_swap(lab):
+    host = staged(lab, balloon.CASES, "balloon", strength=1)
+
+    def disturb():
+        host.turn(1)
+        return "^virsh setmem --domain db "
+
+    assert_relieves(lab, host.rounds, disturb, "swapping", host.libvirt.run, host.prefix)

@@ -1,7 +1,9 @@
 ; A 64 KiB BIOS image that works in rounds: it reads a byte from each of 64 random pages, writes a
 ; byte to port 0xe9, and sleeps for THINK_US.
 ;   SIZE_MIB   its working set, which begins at 4 MiB
-;   WRITE      it writes zeros instead of reading
+;   WRITE      it writes what each page already holds, instead of reading
+;   SPINS      the iterations of a computation in each round
+;   GROWS_KIB  each round also writes to a new page, so far above the last
 
 org 0xf0000
 bits 16
@@ -34,8 +36,9 @@ set_pic:
     sti                         ; KVM makes a fault asynchronous only while interrupts are on.
     mov ecx, SIZE_MIB << 20
     mov edx, ecx
-warm_up:
-    mov byte [fs:edx + 0x400000], 0
+    lea ebp, [ecx + 0x600000]
+warm_up:                        ; Linux does not write a page of zeros to swap.
+    mov byte [fs:edx + 0x400000], 1
     sub edx, 0x1000
     jnc warm_up
 
@@ -47,12 +50,23 @@ touch:
     mov eax, edi
     mul ecx
 %ifdef WRITE
-    mov byte [fs:edx + 0x400000], 0
+    and dx, 0xf000
+    mov byte [fs:edx + 0x400000], 1
 %else
     mov al, [fs:edx + 0x400000]
 %endif
     dec si
     jnz touch
+%ifdef SPINS
+    mov eax, SPINS
+compute:
+    dec eax
+    jnz compute
+%endif
+%ifdef GROWS_KIB
+    mov byte [fs:ebp], 1
+    add ebp, GROWS_KIB << 10
+%endif
     out 0xe9, al
 %if THINK_US
     cli

@@ -1,5 +1,215 @@
-"""Failures of a nested host's memory, and look-alikes."""
+"""KVM guests that lose memory to a limit or a full host, or time to the kernel's moving of pages.
 
-from benchmarks.blind.draws import Case
+Each has a look-alike, in which the kernel does the same work at little cost to the guest.
+"""
 
-CASES: dict[str, Case] = {}
+from benchmarks.blind.draws import BEFORE, MEMORY, RAMP, STEP, Case, Draw
+from benchmarks.blind.failures.memory import ROAMER
+from benchmarks.blind.hosts import balloon
+from benchmarks.blind.hosts.nested import Counted, NestedHost
+from tests.support import guests
+from tests.support.core import Lab
+from tests.support.hypervisor.host import spare_disk
+
+WORKING_MIB, COLD_MIB = 64, 64
+THP, KSM = "/sys/kernel/mm/transparent_hugepage", "/sys/kernel/mm/ksm"
+PROGRAM = "indexer"
+# It uses all its memory, and takes more while the VM lives and has under argv[2] MiB in swap.
+_HOG = f"""
+import mmap, re, sys, time
+open("/proc/self/comm", "w").write("{PROGRAM}")
+held, status = [], f"/proc/{{sys.argv[1]}}/status"
+while True:
+    swapped = re.search(r"VmSwap:\\s+(\\d+)", open(status).read())
+    if int(swapped[1]) >> 10 < int(sys.argv[2]) and len(held) < 250:
+        held.append(mmap.mmap(-1, 4 << 20, mmap.MAP_PRIVATE | mmap.MAP_POPULATE))
+    else:
+        time.sleep(0.1)
+        for chunk in held:
+            chunk[::4096]
+"""
+# Leaves half of every huge page that is free in use, by a file whose pages the kernel can move.
+_FRAGMENT = """
+import mmap, os, sys
+size, file = int(sys.argv[1]) << 20, os.open("/dev/shm/fragments", os.O_CREAT | os.O_RDWR)
+os.posix_fallocate(file, 0, size)
+pages = mmap.mmap(file, size)
+for start in range(0, size, 2 << 20):
+    pages.madvise(mmap.MADV_REMOVE, start, 1 << 20)
+"""
+
+
+class _Host(NestedHost):
+    def __init__(self, lab: Lab, draw: Draw) -> None:
+        super().__init__(lab)
+        self._draw, self._name = draw, draw.subject.name
+        self.set_up()
+        self.wait_for_work()
+
+    def set_up(self) -> None:
+        raise NotImplementedError
+
+    def _roamer(self, name: str, working_mib: int, *defines: str, memory: str) -> Counted:
+        """A QEMU in a systemd service of its own."""
+        think = f"THINK_US={self._draw.subject.think_ms * 1000}"
+        rom = guests.assemble(self._lab, ROAMER, f"SIZE_MIB={working_mib}", think, *defines)
+        self.hypervisor.write(f"/srv/{name}.rom", rom.read_bytes())
+        self.sh(f"""
+            systemd-run -q --unit {name} --slice machine qemu-system-x86_64 -accel kvm {memory} \\
+                -name {name},debug-threads=on -nodefaults -display none -bios /srv/{name}.rom \\
+                -qmp unix:/run/{name}.qmp,server,nowait -pidfile /run/{name}.pid \\
+                -debugcon file:/run/{name}.rounds
+        """)
+        return Counted(name, self, f"/run/{name}.rounds")
+
+    def _start_subject(self, *defines: str, cold_mib: int = COLD_MIB) -> None:
+        memory = f"-m {WORKING_MIB + cold_mib} -mem-prealloc"
+        self.workers.append(self._roamer(self._name, WORKING_MIB, *defines, memory=memory))
+
+    def _add_swap(self) -> None:
+        self.sh(f"mkswap -q {spare_disk('a')}; swapon {spare_disk('a')}")
+
+    def _leave_free(self, size_mib: int) -> None:
+        """Reserves the rest as huge pages. vmtop and sshd keep their memory, because an emulated
+        host would take minutes to read it back."""
+        self.sh("""
+            systemctl set-property --runtime system.slice MemoryMin=infinity
+            sysctl -q vm.drop_caches=3
+        """)
+        self.sh(f"sysctl -q vm.nr_hugepages={(self._free_mib() - size_mib) // 2}")
+
+    def _free_mib(self) -> int:
+        return int(self.sh("awk '/^MemFree/ {print $2}' /proc/meminfo")) >> 10
+
+    def _evicted_mib(self, level: float) -> int:
+        if self._draw.is_healthy:
+            return COLD_MIB // 2
+        return COLD_MIB + round(WORKING_MIB * level * (0.3 + 0.4 * self._draw.strength))
+
+    def _start_hogs(self, count: int, swapped_mib: int) -> None:
+        self.hypervisor.write("/srv/hog.py", _HOG)
+        self.sh(f"""
+            for number in $(seq {count}); do
+                systemd-run -q --unit hog$number --slice batch \\
+                    python3 -S /srv/hog.py $(cat /run/{self._name}.pid) {swapped_mib}
+            done
+        """)
+
+
+class MemoryHigh(_Host):
+    def set_up(self) -> None:
+        self._add_swap()
+        self._start_subject()
+        self.wait_for_work()
+        self._used_mib = int(self.sh(f"systemctl show -P MemoryCurrent {self._name}")) >> 20
+
+    def turn(self, level: float) -> None:
+        limit = f"{self._used_mib - self._evicted_mib(level)}M" if level else "infinity"
+        self.sh(f"systemctl set-property --runtime {self._name} MemoryHigh={limit}")
+
+
+class Shortage(_Host):
+    """A program takes the host's memory, and the kernel swaps."""
+
+    def set_up(self) -> None:
+        self._add_swap()
+        self._leave_free(550)
+        self._start_subject()
+
+    def culprits(self) -> list[str]:
+        return [] if self._draw.is_healthy else [PROGRAM]
+
+    def turn(self, level: float) -> None:
+        if level:
+            self._start_hogs(1, self._evicted_mib(level))
+
+
+class Overcommit(Shortage):
+    """A VM starts that does not fit."""
+
+    def culprits(self) -> list[str]:
+        return [self._draw.others[0].name]
+
+    def turn(self, level: float) -> None:
+        if level:
+            size_mib = self._free_mib() + self._evicted_mib(level)
+            self._roamer(self._draw.others[0].name, size_mib, memory=f"-m {size_mib + 8}")
+
+
+class OutOfMemory(_Host):
+    """The kernel kills the largest process: the VM beside several workers, or else the program."""
+
+    def set_up(self) -> None:
+        self._leave_free(800)
+        self._start_subject(cold_mib=8 if self._draw.is_healthy else 240)
+
+    def culprits(self) -> list[str]:
+        return [] if self._draw.is_healthy else [PROGRAM]
+
+    def turn(self, level: float) -> None:
+        if level:
+            self._start_hogs(1 if self._draw.is_healthy else 3, swapped_mib=1)
+
+
+class Compaction(_Host):
+    """A growing guest's faults begin to wait for huge pages, which are free or must be made."""
+
+    def set_up(self) -> None:
+        self.sh(f"echo never >{THP}/defrag; sysctl -q vm.compaction_proactiveness=0")
+        if not self._draw.is_healthy:
+            self._leave_free(1700)
+            self.hypervisor.write("/srv/fragment.py", _FRAGMENT)
+            self.sh("python3 -S /srv/fragment.py 1500")
+        defines = "THINK_US=40000", f"GROWS_KIB={512 + round(self._draw.strength * 128) * 4}"
+        self.workers.append(self._roamer(self._name, 4, *defines, memory="-m 3G"))
+
+    def turn(self, level: float) -> None:
+        self.sh(f"echo {'madvise' if level else 'never'} >{THP}/defrag")
+
+
+class Ksm(_Host):
+    """KSM merges pages that the guest keeps writing, or only reads, at ksmtuned's top speed."""
+
+    def set_up(self) -> None:
+        self._start_subject(*["WRITE"] * (not self._draw.is_healthy), cold_mib=8)
+        self.sh(f"echo 1250 >{KSM}/pages_to_scan")
+
+    def turn(self, level: float) -> None:
+        self.sh(f"echo {int(bool(level))} >{KSM}/run")
+
+
+class NumaBalancing(_Host):
+    """A busy guest changes its node every two seconds. Its pages are small, or huge."""
+
+    def set_up(self) -> None:
+        mode = "always" if self._draw.is_healthy else "never"
+        self.sh(f"sysctl -q kernel.numa_balancing=0; echo {mode} >{THP}/enabled")
+        self._start_subject("THINK_US=0", "SPINS=1000000", cold_mib=8)
+        self.wait_for_work()
+        self.sh(f"""
+            systemd-run -q --unit mover bash -c 'while :; do for cpu in 0 1; do
+                taskset -apc $cpu $(</run/{self._name}.pid) >/dev/null; sleep 2
+            done; done'
+        """)
+
+    def turn(self, level: float) -> None:
+        self.sh(f"sysctl -q kernel.numa_balancing={int(bool(level))}")
+
+
+_ONCE, _NO_STORE = (STEP, BEFORE), ("none",)
+CASES = {
+    "memory-high": Case(MemoryHigh, MEMORY, (*_ONCE, RAMP), _NO_STORE),
+    "memory-high-takes-cold-pages": Case(MemoryHigh, None, _ONCE, _NO_STORE),
+    "host-short-by-program": Case(Shortage, MEMORY, _ONCE, _NO_STORE),
+    "host-short-by-vm": Case(Overcommit, MEMORY, _ONCE, _NO_STORE),
+    "host-swaps-cold-pages": Case(Shortage, None, _ONCE, _NO_STORE),
+    "host-oom-kill": Case(OutOfMemory, MEMORY, (STEP,), _NO_STORE),
+    "host-oom-of-a-program": Case(OutOfMemory, None, (STEP,), _NO_STORE),
+    "compaction": Case(Compaction, MEMORY, _ONCE, _NO_STORE),
+    "free-huge-pages": Case(Compaction, None, _ONCE, _NO_STORE),
+    "ksm": Case(Ksm, MEMORY, _ONCE, _NO_STORE),
+    "ksm-of-read-pages": Case(Ksm, None, _ONCE, _NO_STORE),
+    "numa-balancing": Case(NumaBalancing, MEMORY, _ONCE, _NO_STORE),
+    "numa-balancing-of-huge-pages": Case(NumaBalancing, None, _ONCE, _NO_STORE),
+    **balloon.CASES,
+}

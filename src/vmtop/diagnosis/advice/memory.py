@@ -76,11 +76,15 @@ def hold_back(frame: Frame, culprit: Taker) -> Advice:
         if culprit.processes > 1
         else ""
     )
-    if (host.swap_bytes or 0) - (host.swap_used_bytes or 0) >= culprit.largest.size_bytes / 2:
+    half = culprit.largest.size_bytes / 2
+    if culprit.largest.locked_bytes >= half:
+        why = "Its memory is locked"
+    elif (host.swap_bytes or 0) - (host.swap_used_bytes or 0) < half:
+        why = "Swap has no room for it"
+    else:
         text = f"If {name} can wait, pause it, so that its pages are swapped out instead.{more}"
         return pause(text, pid)
-    text = f"If {name} can go, end it, which is final. Swap has no room for it.{more}"
-    return Advice(text, f"kill {pid}")
+    return Advice(f"If {name} can go, end it, which is final. {why}.{more}", f"kill {pid}")
 
 
 def _left(vm: VmRow, ballooned_bytes: int) -> int:

@@ -145,6 +145,13 @@ def test_storage_daemons_that_hold_what_they_always_did_are_not_named(hv):
     assert finding(hv).culprit is None
 
 
+def test_a_program_with_locked_memory_is_not_paused_in_vain(hv):
+    run_short(hv, hv.scoped_vm("db"))
+    hv.program(900, "java")
+    hv.resize(900, 30 * GIB, VmLck=31 * GIB)
+    assert finding(hv).command == "kill 900"
+
+
 def test_reserved_huge_pages_are_neither_room_nor_taken(hv):
     run_short(hv, hv.scoped_vm("db"))
     hv.has(available=100 * MIB, Hugetlb=56 * GIB, Shmem=GIB)
