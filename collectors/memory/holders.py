@@ -24,6 +24,7 @@ from vmtop.sample.memory import Holder, VmMemory
 SEARCH_SHARE = 0.01  # The share of a core that searches may use.
 LEAST_BYTES = 8 << 20
 COUNT = 4  # Of the host and of each limit: by size, by growth and among the youngest.
+NEWCOMERS = 64  # So many processes that have started since the last search are read in each tick.
 CALM_ROUND_S = 60  # The VMs' sizes are noted this often while none is in trouble.
 RECALL_S = 900  # Bursts that are closer together are one trouble.
 _STATUS = Counters("VmRSS", "RssFile", "VmSwap", "VmLck")
@@ -34,6 +35,7 @@ class HolderSearch:
         self._fs, self._guests, self._walk = fs, guests, walk
         self._programs: dict[int, Holder] = {}  # All that the last search found.
         self._listed: list[int] = []
+        self._searched: set[int] = set()
         self._calm_sizes: tuple[dict[str, int], dict[str, int]] = {}, {}  # The older one first.
         self._calm_s = self._hurt_s = self._due_s = -math.inf
 
@@ -49,10 +51,13 @@ class HolderSearch:
         limits = {path for key in hurt for path in vms[key].limits}
         began_s, is_due = time.thread_time(), now_s >= self._due_s
         vm_pids = {guest.vm.pid for guest in self._guests.all}
-        pids = [pid for pid in psutil.pids() if pid not in vm_pids] if is_due else self._listed
+        pids = [pid for pid in psutil.pids() if pid not in vm_pids]
+        if not is_due:
+            newcomers = [pid for pid in pids if pid not in self._searched][-NEWCOMERS:]
+            pids = sorted({*self._listed, *newcomers} - vm_pids)
         found = {pid: each for pid in self._walk.over(pids) if (each := self._read(pid, limits))}
         if is_due:
-            self._programs = found
+            self._programs, self._searched = found, set(pids)
             self._due_s = now_s + (time.thread_time() - began_s) / SEARCH_SHARE
         else:
             self._programs |= found

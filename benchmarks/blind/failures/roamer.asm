@@ -1,9 +1,14 @@
 ; A 64 KiB BIOS image that works in rounds: it reads a byte from each of 64 random pages, writes a
 ; byte to port 0xe9, and sleeps for THINK_US.
 ;   SIZE_MIB   its working set, which begins at 4 MiB
+;   COLD_MIB   the memory above that, which it uses only once
 ;   WRITE      it writes what each page already holds, instead of reading
 ;   SPINS      the iterations of a computation in each round
-;   GROWS_KIB  each round also writes to a new page, so far above the last
+;   GROWS      each round also uses a new huge page
+
+%ifndef COLD_MIB
+  %define COLD_MIB 0
+%endif
 
 org 0xf0000
 bits 16
@@ -35,9 +40,9 @@ set_pic:
     loop set_pic
     sti                         ; KVM makes a fault asynchronous only while interrupts are on.
     mov ecx, SIZE_MIB << 20
-    mov edx, ecx
-    lea ebp, [ecx + 0x600000]
-warm_up:                        ; Linux does not write a page of zeros to swap.
+    mov edx, (SIZE_MIB + COLD_MIB) << 20
+    lea ebp, [edx + 0x600000]
+warm_up:                        ; Linux frees a page of zeros without writing it to swap.
     mov byte [fs:edx + 0x400000], 1
     sub edx, 0x1000
     jnc warm_up
@@ -63,9 +68,9 @@ compute:
     dec eax
     jnz compute
 %endif
-%ifdef GROWS_KIB
+%ifdef GROWS
     mov byte [fs:ebp], 1
-    add ebp, GROWS_KIB << 10
+    add ebp, 0x200000
 %endif
     out 0xe9, al
 %if THINK_US

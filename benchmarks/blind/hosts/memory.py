@@ -11,22 +11,23 @@ from tests.support import guests
 from tests.support.core import Lab
 from tests.support.hypervisor.host import spare_disk
 
-WORKING_MIB, COLD_MIB = 64, 64
+WORKING_MIB, COLD_MIB = 64, 32
+WATERMARKS_MIB = 130  # What the nested host's kernel keeps free.
 THP, KSM = "/sys/kernel/mm/transparent_hugepage", "/sys/kernel/mm/ksm"
 PROGRAM = "indexer"
 # It uses all its memory, and takes more while the VM lives and has under argv[2] MiB in swap.
 _HOG = f"""
-import mmap, re, sys, time
+import mmap, sys, time
 open("/proc/self/comm", "w").write("{PROGRAM}")
 held, status = [], f"/proc/{{sys.argv[1]}}/status"
 while True:
-    swapped = re.search(r"VmSwap:\\s+(\\d+)", open(status).read())
-    if int(swapped[1]) >> 10 < int(sys.argv[2]) and len(held) < 250:
-        held.append(mmap.mmap(-1, 4 << 20, mmap.MAP_PRIVATE | mmap.MAP_POPULATE))
+    swapped_kib = int(open(status).read().partition("VmSwap:")[2].split()[0])
+    if swapped_kib >> 10 < int(sys.argv[2]) and len(held) < 125:
+        held.append(mmap.mmap(-1, 8 << 20, mmap.MAP_PRIVATE | mmap.MAP_POPULATE))
     else:
-        time.sleep(0.1)
-        for chunk in held:
-            chunk[::4096]
+        time.sleep(0.2)
+    for chunk in held:
+        chunk[::4096]
 """
 # Leaves half of every huge page that is free in use, by a file whose pages the kernel can move.
 _FRAGMENT = """
@@ -44,30 +45,38 @@ class _Host(NestedHost):
         super().__init__(lab)
         self._draw, self._name = draw, draw.subject.name
         self.set_up()
-        self.wait_for_work()
 
     def set_up(self) -> None:
         raise NotImplementedError
 
-    def _roamer(self, name: str, working_mib: int, *defines: str, memory: str) -> Counted:
-        """A QEMU in a systemd service of its own."""
+    def _roamer(
+        self, name: str, working_mib: int, *defines: str, memory: str, unit: str = ""
+    ) -> Counted:
+        """A QEMU in a systemd service of its own. `unit` has options of systemd-run."""
         think = f"THINK_US={self._draw.subject.think_ms * 1000}"
         rom = guests.assemble(self._lab, ROAMER, f"SIZE_MIB={working_mib}", think, *defines)
         self.hypervisor.write(f"/srv/{name}.rom", rom.read_bytes())
         self.sh(f"""
-            systemd-run -q --unit {name} --slice machine qemu-system-x86_64 -accel kvm {memory} \\
+            systemd-run -q --unit {name} --slice machine {unit} \\
+                qemu-system-x86_64 -accel kvm {memory} \\
                 -name {name},debug-threads=on -nodefaults -display none -bios /srv/{name}.rom \\
                 -qmp unix:/run/{name}.qmp,server,nowait -pidfile /run/{name}.pid \\
                 -debugcon file:/run/{name}.rounds
         """)
         return Counted(name, self, f"/run/{name}.rounds")
 
-    def _start_subject(self, *defines: str, cold_mib: int = COLD_MIB) -> None:
-        memory = f"-m {WORKING_MIB + cold_mib} -mem-prealloc"
-        self.workers.append(self._roamer(self._name, WORKING_MIB, *defines, memory=memory))
+    def _start_subject(self, working_mib: int, cold_mib: int, *defines: str) -> None:
+        memory = f"-m {working_mib + cold_mib + 8} -mem-prealloc"
+        guest = self._roamer(
+            self._name, working_mib, f"COLD_MIB={cold_mib}", *defines, memory=memory
+        )
+        self.workers.append(guest)
+        self.wait_for_work()
 
-    def _add_swap(self) -> None:
+    def _start_with_swap(self) -> None:
+        """The kernel tells a small working set from cold pages, because it is used so often."""
         self.sh(f"mkswap -q {spare_disk('a')}; swapon {spare_disk('a')}")
+        self._start_subject(WORKING_MIB // 8 if self._draw.is_healthy else WORKING_MIB, COLD_MIB)
 
     def _leave_free(self, size_mib: int) -> None:
         """Reserves the rest as huge pages. vmtop and sshd keep their memory, because an emulated
@@ -98,9 +107,7 @@ class _Host(NestedHost):
 
 class MemoryHigh(_Host):
     def set_up(self) -> None:
-        self._add_swap()
-        self._start_subject()
-        self.wait_for_work()
+        self._start_with_swap()
         self._used_mib = int(self.sh(f"systemctl show -P MemoryCurrent {self._name}")) >> 20
 
     def turn(self, level: float) -> None:
@@ -109,12 +116,13 @@ class MemoryHigh(_Host):
 
 
 class Shortage(_Host):
-    """A program takes the host's memory, and the kernel swaps."""
+    """A program takes the rest of the host's memory. The guest has small pages, because one use
+    of a huge page would keep all of it from swap."""
 
     def set_up(self) -> None:
-        self._add_swap()
-        self._leave_free(550)
-        self._start_subject()
+        self.sh(f"echo never >{THP}/enabled")
+        self._start_with_swap()
+        self._leave_free(WATERMARKS_MIB + 170)
 
     def culprits(self) -> list[str]:
         return [] if self._draw.is_healthy else [PROGRAM]
@@ -125,23 +133,24 @@ class Shortage(_Host):
 
 
 class Overcommit(Shortage):
-    """A VM starts that does not fit."""
+    """A VM starts that does not fit, and cannot be swapped, as with a device passed through."""
 
     def culprits(self) -> list[str]:
         return [self._draw.others[0].name]
 
     def turn(self, level: float) -> None:
         if level:
-            size_mib = self._free_mib() + self._evicted_mib(level)
-            self._roamer(self._draw.others[0].name, size_mib, memory=f"-m {size_mib + 8}")
+            size_mib = self._free_mib() - WATERMARKS_MIB + self._evicted_mib(level)
+            memory = f"-m {size_mib} -mem-prealloc"
+            self._roamer(self._draw.others[0].name, 4, memory=memory, unit="-p MemorySwapMax=0")
 
 
 class OutOfMemory(_Host):
     """The kernel kills the largest process: the VM beside several workers, or else the program."""
 
     def set_up(self) -> None:
-        self._leave_free(800)
-        self._start_subject(cold_mib=8 if self._draw.is_healthy else 240)
+        self._start_subject(WORKING_MIB, 0 if self._draw.is_healthy else 160)
+        self._leave_free(WATERMARKS_MIB + 300)
 
     def culprits(self) -> list[str]:
         return [] if self._draw.is_healthy else [PROGRAM]
@@ -157,11 +166,12 @@ class Compaction(_Host):
     def set_up(self) -> None:
         self.sh(f"echo never >{THP}/defrag; sysctl -q vm.compaction_proactiveness=0")
         if not self._draw.is_healthy:
-            self._leave_free(1700)
+            self._leave_free(WATERMARKS_MIB + 3000)
             self.hypervisor.write("/srv/fragment.py", _FRAGMENT)
-            self.sh("python3 -S /srv/fragment.py 1500")
-        defines = "THINK_US=40000", f"GROWS_KIB={512 + round(self._draw.strength * 128) * 4}"
+            self.sh("python3 -S /srv/fragment.py 3000")
+        defines = "THINK_US=40000", "GROWS"
         self.workers.append(self._roamer(self._name, 4, *defines, memory="-m 3G"))
+        self.wait_for_work()
 
     def turn(self, level: float) -> None:
         self.sh(f"echo {'madvise' if level else 'never'} >{THP}/defrag")
@@ -171,7 +181,7 @@ class Ksm(_Host):
     """KSM merges pages that the guest keeps writing, or only reads, at ksmtuned's top speed."""
 
     def set_up(self) -> None:
-        self._start_subject(*["WRITE"] * (not self._draw.is_healthy), cold_mib=8)
+        self._start_subject(WORKING_MIB, 0, *["WRITE"] * (not self._draw.is_healthy))
         self.sh(f"echo 1250 >{KSM}/pages_to_scan")
 
     def turn(self, level: float) -> None:
@@ -184,8 +194,7 @@ class NumaBalancing(_Host):
     def set_up(self) -> None:
         mode = "always" if self._draw.is_healthy else "never"
         self.sh(f"sysctl -q kernel.numa_balancing=0; echo {mode} >{THP}/enabled")
-        self._start_subject("THINK_US=0", "SPINS=1000000", cold_mib=8)
-        self.wait_for_work()
+        self._start_subject(2 * WORKING_MIB, 0, "THINK_US=0", "SPINS=1000000")
         self.sh(f"""
             systemd-run -q --unit mover bash -c 'while :; do for cpu in 0 1; do
                 taskset -apc $cpu $(</run/{self._name}.pid) >/dev/null; sleep 2

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from vmtop.diagnosis.memory.fault_costs import FaultCosts
 from vmtop.diagnosis.vms.blocked_threads import is_held_by_memory, waits_for_host_memory
 from vmtop.model.frame import Frame
 from vmtop.model.memory.vms import VmMemoryRow
@@ -60,7 +61,8 @@ def _comes_or_goes(frame: Frame, vm: VmRow) -> bool:
 
 def losses(frame: Frame) -> list[Loss]:
     """Worst first."""
-    found = (_loss_of(frame, vm, frame.memory_of(vm)) for vm in watched_vms(frame))
+    costs = FaultCosts(frame)
+    found = (_loss_of(frame, vm, frame.memory_of(vm), costs) for vm in watched_vms(frame))
     return sorted(filter(None, found), key=lambda loss: (-round(loss.share * 5), loss.vm.name))
 
 
@@ -69,10 +71,10 @@ def _has_risen(row: VmMemoryRow) -> bool:
     return usual_pct is not None and (row.pressure_pct or 0) >= RISE * usual_pct
 
 
-def _loss_of(frame: Frame, vm: VmRow, row: VmMemoryRow) -> Loss | None:
+def _loss_of(frame: Frame, vm: VmRow, row: VmMemoryRow, costs: FaultCosts) -> Loss | None:
     pct = row.pressure_pct or 0
     is_stalled = pct >= (LIGHT_PCT if _has_risen(row) else STALLED_PCT)
-    if (row.faults_per_s or 0) >= FAULTS_PER_S and (loss := _by_faults(vm, row)):
+    if (row.faults_per_s or 0) >= FAULTS_PER_S and (loss := _by_faults(vm, row, costs)):
         return loss
     is_swapped = abs(vm.swapped_bytes_per_s or 0) >= SWAPPED_BYTES_PER_S
     if is_stalled:
@@ -88,16 +90,18 @@ def _loss_of(frame: Frame, vm: VmRow, row: VmMemoryRow) -> Loss | None:
     return None
 
 
-def _by_faults(vm: VmRow, row: VmMemoryRow) -> Loss | None:
+def _by_faults(vm: VmRow, row: VmMemoryRow, costs: FaultCosts) -> Loss | None:
     """A fault's wait is memory pressure only if its page was in recent use, and is I/O pressure
-    otherwise. An asynchronous one is neither, so its cost is assumed."""
+    otherwise. An asynchronous one is neither, so its cost is assumed. With zram or a quick disk,
+    the cost is CPU time instead."""
     faults_per_s, stalled = row.faults_per_s or 0, (row.pressure_pct or 0) / 100
     assumed = min(faults_per_s / SEVERE_FAULTS_PER_S, 1)
     is_asynchronous = (row.async_faults_per_s or 0) >= max(FAULTS_PER_S, faults_per_s / 2)
     if row.pressure_pct is None or row.io_pressure_pct is None or is_asynchronous:
         is_severe = assumed == 1 or 100 * stalled >= SEVERE_PCT
         return Loss(vm, row, max(stalled, assumed), is_severe, True)
-    share = max(stalled, min(row.io_pressure_pct / 100, 10 * assumed))
+    in_host = costs.pct_of(vm, faults_per_s) / 100 / (vm.vcpus or 1)
+    share = max(stalled, min(row.io_pressure_pct / 100, 10 * assumed), min(in_host, assumed))
     is_felt = 100 * share >= HARMLESS_PCT
     return Loss(vm, row, share, 100 * share >= SEVERE_PCT, True) if is_felt else None
 

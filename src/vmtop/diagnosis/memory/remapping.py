@@ -4,21 +4,18 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from vmtop.diagnosis import wording
-from vmtop.diagnosis.kvm.exit_storms import HALT_POLL_US
+from vmtop.diagnosis.kvm.exit_storms import new_pages_per_s
+from vmtop.diagnosis.memory.fault_costs import FaultCosts
 from vmtop.diagnosis.memory.losses import SEVERE_PCT, watched_vms
 from vmtop.diagnosis.memory.shortage import STALLED
 from vmtop.diagnosis.wording import others, pct, rate, size
-from vmtop.model.counters import growth, per
 from vmtop.model.findings import Advice, Symptom
 from vmtop.model.frame import Frame
 from vmtop.model.vms.rows import VmRow
-from vmtop.sample.vms import THREADS
 
 FAULTS_PER_S = 500
-FAULT_S = 25e-6  # An exit, a copy of the page and a flush of the TLBs.
 LOST_PCT = 15  # Of a core.
 HOST_SHARE = 0.4  # Of the time that its vCPUs run.
-PAGE_BYTES = 4096
 _KSM_RUN = "/sys/kernel/mm/ksm/run"
 
 
@@ -68,31 +65,15 @@ def remapping(frame: Frame) -> Iterator[Symptom]:
 
 
 def _faulting(frame: Frame) -> Iterator[_Faulting]:
+    costs = FaultCosts(frame)
     for vm in watched_vms(frame):
         row, host_pct = frame.memory_of(vm), vm.vcpu_host_pct or 0
         all_per_s = max(row.minor_faults_per_s or 0, row.numa_faults_per_s or 0)
-        faults_per_s = all_per_s - _new_pages_per_s(frame, vm)
-        lost_pct = _cost_pct(vm, faults_per_s) if faults_per_s >= FAULTS_PER_S else 0
+        faults_per_s = all_per_s - new_pages_per_s(frame, vm.key)  # A first use is a fault too.
+        lost_pct = costs.pct_of(vm, faults_per_s) if faults_per_s >= FAULTS_PER_S else 0
         share = host_pct / max(host_pct + (vm.guest_pct or 0), 1)
         if lost_pct >= max(LOST_PCT, host_pct / 4) and share >= HOST_SHARE:
             yield _Faulting(vm, faults_per_s, row.numa_faults_per_s, share)
-
-
-def _cost_pct(vm: VmRow, faults_per_s: float) -> float:
-    """Halt polling is time in the host too. So faults get their usual cost, or, if they are most
-    of its exits, the time that is left even if every other exit is a halt."""
-    host_pct, left_pct = vm.vcpu_host_pct or 0, 0.0
-    if vm.exits_per_s is not None and 2 * faults_per_s >= vm.exits_per_s:
-        left_pct = host_pct - (vm.exits_per_s - faults_per_s) * HALT_POLL_US / 1e4
-    return min(host_pct, max(100 * faults_per_s * FAULT_S, left_pct))
-
-
-def _new_pages_per_s(frame: Frame, vm: VmRow) -> float:
-    """A guest's first use of a page is a fault too."""
-    span = frame.spans.of(THREADS)
-    old = span.before.vms.get(vm.key) if span and span.before else None
-    grown = growth(old.rss_bytes, vm.rss_bytes) if old else None
-    return per(grown, span.seconds if span else None, 1 / PAGE_BYTES) or 0
 
 
 def _symptom(cause: str, found: list[_Faulting], why: str, fact: str) -> Symptom:

@@ -71,7 +71,8 @@ def _reason_for(frame: Frame, loss: Loss) -> _Reason:
     if limit and (limit.used_pct is not None or limit.hits_per_s is not None):
         own = own if len(limit.vm_keys) == 1 else f"memory limit {limit.key}"
         # A cgroup that is full of page cache is at its limit whatever the trouble.
-        is_near = (limit.used_pct or 0) >= AT_LIMIT_PCT
+        swapped_pct = per(vm.swap_bytes, limit.lowest_bytes, 100) if loss.reads_back else 0
+        is_near = (limit.used_pct or 0) + (swapped_pct or 0) >= AT_LIMIT_PCT
         is_roomy = (limit.lowest_bytes or 0) > (vm.memory_bytes or 0) and len(limit.vm_keys) == 1
         is_the_host = _reclaims(frame) and _is_short(frame)
         is_hit = limit.hits_per_s and not (is_roomy and is_the_host)

@@ -12,7 +12,6 @@ from vmtop.model.findings import Symptom
 from vmtop.model.frame import Frame
 from vmtop.model.vms.endings import CRASHED, KILLED, OOM_KILLED, EndedRow
 from vmtop.sample.endings import KEPT_S
-from vmtop.sample.host import HOST
 from vmtop.sample.kernel_log import MemoryHolder
 from vmtop.sample.labels import VmLabel, key_of
 
@@ -33,10 +32,10 @@ class _Shortage(NamedTuple):
 def oom_kills(frame: Frame) -> Iterator[Symptom]:
     """One symptom for the host, and one for each cgroup."""
     for victims in _groups(frame, OOM_KILLED, lambda row: _shortage_of(row)[:2]):
-        vm, host = victims[0], frame.sample.reading(HOST).data
+        vm = victims[0]
         scope, cgroup, limit_bytes, _ = shortage = _shortage_of(vm)
         held = _held_by_others(frame, shortage.holders, victims)
-        whole = limit_bytes or (host.memory_bytes if host else None)
+        whole = limit_bytes or frame.host_memory[0].unreserved_bytes
         culprit = _culprit(held, vm, whole)
         is_certain = vm.message is not None or vm.exit_status is not None
         summary = f"{vm.name} was {'' if is_certain else 'probably '}killed for memory {_ago(vm)}"

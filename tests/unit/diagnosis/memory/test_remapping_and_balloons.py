@@ -4,6 +4,7 @@ from tests.support.samples import WALL_S, drive_counters, monitors, process
 from tests.support.stepped_host import found
 from vmtop.collectors.monitors.guest_swap import SwapReports
 from vmtop.sample.core import OK
+from vmtop.sample.exits import KvmCounters
 from vmtop.sample.memory import HostMemory, Memory, Paging, VmMemory
 from vmtop.sample.monitor import GuestSwap, Monitor
 from vmtop.sample.vms import Drive, Processes
@@ -38,6 +39,24 @@ def test_faults_that_the_host_provokes(
     stepped.sources = sources
     rows = stepped.run(5)[-1].findings
     assert [(r.kind, r.command) for r in rows] == [("memory-stalled", command)] * bool(command)
+
+
+@pytest.mark.parametrize(
+    ("faults", "halts", "hurts"), [(1500, 50, True), (1500, 2800, False), (600, 50, False)]
+)
+def test_few_but_slow_faults_count_if_they_explain_the_exits(stepped, faults, halts, hurts):
+    def sources(tick):
+        counts = {"exits": 4500 * tick, "pf_fixed": faults * tick, "halt_exits": halts * tick}
+        paging = VmMemory(paging=Paging(tick * faults))
+        return {
+            "threads": Processes({KEY: process(tick * 0.9, guest_s=tick * 0.3)}),
+            "memory": Memory(HostMemory(ksm_copies=tick * faults), {KEY: paging}),
+            "debugfs": KvmCounters({KEY: counts}),
+        }
+
+    stepped.vm("db")
+    stepped.sources = sources
+    assert found(stepped.run(5)) == ({("memory-stalled", "db")} if hurts else set())
 
 
 def test_a_guests_swapping_has_a_rate_from_its_first_report_however_long_it_was_calm():

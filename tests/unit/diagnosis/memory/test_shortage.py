@@ -1,9 +1,13 @@
 """Memory trouble on a host of plain files, through the real collectors."""
 
+import itertools
+import time
+
 import pytest
 
 from tests.support.memory_host import BOOTED_S, GIB, MIB, MemoryHost
 from tests.support.stepped_host import VCPU, found
+from vmtop.collectors.memory import holders
 from vmtop.collectors.system import hostfs
 
 
@@ -143,6 +147,22 @@ def test_storage_daemons_that_hold_what_they_always_did_are_not_named(hv):
     for pid in range(900, 904):
         hv.program(pid, "ceph-osd", 5 * GIB)
     assert finding(hv).culprit is None
+
+
+def test_a_program_that_starts_between_two_searches_is_found(hv, monkeypatch):
+    monkeypatch.setattr(holders, "SEARCH_SHARE", 1e-9)
+    monkeypatch.setattr(time, "thread_time", itertools.count(step=1e-4).__next__)
+    run_short(hv, hv.scoped_vm("db"))
+    assert finding(hv).culprit is None
+    hv.program(900, "sort", 9 * GIB, age_s=0)
+    assert finding(hv).culprit == "sort"
+
+
+def test_a_limit_is_the_cause_while_it_has_no_room_for_what_is_in_swap(hv):
+    db = hv.scoped_vm("db").set(high=3 * GIB, current=2 * GIB)
+    hv.resize(100, 2 * GIB, swap=2 * GIB)
+    db.stat.rates = hv.vmstat.rates = {"pgmajfault": 1500}
+    assert "MemoryHigh=" in finding(hv, 7).command
 
 
 def test_a_program_with_locked_memory_is_not_paused_in_vain(hv):
