@@ -12,6 +12,7 @@ from vmtop.collectors.host.controls import ControlsCollector
 from vmtop.collectors.vms.guest import Guests
 from vmtop.diagnosis.advice import cpu, disks, targets
 from vmtop.diagnosis.suspects import Suspects
+from vmtop.model.storage.drive_setup import QEMU, LimitRow
 from vmtop.sample.controls import Autogroup, ControlGroup, Controlled, Controls
 from vmtop.sample.resources import Quota
 from vmtop.sample.vms import Vms
@@ -161,6 +162,22 @@ def test_the_command_for_proxmox_keeps_the_rest_of_the_disks_line(tmp_path):
         "set 101 --scsi1 lvm:vm-101-disk-1,size=8G,mbps=6.250\n"
         "set 101 --scsi1 lvm:vm-101-disk-1,size=8G\n"
     )
+
+
+def test_virsh_is_given_all_limits_of_a_unit_because_it_removes_the_others():
+    frame = frame_with({}, "libvirt")
+    drive = next(d for d in frame.vm_disks if d.vm == "backup")
+    limits = {"read_bps": 1000, "write_bps": 10**9, "iops": 500}
+    frame.io_limits = [
+        LimitRow((*drive.key, QEMU, kind), drive.vm, "vda", QEMU, kind, limit, None, None)
+        for kind, limit in limits.items()
+    ]
+    lowered = disks.slow_down(frame, drive.vm, drive, frame.disks[0])
+    raised = disks.raise_limit(frame, vm(frame, "backup"), frame.io_limits[0])
+    assert [each.split("--live ")[1] for each in (*lowered[1:], *raised[1:])] == [
+        f"--read-bytes-sec {read} --write-bytes-sec {write}"
+        for read, write in ((1000, 6553600), (1000, 10**9), (2000, 10**9), (1000, 10**9))
+    ]
 
 
 def test_the_agent_is_asked_about_a_culprit_before_its_finding_begins_and_not_for_ever():

@@ -12,6 +12,7 @@ from vmtop.model.storage.disks import DiskRow
 from vmtop.model.storage.drive_setup import QEMU, LimitRow
 from vmtop.model.storage.drives import DriveRow
 from vmtop.model.stores import local
+from vmtop.model.stores.topology import DiskKey
 from vmtop.model.vms.rows import VmRow
 from vmtop.sample.controls import ControlGroup
 from vmtop.sample.disks import DISKSTATS
@@ -44,19 +45,14 @@ def slow_down(frame: Frame, name: str, drive: DriveRow | None, disk: DiskRow | N
     text = (
         f"Limit {name} to {size(limit)}/s, or move it to another {'device' if disk else 'store'}."
     )
-    if drive and (command := _in_manager(vm, drive.name, "bps", limit)):
-        limits = (row for row in frame.io_limits if row.key[:3] == (*drive.key, QEMU))
-        was = {row.kind: row.limit for row in limits if row.kind.endswith("bps")} or {"bps": 0}
-        undo = " && ".join(_in_manager(vm, drive.name, *each) for each in was.items())
-        return Advice(text, command, undo)
+    if drive:
+        was = _qemu_limits(frame, drive.key, "bps")
+        kinds = ["bps"] if "bps" in was else _BOTH_WAYS  # QEMU refuses a total beside these.
+        new = {kind: min(was.get(kind) or limit, limit) for kind in kinds}
+        if command := _in_manager(vm, drive.name, new):
+            return Advice(text, command, _in_manager(vm, drive.name, was))
     if vm.manager == "incus":
-        device = f"{quote(name_of(vm.name))} root"
-        project = f"--project {quote(vm.project or 'default')}"
-        setting = f"{device} limits.max={limit}B {project}"
-        # The first command is needed, and works, only if the disk comes from a profile.
-        command = f"incus config device override {setting}; incus config device set {setting}"
-        undo = f"incus config device unset {device} limits.max {project}"
-        return Advice(f"{text} This limits its root disk.", command, undo)
+        return _in_incus(vm, text, limit)
     target = targets.of_vm(frame, vm)
     if disk and target and (advice := _in_cgroup(frame, text, target, disk, limit)):
         return advice
@@ -76,18 +72,42 @@ def _left(bytes_per_s: float | None, disk: DiskRow | None) -> int:
     return max(round(now * LEFT_SHARE), LEAST_BYTES_PER_S)
 
 
-def _in_manager(vm: VmRow, drive: str, kind: str, limit: int) -> str:
-    """A command that sets one of QEMU's limits, or removes it if it is 0."""
-    option = ("" if "_" in kind else "total-") + kind.replace("_", "-").replace("bps", "bytes")
-    if command := virsh(vm, "blkdeviotune", f"{quote(drive)} --live --{option}-sec {limit}"):
+def _qemu_limits(frame: Frame, disk: DiskKey, unit: str) -> dict[str, int]:
+    """The disk's limits of one unit, bps or iops. A total of 0 if it has none."""
+    rows = (row for row in frame.io_limits if row.key[:3] == (*disk, QEMU))
+    return {row.kind: row.limit for row in rows if row.kind.endswith(unit)} or {unit: 0}
+
+
+def _in_manager(vm: VmRow, drive: str, limits: dict[str, int]) -> str:
+    """A command that replaces all of QEMU's limits of one unit. libvirt removes those that a
+    command leaves out."""
+    words = {k: (k if "_" in k else f"total_{k}").replace("bps", "bytes") for k in limits}
+    options = " ".join(f"--{words[k].replace('_', '-')}-sec {n}" for k, n in limits.items())
+    if command := virsh(vm, "blkdeviotune", f"{quote(drive)} --live {options}"):
         return command
-    if not ((match := _PROXMOX_DRIVE.fullmatch(drive)) and kind in _PROXMOX):
+    if not (match := _PROXMOX_DRIVE.fullmatch(drive)):
         return ""
     # qm takes only a disk's whole line, with its volume and its other options.
-    key, value = _PROXMOX[kind], f"{limit / 2**20:.3f}" if kind.endswith("bps") else limit
-    script = f"/^[[]/q; s/,{key}=[^,]*//; s/^{match[1]}: //p"  # Snapshots follow in [sections].
-    line = f"$(sed -n '{script}' {quote(f'/etc/pve/qemu-server/{vm.id}.conf')})"
-    return qm(vm, "set", f'--{match[1]} "{line}{f",{key}={value}" if limit else ""}"')
+    unit = "mbps" if any(kind.endswith("bps") for kind in limits) else "iops"
+    values = {k: f"{n / 2**20:.3f}" if unit == "mbps" else n for k, n in limits.items() if n}
+    added = "".join(f",{_PROXMOX[kind]}={value}" for kind, value in values.items())
+    # Snapshots follow in [sections].
+    script = f"/^[[]/q; s/,{unit}(_rd|_wr)?=[^,]*//g; s/^{match[1]}: //p"
+    line = f"$(sed -En '{script}' {quote(f'/etc/pve/qemu-server/{vm.id}.conf')})"
+    return qm(vm, "set", f'--{match[1]} "{line}{added}"')
+
+
+def _in_incus(vm: VmRow, text: str, limit: int) -> Advice:
+    disk = f"--project={quote(vm.project or 'default')} -- {quote(name_of(vm.name))} root"
+
+    def device(action: str, setting: str) -> str:
+        return f"incus config device {action} {disk} {setting}"
+
+    # `override` is needed, and works, only if the disk comes from a profile.
+    command = "; ".join(device(action, f"limits.max={limit}B") for action in ("override", "set"))
+    # In some versions, `unset` alone leaves the limit of a running VM.
+    undo = f"{device('set', 'limits.max=0')} && {device('unset', 'limits.max')}"
+    return Advice(f"{text} This replaces any limits.max of its root disk.", command, undo)
 
 
 def _slow_program(frame: Frame, name: str, target: Target, disk: DiskRow) -> Advice:
@@ -144,9 +164,9 @@ def _in_new_cgroup(text: str, pid: int, cgroup: ControlGroup, limit: str) -> Adv
 def raise_limit(frame: Frame, vm: VmRow, limit: LimitRow) -> Advice:
     text, values = "The device is not at fault. Double the limit.", (2 * limit.limit, limit.limit)
     if limit.set_by == QEMU:
-        command, undo = (_in_manager(vm, limit.disk, limit.kind, value) for value in values)
-        if command:
-            return Advice(text, command, undo)
+        was = _qemu_limits(frame, limit.key[:2], limit.kind.rpartition("_")[2])
+        if command := _in_manager(vm, limit.disk, was | {limit.kind: 2 * limit.limit}):
+            return Advice(text, command, _in_manager(vm, limit.disk, was))
         text = "The device is not at fault. Raise the limit with QMP's block_set_io_throttle."
         return Advice(text, f"vmtop dump io_limits -n 1 --vm={quote(vm.name)}")
     target, number = targets.of_vm(frame, vm), _limited_device(frame, vm, limit)
