@@ -67,13 +67,10 @@ class Pool(Host):
     def culprits(self) -> list[str]:
         return [] if self.is_copy or self.draw.is_healthy else [self.neighbour]
 
-    def copy(self, options: str = "") -> str:
-        target = self.image.format("copy")
-        return f"dd if=/dev/zero of={target} bs=4M oflag=direct status=none {options}"
-
     def begin(self) -> None:
         if self.is_copy:
-            self.sh(f"{self.copy()} &>/dev/null &")
+            copy = f"dd if=/dev/zero of={self.image.format(self.neighbour)} bs=4M oflag=direct"
+            self.sh(f"chrt --idle 0 {copy} &>/dev/null &")
         else:
             self.set_load(self.neighbour, 1)
 
@@ -83,15 +80,14 @@ class ThinPool(Pool):
 
     def __init__(self, lab: Lab, draw: Draw) -> None:
         super().__init__(lab, draw)
-        size_mib = 64 + round(128 * (1 - draw.strength))
+        size_mib = 96 + round(64 * (1 - draw.strength))
         self.sh(f"""
             exec >/dev/null; vgcreate -q -s 1M pve {spare_disk("a")}
             lvcreate -qy -Zn -L {size_mib}M -c 64k --poolmetadatasize 2M --monitor n \\
                 --poolmetadataspare n --errorwhenfull {"ny"[draw.seed % 2]} -T pve/data
-            for name in copy {self.neighbour} {" ".join(self.names)}; do
+            for name in {self.neighbour} {" ".join(self.names)}; do
                 lvcreate -qy -V 1G --monitor n -n $name -T pve/data
             done
-            {self.copy(f"count={size_mib // 8}")}
         """)
         self.start_guests()
 
@@ -116,10 +112,10 @@ class ZfsPool(Pool):
 
     def __init__(self, lab: Lab, draw: Draw) -> None:
         super().__init__(lab, draw)
-        vdev = Breakable(self.hypervisor, "vdev", "a", size_mib=400 - round(60 * draw.strength))
+        vdev = Breakable(self.hypervisor, "vdev", "a", size_mib=300 - round(40 * draw.strength))
         self.sh(f"""
             modprobe zfs; zpool create -O compression=off rpool {vdev.path}
-            for name in copy {self.neighbour} {" ".join(self.names)}; do
+            for name in {self.neighbour} {" ".join(self.names)}; do
                 zfs create -s -V 1G rpool/$name
             done
             udevadm settle

@@ -12,6 +12,7 @@ from vmtop.collectors.vms.guest import Guests
 from vmtop.formatting import name_some
 from vmtop.sample.core import PARTIAL, UNUSED
 from vmtop.sample.remote_stores import NFS, NfsMount, NfsMounts, NfsQueue
+from vmtop.sample.vms import Server
 
 _QueueKey = tuple[str, ...] | str  # Its switches, or else the server.
 
@@ -51,6 +52,10 @@ class NfsCollector(PacedCollector[NfsMounts]):
         else:
             return Result(data, detail=f"filesystems: {len(found)}", time_ns=time_ns), len(found)
         return Result(data, PARTIAL, problem, time_ns=time_ns), len(found)
+
+    @property
+    def servers(self) -> frozenset[Server]:
+        return frozenset(filter(None, (m.export.nfs_server for m in self._mounts.values())))
 
     def _queue_key(self, volume: str) -> _QueueKey:
         export = self._superblocks[volume].export

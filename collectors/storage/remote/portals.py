@@ -1,4 +1,4 @@
-"""The TCP connections to iSCSI portals and NVMe controllers."""
+"""The TCP connections to iSCSI portals, NVMe controllers and NFS servers."""
 
 import time
 from collections.abc import Callable
@@ -22,7 +22,7 @@ class PortalCollector(PacedCollector[Portals]):
 
     def read_all(self) -> tuple[Result[Portals], int]:
         if not (servers := self._servers()):
-            raise Unavailable(UNUSED, "no iSCSI or NVMe-oF path has an IP address")
+            raise Unavailable(UNUSED, "no iSCSI, NVMe-oF or NFS server has an IP address")
         if not self._fs.shares_network:
             fix = "run vmtop in the host's network namespace"
             raise Unavailable(MISSING, "the host's sockets are in another namespace", fix)

@@ -9,13 +9,14 @@ from vmtop.collectors.storage.remote.nfs import NfsCollector
 from vmtop.collectors.storage.remote.portals import PortalCollector
 from vmtop.collectors.system.hostfs import HostFs
 from vmtop.collectors.vms.guest import Guests
+from vmtop.sample.vms import Server
 
 
 def collectors(fs: HostFs, guests: Guests) -> list[Collector[Any]]:
-    disks = RemoteDiskCollector(fs)
-    return [
-        NfsCollector(fs, guests),
-        RemoteFilesystemCollector(fs, guests),
-        disks,
-        PortalCollector(fs, lambda: disks.servers),
-    ]
+    nfs, disks = NfsCollector(fs, guests), RemoteDiskCollector(fs)
+
+    def servers() -> frozenset[Server]:
+        """No figure of an NFS export is missing without its sockets."""
+        return disks.servers | nfs.servers if fs.shares_network else disks.servers
+
+    return [nfs, RemoteFilesystemCollector(fs, guests), disks, PortalCollector(fs, servers)]

@@ -8,6 +8,7 @@ from vmtop.sample.vms import Server
 
 READS_AND_WRITES = ("READ", "READ_PLUS", "WRITE")
 IO_OPERATIONS = (*READS_AND_WRITES, "COMMIT")
+NFS_PORT = 2049
 
 
 class Export(Struct, frozen=True, omit_defaults=True):
@@ -19,6 +20,10 @@ class Export(Struct, frozen=True, omit_defaults=True):
     path: Path | None = None  # On the server. None if the mount's source names nothing.
     address: Server | None = None  # What the server's name resolved to.
     version: Plain | None = None
+
+    @property
+    def nfs_server(self) -> Server | None:
+        return self.address and Server(self.address.host, self.address.port or NFS_PORT)
 
 
 class NfsOperation(Struct, frozen=True):
@@ -115,7 +120,7 @@ class RemoteDisks(Struct, frozen=True):
 
 
 class Portal(Struct, frozen=True):
-    """The established TCP connections to the server of a path."""
+    """The established TCP connections to the server of a path or of an NFS export."""
 
     server: Server
     connections: int

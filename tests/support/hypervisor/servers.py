@@ -35,7 +35,8 @@ class DelayedDevice:
 
     def delay(self, ms):
         name, table = self._name, f"{self._table} {ms}"
-        self._host.sh(f"dmsetup reload {name} --table '{table}'; dmsetup resume --nolockfs {name}")
+        resume = f"dmsetup resume --nolockfs --noudevsync {name}"
+        self._host.sh(f"dmsetup reload {name} --table '{table}'; {resume}")
 
 
 def nfs_export(host, name):

@@ -1,5 +1,6 @@
 """Rules for a VM's own disks: limits, errors, cache modes, and the host's locks."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from vmtop.diagnosis import wording
@@ -72,35 +73,64 @@ def throttled(latencies: Latencies) -> Iterator[Symptom]:
 
 
 def io_errors(frame: Frame) -> Iterator[Symptom]:
-    """Guests that an I/O error has paused. They look idle, and no request counts as failed."""
+    """Guests that an I/O error has paused. They look idle, and no request counts as failed.
+
+    Only a blocking query tells which disk is at fault, so VMs that share a store are one cause.
+    """
+    paused = [vm for vm in frame.vms if vm.state == "io-error"]
+    suspects: dict[str, list[StorageRow]] = {vm.key: [] for vm in paused}
+    for row in frame.vm_storage if paused else ():
+        if row.key[0] in suspects and _may_have_failed(row):
+            suspects[row.key[0]].append(row)
+    stores = {
+        key: sorted({cause for row in rows if (cause := cause_of(frame, row.key))})
+        for key, rows in suspects.items()
+    }
+    counts = Counter(cause for causes in stores.values() for cause in causes)
     by_cause: dict[str, list[Symptom]] = {}
-    for vm in (vm for vm in frame.vms if vm.state == "io-error"):
-        disks = [
-            d for d in frame.vm_storage if d.key[0] == vm.key and d.io_status not in ("ok", None)
-        ]
-        full = next((disk for disk in disks if disk.io_status == NO_SPACE), None)
+    for vm in paused:
+        disks = suspects[vm.key]
+        full = next(filter(_lacks_space, disks), None)
         place = full and (full.mount or full.devices)
-        resume = wording.virsh(vm, "resume")
+        shared = max(stores[vm.key], key=counts.__getitem__, default=vm.key)
         symptom = Symptom(
             kind="io-error",
-            cause=f"volume {full.volume}" if full and full.volume else f"error {vm.key}",
+            cause=f"volume {full.volume}" if full and full.volume else f"error {shared}",
             severity=CRITICAL,
             harm=1,
             victims=(vm.name,),
             culprit=None,
             summary=f"{vm.name} is paused: {vm.state_reason}."
             + (f" {place} is full." if place else ""),
-            evidence=tuple(
-                f"{d.name} is {d.file}: {d.io_status}, {size(d.free_bytes)} free" for d in disks
-            ),
+            evidence=tuple(map(_describe_suspect, disks[:3])),
             advice=f"{'Make room' if full else 'Mend the storage'}, then resume it. The request is tried again.",
-            command=resume
+            command=wording.virsh(vm, "resume")
             or (largest_in(full.mount) if full and full.mount else "dmesg --ctime | tail -n 30"),
         )
         by_cause.setdefault(symptom.cause, []).append(symptom)
     for first, *rest in by_cause.values():
         victims = (*first.victims, *(each.victims[0] for each in rest))
         yield first._replace(victims=victims, summary=first.summary + others(victims))
+
+
+def _may_have_failed(row: StorageRow) -> bool:
+    return row.io_status != "ok" if row.io_status else not row.read_only
+
+
+def _lacks_space(row: StorageRow) -> bool:
+    return row.io_status == NO_SPACE if row.io_status else _is_on_a_full_filesystem(row)
+
+
+def _is_on_a_full_filesystem(row: StorageRow) -> bool:
+    return row.free_pct is not None and row.free_pct <= FULL_PCT
+
+
+def _describe_suspect(row: StorageRow) -> str:
+    free = None if row.free_bytes is None else f"{size(row.free_bytes)} free"
+    facts = (
+        ", ".join(filter(None, (row.io_status, free))) or f"on {row.store or 'an unknown store'}"
+    )
+    return f"{row.name} is {row.file}: {facts}"
 
 
 def failed_requests(frame: Frame) -> Iterator[Symptom]:
@@ -143,7 +173,7 @@ def failed_requests(frame: Frame) -> Iterator[Symptom]:
 
 def _place_of_errors(frame: Frame, row: StorageRow) -> tuple[str, Advice]:
     """A sentence about the store of a disk that fails, and where to look."""
-    if row.free_pct is not None and row.free_pct <= FULL_PCT:
+    if _is_on_a_full_filesystem(row):
         return f" {row.mount} is full.", Advice("Make room.", largest_in(row.mount))
     stores = frame.store_tables.under(row.key)
     where = f" It lies on {stores[0].name}." if stores else ""

@@ -10,7 +10,7 @@ from vmtop.diagnosis.advice.stores import AT_THE_SERVER, inspect
 from vmtop.diagnosis.baselines import requests_of
 from vmtop.diagnosis.storage import devices
 from vmtop.diagnosis.storage.latency import Latencies, Latency
-from vmtop.diagnosis.wording import ms, pct, quote
+from vmtop.diagnosis.wording import ms, pct, quote, rate
 from vmtop.model.findings import Advice
 from vmtop.model.frame import Frame
 from vmtop.model.storage.disks import DiskRow
@@ -67,7 +67,7 @@ def locate(
             sentence, notes, Advice("Ask QEMU for its limits, unless a store hangs.", command)
         )
     notes += ("Unknown: the server's own state, and the load from other hosts",)
-    advice = AT_THE_SERVER if is_in_the_network(store, worst) else inspect(store)
+    advice = AT_THE_SERVER if is_in_the_network(frame, store, worst) else inspect(store)
     return Located(_at_the_server(frame, store, worst), notes, advice)
 
 
@@ -92,12 +92,14 @@ def _at_the_server(frame: Frame, store: StoreRow, slow: Latency) -> str:
     """Names the server, and tells it from the network if TCP's figures allow."""
     members = [m for m in frame.store_tables.members_of(store) if m.address]
     lossy = max(members, key=lambda member: member.retransmits_per_s or 0, default=None)
-    if is_in_the_network(store, slow):
+    if is_in_the_network(frame, store, slow):
         peer = lossy.name if lossy and lossy.retransmits_per_s else store.name
         return f"The network to {peer} loses packets."
     server = members[0].name if len(members) == 1 else None
     named = f"{store.name}, at {server}," if server and server not in store.name else store.name
-    rtt_ms = _tcp_rtt_ms(store)
+    rtt_ms, retransmits_per_s = _tcp(frame, store)
+    if retransmits_per_s:  # A lost packet costs a timeout, which the round trip leaves out.
+        return f"{named} is slow. Its network may lose packets: TCP retransmits {rate(retransmits_per_s)} a second."
     if rtt_ms is not None and rtt_ms < slow.requests.wait_ms * devices.EXPLAINS_SHARE:
         return f"The server of {named} is slow; the network's round trip is only {ms(rtt_ms)}."
     return f"{named} is slow."
@@ -116,11 +118,15 @@ def _quick_peers_ms(latencies: Latencies, store: StoreRow, slow: Latency) -> flo
     return max(waits_ms) if is_quick else None
 
 
-def _tcp_rtt_ms(store: StoreRow) -> float | None:
-    """NFS gives the round trip of its calls, which includes the server's work."""
-    return None if store.queue_ms is not None else store.rtt_ms
+def _tcp(frame: Frame, store: StoreRow) -> tuple[float | None, float]:
+    """TCP's round trip, and its retransmits a second if they are many. NFS's own round trip is
+    that of its calls, which includes the server's work."""
+    tcp = frame.store_tables.stores[store.key].tcp
+    rtt_ms = tcp.rtt_ms if tcp else store.rtt_ms if store.queue_ms is None else None
+    per_s = (tcp or store).retransmits_per_s or 0
+    return rtt_ms, per_s if per_s > LOSS_SHARE * (store.measured_ios_per_s or 0) else 0
 
 
-def is_in_the_network(store: StoreRow, slow: Latency) -> bool:
-    is_far = (_tcp_rtt_ms(store) or 0) >= slow.requests.wait_ms * NETWORK_SHARE
-    return is_far and (store.retransmits_per_s or 0) > LOSS_SHARE * (store.measured_ios_per_s or 0)
+def is_in_the_network(frame: Frame, store: StoreRow, slow: Latency) -> bool:
+    rtt_ms, retransmits_per_s = _tcp(frame, store)
+    return (rtt_ms or 0) >= slow.requests.wait_ms * NETWORK_SHARE and retransmits_per_s > 0

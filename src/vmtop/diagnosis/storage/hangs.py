@@ -28,6 +28,7 @@ BLOCKED_S = 2
 BLOCKED_ON_A_BUSY_DEVICE_S = 30  # The kernel's own timeout for a request.
 # In-flight counts leak one at a time, so this many from the start are taken as real.
 UNLIKELY_LEAK = 4
+NO_DEVICE = "No device is seen to hang; a frozen filesystem or a silent server does this"
 _ADVICE = "Find out why the storage does not answer. Killing the VM will not help."
 
 
@@ -181,7 +182,7 @@ def _blocked_vms(frame: Frame, explained: set[str]) -> Iterator[Symptom]:
             f"its I/O is blocked in {place}",
             _Users(vms, [], []),
             vms,
-            ["No device is seen to hang; a frozen filesystem or a silent server does this"],
+            [NO_DEVICE],
             f"cat /proc/{vms[0].pid}/task/*/stack",
         )
 

@@ -85,6 +85,7 @@ def stalled(frame: Frame) -> Iterator[Symptom]:
         seen, state = _hangs_of(frame, stores, found), _state(stores, STALLED)
         found = [each for each in found if each not in seen]
         waiting = tuple(dict.fromkeys(name for each in seen for name in each.victims))
+        facts = [fact for each in seen[:1] for fact in each.evidence if fact != hangs.NO_DEVICE]
         if names := waiting or users_of(frame, stores):
             yield Symptom(
                 kind="disk-stalled",
@@ -94,7 +95,7 @@ def stalled(frame: Frame) -> Iterator[Symptom]:
                 victims=names,
                 culprit=None,
                 summary=f"The storage of {names[0]} hangs. {state}.{others(names)}",
-                evidence=(*_evidence(frame, stores[0]), *(seen[0].evidence if seen else ())),
+                evidence=(*_evidence(frame, stores[0]), *facts),
             ).advised(advice.inspect(stores[0]))
     yield from found
 

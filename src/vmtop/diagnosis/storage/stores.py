@@ -117,7 +117,9 @@ def _is_contended(
         )
         explains = slowest_ms >= victim.requests.wait_ms * devices.EXPLAINS_SHARE
         return explains and (disk.util_pct or 0) >= CONTENDED_PCT
-    if store is None or store.health not in (HEALTHY, None) or is_in_the_network(store, victim):
+    if store is None or store.health not in (HEALTHY, None):
+        return False
+    if is_in_the_network(latencies.frame, store, victim):
         return False
     is_large = delivers(store.measured_ios_per_s, store.measured_bytes_per_s)
     return is_large or (latencies.has_slowed(victim.drive) and all(load.is_new for load in hogs))

@@ -10,10 +10,12 @@ from msgspec.structs import astuple, replace
 from vmtop.model.counters import growth, per, total
 from vmtop.model.spans import Span, Spans
 from vmtop.model.stores import exports
+from vmtop.model.stores.remote_disks import portal_members
 from vmtop.model.stores.store import HEALTHY, STALLED, Store
 from vmtop.sample.remote_stores import (
     IO_OPERATIONS,
     NFS,
+    PORTALS,
     READS_AND_WRITES,
     NfsMount,
     NfsMounts,
@@ -46,6 +48,7 @@ _Growth = list[tuple[str, NfsOperation]]  # Of each operation of each volume.
 def find_nfs_stores(spans: Spans) -> Iterator[Store]:
     if (span := spans.of(NFS)) is None:
         return
+    portals = portal_members(spans.of(PORTALS))
     for key, volumes in _by_export(span.after).items():
         mounts = [span.after.volumes[volume] for volume in volumes]
         export, grown = mounts[0].export, _growth(span, volumes)
@@ -59,6 +62,7 @@ def find_nfs_stores(spans: Spans) -> Iterator[Store]:
             health=health,
             detail=detail,
             group=exports.group_of(export),
+            tcp=portals.get(export.nfs_server),
             in_flight=max(
                 (m.queue.waiting for m in mounts if m.queue and m.queue.waiting is not None),
                 default=None,

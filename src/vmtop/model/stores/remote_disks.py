@@ -34,7 +34,7 @@ _PATH = Member("path", "")
 def find_disk_stores(spans: Spans, devices: Devices) -> Iterator[Store]:
     if (span := spans.of(REMOTE_DISKS)) is None:
         return
-    portals = _portal_members(spans.of(PORTALS))
+    portals = portal_members(spans.of(PORTALS))
     by_key: dict[str, list[RemoteDisk]] = {}
     for disk in span.after.disks.values():
         by_key.setdefault(_key(disk), []).append(disk)
@@ -98,7 +98,7 @@ def _with_paths(
     )
 
 
-def _portal_members(span: Span[Portals] | None) -> dict[Server | None, Member]:
+def portal_members(span: Span[Portals] | None) -> dict[Server | None, Member]:
     """The figures that all paths through each portal share."""
     if span is None:
         return {}

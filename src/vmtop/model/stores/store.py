@@ -60,4 +60,5 @@ class Store(Struct, frozen=True, gc=False):
     layout: str | None = None  # Such as raid1, mirror or raidz2.
     activity: str | None = None  # What rebuilt_pct is the progress of, such as recovery or scrub.
     rebuild_bytes_per_s: float | None = None
+    tcp: Member | None = None  # Of an NFS export, whose own figures are those of its calls.
     full_pct: float = 100  # The used_pct from which it counts as full.

@@ -109,7 +109,7 @@ def test_a_links_messages_are_evidence_for_the_vms_that_use_it():
 def test_events_are_limited_and_repeats_make_none(hypervisor):
     hypervisor.run(2)
     hypervisor.log.add("\n".join(f"nfs: server s{n} OK" for n in range(30)) + f"\n{FULL}")
-    *messages, more = hypervisor.run(1)[0].events
+    *messages, more = (event for event in hypervisor.run(1)[0].events if event.kind != "finding")
     assert (len(messages), messages[-1].text) == (20, f"vg/pool: {FULL}")
     assert more.text == "11 more messages of the kernel"
     hypervisor.log.add(FULL)

@@ -18,9 +18,10 @@ from vmtop.sample.pools import (
     ZfsPool,
     ZfsPools,
 )
+from vmtop.sample.remote_stores import Export, NfsMount, NfsMounts, NfsOperation, Portal, Portals
 from vmtop.sample.resources import Space, Volumes
 from vmtop.sample.sockets import Peer, Sockets
-from vmtop.sample.vms import Processes, Vms
+from vmtop.sample.vms import Image, Processes, Server, Vms
 
 CALM = {"db": (50, 1), "web": (50, 1)}
 BLOCKS = 100_000  # Of 1 MiB.
@@ -177,6 +178,18 @@ def test_under_libvirt_requests_that_take_time_and_never_count_have_failed():
     assert troubles(frames) == {"db gets I/O errors: all reads on vda fail. It lies on /sda (sda)."}
 
 
+def test_vms_that_are_paused_on_one_store_are_one_finding():
+    def paused(_, data):
+        vms = {name: replace(each, state="io-error") for name, each in data["qmp"].vms.items()}
+        return {"qmp": replace(data["qmp"], vms=vms)}
+
+    stores = {"db": "sda", "web": "sda", "mail": "sdb"}
+    samples = host_samples([dict.fromkeys(stores, (0, 0))] * 3, stores)
+    found = diagnosed(with_sources(samples, paused))[-1].findings
+    assert [row.victims for row in found] == [("db", "web"), ("mail",)]
+    assert found[0].evidence == "vda is /sda/db.raw: on /sda (sda)"
+
+
 def test_requests_that_failed_long_ago_are_no_finding():
     assert not troubles(failing(lambda tick: 7))
 
@@ -206,6 +219,7 @@ def test_vms_whose_io_stops_together_are_stuck_in_qemu(stops, kinds):
     ("rtt_us", "retransmits", "sentence"),
     [
         (300, 0, "The server of ceph, at 10.0.0.7:6800, is slow; the network's round trip is only"),
+        (300, 4, "ceph, at 10.0.0.7:6800, is slow. Its network may lose packets"),
         (150_000, 4, "The network to 10.0.0.7:6800 loses packets."),
     ],
 )
@@ -218,6 +232,30 @@ def test_a_slow_server_is_told_from_its_network(rtt_us, retransmits, sentence):
     slow = dict.fromkeys(CALM, (5, 200))
     frames = diagnosed(with_sources(host_samples([CALM] * 5 + [slow] * 5, "ceph"), sockets))
     assert sentence in frames[-1].findings[0].summary
+
+
+def test_a_slow_nfs_server_is_told_from_its_network():
+    export = Export("nfs", "/sda", (Server("nas"),), "/vms", Server("10.0.0.9"))
+
+    def sources(tick, data):
+        vms = {
+            name: replace(
+                vm, devices=(), images={f: Image(None, "/sda", "nfs4", "0:55") for f in vm.images}
+            )
+            for name, vm in data["vms"].vms.items()
+        }
+        spent_ms = 2000 * tick
+        writes = NfsOperation(10 * tick, 10 * tick, 0, 0, 0, 0, spent_ms, spent_ms, 0)
+        mounts = NfsMounts({"0:55": NfsMount(export, {"WRITE": writes})})
+        portals = Portals((Portal(Server("10.0.0.9", 2049), 1, 300, 0),))
+        return {"vms": Vms(vms), "nfs": mounts, "portals": portals}
+
+    slow = dict.fromkeys(CALM, (5, 200))
+    frames = diagnosed(with_sources(host_samples([CALM] * 5 + [slow] * 5), sources))
+    assert (
+        "The server of nas:/vms is slow; the network's round trip is only 300us."
+        in frames[-1].findings[0].summary
+    )
 
 
 @pytest.mark.parametrize(("lasts_s", "is_trouble"), [(4, False), (60, True)])
