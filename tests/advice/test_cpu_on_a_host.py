@@ -2,11 +2,11 @@
 
 import pytest
 
-from tests.host.conftest import hypervisor  # noqa: F401
 from tests.support import guests
+from tests.support.core import Lab
 from tests.support.hypervisor import domains
+from tests.support.hypervisor.host import Hypervisor
 
-RELAXED_LIMITS = True
 PINNED = "<cputune><vcpupin vcpu='0' cpuset='1'/></cputune>"
 
 
@@ -15,10 +15,13 @@ def spinning(host, name):
 
 
 @pytest.fixture(scope="module")
-def host(hypervisor):  # noqa: F811
-    hypervisor.write("/srv/spin.rom", guests.rom(hypervisor.lab, "spin").read_bytes())
-    spinning(hypervisor, "db")
-    return hypervisor
+def host():
+    with Lab() as lab:
+        host = Hypervisor(lab)
+        host.relax_limits()
+        host.write("/srv/spin.rom", guests.rom(lab, "spin").read_bytes())
+        spinning(host, "db")
+        yield host
 
 
 @pytest.fixture(scope="module")

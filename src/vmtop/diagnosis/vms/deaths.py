@@ -52,6 +52,8 @@ def oom_kills(frame: Frame) -> Iterator[Symptom]:
             sizes = ", ".join(f"{name} {size(amount)}" for name, amount in held[:LISTED])
             when = "At the kill" if vm.message and _logged_holders(vm) else "Just afterwards"
             evidence.append(f"{when}, the largest others were {sizes}")
+        if scope != "cgroup" and (arc_bytes := frame.system[0].arc_bytes):
+            evidence.append(f"ZFS's ARC, which no process owns, now holds {size(arc_bytes)}")
         if cgroup and limit_bytes:
             evidence.append(f"The cgroup {cgroup} is limited to {size(limit_bytes)}")
         if culprit:
@@ -72,7 +74,8 @@ def crashes(frame: Frame) -> Iterator[Symptom]:
         vm = victims[0]
         symptom = _symptom(DIED, victims, f"{vm.name} died {_ago(vm)}: {vm.reason}.", [])
         advice = "Look for the cause at the end of QEMU's log, and keep any core dump."
-        yield symptom.advised(managers.start_again(vm, advice, f"coredumpctl list {vm.pid or ''}"))
+        dumps = f"coredumpctl list {vm.pid}" if vm.pid else "coredumpctl list"
+        yield symptom.advised(managers.start_again(vm, advice, dumps))
     for victims in _groups(frame, KILLED, lambda row: row.reason):
         vm = victims[0]
         evidence = ["No OOM kill and no stop by a manager is known"]

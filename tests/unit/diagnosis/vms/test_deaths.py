@@ -13,6 +13,7 @@ from vmtop.diagnosis import mutes
 from vmtop.diagnosis.advice import managers
 from vmtop.diagnosis.caveats import caveats_of
 from vmtop.diagnosis.verdict import judge
+from vmtop.diagnosis.vms import deaths
 from vmtop.sample.kernel_log import CRASH, OOM_KILL, LogEntry, MemoryHolder, OomKill
 from vmtop.sample.monitor import Job
 
@@ -168,6 +169,17 @@ def test_without_the_kernels_log_the_largest_process_is_found(failing):
     (finding,) = outcome(failing)[1]
     summary = "db was probably killed for memory just now: the host ran out, and java held 40G."
     assert (finding.summary, finding.culprit) == (summary, "java")
+
+
+@pytest.mark.parametrize("limit_hits", [0, 1])
+def test_zfs_is_evidence_only_if_the_host_ran_out(failing, limit_hits):
+    in_a_cgroup(failing)
+    counters(failing, 8, 1, limit_hits)
+    failing.end("db", 9)
+    frame = failing.run(2)[-1]
+    frame.system[0].arc_bytes = 32 * GIB
+    (symptom,) = deaths.oom_kills(frame)
+    assert any(line.endswith("now holds 32G") for line in symptom.evidence) != bool(limit_hits)
 
 
 def test_a_kill_in_another_cgroup_is_not_the_vms(failing):
