@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Generic, TypeVar
 
 from vmtop.collectors.base import Collector, Result, Unavailable, in_thread
@@ -15,13 +15,20 @@ from vmtop.collectors.tracing.totals.owners import Owners
 from vmtop.collectors.vms.guest import Guests
 from vmtop.sample.core import MISSING, UNUSED
 from vmtop.sample.trace import FTRACE, Trace
-from vmtop.sample.vms import THREADS
+from vmtop.sample.vms import THREADS, Process, ThreadTimes
 
 T = TypeVar("T", BlockTracer, ExitTracer, RunqTracer)
 
-# Scheduler events are frequent, so they are traced only while a vCPU waits this share of the time.
+# Scheduler events are frequent, so they are traced only while a VM's thread waits this much.
 WAITING_SHARE = 0.02
 LINGER_S = 30
+
+
+def _threads(process: Process) -> Iterator[ThreadTimes]:
+    for each in (process.vcpus, process.iothreads, process.vhosts, process.kernel_vhosts):
+        yield from each.values()
+    if process.main:
+        yield process.main
 
 
 class _Part(Generic[T]):
@@ -82,7 +89,7 @@ class FtraceCollector(Collector[Trace]):
         await self._block.set_running(self._instances, "block" not in self._covered)
         await self._exits.set_running(self._instances, "exits" not in self._covered and uses_kvm)
         await self._runq.set_running(
-            self._instances, "runq" not in self._covered and self._vcpus_wait()
+            self._instances, "runq" not in self._covered and self._threads_wait()
         )
         if not (self._block.exists or (uses_kvm and self._exits.exists)):
             raise Unavailable(MISSING, "the kernel has no block or KVM tracepoints")
@@ -96,12 +103,12 @@ class FtraceCollector(Collector[Trace]):
         self._mmio_storms.replace_all(exits.totals.mmio_storms if exits else {})
         return Result(trace, detail=self._describe(trace))
 
-    def _vcpus_wait(self) -> bool:
+    def _threads_wait(self) -> bool:
         now_ns, before = time.monotonic_ns(), self._waits
         processes = filter(
             None, (self._guests.threads[guest.key].process for guest in self._guests.all)
         )
-        self._waits = {t.tid: t.wait_ns for process in processes for t in process.vcpus.values()}
+        self._waits = {t.tid: t.wait_ns for process in processes for t in _threads(process)}
         limit_ns, self._checked_ns = (now_ns - self._checked_ns) * WAITING_SHARE, now_ns
         if any(ns - before.get(tid, ns) > limit_ns for tid, ns in self._waits.items()):
             self._waited_s = now_ns // 10**9

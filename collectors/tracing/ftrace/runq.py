@@ -25,6 +25,9 @@ class RunqTracer(WindowedTracer):
     def account(self, chunk: Chunk, open_ns: int, covered_ns: int) -> int:
         watched, since, seen = watched_threads(self._owners.guests), self._since_us, 0
         for event in sched_events(chunk.text):
+            if not seen and open_ns < covered_ns:
+                # A thread that runs without a wakeup has waited since before the window opened.
+                since = dict.fromkeys(watched, event.time_us)
             seen += 1
             waiter = event.tid if event.switches else event.other
             if waiter in watched:  # If it goes to sleep, its wakeup will start the wait again.
@@ -34,7 +37,7 @@ class RunqTracer(WindowedTracer):
                 if (since_us := since.pop(event.other, None)) and not chunk.lost:
                     self._account_wait(event, since_us, covered_ns / open_ns)
         if chunk.lost or open_ns < covered_ns:
-            since.clear()
+            self._since_us.clear()
         self._totals.cover(open_ns, covered_ns, chunk.lost)
         return seen
 

@@ -157,3 +157,8 @@ def test_a_wait_is_shared_among_all_who_had_the_cpu(host, monkeypatch):
     tracer.account(Chunk(text, 0, 0), 1, 1)
     waits = tracer.snapshot().vms[guest.key]
     assert (waits.waits.max_us, waits.programs) == (10_000, {"make": 3_000_000, "gcc": 7_000_000})
+
+    # In a window, this wait began earlier.
+    text = switch(500_000, "other", 900, 903) + switch(540_000, "xz", 903, 12)
+    tracer.account(Chunk(text, 0, 0), 1, 10)
+    assert tracer.snapshot().vms[guest.key].programs["xz"] == 400_000_000
