@@ -214,7 +214,7 @@ def _without_an_error(ending: Ending) -> tuple[str, str]:
     if last.migration and last.migration not in ENDED:
         return MIGRATED, "it ended while it moved to another host"
     if status == 0:
-        return EXITED, "the guest shut down, or it was told to quit"
+        return EXITED, "it shut down, or was told to quit"
     return UNKNOWN, "its exit status is unknown, and no log tells why"
 
 
