@@ -57,6 +57,7 @@ class Pool(Host):
     """A neighbour fills the pool or only overwrites its own blocks, or a copy takes all of it."""
 
     image: str
+    incident_s = 30  # vmtop warns only of writing that goes on.
 
     def start_guests(self) -> None:
         self.is_copy = self.draw.fault.startswith("full")
@@ -70,7 +71,7 @@ class Pool(Host):
     def begin(self) -> None:
         if self.is_copy:
             copy = f"dd if=/dev/zero of={self.image.format(self.neighbour)} bs=4M oflag=direct"
-            self.sh(f"chrt --idle 0 {copy} &>/dev/null &")
+            self.sh(f"chrt --idle 0 {copy} count=60 &>/dev/null &")
         else:
             self.set_load(self.neighbour, 1)
 

@@ -14,6 +14,7 @@ UTILISATION = Limits(90)  # Never critical: a parallel device may have spare cap
 PRESSURE = Limits(10, 40)
 EXITS = Limits(20_000, 200_000)  # An idle guest makes hundreds a second.
 LOSS = Limits(1, 100)
+FAILURES = Limits(0.001, 0.001)  # One failed write can make a guest's filesystem read-only.
 THROTTLED = Limits(10, 50)
 AT_LIMIT = Limits(90)
 REMOTE_MEMORY = Limits(25)

@@ -42,7 +42,7 @@ VM_STORAGE = Table("vm_storage", "VM storage", "One row for each disk of a VM, w
     Field("mount", "MOUNT", TEXT, 8, "That filesystem's mount point, as QEMU sees it.", width=20),
     Field("devices", "ON", TEXT, 5, "The host's block devices under the image, from the top of the stack down.", width=20),
     Field("store", "STORE", TEXT, 5, "The store that holds the image, as in `stores`.", width=24),
-    Field("failures_per_s", "FAILS/s", RATE, 3, "Requests that QEMU reports to the guest as failed. Unknown under libvirt, which does not pass the counters on.", "Δfailed_(rd + wr + flush)_operations / Δt"),
+    Field("failures_per_s", "FAILS/s", RATE, 3, "Requests that QEMU reports to the guest as failed. Unknown under libvirt, which does not pass the counters on.", "Δfailed_(rd + wr + flush)_operations / Δt", judge=limits.FAILURES),
 ))
 
 IO_LIMITS = Table("io_limits", "I/O limits", "One row for each limit on a VM's disk.", sort="used_pct", fields=(
