@@ -18,7 +18,11 @@ entry:
     mov ds, ax
     mov ss, ax
     mov sp, 0x7000
-    mov dword [8 * 4], 0xf000 << 16 | (on_timer - entry)
+    mov es, ax
+    mov eax, 0xf000 << 16 | (on_interrupt - entry)
+    xor di, di
+    mov cx, 256
+    rep stosd
     o32 lgdt [cs:gdt_pointer - entry]
     mov eax, cr0                ; Give fs a limit of 4 GiB, which it keeps in real mode.
     inc ax
@@ -38,7 +42,6 @@ set_pic:
     cs lodsb
     out 0x21, al
     loop set_pic
-    sti                         ; KVM makes a fault asynchronous only while interrupts are on.
     mov ecx, SIZE_MIB << 20
     mov edx, (SIZE_MIB + COLD_MIB) << 20
     lea ebp, [edx + 0x600000]
@@ -46,6 +49,7 @@ warm_up:                        ; Linux frees a page of zeros without writing it
     mov byte [fs:edx + 0x400000], 1
     sub edx, 0x1000
     jnc warm_up
+    sti                         ; KVM makes a fault asynchronous only while interrupts are on.
 
 round:
     mov si, 64
@@ -75,25 +79,26 @@ compute:
     out 0xe9, al
 %if THINK_US
     cli
-    mov al, 0x30
+    mov al, 0x34                ; The timer repeats, because an emulated host can lose an interrupt.
     out 0x43, al
     mov ax, 1193 * THINK_US / 1000
     out 0x40, al
     mov al, ah
     out 0x40, al
+    xor bx, bx
+doze:
     sti
     hlt
+    test bx, bx
+    jz doze
 %endif
     jmp round
 
-on_timer:
-    push ax
-    mov al, 0x20
-    out 0x20, al
-    pop ax
+on_interrupt:
+    inc bx
     iret
 
-pic_setup:   db 8, 4, 1, 0xfe   ; Its vectors, the cascade, 8086 mode, and only the timer.
+pic_setup:   db 0x20, 4, 3, 0xfe ; Its vectors, the cascade, automatic EOI, and only the timer.
 align 8
 gdt:         dq 0, 0x00cf93000000ffff
 gdt_pointer: dw $ - gdt - 1

@@ -12,7 +12,7 @@ from tests.support.core import Lab
 from tests.support.hypervisor.host import spare_disk
 
 WORKING_MIB, COLD_MIB = 64, 32
-WATERMARKS_MIB = 130  # What the nested host's kernel keeps free.
+WATERMARKS_MIB = 40  # What the nested host's kernel keeps free, without transparent huge pages.
 THP, KSM = "/sys/kernel/mm/transparent_hugepage", "/sys/kernel/mm/ksm"
 PROGRAM = "indexer"
 # It uses all its memory, and takes more while the VM lives and has under argv[2] MiB in swap.
@@ -44,6 +44,7 @@ class _Host(NestedHost):
     def __init__(self, lab: Lab, draw: Draw) -> None:
         super().__init__(lab)
         self._draw, self._name = draw, draw.subject.name
+        self.sh("sysctl -q kernel.numa_balancing=0")
         self.set_up()
 
     def set_up(self) -> None:
@@ -121,8 +122,8 @@ class Shortage(_Host):
 
     def set_up(self) -> None:
         self.sh(f"echo never >{THP}/enabled")
+        self._leave_free(400)
         self._start_with_swap()
-        self._leave_free(WATERMARKS_MIB + 170)
 
     def culprits(self) -> list[str]:
         return [] if self._draw.is_healthy else [PROGRAM]
@@ -149,8 +150,8 @@ class OutOfMemory(_Host):
     """The kernel kills the largest process: the VM beside several workers, or else the program."""
 
     def set_up(self) -> None:
+        self._leave_free(500 if self._draw.is_healthy else 660)
         self._start_subject(WORKING_MIB, 0 if self._draw.is_healthy else 160)
-        self._leave_free(WATERMARKS_MIB + 300)
 
     def culprits(self) -> list[str]:
         return [] if self._draw.is_healthy else [PROGRAM]
@@ -166,9 +167,9 @@ class Compaction(_Host):
     def set_up(self) -> None:
         self.sh(f"echo never >{THP}/defrag; sysctl -q vm.compaction_proactiveness=0")
         if not self._draw.is_healthy:
-            self._leave_free(WATERMARKS_MIB + 3000)
+            self._leave_free(2950)
             self.hypervisor.write("/srv/fragment.py", _FRAGMENT)
-            self.sh("python3 -S /srv/fragment.py 3000")
+            self.sh("python3 -S /srv/fragment.py 2800")
         defines = "THINK_US=40000", "GROWS"
         self.workers.append(self._roamer(self._name, 4, *defines, memory="-m 3G"))
         self.wait_for_work()
@@ -178,10 +179,11 @@ class Compaction(_Host):
 
 
 class Ksm(_Host):
-    """KSM merges pages that the guest keeps writing, or only reads, at ksmtuned's top speed."""
+    """KSM merges pages that the guest keeps writing, or mostly cold ones, at ksmtuned's top speed."""
 
     def set_up(self) -> None:
-        self._start_subject(WORKING_MIB, 0, *["WRITE"] * (not self._draw.is_healthy))
+        working_mib = 1 if self._draw.is_healthy else WORKING_MIB
+        self._start_subject(working_mib, WORKING_MIB - working_mib, "WRITE")
         self.sh(f"echo 1250 >{KSM}/pages_to_scan")
 
     def turn(self, level: float) -> None:
@@ -193,7 +195,7 @@ class NumaBalancing(_Host):
 
     def set_up(self) -> None:
         mode = "always" if self._draw.is_healthy else "never"
-        self.sh(f"sysctl -q kernel.numa_balancing=0; echo {mode} >{THP}/enabled")
+        self.sh(f"echo {mode} >{THP}/enabled")
         self._start_subject(2 * WORKING_MIB, 0, "THINK_US=0", "SPINS=1000000")
         self.sh(f"""
             systemd-run -q --unit mover bash -c 'while :; do for cpu in 0 1; do
@@ -217,7 +219,7 @@ CASES = {
     "compaction": Case(Compaction, MEMORY, _ONCE, _NO_STORE),
     "free-huge-pages": Case(Compaction, None, _ONCE, _NO_STORE),
     "ksm": Case(Ksm, MEMORY, _ONCE, _NO_STORE),
-    "ksm-of-read-pages": Case(Ksm, None, _ONCE, _NO_STORE),
+    "ksm-of-cold-pages": Case(Ksm, None, _ONCE, _NO_STORE),
     "numa-balancing": Case(NumaBalancing, MEMORY, _ONCE, _NO_STORE),
     "numa-balancing-of-huge-pages": Case(NumaBalancing, None, _ONCE, _NO_STORE),
     **balloon.CASES,

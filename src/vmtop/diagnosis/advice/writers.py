@@ -9,7 +9,8 @@ from vmtop.model.memory.writers import WriterRow
 def pause_writer(writer: WriterRow) -> Advice:
     """Neither ionice nor a version 1 cgroup's limit applies to writeback. A version 2 limit does,
     but then a journal commit waits for the throttled pages, and every VM on the filesystem too."""
-    pending = f"the {size(writer.pending_bytes)} that it has left in the page cache"
+    amount = f"the {size(writer.pending_bytes)} that" if writer.pending_bytes else "what"
+    pending = f"{amount} it has left in the page cache"
     if writer.pid is None:
         text = f"{writer.name} has exited. This ends once {pending} is written."
         return Advice(text, "vmtop dump writers -n 5")

@@ -198,18 +198,19 @@ def _describe_vm(loss: Loss) -> Iterator[str]:
         (row.async_faults_per_s, f"about {rate(row.async_faults_per_s)} of them asynchronous"),
         (row.ballooned_bytes, f"{size(row.ballooned_bytes)} ballooned"),
     )
-    yield f"{vm.name}: {size(vm.rss_bytes)} of {size(vm.memory_bytes)} is resident{_figures(figures)}"
+    yield f"{vm.name}: {size(vm.memory_bytes)} of memory, {size(vm.rss_bytes)} resident{_figures(figures)}"
     if vm.blocked_in and not loss.reads_back:
         yield f"Its threads are blocked in {vm.blocked_in}"
 
 
 def _describe_limit(limit: MemoryLimitRow) -> Iterator[str]:
     figures = (
+        (limit.used_bytes, f"{size(limit.used_bytes)} used"),
         (limit.high_bytes, f"high {size(limit.high_bytes)}"),
         (limit.max_bytes, f"max {size(limit.max_bytes)}"),
         (limit.hits_per_s, f"hit {rate(limit.hits_per_s)} times a second"),
     )
-    yield f"{limit.cgroup} uses {size(limit.used_bytes)}{_figures(figures)}"
+    yield f"Its cgroup is {limit.cgroup}{_figures(figures)}"
 
 
 def _describe_host(frame: Frame) -> Iterator[str]:

@@ -15,6 +15,7 @@ from vmtop.sample.labels import identity
 TAKEN_SHARE = 0.05  # For memory that was seen to be taken.
 HELD_SHARE = 0.5  # For memory that is merely held.
 SUSPECT_SHARE = 0.25  # The same, for a single program while nobody was seen to take any.
+LEAK_SHARE, GROWING_SHARE = 0.1, 0.01  # The same, if it alone grows, by this share of its own size.
 RECENT_S = 900  # All the memory of a process that has started since, after its victim, is taken.
 LATER_S = 3
 CLEARLY, LARGER = 2, 1.5  # A culprit has taken, or holds, this multiple of the next.
@@ -75,12 +76,15 @@ def culprit_among(found: Sequence[Taker], room_bytes: int, victims: Sequence[Los
     is_clear = first and (second is None or first.taken_bytes >= CLEARLY * second.taken_bytes)
     if first and is_taken and is_clear and keys != {identity(first.name)}:
         return first
+    grower = first if is_clear else None
     first, second = _first_two([each for each in found if identity(each.name) not in keys])
     if first is None or (second and first.size_bytes < LARGER * second.size_bytes):
         return None
     # VMs are meant to be large, and so are a storage daemon's many processes.
     is_suspect = first.largest.kind != VM and first.processes == 1 and not is_taken
     least_share = SUSPECT_SHARE if is_suspect else HELD_SHARE
+    if is_suspect and first is grower and first.taken_bytes >= first.size_bytes * GROWING_SHARE:
+        least_share = LEAK_SHARE
     return first if first.size_bytes >= room_bytes * least_share else None
 
 

@@ -165,6 +165,15 @@ def test_a_limit_is_the_cause_while_it_has_no_room_for_what_is_in_swap(hv):
     assert "MemoryHigh=" in finding(hv, 7).command
 
 
+@pytest.mark.parametrize(("grown_mib", "culprit"), [(300, "leak"), (20, None)])
+def test_the_largest_program_is_named_if_it_still_grows(hv, grown_mib, culprit):
+    run_short(hv, hv.scoped_vm("db"))
+    hv.program(900, "leak", 12 * GIB)
+    hv.run(3)
+    hv.resize(900, 12 * GIB + grown_mib * MIB)
+    assert finding(hv).culprit == culprit
+
+
 def test_a_program_with_locked_memory_is_not_paused_in_vain(hv):
     run_short(hv, hv.scoped_vm("db"))
     hv.program(900, "java")
