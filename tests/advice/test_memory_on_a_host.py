@@ -12,10 +12,10 @@ from tests.support.core import wait_for
 @pytest.mark.parametrize(
     ("fault", "command", "recovered"),
     [
-        ("ksm", "ksm/run", 0.7),
-        ("numa-balancing", "kernel.numa_balancing=0", 0.7),
         ("host-short-by-program", "kill -STOP", 0.7),
         ("compaction", "transparent_hugepage/defrag", 0.92),
+        ("ksm", "ksm/run", 0.7),
+        ("numa-balancing", "kernel.numa_balancing=0", 0.7),
     ],
 )
 def test_the_command_brings_relief(lab, fault, command, recovered):
@@ -31,7 +31,8 @@ def test_the_command_brings_relief(lab, fault, command, recovered):
     def finding(frame):
         return [row for row in frame.rows("findings", victim="db") if command in row["command"]]
 
-    with host.hypervisor.watch("findings", interval_s=2, timeout_s=60) as watch:
+    tables = "findings", "vm_memory", "host_memory", "memory_holders"
+    with host.hypervisor.watch(*tables, interval_s=2, timeout_s=40) as watch:
         watch.next()
         healthy = sorted(own_speed() for _ in range(3))[1]
         host.turn(1)

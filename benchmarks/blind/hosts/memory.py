@@ -179,7 +179,7 @@ class Compaction(_Host):
 
 
 class Ksm(_Host):
-    """KSM merges pages that the guest keeps writing, or mostly cold ones, at ksmtuned's top speed."""
+    """KSM merges pages that the guest keeps writing, or cold ones, at ksmtuned's top speed."""
 
     def set_up(self) -> None:
         working_mib = 1 if self._draw.is_healthy else WORKING_MIB
