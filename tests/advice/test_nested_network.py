@@ -81,6 +81,14 @@ def host():
         yield Host(lab)
 
 
+def test_a_program_that_starves_a_vhost_thread(host):
+    host.start_hog(10_000)
+    try:
+        host.assert_relieves("net-vhost-starved", "sums.service")
+    finally:
+        host.sh("systemctl stop sums")
+
+
 def test_a_bond_without_a_working_slave(host):
     host.sh(f"ip -n peer link set {PORTS[0]} down")
     assert host.finding("net-bond-degraded", f"ethtool {SLAVES[0]}")["severity"] == "warning"
@@ -106,14 +114,6 @@ def test_a_clone_that_takes_an_address(host):
         host.assert_relieves("net-duplicate-ip", "virsh domif-setlink --domain clone")
     finally:
         host.sh("virsh -q destroy clone")
-
-
-def test_a_program_that_starves_a_vhost_thread(host):
-    host.start_hog(10_000)
-    try:
-        host.assert_relieves("net-vhost-starved", "sums.service")
-    finally:
-        host.sh("systemctl stop sums")
 
 
 def test_a_full_conntrack_table(host):
