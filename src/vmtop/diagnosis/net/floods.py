@@ -17,6 +17,7 @@ from vmtop.model.net.links import NicRow
 MAX_SENDERS = 3
 STANDS_OUT = 3  # Each culprit sends this many times the bytes of any other VM.
 MATCH = 0.6, 1.4  # What they send, as a share of what arrives at the queue.
+ALIKE = 0.9  # In a storm, each tap gets this share of the packets of the one that gets most.
 LEAST_LIMIT_BYTES_PER_S = 8192
 
 
@@ -56,6 +57,39 @@ def _bridges(frame: Frame, nic: NicRow) -> set[str]:
     hops = topology.whole_path(nic.name)
     bridges = {h.name for h in hops if h.vlans is not None or topology.kind(h.name) == "bridge"}
     return bridges | ({nic.bridge} if nic.bridge else set())
+
+
+def shared_bridge(frame: Frame, nic: NicRow) -> str | None:
+    """The last on its path, which is past a firewall's."""
+    if frame.is_elsewhere(nic):
+        return None
+    bridges, hops = _bridges(frame, nic), frame.topology.whole_path(nic.name)
+    return next((hop.name for hop in reversed(hops) if hop.name in bridges), nic.bridge)
+
+
+def _arriving(nic: NicRow) -> float:
+    return (nic.rx_packets_per_s or 0) + (nic.drops_per_s or 0)
+
+
+def by_storm(frame: Frame, nics: Iterable[NicRow]) -> list[list[NicRow]]:
+    """A bridge copies a broadcast to every tap, so the taps that get as many packets as its
+    busiest are one group. Each other tap is a group of its own. Those that lose most come first."""
+    storms: dict[str, list[NicRow]] = {}
+    groups = []
+    for nic in sorted(nics, key=lambda nic: -_arriving(nic)):
+        bridge = shared_bridge(frame, nic) if nic.rx_packets_per_s else None
+        storm = storms.get(bridge or "")
+        if storm and _arriving(nic) >= ALIKE * _arriving(storm[0]):
+            storm.append(nic)
+        else:
+            groups.append([nic])
+            if bridge:
+                storms.setdefault(bridge, groups[-1])
+    for group in groups:
+        group.sort(
+            key=lambda nic: (-round(5 * (nic.drops_per_s or 0) / max(_arriving(nic), 1)), nic.vm)
+        )
+    return sorted(groups, key=lambda group: -(group[0].drops_per_s or 0))
 
 
 def neighbours(frame: Frame, nic: NicRow) -> list[NicRow]:

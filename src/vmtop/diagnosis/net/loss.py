@@ -1,11 +1,12 @@
 """Rules for packets that are dropped at a VM's tap, or in the queue of a link on its path."""
 
+import itertools
 from collections.abc import Iterator
 
 from vmtop.diagnosis import wording
 from vmtop.diagnosis.net import floods
 from vmtop.diagnosis.net.floods import Load
-from vmtop.diagnosis.net.nics import may_be_paused, nics_through, vms_of
+from vmtop.diagnosis.net.nics import lifetime, may_be_paused, nics_through, vms_of
 from vmtop.diagnosis.net.usual_loss import MORE_TRAFFIC, unplanned_drops, usual_loss
 from vmtop.diagnosis.wording import others, pct, quote, rate
 from vmtop.model.diagnosis_state import UsualLoss
@@ -19,6 +20,7 @@ RISEN_PCT, RISE = 0.2, 10  # Less counts if it is that many times the usual loss
 # A guest that loses most of its packets sends few. A qdisc's drops, unlike a tap's, are never those of
 # broadcasts to an interface that the guest has left down.
 FEW_DROPS_PER_S, MOST_PCT = 2, 50
+CHATTER_PER_S = 100  # A LAN's usual broadcasts are fewer.
 SHARED_DROPS_PCT = 3  # TCP flows that merely fill a link lose less between them.
 FLOOD_PCT = 25  # A sender that loses this much at a rate limit does not back off.
 # At this loss TCP spends most of its time in timeouts. A VM's lost time is scaled to it, so that a
@@ -84,7 +86,7 @@ def _takes_packets(frame: Frame, nic: NicRow) -> bool:
 
 def _senders_to(frame: Frame, nic: NicRow, load: Load) -> tuple[list[NicRow], tuple[str, ...]]:
     """The culprits, or else evidence of where the packets come from."""
-    if frame.is_elsewhere(nic):
+    if frame.is_elsewhere(nic) or not (load.passed_packets or nic.device_drops_per_s):
         return [], ()
     senders = floods.neighbours(frame, nic)
     other = floods.sent_by_the_host(frame, nic, load) or floods.sent_from_outside(frame, nic, load)
@@ -102,11 +104,30 @@ def _senders_to(frame: Frame, nic: NicRow, load: Load) -> tuple[list[NicRow], tu
 def drops(frame: Frame) -> Iterator[Symptom]:
     """Running guests whose tap or its qdisc drops packets."""
     dropping = [nic for nic in frame.vm_nics if nic.device_drops_per_s or nic.qdisc_drops_per_s]
-    count = 0
-    for nic in sorted(dropping, key=lambda nic: -(nic.drops_per_s or 0)):
-        if count < MAX_TAPS and (symptom := _drops(frame, nic, is_traced=count < MAX_TRACED)):
-            count += 1
-            yield symptom
+    dropping.sort(key=lambda nic: -(nic.drops_per_s or 0))
+    losing = (nic for nic in dropping if _drops(frame, nic, is_traced=False))
+    groups = floods.by_storm(frame, itertools.islice(losing, MAX_TAPS))
+    for number, nics in enumerate(groups):
+        if symptom := _drops(frame, nics[0], is_traced=number < MAX_TRACED):
+            yield _of_a_storm(frame, symptom, nics) if vms_of(nics)[1:] else symptom
+
+
+def _of_a_storm(frame: Frame, symptom: Symptom, nics: list[NicRow]) -> Symptom:
+    victims, bridge = vms_of(nics), floods.shared_bridge(frame, nics[0])
+    fact = f"{len(nics)} taps on {bridge} get equally many packets, as in a broadcast storm"
+    return symptom._replace(
+        cause=f"storm {bridge}",
+        victims=victims,
+        summary=symptom.summary + others(victims),
+        evidence=(fact, *symptom.evidence),
+    )
+
+
+def _is_unused(frame: Frame, nic: NicRow) -> bool:
+    """A NIC that its guest has never set up drops the broadcasts of its LAN."""
+    total = None if nic.macvtap or frame.is_elsewhere(nic) else lifetime(frame, nic.name)
+    is_silent = total is not None and not total.rx_packets and not nic.rx_packets_per_s
+    return is_silent and (nic.drops_per_s or 0) < CHATTER_PER_S
 
 
 def _drops(frame: Frame, nic: NicRow, is_traced: bool) -> Symptom | None:
@@ -148,6 +169,8 @@ def _drops(frame: Frame, nic: NicRow, is_traced: bool) -> Symptom | None:
         is_brief=load.lost_pct < DROPS_PCT,
         command=command,
     )
+    if own > queued and _is_unused(frame, nic):
+        return symptom._replace(severity=INFO, harm=0)
     return floods.blamed(frame, symptom, culprits, load)
 
 

@@ -34,6 +34,25 @@ def test_a_busy_neighbour_is_no_culprit_without_evidence(net, doubt):
     assert blame(net.run()) == [("net-drops", "critical", ("web",), ())]
 
 
+def test_a_broadcast_storm_is_one_finding(net):
+    net.behind_firewall("web", 100), net.vm("db", "tap1"), net.vm("mail", "tap2")
+    net.vm("looped", "tap3", sends=4000), net.vm("slow", "tap4")
+    net.rates["tap100i0"] = {"tx": 1000, "drops": 3000}
+    net.rates["tap1"], net.rates["tap2"] = {"tx": 3000, "drops": 1050}, {"tx": 2000, "drops": 2000}
+    net.rates["tap4"] = {"tx": 100, "drops": 100}
+    assert sorted(blame(net.run())) == [
+        ("net-drops", "critical", ("slow",), ()),
+        ("net-drops", "critical", ("web", "mail", "db"), ("looped",)),
+    ]
+
+
+@pytest.mark.parametrize(("sent", "severity"), [(0, "info"), (1000, "critical")])
+def test_broadcasts_to_a_nic_that_its_guest_has_never_set_up(net, sent, severity):
+    net.vm("web", "tap0")
+    net.totals["tap0"]["rx"], net.rates["tap0"] = sent, {"drops": 30}
+    assert said(net.run()) == [("net-drops", severity, "web")]
+
+
 def test_a_limit_never_replaces_one_that_is_there(net):
     net.vm("web", "tap0"), net.vm("crawler", "tap1", sends=4000, manager="libvirt")
     net.rates["tap0"] = {"tx": 1000, "drops": 3000}
