@@ -69,11 +69,14 @@ class SteppedNetwork:
         self.veth(f"fwln{number}i0", own, f"fwpr{number}p0", bridge)
         self.vm(name, f"tap{number}i0", own, **options)
 
+    def step(self):
+        self.tick += 1
+        return sample(self.tick, **self._read())
+
     def run(self, seconds=5):
         """Returns the findings of the last frame, which is kept in `frame`."""
         for _ in range(seconds):
-            self.tick += 1
-            self.frame = self._model.advance(each := sample(self.tick, **self._read()))
+            self.frame = self._model.advance(each := self.step())
             self._history = findings.advance(self._history, each.wall_ns // 1000, self.frame)
         return self.frame.findings
 

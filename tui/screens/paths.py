@@ -3,6 +3,7 @@
 from vmtop.fields.net import PATHS, VM_NICS
 from vmtop.model.net.links import NicRow
 from vmtop.model.vms.rows import VmRow
+from vmtop.sample.labels import key_of
 from vmtop.tui.screens.draw_context import DrawContext, of_vm
 from vmtop.tui.screens.open_vm import of_open_vm
 from vmtop.tui.widgets.lines import Block, allocate
@@ -29,7 +30,14 @@ def _draw(context: DrawContext, pane: Pane, nics: list[NicRow], width: int, heig
 
 
 def draw(context: DrawContext, width: int, height: int) -> Block:
-    return _draw(context, NICS_PANE, context.rows(NICS_PANE), width, height)
+    """The NICs that suffer come first, so that the path of one of them shows."""
+    frame = context.frame
+    found = (row for row in frame.findings if row.is_trouble and row.kind.startswith("net-"))
+    victims = {key_of(label) for row in found for label in row.victims}
+    first = [nic for nic in frame.vm_nics if nic.key[0] in victims]
+    first.sort(key=lambda nic: (nic.name not in frame.cuts, nic.vm))
+    nics = context.ordered(NICS_PANE, frame.vm_nics, first=tuple(nic.key for nic in first))
+    return _draw(context, NICS_PANE, nics, width, height)
 
 
 @of_open_vm

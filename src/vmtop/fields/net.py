@@ -135,7 +135,7 @@ PATHS = Table("paths", "Paths", "One row for each hop from a VM's NIC to the phy
     Field("hop", "NO", INTEGER, 8, "The hop's position in the path, counted from 0."),
     Field("depth", "DEPTH", INTEGER, 8, "The number of hops between the NIC and this one. A path can branch at a bridge or bond."),
     Field("kind", "KIND", TEXT, 2, "`nic`, `tap`, `hardware`, or the kind of link.", width=11),
-    Field("state", "STATE", TEXT, 5, "`up`, `no-carrier` or `down`.", width=10, judge=limits.warn_of("down", "no-carrier")),
+    Field("state", "STATE", TEXT, 1, "`up`, `no-carrier` or `down`.", width=10, judge=limits.warn_of("down", "no-carrier")),
     Field("mtu", "MTU", INTEGER, 0, "The largest packet that the hop carries. The MTU inside the guest is unknown."),
     *(dataclasses.replace(field, priority=1) if field.id == "errors_per_s" else field for field in _flow("the hop")),
     Field("detail", "DETAIL", TEXT, 1, "The hop's VNI, VLAN, bond mode, role or addresses. On screen, also a qdisc that drops and a vhost thread that waits.", width=18, write=_write_detail),
