@@ -109,7 +109,7 @@ def test_a_flood_from_a_plain_qemu(host):
 
 
 def test_a_clone_that_takes_an_address(host):
-    host.client("clone", 103, other_address="10.7.0.101", load=0x80)
+    host.client("clone", 103, other_address="10.7.0.101", load=0x80, arps=HZ)
     try:
         host.assert_relieves("net-duplicate-ip", "virsh domif-setlink --domain clone")
     finally:

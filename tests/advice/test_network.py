@@ -60,6 +60,6 @@ def test_a_clone_that_takes_an_address(lab):
     web = start(network := Network(lab), "web", 101)
 
     def clone():
-        start(network, "web-clone", 102, other_address=web.address).set_load(0, True)
+        start(network, "web-clone", 102, other_address=web.address, arps=HZ).set_load(0, True)
 
     assert_relieves(lab, network, web, clone, "net-duplicate-ip")

@@ -4,6 +4,7 @@
 ;   FRAMES   a file of five frames, each in a slot of SLOT bytes with its virtio header: a request and
 ;            an ARP request from its own address, the same from another one, and a frame to flood with
 ;   WORKS    whether it sends requests at all
+;   ARPS     its ARP requests in a second
 ;   LOAD     its load until it gets one
 ; A byte on the serial port sets its load: the flood frames of each tick, from 0 to 127. With bit 7 set, it uses
 ; the other address. It writes a byte to port 0xe9 for each reply, which is how its work is measured.
@@ -133,7 +134,7 @@ refill:
 announce:
     dec byte [until_arp]
     jnz flood
-    mov byte [until_arp], HZ / 4
+    mov byte [until_arp], HZ / ARPS
     inc ax
     call send
 flood:

@@ -50,10 +50,12 @@ def boot_disk(
     other_address: str = "10.7.0.250",
     floods: str = PEER_MAC,
     load: int = 0,
+    arps: int = 4,
 ) -> Path:
     frames = lab.path(".frames")
     frames.write_bytes(_frames(mac_of(number), (f"10.7.0.{number}", other_address), floods))
-    defines = [f"HZ={hz}", f"LOAD={load}", f'FRAMES="{frames}"', *["WORKS"] * works]
+    defines = [f"HZ={hz}", f"LOAD={load}", f"ARPS={arps}", f'FRAMES="{frames}"']
+    defines += ["WORKS"] * works
     return guests.assemble(lab, Path(__file__).with_name("client.asm"), *defines)
 
 
