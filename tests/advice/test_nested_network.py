@@ -91,7 +91,7 @@ def test_a_program_that_starves_a_vhost_thread(host):
 
 def test_a_bond_without_a_working_slave(host):
     host.sh(f"ip -n peer link set {PORTS[0]} down")
-    assert host.finding("net-bond-degraded", f"ethtool {SLAVES[0]}")["severity"] == "warning"
+    assert host.finding("net-bond-degraded", f"dev {SLAVES[0]}")["severity"] == "warning"
     host.sh(f"ip link set {SLAVES[1]} down")
     host.assert_relieves("net-cut-off", f"{SLAVES[1]} up")
     host.sh(f"ip link set {SLAVES[1]} up; ip -n peer link set {PORTS[0]} up")
