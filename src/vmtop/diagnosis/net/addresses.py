@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from vmtop.diagnosis import wording
+from vmtop.diagnosis.net.nics import lifetime
 from vmtop.diagnosis.wording import listed, quote
 from vmtop.formatting import format_duration
 from vmtop.model.findings import Symptom
@@ -27,10 +28,21 @@ def duplicates(frame: Frame) -> Iterator[Symptom]:
             yield _duplicate(frame, row, users, vms)
 
 
+def _kept_share(frame: Frame, vm: VmRow) -> float:
+    """Of the packets that it receives on average, in steps that keep an order steady."""
+    nics = [nic for nic in frame.vm_nics if nic.key[0] == vm.key and not nic.macvtap]
+    totals = (lifetime(frame, nic.name) for nic in nics if not frame.is_elsewhere(nic))
+    if not ((received := sum(each.tx_packets for each in totals if each)) and vm.uptime_s):
+        return 1
+    share = sum(nic.rx_packets_per_s or 0 for nic in nics) * vm.uptime_s / received
+    return min(round(4 * share) / 4, 1)
+
+
 def _duplicate(frame: Frame, row: ConflictRow, users: list[str], vms: list[VmRow]) -> Symptom:
     late = [vm for vm in vms if vm.uptime_s is not None and vm.uptime_s < row.held_s - NEWCOMER_S]
     culprit = late[0] if len(late) == 1 and late[0].name != users[0] else None
-    victims = tuple(vm.name for vm in vms if vm is not culprit) or (vms[0].name,)
+    worst_first = sorted(vms, key=lambda vm: _kept_share(frame, vm))
+    victims = tuple(vm.name for vm in worst_first if vm is not culprit) or (vms[0].name,)
     evidence = [
         *(
             f"{mac} is {f'the MAC of {vm}' if vm else 'not a VM of this host'}"

@@ -31,6 +31,12 @@ def test_two_vms_with_one_address_until_one_gives_it_up(net):
     assert claimed(net, *[[b]] * 10) == []
 
 
+def test_the_vm_that_has_lost_its_traffic_is_the_first_victim(net):
+    a, b = net.vm("web", "tap0", receives=120), net.vm("db", "tap1", receives=5)
+    net.totals["tap0"]["tx"] = net.totals["tap1"]["tx"] = 100_000
+    assert claimed(net, *[[a, b]] * 6) == [("critical", ("db", "web"), None)]
+
+
 def test_a_clone_that_starts_later_is_the_culprit(net):
     a = net.vm("web", "tap0")
     claimed(net, *[[a]] * 6)
