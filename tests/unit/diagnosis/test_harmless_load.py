@@ -61,6 +61,20 @@ def test_the_vm_behind_a_carrier_is_the_culprit(stepped):
     assert verdicts(stepped.run(4)) == [("disk-neighbour", "db", "backup")]
 
 
+def test_a_vm_that_is_all_of_a_sample_is_not_all_of_the_load(stepped):
+    def sources(tick):
+        sampled, sent = Latencies({}, None, True, 0), Share(tick * 20, tick * 20 * 4096, 0, 0)
+        uses = {"8:0": DeviceUse(sampled, sampled, {KEY: sent}, {}, 0, 0, ())}
+        return {"ftrace": Trace(None, BlockTrace(0, {"8:0": NO_TIMES}, uses))}
+
+    saturate(stepped, "fio")
+    stepped.sources = sources
+    frame = stepped.run(4)[-1]
+    assert frame.disk_users[0].ios_pct == 100
+    assert "db sends 4% of its requests" in frame.findings[0].evidence
+    assert "its own load" not in frame.findings[0].summary
+
+
 def test_a_vms_share_of_an_array_is_not_measured_against_one_member(stepped):
     saturate(stepped, "md0_raid5")
     stepped.disk("md0", "9:0", ["sda"]).does(in_flight=160, iops=2000, await_ms=80)

@@ -8,7 +8,7 @@ from vmtop.diagnosis.advice.disks import raise_limit
 from vmtop.diagnosis.advice.stores import inspect
 from vmtop.diagnosis.host.kernel_threads import is_carrier
 from vmtop.diagnosis.storage.devices import NOTICED_MS, describe_drive, lost_share, wait_ms, waits
-from vmtop.diagnosis.storage.latency import Latencies
+from vmtop.diagnosis.storage.latency import Latencies, Level
 from vmtop.diagnosis.storage.space import FULL_PCT, largest_in
 from vmtop.diagnosis.storage.stores import cause_of
 from vmtop.diagnosis.wording import others, pct, rate, size
@@ -22,7 +22,9 @@ from vmtop.sample.monitor import LIBVIRT, NO_SPACE
 
 # Limits are enforced in time slices, so a throttled guest stays below its limit.
 AT_LIMIT_PCT, STILL_AT_LIMIT_PCT = 75, 50
-HELD_SHARE = 0.5  # The share of time spent waiting. Below it, a guest merely runs near its limit.
+# The share of time spent waiting. Below it, a guest merely runs near its limit, unless it has
+# slowed and uses all of that limit.
+HELD_SHARE, FULLY_USED_PCT = 0.5, 90
 HELD_BACK = 0.75  # A VM that gets less than this share of its usual work done has been slowed.
 LIMITED_RISE, MORE_DEMAND = 3, 1.3
 # The share of its requests' time. The kernel does not report the spinning before a sleep.
@@ -46,10 +48,14 @@ def severity_of_limit(latencies: Latencies, drive: DriveRow) -> str:
 
 def throttled(latencies: Latencies) -> Iterator[Symptom]:
     frame = latencies.frame
-    held = {d.key: d for d in slow_drives(frame, NOTICED_MS) if lost_share(d) >= HELD_SHARE}
+    slowed = {each.drive.key for each in latencies.from_level(Level.SLOW)}
+    drives = slow_drives(frame, NOTICED_MS)
+    held = {d.key: d for d in drives if lost_share(d) >= HELD_SHARE or d.key in slowed}
     for limit in sorted(frame.io_limits if held else (), key=lambda row: -(row.used_pct or 0)):
         used_pct = limit.used_pct or 0
         if used_pct < STILL_AT_LIMIT_PCT or (drive := held.pop(limit.key[:2], None)) is None:
+            continue
+        if lost_share(drive) < HELD_SHARE and used_pct < FULLY_USED_PCT:
             continue
         vm, in_qemu = next(vm for vm in frame.vms if vm.key == drive.key[0]), limit.set_by == QEMU
         amount = (

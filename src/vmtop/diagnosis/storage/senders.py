@@ -8,8 +8,11 @@ from vmtop.diagnosis.baselines import WATCHED_S
 from vmtop.diagnosis.host.kernel_threads import is_carrier
 from vmtop.diagnosis.storage.latency import Latencies, load_rise
 from vmtop.diagnosis.wording import listed, pct
+from vmtop.model.counters import per
 from vmtop.model.frame import Frame
 from vmtop.model.memory.writers import WriterRow
+from vmtop.model.spans import SAMPLED
+from vmtop.model.storage.disk_users import DiskUserRow
 from vmtop.model.storage.disks import DiskRow
 from vmtop.model.storage.drives import DriveRow
 from vmtop.model.stores import local
@@ -20,6 +23,7 @@ BY_QEMU, BY_DIRTYING = "QEMU's figures", "the pages that it dirties"
 DOMINANT_PCT = 60  # Of the mean of a sender's shares of requests and bytes; either can saturate.
 NEW_DOMINANT_PCT = 35  # For a load that vmtop saw arrive.
 HOG_PCT, MAX_HOGS = 20, 3  # More senders than this are a crowd.
+AMPLIFIED = 2  # An image's metadata may multiply a guest's requests by this much.
 NEW_LOAD, SURGE = 1.2, 4  # Multiples of the usual load.
 
 
@@ -56,11 +60,7 @@ def _in_order(loads: Iterable[Load]) -> list[Load]:
 
 def on_device(frame: Frame, disk: DiskRow, drives: Sequence[DriveRow]) -> list[Load]:
     """QEMU's counters are used for load that is not traced, or that a kernel thread sends."""
-    traced = [
-        Load(u.name, u.ios_pct or 0, u.bytes_pct or 0, u.source, is_carrier(u.name))
-        for u in frame.disk_users
-        if u.device == disk.name
-    ]
+    traced = [_traced(user, disk, drives) for user in frame.disk_users if user.device == disk.name]
     loads = {load.key: load for load in traced if not load.carried}
     carried = [load for load in traced if load.carried]
     unknown = carried or not traced
@@ -86,6 +86,22 @@ def on_device(frame: Frame, disk: DiskRow, drives: Sequence[DriveRow]) -> list[L
                 bytes_pct=min(load.bytes_pct + itself.bytes_pct, 100),
             )
     return _in_order((*loads.values(), *carried))
+
+
+def _traced(user: DiskUserRow, disk: DiskRow, drives: Sequence[DriveRow]) -> Load:
+    """A sample by sector may hold all requests of a guest that keeps to one place. QEMU's counters
+    replace a share that they cannot bear out."""
+    load = Load(
+        user.name, user.ios_pct or 0, user.bytes_pct or 0, user.source, is_carrier(user.name)
+    )
+    own = [drive for drive in drives if drive.key[0] == user.key[0]]
+    is_counted = own and all(d.is_direct and d.source and not d.is_from_host for d in own)
+    if not (user.source.endswith(SAMPLED) and is_counted):
+        return load
+    ios_pct = per(sum(drive.ios_per_s or 0 for drive in own), disk.ios_per_s, 100)
+    bytes_pct = per(sum(drive.bytes_per_s or 0 for drive in own), local.bytes_per_s(disk), 100)
+    counted = Load(user.name, ios_pct or 0, bytes_pct or 0, BY_QEMU)
+    return counted if load.pct > AMPLIFIED * counted.pct else load
 
 
 def _dirtied(

@@ -133,6 +133,7 @@ def test_a_batch_vm_at_its_limit_is_an_info_and_a_lowered_limit_is_trouble():
     assert severity((100, 9.9), (100, 9.9)) == "info"
     assert severity((20, 0.5), (100, 9.9)) == "info"
     assert severity((400, 0.5), (100, 9.9)) == "warning"
+    assert severity((150, 0.5), (100, 4)) == "warning"  # It also thinks between its requests.
 
 
 def test_a_throttled_vm_stays_a_finding_somewhat_below_its_limit():
