@@ -28,6 +28,7 @@ CAUSE = "cpu"
 SEVERE_PCT = 50
 ALIKE_SHARE = 0.8  # If the VM's mean is this close to its worst vCPU, the VM is named as a whole.
 HOLDER_PCT = 40  # A culprit must account for this share of the victims' wait.
+TRACED_SHARE = 0.1  # A sampled trace may miss a few long waits, and see only the short ones.
 RIVAL_PCT = 20  # With this share of another's wait, a waiting VM may be a cause and no victim.
 EQUAL_SHARE, EQUALS_PCT, MAX_EQUALS = 0.6, 75, 3  # A few equal culprits must together have more.
 HELD_BACK = 0.9  # A throttled VM that gets less than this share of its usual CPU has been slowed.
@@ -46,17 +47,20 @@ def _by_holder(rows: Iterable[CpuHolderRow]) -> Counter[str]:
     return held
 
 
-def blame(frame: Frame, victims: Sequence[VmRow]) -> tuple[list[str], str, tuple[str, ...]]:
-    """Returns the culprits, a sentence about them, and the evidence."""
+def blame(
+    frame: Frame, victims: Sequence[VmRow], wait_pct: float = 0
+) -> tuple[list[str], str, tuple[str, ...]]:
+    """Returns the culprits, a sentence about them, and the evidence. `wait_pct` is schedstat's."""
     keys = {vm.key for vm in victims}
     rows = [row for row in frame.cpu_holders if row.key[0] in keys]
     rows = [row for row in rows if row.key[1] != victims[0].key or row.key[0] == row.key[1]]
     rows.sort(key=lambda row: -row.held_pct)
-    if not rows:
+    if not rows or sum(row.held_pct for row in rows) < TRACED_SHARE * wait_pct:
         busy = tuple(
             f"{p.name} takes {pct(p.cpu_pct)} of a core" for p in frame.programs if p.cpu_pct >= 30
         )
-        return [], "Who has its CPU is unknown; bpf or ftrace would tell.", busy
+        why = "the trace saw too little of that wait" if rows else "bpf or ftrace would tell"
+        return [], f"Who has its CPU is unknown; {why}.", busy
     evidence = tuple(
         f"{r.holder} had the CPU for {pct(r.share_pct)} of {r.vm}'s waiting"
         for r in rows[:4]

@@ -222,6 +222,6 @@ def degraded_bonds(frame: Frame) -> Iterator[Symptom]:
             harm=0,
             victims=victims,
             culprit=None,
-            summary=f"{bond.name} has lost its slave{'s' * (len(lost) > 1)} {listed([s.name for s in lost])}. {rest}{users}.",
+            summary=f"{bond.name} {'has lost' if has_worked else 'cannot use'} its slave{'s' * (len(lost) > 1)} {listed([s.name for s in lost])}. {rest}{users}.",
             evidence=(*map(_describe_slave, lost), f"Its mode is {bond.bond_mode}"),
         ).advised(_restore_slave(frame, lost))

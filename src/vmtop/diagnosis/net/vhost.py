@@ -31,7 +31,8 @@ def starved(frame: Frame) -> Iterator[Symptom]:
         return
     vms.sort(key=lambda vm: (-round((vm.vhost_wait_pct or 0) / 20), vm.name))
     worst, names = vms[0], tuple(vm.name for vm in vms)
-    wait_pct, (culprits, sentence, evidence) = worst.vhost_wait_pct or 0, blame(frame, vms)
+    wait_pct = worst.vhost_wait_pct or 0
+    culprits, sentence, evidence = blame(frame, vms, wait_pct)
     advice = relieve(frame, next(iter(culprits), None), worst)
     yield (
         Symptom(

@@ -55,7 +55,8 @@ def held_up(frame: Frame) -> Iterator[Symptom]:
     if waiting := [vm for vm in suspects if _waits(vm)]:
         waiting.sort(key=lambda vm: (-round((vm.loop_wait_pct or 0) / 20), vm.name))
         worst, names = waiting[0], tuple(vm.name for vm in waiting)
-        wait_pct, (culprits, sentence, evidence) = worst.loop_wait_pct or 0, blame(frame, waiting)
+        wait_pct = worst.loop_wait_pct or 0
+        culprits, sentence, evidence = blame(frame, waiting, wait_pct)
         culprit = next(iter(culprits), None)
         what = f"waits for a CPU {pct(wait_pct)} of the time. {sentence}{others(names)}"
         advice = relieve(frame, culprit, worst)

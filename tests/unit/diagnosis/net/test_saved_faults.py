@@ -17,24 +17,29 @@ from vmtop.recording.files import FileRecording
 RECORDINGS = {
     "qdisc-tbf": ("net-congested", "sender", "tc qdisc add dev tap1 ingress"),
     "net-left-bridge": ("net-cut-off", None, "ip -brief link show type bridge"),
+    "net-vhost-starved": ("net-vhost-starved", "sha256sum", "sums.service CPUQuota=20%"),
     "net-shared-address": ("net-duplicate-ip", None, "-i vmbr0 arp host 10.7.0.101"),
 }
 
 
-def found(file):
-    """The network's findings in the last frame, by today's rules."""
+def each_found(file):
+    """The network's findings in each frame, by today's rules."""
     state = DiagnosisState()
     for entry, frame in Playback.at(FileRecording(str(file))).read():
         frame.checkpoint = None
         state = findings.step(state, entry.time_us, frame)
-    return [row for row in frame.findings if row.kind.startswith("net-")]
+        yield [row for row in frame.findings if row.kind.startswith("net-")]
+
+
+def found(file):
+    return list(each_found(file))[-1]
 
 
 @pytest.mark.parametrize("name", RECORDINGS)
 def test_a_fault_is_one_finding_also_when_anonymized(name, tmp_path):
     (kind, culprit, command), (row,) = RECORDINGS[name], found(file := FIXTURES / f"{name}.vmtop")
     assert (row.kind, row.culprit, row.is_trouble) == (kind, culprit, True)
-    assert "web" in row.victims
+    assert {"web", "proxy-78"} & set(row.victims)
     assert command in row.command
     assert not main(["cut", str(file), "-o", str(tmp_path / "copy.vmtop"), "--anonymize"])
     (copy,) = found(tmp_path / "copy.vmtop")
@@ -44,7 +49,12 @@ def test_a_fault_is_one_finding_also_when_anonymized(name, tmp_path):
 
 def test_an_open_vswitch_bond_with_a_failed_slave():
     (row,) = found(FIXTURES / "open-vswitch.vmtop")
-    assert row.summary == "uplink has lost its slave eth1. It now runs on eth2 alone, for web."
+    assert row.summary == "uplink cannot use its slave eth1. It now runs on eth2 alone, for web."
+
+
+def test_a_sampling_window_that_misses_the_long_waits_names_nobody():
+    found = each_found(FIXTURES / "net-vhost-starved.vmtop")
+    assert {row.culprit for rows in found for row in rows} == {"sha256sum"}
 
 
 def test_a_vhost_thread_that_waits_a_little_is_no_finding():
