@@ -68,6 +68,7 @@ def hold_back(frame: Frame, culprit: Taker) -> Advice:
         new = max(now - (culprit.taken_bytes or now // 4), now // 2)
         if held is not None and (command := set_balloon(vm, new)):
             text = f"Move {name} to another host, or take memory back with its balloon."
+            text += " A guest that is left too little swaps, or kills its programs."
             return Advice(text, command, set_balloon(vm, now))
         return Advice(f"Move {name} or another VM to another host.", LOOK)
     pid = culprit.largest.pid
