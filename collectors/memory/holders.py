@@ -6,6 +6,7 @@ smaps would take that lock, which a process in reclaim may hold for long.
 
 import contextlib
 import math
+import os
 import time
 from collections.abc import Collection, Iterator, Mapping
 
@@ -50,11 +51,13 @@ class HolderSearch:
         self._hurt_s = now_s
         limits = {path for key in hurt for path in vms[key].limits}
         began_s, is_due = time.thread_time(), now_s >= self._due_s
-        vm_pids = {guest.vm.pid for guest in self._guests.all}
-        pids = [pid for pid in psutil.pids() if pid not in vm_pids]
+        skipped = {guest.vm.pid for guest in self._guests.all}
+        if self._fs.shares_pids:  # vmtop often starts during the trouble, and is never its cause.
+            skipped.add(os.getpid())
+        pids = [pid for pid in psutil.pids() if pid not in skipped]
         if not is_due:
             newcomers = [pid for pid in pids if pid not in self._searched][-NEWCOMERS:]
-            pids = sorted({*self._listed, *newcomers} - vm_pids)
+            pids = sorted({*self._listed, *newcomers} - skipped)
         found = {pid: each for pid in self._walk.over(pids) if (each := self._read(pid, limits))}
         if is_due:
             self._programs, self._searched = found, set(pids)

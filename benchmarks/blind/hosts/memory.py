@@ -15,11 +15,14 @@ WORKING_MIB, COLD_MIB = 64, 32
 WATERMARKS_MIB = 40  # What the nested host's kernel keeps free, without transparent huge pages.
 THP, KSM = "/sys/kernel/mm/transparent_hugepage", "/sys/kernel/mm/ksm"
 PROGRAM = "indexer"
-# It uses all its memory, and takes more while the VM lives and has under argv[2] MiB in swap.
+# Once /run/leak exists, it takes memory while the VM lives and has under argv[2] MiB in swap. It
+# keeps all of that in use.
 _HOG = f"""
-import mmap, sys, time
+import mmap, os, sys, time
 open("/proc/self/comm", "w").write("{PROGRAM}")
 held, status = [], f"/proc/{{sys.argv[1]}}/status"
+while not os.path.exists("/run/leak"):
+    time.sleep(0.2)
 while True:
     swapped_kib = int(open(status).read().partition("VmSwap:")[2].split()[0])
     if swapped_kib >> 10 < int(sys.argv[2]) and len(held) < 125:
@@ -122,19 +125,28 @@ class Shortage(_Host):
 
     def set_up(self) -> None:
         self.sh(f"echo never >{THP}/enabled")
+        # As on a host with spare CPUs, kswapd and the culprit take none from the guest.
+        self.sh("systemctl set-property --runtime machine.slice CPUWeight=2000")
         self._leave_free(400)
         self._start_with_swap()
+        self._prepare_culprit()
+
+    def _prepare_culprit(self) -> None:
+        self._start_hogs(1, self._evicted_mib(1))
 
     def culprits(self) -> list[str]:
         return [] if self._draw.is_healthy else [PROGRAM]
 
     def turn(self, level: float) -> None:
         if level:
-            self._start_hogs(1, self._evicted_mib(level))
+            self.sh("touch /run/leak")
 
 
 class Overcommit(Shortage):
     """A VM starts that does not fit, and cannot be swapped, as with a device passed through."""
+
+    def _prepare_culprit(self) -> None:
+        pass
 
     def culprits(self) -> list[str]:
         return [self._draw.others[0].name]
@@ -143,7 +155,8 @@ class Overcommit(Shortage):
         if level:
             size_mib = self._free_mib() - WATERMARKS_MIB + self._evicted_mib(level)
             memory = f"-m {size_mib} -mem-prealloc"
-            self._roamer(self._draw.others[0].name, 4, memory=memory, unit="-p MemorySwapMax=0")
+            unit = "--slice batch -p MemorySwapMax=0"
+            self._roamer(self._draw.others[0].name, 4, memory=memory, unit=unit)
 
 
 class OutOfMemory(_Host):
@@ -152,13 +165,14 @@ class OutOfMemory(_Host):
     def set_up(self) -> None:
         self._leave_free(500 if self._draw.is_healthy else 660)
         self._start_subject(WORKING_MIB, 0 if self._draw.is_healthy else 160)
+        self._start_hogs(1 if self._draw.is_healthy else 3, swapped_mib=1)
 
     def culprits(self) -> list[str]:
         return [] if self._draw.is_healthy else [PROGRAM]
 
     def turn(self, level: float) -> None:
         if level:
-            self._start_hogs(1 if self._draw.is_healthy else 3, swapped_mib=1)
+            self.sh("touch /run/leak")
 
 
 class Compaction(_Host):
@@ -179,12 +193,12 @@ class Compaction(_Host):
 
 
 class Ksm(_Host):
-    """KSM merges pages that the guest keeps writing, or cold ones, at ksmtuned's top speed."""
+    """KSM merges pages that the guest keeps writing, at ksmtuned's top speed, or cold ones."""
 
     def set_up(self) -> None:
         working_mib = 1 if self._draw.is_healthy else WORKING_MIB
         self._start_subject(working_mib, WORKING_MIB - working_mib, "WRITE")
-        self.sh(f"echo 1250 >{KSM}/pages_to_scan")
+        self.sh(f"echo {100 if self._draw.is_healthy else 1250} >{KSM}/pages_to_scan")
 
     def turn(self, level: float) -> None:
         self.sh(f"echo {int(bool(level))} >{KSM}/run")

@@ -20,6 +20,7 @@ HARMLESS_PCT = 5  # Faults that are measured to cost less are served by a quick 
 SWAPPED_BYTES_PER_S, HOST_PRESSURE_PCT = 4 << 20, 10
 THROTTLED_PCT = 105  # Of memory.high. So far above it, the kernel makes each allocation sleep.
 STARTING_S = 5  # A VM that starts reads QEMU and perhaps a snapshot by faults.
+ALLOCATING_S = 60  # And it may allocate all of its memory before it has vCPUs.
 
 
 class Loss(NamedTuple):
@@ -55,7 +56,9 @@ def _comes_or_goes(frame: Frame, vm: VmRow) -> bool:
     """Post-copy faults count as major, and a migration reads all memory back from swap."""
     monitor = frame.spans.monitor_of(vm.key)
     moves = vm.state in ("inmigrate", "postmigrate") or "userfault" in (vm.blocked_in or "")
-    is_young = vm.uptime_s is not None and vm.uptime_s < STARTING_S
+    lacks_vcpus = vm.accelerator == "kvm" and vm.vcpu_host_pct is None
+    young_s = ALLOCATING_S if lacks_vcpus else STARTING_S
+    is_young = vm.uptime_s is not None and vm.uptime_s < young_s
     return is_young or moves or bool(monitor and is_migrating(monitor) and not vm.blocked_in)
 
 
@@ -82,8 +85,7 @@ def _loss_of(frame: Frame, vm: VmRow, row: VmMemoryRow, costs: FaultCosts) -> Lo
     if vm.blocked_in and is_held_by_memory(frame, vm):
         return Loss(vm, row, 1, True, False)
     host_pct = frame.system[0].memory_pressure_pct or 0
-    is_known = row.async_faults_per_s is not None and row.pressure_pct is not None
-    if is_swapped and host_pct >= HOST_PRESSURE_PCT and not is_known:
+    if is_swapped and host_pct >= HOST_PRESSURE_PCT and row.pressure_pct is None:
         return Loss(vm, row, host_pct / 100, False, True)
     if waits_for_host_memory(vm) or (row.pressure_pct is None and _is_throttled(frame, vm)):
         return Loss(vm, row, 0.5, False, False)

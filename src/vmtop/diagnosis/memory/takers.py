@@ -14,7 +14,7 @@ from vmtop.sample.labels import identity
 # Shares of the host's memory, or of a limit.
 TAKEN_SHARE = 0.05  # For memory that was seen to be taken.
 HELD_SHARE = 0.5  # For memory that is merely held.
-SUSPECT_SHARE = 0.25  # The same, for a single program while nobody was seen to take any.
+SUSPECT_SHARE = 0.25  # The same, for a single program while no other was seen to take any.
 LEAK_SHARE, GROWING_SHARE = 0.1, 0.01  # The same, if it alone grows, by this share of its own size.
 RECENT_S = 900  # All the memory of a process that has started since, after its victim, is taken.
 LATER_S = 3
@@ -71,21 +71,31 @@ def culprit_among(found: Sequence[Taker], room_bytes: int, victims: Sequence[Los
     """The one that has clearly taken the most, or else one that holds a great part. A VM that
     suffers alone has no one to blame for its own growth."""
     keys = {loss.vm.key for loss in victims}
-    first, second = _first_two(sorted(found, key=lambda each: -each.taken_bytes))
-    is_taken = first is not None and first.taken_bytes >= room_bytes * TAKEN_SHARE
-    is_clear = first and (second is None or first.taken_bytes >= CLEARLY * second.taken_bytes)
-    if first and is_taken and is_clear and keys != {identity(first.name)}:
-        return first
-    grower = first if is_clear else None
+    grower, second = _first_two(sorted(found, key=lambda each: -each.taken_bytes))
+    if grower is None:
+        return None
+    is_taken = grower.taken_bytes >= room_bytes * TAKEN_SHARE
+    is_clear = second is None or grower.taken_bytes >= CLEARLY * second.taken_bytes
+    if is_taken and is_clear and keys != {identity(grower.name)}:
+        return grower if grower.taken_bytes >= _newcomers_bytes(grower, victims) else None
     first, second = _first_two([each for each in found if identity(each.name) not in keys])
     if first is None or (second and first.size_bytes < LARGER * second.size_bytes):
         return None
     # VMs are meant to be large, and so are a storage daemon's many processes.
-    is_suspect = first.largest.kind != VM and first.processes == 1 and not is_taken
-    least_share = SUSPECT_SHARE if is_suspect else HELD_SHARE
-    if is_suspect and first is grower and first.taken_bytes >= first.size_bytes * GROWING_SHARE:
+    if first.largest.kind == VM or first.processes > 1 or (is_taken and first is not grower):
+        least_share = HELD_SHARE
+    elif first is grower and is_clear and first.taken_bytes >= first.size_bytes * GROWING_SHARE:
         least_share = LEAK_SHARE
+    else:
+        least_share = SUSPECT_SHARE
     return first if first.size_bytes >= room_bytes * least_share else None
+
+
+def _newcomers_bytes(taker: Taker, victims: Sequence[Loss]) -> int:
+    """What victims that have started recently, and after the taker, have taken themselves."""
+    since_s = min(RECENT_S, (taker.largest.uptime_s or 0) - LATER_S)
+    vms = (loss.vm for loss in victims if loss.vm.uptime_s is not None)
+    return sum(vm.rss_bytes or 0 for vm in vms if (vm.uptime_s or 0) < since_s)
 
 
 def _first_two(found: Sequence[Taker]) -> tuple[Taker | None, Taker | None]:

@@ -174,6 +174,17 @@ def test_the_largest_program_is_named_if_it_still_grows(hv, grown_mib, culprit):
     assert finding(hv).culprit == culprit
 
 
+def test_being_swapped_out_is_no_finding_if_the_vms_own_pressure_is_none(hv):
+    hv.scoped_vm("db")
+    hv.host.write("sys/fs/cgroup/machine.slice/db.scope/memory.stat", "")
+    run_short(hv)
+    frames = []
+    for swapped in range(0, 600 * MIB, 100 * MIB):
+        hv.resize(100, 4 * GIB - swapped, swap=swapped)
+        frames += hv.run(1)
+    assert (found(frames), frames[-1].vms[0].swapped_bytes_per_s) == (set(), 100 * MIB)
+
+
 def test_a_program_with_locked_memory_is_not_paused_in_vain(hv):
     run_short(hv, hv.scoped_vm("db"))
     hv.program(900, "java")
