@@ -12,6 +12,7 @@ from vmtop.collectors.host.controls import ControlsCollector
 from vmtop.collectors.vms.guest import Guests
 from vmtop.diagnosis.advice import cpu, disks, targets
 from vmtop.diagnosis.suspects import Suspects
+from vmtop.model.storage.disk_users import DiskUserRow
 from vmtop.model.storage.drive_setup import QEMU, LimitRow
 from vmtop.sample.controls import Autogroup, ControlGroup, Controlled, Controls
 from vmtop.sample.resources import Quota
@@ -149,6 +150,16 @@ def test_a_program_that_no_limit_can_reach_is_paused():
     frame = frame_with({PROGRAM: process("tar", "/")}, has_systemd=False)
     advice = disks.slow_down(frame, "tar", None, frame.disks[0])
     assert advice[1:] == ("kill -STOP 900", "kill -CONT 900")
+
+
+@pytest.mark.parametrize(("queue_ms", "command"), [(25, "ionice --class idle"), (1, "kill -STOP")])
+def test_ionice_is_advised_only_if_the_victim_waits_in_the_scheduler(queue_ms, command):
+    frame = frame_with({PROGRAM: process("tar", DB_SCOPE, "/")}, schedulers={"sda": "bfq"})
+    frame.disk_users = [
+        DiskUserRow((name, "sda"), "sda", name, "", "bpf", 30, 4096, 0, queue_ms, 5)
+        for name in ("tar", "db")
+    ]
+    assert disks.slow_down(frame, "tar", None, frame.disks[0]).command.startswith(command)
 
 
 def test_the_command_for_proxmox_keeps_the_rest_of_the_disks_line(tmp_path):

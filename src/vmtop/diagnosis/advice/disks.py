@@ -114,12 +114,23 @@ def _slow_program(frame: Frame, name: str, target: Target, disk: DiskRow) -> Adv
     limit = _left(target.bytes_per_s, disk)
     if advice := _in_cgroup(frame, f"Limit {name} to {size(limit)}/s.", target, disk, limit):
         return advice
-    if target.host.schedulers.get(disk.name) == "bfq" and _is_unbuffered(frame, name, disk):
+    has_bfq = target.host.schedulers.get(disk.name) == "bfq"
+    if (
+        has_bfq
+        and _is_unbuffered(frame, name, disk)
+        and _others_wait_in_scheduler(frame, name, disk)
+    ):
         threads = f"--pid $(ls /proc/{target.pid}/task)"
         text = f"Let {name} use {disk.name} only while nobody else does."
         return Advice(text, f"ionice --class idle {threads}", f"ionice --class none {threads}")
     text = f"No priority or limit can reach {name} here. Pause it, or end it."
     return targets.pause(text, target.pid)
+
+
+def _others_wait_in_scheduler(frame: Frame, name: str, disk: DiskRow) -> bool:
+    """A priority has no effect on a request that waits in the device's own queue."""
+    rows = (row for row in frame.disk_users if row.device == disk.name and row.name != name)
+    return any((row.queue_ms or 0) > (row.device_ms or 0) for row in rows)
 
 
 def _is_unbuffered(frame: Frame, name: str, disk: DiskRow) -> bool:
@@ -138,6 +149,8 @@ def _in_cgroup(frame: Frame, text: str, target: Target, disk: DiskRow, limit: in
         return None
     others = (targets.of_vm(frame, vm) for vm in frame.vms if vm.pid != target.pid)
     paths = [each.facts.io.path for each in others if each and each.facts.io]
+    if not paths and any(vm.pid != target.pid for vm in frame.vms):
+        return None  # The victim's cgroup has not been read yet, and may be the same.
     number, unit = stats.devices[whole].number, target.unit(cgroup)
     if cgroup.is_v2 and unit and not any(targets.is_within(path, unit.path) for path in paths):
         values = (f"/dev/{whole} {limit}", "")

@@ -21,7 +21,7 @@ from vmtop.sample.pools import (
 from vmtop.sample.remote_stores import Export, NfsMount, NfsMounts, NfsOperation, Portal, Portals
 from vmtop.sample.resources import Space, Volumes
 from vmtop.sample.sockets import Peer, Sockets
-from vmtop.sample.vms import Image, Processes, Server, Vms
+from vmtop.sample.vms import Drive, Image, Processes, Remote, Server, Vms
 
 CALM = {"db": (50, 1), "web": (50, 1)}
 BLOCKS = 100_000  # Of 1 MiB.
@@ -212,6 +212,27 @@ def test_vms_whose_io_stops_together_are_stuck_in_qemu(stops, kinds):
         {name: (50 * (tick <= stops.get(name, 99)), 1) for name in CALM} for tick in range(1, 25)
     ]
     frames = diagnosed(with_sources(host_samples(seconds, "ceph"), threads))
+    assert [row.kind for row in frames[-1].findings] == kinds
+
+
+@pytest.mark.parametrize(("silent_ms", "kinds"), [(9000, []), (None, ["disk-stalled"])])
+def test_on_nbd_the_connections_tell_jobs_that_end_together_from_a_hang(silent_ms, kinds):
+    drives = {"vda": Drive("nbd://10.0.0.7", remote=Remote("nbd", (Server("10.0.0.7"),)))}
+    peers = {1: Peer("10.0.0.7", 10809, 2, 0, silent_ms=silent_ms)}
+
+    def sources(tick, data):
+        def changed(source, **fields):
+            return {name: replace(each, **fields) for name, each in data[source].vms.items()}
+
+        return {
+            "vms": Vms(changed("vms", drives=drives)),
+            "qmp": replace(data["qmp"], vms=changed("qmp", drives=drives)),
+            "threads": Processes(changed("threads", io_stopped_ns=(tick > 5) * 1005 * SECOND)),
+            "sockets": Sockets(peers, dict.fromkeys(CALM, (1,))),
+        }
+
+    seconds = [CALM] * 5 + [dict.fromkeys(CALM, (0, 0))] * 10
+    frames = diagnosed(with_sources(host_samples(seconds, "nas"), sources))
     assert [row.kind for row in frames[-1].findings] == kinds
 
 
