@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from vmtop.diagnosis import wording
+from vmtop.diagnosis.kvm.exit_storms import new_pages_per_s
 from vmtop.diagnosis.vms.event_loops import BUSY_PCT
 from vmtop.diagnosis.wording import pct, size
 from vmtop.model.events import CRITICAL, WARNING
@@ -13,6 +14,7 @@ from vmtop.sample.core import OK, STALE
 from vmtop.sample.monitor import MIGRATION, NO_CLIENT, SILENCES
 
 WORKS_PCT = 0.2
+STARTING_S = 300
 
 
 def unresponsive(frame: Frame) -> Iterator[Symptom]:
@@ -25,7 +27,7 @@ def unresponsive(frame: Frame) -> Iterator[Symptom]:
                 ("Let it go on.", f"kill -CONT {vm.pid}"),
             )
         elif vm.monitor_status == STALE and vm.monitor_detail in SILENCES:
-            if _serves_another_client(vm):
+            if _serves_another_client(vm) or _preallocates(frame, vm):
                 continue
             if vm.monitor == "libvirt" and not any(
                 (v.monitor, v.monitor_status) == ("libvirt", OK) for v in frame.vms
@@ -53,6 +55,12 @@ def unresponsive(frame: Frame) -> Iterator[Symptom]:
             evidence,
             *advice,
         )
+
+
+def _preallocates(frame: Frame, vm: VmRow) -> bool:
+    """A QEMU that starts does not answer until it has its memory."""
+    is_starting = vm.uptime_s is not None and vm.uptime_s < STARTING_S and not vm.guest_pct
+    return vm.accelerator == "kvm" and is_starting and new_pages_per_s(frame, vm.key) > 0
 
 
 def _serves_another_client(vm: VmRow) -> bool:

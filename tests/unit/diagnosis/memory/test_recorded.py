@@ -45,7 +45,5 @@ def test_a_systemd_service_at_memory_high():
 
 def test_a_vm_that_allocates_its_memory_on_a_full_host_is_the_culprit_and_no_victim():
     rows = (row for frame in frames(FIXTURES / "overcommit.vmtop") for row in frame["findings"])
-    found = {
-        (row["victim"], row["culprit"]) for row in rows if row["kind"].startswith(_OF_INTEREST)
-    }
+    found = {(row["victim"], row["culprit"]) for row in rows if row["kind"] != "cpu-starved"}
     assert found == {("anon-vm1", "anon-vm2")}
