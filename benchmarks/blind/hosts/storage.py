@@ -71,7 +71,7 @@ class Pool(Host):
     def begin(self) -> None:
         if self.is_copy:
             copy = f"dd if=/dev/zero of={self.image.format(self.neighbour)} bs=4M oflag=direct"
-            self.sh(f"chrt --idle 0 {copy} count=60 &>/dev/null &")
+            self.sh(f"chrt --idle 0 {copy} count=80 &>/dev/null &")
         else:
             self.set_load(self.neighbour, 1)
 
@@ -113,7 +113,9 @@ class ZfsPool(Pool):
 
     def __init__(self, lab: Lab, draw: Draw) -> None:
         super().__init__(lab, draw)
-        vdev = Breakable(self.hypervisor, "vdev", "a", size_mib=300 - round(40 * draw.strength))
+        # Overwritten blocks stay allocated for some seconds, which alone fills much of a tiny pool.
+        size_mib = 2000 if draw.is_healthy else 400 - round(60 * draw.strength)
+        vdev = Breakable(self.hypervisor, "vdev", "a", size_mib=size_mib)
         self.sh(f"""
             modprobe zfs; zpool create -O compression=off rpool {vdev.path}
             for name in {self.neighbour} {" ".join(self.names)}; do
