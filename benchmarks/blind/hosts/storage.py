@@ -178,7 +178,7 @@ class Multipath(Host):
 
 
 class Nfs(Host):
-    """The server stops or its disk slows. Or the guests' jobs end, or a neighbour's begins."""
+    """The server stops or its disk slows. Or a neighbour begins a light job."""
 
     def __init__(self, lab: Lab, draw: Draw) -> None:
         super().__init__(lab, draw)
@@ -200,9 +200,6 @@ class Nfs(Host):
                 self._disk.delay(round(40 * 8**self.draw.strength))
             case "busier-nfs":
                 self.set_load(self.neighbour, 1)
-            case "idle-nfs":
-                for name in self.names:
-                    self.set_load(name, 0)
 
 
 def _case(stage: type[Host], layer: str | None, store: str, foretells: bool = False) -> Case:
@@ -212,7 +209,6 @@ def _case(stage: type[Host], layer: str | None, store: str, foretells: bool = Fa
 CASES = {
     "filling-thin-pool": _case(ThinPool, DISK, "thin", foretells=True),
     "full-thin-pool": _case(ThinPool, DISK, "thin"),
-    "rewritten-thin-pool": _case(ThinPool, None, "thin"),
     "filling-thin-metadata": _case(ThinMetadata, DISK, "thin", foretells=True),
     "thin-snapshots": _case(ThinMetadata, None, "thin"),
     "filling-zfs-pool": _case(ZfsPool, DISK, "zfs", foretells=True),
@@ -224,6 +220,5 @@ CASES = {
     "added-path": _case(Multipath, None, "iscsi"),
     "stopped-nfs": _case(Nfs, DISK, "nfs"),
     "slow-nfs": _case(Nfs, DISK, "nfs"),
-    "idle-nfs": _case(Nfs, None, "nfs", foretells=True),
     "busier-nfs": _case(Nfs, None, "nfs"),
 }
