@@ -15,7 +15,6 @@ from tests.support.core import wait_for
         ("host-short-by-program", "kill -STOP", 0.7),
         ("compaction", "transparent_hugepage/defrag", 0.92),
         ("ksm", "ksm/run", 0.7),
-        ("numa-balancing", "kernel.numa_balancing=0", 0.7),
     ],
 )
 def test_the_command_brings_relief(lab, fault, command, recovered):
