@@ -42,7 +42,8 @@ def full_table(frame: Frame) -> Iterator[Symptom]:
     setting = "sysctl -w net.netfilter.nf_conntrack_max"
     yield Symptom(
         kind="net-conntrack-full",
-        cause="conntrack",
+        # A standing `info` would join bursts of drops into one long symptom, and outvote them.
+        cause="conntrack fill" if severity == INFO else "conntrack",
         severity=severity,
         harm=harm,
         victims=victims,

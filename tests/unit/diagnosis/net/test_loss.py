@@ -198,6 +198,17 @@ def test_conntrack(net, conntrack, expected):
     assert all(row.command.endswith("max=2000") and row.undo.endswith("max=1000") for row in rows)
 
 
+def test_a_nearly_full_conntrack_table_that_drops_in_bursts(net):
+    def at(tick):
+        drops = 40 * sum(each % 8 in (1, 2) for each in range(tick + 1))
+        return Conntrack(960, 1000, {0: ConntrackCounters(drops, 0, 0)}, True)
+
+    net.vm("web", "tap0", sends=50)
+    net.sources["conntrack"] = at
+    assert said(rows := net.run(30))[0] == ("net-conntrack-full", "critical", "web")
+    assert "It recurs every 8" in rows[0].summary
+
+
 @pytest.mark.parametrize(
     ("run", "wait", "packets", "expected"),
     [
