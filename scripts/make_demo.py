@@ -9,6 +9,9 @@ from vmtop.cli.recordings import DEMO
 from vmtop.recording.files import FileRecording
 from vmtop.recording.marks import NOTE, encode_marks, make_mark
 
+# The kernel's log holds whatever happened on this machine before.
+_HIDE_KERNEL_LOG = 'mount --bind "$0" /dev/kmsg; exec "$@"'
+
 
 def main() -> None:
     notes = []
@@ -20,7 +23,9 @@ def main() -> None:
 
     with Lab() as lab:
         scenario, draft = start_scenario(lab), lab.path(".vmtop")
-        recorder = lab.spawn(*scenario.host.prefix, *VMTOP, "record", draft)
+        (empty := lab.path(".log")).touch()
+        without_log = "unshare", "--mount", "sh", "-ec", _HIDE_KERNEL_LOG, empty
+        recorder = lab.spawn(*scenario.host.prefix, *without_log, *VMTOP, "record", draft)
         phase(40)
         backup = scenario.start_backup()
         phase(8)
@@ -31,6 +36,14 @@ def main() -> None:
         phase(5)
         phase(15, "View 5 has the exits of legacy")
         scenario.vms["legacy"].qmp("stop")
+        phase(10)
+        scenario.host.ip("link set tap3 nomaster")
+        phase(5)
+        phase(10, "The bridge was reconfigured. View 4 has the path of web-2")
+        scenario.vms["mail"].process.kill()
+        phase(3)
+        phase(12, "mail is gone, and stays in the table with its last figures")
+        scenario.host.ip("link set tap3 master br0")
         phase(10)
         recorder.send_signal(signal.SIGTERM)
         recorder.wait()
