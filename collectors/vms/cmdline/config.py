@@ -55,7 +55,7 @@ class Config:
     qmp_sockets: tuple[QmpSocket, ...]
     waits_for_client: bool
     libvirt: bool
-    probe: bool  # A QEMU with no machine, started to probe its capabilities.
+    probe: bool  # Started to list its capabilities: with no machine, or stopped and empty.
     max_vcpus: int | None = None
     services: tuple[Service, ...] = ()
     agent_chardev: str | None = None
@@ -79,6 +79,8 @@ def parse_config(argv: Sequence[str]) -> Config:
     objects = line.each("object", implied="qom-type")
     memory_paths = [each["mem-path"] for each in objects if "mem-path" in each]
     drives, accelerators = Drives(line, machine), _accelerators(line, machine)
+    disks = tuple(drives.disks())
+    is_empty = not (name or disks or nics or line.has("m", "kernel", "readconfig"))
     return Config(
         name=as_text(name) if name else None,
         uuid=_last(line.values("uuid")),
@@ -86,13 +88,13 @@ def parse_config(argv: Sequence[str]) -> Config:
         accelerator=accelerators[0] if len(accelerators) == 1 else None,
         vcpus=_vcpus(line),
         memory_bytes=_memory_bytes(line, machine),
-        drives=tuple(drives.disks()),
+        drives=disks,
         macs=tuple(mac for mac in macs if _MAC.fullmatch(mac)),
         tap_macs=MappingProxyType(_tap_macs(line)),
         qmp_sockets=tuple(s for s, owner in zip(qmp_sockets, owners, strict=True) if not owner),
         waits_for_client=any(socket.waits for socket in sockets.values()),
         libvirt=libvirt,
-        probe=machine.get("type") == "none",
+        probe=machine.get("type") == "none" or (line.has("S") and is_empty),
         max_vcpus=_vcpus(line, hotplug=True),
         services=configured_services(line),
         agent_chardev=agent_chardev(line),

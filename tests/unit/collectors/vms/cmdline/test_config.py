@@ -120,3 +120,13 @@ values = st.lists(st.sampled_from(PARTS) | st.text(max_size=4), max_size=4).map(
 def test_no_command_line_breaks_the_parser(words):
     parsed = parse_config(["qemu", *words])
     assert parsed.vcpus is None or parsed.vcpus > 0
+
+
+@pytest.mark.parametrize(
+    ("more", "is_probe"),
+    [("", True), ("-name db", False), ("-m 512", False), ("-hda a.img", False)],
+)
+def test_a_qemu_that_is_stopped_and_empty_only_lists_its_capabilities(more, is_probe):
+    """Incus starts one, and then kills it."""
+    line = f"qemu-system-x86_64 -S -nodefaults -machine q35 -drive if=pflash,file=code.fd {more}"
+    assert parse_config(line.split()).probe == is_probe
