@@ -48,7 +48,7 @@ def _by_holder(rows: Iterable[CpuHolderRow]) -> Counter[str]:
 
 
 def blame(
-    frame: Frame, victims: Sequence[VmRow], wait_pct: float = 0
+    frame: Frame, victims: Sequence[VmRow], wait_pct: float
 ) -> tuple[list[str], str, tuple[str, ...]]:
     """Returns the culprits, a sentence about them, and the evidence. `wait_pct` is schedstat's."""
     keys = {vm.key for vm in victims}
@@ -96,7 +96,7 @@ def starved(frame: Frame, baselines: Baselines) -> Iterator[Symptom]:
         by_cpus.setdefault((pins or {}).get(wait.vcpu.index), []).append(wait)
     by_culprits: dict[tuple[str, ...], list[CpuWait]] = {}
     for group in by_cpus.values():
-        culprits, _, _ = blame(frame, [wait.vm for wait in group])
+        culprits, _, _ = blame(frame, [wait.vm for wait in group], max(w.steal_pct for w in group))
         by_culprits.setdefault(tuple(culprits), []).extend(group)
     unexplained = by_culprits.pop((), [])
     groups = [*by_culprits.values()] or [[]]
@@ -133,7 +133,8 @@ def _worst_first(wait: CpuWait) -> tuple[int, bool, int, str]:
 def _starved(frame: Frame, waits: Sequence[CpuWait]) -> Symptom:
     worst, *rest = sorted(waits, key=_worst_first)
     vms = [worst.vm, *(wait.vm for wait in rest)]
-    names, (culprits, sentence, evidence) = tuple(vm.name for vm in vms), blame(frame, vms)
+    names = tuple(vm.name for vm in vms)
+    culprits, sentence, evidence = blame(frame, vms, worst.steal_pct)
     who, usually = worst.vm.name, ""
     if (worst.vm.steal_pct or 0) < worst.steal_pct * ALIKE_SHARE:
         who += f"'s vCPU {worst.vcpu.index}"

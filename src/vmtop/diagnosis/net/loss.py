@@ -136,6 +136,8 @@ def _drops(frame: Frame, nic: NicRow, is_traced: bool) -> Symptom | None:
     if (passed := nic.tx_packets_per_s if sends else nic.rx_packets_per_s) is None:
         return None
     load = Load(passed, nic.rx_bytes_per_s or 0, max(own, queued) if nic.macvtap else own + queued)
+    if not _is_felt(load, RISEN_PCT, queued > own):
+        return None
     usual = usual_loss(frame.state_before.baselines, frame, nic)
     if not (_is_felt(load, _least_pct(load, usual), queued > own) and _takes_packets(frame, nic)):
         return None
