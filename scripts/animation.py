@@ -9,7 +9,7 @@ from vmtop.recording.files import FileRecording
 from vmtop.themes.styles import Styles
 from vmtop.tui import svg
 from vmtop.tui.dashboard import Dashboard
-from vmtop.tui.widgets.lines import Block
+from vmtop.tui.drawing.lines import Block
 
 COLUMNS, ROWS = 112, 32
 FRAME_S = 0.9

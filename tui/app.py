@@ -1,72 +1,69 @@
-"""The Textual application. It passes keys to a `TableScreen`, and shows the pages it draws."""
+"""The Textual application: the screen of a host or a fleet, and the loop that keeps it current."""
 
 import asyncio
 import contextlib
+from collections.abc import Callable
+from typing import ClassVar
 
-from textual import events
-from textual.app import App, ComposeResult
+from textual.binding import Binding, BindingType
+from textual.command import Provider
 from textual.driver import Driver
+from textual.screen import Screen
 
-from vmtop.tui.surface import Surface
-from vmtop.tui.table_screen import TableScreen
+from vmtop.themes.styles import Styles
+from vmtop.tui.page import page_of
+from vmtop.tui.palette import Commands
+from vmtop.tui.screens.fleet import FleetScreen
+from vmtop.tui.screens.host import HostScreen
+from vmtop.tui.themed_app import ThemedApp
 
 MIN_PAUSE_S = 0.005  # Between slices of work, so that Textual can read keys and paint.
 
 
-class VmtopApp(App[None], inherit_bindings=False):
-    ENABLE_COMMAND_PALETTE = False
-    CSS = "Screen { background: ansi_default; color: ansi_default; overflow: hidden; }"
+class VmtopApp(ThemedApp, inherit_bindings=False):
+    """Without `keeps_current`, the screen changes only when its owner or a key says so."""
 
-    def __init__(self, dashboard: TableScreen, driver: type[Driver] | None = None) -> None:
-        super().__init__(driver_class=driver, ansi_color=True)
-        self.dashboard, self.surface = dashboard, Surface(dashboard.styles)
+    ALLOW_SELECT = False
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+c", "quit", show=False, priority=True)]
+    COMMANDS: ClassVar[set[type[Provider] | Callable[[], type[Provider]]]] = {Commands}
+    CSS_PATH = "vmtop.tcss"
+    HORIZONTAL_BREAKPOINTS: ClassVar = [(0, "-narrow"), (60, "-medium"), (150, "-wide")]
+    VERTICAL_BREAKPOINTS: ClassVar = [(0, "-tiny"), (8, "-low"), (14, "-short"), (34, "-tall")]
+
+    def __init__(
+        self,
+        first: HostScreen | FleetScreen,
+        look: Styles,
+        driver: type[Driver] | None = None,
+        keeps_current: bool = True,
+    ) -> None:
+        super().__init__(look, driver)
+        self.first, self._keeps_current = first, keeps_current
         self._wakeup = asyncio.Event()
+        self._running_loop: asyncio.AbstractEventLoop | None = None
 
-    def compose(self) -> ComposeResult:
-        yield self.surface
+    def get_default_screen(self) -> Screen[None]:
+        return self.first
 
     def on_mount(self) -> None:
-        loop = asyncio.get_running_loop()
+        self._running_loop = asyncio.get_running_loop()
+        if self._keeps_current:
+            self.run_worker(self._update_loop())
 
-        def wake() -> None:
+    def wake(self) -> None:
+        """Any thread may call it."""
+        if self._running_loop:
             with contextlib.suppress(RuntimeError):  # The app has exited.
-                loop.call_soon_threadsafe(self._wakeup.set)
-
-        self.dashboard.on_update = wake
-        self.run_worker(self._update_loop())
+                self._running_loop.call_soon_threadsafe(self._wakeup.set)
 
     async def _update_loop(self) -> None:
         while True:
             self._wakeup.clear()
-            wait_s = self.dashboard.work()
-            if self.dashboard.is_outdated:
-                self.redraw()
+            wait_s = await self.first.work()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(max(wait_s, MIN_PAUSE_S)):
                     await self._wakeup.wait()
 
-    def redraw(self) -> None:
-        width, height = self.size
-        if width and height:
-            self.surface.show(self.dashboard.draw(width, height), self.dashboard.styles, width)
-
-    def on_resize(self) -> None:
-        self.call_later(self.redraw)
-
-    def on_key(self, event: events.Key) -> None:
-        event.prevent_default()
-        self._press(event.character if event.is_printable and event.character else event.key)
-
-    def on_paste(self, event: events.Paste) -> None:
-        if self.dashboard.takes_text:  # Elsewhere, pasted text would run as commands.
-            for character in filter(str.isprintable, event.text[:256]):
-                self.dashboard.press(character)
-            self.redraw()
-
-    def _press(self, key: str) -> None:
-        self.dashboard.press(key)
-        if self.dashboard.wants_to_quit:
-            self.exit()
-        else:
-            self.redraw()
-            self._wakeup.set()
+    def post_display_hook(self) -> None:
+        if cast := self.first.capture.cast:
+            cast.add(page_of(self))

@@ -10,20 +10,20 @@ from vmtop.recording.write_queue import WriteQueue
 from vmtop.recording.writer_process import Target
 from vmtop.themes.styles import Styles
 from vmtop.tui.asciicast import Asciicast
+from vmtop.tui.page import Page
 from vmtop.tui.svg import draw_page
-from vmtop.tui.widgets.lines import Block, width_of
 
 
 class _Cast:
-    def __init__(self, target: Target, frame: Frame, page: Block) -> None:
+    def __init__(self, target: Target, frame: Frame, size: tuple[int, int]) -> None:
         self.write_queue, self._began_s = WriteQueue(target), time.monotonic()
-        self._size = width_of(page[0]), len(page)
+        self._size = size
         self._cast = Asciicast(*self._size)
         title = f"vmtop on {printable(frame.sample.host)}"
         self.write_queue.offer(self._cast.header(title, int(time.time())))
 
-    def add(self, page: Block, styles: Styles) -> None:
-        data = self._cast.page(time.monotonic() - self._began_s, page, styles)
+    def add(self, page: Page) -> None:
+        data = self._cast.page(time.monotonic() - self._began_s, page)
         if data and not self.write_queue.offer(data):
             self._cast = Asciicast(*self._size)  # A page was dropped: redraw the next in full.
 
@@ -48,7 +48,7 @@ class Capture:
         self._names.add(name)
         return Target(name)
 
-    def screenshot(self, frame: Frame, page: Block, styles: Styles) -> None:
+    def screenshot(self, frame: Frame, page: Page, styles: Styles) -> None:
         self.save(frame, ".svg", draw_page(page, styles))
 
     def save(self, frame: Frame, suffix: str, text: str) -> None:
@@ -56,11 +56,11 @@ class Capture:
         write_queue.offer(text.encode())
         self.close_later(write_queue)
 
-    def toggle_cast(self, frame: Frame, page: Block) -> None:
+    def toggle_cast(self, frame: Frame, size: tuple[int, int]) -> None:
         if self.cast:
             self._stop_cast(self.cast)
         else:
-            self.cast = _Cast(self.target(frame, ".cast"), frame, page)
+            self.cast = _Cast(self.target(frame, ".cast"), frame, size)
 
     def _stop_cast(self, cast: _Cast) -> None:
         self.cast = None

@@ -1,6 +1,7 @@
 """The key map. The bindings, the footer, the help screen and the manual all come from it."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 
 @dataclass(frozen=True)
@@ -10,19 +11,48 @@ class Key:
     label: str
     help: str
 
+    @property
+    def is_command(self) -> bool:
+        """Whether the command palette offers it. It leaves out the keys that only move about."""
+        moves = (
+            "open",
+            "back",
+            "palette",
+            "pane",
+            "tab",
+            "view",
+            "move",
+            "page",
+            "edge",
+            "columns",
+        )
+        return self.action not in moves
+
+
+class Hint(NamedTuple):
+    """An entry of the footer."""
+
+    key: str
+    shown: str
+    label: str
+    when: tuple[str, ...] = ()  # The views or situations in which it shows. Empty for always.
+
 
 TAB_KEYS = "1234567890"
 
 # fmt: off
 KEYS = (
-    Key("help", ("?", "h", "f1"), "? h F1", "Explain the keys and every column"),
+    Key("help", ("?", "h", "f1"), "? h F1", "Explain this view's keys and columns; / searches all of them"),
     Key("quit", ("q", "ctrl+c", "f10"), "q Ctrl-C F10", "Quit"),
     Key("open", ("enter",), "Enter", "Open the selected finding, VM, disk, link or event"),
+    Key("palette", ("ctrl+p",), "Ctrl-P", "Find a view, VM, address, store or action by name"),
+    Key("copy", ("y", "Y"), "y Y", "Copy the finding's command, or the whole finding, also over ssh"),
+    Key("mouse", ("S",), "S", "Hand the mouse to the terminal for selecting text, or take it back"),
     Key("findings", ("!",), "!", "Show the findings, with their evidence and next steps"),
     Key("mute", ("x", "X"), "x X", "Mute the selected finding for its VMs, or unmute all"),
     Key("back", ("escape",), "Esc", "Go back, or clear the filter"),
     Key("filter", ("/",), "/", "Show only rows that contain some text"),
-    Key("sort_step", ("<", ">"), "< >", "Sort by the column to the left or right"),
+    Key("sort_step", ("<", ">"), "< >", "Sort by the column to the left or right, and explain it"),
     Key("sort_by", ("P", "M", "D"), "P M D", "Sort VMs by CPU, memory or disk I/O"),
     Key("sort_reverse", ("r",), "r", "Reverse the sort order"),
     Key("pause", (" ",), "Space", "Pause or play; collection continues"),
@@ -55,18 +85,40 @@ KEYS = (
     Key("show_keys", ("K",), "K", "Show or hide key presses"),
 )
 
-# The footer drops hints from the right.
-LIVE_HINTS = ("? help", "q quit", "Enter open", "/ filter", "<> sort", "Space pause", "T rewind", "w save", "Tab pane", "←→ columns", "o choose", "-+ interval", "C theme")
-REPLAY_HINTS = ("? help", "q quit", "Space play", "tT step", "nN event", "b time", "[] speed", "L latest", "a note", "Enter open", "/ filter", "<> sort")
-VIEW_HINTS = {
-    "latency": ("m measure",),
-    "waterfall": ("l finer layers",),
-    **dict.fromkeys(("vm", "vm-disks", "vm-net", "vm-setup"), ("v next view", "Esc back", "p profile")),
-    "vm-latency": ("l finer layers", "m measure", "Esc back"),
-    "trace": ("/ filter", "f find", "G follow"),
-    "profile": ("←↑↓→ walk", "Enter zoom", "Esc out", "p profile the host", "e export"),
-    **dict.fromkeys(("symbols", "locks", "syscalls"), ("p profile the host", "e export")),
-}
+_PROFILES = ("profile", "symbols", "locks", "syscalls")
+# The footer drops hints from the end. A key shows the first of its hints that applies.
+HINTS = (
+    Hint("?", "?", "help"),
+    Hint("q", "q", "quit"),
+    Hint("enter", "Enter", "evidence", ("on a finding",)),
+    Hint("enter", "Enter", "zoom", ("profile",)),
+    Hint("enter", "Enter", "open", ("table",)),
+    Hint("y", "y", "copy command", ("findings",)),
+    Hint("escape", "Esc", "back", ("one VM", "findings", "profile")),
+    Hint("escape", "Esc", "clear filter", ("filtered",)),
+    Hint("escape", "Esc", "fleet", ("in a fleet",)),
+    Hint("m", "m", "measure", ("latency", "vm-latency")),
+    Hint("l", "l", "finer layers", ("waterfall", "vm-latency")),
+    Hint("f", "f", "find", ("trace",)),
+    Hint("p", "p", "profile", (*_PROFILES, "one VM")),
+    Hint("e", "e", "export", _PROFILES),
+    Hint(" ", "Space", "pause", ("playing",)),
+    Hint(" ", "Space", "play"),
+    Hint("n", "n", "next event", ("replay",)),
+    Hint("T", "T", "step back", ("replay",)),
+    Hint("T", "T", "rewind"),
+    Hint("ctrl+p", "^P", "go to"),
+    Hint("/", "/", "filter", ("table",)),
+    Hint("b", "b", "go to a time", ("replay",)),
+    Hint("L", "L", "latest", ("replay",)),
+    Hint("]", "]", "faster", ("replay",)),
+    Hint(">", "< >", "sort", ("table",)),
+    Hint("tab", "Tab", "next pane", ("table",)),
+    Hint("w", "w", "save history", ("live",)),
+    Hint("o", "o", "columns", ("table",)),
+    Hint("S", "S", "select text"),
+    Hint("C", "C", "theme"),
+)
 # fmt: on
 
 ACTIONS = {name: key.action for key in KEYS for name in key.keys}

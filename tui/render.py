@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import IO
 
+from textual.pilot import Pilot
+
 from vmtop.errors import VmtopError
 from vmtop.fields.text import printable
 from vmtop.formatting import name_some
@@ -11,15 +13,18 @@ from vmtop.playback.position import Position
 from vmtop.playback.replay import Excerpt
 from vmtop.recording.index import TimedMark
 from vmtop.sample.labels import name_of
+from vmtop.themes.styles import Styles
+from vmtop.tui.app import VmtopApp
 from vmtop.tui.asciicast import Asciicast
-from vmtop.tui.dashboard import Dashboard
+from vmtop.tui.headless import run_headless, settled_page
+from vmtop.tui.screens.host import HostScreen
 from vmtop.tui.svg import draw_page
 
 MIN_FRAME_S = 1 / 30  # Faster playback drops frames.
 LAST_FRAME_S = 2.0
 
 
-def open_vm(dashboard: Dashboard, name: str) -> bool:
+def open_vm(dashboard: HostScreen, name: str) -> bool:
     position = dashboard.feed.position
     rows = position.frame.vms if position else []
     vms = [vm for vm in rows if name in (vm.key, vm.name, name_of(vm.name))]
@@ -32,7 +37,7 @@ def open_vm(dashboard: Dashboard, name: str) -> bool:
 
 
 def _play(
-    dashboard: Dashboard, excerpt: Excerpt
+    dashboard: HostScreen, excerpt: Excerpt
 ) -> Iterator[tuple[float, Position, list[TimedMark]]]:
     """Each position, with its time in the cast and the marks since the previous one."""
     feed, player = dashboard.feed, dashboard.feed.player
@@ -62,34 +67,53 @@ def _play(
 
 
 def write_cast(
-    dashboard: Dashboard, excerpt: Excerpt, size: tuple[int, int], vm: str | None, output: IO[bytes]
+    dashboard: HostScreen,
+    look: Styles,
+    excerpt: Excerpt,
+    size: tuple[int, int],
+    vm: str | None,
+    output: IO[bytes],
 ) -> None:
-    cast, drawn_s, vm_found = Asciicast(*size), None, vm is None
-    for time_s, position, timed_marks in _play(dashboard, excerpt):
-        if drawn_s is None:
-            title = f"vmtop on {printable(position.frame.sample.host)}"
-            output.write(cast.header(title, position.frame.sample.wall_ns // 10**9))
-        vm_found = (vm is not None and open_vm(dashboard, vm)) or vm_found
-        output.writelines(cast.marker(time_s, printable(timed.mark.text)) for timed in timed_marks)
-        last = _is_last(dashboard, excerpt)
-        if drawn_s is None or timed_marks or last or time_s - drawn_s >= MIN_FRAME_S:
-            output.write(cast.page(time_s, dashboard.draw(*size), dashboard.styles))
-            drawn_s = time_s
-    if not vm_found:
-        raise VmtopError(f"no VM is called {vm} in that range")
-    output.write(cast.end((drawn_s or 0) + LAST_FRAME_S))
+    async def script(pilot: Pilot[None]) -> None:
+        cast, drawn_s, vm_found = Asciicast(*size), None, vm is None
+        for time_s, position, timed_marks in _play(dashboard, excerpt):
+            if drawn_s is None:
+                title = f"vmtop on {printable(position.frame.sample.host)}"
+                output.write(cast.header(title, position.frame.sample.wall_ns // 10**9))
+            vm_found = (vm is not None and open_vm(dashboard, vm)) or vm_found
+            output.writelines(cast.marker(time_s, printable(t.mark.text)) for t in timed_marks)
+            last = _is_last(dashboard, excerpt)
+            if drawn_s is None or timed_marks or last or time_s - drawn_s >= MIN_FRAME_S:
+                await dashboard.show()
+                output.write(cast.page(time_s, await settled_page(pilot)))
+                drawn_s = time_s
+        if not vm_found:
+            raise VmtopError(f"no VM is called {vm} in that range")
+        output.write(cast.end((drawn_s or 0) + LAST_FRAME_S))
+
+    run_headless(VmtopApp(dashboard, look, keeps_current=False), size, script)
 
 
-def _is_last(dashboard: Dashboard, excerpt: Excerpt) -> bool:
+def _is_last(dashboard: HostScreen, excerpt: Excerpt) -> bool:
     following = dashboard.feed.player.peek() if dashboard.feed.player else None
     return following is None or following[0].time_us > excerpt.end_us
 
 
 def write_still(
-    dashboard: Dashboard, time_us: int, size: tuple[int, int], vm: str | None, output: IO[bytes]
+    dashboard: HostScreen,
+    look: Styles,
+    time_us: int,
+    size: tuple[int, int],
+    vm: str | None,
+    output: IO[bytes],
 ) -> None:
     dashboard.feed.seek(time_us)
     dashboard.feed.settle()
     if vm is not None and not open_vm(dashboard, vm):
         raise VmtopError(f"no VM is called {vm} at that time")
-    output.write(draw_page(dashboard.draw(*size), dashboard.styles).encode())
+
+    async def script(pilot: Pilot[None]) -> None:
+        await dashboard.show()
+        output.write(draw_page(await settled_page(pilot), look).encode())
+
+    run_headless(VmtopApp(dashboard, look, keeps_current=False), size, script)

@@ -1,12 +1,12 @@
-"""The user's choices: view, selection, sort order, filter and prompt."""
+"""The user's choices: view, selection, sort order, and filter."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from vmtop.config.config import Config
 from vmtop.fields.field import Row
-from vmtop.tui.views import HOME
+from vmtop.tui.tabs import HOME
 
 
 @dataclass
@@ -22,32 +22,19 @@ class PaneState:
 
 
 @dataclass
-class Prompt:
-    label: str
-    text: str
-    changed: Callable[[str], None] = lambda _: None
-    accepted: Callable[[str], None] = lambda _: None
-
-
-@dataclass
 class ViewState:
     config: Config
     view: str = HOME
     vm_view: str = "vm"
     vm: tuple[str, str] | None = None  # The key and name of the VM that is open.
-    help_top: int | None = None  # None while help is closed.
     filter: str = ""
-    prompt: Prompt | None = None
     message: str = ""
     show_keys: bool = False
-    in_fleet: bool = False
-    on_finding: bool = False  # The overview's cursor is on the worst finding.
-    left_finding: bool = False  # The user has moved the cursor down from that finding.
     measure: str = ""  # What the latency view measures.
     search_text: str = ""  # The last search in the trace.
     flame_path: tuple[str, ...] = ()  # From the root to the selected frame.
     flame_zoom: int = 0  # How many frames of that path fill the width.
-    focus: dict[str, str] = field(default_factory=dict)  # The focused pane's id, by screen.
+    focus: dict[str, str] = field(default_factory=dict)  # The pane that the user chose, by view.
     panes: defaultdict[str, PaneState] = field(default_factory=lambda: defaultdict(PaneState))
 
     @property

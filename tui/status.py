@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from vmtop.formatting import format_duration
 from vmtop.playback.feed import Feed
 from vmtop.recording.write_queue import WriteQueue
-from vmtop.tui.screens.timeline import Timeline
-from vmtop.tui.widgets.lines import Line
+from vmtop.tui.drawing.lines import Line
+from vmtop.tui.drawing.timeline import Timeline
 
 
 @dataclass(frozen=True)

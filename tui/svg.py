@@ -11,9 +11,9 @@ from rich.segment import Segment
 from rich.style import Style
 
 from vmtop.themes.glyphs import BARS, FILLED
-from vmtop.themes.palettes import Palette
+from vmtop.themes.palettes import THEMES, Palette
 from vmtop.themes.styles import Styles
-from vmtop.tui.widgets.lines import Block
+from vmtop.tui.page import Page
 
 CELL_WIDTH, CELL_HEIGHT, MARGIN = 9, 18, 10
 _FONT = "'DejaVu Sans Mono',Menlo,Consolas,monospace"
@@ -94,7 +94,6 @@ def draw_svg(lines: Sequence[Sequence[Segment]], palette: Palette) -> str:
     return frame_svg("\n".join(body), columns, len(lines), palette)
 
 
-def draw_page(page: Block, styles: Styles) -> str:
-    """Always uses RGB colours, whatever the terminal supports."""
-    styles = Styles(styles.theme, "rgb", styles.ascii_only)
-    return draw_svg([styles.segments(line) for line in page], styles.palette)
+def draw_page(page: Page, styles: Styles) -> str:
+    """Where the terminal's default colours show, the picture has those of the theme."""
+    return draw_svg([list(strip.simplify()) for strip in page], THEMES[styles.theme].rgb)

@@ -1,1 +1,1 @@
-"""Each screen lays out panes for one frame. None of them keeps state."""
+"""Textual screens: a host, a fleet, and the dialogs."""

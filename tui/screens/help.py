@@ -1,55 +1,67 @@
-"""The help screen: the keys, then the meaning of every column, the current view's first."""
+"""The help dialog, with its search."""
 
-from collections.abc import Sequence
+from typing import ClassVar
 
-from vmtop.fields.field import Table
-from vmtop.fields.tables import TABLES
-from vmtop.tui.keys import KEYS
-from vmtop.tui.state import ViewState
-from vmtop.tui.widgets.box import box
-from vmtop.tui.widgets.lines import Block, beside, fill, paragraph
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import HorizontalGroup, Vertical, VerticalScroll
+from textual.screen import ModalScreen
+from textual.widgets import Input, Label
 
-_MARKS = (
-    ("! ~", "Before a name: a figure in the row is critical, or worth a look"),
-    ("- ·", "Unknown, in a table and in a chart; never the same as 0"),
-)
-_TERM_WIDTH = 14
+from vmtop.tui.drawing.help import Here, help_lines
+from vmtop.tui.keys import TAB_KEYS
+from vmtop.tui.widgets.picture import Bar
+
+_MARGIN = 4  # The border and the scrollbar.
+_SCROLLS = {
+    "up,k": "up",
+    "down,j": "down",
+    "pageup": "page_up",
+    "pagedown,space": "page_down",
+    "home,g": "home",
+    "end,G": "end",
+}
 
 
-def help_lines(first: Sequence[Table], width: int) -> Block:
-    inner = width - 2
-    keys = [(key.label, key.help) for key in KEYS]
-    across = 2 if inner >= 124 else 1
-    half = -(-len(keys) // across)
-    halves = [
-        [line for entry in keys[start : start + half] for line in _entry(*entry, inner // across)]
-        for start in range(0, len(keys), half)
+class Help(ModalScreen[str | None]):
+    """Its result is a key for the screen below, if the user left it by one."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("escape,?,h,f1", "dismiss", priority=True),
+        Binding("/", "search", priority=True),
+        Binding("enter", "read", priority=True),
+        *(Binding(keys, f"scroll({how!r})", priority=True) for keys, how in _SCROLLS.items()),
+        *(Binding(key, f"dismiss({key!r})", priority=True) for key in (*TAB_KEYS, "!", "q", "f10")),
     ]
-    depth = max(map(len, halves))
-    lines = [
-        [(" Keys", "accent bold")],
-        *beside(*(fill(h, inner // across, depth) for h in halves)),
-    ]
-    lines += [[], [(" Marks", "accent bold")]]
-    lines += [line for entry in _MARKS for line in _entry(*entry, inner)]
-    for table in {table.id: table for table in (*first, *TABLES.values())}.values():
-        lines += [
-            [],
-            [(f" {table.title}", "accent bold")],
-            *paragraph(table.help.replace("`", ""), inner),
-        ]
-        lines += [line for f in table.fields for line in _entry(f.title, f.help, inner)]
-    return lines
 
+    def __init__(self, here: Here) -> None:
+        super().__init__()
+        self._search = Input(placeholder="search every key and column", compact=True)
+        self._search.cursor_blink = False
+        self._text = Bar(lambda search, width: help_lines(here, search, width - _MARGIN))
+        self._scroller = VerticalScroll(self._text)
 
-def _entry(term: str, text: str, width: int) -> Block:
-    lines = paragraph(text.replace("`", ""), width, "", indent=_TERM_WIDTH + 1)
-    lines[0] = [(f" {term:<{_TERM_WIDTH}}", "bold"), (lines[0][0][0].lstrip(), "")]
-    return lines
+    def compose(self) -> ComposeResult:
+        with Vertical() as frame:
+            frame.border_title, frame.border_subtitle = "Help", "/ searches  Esc closes"
+            yield HorizontalGroup(Label("/"), self._search)
+            yield self._scroller
 
+    def on_mount(self) -> None:
+        self.action_read()
 
-def page(first: Sequence[Table], state: ViewState, width: int, height: int) -> Block:
-    lines = help_lines(first, width)
-    top = state.help_top = max(0, min(state.help_top or 0, len(lines) - height + 2))
-    note = f"↓ for the columns  Esc closes  {min(top + height - 2, len(lines))}/{len(lines)}"
-    return box(lines[top:], width, height, [("Help", "accent bold")], note, "accent:1")
+    def on_resize(self) -> None:
+        self._text.context = self._search.value
+
+    def on_input_changed(self, event: Input.Changed) -> None:
+        self._text.context = event.value
+        self.action_scroll("home")
+
+    def action_search(self) -> None:
+        self.set_focus(self._search)
+
+    def action_read(self) -> None:
+        self.set_focus(self._scroller)
+
+    def action_scroll(self, how: str) -> None:
+        getattr(self._scroller, f"scroll_{how}")(animate=False)

@@ -1,1 +1,1 @@
-"""Functions that draw tables, charts and frames as lines of text."""
+"""Textual widgets that show what the functions of `drawing` return."""

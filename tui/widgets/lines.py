@@ -1,102 +1,68 @@
-"""Lines of text with style roles, and their layout. Text is never parsed as markup."""
+"""The base of the widgets that draw their own lines, through Textual's Line API."""
 
-import re
-import textwrap
-from collections.abc import Iterable, Sequence
+from typing import Any
 
-from rich.cells import cell_len, set_cell_size
+from textual import getters
+from textual.geometry import Region, Size
+from textual.reactive import var
+from textual.strip import Strip
+from textual.widget import Widget
 
-from vmtop.themes.glyphs import ELLIPSIS
-
-Span = tuple[str, str]  # Text and role.
-Line = list[Span]
-Block = list[Line]
-
-_NARROW = re.compile("[ -~·…←-↓─-▼]*").fullmatch  # One cell wide; covers most text.
+from vmtop.tui.drawing.lines import Block, changed_cells, fill
+from vmtop.tui.themed_app import ThemedApp
 
 
-def cells(text: str) -> int:
-    return len(text) if text.isascii() or _NARROW(text) else cell_len(text)
+class Lines(Widget):
+    """It draws again whenever it gets a context, and repaints the cells that have changed."""
 
+    app = getters.app(ThemedApp)
+    context: var[Any] = var(None, init=False, always_update=True)
 
-def width_of(line: Line) -> int:
-    whole = "".join([text for text, _ in line])
-    return len(whole) if _NARROW(whole) else sum([cells(text) for text, _ in line])
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._block: Block = []
+        self._drawn_for: object = None
 
+    def draw(self, width: int, height: int) -> Block:
+        raise NotImplementedError
 
-def shorten(text: str, width: int) -> str:
-    if cells(text) <= width:
-        return text
-    return set_cell_size(text, width - 1) + ELLIPSIS if width > 0 else ""
+    @property
+    def room(self) -> Size:
+        return self.size
 
+    def _draw(self) -> None:
+        width, height = self.room
+        can_draw = self.context is not None and width > 0 and height > 0
+        self._block = fill(self.draw(width, height) if can_draw else [], width, height)
+        self._drawn_for = self.room, self.app.look
 
-def shorten_middle(text: str, width: int) -> str:
-    """Keeps the end, because names often differ only there."""
-    if cells(text) <= width or width < 6 or cells(text) != len(text):
-        return shorten(text, width)
-    tail = width // 2
-    return text[: width - tail - 1] + ELLIPSIS + text[-tail:]
+    def watch_context(self) -> None:
+        self.redraw()
 
+    def redraw(self) -> None:
+        if self._drawn_for != (self.room, self.app.look):
+            self._drawn_for = None
+            self.refresh()
+            return
+        old = self._block
+        self._draw()
+        changes = (
+            (y, *changed_cells(was, now))
+            for y, (was, now) in enumerate(zip(old, self._block, strict=True))
+            if was != now
+        )
+        if regions := [
+            Region(start, y, end - start, 1) for y, start, end in changes if end > start
+        ]:
+            self.refresh(*regions)
 
-def fit(line: Line, width: int, role: str = "") -> Line:
-    """Cut or pad to exactly `width` cells."""
-    spare = width - width_of(line)
-    if spare >= 0:
-        return [*line, (" " * spare, role)] if spare else line
-    fitted: Line = []
-    for text, own_role in line:
-        if cells(text) >= width:
-            return [*fitted, (shorten(text + " ", width), own_role)]
-        fitted.append((text, own_role))
-        width -= cells(text)
-    return fitted
+    def draw_if_resized(self) -> None:
+        if self._drawn_for != (self.room, self.app.look):
+            self._draw()
 
+    def render_lines(self, crop: Region) -> list[Strip]:
+        self.draw_if_resized()
+        return super().render_lines(crop)
 
-def spread(left: Line, right: Line, width: int) -> Line:
-    """The right part is dropped if both do not fit."""
-    room = width - width_of(right)
-    return fit(left, room) + right if room > width_of(left) else fit(left, width)
-
-
-def joined(parts: Iterable[Line], width: int, gap: str = "  ") -> Line:
-    """Join as many of the parts as fit."""
-    line: Line = []
-    for part in filter(None, parts):
-        longer = [*line, (gap, "dim"), *part] if line else part
-        if width_of(longer) > width and line:
-            break
-        line = longer
-    return line
-
-
-def fill(block: Block, width: int, height: int) -> Block:
-    rows = [fit(line, width) for line in block[: max(height, 0)]]
-    return rows + [[(" " * width, "")]] * (height - len(rows))
-
-
-def beside(*blocks: Block) -> Block:
-    return [[span for line in row for span in line] for row in zip(*blocks, strict=True)]
-
-
-def paragraph(text: str, width: int, role: str = "dim", indent: int = 1) -> Block:
-    wrapped = textwrap.wrap(text, max(width - indent - 1, 8), break_on_hyphens=False)
-    return [[(" " * indent + line, role)] for line in wrapped]
-
-
-def split(size: int, parts: int) -> list[int]:
-    return [(size + index) // parts for index in range(parts)]
-
-
-def allocate(size: int, minimums: Sequence[int], wanted: Sequence[int]) -> list[int]:
-    """Divide `size` among parts. Each gets its minimum, or 0 if that no longer fits. They then
-    grow evenly up to their wanted sizes, and the first part gets the remainder."""
-    sizes = []
-    for minimum in minimums:
-        sizes.append(minimum if minimum <= size else 0)
-        size -= sizes[-1]
-    while size > 0 and (growing := [i for i, s in enumerate(sizes) if 0 < s < wanted[i]]):
-        for index in growing[:size]:
-            sizes[index] += 1
-            size -= 1
-    sizes[0] += size
-    return sizes
+    def render_line(self, y: int) -> Strip:
+        return Strip(self.app.look.segments(self._block[y] if y < len(self._block) else []))

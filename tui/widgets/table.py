@@ -1,201 +1,180 @@
-"""Draws a table in a box. Only the rows on screen are formatted."""
+"""A table as a scrolling Line API widget."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
 
-from vmtop.config.config import Config
-from vmtop.fields.field import Field, Level, Row, Table
-from vmtop.fields.tables import TABLES
-from vmtop.fields.units import MILLISECONDS, UNKNOWN
-from vmtop.model.history import History
-from vmtop.themes.glyphs import CURSOR, FALLING, RISING
+from textual import events
+from textual.content import Content
+from textual.geometry import Size
+from textual.message import Message
+from textual.scroll_view import ScrollView
+
+from vmtop.fields.field import Field, Row
+from vmtop.fields.text import printable
+from vmtop.tui.drawing.lines import Block
+from vmtop.tui.drawing.table import Headings, Listing, Pane, draw_table
 from vmtop.tui.state import PaneState
-from vmtop.tui.widgets import columns
-from vmtop.tui.widgets.box import box
-from vmtop.tui.widgets.charts import LEVEL_ROLES, sparkline
-from vmtop.tui.widgets.columns import Column
-from vmtop.tui.widgets.lines import (
-    Block,
-    Line,
-    Span,
-    cells,
-    fit,
-    paragraph,
-    shorten,
-    shorten_middle,
-)
+from vmtop.tui.widgets.lines import Lines
 
-CHROME = 3  # Two borders and the column titles.
-_MARKS = {Level.NORMAL: " ", Level.WARNING: "~", Level.CRITICAL: "!"}
-_DIMMED = frozenset((UNKNOWN, "0", "0.0", "0.00"))
-_MEASURED_ROWS = 100
-_SENTENCES = ("text", "detail", "summary")  # Truncated at the end, not the middle.
+CHROME = 3  # Two borders and the headings.
 
 
-@dataclass(frozen=True)
-class Pane:
-    id: str
-    title: str
-    role: str
-    table: Table
-    fields: Sequence[str] = ()  # Empty for all, by the table's own priorities.
-    without: Sequence[str] = ()
-    sparks: Sequence[str] = ()
-    sort: str = ""
-    follows: bool = False  # Until the user moves, the cursor stays on the last row.
-    adaptable: bool = False  # Whether the config's columns and sort order apply.
+class TablePane(ScrollView, Lines, can_focus=True, inherit_bindings=False):
+    """`least_rows` are shown before other panes get any room. An `optional` one hides if empty."""
 
-    def adapted(self, config: Config) -> "Pane":
-        """Apply the config's columns and sort order, unless the pane lists its own fields."""
-        if self.fields or self.table.id not in TABLES:
-            return self
-        pane = replace(self, adaptable=True, sort=config.sort.get(self.table.id, self.sort))
-        if chosen := config.columns.get(self.table.id):
-            fields = tuple(dict.fromkeys((self.table.fields[0].id, *chosen)))
-            return replace(pane, fields=fields, without=())
-        return pane
+    @dataclass
+    class Touched(Message):
+        """The mouse has changed its selection or its order."""
 
-    def sort_id(self, state: PaneState) -> str:
-        return state.sort or self.sort or self.table.sort
+        table: "TablePane"
+        is_opened: bool = False
 
+    def __init__(
+        self,
+        pane: Pane,
+        listing_of: Callable[[Any], Listing] | None = None,
+        classes: str = "",
+        least_rows: int = 1,
+    ) -> None:
+        super().__init__(id=pane.id, classes=f"{pane.role} {classes}")
+        self.pane = self._declared = pane
+        self._listing_of = listing_of or (lambda context: Listing(context.rows(pane)))
+        self._least_rows, self._is_scrolling = least_rows, False
+        self.listing, self._headings, self._labels = Listing(()), Headings(), ("", "")
 
-@dataclass(frozen=True)
-class DrawnPane:
-    """The rows and columns that a pane last showed. Keys act on these."""
+    @property
+    def state(self) -> PaneState:
+        state: PaneState = self.context.state.panes[self.pane.id]
+        return state
 
-    pane: Pane
-    rows: Sequence[Row]
-    fields: list[Field]
-    page_rows: int
-    column_pages: int
+    @property
+    def room(self) -> Size:
+        return self.scrollable_content_region.size
 
+    @property
+    def page_rows(self) -> int:
+        return max(self.size.height - 1, 1)
 
-def order_rows(
-    pane: Pane, rows: Sequence[Row], state: PaneState, text: str, first: Sequence[object] = ()
-) -> list[Row]:
-    """Until the user chooses an order, rows whose keys are in `first` come first."""
-    settings = (pane.sort_id(state), state.reverse, text.casefold(), () if state.sort else first)
-    if state.ordered is None or state.ordered[0] is not rows or state.ordered[1] != settings:
-        kept = [row for row in rows if pane.table.matches(row, settings[2])] if text else rows
-        state.ordered = rows, settings, pane.table.sorted(kept, settings[0], settings[1])
-        if ranks := {key: index for index, key in enumerate(settings[3])}:
-            state.ordered[2].sort(key=lambda row: ranks.get(row.key, len(settings[3])))
-    ordered = state.ordered[2]
-    if state.selected is not None and not (
-        state.index < len(ordered) and ordered[state.index].key == state.selected
-    ):
-        indexes = (index for index, row in enumerate(ordered) if row.key == state.selected)
-        state.index = next(indexes, state.index)
-    if pane.follows and state.selected is None:
-        state.index = len(ordered)
-    state.index = max(0, min(state.index, len(ordered) - 1))
-    return ordered
+    @property
+    def selected(self) -> Row | None:
+        return self.listing.rows[self.state.index] if self.listing.rows else None
 
+    @property
+    def fields(self) -> list[Field]:
+        """Those on screen."""
+        self.draw_if_resized()
+        return list(self._headings.ends)
 
-def draw_table(
-    pane: Pane,
-    rows: Sequence[Row],
-    state: PaneState,
-    history: History,
-    size: tuple[int, int],
-    focused: bool,
-    note: str,
-    empty: Sequence[str],
-) -> tuple[Block, DrawnPane]:
-    width, height = size
-    boxed = height > CHROME and width >= 8
-    inner, page_rows = (width - 2, height - CHROME) if boxed else (width, max(height - 1, 1))
-    state.top = min(max(state.top, state.index - page_rows + 1), state.index)
-    state.top = max(0, min(state.top, len(rows) - page_rows))
-    visible = rows[state.top : state.top + page_rows]
-    gap, room = (2 if inner >= 110 or (pane.fields and inner >= 56) else 1), inner - 3
-    measured = [*rows[:_MEASURED_ROWS], *visible]
-    pages = columns.paginate(_columns(pane, measured, state, room), room, gap)
-    state.column_page = min(state.column_page, len(pages) - 1)
-    page = pages[state.column_page]
-    columns.stretch(page, room, gap)
-    content = [_heading(pane, page, state)]
-    for index, row in enumerate(visible, state.top):
-        content.append(_row(pane, page, row, history, inner, focused and index == state.index))
-    if not rows:
-        content = [line for text in empty for line in paragraph(text, inner) or [[]]]
-    drawn = DrawnPane(pane, rows, [c.field for c in page if not c.spark], page_rows, len(pages))
-    if not boxed:
-        return [fit(line, width) for line in [*content, *[[]] * height][:height]], drawn
-    notes = [note, _position(state, len(visible), len(rows))]
-    if focused and rows and len(pages) > 1:
-        notes.append(f"columns {state.column_page + 1}/{len(pages)} →")
-    title = [(pane.title, f"{pane.role} bold")]
-    border = f"{pane.role}:1" if focused else "faint"
-    return box(content, width, height, title, "  ".join(filter(None, notes)), border), drawn
+    @property
+    def sorted_field(self) -> Field | None:
+        return self.pane.table[name] if (name := self.pane.sort_id(self.state)) else None
 
+    @property
+    def least_height(self) -> int:
+        return CHROME + max(min(len(self.listing.rows), self._least_rows), 1)
 
-def _position(state: PaneState, shown: int, count: int) -> str:
-    return f"{state.top + 1}-{state.top + shown} of {count:,}" if shown < count else ""
+    def wanted_height(self, width: int) -> int:
+        rows, empty = self.listing.rows, self.listing.empty
+        if not rows and self.has_class("optional"):
+            return 0
+        return CHROME + (
+            len(rows) or max(sum(len(text) // max(width - 8, 8) + 1 for text in empty) - 1, 1)
+        )
 
+    def watch_context(self) -> None:
+        if (context := self.context) is None:
+            self.listing = Listing(())
+            return
+        self.listing, state = self._listing_of(context), context.state
+        if state.filter and not state.vm:
+            nothing = f'Nothing matches "{printable(state.filter)}". Esc clears the filter.'
+            self.listing = self.listing._replace(empty=[nothing])
+        self.pane = (self.listing.pane or self._declared).adapted(state.config)
+        self._follow_selection()
 
-def _columns(pane: Pane, rows: Sequence[Row], state: PaneState, room: int) -> list[Column]:
-    fields = [pane.table[name] for name in pane.fields] or pane.table.fields
-    found = []
-    for rank, field in enumerate(field for field in fields if field.id not in pane.without):
-        if column := columns.measure(field, rows, field.id == pane.sort_id(state)):
-            if pane.fields and column.priority:  # Listed fields rank from left to right.
-                column.priority = rank // 2
-            found.append(column)
-    sparks = enumerate(pane.sparks)
-    return found + [columns.spark_column(pane.table[name], rank, room) for rank, name in sparks]
+    def on_resize(self) -> None:
+        if self.context is not None:
+            self._follow_selection()
 
+    def _follow_selection(self) -> None:
+        state, count = self.state, len(self.listing.rows)
+        if self.size.height:
+            state.top = min(max(state.top, state.index - self.page_rows + 1), state.index)
+            state.top = max(0, min(state.top, count - self.page_rows))
+        self._is_scrolling = True
+        self.virtual_size = Size(0, count + 1 if count > self.page_rows else 0)
+        if self.scroll_offset.y != state.top:
+            self.scroll_to(y=state.top, animate=False, force=True)
+        self._is_scrolling = False
+        self.redraw()
+        self.draw_if_resized()
+        self._label()
 
-def _aligned(text: str, column: Column) -> str:
-    if column.field.unit.numeric and not column.spark:
-        return text.rjust(column.width)
-    text = (shorten if column.field.id in _SENTENCES else shorten_middle)(text, column.width)
-    return text + " " * (column.width - cells(text))
+    def watch_scroll_y(self, old_value: float, new_value: float) -> None:
+        """The selection stays on screen when the wheel or the scrollbar moves the rows."""
+        super().watch_scroll_y(old_value, new_value)
+        if not self._is_scrolling and self.context and round(new_value) != self.state.top:
+            state, self.state.top = self.state, round(new_value)
+            self.select(min(max(state.index, state.top), state.top + self.page_rows - 1))
+            self._follow_selection()
+            self.post_message(self.Touched(self))
 
+    def _label(self) -> None:
+        state, count, notes = self.state, len(self.listing.rows), [self.listing.note]
+        if count > self.page_rows:
+            notes.append(f"{state.top + 1}-{min(state.top + self.page_rows, count)} of {count:,}")
+        if self._has_cursor and self._headings.pages > 1:
+            notes.append(f"columns {state.column_page + 1}/{self._headings.pages} →")
+        labels = self.pane.title, "  ".join(filter(None, notes))
+        if labels != self._labels:  # Setting them repaints the whole table.
+            self._labels = labels
+            self.border_title, self.border_subtitle = (Content(text) or None for text in labels)
 
-def _heading(pane: Pane, page: list[Column], state: PaneState) -> Line:
-    line = [("  ", "")]
-    for column in page:
-        title, role = column.field.title, "dim bold"
-        if column.spark:
-            title, role = f"{title} history" if column.width >= len(title) + 8 else title, "dim"
-            title = title.rjust(column.width)
-        elif column.field.id == pane.sort_id(state):
-            arrow = FALLING if column.field.unit.numeric != state.reverse else RISING
-            title = arrow + title if column.field.unit.numeric else title + arrow
-            role = f"{pane.role} bold"
-        line.append((" " * column.lead + _aligned(title, column), role))
-    return line
+    @property
+    def _has_cursor(self) -> bool:
+        return self.screen.focused is self
 
+    def draw(self, width: int, height: int) -> Block:
+        block, self._headings = draw_table(
+            self.pane,
+            self.listing,
+            self.state,
+            self.context.history,
+            (width, height),
+            self._has_cursor,
+        )
+        return block
 
-def _cell(column: Column, row: Row, role: str = "") -> Span:
-    text = column.field.show(row)
-    role = role or ("dim" if text in _DIMMED else LEVEL_ROLES[column.field.level(row)])
-    return " " * column.lead + _aligned(text, column), "warning" if text == "stale" else role
+    def watch_has_focus(self, _has_focus: bool) -> None:
+        super().watch_has_focus(_has_focus)
+        if self.context is not None:
+            self._follow_selection()
 
+    def select(self, index: int) -> None:
+        if rows := self.listing.rows:
+            state = self.state
+            state.index = max(0, min(index, len(rows) - 1))
+            at_the_end = self.pane.follows and state.index == len(rows) - 1
+            state.selected = None if at_the_end else rows[state.index].key
 
-def _row(
-    pane: Pane,
-    page: list[Column],
-    row: Row,
-    history: History,
-    width: int,
-    selected: bool,
-) -> Line:
-    level = pane.table.level(row)
-    line = [(CURSOR if selected else " ", pane.role), (_MARKS[level], LEVEL_ROLES[level])]
-    for column in page:
-        field = column.field
-        if column.spark:
-            series = history.series(pane.table.id, row.key, field.id, column.width)
-            role = "disk" if field.unit is MILLISECONDS else pane.role
-            line += [(" " * column.lead, ""), *sparkline(series, column.width, field, role)]
-        elif column is page[0]:
-            line.append(_cell(column, row, f"{LEVEL_ROLES[level]} bold"))
-        elif field.write:
-            line.append(_cell(column, row))
-        else:
-            if (cell := column.cells.get(value := getattr(row, field.id))) is None:
-                cell = column.cells[value] = _cell(column, row)
-            line.append(cell)
-    return [(text, f"{role} selected") for text, role in fit(line, width)] if selected else line
+    def sort_by(self, field_id: str, reverse: bool = False) -> None:
+        self.state.sort, self.state.reverse = field_id, reverse
+        self.state.column_page = 0  # The sorted column is always on the first page.
+
+    def _heading_at(self, event: events.MouseEvent) -> Field | None:
+        if (offset := event.get_content_offset(self)) is None or offset.y:
+            return None
+        return next((field for field, end in self._headings.ends.items() if offset.x < end), None)
+
+    def on_click(self, event: events.Click) -> None:
+        offset, state, is_row = event.get_content_offset(self), self.state, False
+        if field := self._heading_at(event):
+            self.sort_by(field.id, field is self.sorted_field and not state.reverse)
+        elif offset and (is_row := 0 < offset.y <= len(self.listing.rows) - state.top):
+            self.select(state.top + offset.y - 1)
+        self.post_message(self.Touched(self, is_opened=is_row and event.chain == 2))
+
+    def on_mouse_move(self, event: events.MouseMove) -> None:
+        field = self._heading_at(event)
+        self.tooltip = Content(f"{field.title}: {field.help.replace('`', '')}") if field else None

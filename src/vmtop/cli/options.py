@@ -13,7 +13,7 @@ from vmtop.sample.wire.protocol import (
     Settings,
 )
 from vmtop.themes.names import THEME_NAMES
-from vmtop.tui.views import VIEW_NAMES
+from vmtop.tui.tabs import VIEW_NAMES
 
 # Every command gets these attributes, so shared code need not know which options it declares.
 DEFAULTS = {

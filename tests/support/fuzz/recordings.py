@@ -24,8 +24,8 @@ from vmtop.sample.wire.tree import Flattener
 from vmtop.themes.styles import Styles
 from vmtop.tui.dashboard import Dashboard
 from vmtop.tui.keys import ACTIONS
-from vmtop.tui.views import VIEW_NAMES
-from vmtop.tui.widgets.lines import width_of
+from vmtop.tui.tabs import VIEW_NAMES
+from vmtop.tui.drawing.lines import width_of
 
 
 def _records(rng):

@@ -7,7 +7,7 @@ from vmtop.playback.feed import Feed
 from vmtop.recording.files import FileRecording
 from vmtop.themes.styles import Styles
 from vmtop.tui.dashboard import Dashboard
-from vmtop.tui.widgets.lines import width_of
+from vmtop.tui.drawing.lines import width_of
 
 
 def at_the_end(name):

@@ -14,8 +14,8 @@ from vmtop.themes.styles import Styles, choose_styles
 from vmtop.tui.dashboard import Dashboard
 from vmtop.tui.keys import ACTIONS
 from vmtop.tui.painter import Painter
-from vmtop.tui.views import VIEW_NAMES, VM_VIEWS
-from vmtop.tui.widgets.lines import width_of
+from vmtop.tui.tabs import VIEW_NAMES, VM_VIEWS
+from vmtop.tui.drawing.lines import width_of
 
 NAMES = ["db-1", "数据库-服务器-很长的名字-一二三", "x" * 300, "e\u0301\x1b[1m"]
 VIEWS = [*"1234567890", "3 v", "5 v", "5 V", "6 v", "0 v", "T", "1 enter", "1 enter v", "?", "? G"]

@@ -4,7 +4,7 @@ from tests.support.samples import live_feed, text_of
 from tests.support.stores import production_host
 from vmtop.themes.styles import Styles
 from vmtop.tui.dashboard import Dashboard
-from vmtop.tui.widgets.lines import width_of
+from vmtop.tui.drawing.lines import width_of
 
 
 def page(keys, size=(80, 24)):

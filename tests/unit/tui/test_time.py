@@ -17,8 +17,8 @@ from vmtop.recording.files import FileRecording
 from vmtop.sample.wire.tree import Flattener
 from vmtop.themes.styles import Styles
 from vmtop.tui.dashboard import Dashboard
-from vmtop.tui.screens.page import SCREENS
-from vmtop.tui.views import VIEW_NAMES, VM_VIEWS
+from vmtop.tui.views.page import SCREENS
+from vmtop.tui.tabs import VIEW_NAMES, VM_VIEWS
 
 
 @pytest.fixture(autouse=True)

@@ -46,7 +46,8 @@ def run(arguments: Namespace) -> int:
     from vmtop.cli.recordings import make_feed, open_excerpt
     from vmtop.themes.styles import Styles
     from vmtop.tui import render
-    from vmtop.tui.dashboard import Dashboard
+    from vmtop.tui.screens.host import HostScreen
+    from vmtop.tui.state import ViewState
 
     is_still = arguments.output.lower().endswith(".svg")
     if is_still:
@@ -54,19 +55,17 @@ def run(arguments: Namespace) -> int:
             raise VmtopError("a still shows one point in time: give --at without --begin and --end")
         arguments.begin = arguments.begin or arguments.at
     excerpt = open_excerpt(arguments)
-    dashboard = Dashboard(
-        make_feed(excerpt, arguments),
-        Styles(arguments.theme, "rgb", arguments.ascii),
-        arguments.config,
+    dashboard = HostScreen(
+        make_feed(excerpt, arguments), ViewState(arguments.config, arguments.view)
     )
-    dashboard.state.view = arguments.view
+    look = Styles(arguments.theme, "rgb", arguments.ascii)
     with whole_file(arguments.output, arguments.force) as output:
         if is_still:
             begin = None if arguments.end else arguments.begin
             time_us = excerpt.begin_us + begin.spread_us if begin else excerpt.end_us
-            render.write_still(dashboard, time_us, arguments.size, arguments.open_vm, output)
+            render.write_still(dashboard, look, time_us, arguments.size, arguments.open_vm, output)
         else:
-            render.write_cast(dashboard, excerpt, arguments.size, arguments.open_vm, output)
+            render.write_cast(dashboard, look, excerpt, arguments.size, arguments.open_vm, output)
     for timed in dashboard.feed.timed_marks():
         if timed.mark.kind == "lost":
             print_message(f"{timed.mark.text}, after {excerpt.format_time(timed.time_us)}")

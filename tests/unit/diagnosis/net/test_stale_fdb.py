@@ -25,7 +25,7 @@ from vmtop.sample.vms import Vms
 from vmtop.themes.styles import Styles
 from vmtop.tui.fleet_screen import FleetScreen
 from vmtop.tui.keys import ACTIONS
-from vmtop.tui.widgets.lines import width_of
+from vmtop.tui.drawing.lines import width_of
 
 MAC = "52:54:00:aa:00:01"
 

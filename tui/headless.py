@@ -1,0 +1,43 @@
+"""Runs the app without a terminal, to draw pages of a recording."""
+
+from collections.abc import Awaitable, Callable
+
+from textual.pilot import Pilot
+from textual.widget import Widget
+
+from vmtop.tui.app import VmtopApp
+from vmtop.tui.page import Page, page_of
+
+_MAX_ROUNDS = 20
+
+
+async def settled_page(pilot: Pilot[None]) -> Page:
+    """Waits until no widget has work left and none moves any more."""
+    app, before = pilot.app, None
+    assert isinstance(app, VmtopApp)
+    for _ in range(_MAX_ROUNDS):
+        await pilot.pause(0)
+        widgets = app.screen.walk_children(Widget, with_self=True)
+        now = [(widget, widget.region) for widget in widgets]
+        if now == before and not any(widget.message_queue_size for widget in widgets):
+            break
+        before = now
+    return page_of(app)
+
+
+def run_headless(
+    app: VmtopApp, size: tuple[int, int], script: Callable[[Pilot[None]], Awaitable[None]]
+) -> None:
+    """An error of the script is raised here, where Textual would print a traceback."""
+    errors: list[Exception] = []
+
+    async def run(pilot: Pilot[None]) -> None:
+        try:
+            await script(pilot)
+        except Exception as error:
+            errors.append(error)
+        app.exit()
+
+    app.run(headless=True, size=size, auto_pilot=run)
+    if errors:
+        raise errors[0]

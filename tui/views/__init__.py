@@ -1,0 +1,1 @@
+"""One module for each view: the widgets that it consists of, and what each of them shows."""

@@ -1,0 +1,34 @@
+"""The Paths view: each hop from a VM's NIC to the physical link."""
+
+from textual.app import ComposeResult
+
+from vmtop.fields.net import PATHS, VM_NICS
+from vmtop.tui.drawing.context import DrawContext
+from vmtop.tui.drawing.table import Listing, Pane
+from vmtop.tui.views.parts import table_of_vm
+from vmtop.tui.widgets.table import TablePane
+
+NICS_PANE = Pane("paths-nics", "NICs", "net", VM_NICS, sparks=("rx_bytes_per_s",), sort="vm")
+OWN_PANE = Pane("vm-net-nics", "NICs", "net", VM_NICS, without=("vm",), sort="name")
+_IN_DETAIL = ("role", "qdisc", "qdisc_drops_per_s", "limit_drops_per_s")
+_HIDDEN = ("vm", "nic", "hop", "depth", "bytes_per_s", "backlog_bytes", *_IN_DETAIL)
+PANE = Pane("paths", "Path", "net", PATHS, without=_HIDDEN)
+
+
+def _path(nics: Pane) -> TablePane:
+    def listing(context: DrawContext) -> Listing:
+        nic = context.selected(nics)
+        hops = [row for row in context.frame.paths if nic and row.key[:2] == nic.key]
+        return Listing(context.rows(PANE, hops, filtered=False), ["None."])
+
+    return TablePane(PANE, listing, least_rows=6)
+
+
+def compose() -> ComposeResult:
+    yield TablePane(NICS_PANE, lambda c: Listing(c.rows(NICS_PANE), ["No tap is known."]), "fit")
+    yield _path(NICS_PANE)
+
+
+def compose_of_vm() -> ComposeResult:
+    yield table_of_vm(OWN_PANE, "No tap is known.", "fit")
+    yield _path(OWN_PANE)
