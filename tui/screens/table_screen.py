@@ -8,6 +8,7 @@ from typing import ClassVar, NamedTuple
 
 from textual import getters
 from textual.binding import Binding, BindingType
+from textual.command import CommandPalette
 from textual.screen import Screen
 from textual.widget import Widget
 
@@ -180,8 +181,8 @@ class TableScreen(Screen[None], inherit_bindings=False):
     def _on_quit(self, _: str) -> None:
         self.app.exit()
 
-    def _on_palette(self, _: str) -> None:
-        self.app.action_command_palette()
+    async def _on_palette(self, _: str) -> None:
+        await self.app.push_screen(CommandPalette(placeholder="A view, VM, IP, MAC, store or action"))
 
     def _on_mouse(self, _: str) -> None:
         self.app.uses_mouse ^= True

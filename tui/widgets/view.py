@@ -53,12 +53,33 @@ def _heights(pane: Widget, width: int) -> _Heights:
     return _Heights(least, content, content if pane.has_class("fit") else most)
 
 
+def _fitting(heights: dict[Widget, _Heights], height: int) -> dict[Widget, _Heights]:
+    shown: dict[Widget, _Heights] = {}
+    for pane in sorted(heights, key=lambda pane: pane.has_class("spare")):
+        after_content = pane.has_class("spare") and height < TALL
+        taken = sum(each.content if after_content else each.least for each in shown.values())
+        if (own := heights[pane]).most and (taken + own.least <= height or not shown):
+            shown[pane] = own
+    return shown
+
+
+def _shares(shown: dict[Widget, _Heights], height: int) -> dict[Widget, int]:
+    """By the stylesheet's `fr`. Textual's own division overflows once one pane is at its least
+    height and another at its most. What nobody wants goes to the first pane."""
+    heights = {pane: min(each.least, height) for pane, each in shown.items()}
+    weights = {pane: fr.value if (fr := pane.styles.base.height) else 1 for pane in shown}
+    for _ in range(height - sum(heights.values()) if shown else 0):
+        growing = [pane for pane in shown if heights[pane] < shown[pane].most] or list(shown)[:1]
+        heights[min(growing, key=lambda pane: heights[pane] / weights[pane])] += 1
+    return heights
+
+
 class View(Vertical):
     def __init__(self, *panes: Widget, id: str) -> None:
         super().__init__(*panes, id=id)
         self._tables: list[TablePane] = []
         self._pictures: list[Picture] = []
-        self._limits: dict[Widget, tuple[int, int] | None] = {}
+        self._heights: dict[Widget, int] = {}
         self._is_shown = False
 
     @property
@@ -77,31 +98,18 @@ class View(Vertical):
         for part in (*self._tables, *self._pictures):
             part.context = context
         self._is_shown = context is not None
-        self._limit_heights()
+        self._share_height()
 
     def on_resize(self) -> None:
-        self._limit_heights()
+        self._share_height()
 
-    def _limit_heights(self) -> None:
+    def _share_height(self) -> None:
         if not (self._is_shown and isinstance(self.parent, Widget)):
             return
         width, height = self.parent.size
-        shown = self._fitting({pane: _heights(pane, width) for pane in self.children}, height)
-        unused = max(height - sum(each.most for each in shown.values()), 0)
-        grower = next((pane for pane in shown if isinstance(pane, TablePane)), None)
-        for pane in self.children:
-            each = shown.get(pane)
-            limits = (each.least, each.most + unused * (pane is grower)) if each else None
-            if self._limits.get(pane, ()) != limits:
-                self._limits[pane], pane.display = limits, limits is not None
-                pane.styles.min_height, pane.styles.max_height = limits or (None, None)
-
-    @staticmethod
-    def _fitting(heights: dict[Widget, _Heights], height: int) -> dict[Widget, _Heights]:
-        shown: dict[Widget, _Heights] = {}
-        for pane in sorted(heights, key=lambda pane: pane.has_class("spare")):
-            after_content = pane.has_class("spare") and height < TALL
-            taken = sum(each.content if after_content else each.least for each in shown.values())
-            if (own := heights[pane]).most and (taken + own.least <= height or not shown):
-                shown[pane] = own._replace(least=min(own.least, height))
-        return shown
+        shown = _fitting({pane: _heights(pane, width) for pane in self.children}, height)
+        if (heights := _shares(shown, height)) != self._heights:
+            self._heights = heights
+            for pane in self.children:
+                pane.display, pane.styles.height = pane in heights, heights.get(pane)
+                pane.styles.min_height, pane.styles.max_height = 0, _UNLIMITED
