@@ -14,13 +14,12 @@ import psutil
 from benchmarks import hosts
 from benchmarks.meter import measure
 from tests.support.core import VMTOP, Lab, run
+from tests.support.dashboard import Dashboard
 from vmtop.gc_tuning import tune_gc
 from vmtop.playback.feed import Feed
 from vmtop.recording.files import FileRecording
 from vmtop.recording.format import DELTA, FILE_HEAD
 from vmtop.recording.recording import Cursor
-from vmtop.themes.styles import Styles
-from vmtop.tui.dashboard import Dashboard
 
 SAMPLES = 60
 SEEKS = 200
@@ -56,16 +55,17 @@ def lengthen(source: Path, target: Path, samples: int) -> None:
 def time_seeks(path: Path) -> tuple[list[float], float]:
     """The ms from a seek to a drawn page, and the MiB that the process then holds."""
     feed = Feed(FileRecording(str(path)))
-    dashboard, rng, times_ms = Dashboard(feed, Styles("dark")), random.Random(1), []
+    dashboard, rng, times_ms = Dashboard(feed, size=(160, 48)), random.Random(1), []
     tune_gc()  # As the dashboard does.
     feed.settle()
     assert feed.player
     for _ in range(SEEKS):
         time_us, began_s = rng.randint(feed.player.first_us, feed.end_us), time.perf_counter()
         feed.seek(time_us)
-        dashboard.draw(160, 48)
+        dashboard.page()
         times_ms.append((time.perf_counter() - began_s) * 1000)
     feed.settle()
+    dashboard.close()
     return sorted(times_ms), psutil.Process().memory_info().rss / 2**20
 
 

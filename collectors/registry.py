@@ -6,6 +6,7 @@ from typing import Any
 from vmtop.collectors.base import Collector
 from vmtop.collectors.host.controls import ControlsCollector
 from vmtop.collectors.host.kmsg.collector import KmsgCollector
+from vmtop.collectors.host.usage import UsageCollector
 from vmtop.collectors.kvm.debugfs import DebugfsCollector
 from vmtop.collectors.kvm.perf import PerfCollector
 from vmtop.collectors.memory import registry as memory
@@ -45,4 +46,5 @@ def later_collectors(settings: Settings, fs: HostFs, guests: Guests) -> list[Col
         *storage.collectors(fs, guests),
         *memory.collectors(fs, guests),
         KmsgCollector(fs, guests),
+        UsageCollector(fs, guests),
     ]

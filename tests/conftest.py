@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -26,8 +27,17 @@ for number in (signal.SIGINT, signal.SIGHUP):
 
 def pytest_addoption(parser):
     parser.addoption(
-        "--save-fixtures", action="store_true", help="the host tier rewrites tests/fixtures/hosts/"
+        "--save-fixtures",
+        action="store_true",
+        help="rewrite the saved hosts and screens in tests/fixtures/",
     )
+
+
+@pytest.fixture(autouse=True)
+def _closed_dashboards():
+    yield
+    if support := sys.modules.get("tests.support.dashboard"):
+        support.close_dashboards()
 
 
 @pytest.fixture

@@ -11,10 +11,9 @@ from vmtop.tui.page import Page, page_of
 _MAX_ROUNDS = 20
 
 
-async def settled_page(pilot: Pilot[None]) -> Page:
+async def settle(pilot: Pilot[object]) -> None:
     """Waits until no widget has work left and none moves any more."""
     app, before = pilot.app, None
-    assert isinstance(app, VmtopApp)
     for _ in range(_MAX_ROUNDS):
         await pilot.pause(0)
         widgets = app.screen.walk_children(Widget, with_self=True)
@@ -22,16 +21,21 @@ async def settled_page(pilot: Pilot[None]) -> Page:
         if now == before and not any(widget.message_queue_size for widget in widgets):
             break
         before = now
-    return page_of(app)
+
+
+async def settled_page(pilot: Pilot[object]) -> Page:
+    await settle(pilot)
+    assert isinstance(pilot.app, VmtopApp)
+    return page_of(pilot.app)
 
 
 def run_headless(
-    app: VmtopApp, size: tuple[int, int], script: Callable[[Pilot[None]], Awaitable[None]]
+    app: VmtopApp, size: tuple[int, int], script: Callable[[Pilot[object]], Awaitable[None]]
 ) -> None:
     """An error of the script is raised here, where Textual would print a traceback."""
     errors: list[Exception] = []
 
-    async def run(pilot: Pilot[None]) -> None:
+    async def run(pilot: Pilot[object]) -> None:
         try:
             await script(pilot)
         except Exception as error:

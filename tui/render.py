@@ -74,7 +74,7 @@ def write_cast(
     vm: str | None,
     output: IO[bytes],
 ) -> None:
-    async def script(pilot: Pilot[None]) -> None:
+    async def script(pilot: Pilot[object]) -> None:
         cast, drawn_s, vm_found = Asciicast(*size), None, vm is None
         for time_s, position, timed_marks in _play(dashboard, excerpt):
             if drawn_s is None:
@@ -112,7 +112,7 @@ def write_still(
     if vm is not None and not open_vm(dashboard, vm):
         raise VmtopError(f"no VM is called {vm} at that time")
 
-    async def script(pilot: Pilot[None]) -> None:
+    async def script(pilot: Pilot[object]) -> None:
         await dashboard.show()
         output.write(draw_page(await settled_page(pilot), look).encode())
 

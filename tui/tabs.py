@@ -21,7 +21,7 @@ TABS = {
     },
     "KVM": {"kvm": "Exits", "vcpus": "By vCPU", "runq": "Run queue"},
     "Latency": {"latency": "Heatmap", "waterfall": "Waterfall"},
-    "Host": {"host": ""},
+    "Host": {"host": "Sources", "cores": "Cores", "processes": "Processes", "capacity": "Capacity"},
     "Events": {"events": "Timeline", "kernel": "Kernel log"},
     "Trace": {"trace": ""},
     "Profile": {

@@ -51,7 +51,7 @@ class _Driver(linux_driver.LinuxDriver):
 
     def start_application_mode(self) -> None:
         """Textual cannot release the mouse while it runs."""
-        super().start_application_mode()
+        super().start_application_mode()  # type: ignore[no-untyped-call]
         app = self._vmtop
         app.watch(app, "uses_mouse", lambda uses: self.write(MOUSE_ON if uses else MOUSE_OFF))
 

@@ -31,7 +31,7 @@ class HostCollector(BlockingCollector[Host]):
         load = read_text(f"{self._fs.proc}/loadavg")
         uptime = read_text(f"{self._fs.proc}/uptime")
         cpus = psutil.cpu_times(percpu=True)
-        times, idle_before_ms = _total_cpu_times(), self._idle_ms
+        times, idle_before_ms = cpu_times_of(psutil.cpu_times()), self._idle_ms
         self._idle_ms = times.idle_ms + times.iowait_ms
         host = Host(
             cpus=len(cpus),
@@ -82,8 +82,8 @@ class HostCollector(BlockingCollector[Host]):
         return totals
 
 
-def _total_cpu_times() -> CpuTimes:
-    times = psutil.cpu_times()
+def cpu_times_of(times: object) -> CpuTimes:
+    """From psutil's seconds."""
 
     def ms(*names: str) -> int:
         return sum(round(getattr(times, name, 0) * 1000) for name in names)

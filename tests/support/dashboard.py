@@ -10,7 +10,7 @@ from vmtop.config.config import Config
 from vmtop.playback.feed import Feed
 from vmtop.themes.styles import Styles
 from vmtop.tui.app import VmtopApp
-from vmtop.tui.headless import settled_page
+from vmtop.tui.headless import settle, settled_page
 from vmtop.tui.screens.host import HostScreen
 from vmtop.tui.state import ViewState
 
@@ -47,19 +47,33 @@ class Dashboard:
     def text(self, *size):
         return "\n".join(strip.text for strip in self.page(*size))
 
+    def send(self, key):
+        async def send():
+            self.app.post_message(key_event(key))
+            await settle(self.pilot)
+
+        self.run(send())
+
     def press(self, *keys):
         """Returns the text of the screen afterwards."""
-
-        async def send(key):
-            self.app.post_message(key_event(key))
-            await self.pilot.pause(0)
-
         for key in keys:
-            self.run(send(key))
+            self.send(key)
         return self.text()
 
     def work(self):
         return self.run(self.screen.work())
+
+    def check_page(self, width, height):
+        """It fills the screen exactly, and has no control characters."""
+        page = self.page(width, height)
+        assert [strip.cell_length for strip in page] == [width] * height
+        assert all(strip.text.isprintable() for strip in page)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()
 
     def close(self):
         _OPEN.remove(self)

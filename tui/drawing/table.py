@@ -29,7 +29,7 @@ from vmtop.tui.state import PaneState
 _MARKS = {Level.NORMAL: " ", Level.WARNING: "~", Level.CRITICAL: "!"}
 _DIMMED = frozenset((UNKNOWN, "0", "0.0", "0.00"))
 _MEASURED_ROWS = 100
-_SENTENCES = ("text", "detail", "summary")  # Truncated at the end, not the middle.
+_SENTENCES = ("text", "detail", "summary", "why", "vms")  # Truncated at the end, not the middle.
 
 
 @dataclass(frozen=True)
@@ -43,11 +43,12 @@ class Pane:
     sparks: Sequence[str] = ()
     sort: str = ""
     follows: bool = False  # Until the user moves, the cursor stays on the last row.
+    adapts: bool = False  # Whether the config may replace its own fields.
     adaptable: bool = False  # Whether the config's columns and sort order apply.
 
     def adapted(self, config: Config) -> "Pane":
         """Apply the config's columns and sort order, unless the pane lists its own fields."""
-        if self.fields or self.table.id not in TABLES:
+        if (self.fields and not self.adapts) or self.table.id not in TABLES:
             return self
         pane = replace(self, adaptable=True, sort=config.sort.get(self.table.id, self.sort))
         if chosen := config.columns.get(self.table.id):

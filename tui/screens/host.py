@@ -12,6 +12,7 @@ from vmtop.diagnosis.mutes import MUTES, apply_mutes, mute
 from vmtop.errors import VmtopError
 from vmtop.fields.commands import pasteable
 from vmtop.fields.text import printable
+from vmtop.fields.usage import PROCESSES
 from vmtop.fields.vms import VMS
 from vmtop.formatting import name_some
 from vmtop.model.findings import FindingRow
@@ -40,7 +41,10 @@ from vmtop.tui.widgets.table import TablePane
 from vmtop.tui.widgets.view import View
 
 INTERVALS_S = (0.1, 0.2, 0.5, 1, 2, 5, 10, 30, 60)
-_VM_SORTS = {"P": "cpu_pct", "M": "rss_bytes", "D": "ios_per_s"}
+_SORTS = {
+    VMS.id: ("cpu_pct", "rss_bytes", "ios_per_s"),
+    PROCESSES.id: ("cpu_pct", "rss_bytes", "io_bytes_per_s"),
+}
 KEYS_SHOWN_S = 2.0
 _KEY_NAMES = {" ": "Space", "escape": "Esc", "up": "↑", "down": "↓", "left": "←", "right": "→"}
 _NO_INTERVAL = "a recording has its own interval; [ and ] change the speed"
@@ -144,6 +148,7 @@ class HostScreen(ProbeKeys):
             "in a fleet": self.leave is not None and self.state.screen == HOME,
             "playing": self.feed.playing,
             "replay": self.feed.player is not None,
+            "flight recorder": self.feed.has_flight_recorder and self.feed.player is None,
             "live": self.feed.live is not None,
         }
         return {name for name, applies in situations.items() if applies}
@@ -260,8 +265,9 @@ class HostScreen(ProbeKeys):
             super()._scroll(rows)
 
     def _on_sort_by(self, key: str) -> None:
-        for table in (table for table in self.tables if table.pane.table is VMS):
-            table.sort_by(_VM_SORTS[key])
+        for table in self.tables:
+            if sorts := _SORTS.get(table.pane.table.id):
+                table.sort_by(sorts["PMD".index(key)])
 
     def _on_interval(self, key: str) -> None:
         live = self._live(_NO_INTERVAL)

@@ -1,5 +1,7 @@
 """Key handlers that start probes, and that control the views of their results."""
 
+from msgspec.structs import replace
+
 from vmtop.errors import VmtopError
 from vmtop.fields.lines import TRACE
 from vmtop.fields.profile import folded_stacks
@@ -13,7 +15,7 @@ from vmtop.tui.drawing import flame
 from vmtop.tui.screens.time_keys import TimeKeys
 from vmtop.tui.state import ViewState
 from vmtop.tui.tabs import siblings
-from vmtop.tui.views import latency
+from vmtop.tui.views import latency, usage
 
 _NOT_LIVE = "a recording has only the probes that ran when it was made"
 
@@ -21,7 +23,7 @@ _NOT_LIVE = "a recording has only the probes that ran when it was made"
 class ProbeKeys(TimeKeys):
     def __init__(self, feed: Feed, state: ViewState, capture: Capture) -> None:
         super().__init__(feed, state, capture)
-        self._tracing, self._focus_key = False, ""
+        self._asked: dict[str, object] = {}
 
     def _selected_vm(self) -> VmRow | None:
         frame, table = self._position().frame, self.table
@@ -30,13 +32,17 @@ class ProbeKeys(TimeKeys):
         return navigation.vm_of_row(table.selected, frame) if table else None
 
     def send_view_requests(self) -> None:
-        """The agent reads trace events only while they show, and queries an open VM more often."""
-        tracing, focus = self.state.screen == "trace", self.state.vm[0] if self.state.vm else ""
-        if self.feed.live and tracing != self._tracing:
-            self.feed.live.send(Request(trace=tracing))
-        if self.feed.live and focus != self._focus_key:
-            self.feed.live.send(Request(focus=focus))
-        self._tracing, self._focus_key = tracing, focus
+        """The agent reads some things only while they show, and queries an open VM more often."""
+        state = self.state
+        wanted = {
+            "trace": state.screen == "trace",
+            "focus": state.vm[0] if state.vm else "",
+            "usage": state.screen in usage.NEED_USAGE,
+        }
+        for name, value in wanted.items():
+            if self.feed.live and (value or None) != (self._asked.get(name) or None):
+                self.feed.live.send(replace(Request(), **{name: value}))
+        self._asked = wanted
 
     def _on_measure(self, _: str) -> None:
         if self.state.screen not in ("latency", "vm-latency"):

@@ -24,6 +24,7 @@ from vmtop.tui.widgets.lines import Lines
 from vmtop.tui.widgets.table import TablePane
 
 ALL_ROWS = 10**9
+_Breakpoints = list[tuple[int, str]] | None
 Work = Callable[[], Awaitable[None] | None]
 
 
@@ -54,6 +55,17 @@ class TableScreen(Screen[None], inherit_bindings=False):
 
     app = getters.app(ThemedApp)
     AUTO_FOCUS = ""
+    HORIZONTAL_BREAKPOINTS: ClassVar[_Breakpoints] = [
+        (0, "-narrow"),
+        (60, "-medium"),
+        (150, "-wide"),
+    ]
+    VERTICAL_BREAKPOINTS: ClassVar[_Breakpoints] = [
+        (0, "-tiny"),
+        (8, "-low"),
+        (14, "-short"),
+        (34, "-tall"),
+    ]
     BINDINGS: ClassVar[list[BindingType]] = list(_bindings())
 
     def __init__(self, state: ViewState) -> None:
@@ -182,7 +194,9 @@ class TableScreen(Screen[None], inherit_bindings=False):
         self.app.exit()
 
     async def _on_palette(self, _: str) -> None:
-        await self.app.push_screen(CommandPalette(placeholder="A view, VM, IP, MAC, store or action"))
+        await self.app.push_screen(
+            CommandPalette(placeholder="A view, VM, IP, MAC, store or action")
+        )
 
     def _on_mouse(self, _: str) -> None:
         self.app.uses_mouse ^= True

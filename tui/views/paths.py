@@ -10,9 +10,22 @@ from vmtop.tui.widgets.table import TablePane
 
 NICS_PANE = Pane("paths-nics", "NICs", "net", VM_NICS, sparks=("rx_bytes_per_s",), sort="vm")
 OWN_PANE = Pane("vm-net-nics", "NICs", "net", VM_NICS, without=("vm",), sort="name")
-_IN_DETAIL = ("role", "qdisc", "qdisc_drops_per_s", "limit_drops_per_s")
-_HIDDEN = ("vm", "nic", "hop", "depth", "bytes_per_s", "backlog_bytes", *_IN_DETAIL)
-PANE = Pane("paths", "Path", "net", PATHS, without=_HIDDEN)
+_FIELDS = (
+    "name",
+    "verdict",
+    "why",
+    "detail",
+    "kind",
+    "mtu",
+    "drops_per_s",
+    "errors_per_s",
+    "rx_bytes_per_s",
+    "tx_bytes_per_s",
+    "rx_packets_per_s",
+    "tx_packets_per_s",
+    "state",
+)
+PANE = Pane("paths", "Path", "net", PATHS, fields=_FIELDS, adapts=True)
 
 
 def _path(nics: Pane) -> TablePane:

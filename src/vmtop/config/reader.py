@@ -24,7 +24,18 @@ from vmtop.quantities import parse_number, parse_seconds
 from vmtop.sample.wire.protocol import MAX_INTERVAL_S, MIN_INTERVAL_S
 from vmtop.themes.palettes import THEMES, Palette, Theme
 
-KEYS = ("themes", "theme", "interval", "qmp", "hosts", "columns", "sort", "thresholds", "mute")
+KEYS = (
+    "themes",
+    "theme",
+    "interval",
+    "qmp",
+    "hosts",
+    "columns",
+    "sort",
+    "thresholds",
+    "mute",
+    "mouse",
+)
 _ROLES = tuple(field.name for field in dataclasses.fields(Palette))
 _KEYS_OF_OPTIONS = {"delay": "interval", "refresh": "interval", "fleet": "hosts"}
 _ALL_KINDS = "all"
@@ -122,7 +133,8 @@ class _Value:
 
     def column(self, word: str, table: Table) -> str:
         """Return the id of the column with this name in `dump`, or this title on screen."""
-        ids = {field.title: field.id for field in table.fields} | {f.id: f.id for f in table.fields}
+        ids = {name: f.id for f in table.fields for name in (f.former_title, f.title) if name}
+        ids |= {field.id: field.id for field in table.fields}
         return ids[self.choose(word, ids, f"column of {table.id}")]
 
 
@@ -203,6 +215,9 @@ def read_config(path: Path) -> Config:
             )
         config.theme = chosen.choose(chosen.string(), THEMES, "theme")
     config.interval_s = _interval_s(given["interval"]) if "interval" in given else None
+    if mouse := given.get("mouse"):
+        mouse.require(isinstance(mouse.value, bool), "true or false")
+        config.mouse = mouse.value
     sockets = given["qmp"].strings() if "qmp" in given else ()
     config.qmp = tuple(os.path.abspath(path.parent / os.path.expanduser(each)) for each in sockets)
     config.hosts = given["hosts"].strings() if "hosts" in given else ()

@@ -57,7 +57,7 @@ DISKS = Table("disks", "Disks", "One row for each block device of the host, with
     Field("flushes_per_s", "f/s", RATE, 6, "Flushes completed.", "Δflushes / Δt"),
     Field("flush_await_ms", "f_await", MILLISECONDS, 6, "Mean time of a flush.", "Δms / Δflushes"),
     Field("queue_depth", "aqu-sz", NUMBER, 2, "Mean number of requests queued or in service.", "Δweighted ms / Δt"),
-    Field("in_flight", "INFL", INTEGER, 4, "Requests in flight now. If this is above 0 and none complete, the device may be hung.", width=4),
+    Field("in_flight", "in-flight", INTEGER, 4, "Requests in flight now. If this is above 0 and none complete, the device may be hung.", width=4, former_title="INFL"),
     Field("util_pct", "%util", PERCENT, 0, "Time with a request in flight. A device that works in parallel may have room at 100.", "Δbusy ms / Δt, at most 100", judge=limits.UTILISATION),
     Field("p50_ms", "p50", MILLISECONDS, 5, "Median time from issue to completion, excluding time in the queue. Unknown for partitions, md devices and most dm devices, which have no requests of their own.", "block_rq_complete - block_rq_issue, ±4.5%"),
     Field("p99_ms", "p99", MILLISECONDS, 2, "The 99th percentile of the time from issue to completion. On screen, `~` means that only some requests were traced.", "as p50", width=6, judge=limits.TAIL_LATENCY, write=_write_p99),

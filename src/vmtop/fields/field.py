@@ -44,6 +44,7 @@ class Field:
     judge: Callable[[Any], Level] | None = None  # Gives the highlight level of a value.
     write: Callable[[Row], str] | None = None  # Formats a cell that depends on other fields.
     key_id: str = ""  # For a field that names a VM: the JSON and CSV field with that VM's key.
+    former_title: str = ""  # Config files may name it by this too.
 
     def show(self, row: Row) -> str:
         return self.write(row) if self.write else self.unit.show(getattr(row, self.id))

@@ -23,7 +23,7 @@ FINDINGS = Table("findings", "Findings", "One row for each diagnosed problem, wo
 
 UNCHECKED = Table("unchecked", "Not checked", "One row for each group of checks that could not be made, for the whole host or for some VMs.", sort="", fields=(
     Field("kinds", "CHECKS", TEXT, 0, "The kinds of finding that may be missed.", width=26),
-    Field("lacks", "BECAUSE", TEXT, 0, "The source that these checks need, and why it is unavailable.", width=40),
+    Field("lacks", "LACKS", TEXT, 0, "The source that these checks need, and why it is unavailable.", width=40, former_title="BECAUSE"),
     Field("vms", "VMS", TEXT, 1, "The VMs that were not checked. Unknown if the whole host was not.", width=24),
     Field("fix", "FIX", TEXT, 2, "How to make the source available.", width=30),
 ))

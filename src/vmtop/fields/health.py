@@ -18,7 +18,7 @@ ENDED_VMS = Table("ended_vms", "Ended VMs", "One row for each VM that has died i
     Field("pid", "PID", INTEGER, 7, "The process id that it had.", width=7),
     Field("ending", "ENDING", TEXT, 0, "`oom-killed`, `crashed` or `killed` if it died. Otherwise `exited`, `stopped`, `migrated`, `not-started` or `unknown`.", width=11, judge=_judge_ending),
     Field("age_s", "AGO", SECONDS, 0, "Time since it ended.", width=6),
-    Field("reason", "BECAUSE", TEXT, 1, "The reason, as far as it is known.", width=34),
+    Field("reason", "REASON", TEXT, 1, "The reason, as far as it is known.", width=34, former_title="BECAUSE"),
     Field("exit_status", "STATUS", TEXT, 5, "The signal that ended its process, or the status with which that exited.", width=9),
     Field("runs_again", "AGAIN", FLAG, 4, "Whether a VM of that name or id runs now."),
     Field("last_state", "STATE", TEXT, 7, "Its last known run state.", width=9),

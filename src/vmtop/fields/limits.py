@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from vmtop.fields.field import Level, Limits
 from vmtop.model.events import CRITICAL, WARNING
+from vmtop.model.net import verdicts
 from vmtop.model.vms.states import DEAD_STATES
 from vmtop.sample.core import ERROR, STALE
 
@@ -33,6 +34,15 @@ def judge_status(status: str) -> Level:
 
 def judge_severity(severity: str) -> Level:
     return {CRITICAL: Level.CRITICAL, WARNING: Level.WARNING}.get(severity, Level.NORMAL)
+
+
+def judge_hop(verdict: str) -> Level:
+    levels = {
+        verdicts.CUT: Level.CRITICAL,
+        verdicts.LOSSY: Level.WARNING,
+        verdicts.DEGRADED: Level.WARNING,
+    }
+    return levels.get(verdict, Level.NORMAL)
 
 
 def warn_of(*values: object) -> Callable[[object], Level]:

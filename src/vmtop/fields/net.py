@@ -143,6 +143,8 @@ PATHS = Table("paths", "Paths", "One row for each hop from a VM's NIC to the phy
     _ROLE,
     Field("vhost_wait_pct", "VHOST-WAIT%", PERCENT, 7, "On the first hop: the longest time for which one of the VM's vhost threads waited for a CPU.", "Δwait / Δt, in schedstat", judge=limits.STEAL),
     Field("cut", "CUT", TEXT, 8, "On the first hop: what interrupts every way from this NIC to its network. On screen, DETAIL shows it too.", width=24),
+    Field("verdict", "VERDICT", TEXT, 0, "`ok`; `cut` if no packet gets past this hop; `lossy` if some do not; `degraded` if it is down and not the cause of a cut; or `unknown`.", width=8, judge=limits.judge_hop),
+    Field("why", "WHY", TEXT, 0, "The reason for the verdict.", width=30),
 ))
 
 ROUTES = Table("routes", "Routes", "The host's routes, except local and link-local ones.", sort="destination", fields=(

@@ -21,7 +21,7 @@ VM_STORAGE = Table("vm_storage", "VM storage", "One row for each disk of a VM, w
     Field("name", "DISK", TEXT, 0, "The disk's name, as in `vm_disks`.", width=14),
     Field("format", "FORMAT", TEXT, 1, "The image's format.", width=6),
     Field("size_bytes", "SIZE", BYTES, 2, "The disk's size as the guest sees it."),
-    Field("allocated_bytes", "TAKES", BYTES, 3, "The space that the image file uses on the host."),
+    Field("allocated_bytes", "ON-HOST", BYTES, 3, "The space that the image file uses on the host.", former_title="TAKES"),
     Field("free_bytes", "FREE", BYTES, 1, "Free space on the filesystem that holds the image, into which a thin image can grow. Unknown for an image on a block device, even one in a thin pool.", "statvfs"),
     Field("free_pct", "FREE%", PERCENT, 5, "Free space as a share of the filesystem's size.", "free / size", judge=limits.judge_free),
     Field("cache_mode", "CACHE", TEXT, 1, "The configured cache mode. Unknown for a disk that was hot-plugged over QMP.", width=12, judge=limits.warn_of("unsafe")),

@@ -18,6 +18,7 @@ from vmtop.fields.resources import CONTAINERS, VM_SERVICES, VM_SETUP
 from vmtop.fields.sources import SOURCES
 from vmtop.fields.storage import IO_LIMITS, JOBS, VM_STORAGE, VOLUMES
 from vmtop.fields.stores import STORE_MEMBERS, STORE_USERS, STORES
+from vmtop.fields.usage import CAPACITY, CORES, MEMORY_NODES, PROCESSES, VM_GROUPS, VM_PRESSURE
 from vmtop.fields.vms import VCPUS, VM_DISKS, VMS
 
 TABLES = {
@@ -32,5 +33,6 @@ TABLES = {
         *(VM_MEMORY, HOST_MEMORY, MEMORY_LIMITS, MEMORY_HOLDERS, WRITERS),
         IP_CONFLICTS,
         *(ENDED_VMS, VM_HEALTH),
+        *(CORES, PROCESSES, MEMORY_NODES, CAPACITY, VM_PRESSURE, VM_GROUPS),
     )
 }

@@ -41,7 +41,7 @@ VMS = Table("vms", "VMs", "One row for each VM.", sort="cpu_pct", fields=(
     Field("name", "NAME", TEXT, 0, "The name that the VM's manager gives it. Failing that, QEMU's -name, or the program's name and pid.", width=18, key_id="key"),
     Field("pid", "PID", INTEGER, 7, "The process id.", width=7),
     Field("state", "STATE", TEXT, 1, "QEMU's run state, or `stopped` if a signal has stopped the process. Without a monitor, it is `running` if a vCPU ran or is halted inside KVM, and otherwise unknown.", width=9, judge=limits.judge_state),
-    Field("state_reason", "BECAUSE", TEXT, 6, "The reason for the state, or a note that the VM is migrating.", width=20),
+    Field("state_reason", "REASON", TEXT, 6, "The reason for the state, or a note that the VM is migrating.", width=20, former_title="BECAUSE"),
     Field("finding", "FINDING", TEXT, 6, "The kind of the worst finding that has this VM as a victim.", width=16, judge=lambda _: Level.WARNING),
     Field("accelerator", "ACCEL", TEXT, 9, "`kvm`, or `tcg` for software emulation, which is many times slower.", judge=limits.warn_of("tcg")),
     Field("uptime_s", "UP", SECONDS, 9, "Time since the VM's process started.", "uptime - start time", width=6),

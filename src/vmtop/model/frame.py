@@ -13,6 +13,8 @@ from vmtop.model.cpu.threads import VcpuRow
 from vmtop.model.diagnosis_state import DiagnosisState
 from vmtop.model.events import EventRow
 from vmtop.model.findings import CheckRow, FindingRow, PendingSymptom
+from vmtop.model.host import capacity as promises
+from vmtop.model.host import usage
 from vmtop.model.host.kernel_log import KernelMessages, KernelRow
 from vmtop.model.host.own_cost import add_own_cost
 from vmtop.model.host.programs import LockWaitRow, ProgramRow, derive_lock_waits, derive_programs
@@ -68,6 +70,7 @@ from vmtop.sample.lines import LINES
 from vmtop.sample.profile import PROFILE
 from vmtop.sample.remote_stores import REMOTE_DISKS
 from vmtop.sample.resources import RESOURCES, SPACE
+from vmtop.sample.usage import USAGE
 from vmtop.sample.vms import VMS, Vm, Vms
 
 MAX_MISSING_SAMPLES = 2  # More are a gap, which a rate across it would hide.
@@ -189,6 +192,13 @@ class Frame(NetTables, MemoryTables):
     def _vm_tables(self) -> VmTables:
         return derive_vms(self._chosen_vms, self._spans, self._links, self._model.row_cache)
 
+    @cached_property
+    def _whole_host(self) -> VmTables:
+        """Regardless of --vm."""
+        if not self.vm_patterns:
+            return self._vm_tables
+        return derive_vms(self._all_vms, self._spans, self._links, self._model.unfiltered_row_cache)
+
     @property
     def vms(self) -> list[VmRow]:
         return self._vm_tables.vms
@@ -220,9 +230,7 @@ class Frame(NetTables, MemoryTables):
 
     @cached_property
     def store_tables(self) -> StoreTables:
-        model, vms, drives = self._model, self._all_vms, self._vm_tables.drives
-        if self.vm_patterns:
-            drives = derive_vms(vms, self._spans, self._links, model.unfiltered_row_cache).drives
+        model, vms, drives = self._model, self._all_vms, self._whole_host.drives
         reading = self.sample.sources.get(REMOTE_DISKS.name)  # Older recordings lack it.
         known = reading is None or reading.status == UNUSED or bool(self._spans.of(REMOTE_DISKS))
         return StoreTables(self._spans, vms, drives, self.disks, model.store_topology, known)
@@ -352,6 +360,38 @@ class Frame(NetTables, MemoryTables):
     @cached_property
     def programs(self) -> list[ProgramRow]:
         return list(derive_programs(self._spans.of(PROGRAMS)))
+
+    @cached_property
+    def cores(self) -> list[usage.CoreRow]:
+        return list(usage.derive_cores(self._spans.of(USAGE), self._whole_host.vcpus))
+
+    @cached_property
+    def processes(self) -> list[usage.ProcessRow]:
+        return list(usage.derive_processes(self._spans.of(USAGE), self.vms))
+
+    @cached_property
+    def memory_nodes(self) -> list[usage.NodeRow]:
+        found, saved = self._spans.latest(RESOURCES), self.host_memory[0].ksm_saved_bytes
+        tables = self.system[0], self._whole_host.vms, found.vms if found else {}
+        return list(usage.derive_nodes(self._spans.latest(USAGE), *tables, saved))
+
+    @cached_property
+    def capacity(self) -> list[promises.CapacityRow]:
+        disks = list(derive_storage(self._all_vms, self._spans))
+        return list(
+            promises.derive_capacity(self.system[0], self._whole_host.vms, self.store_tables, disks)
+        )
+
+    @cached_property
+    def vm_pressure(self) -> list[promises.PressureRow]:
+        trace = self._spans.runq_trace
+        holders = derive_cpu_holders(trace, self._all_vms) if trace else None
+        return list(promises.derive_pressure(self.vms, holders, self.store_users, self.vm_memory))
+
+    @cached_property
+    def vm_groups(self) -> list[promises.GroupRow]:
+        with_nics = {key for key, vm in self._all_vms.items() if vm.macs or vm.nics}
+        return list(promises.derive_groups(self.vms, with_nics))
 
     @cached_property
     def lock_waits(self) -> list[LockWaitRow]:

@@ -192,7 +192,7 @@ class AgentLink:
 
     def send(self, request: protocol.Request) -> None:
         """What is no single action is also remembered, and sent to a restarted agent."""
-        lasting = "interval_s", "trace", "focus", "suspects"
+        lasting = "interval_s", "trace", "focus", "suspects", "usage"
         given = {name: getattr(request, name) for name in lasting}
         with self._lock:
             self._persistent = replace(

@@ -17,6 +17,7 @@ SPEEDS = (0.25, 0.5, 1, 2, 4, 8, 16, 32, 64)
 SLICE_S = 0.03  # The longest stretch of background work, so that keys stay responsive.
 FOLLOW_S = 0.25
 IDLE_S = 1.0
+INDEX_S = 0.5  # How long a key waits for the marks of a recording that it has just opened.
 MAX_WAIT_S = 5.0  # Longer intervals of a recording are played as this long.
 
 
@@ -25,6 +26,7 @@ class Feed:
         self.live = source if isinstance(source, Live) else None
         self.recording = source.ring if isinstance(source, Live) else source
         self.index = Index(self.recording)
+        self._own = self.recording, self.index  # While those are the flight recorder's.
         self.player = None if self.live else Player(self.recording, vm_patterns)
         self.playing, self.speed = True, 1.0
         self.is_demo = False
@@ -48,6 +50,24 @@ class Feed:
     @property
     def at_end(self) -> bool:
         return self.player is None or self.player.peek() is None
+
+    @property
+    def has_flight_recorder(self) -> bool:
+        return bool(self.live and self.live.earlier and self.live.earlier.is_found)
+
+    def _rewind_into_flight_recorder(self) -> bool:
+        """Goes on in its recording, from the same time. Returns False if that is not a change."""
+        earlier = self.live.earlier if self.live else None
+        if not (earlier and earlier.is_found) or self.recording is not self._own[0]:
+            return False
+        wall_us = self.recording.clock.wall_us(self._pause().position.time_us)
+        self.recording = earlier.open()
+        self.index = Index(self.recording)
+        self.player = Player(self.recording, self._vm_patterns)
+        self.player.seek(
+            wall_us - self.recording.clock.wall_us(self.index.end_us) + self.index.end_us
+        )
+        return True
 
     def work(self) -> float:
         """Advances playback and does some background work. Returns the seconds to the next call."""
@@ -112,7 +132,7 @@ class Feed:
 
     def go_to_now(self) -> None:
         if self.live:
-            self.player = None
+            self.player, (self.recording, self.index) = None, self._own
         elif self.player:
             self.recording.refresh()
             self.player.seek(next((s.time_us for s in self.recording.backwards()), self.end_us))
@@ -127,9 +147,10 @@ class Feed:
                 raise VmtopError("this is the last sample")
             self.go_to_now()
         elif not forward:
-            if player.position.time_us <= player.first_us:
+            if player.position.time_us > player.first_us:
+                player.seek(player.position.time_us - 1)
+            elif not self._rewind_into_flight_recorder():
                 raise VmtopError("this is the first sample")
-            player.seek(player.position.time_us - 1)
 
     def seek(self, time_us: int) -> None:
         self._pause().seek(time_us)
@@ -150,6 +171,10 @@ class Feed:
         player = self._pause()
         first_us, last_us = player.first_us, self.end_us
         time_us = resolve(self.recording, when, player.position.time_us, first_us, last_us)
+        is_inside = first_us <= time_us + when.spread_us and time_us <= last_us
+        if not is_inside and self._rewind_into_flight_recorder():
+            self.go_to(when)
+            return
         player.seek(min(time_us + when.spread_us, last_us))
         if time_us + when.spread_us < first_us:
             raise VmtopError(f"{when.text} is before the first sample")
@@ -181,6 +206,12 @@ class Feed:
             # A note may lie between two samples, so the seek may not have moved.
             if self.position and self.position.time_us != here_us:
                 return
+        if not forward and self._rewind_into_flight_recorder():
+            deadline_s = time.monotonic() + INDEX_S
+            while not self.index.complete and time.monotonic() < deadline_s:
+                self.index.scan()
+            self.go_to_pin(forward)
+            return
         reading = "" if self.index.complete else " so far"
         raise VmtopError(f"no {'later' if forward else 'earlier'} event{reading}")
 
@@ -189,7 +220,7 @@ class Feed:
         mark = make_mark(NOTE, text)
         self.index.add([TimedMark(time_us, mark, time_us)])
         try:
-            if self.live:
+            if self.live and self.recording is self.live.ring:
                 self.live.add_marks(encode_marks(time_us, [mark]))
             elif not self.is_demo:
                 self.recording.append(encode_marks(time_us, [mark]))

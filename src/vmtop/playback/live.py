@@ -36,7 +36,7 @@ class FrameBuilder:
         recorder: Recorder | None = None,
         earlier: FlightRecorder | None = None,
     ) -> None:
-        self.send, self.recorder, self._earlier = send, recorder, earlier
+        self.send, self.recorder, self.earlier = send, recorder, earlier
         self._suspects, self._asked = Suspects(), tuple[str, ...]()
         self._inflate, self._model = Inflater(), Model(vm_patterns)
         self._frame_records = FrameRecords()
@@ -55,7 +55,7 @@ class FrameBuilder:
     def _advance(self, tree: Tree) -> Frame:
         frame = self._model.advance(self._inflate(tree))
         if frame.sample.seq:
-            if self._earlier and (state := self._earlier.take(frame.sample)):
+            if self.earlier and (state := self.earlier.take(frame.sample)):
                 self._history = History(self._history.all_points, state)
                 self._frame_records.checkpoint_next()
             self._history = findings.advance(

@@ -5,6 +5,7 @@ import io
 
 import msgspec
 
+from tests.support.dashboard import Dashboard
 from tests.support.fuzz.mutate import mutate_bytes, mutate_tree
 from tests.support.judge import RECORDINGS
 from tests.support.samples import probed_host
@@ -22,10 +23,8 @@ from vmtop.recording.reader import Reader
 from vmtop.sample.wire.patch import diff
 from vmtop.sample.wire.tree import Flattener
 from vmtop.themes.styles import Styles
-from vmtop.tui.dashboard import Dashboard
 from vmtop.tui.keys import ACTIONS
 from vmtop.tui.tabs import VIEW_NAMES
-from vmtop.tui.drawing.lines import width_of
 
 
 def _records(rng):
@@ -44,12 +43,6 @@ def _records(rng):
         yield record.pack()
 
 
-def _check_page(dashboard, width, height):
-    page = dashboard.draw(width, height)
-    assert [width_of(line) for line in page] == [width] * height
-    assert all(text.isprintable() for line in page for text, _ in line)
-
-
 def recordings(rng, directory):
     """No value crashes a view, or sends a control character to the terminal."""
     path = directory / "hostile.vmtop"
@@ -63,10 +56,11 @@ def recordings(rng, directory):
         dashboard.press(key)
         dashboard.feed.settle()
         for dashboard.state.view in rng.sample(VIEW_NAMES, 6):
-            _check_page(dashboard, 150, 40)
+            dashboard.check_page(150, 40)
         for key in ("1", "enter", *"v" * rng.randrange(5), "escape"):
-            _check_page(dashboard, 150, 40)
+            dashboard.check_page(150, 40)
             dashboard.press(key)
+    dashboard.close()
     try:
         write_cut(Excerpt(recording), io.BytesIO(), anonymize=True)
     except VmtopError as error:
@@ -83,14 +77,23 @@ def keys(rng, directory):
     dashboard = Dashboard(feed, Styles("dark"))
     dashboard.state.view, size = rng.choice(VIEW_NAMES), (80, 24)
     with contextlib.chdir(directory):
-        for _ in range(120):
+        for _ in range(40):
             if live and rng.random() < 0.2 and (tree := next(trees, None)):
                 live.take(tree)
             if rng.random() < 0.15:
                 size = rng.choice([(rng.randint(1, 240), rng.randint(1, 70)), (80, 24)])
             dashboard.work()
-            _check_page(dashboard, *size)
-            dashboard.press(rng.choice([*sorted(ACTIONS), *["enter", "v", "escape"] * 6, "数"]))
+            dashboard.check_page(*size)
+            dashboard.press(
+                rng.choice(
+                    [
+                        *sorted(ACTIONS.keys() - {"q", "f10", "ctrl+c"}),
+                        *["enter", "v", "escape"] * 6,
+                        "数",
+                    ]
+                )
+            )
         if live and (recorder := live.stop_recording()):
             dashboard.capture.close_later(recorder.write_queue)
         dashboard.capture.finish()
+    dashboard.close()

@@ -5,10 +5,10 @@ import time
 import pytest
 
 from tests.support.core import vmtop
+from tests.support.dashboard import Dashboard
 from tests.support.samples import live_feed, steady_host
 from vmtop.cli.parser import parse_arguments
 from vmtop.themes.styles import Styles
-from vmtop.tui.dashboard import Dashboard
 
 
 def refusal(capsys, *words):
@@ -122,6 +122,5 @@ def test_a_refusal_names_the_cause(line, words, capsys):
 def test_the_dashboards_interval_prompt_takes_units_too(text, seconds):
     sent = []
     table_screen = Dashboard(live_feed(map(steady_host, (1, 2)), sent.append), Styles("dark"))
-    table_screen.press("d")
-    table_screen.state.prompt.accepted(text)
+    table_screen.press("d", *text, "enter")
     assert sent[-1].interval_s == seconds

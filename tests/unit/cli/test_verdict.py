@@ -7,8 +7,9 @@ import subprocess
 import pytest
 from msgspec.structs import replace
 
+from tests.support.dashboard import Dashboard
 from tests.support.judge import RECORDINGS
-from tests.support.samples import SECOND, live_feed, record, steady_host, text_of
+from tests.support.samples import SECOND, live_feed, record, steady_host
 from vmtop.cli.main import main
 from vmtop.config.config import Config
 from vmtop.playback.fleet import Fleet
@@ -16,8 +17,7 @@ from vmtop.recording.fleets import directory_of
 from vmtop.sample.core import Reading
 from vmtop.sample.monitor import Monitor
 from vmtop.themes.styles import Styles
-from vmtop.tui.dashboard import Dashboard
-from vmtop.tui.fleet_screen import FleetScreen
+from vmtop.tui.screens.fleet import FleetScreen
 
 NAMES = ("db-1", "web-1", "web-2")
 TICKS = range(1, 10)
@@ -85,12 +85,12 @@ def report(tmp_path, samples, name="report.md"):
 
 def top_line(samples):
     table_screen = Dashboard(live_feed(samples), Styles("dark"))
-    return text_of(table_screen.draw(160, 30)).splitlines()[2]
+    return table_screen.text(160, 30).splitlines()[2]
 
 
 def fleet_line(samples):
     fleet = Fleet({"a": live_feed(healthy()), "b": live_feed(samples)})
-    return text_of(FleetScreen(fleet, Styles("dark"), Config(), {}).draw(160, 30)).splitlines()[1]
+    return Dashboard(FleetScreen(fleet, Config(), {})).text(160, 30).splitlines()[1]
 
 
 def blind(name, status):
@@ -192,9 +192,9 @@ def test_a_red_figure_without_a_finding_is_explained(check, tmp_path):
 def test_the_findings_view_gives_no_all_clear_once_the_agent_is_gone():
     table_screen = Dashboard(feed := live_feed(healthy()), Styles("dark"))
     table_screen.press("!")
-    assert "No trouble found" in text_of(table_screen.draw(80, 24))
+    assert "No trouble found" in table_screen.text(80, 24)
     feed.live.report("the agent has ended")
-    text = text_of(table_screen.draw(80, 24))
+    text = table_screen.text(80, 24)
     assert ("No trouble" in text, "Cannot tell" in text) == (False, True)
 
 

@@ -5,7 +5,8 @@ import re
 import pytest
 
 from scripts.reference import DOCS
-from tests.support.samples import live_feed, steady_host, text_of
+from tests.support.dashboard import Dashboard
+from tests.support.samples import live_feed, steady_host
 from vmtop.cli.parser import parse_arguments
 from vmtop.config.loading import load_config
 from vmtop.errors import VmtopError
@@ -13,7 +14,6 @@ from vmtop.fields.field import Level
 from vmtop.fields.vms import VMS
 from vmtop.themes.palettes import THEMES
 from vmtop.themes.styles import Styles
-from vmtop.tui.dashboard import Dashboard
 
 TEXT = """# Mine.
 theme = "dusk"
@@ -50,15 +50,15 @@ def path(tmp_path, monkeypatch):
 def table_screen(*keys):
     table_screen = Dashboard(live_feed(map(steady_host, (1, 2))), Styles("dark"), load_config(None))
     for key in keys:
-        table_screen.draw(100, 30)
+        table_screen.page(100, 30)
         table_screen.press(key)
     return table_screen
 
 
 def titles(table_screen):
-    return next(
-        line for line in text_of(table_screen.draw(100, 30)).split("\n") if "NAME" in line
-    ).split()[1:]
+    return next(line for line in table_screen.text(100, 30).split("\n") if "NAME" in line).split()[
+        1:
+    ]
 
 
 @pytest.mark.parametrize(

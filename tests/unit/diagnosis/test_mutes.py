@@ -4,14 +4,14 @@ import json
 
 import pytest
 
+from tests.support.dashboard import Dashboard
 from tests.support.loads import host_samples
-from tests.support.samples import record, text_of
+from tests.support.samples import record
 from vmtop.cli.main import main
 from vmtop.diagnosis.mutes import MUTES
 from vmtop.playback.feed import Feed
 from vmtop.recording.files import FileRecording
 from vmtop.themes.styles import Styles
-from vmtop.tui.dashboard import Dashboard
 
 
 @pytest.fixture(autouse=True)
@@ -67,9 +67,9 @@ def test_a_key_mutes_and_the_screen_counts(slow):
     dashboard = Dashboard(feed, Styles("dark"))
 
     def after(key):
-        dashboard.draw(120, 30)
+        dashboard.page(120, 30)
         dashboard.press(key)
-        return text_of(dashboard.draw(120, 30))
+        return dashboard.text(120, 30)
 
     assert "db-1 waits" not in (text := after("x"))
     assert "1 muted" in text.splitlines()[0]

@@ -10,7 +10,8 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from tests.support.samples import SECOND, WALL_S, live_feed, record, steady_host, text_of
+from tests.support.dashboard import Dashboard
+from tests.support.samples import SECOND, WALL_S, live_feed, record, steady_host
 from vmtop.cli.main import main
 from vmtop.playback.feed import Feed
 from vmtop.playback.replay import Excerpt
@@ -24,7 +25,6 @@ from vmtop.recording.times import parse_when
 from vmtop.sample.wire.patch import diff
 from vmtop.sample.wire.tree import Flattener
 from vmtop.themes.styles import Styles
-from vmtop.tui.dashboard import Dashboard
 
 TICKS = range(1, 101)
 # By the tick from which the wall clock is so many seconds ahead.
@@ -153,7 +153,7 @@ def test_a_report_and_the_dashboard_show_times_as_the_clock_did(tmp_path, write)
     for feed in (Feed(FileRecording(str(path))), live_feed(samples)):
         feed.go_to(parse_when("08:00:10"))
         table_screen = Dashboard(feed, Styles("dark"))
-        assert re.search(r"08:00:0\d .* 07:01:40 UTC", text_of(table_screen.draw(80, 24)))
+        assert re.search(r"08:00:0\d .* 07:01:40 UTC", table_screen.text(80, 24))
 
 
 def flight_name(sample):

@@ -4,10 +4,13 @@ import asyncio
 import contextlib
 import queue
 import re
+from xml.etree import ElementTree
 
 import pytest
+from textual import events
 
 from tests.support.samples import busy_host, live_feed, sample, steady_host, text_of
+from vmtop.config.config import Config
 from vmtop.errors import VmtopError
 from vmtop.fields.tables import TABLES
 from vmtop.sample.core import Reading
@@ -15,15 +18,19 @@ from vmtop.sample.vms import Vms
 from vmtop.sample.wire.tree import Flattener
 from vmtop.themes.styles import Styles
 from vmtop.tui.app import VmtopApp
-from vmtop.tui.dashboard import Dashboard
+from vmtop.tui.drawing.help import Here, help_lines
+from vmtop.tui.headless import settled_page
+from vmtop.tui.page import page_of
+from vmtop.tui.screens.host import HostScreen
+from vmtop.tui.state import ViewState
 
 
 class Session:
     def __init__(self):
         self.requests, self._samples = [], queue.Queue()
         feed = live_feed([], self.requests.append)
-        self.app = VmtopApp(Dashboard(feed, Styles("dark")))
-        self.app.dashboard.listen(map(Flattener(), self._feed()))
+        self.app = VmtopApp(HostScreen(feed, ViewState(Config())), Styles("dark"))
+        self.app.first.listen(map(Flattener(), self._feed()), self.app.wake)
 
     def _feed(self):
         for item in iter(self._samples.get, None):
@@ -36,13 +43,12 @@ class Session:
         for each in samples:
             self._samples.put(each)
         await asyncio.wait_for(asyncio.to_thread(self._samples.join), 60)
-        async with asyncio.timeout(60):
-            while self.app.dashboard.is_outdated:
-                await self.pilot.pause()
-        await self.pilot.pause()
+        await self.app.first.work()
+        await settled_page(self.pilot)
 
     async def press(self, *keys):
         await self.pilot.press(*keys)
+        await settled_page(self.pilot)
 
     @property
     def text(self):
@@ -50,7 +56,9 @@ class Session:
         return "\n".join(strip.text for strip in self.app.screen._compositor.render_strips())
 
     def order(self):
-        return re.findall(r"^│[▸ ][~! ](\S+) +running", self.text, re.MULTILINE)
+        return re.findall(
+            r"^│[▸ ][~! ](\S+) +(?:victim |culprit )?running", self.text, re.MULTILINE
+        )
 
     def selected(self):
         return re.search(r"▸[~! ](\S+)", self.text)[1]
@@ -179,13 +187,113 @@ async def test_every_iostat_column_can_be_reached_at_80_columns():
 
 
 def test_help_explains_every_column():
-    table_screen = Dashboard(live_feed([steady_host(1)]), Styles("dark"))
-    table_screen.press("?")
-    text = text_of(table_screen.draw(400, 3 * sum(len(each.fields) for each in TABLES.values())))
-    for field in (field for table in TABLES.values() for field in table.fields):
-        assert re.search(
-            rf"{re.escape(field.title)} +{re.escape(field.help.replace('`', ''))}", text
+    for table in TABLES.values():
+        text = text_of(help_lines(Here(None, (), ()), table.title, 1000))
+        for field in table.fields:
+            assert re.search(
+                rf"{re.escape(field.title)} +{re.escape(field.help.replace('`', ''))}", text
+            )
+
+
+async def test_help_begins_with_the_sorted_column_and_searches_the_rest():
+    async with running() as ui:
+        await ui.press("greater_than_sign")
+        assert "STEAL%: Time in which a vCPU" in ui.text.splitlines()[-1]
+        await ui.press("?")
+        assert re.search(r"The sorted column.*\n│ STEAL% +Time in which", ui.text)
+        await ui.press("/", *"merged", "enter")
+        assert "STEAL%" not in ui.text
+        await ui.press("3")
+        assert "r_await" in ui.text
+        assert "Help" not in ui.text
+
+
+@pytest.mark.parametrize("keys", [(), ("?",), ("2", "o"), ("/", "w")])
+async def test_a_saved_page_is_what_textual_shows(keys):
+    names = [f"web-{number}" for number in range(30)]
+    async with running(steady_host(1, names), steady_host(2, names)) as ui:
+        await ui.press(*keys)
+        shown = ElementTree.fromstring(ui.app.export_screenshot()).itertext()
+        words = {word for text in shown for word in re.findall(r"[\w%-]+", text)}
+        assert set(re.findall(r"[\w%-]+", "\n".join(s.text for s in page_of(ui.app)))) <= words
+        if not keys:
+            assert [strip.text for strip in page_of(ui.app)] == ui.text.split("\n")
+
+
+@pytest.mark.parametrize(
+    ("typed", "pattern"),
+    [
+        ("web-2", "web-2 running"),
+        ("52:54:00:00:00:01", "(?s)tap1.*VERDICT"),
+        ("kernel log", "─ Kernel log ─"),
+        ("next theme", "Theme: light"),
+    ],
+)
+async def test_the_palette_finds_vms_addresses_views_and_actions(typed, pattern):
+    async with running() as ui:
+        await ui.press("ctrl+p", *typed)
+        async with asyncio.timeout(60):
+            while not any(typed in line.lower() for line in ui.text.splitlines()[4:6]):
+                await ui.pilot.pause()
+            while len(ui.app.screen_stack) > 1:
+                await ui.press("enter")
+            while not re.search(pattern, ui.text):
+                await ui.pilot.pause()
+
+
+def place_of(text, word):
+    y, line = next((y, line) for y, line in enumerate(text.splitlines()) if word in line)
+    return line.index(word), y
+
+
+async def test_the_mouse_selects_sorts_opens_and_switches_tabs():
+    async with running() as ui:
+
+        async def click(word, times=1):
+            await ui.pilot.click(offset=place_of(ui.text, word), times=times)
+            await ui.press()
+
+        await click("web-1")
+        assert ui.selected() == "web-1"
+        await click("NAME")
+        await click("NAME")
+        assert ui.order() == ["web-2", "web-1", "db-1"]
+        await click("db-1", times=2)
+        assert "db-1 running" in ui.text
+        await click("Setup")
+        assert "Accelerator" in ui.text
+        await click("Events")
+        assert "─ Events ─" in ui.text
+
+
+async def test_the_wheel_scrolls_and_the_timeline_seeks():
+    names = [f"vm-{number}" for number in range(50)]
+    async with running(*(steady_host(tick, names) for tick in range(1, 12))) as ui:
+        first = ui.order()[0]
+        ui.app.post_message(
+            events.MouseScrollDown(None, *place_of(ui.text, first), 0, 0, 0, False, False, False)
         )
+        await ui.press()
+        assert first not in ui.order()
+        assert ui.selected() == ui.order()[0]
+        await ui.press("space")
+        await ui.pilot.click(offset=(0, 22))
+        await ui.press()
+        assert "08:00:02 UTC" in ui.text.splitlines()[0]
+
+
+async def test_ten_vms_show_at_80_by_24():
+    names = [f"vm-{number}" for number in range(50)]
+    async with running(steady_host(1, names), steady_host(2, names)) as ui:
+        await ui.press("space")
+        assert len(ui.order()) >= 10
+
+
+async def test_the_footer_says_what_space_would_do():
+    async with running() as ui:
+        assert "Space pause" in ui.text.splitlines()[-1]
+        await ui.press("space")
+        assert "Space play" in ui.text.splitlines()[-1]
 
 
 async def test_a_long_list_scrolls_and_survives_a_resize():
@@ -195,7 +303,7 @@ async def test_a_long_list_scrolls_and_survives_a_resize():
         assert "of 200" in ui.text
         for size in ((20, 5), (200, 60), (80, 24)):
             await ui.pilot.resize_terminal(*size)
-            await ui.pilot.pause()
+            await settled_page(ui.pilot)
             assert ui.selected() == "vm-199"
 
 

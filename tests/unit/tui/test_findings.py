@@ -1,13 +1,13 @@
+import re
+
 import pytest
 
+from tests.support.dashboard import Dashboard
 from tests.support.incidents import CASES
 from tests.support.judge import RECORDINGS
-from tests.support.samples import text_of
 from vmtop.playback.feed import Feed
 from vmtop.recording.files import FileRecording
 from vmtop.themes.styles import Styles
-from vmtop.tui.dashboard import Dashboard
-from vmtop.tui.drawing.lines import width_of
 
 
 def at_the_end(name):
@@ -17,23 +17,16 @@ def at_the_end(name):
     return Dashboard(feed, Styles("dark"))
 
 
-def press(table_screen, *keys):
-    for key in keys:
-        table_screen.draw(80, 24)
-        table_screen.press(key)
-    return text_of(table_screen.draw(80, 24))
-
-
 def test_from_the_first_line_to_the_evidence_and_the_victim():
     table_screen = at_the_end("a-vm-saturates-a-store")
-    text = press(table_screen)
+    text = table_screen.press()
     assert "db-1 waits" in "".join(text.splitlines()[:3])
     table = text.split("CPU%", 1)[1]  # Sorted by CPU, backup-3 would be first.
     assert table.index("db-1") < table.index("backup-3")
-    text = press(table_screen, "enter")
+    text = table_screen.press("enter")
     assert "Evidence" in text
     assert table_screen.feed.player.position.frame.findings[0].command in text
-    press(table_screen, "enter")
+    table_screen.press("enter")
     assert table_screen.state.vm[1] == "db-1"
 
 
@@ -48,29 +41,47 @@ def test_from_the_first_line_to_the_evidence_and_the_victim():
 )
 def test_the_first_chart_under_the_evidence_is_of_the_layer_that_suffers(name, chart):
     table_screen = at_the_end(name)
-    press(table_screen, "!")
-    assert f"\n╭─ {chart} " in text_of(table_screen.draw(80, 40))
+    table_screen.press("!")
+    assert f"\n╭─ {chart} " in table_screen.text(80, 40)
 
 
 def test_a_tap_that_drops_leads_the_overviews_links_and_its_loudest_neighbour_is_named():
     table_screen = at_the_end("a-guest-takes-no-packets")
-    assert "tap0" in press(table_screen).split("DROP/s")[1].splitlines()[1]
-    assert "crawler sends the most" in press(table_screen, "!")
+    assert "tap0" in table_screen.press().split("DROP/s")[1].splitlines()[1]
+    assert "crawler sends the most" in table_screen.press("!")
 
 
 def test_a_block_map_without_writes_says_so():
-    text = press(at_the_end("a-process-saturates-a-store"), "3", "v")
+    text = at_the_end("a-process-saturates-a-store").press("3", "v")
     assert ("No writes were seen." in text, "No reads" in text) == (True, False)
 
 
 def test_a_healthy_host_says_so():
-    assert "No trouble found" in press(at_the_end("idle-guests"))
+    assert "No trouble found" in at_the_end("idle-guests").press()
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_every_finding_fits_any_screen(name):
-    table_screen = at_the_end(name)
-    for keys in ((), ("!",)):
-        press(table_screen, *keys)
-        for width, height in ((80, 24), (200, 60), (30, 9), (5, 3)):
-            assert [width_of(line) for line in table_screen.draw(width, height)] == [width] * height
+def test_victim_and_culprit_are_told_apart_in_words():
+    text = at_the_end("a-vm-saturates-a-store").press()
+    assert re.search(r"db-1 +victim .*\n.*backup-3 +culprit ", text)
+
+
+def test_keys_copy_the_command_and_the_finding():
+    dashboard = at_the_end("a-vm-saturates-a-store")
+    (finding, *_) = dashboard.feed.position.frame.findings
+    dashboard.press("y")
+    assert dashboard.app.clipboard == finding.command
+    dashboard.press("Y")
+    assert dashboard.app.clipboard.startswith(f"{finding.summary}\n- {finding.facts[0]}")
+
+
+def test_a_chart_has_a_scale_a_time_axis_and_the_findings_mark():
+    text = at_the_end("a-vm-saturates-a-store").press("2")
+    assert re.search(r"\d+ms┤", text)
+    assert re.search(r"╰─+.*◆.*\d\d:\d\d╯", text)
+
+
+def test_every_finding_fits_any_screen():
+    for name in CASES:
+        with at_the_end(name) as dashboard:
+            dashboard.press("!")
+            dashboard.check_page(30, 9)

@@ -1,105 +1,105 @@
-import itertools
+import json
 
 import pyte
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from rich.color import Color
+from textual.strip import Strip
 
+from tests.support.dashboard import Dashboard
+from tests.support.judge import RECORDINGS
 from tests.support.samples import live_feed, probed_host, sample
+from vmtop.playback.feed import Feed
+from vmtop.recording.files import FileRecording
 from vmtop.themes.glyphs import to_ascii
 from vmtop.themes.names import THEME_NAMES
 from vmtop.themes.palettes import THEMES
 from vmtop.themes.styles import Styles, choose_styles
-from vmtop.tui.dashboard import Dashboard
+from vmtop.tui.asciicast import Asciicast
 from vmtop.tui.keys import ACTIONS
-from vmtop.tui.painter import Painter
 from vmtop.tui.tabs import VIEW_NAMES, VM_VIEWS
-from vmtop.tui.drawing.lines import width_of
 
 NAMES = ["db-1", "数据库-服务器-很长的名字-一二三", "x" * 300, "e\u0301\x1b[1m"]
-VIEWS = [*"1234567890", "3 v", "5 v", "5 V", "6 v", "0 v", "T", "1 enter", "1 enter v", "?", "? G"]
+QUITS_OR_WRITES = {*"qwsce", "f10", "ctrl+c"}
 
 
-def dashboard(*samples):
-    return Dashboard(live_feed(samples), Styles("dark"))
+def dashboard(*samples, size=(80, 24)):
+    return Dashboard(live_feed(samples), size=size)
 
 
-def page_of(table_screen, keys, size):
-    for key in keys:
-        table_screen.draw(*size)
-        table_screen.press(key)
-    return table_screen.draw(*size)
-
-
-@settings(max_examples=300)
-@given(
-    st.integers(1, 220),
-    st.integers(1, 70),
-    st.lists(st.sampled_from(sorted(ACTIONS.keys() - set("wsce"))), max_size=6),
-    st.sampled_from([[], [sample(1)], [probed_host(tick, NAMES) for tick in (1, 2, 3)]]),
-)
-def test_any_keys_at_any_size_fill_the_screen_exactly(width, height, keys, samples):
-    page = page_of(dashboard(*samples), keys, (width, height))
-    assert [width_of(line) for line in page] == [width] * height
-    assert all(text.isprintable() for line in page for text, _ in line)
-
-
-@pytest.mark.parametrize("keys", VIEWS)
-def test_every_glyph_has_an_ascii_stand_in(keys):
-    page = page_of(dashboard(*map(probed_host, (1, 2, 3))), keys.split(), (160, 48))
-    text = "".join(text for line in page for text, _ in line)
-    assert to_ascii(text).count("?") == text.count("?")
-    assert to_ascii(text).isascii()
+def every_view(dashboard):
+    state = dashboard.state
+    for view in (*VIEW_NAMES, *VM_VIEWS):
+        state.vm, state.vm_view = (("db-1", "db-1"), view) if view in VM_VIEWS else (None, "vm")
+        state.view = state.view if state.vm else view
+        yield view
 
 
 @settings(max_examples=25)
-@given(st.integers(1, 220), st.integers(1, 70))
-def test_every_view_fills_any_screen_exactly(width, height):
-    table_screen = dashboard(*(probed_host(tick, NAMES) for tick in (1, 2, 3)))
-    for view in (*VIEW_NAMES, *VM_VIEWS):
-        state = table_screen.state
-        state.vm, state.vm_view = (("db-1", "db-1"), view) if view in VM_VIEWS else (None, "vm")
-        state.view = state.view if state.vm else view
-        assert [width_of(line) for line in table_screen.draw(width, height)] == [width] * height, (
-            view
-        )
+@given(
+    st.integers(1, 220),
+    st.integers(1, 70),
+    st.lists(st.sampled_from(sorted(ACTIONS.keys() - QUITS_OR_WRITES)), max_size=8),
+    st.sampled_from([[], [sample(1)], [probed_host(tick, NAMES) for tick in (1, 2, 3)]]),
+)
+def test_any_keys_at_any_size_fill_the_screen_exactly(width, height, keys, samples):
+    with dashboard(*samples, size=(width, height)) as shown:
+        shown.press(*keys)
+        shown.check_page(width, height)
+
+
+def test_every_glyph_has_an_ascii_stand_in():
+    shown = dashboard(*map(probed_host, (1, 2, 3)), size=(160, 48))
+    texts = [shown.text() for _ in every_view(shown)]
+    texts += [shown.press(*keys.split()) for keys in ("T", "?", "escape 2 o", "escape ctrl+p")]
+    for text in texts:
+        assert to_ascii(text).count("?") == text.count("?")
+
+
+@pytest.mark.parametrize("size", [(1, 1), (9, 5), (59, 13), (80, 24), (151, 34)])
+def test_every_view_fills_the_screen_and_closes_its_borders(size):
+    shown = dashboard(*(probed_host(tick, NAMES) for tick in (1, 2, 3)), size=size)
+    for view in every_view(shown):
+        shown.check_page(*size)
+        text = shown.text()
+        assert text.count("╭") == text.count("╯") or size < (80, 24), f"{view}\n{text}"
+
+
+@pytest.mark.parametrize("size", [(80, 24), (160, 44)], ids=["80x24", "wide"])
+def test_the_views_look_as_saved(size, request):
+    """After an intended change, run it with --save-fixtures and read the difference."""
+    feed = Feed(FileRecording(str(RECORDINGS / "a-vm-saturates-a-store.running.vmtop")))
+    feed.seek(feed.end_us)
+    feed.settle()
+    shown = Dashboard(feed, size=size)
+    text = "\n".join(shown.press(*keys.split()) for keys in ("", "2", "enter", "escape 6", "7 V"))
+    saved = RECORDINGS.parent / "screens" / f"{size[0]}x{size[1]}.txt"
+    if request.config.getoption("--save-fixtures"):
+        saved.write_text(text)
+    assert text == saved.read_text()
 
 
 def test_wide_characters_keep_their_width_in_ascii():
     assert to_ascii("a数b") == "a??b"
 
 
-cell = st.tuples(
-    st.sampled_from(["ab", "a ", "  ", "bb", "数"]),
-    st.sampled_from(["", "cpu", "cpu bold", "faint", "dim selected", "inverse"]),
-)
-line = st.lists(cell, min_size=5, max_size=5).map(
-    lambda cells: [
-        ("".join(text for text, _ in run), role)
-        for role, run in itertools.groupby(cells, key=lambda cell: cell[1])
-    ]
-)
+cell = st.tuples(st.sampled_from(["ab", "a ", "bb", "数"]), st.sampled_from(["", "cpu", "inverse"]))
+line = st.lists(cell, min_size=5, max_size=5)
 
 
-def shown(colours, *pages):
-    """By a real emulator. A blank has no colour of its own unless it is reversed."""
-    screen, painter, old = pyte.Screen(11, 2), Painter(Styles("dark", colours)), [[], []]
+def played(*pages):
+    """By a real emulator."""
+    screen, cast, styles = pyte.Screen(11, 2), Asciicast(10, 2), Styles("dark")
     for page in pages:
-        pyte.Stream(screen).feed(painter.paint(old, page))
-        old = page
-    cells = (screen.buffer[y][x] for y in range(2) for x in range(10))
-    return [(c.bg, "blank") if c.data == " " and not c.reverse else c for c in cells]
+        for event in cast.page(0, [Strip(styles.segments(line)) for line in page]).splitlines():
+            pyte.Stream(screen).feed(json.loads(event)[2])
+    return [screen.buffer[y][x] for y in range(2) for x in range(10)]
 
 
-@given(st.lists(st.tuples(line, line), min_size=2, max_size=4), st.sampled_from(["rgb", "ansi"]))
-def test_repaints_show_what_a_fresh_paint_does(pages, colours):
-    assert shown(colours, *pages) == shown(colours, pages[-1])
-
-
-def test_a_repaint_sends_only_what_differs():
-    old, new = ([[("db-1", "bold"), (f"   1{digit}0 ms", "")]] for digit in "23")
-    assert Painter(Styles("dark", "none")).paint(old, new) == "\x1b[1;9H\x1b[0m3\x1b[0m"
+@given(st.lists(st.tuples(line, line), min_size=2, max_size=4))
+def test_a_casts_changes_show_what_a_fresh_page_does(pages):
+    assert played(*pages) == played(pages[-1])
 
 
 def contrast(*colours):

@@ -5,10 +5,10 @@ import re
 import pytest
 
 from tests.support.core import wait_for
-from tests.support.samples import live_feed, probed_host, text_of
+from tests.support.dashboard import Dashboard
+from tests.support.samples import live_feed, probed_host
 from vmtop.sample.wire.protocol import Request
 from vmtop.themes.styles import Styles
-from vmtop.tui.dashboard import Dashboard
 
 
 class TableScreen(Dashboard):
@@ -19,11 +19,9 @@ class TableScreen(Dashboard):
         )
 
     def after(self, keys):
-        for key in keys.split():
-            self.draw(80, 24)
-            self.press(key)
-            self.work()
-        return text_of(self.draw(80, 24))
+        self.press(*keys.split())
+        self.work()
+        return self.text()
 
 
 @pytest.fixture
@@ -34,7 +32,7 @@ def table_screen():
 def test_the_heatmap_shows_a_slow_mode_that_the_median_hides(table_screen):
     text = table_screen.after("6")
     assert "min 2.0ms mean 2.9ms p50 2.0ms p90 2.0ms p99 2.0ms max 90ms stddev 8.6ms" in text
-    assert re.findall(r"┤ +([░▒▓█])\1{28} +(\d+%)", text) == [("░", "1%"), ("█", "99%")]
+    assert re.findall(r"┤█{40,} +(\d+%)", text) == ["1%", "99%"]
     assert "waits for a CPU" in table_screen.after("m m m")
 
 

@@ -9,16 +9,16 @@ import pyte
 import pytest
 
 from tests.support.core import wait_for
-from tests.support.samples import incident, live_feed, record, steady_host, text_of
+from tests.support.dashboard import Dashboard
+from tests.support.samples import incident, live_feed, record, steady_host
 from vmtop.cli.main import main
 from vmtop.playback.feed import Feed
 from vmtop.playback.replay import Excerpt
 from vmtop.recording.files import FileRecording
 from vmtop.sample.wire.tree import Flattener
 from vmtop.themes.styles import Styles
-from vmtop.tui.dashboard import Dashboard
-from vmtop.tui.views.page import SCREENS
 from vmtop.tui.tabs import VIEW_NAMES, VM_VIEWS
+from vmtop.tui.views.registry import GONE, VIEWS
 
 
 @pytest.fixture(autouse=True)
@@ -38,12 +38,12 @@ def live(ticks=60):
 
 
 def press(table_screen, *keys, size=(80, 24)):
+    table_screen.page(*size)
     for key in keys:
         table_screen.feed.settle()
-        table_screen.draw(*size)
-        table_screen.press(key)
+        table_screen.send(key)
     table_screen.feed.settle()
-    return text_of(table_screen.draw(*size))
+    return table_screen.text()
 
 
 def clock(text):
@@ -55,7 +55,7 @@ def until(table_screen, words):
 
 
 def test_the_command_line_knows_every_view():
-    assert tuple(SCREENS) == (*VIEW_NAMES, *VM_VIEWS)
+    assert tuple(VIEWS) == (*VIEW_NAMES, *VM_VIEWS, GONE)
 
 
 @pytest.mark.parametrize("keys", [*"1234567", "1 enter"])

@@ -20,6 +20,7 @@ NAMES = (
     "dump",
     "doctor",
     "record",
+    "service",
     "replay",
     "demo",
     "cut",

@@ -46,9 +46,13 @@ def run(arguments: Namespace) -> int:
 
 def _dump_host(arguments: Namespace) -> None:
     from vmtop.cli import live
+    from vmtop.fields.usage import ON_REQUEST
     from vmtop.playback.read_ahead import read_ahead
+    from vmtop.sample.wire.protocol import Request
 
     with live.start_agent(arguments) as link:
+        if set(arguments.tables) & set(ON_REQUEST):
+            link.send(Request(usage=True))
         recorder = live.start_recorder(link, arguments)
         frames = live.live_frames(link, arguments, recorder)
         if recorder is None:

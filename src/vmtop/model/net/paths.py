@@ -24,6 +24,8 @@ class HopRow(Flow):
     role: str | None = None
     vhost_wait_pct: float | None = None
     cut: str | None = None
+    verdict: str | None = None
+    why: str | None = None
 
 
 def _tunnel(link: LinkRow, hop: Hop, in_ovs: bool) -> str:

@@ -1,5 +1,6 @@
 """The network tables of a frame."""
 
+import itertools
 import operator
 from collections import Counter
 from collections.abc import Callable
@@ -28,8 +29,10 @@ from vmtop.model.net.stack import NetStackRow, derive_stack
 from vmtop.model.net.topology import Topology
 from vmtop.model.net.unchecked import find_unchecked
 from vmtop.model.net.underlays import first_remotes
+from vmtop.model.net.verdicts import judge_path
 from vmtop.model.spans import Spans
 from vmtop.model.unchecked import Unchecked
+from vmtop.model.vms.rows import VmRow
 from vmtop.sample.core import Sample
 from vmtop.sample.net import (
     ARP,
@@ -95,6 +98,10 @@ class NetTables:
     _all_vms: dict[str, Vm]
 
     @property
+    def vms(self) -> list[VmRow]:
+        raise NotImplementedError
+
+    @property
     def vm_nics(self) -> list[NicRow]:
         raise NotImplementedError
 
@@ -144,7 +151,11 @@ class NetTables:
     @cached_property
     def paths(self) -> list[HopRow]:
         tables = self.vm_nics, self._all_vms, self.links, self.fdb
-        return list(derive_paths(*tables, self.topology, self._vhost_waits(), self.cuts))
+        hops = list(derive_paths(*tables, self.topology, self._vhost_waits(), self.cuts))
+        states = {vm.key: vm.state for vm in self.vms}
+        for (vm, tap), path in itertools.groupby(hops, key=lambda hop: hop.key[:2]):
+            judge_path(list(path), states.get(vm), self.cuts.get(tap), self.ip_conflicts)
+        return hops
 
     @cached_property
     def cuts(self) -> dict[str, Cut]:

@@ -50,6 +50,7 @@ class Request(msgspec.Struct, frozen=True, omit_defaults=True):
     focus: str | None = None
     # The keys of the VMs and the names of the programs that advice may be aimed at.
     suspects: tuple[str, ...] | None = None
+    usage: bool | None = None  # Whether to read every core and every process.
 
 
 def encode(before: Tree | None, tree: Tree) -> bytes:

@@ -26,6 +26,7 @@ from vmtop.sample import (
     resources,
     sockets,
     trace,
+    usage,
     vms,
 )
 from vmtop.sample.core import ERROR, Reading, Sample, Source
@@ -59,6 +60,7 @@ SOURCES: tuple[Source[Any], ...] = (
     *memory.SOURCES,
     kernel_log.KMSG,
     controls.CONTROLS,
+    usage.USAGE,
 )
 
 

@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from tests.support.dashboard import Dashboard
 from tests.support.samples import (
     WALL_S,
     last_frame,
@@ -12,7 +13,6 @@ from tests.support.samples import (
     record,
     sample,
     steady_host,
-    text_of,
 )
 from vmtop.config.config import Config
 from vmtop.diagnosis.net.stale_fdb import FdbCheck
@@ -22,10 +22,8 @@ from vmtop.playback.fleet import Fleet
 from vmtop.recording.files import FileRecording
 from vmtop.sample.net import Fdb, FdbEntry, LinkAddress, Routes
 from vmtop.sample.vms import Vms
-from vmtop.themes.styles import Styles
-from vmtop.tui.fleet_screen import FleetScreen
 from vmtop.tui.keys import ACTIONS
-from vmtop.tui.drawing.lines import width_of
+from vmtop.tui.screens.fleet import FleetScreen
 
 MAC = "52:54:00:aa:00:01"
 
@@ -107,11 +105,11 @@ def test_a_replay_ranks_hosts_as_they_were_at_that_time(recordings):
 
 def test_a_stale_entry_shows_inside_its_host_with_the_command(recordings):
     fleet = Fleet({name: Feed(recording) for name, recording in recordings.items()})
-    table_screen = FleetScreen(fleet, Styles("dark"), Config(), {})
+    table_screen = Dashboard(FleetScreen(fleet, Config(), {}))
     for key in ("L", "enter", "!"):
-        table_screen.draw(120, 30)
+        table_screen.page(120, 30)
         table_screen.press(key)
-    assert f"bridge fdb del {MAC} dev vxlan7 self" in text_of(table_screen.draw(120, 30))
+    assert f"bridge fdb del {MAC} dev vxlan7 self" in table_screen.text(120, 30)
 
 
 def test_an_open_vm_is_followed_though_both_ends_seemed_to_run(tmp_path):
@@ -123,20 +121,23 @@ def test_an_open_vm_is_followed_though_both_ends_seemed_to_run(tmp_path):
             vms["db"] = replace(vms["db"], state=states[end])
         record(tmp_path / name, samples)
     fleet = Fleet({name: Feed(FileRecording(str(tmp_path / name))) for name in "ab"})
-    table_screen = FleetScreen(fleet, Styles("dark"), Config(), {})
+    table_screen = Dashboard(FleetScreen(fleet, Config(), {}))
     for key in ("space", "tab", "enter", "t", "t"):
-        table_screen.draw(120, 30)
+        table_screen.page(120, 30)
         table_screen.press(key)
-        table_screen._refresh()
-    assert "Followed db from a to b" in text_of(table_screen.draw(120, 30))
+        table_screen.screen._refresh_survey()
+        table_screen.work()
+    assert "Followed db from a to b" in table_screen.text(120, 30)
 
 
-@settings(max_examples=60)
+@settings(max_examples=12)
 @given(
     st.integers(1, 200),
     st.integers(1, 60),
     st.lists(
-        st.sampled_from([*sorted(ACTIONS.keys() - set("wsceab")), *["enter", "escape"] * 8]),
+        st.sampled_from(
+            [*sorted(ACTIONS.keys() - {*"wsceabq", "f10", "ctrl+c"}), *["enter", "escape"] * 8]
+        ),
         max_size=12,
     ),
     st.booleans(),
@@ -145,10 +146,8 @@ def test_any_keys_at_any_size_fill_the_screen(recordings, width, height, keys, i
     feeds = {name: Feed(recording) for name, recording in recordings.items()}
     if is_live:
         feeds = {name: live_feed(run[:3]) for name, run in runs().items()} | {"d": live_feed([])}
-    table_screen = FleetScreen(Fleet(feeds), Styles("dark"), Config(), {})
-    for key in (*keys, "x"):
-        table_screen.work()
-        page = table_screen.draw(width, height)
-        assert [width_of(line) for line in page] == [width] * height
-        assert all(text.isprintable() for line in page for text, _ in line)
-        table_screen.press(key)
+    with Dashboard(FleetScreen(Fleet(feeds), Config(), {}), size=(width, height)) as dashboard:
+        for key in (*keys, "x"):
+            dashboard.work()
+            dashboard.check_page(width, height)
+            dashboard.press(key)

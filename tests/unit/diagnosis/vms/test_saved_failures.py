@@ -4,12 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.samples import text_of
+from tests.support.dashboard import Dashboard
 from tests.support.saved_hosts import frames
 from vmtop.playback.feed import Feed
 from vmtop.recording.files import FileRecording
 from vmtop.themes.styles import Styles
-from vmtop.tui.dashboard import Dashboard
 
 FIXTURES = Path(__file__).parents[3] / "fixtures/failures"
 
@@ -46,7 +45,4 @@ def test_enter_on_a_death_leads_to_the_ended_vm():
     feed.seek(2**60)
     feed.settle()
     dashboard = Dashboard(feed, Styles("dark"))
-    for key in ("!", "enter"):
-        dashboard.press(key)
-        page = dashboard.draw(80, 24)
-    assert "▸!anon-vm1 oom-killed" in text_of(page)
+    assert "▸!anon-vm1 oom-killed" in dashboard.press("!", "enter")
