@@ -38,6 +38,9 @@ class VmtopApp(ThemedApp, inherit_bindings=False):
         super().__init__(look, driver)
         self.first, self._keeps_current = first, keeps_current
         self._wakeup = asyncio.Event()
+        self._starting = (
+            contextlib.ExitStack()
+        )  # The first page stays until the widgets are filled.
         self._running_loop: asyncio.AbstractEventLoop | None = None
 
     def get_default_screen(self) -> Screen[None]:
@@ -46,6 +49,7 @@ class VmtopApp(ThemedApp, inherit_bindings=False):
     def on_mount(self) -> None:
         self._running_loop = asyncio.get_running_loop()
         if self._keeps_current:
+            self._starting.enter_context(self.batch_update())
             self.run_worker(self._update_loop())
 
     def wake(self) -> None:
@@ -58,6 +62,7 @@ class VmtopApp(ThemedApp, inherit_bindings=False):
         while True:
             self._wakeup.clear()
             wait_s = await self.first.work()
+            self._starting.close()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(max(wait_s, MIN_PAUSE_S)):
                     await self._wakeup.wait()

@@ -11,6 +11,12 @@ from vmtop.tui.screens.table_screen import Command, TableScreen
 MAX_HITS = 50
 
 
+def _closeness(words: list[str], name: str) -> int:
+    """A whole word beats the start of one, so that 10.0.0.1 is found before 10.0.0.12."""
+    parts = name.casefold().replace(",", "").split()
+    return sum((word in parts) + any(part.startswith(word) for part in parts) for word in words)
+
+
 class Commands(Provider):
     """Names come from outside, so they are matched as plain words and never read as markup."""
 
@@ -27,9 +33,6 @@ class Commands(Provider):
     async def search(self, query: str) -> Hits:
         words = query.casefold().split()
         found = [each for each in self._commands() if all(w in each.name.casefold() for w in words)]
-        # A whole word beats a part of one, so that 10.0.0.1 is found before 10.0.0.12.
-        found.sort(
-            key=lambda each: -len(set(words) & set(each.name.casefold().replace(",", "").split()))
-        )
+        found.sort(key=lambda each: -_closeness(words, each.name))
         for rank, (name, run) in enumerate(found[:MAX_HITS]):
             yield Hit(1 - rank / MAX_HITS, Content(name), run, name)

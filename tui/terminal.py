@@ -10,19 +10,18 @@ import selectors
 import signal
 import threading
 import types
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 from textual import constants
 from textual.drivers import linux_driver
 
 from vmtop.gc_tuning import tune_gc
-from vmtop.sample.wire.tree import Tree
 from vmtop.themes.styles import Styles
 from vmtop.tui.app import VmtopApp
 from vmtop.tui.screens.fleet import FleetScreen
 from vmtop.tui.screens.host import HostScreen
-from vmtop.tui.tty import MOUSE_OFF, MOUSE_ON, Tty
+from vmtop.tui.tty import ALTERNATE_SCREEN, MOUSE_OFF, MOUSE_ON, Tty
 
 _GRACE_S = 2.0
 _POLLS = 2 + constants.ESCAPE_DELAY / 0.1
@@ -43,6 +42,8 @@ class _IdleSelector(selectors.SelectSelector):
 
 
 class _Driver(linux_driver.LinuxDriver):
+    tty: Tty
+
     def __init__(self, app: VmtopApp, **options: Any) -> None:
         super().__init__(app, **options)
         # Textual draws on stderr, which the user may have sent to a file.
@@ -55,7 +56,14 @@ class _Driver(linux_driver.LinuxDriver):
         app = self._vmtop
         app.watch(app, "uses_mouse", lambda uses: self.write(MOUSE_ON if uses else MOUSE_OFF))
 
+    def write(self, data: str) -> None:
+        if data == ALTERNATE_SCREEN and self.tty.has_screen:  # It would clear the first page.
+            self.tty.has_screen = False
+        else:
+            super().write(data)
+
     def disable_input(self) -> None:
+        self.write(MOUSE_OFF)
         os.write(_wake_writer, b"x")
         super().disable_input()
         os.read(_wake_reader, 1)
@@ -70,7 +78,7 @@ def _exit_on_signals(app: VmtopApp, tty: Tty) -> None:
     """Textual leaves echo off on SIGTERM, and cannot exit at all while its output is stalled."""
 
     def force_exit(code: int) -> None:
-        tty.restore_screen()
+        tty.restore(screen=True)
         os._exit(code)
 
     def on_signal(number: int, _: object) -> None:
@@ -84,15 +92,16 @@ def _exit_on_signals(app: VmtopApp, tty: Tty) -> None:
         signal.signal(number, on_signal)
 
 
-def run_app(screen: HostScreen | FleetScreen, look: Styles, trees: Iterable[Tree], tty: Tty) -> int:
+def run_app(screen: HostScreen | FleetScreen, look: Styles, tty: Tty) -> int:
     vars(linux_driver)["getincrementaldecoder"] = _lenient_decoder
     vars(linux_driver)["selectors"] = types.SimpleNamespace(
         **vars(selectors) | {"SelectSelector": _IdleSelector}
     )
     vars(constants)["DISABLE_KITTY_KEY"] = True  # Plain keys are enough, and need no reset.
+    _Driver.tty = tty
     app = VmtopApp(screen, look, _Driver)
     app.uses_mouse = screen.state.config.mouse
-    screen.listen(trees, app.wake)
+    screen.call_on_change(app.wake)
     _exit_on_signals(app, tty)
     tune_gc()
     app.run(mouse=app.uses_mouse)

@@ -9,6 +9,9 @@ import termios
 import threading
 from typing import Self
 
+from vmtop.writing import write_all
+
+ALTERNATE_SCREEN = "\x1b[?1049h"
 MOUSE_ON, MOUSE_OFF = (
     f"\x1b[?1000{how}\x1b[?1003{how}\x1b[?1015{how}\x1b[?1006{how}" for how in "hl"
 )
@@ -21,6 +24,7 @@ class Tty:
 
     def __init__(self) -> None:
         self._modes = termios.tcgetattr(0)
+        self.has_screen = False  # Whether we, and not Textual, must leave the alternate screen.
 
     def __enter__(self) -> Self:
         _exit_on_hang_up()
@@ -32,15 +36,20 @@ class Tty:
         return self
 
     def __exit__(self, *_: object) -> None:
-        with contextlib.suppress(termios.error):
-            termios.tcsetattr(0, termios.TCSANOW, self._modes)
+        self.restore(self.has_screen)
 
-    def restore_screen(self) -> None:
-        """In place of Textual. Never blocks, even if the terminal has stopped reading."""
-        self.__exit__()
-        with contextlib.suppress(OSError):
-            flags = os.O_WRONLY | os.O_NONBLOCK | os.O_NOCTTY
-            os.write(os.open(os.ttyname(1), flags), _RESTORE.encode())
+    def show(self, text: str) -> None:
+        self.has_screen = True
+        with contextlib.suppress(OSError):  # The terminal has hung up.
+            write_all(1, f"{ALTERNATE_SCREEN}\x1b[?25l\x1b[?7l{text}".encode())
+
+    def restore(self, screen: bool) -> None:
+        """Never blocks, even if the terminal has stopped reading."""
+        with contextlib.suppress(OSError, termios.error):
+            termios.tcsetattr(0, termios.TCSANOW, self._modes)
+            if screen:
+                flags = os.O_WRONLY | os.O_NONBLOCK | os.O_NOCTTY
+                os.write(os.open(os.ttyname(1), flags), _RESTORE.encode())
 
 
 def _exit_on_hang_up() -> None:

@@ -1,7 +1,7 @@
 """The fleet view, from which the user opens and leaves each host's dashboard."""
 
 import time
-from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Hashable, Iterator
 from functools import partial
 
 from textual.app import ComposeResult
@@ -13,7 +13,6 @@ from vmtop.fields.text import printable
 from vmtop.playback.feed import SLICE_S, next_speed
 from vmtop.playback.fleet import Fleet, with_stale
 from vmtop.recording.times import parse_when
-from vmtop.sample.wire.tree import Tree
 from vmtop.tui.capture import Capture
 from vmtop.tui.drawing.chrome import message_line
 from vmtop.tui.drawing.timeline import Timeline
@@ -32,9 +31,9 @@ SURVEY_EVERY_S, FAST_SURVEY_S = 1.0, 0.25
 
 
 class FleetScreen(TableScreen):
-    def __init__(self, fleet: Fleet, config: Config, streams: Mapping[str, Iterable[Tree]]) -> None:
+    def __init__(self, fleet: Fleet, config: Config) -> None:
         super().__init__(ViewState(config, view="fleet"))
-        self.fleet, self._streams, self.capture = fleet, streams, Capture()
+        self.fleet, self.capture = fleet, Capture()
         self._states: dict[str, ViewState] = {}  # Of the hosts that have been open.
         self._host: str | None = None
         self._dashboard: HostScreen | None = None  # The screen of that host.
@@ -50,16 +49,15 @@ class FleetScreen(TableScreen):
         title, headline, timeline = self._bars
         yield from (title, headline, Vertical(self._view), timeline, self._bottom)
 
-    def listen(self, trees: Iterable[Tree], on_update: Callable[[], None]) -> None:
+    def call_on_change(self, callback: Callable[[], None]) -> None:
         """Only the open host triggers a redraw, because fifty hosts would redraw constantly."""
-        for name, stream in self._streams.items():
+        for name, feed in self.fleet.feeds.items():
+            if feed.live:
+                feed.live.on_change = partial(self._notify, name, callback)
 
-            def notify(name: str = name) -> None:
-                if name == self._host:
-                    on_update()
-
-            if live := self.fleet.feeds[name].live:
-                live.listen(stream, notify)
+    def _notify(self, host: str, callback: Callable[[], None]) -> None:
+        if host == self._host:
+            callback()
 
     async def work(self) -> float:
         fleet, dashboard, now_s = self.fleet, self._dashboard, time.monotonic()

@@ -1,7 +1,7 @@
 """The screen of one host: its widgets, and the keys that move between views."""
 
 import time
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 
 from textual.app import ComposeResult
@@ -21,7 +21,6 @@ from vmtop.playback.position import Position
 from vmtop.quantities import parse_seconds
 from vmtop.recording.index import TimedMark
 from vmtop.sample.wire.protocol import MAX_INTERVAL_S, MIN_INTERVAL_S
-from vmtop.sample.wire.tree import Tree
 from vmtop.tui import navigation
 from vmtop.tui.capture import Capture
 from vmtop.tui.drawing import chrome
@@ -74,9 +73,9 @@ class HostScreen(ProbeKeys):
     def compose(self) -> ComposeResult:
         yield from (*self._above, self._switcher, self._timeline, self._bottom)
 
-    def listen(self, trees: Iterable[Tree], on_update: Callable[[], None]) -> None:
+    def call_on_change(self, callback: Callable[[], None]) -> None:
         if self.feed.live:
-            self.feed.live.listen(trees, on_update)
+            self.feed.live.on_change = callback
 
     def _inputs(self) -> tuple[Position | None, Status, list[TimedMark], str]:
         status = read_status(self.feed, self.capture.cast is not None, " ".join(self._pressed))

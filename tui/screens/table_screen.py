@@ -2,7 +2,7 @@
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 from typing import ClassVar, NamedTuple
 
@@ -13,7 +13,6 @@ from textual.screen import Screen
 from textual.widget import Widget
 
 from vmtop.errors import VmtopError
-from vmtop.sample.wire.tree import Tree
 from vmtop.themes.palettes import THEMES
 from vmtop.tui.drawing.help import Here
 from vmtop.tui.keys import ACTIONS, HINTS, KEYS
@@ -74,8 +73,8 @@ class TableScreen(Screen[None], inherit_bindings=False):
         self._hints: list[int] = []
         self._showing = asyncio.Lock()
 
-    def listen(self, trees: Iterable[Tree], on_update: Callable[[], None]) -> None:
-        """`on_update` is called on another thread."""
+    def call_on_change(self, callback: Callable[[], None]) -> None:
+        """Sets what another thread calls when there is something new to show."""
         raise NotImplementedError
 
     async def work(self) -> float:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import threading
 from argparse import Namespace
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
@@ -12,11 +13,14 @@ from vmtop.playback.feed import Feed
 from vmtop.playback.fleet import Fleet
 from vmtop.sample.wire.tree import Tree
 from vmtop.themes.styles import Styles, choose_styles
+from vmtop.tui.first_page import first_page
 from vmtop.tui.state import ViewState
 from vmtop.tui.tty import Tty
 
 if TYPE_CHECKING:
     from vmtop.tui.capture import Capture
+
+FIRST_SAMPLE_S = 0.5  # Keys are not handled during this wait.
 
 
 def _styles(arguments: Namespace) -> Styles:
@@ -27,13 +31,16 @@ def _styles(arguments: Namespace) -> Styles:
 
 def show_fleet(fleet: Fleet, arguments: Namespace, streams: Mapping[str, Iterable[Tree]]) -> int:
     look = _styles(arguments)
+    for host, trees in streams.items():
+        if live := fleet.feeds[host].live:
+            live.listen(trees)
     with contextlib.ExitStack() as afterwards, Tty() as tty:
         from vmtop.tui.screens.fleet import FleetScreen
         from vmtop.tui.terminal import run_app
 
-        screen = FleetScreen(fleet, arguments.config, streams)
+        screen = FleetScreen(fleet, arguments.config)
         afterwards.callback(_finish, screen.capture, None)
-        return run_app(screen, look, (), tty)
+        return run_app(screen, look, tty)
 
 
 def show(feed: Feed, arguments: Namespace, trees: Iterable[Tree] = (), message: str = "") -> int:
@@ -41,13 +48,20 @@ def show(feed: Feed, arguments: Namespace, trees: Iterable[Tree] = (), message: 
     state = ViewState(
         arguments.config, arguments.view, message=message, show_keys=arguments.show_keys
     )
-    with contextlib.ExitStack() as afterwards, Tty() as tty:  # Keys wait while Textual loads.
+    with contextlib.ExitStack() as afterwards, Tty() as tty:
+        if feed.live:
+            has_sample = threading.Event()
+            feed.live.on_change = has_sample.set
+            feed.live.listen(trees)
+            has_sample.wait(FIRST_SAMPLE_S)
+        tty.show(first_page(feed, look))
+
         from vmtop.tui.screens.host import HostScreen
         from vmtop.tui.terminal import run_app
 
         screen = HostScreen(feed, state)
         afterwards.callback(_finish, screen.capture, feed)
-        return run_app(screen, look, trees, tty)
+        return run_app(screen, look, tty)
 
 
 def _finish(capture: "Capture", feed: Feed | None) -> None:

@@ -90,22 +90,23 @@ class Live(FrameBuilder):
         self.now: Position | None = None
         self.ring = RingBuffer()
         self.interval_s = 0.0
+        self.on_change: Callable[[], None] = lambda: None  # Called on the listening thread.
         self.crash: Exception | None = None
         self._last_sample_s, self.trouble = time.monotonic(), ""
         self._write_lock = threading.Lock()
 
-    def listen(self, trees: Iterable[Tree], on_change: Callable[[], None]) -> None:
+    def listen(self, trees: Iterable[Tree]) -> None:
         def run() -> None:
             try:
                 for tree in trees:
                     with _PROCESSING_LOCK:
                         self.take(tree)
-                    on_change()
+                    self.on_change()
             except VmtopError as error:
                 self.report(str(error))
             except Exception as error:  # The main thread raises it again.
                 self.crash = error
-            on_change()
+            self.on_change()
 
         threading.Thread(target=run, daemon=True).start()
 

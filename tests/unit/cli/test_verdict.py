@@ -90,7 +90,7 @@ def top_line(samples):
 
 def fleet_line(samples):
     fleet = Fleet({"a": live_feed(healthy()), "b": live_feed(samples)})
-    return Dashboard(FleetScreen(fleet, Config(), {})).text(160, 30).splitlines()[1]
+    return Dashboard(FleetScreen(fleet, Config())).text(160, 30).splitlines()[1]
 
 
 def blind(name, status):

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import queue
 import re
-from xml.etree import ElementTree
 
 import pytest
 from textual import events
@@ -30,7 +29,8 @@ class Session:
         self.requests, self._samples = [], queue.Queue()
         feed = live_feed([], self.requests.append)
         self.app = VmtopApp(HostScreen(feed, ViewState(Config())), Styles("dark"))
-        self.app.first.listen(map(Flattener(), self._feed()), self.app.wake)
+        self.app.first.call_on_change(self.app.wake)
+        feed.live.listen(map(Flattener(), self._feed()))
 
     def _feed(self):
         for item in iter(self._samples.get, None):
@@ -213,11 +213,7 @@ async def test_a_saved_page_is_what_textual_shows(keys):
     names = [f"web-{number}" for number in range(30)]
     async with running(steady_host(1, names), steady_host(2, names)) as ui:
         await ui.press(*keys)
-        shown = ElementTree.fromstring(ui.app.export_screenshot()).itertext()
-        words = {word for text in shown for word in re.findall(r"[\w%-]+", text)}
-        assert set(re.findall(r"[\w%-]+", "\n".join(s.text for s in page_of(ui.app)))) <= words
-        if not keys:
-            assert [strip.text for strip in page_of(ui.app)] == ui.text.split("\n")
+        assert [strip.text for strip in page_of(ui.app)] == ui.text.split("\n")
 
 
 @pytest.mark.parametrize(

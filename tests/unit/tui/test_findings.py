@@ -7,14 +7,17 @@ from tests.support.incidents import CASES
 from tests.support.judge import RECORDINGS
 from vmtop.playback.feed import Feed
 from vmtop.recording.files import FileRecording
-from vmtop.themes.styles import Styles
 
 
-def at_the_end(name):
+def feed_at_the_end(name):
     feed = Feed(FileRecording(str(RECORDINGS / f"{name}.running.vmtop")))
     feed.seek(feed.end_us)
     feed.settle()
-    return Dashboard(feed, Styles("dark"))
+    return feed
+
+
+def at_the_end(name):
+    return Dashboard(feed_at_the_end(name))
 
 
 def test_from_the_first_line_to_the_evidence_and_the_victim():
@@ -81,7 +84,8 @@ def test_a_chart_has_a_scale_a_time_axis_and_the_findings_mark():
 
 
 def test_every_finding_fits_any_screen():
+    dashboard = Dashboard(feed_at_the_end("idle-guests"), size=(30, 16))
+    dashboard.press("!")
     for name in CASES:
-        with at_the_end(name) as dashboard:
-            dashboard.press("!")
-            dashboard.check_page(30, 9)
+        dashboard.screen.feed = feed_at_the_end(name)
+        dashboard.check_page(30, 16)

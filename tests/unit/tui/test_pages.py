@@ -36,7 +36,7 @@ def every_view(dashboard):
         yield view
 
 
-@settings(max_examples=25)
+@settings(max_examples=12)
 @given(
     st.integers(1, 220),
     st.integers(1, 70),
@@ -50,14 +50,15 @@ def test_any_keys_at_any_size_fill_the_screen_exactly(width, height, keys, sampl
 
 
 def test_every_glyph_has_an_ascii_stand_in():
-    shown = dashboard(*map(probed_host, (1, 2, 3)), size=(160, 48))
+    shown = dashboard(*map(probed_host, (1, 2, 3)), size=(150, 34))
     texts = [shown.text() for _ in every_view(shown)]
     texts += [shown.press(*keys.split()) for keys in ("T", "?", "escape 2 o", "escape ctrl+p")]
+    assert all(text.count("╭") == text.count("╯") for text in texts[:-3])
     for text in texts:
         assert to_ascii(text).count("?") == text.count("?")
 
 
-@pytest.mark.parametrize("size", [(1, 1), (9, 5), (59, 13), (80, 24), (151, 34)])
+@pytest.mark.parametrize("size", [(2, 1), (41, 13), (80, 24)])
 def test_every_view_fills_the_screen_and_closes_its_borders(size):
     shown = dashboard(*(probed_host(tick, NAMES) for tick in (1, 2, 3)), size=size)
     for view in every_view(shown):

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.support.core import VMTOP, wait_for
+from tests.support.core import VMTOP
 from tests.support.fake_host import FakeHost
 from tests.support.terminal import UTF8, Terminal
 
@@ -36,11 +36,11 @@ def start_without_textual(lab):
     """Textual does not load until the gate is opened."""
     os.mkfifo(gate := lab.path(".fifo"))
     terminal = Terminal(lab, sys.executable, "-c", _WITH_A_GATE, gate, *fake_root(lab))
-    wait_for(lambda: terminal.modes() != terminal.modes_before, "echo to be turned off")
+    terminal.until(lambda text: "LIVE" in text or "Looking for VMs" in text)
     return terminal, gate
 
 
-def test_keys_count_that_are_typed_while_textual_loads(lab):
+def test_the_first_page_does_not_wait_for_textual_and_early_keys_count(lab):
     terminal, gate = start_without_textual(lab)
     terminal.type("d600\r")
     lab.callback(os.close, os.open(gate, os.O_RDWR))
@@ -56,6 +56,7 @@ def test_sigterm_while_textual_loads_restores_the_terminal(lab):
     terminal, _ = start_without_textual(lab)
     terminal.process.terminate()
     assert (terminal.wait(), terminal.modes()) == (143, terminal.modes_before)
+    assert terminal.output.endswith(b"\x1b[?1049l\x1b[?25h")
 
 
 def test_a_hang_up_without_a_signal_ends_it_too(lab):
@@ -89,7 +90,8 @@ def test_a_key_and_a_setting_hand_the_mouse_to_the_terminal(lab):
     def has_mouse(terminal):
         return terminal.output.rfind(b"?1000h") > terminal.output.rfind(b"?1000l")
 
-    assert has_mouse(terminal := start(lab))
+    terminal = start(lab)
+    assert has_mouse(terminal)
     terminal.type("S")
     terminal.until(lambda _: not has_mouse(terminal))
     (config := lab.path(".toml")).write_text("mouse = false")

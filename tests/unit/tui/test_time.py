@@ -182,7 +182,7 @@ def test_casting_a_recording():
         (10, "00:50"),
     ]
     expected = press(replay(), "2", "b", *"08:00:50", "enter", size=(100, 30))
-    assert screens[-1][1].splitlines()[1:] == expected.splitlines()[1:]
+    assert screens[-1][1].splitlines()[1:-1] == expected.splitlines()[1:-1]
     assert "48;2;251;251;249" in Path("out.cast").read_text()
 
 

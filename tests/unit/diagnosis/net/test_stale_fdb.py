@@ -105,7 +105,7 @@ def test_a_replay_ranks_hosts_as_they_were_at_that_time(recordings):
 
 def test_a_stale_entry_shows_inside_its_host_with_the_command(recordings):
     fleet = Fleet({name: Feed(recording) for name, recording in recordings.items()})
-    table_screen = Dashboard(FleetScreen(fleet, Config(), {}))
+    table_screen = Dashboard(FleetScreen(fleet, Config()))
     for key in ("L", "enter", "!"):
         table_screen.page(120, 30)
         table_screen.press(key)
@@ -121,7 +121,7 @@ def test_an_open_vm_is_followed_though_both_ends_seemed_to_run(tmp_path):
             vms["db"] = replace(vms["db"], state=states[end])
         record(tmp_path / name, samples)
     fleet = Fleet({name: Feed(FileRecording(str(tmp_path / name))) for name in "ab"})
-    table_screen = Dashboard(FleetScreen(fleet, Config(), {}))
+    table_screen = Dashboard(FleetScreen(fleet, Config()))
     for key in ("space", "tab", "enter", "t", "t"):
         table_screen.page(120, 30)
         table_screen.press(key)
@@ -146,7 +146,7 @@ def test_any_keys_at_any_size_fill_the_screen(recordings, width, height, keys, i
     feeds = {name: Feed(recording) for name, recording in recordings.items()}
     if is_live:
         feeds = {name: live_feed(run[:3]) for name, run in runs().items()} | {"d": live_feed([])}
-    with Dashboard(FleetScreen(Fleet(feeds), Config(), {}), size=(width, height)) as dashboard:
+    with Dashboard(FleetScreen(Fleet(feeds), Config()), size=(width, height)) as dashboard:
         for key in (*keys, "x"):
             dashboard.work()
             dashboard.check_page(width, height)
