@@ -1,5 +1,6 @@
 """Maps roles to Rich styles, for a theme and the terminal's capabilities."""
 
+import functools
 import os
 import re
 import sys
@@ -42,7 +43,18 @@ class Styles:
         return text.translate(_SOLID) if self.colours == "rgb" and text[:1] in DENSITIES else text
 
     def segments(self, line: Iterable[tuple[str, str]]) -> list[Segment]:
-        return [Segment(self.text(text), self.style(role)) for text, role in line if text]
+        """As few as possible, because each costs an escape sequence."""
+        segments: list[Segment] = []
+        last_role = None
+        for text, role in line:
+            if text and (
+                role == last_role or (text.isspace() and _same_when_blank(last_role, role))
+            ):
+                segments[-1] = Segment(segments[-1].text + self.text(text), segments[-1].style)
+            elif text:
+                segments.append(Segment(self.text(text), self.style(role)))
+                last_role = role
+        return segments
 
     def style(self, role: str) -> Style:
         if role not in self._styles:
@@ -82,6 +94,13 @@ class Styles:
         if level < 0.7:
             return _blend(palette.ok, palette.warning, (level / 0.7) ** 2)
         return _blend(palette.warning, palette.critical, (level - 0.7) / 0.3)
+
+
+@functools.cache
+def _same_when_blank(one: str | None, other: str) -> bool:
+    if one is None or "inverse" in one + other:
+        return False
+    return ("selected" in one) == ("selected" in other)
 
 
 def _blend(start: str, end: str, share: float) -> Style:

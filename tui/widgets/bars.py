@@ -8,6 +8,7 @@ from textual import events
 from textual.app import ComposeResult
 from textual.containers import HorizontalGroup
 from textual.message import Message
+from textual.screen import Screen
 from textual.widgets import Footer
 
 from vmtop.tui.drawing import chrome, timeline
@@ -71,13 +72,25 @@ def _timeline(context: Any, width: int) -> Block:
     return [timeline.draw(shown, context.frame, width)] if shown and context.frame else []
 
 
+class SteadyFooter(Footer):
+    """Textual's builds its keys anew at each change of focus, which takes longer than a page."""
+
+    _shown: object = None
+
+    def bindings_changed(self, screen: Screen[object]) -> None:
+        shown = [each.binding for each in screen.active_bindings.values() if each.binding.show]
+        if shown != self._shown and self.app.app_focus:
+            self._shown = shown
+            super().bindings_changed(screen)
+
+
 class BottomLine(HorizontalGroup):
     """The footer, or a message in its place, and the keys that were pressed."""
 
     def __init__(self, message_of: Callable[[Any], Line]) -> None:
         super().__init__()
         self._message_of = message_of
-        self._footer = Footer(show_command_palette=False, compact=True)
+        self._footer = SteadyFooter(show_command_palette=False)
         self._message, self._pressed = (
             Picture(lambda line, *_: [line], id=name) for name in ("message", "pressed")
         )

@@ -79,7 +79,8 @@ def _live_updates(members: Members) -> Iterator[Update]:
     """If the consumer lags, only the newest frame of each host is kept."""
     changed, reported, last = threading.Event(), dict[str, str](), dict[str, object]()
     for link, live in members.values():
-        live.listen(link.trees(), changed.set)
+        live.on_change = changed.set
+        live.listen(link.trees())
     while True:
         changed.wait(1)
         changed.clear()
