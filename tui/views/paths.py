@@ -3,6 +3,7 @@
 from textual.app import ComposeResult
 
 from vmtop.fields.net import PATHS, VM_NICS
+from vmtop.sample.labels import key_of
 from vmtop.tui.drawing.context import DrawContext
 from vmtop.tui.drawing.table import Listing, Pane
 from vmtop.tui.views.parts import table_of_vm
@@ -37,8 +38,19 @@ def _path(nics: Pane) -> TablePane:
     return TablePane(PANE, listing, least_rows=6)
 
 
+def _nics(context: DrawContext) -> Listing:
+    """The NICs that suffer come first, so that the path of one of them shows."""
+    frame = context.frame
+    found = (row for row in frame.findings if row.is_trouble and row.kind.startswith("net-"))
+    victims = {key_of(label) for row in found for label in row.victims}
+    first = [nic for nic in frame.vm_nics if nic.key[0] in victims]
+    first.sort(key=lambda nic: (nic.name not in frame.cuts, nic.vm))
+    nics = context.ordered(NICS_PANE, frame.vm_nics, first=tuple(nic.key for nic in first))
+    return Listing(nics, ["No tap is known."])
+
+
 def compose() -> ComposeResult:
-    yield TablePane(NICS_PANE, lambda c: Listing(c.rows(NICS_PANE), ["No tap is known."]), "fit")
+    yield TablePane(NICS_PANE, _nics, "fit")
     yield _path(NICS_PANE)
 
 

@@ -55,6 +55,11 @@ def table_screen(*keys):
     return table_screen
 
 
+def test_a_column_may_be_named_by_its_former_title(path):
+    path.write_text('[columns]\nvms = ["BECAUSE"]\ndisks = ["INFL"]')
+    assert load_config(None).columns == {"vms": ("state_reason",), "disks": ("in_flight",)}
+
+
 def titles(table_screen):
     return next(line for line in table_screen.text(100, 30).split("\n") if "NAME" in line).split()[
         1:
