@@ -1,7 +1,7 @@
-from tests.support.samples import live_feed, text_of
+from tests.support.dashboard import Dashboard
+from tests.support.samples import live_feed
 from tests.support.stepped_network import SteppedNetwork
 from vmtop.themes.styles import Styles
-from vmtop.tui.dashboard import Dashboard
 
 
 def test_the_path_of_the_vm_that_is_cut_off_shows_first():
@@ -9,6 +9,6 @@ def test_the_path_of_the_vm_that_is_cut_off_shows_first():
     net.vm("db", "tap0"), net.vm("web", "tap1"), net.set("tap1", state="down")
     dashboard = Dashboard(live_feed(net.step() for _ in range(6)), Styles("dark"))
     dashboard.state.view = "paths"
-    path = text_of(dashboard.draw(80, 24)).partition(" Path ")[2]
+    path = dashboard.text(80, 24).partition(" Path ")[2]
     assert "STATE" in path
     assert "tap1 is down" in path

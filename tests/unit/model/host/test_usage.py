@@ -30,7 +30,8 @@ def stepped(host, monkeypatch):
     usage.handle_request(Request(usage=True))
     host.write(
         "proc/meminfo",
-        f"MemTotal: {8 * GIB_KIB} kB\nMemFree: {GIB_KIB} kB\nCached: {3 * GIB_KIB} kB\nShmem: {GIB_KIB} kB\nHugetlb: {GIB_KIB} kB\n",
+        f"MemTotal: {8 * GIB_KIB} kB\nMemFree: {GIB_KIB} kB\nCached: {3 * GIB_KIB} kB\n"
+        f"Shmem: {GIB_KIB} kB\nHugetlb: {GIB_KIB} kB\n",
     )
     for node, cpu in enumerate((0, 2)):
         top = f"sys/devices/system/node/node{node}"
