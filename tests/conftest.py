@@ -11,6 +11,8 @@ pytest.register_assert_rewrite("tests.support", "tests.support.fuzz")
 
 from tests.support.core import Lab  # noqa: E402
 from tests.support.fake_host import FakeHost  # noqa: E402
+from vmtop.diagnosis.mutes import MUTES  # noqa: E402
+from vmtop.gc_tuning import tune_gc  # noqa: E402
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[*HealthCheck]
@@ -33,9 +35,14 @@ def pytest_addoption(parser):
     )
 
 
+def pytest_collection_finish():
+    tune_gc()
+
+
 @pytest.fixture(autouse=True)
-def _closed_dashboards():
+def _clean_up():
     yield
+    MUTES.clear()
     if support := sys.modules.get("tests.support.dashboard"):
         support.close_dashboards()
 

@@ -1,10 +1,12 @@
 """Runs the app without a terminal, to draw pages of a recording."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 
 from textual.pilot import Pilot
 from textual.widget import Widget
 
+from vmtop.errors import VmtopError
 from vmtop.tui.app import VmtopApp
 from vmtop.tui.page import Page, page_of
 
@@ -42,6 +44,11 @@ def run_headless(
             errors.append(error)
         app.exit()
 
-    app.run(headless=True, size=size, auto_pilot=run)
+    with asyncio.Runner() as runner:
+        # A signal's exception ends whichever task runs, and the loop would also log it.
+        runner.get_loop().set_exception_handler(lambda *_: None)
+        runner.run(app.run_async(headless=True, size=size, auto_pilot=run))
+    if app.return_code:
+        raise VmtopError("the screen could not be drawn")
     if errors:
         raise errors[0]

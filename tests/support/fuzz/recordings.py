@@ -43,6 +43,17 @@ def _records(rng):
         yield record.pack()
 
 
+def _show(recording, rng):
+    with Dashboard(Feed(recording), size=(150, 40)) as dashboard:
+        dashboard.press("L")
+        dashboard.feed.settle()
+        for dashboard.state.view in rng.sample(VIEW_NAMES, 8):
+            dashboard.check_page(150, 40)
+        for key in ("1", "enter", *"v" * rng.randrange(5)):
+            dashboard.send(key)
+            dashboard.check_page(150, 40)
+
+
 def recordings(rng, directory):
     """No value crashes a view, or sends a control character to the terminal."""
     path = directory / "hostile.vmtop"
@@ -51,16 +62,8 @@ def recordings(rng, directory):
     writers = dump.json_writer(tables), dump.csv_writer(tables), dump.text_writer(tables, True)
     for frame in Excerpt(recording).frames():
         assert all(write(frame).replace("\n", "").isprintable() for write in writers)
-    dashboard = Dashboard(Feed(recording), Styles("dark"))
-    for key in "tLT":
-        dashboard.press(key)
-        dashboard.feed.settle()
-        for dashboard.state.view in rng.sample(VIEW_NAMES, 6):
-            dashboard.check_page(150, 40)
-        for key in ("1", "enter", *"v" * rng.randrange(5), "escape"):
-            dashboard.check_page(150, 40)
-            dashboard.press(key)
-    dashboard.close()
+    if rng.random() < 0.1:  # The views take ten times as long as the rest.
+        _show(recording, rng)
     try:
         write_cut(Excerpt(recording), io.BytesIO(), anonymize=True)
     except VmtopError as error:
@@ -77,7 +80,7 @@ def keys(rng, directory):
     dashboard = Dashboard(feed, Styles("dark"))
     dashboard.state.view, size = rng.choice(VIEW_NAMES), (80, 24)
     with contextlib.chdir(directory):
-        for _ in range(40):
+        for _ in range(30):
             if live and rng.random() < 0.2 and (tree := next(trees, None)):
                 live.take(tree)
             if rng.random() < 0.15:

@@ -14,8 +14,8 @@ TARGETS = {
     parsers.netlink_messages: 1000,
     parsers.qmp: 150,
     memory.memory_files: 15,
-    recordings.recordings: 12,
-    recordings.keys: 4,
+    recordings.recordings: 40,
+    recordings.keys: 3,
 }
 
 

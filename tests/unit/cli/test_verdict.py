@@ -84,13 +84,14 @@ def report(tmp_path, samples, name="report.md"):
 
 
 def top_line(samples):
-    table_screen = Dashboard(live_feed(samples), Styles("dark"))
-    return table_screen.text(160, 30).splitlines()[2]
+    with Dashboard(live_feed(samples), size=(160, 30)) as dashboard:
+        return dashboard.text().splitlines()[2]
 
 
 def fleet_line(samples):
     fleet = Fleet({"a": live_feed(healthy()), "b": live_feed(samples)})
-    return Dashboard(FleetScreen(fleet, Config())).text(160, 30).splitlines()[1]
+    with Dashboard(FleetScreen(fleet, Config()), size=(160, 30)) as dashboard:
+        return dashboard.text().splitlines()[1]
 
 
 def blind(name, status):

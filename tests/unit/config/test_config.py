@@ -89,7 +89,7 @@ def test_every_setting_takes_effect(path, raw):
     assert (THEMES["dusk"].rgb.accent, THEMES["dusk"].rgb.ok) == ("#aa00ff", THEMES["light"].rgb.ok)
     shown = table_screen("2")
     assert titles(shown)[:3] == ["NAME", "RSS", "CPU%"]
-    rows = shown._focused().rows
+    rows = shown.screen.table.listing.rows
     assert [(row.name, VMS.level(row)) for row in rows] == [
         ("web-2", Level.NORMAL),
         ("web-1", Level.WARNING),

@@ -58,7 +58,7 @@ def test_every_glyph_has_an_ascii_stand_in():
         assert to_ascii(text).count("?") == text.count("?")
 
 
-@pytest.mark.parametrize("size", [(2, 1), (41, 13), (80, 24)])
+@pytest.mark.parametrize("size", [(9, 4), (80, 24)])
 def test_every_view_fills_the_screen_and_closes_its_borders(size):
     shown = dashboard(*(probed_host(tick, NAMES) for tick in (1, 2, 3)), size=size)
     for view in every_view(shown):

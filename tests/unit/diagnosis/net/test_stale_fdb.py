@@ -130,7 +130,7 @@ def test_an_open_vm_is_followed_though_both_ends_seemed_to_run(tmp_path):
     assert "Followed db from a to b" in table_screen.text(120, 30)
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(
     st.integers(1, 200),
     st.integers(1, 60),

@@ -49,8 +49,8 @@ def stepped(host, monkeypatch):
             "proc/stat", "".join(f"{name} {each} 0 0 0 0 0 0\n" for name, each in lines.items())
         )
         fields = stat_line(900, "tar", "R").split()
-        fields[13] = str(50 * tick)
-        host.write("proc/900/stat", " ".join(fields))
+        fields[13] = b"%d" % (50 * tick)
+        host.write("proc/900/stat", b" ".join(fields))
         host.write("proc/900/io", f"read_bytes: 0\nwrite_bytes: {tick * 10**6}\n")
         return {"usage": usage.read().data}
 
