@@ -14,7 +14,8 @@ from vmtop.tui.drawing.timeline import sign_of
 
 T = TypeVar("T")
 LEAST_SAMPLES = 10  # Fewer are not stretched over the whole width.
-_LABEL_EVERY = 24  # Cells.
+_LABEL_WIDTH, _LABEL_EVERY = 9, 21
+_RULE = "─", "faint"
 
 
 class TimeAxis:
@@ -33,11 +34,16 @@ class TimeAxis:
     def draw(self, frame: Frame, timed_marks: Sequence[TimedMark], indent: int) -> Line:
         """A rule with clock times, and a mark where a finding began."""
         times_us = self.stretched([point.time_us for point in self.points])
-        cells = [("─", "faint")] * len(times_us)
-        for end in range(len(cells), 9, -_LABEL_EVERY):
-            label = f" {frame.local_time(times_us[end - 1]):%H:%M:%S}"
-            cells[end - len(label) : end] = [(character, "dim") for character in label]
+        cells = [_RULE] * len(times_us)
         for timed in timed_marks if times_us else ():
             if timed.mark.kind == FINDING and times_us[0] <= timed.time_us <= times_us[-1]:
                 cells[bisect.bisect_left(times_us, timed.time_us)] = sign_of(timed)
+        end = len(cells)
+        while end >= _LABEL_WIDTH:  # Each label ends at its time, and gives way to the marks.
+            if cells[end - _LABEL_WIDTH : end] == [_RULE] * _LABEL_WIDTH:
+                label = f" {frame.local_time(times_us[end - 1]):%H:%M:%S}"
+                cells[end - _LABEL_WIDTH : end] = [(character, "dim") for character in label]
+                end -= _LABEL_EVERY
+            else:
+                end -= 1
         return [("─" * (indent + self._width - len(cells)), "faint"), *runs(cells)]

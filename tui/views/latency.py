@@ -1,5 +1,8 @@
 """The Latency view: a heatmap and a histogram for any device or VM."""
 
+import itertools
+import operator
+
 from textual.app import ComposeResult
 
 from vmtop.fields.latency import LATENCIES
@@ -75,8 +78,9 @@ def distribution(context: DrawContext, row: LatencyRow, width: int, height: int)
     title = [(printable(row.name), f"{role} bold"), (f" {TITLES[row.measure]}", "")]
     right = max(min(width // 4, 44), 12) if width >= 50 else 0
     left = width - 2 - right
-    axis = TimeAxis(context.history.points, left - grids.AXIS)
-    parts = context.history.distributions(row.key, len(axis.points))
+    parts = context.history.distributions(row.key, left - grids.AXIS)
+    parts = list(itertools.dropwhile(operator.not_, parts))
+    axis = TimeAxis(context.history.points[-len(parts) :], left - grids.AXIS)
     whole = combined([part for part in parts if part])
     if whole is None or height < 5 or left <= grids.AXIS:
         return box(paragraph("None in the last samples.", width - 2), width, height, title)

@@ -93,5 +93,5 @@ def _memory_bar(context: DrawContext, width: int, _: int) -> Block:
 
 def compose_capacity() -> ComposeResult:
     yield TablePane(CAPACITY_PANE, classes="fit", least_rows=3)
-    yield vms.table(PRESSURE_PANE, "main", least_rows=3)
+    yield vms.table(PRESSURE_PANE, least_rows=3)
     yield TablePane(GROUPS_PANE, classes="fit optional")

@@ -80,7 +80,8 @@ def test_keys_copy_the_command_and_the_finding():
 def test_a_chart_has_a_scale_a_time_axis_and_the_findings_mark():
     text = at_the_end("a-vm-saturates-a-store").press("2")
     assert re.search(r"\d+ms┤", text)
-    assert re.search(r"╰─+.*◆.*\d\d:\d\d╯", text)
+    assert re.search(r"╰[^╯]*◆", text)
+    assert re.search(r"╰─.*\d\d:\d\d.*╯", text)
 
 
 def test_every_finding_fits_any_screen():

@@ -145,9 +145,9 @@ def derive_pressure(
         yield PressureRow(vm.key, vm.name, *sums, *causes, *suffers, vm.vcpus, vm.memory_bytes)
 
 
-def _sum_of_known(values: Iterable[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return sum(known) if known else None
+def _sum_of_known(values: Sequence[float | None]) -> float | None:
+    """It is 0 only if every part is known to be."""
+    return sum(filter(None, values)) or total(values)
 
 
 def derive_groups(vms: Sequence[VmRow], with_nics: set[str]) -> Iterator[GroupRow]:
