@@ -46,7 +46,7 @@ def _required_sources(frame: Frame) -> list[SourceRow]:
 
 def title_line(frame: Frame, status: Line, width: int) -> Line:
     count = len(frame.vms)
-    lacking = sum(row.status in _PROBLEMS for row in frame.sources)
+    working = sum(row.status in (core.OK, core.UNUSED) for row in frame.sources)
     host = shorten(printable(frame.sample.host), max(width // 4, 8))
     left = [(" vmtop ", "accent inverse bold"), (f" {host}  ", "bold"), *status]
     more = "+" * (frame.sample.reading(VMS).status == core.STARTING)
@@ -61,9 +61,7 @@ def title_line(frame: Frame, status: Line, width: int) -> Line:
         [(f"{count}{more}", "bold"), (" VM  " if count == 1 else " VMs  ", "dim")],
         [(f"{frame.muted}", "warning bold"), (" muted  ", "dim")] if frame.muted else [],
         [("lost ", "dim"), (f"{RATE.show(lost)}/s  ", "warning bold")] if lost else [],
-        [(f"{lacking}", "bold"), (f" of {len(frame.sources)} sources limited  ", "dim")]
-        if lacking
-        else [],
+        [("sources ", "dim"), (f"{working}/{len(frame.sources)}  ", "bold")],
         [("own CPU ", "dim"), (f"{own_pct + probes_pct:.1f}%  ", "bold")] if own_pct else [],
     ]
     right: Line = []

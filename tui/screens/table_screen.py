@@ -23,7 +23,6 @@ from vmtop.tui.widgets.lines import Lines
 from vmtop.tui.widgets.table import TablePane
 
 ALL_ROWS = 10**9
-_Breakpoints = list[tuple[int, str]] | None
 Work = Callable[[], Awaitable[None] | None]
 
 
@@ -54,17 +53,8 @@ class TableScreen(Screen[None], inherit_bindings=False):
 
     app = getters.app(ThemedApp)
     AUTO_FOCUS = ""
-    HORIZONTAL_BREAKPOINTS: ClassVar[_Breakpoints] = [
-        (0, "-narrow"),
-        (60, "-medium"),
-        (150, "-wide"),
-    ]
-    VERTICAL_BREAKPOINTS: ClassVar[_Breakpoints] = [
-        (0, "-tiny"),
-        (8, "-low"),
-        (14, "-short"),
-        (34, "-tall"),
-    ]
+    HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (60, "-medium"), (150, "-wide")]  # noqa: RUF012
+    VERTICAL_BREAKPOINTS = [(0, "-tiny"), (8, "-low"), (14, "-short"), (34, "-tall")]  # noqa: RUF012
     BINDINGS: ClassVar[list[BindingType]] = list(_bindings())
 
     def __init__(self, state: ViewState) -> None:

@@ -138,7 +138,7 @@ def test_the_path_of_a_vm_has_every_hop_with_its_rate_and_mtu(lab, network):
             and hops[0]["detail"] == "10.0.0.77"
         )
 
-    both.until(whole, r"└ vxlan100 +vxlan +up +1500 .* VNI 100 to 239")
+    both.until(whole, r"└ vxlan100 +ok .*VNI 100 to 239.* vxlan +1500")
     both.terminal.type("/10.0.0.77\r")
     both.terminal.until(lambda text: "tap1" not in text and "└ firewall" in text)
 
