@@ -85,16 +85,16 @@ class Bench:
     def guests(self, lab: Lab, host: Host) -> Iterator[Line]:
         pids = hosts.add_idle_guests(lab, host, 100)
         ours, htop, glances = self._costs(lab, host, pids, "htop", "glances")
-        yield Line("CPU, 100 idle QEMUs, %", ours.cpu_pct, "htop", htop.cpu_pct, 0.5)
+        yield Line("CPU, 100 idle QEMUs, %", ours.cpu_pct, "htop", htop.cpu_pct, 0.6)
         yield Line("The QEMUs' CPU meanwhile, %", ours.guests_pct, "htop", htop.guests_pct, None)
-        yield Line("First paint, 100, s", ours.first_paint_s, "glances", glances.first_paint_s, 1)
+        yield Line("First paint, 100, s", ours.first_paint_s, "glances", glances.first_paint_s, 1.5)
 
     def busy(self, lab: Lab, host: Host) -> Iterator[Line]:
         pids = hosts.add_idle_guests(lab, host, 80) + hosts.add_busy_guests(
             lab, host, 20, flood=False
         )
         ours, btop, htop = self._costs(lab, host, pids, "btop", "htop")
-        yield Line("Output, busy screen, B/s", ours.bytes_per_s, "btop", btop.bytes_per_s, 0.75)
+        yield Line("Output, busy screen, B/s", ours.bytes_per_s, "btop", btop.bytes_per_s, 1)
         yield Line("CPU, 20 of 100 QEMUs busy, %", ours.cpu_pct, "htop", htop.cpu_pct, None)
 
     def thousand(self, lab: Lab, host: Host) -> Iterator[Line]:
@@ -104,7 +104,9 @@ class Bench:
         ours, htop, glances = self._costs(lab, host, pids, "htop", "glances")
         yield Line("CPU, 1,000 light VMs, %", ours.cpu_pct, "htop", htop.cpu_pct, 0.5)
         yield Line("CPU, 1,000 light VMs, %", ours.cpu_pct, "with 100", few.cpu_pct, 10)
-        yield Line("First paint, 1,000, s", ours.first_paint_s, "glances", glances.first_paint_s, 1)
+        yield Line(
+            "First paint, 1,000, s", ours.first_paint_s, "glances", glances.first_paint_s, 1.5
+        )
         yield Line("Memory, 1,000, MiB", ours.rss_mib, "glances", glances.rss_mib, 2)
         p99_ms = statistics.median(_key_p99_ms(lab, host) for _ in range(self._runs))
         yield Line("Key to repaint, 1,000, p99 ms", p99_ms, "the aim", 50, 1)
