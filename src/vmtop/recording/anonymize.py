@@ -2,7 +2,6 @@
 
 import functools
 import ipaddress
-import os
 import re
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +10,7 @@ import msgspec
 from msgspec import inspect
 
 from vmtop.recording.identifiers import SHAPES, looks_like_mac, normal_ip, normal_mac
+from vmtop.recording.spellings import LUN, Spellings
 from vmtop.sample import names
 from vmtop.sample.core import Reading, Sample
 from vmtop.sample.wire.tree import SOURCES, Flattener, Tree
@@ -54,7 +54,6 @@ _PROTOCOL = re.compile(
     r"(rbd|nbd|iscsi|iser|gluster|nfs|ssh|sheepdog|https?|ftps?|nvme|pbs|vhost-user|vdpa|vfio"
     r"|null-co|null-aio|fat)(?=(\+\w+)?:)"
 )
-_LUN = re.compile(r"\d{1,3}")
 _NORMAL = {names.MAC: normal_mac, names.IP: normal_ip}
 
 
@@ -63,8 +62,7 @@ class Anonymizer:
 
     def __init__(self) -> None:
         self._aliases: dict[str, dict[str, str]] = {}
-        self._pattern: re.Pattern[str] | None = None
-        self._alias_by_spelling: dict[str, str] = {}
+        self._spellings = Spellings()
         self._flatten = Flattener()
         self._envelope = self._compile(inspect.type_info(Sample))
         self._reading = self._compile(inspect.type_info(Reading))
@@ -122,55 +120,38 @@ class Anonymizer:
             name = _NORMAL[what](name) or name
         if what == names.PLAIN or not name or name in _SHARED:
             return name
-        if what == names.PATH and _LUN.fullmatch(name):
+        if what == names.PATH and LUN.fullmatch(name):
             return name
         generic = what in _GENERIC and _GENERIC[what].fullmatch(name)
         if generic and not (what == names.LINK and _EMBEDDED.search(name)):
             return name
         known = self._aliases.setdefault(what, {})
         if name not in known:
-            known[name], self._pattern = _make_alias(what, name, len(known) + 1), None
+            known[name] = _make_alias(what, name, len(known) + 1)
+            if not (what in _NORMAL and _NORMAL[what](name)):  # An address is found by its shape.
+                self._spellings.add(what, name, known[name])
         return known[name]
 
     def text(self, text: str) -> str:
         """Replace every name seen so far, and anything that looks like an address or a path."""
         if not text:
             return text
-        pattern, pieces, position = self._pattern or self._build_pattern(), list[str](), 0
-        while match := pattern.search(text, position):
-            new = self._alias_by_spelling.get(match[0].lower(), "anon") if match["known"] else None
+        pieces, position = list[str](), 0
+        known, shape = self._spellings.search(text, 0), SHAPES.search(text)
+        while known or shape:
+            start = min(known.start if known else len(text), shape.start() if shape else len(text))
+            end, new = known[1:] if known and known.start == start else (start + 1, None)
             # If a name and an address both start here, such as db and db:01:…, the longer wins.
-            shape = SHAPES.match(text, match.start())
-            if (
-                shape
-                and (new is None or shape.end() > match.end())
-                and (alias := self._alias_of_match(shape))
-            ):
-                match, new = shape, alias
-            end = match.start() + 1 if new is None else match.end()
-            pieces += text[position : match.start()], new or text[match.start()]
+            is_shape = shape and shape.start() == start and (new is None or shape.end() > end)
+            if shape and is_shape and (alias := self._alias_of_match(shape)):
+                end, new = shape.end(), alias
+            pieces += text[position:start], new or text[start]
             position = end
+            if known and known.start < position:
+                known = self._spellings.search(text, position)
+            if shape and shape.start() < position:
+                shape = SHAPES.search(text, position)
         return "".join(pieces) + text[position:]
-
-    def _build_pattern(self) -> re.Pattern[str]:
-        self._alias_by_spelling, domains = {}, []
-        for what in sorted(self._aliases, key=lambda what: what == names.VM):
-            for name, alias in self._aliases[what].items():
-                if what in _NORMAL and _NORMAL[what](name):
-                    continue
-                short, _, domain = (
-                    name.partition(".") if what == names.HOST else (os.path.basename(name), "", "")
-                )
-                short = "" if _LUN.fullmatch(short) else short
-                spellings = short or name, name, name.replace("-", r"\x2d")  # systemd's escaping.
-                self._alias_by_spelling |= dict.fromkeys(map(str.lower, spellings), alias)
-                domains += (
-                    [rf"(?:[\w-]{{1,63}}\.){{0,8}}{re.escape(domain)}"] if "." in domain else []
-                )
-        words = [*domains, *map(re.escape, sorted(self._alias_by_spelling, key=len, reverse=True))]
-        known = rf"(?:(?<![^\W_])|(?<=\\x2d))(?:{'|'.join(words) or '(?!)'})(?![^\W_])"
-        self._pattern = re.compile(f"(?P<known>{known})|{SHAPES.pattern}", re.IGNORECASE)
-        return self._pattern
 
     def _alias_of_match(self, shape: re.Match[str]) -> str | None:
         """Return None for a match that is no identifier after all, such as a time of day."""

@@ -182,3 +182,22 @@ def test_the_type_of_a_fuse_filesystem_may_be_a_name(tmp_path):
     assert "acme" not in str(as_json(anonymized(tmp_path, [host(1, guests)])[-1]))
     for kind in (*ON_ONE_HOST, *IN_MEMORY, "zfs", "nfs4", "ocfs2", "gfs2", "fuse.glusterfs"):
         assert Anonymizer().alias(names.FILESYSTEM, kind) == kind
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("DB, db-1 and db-10", "anon-vm1, anon-vm2 and anon-vm1-10"),
+        (r"machine-qemu\x2d7\x2ddb\x2d1.scope", r"machine-qemu\x2d7\x2danon-vm2.scope"),
+        ("mongodb dbs db", "mongodb dbs anon-vm1"),
+        ("Straße or STRASSE", "anon-vm3 or anon-vm3"),
+        ("hv.example.org, hv and nas.example.org", "anon-host1, anon-host1 and anon"),
+    ],
+)
+def test_known_names_are_replaced_as_whole_words_and_the_longest_first(text, expected):
+    anonymizer = Anonymizer()
+    for name in ("db", "db-1", "Straße"):
+        anonymizer.alias(names.VM, name)
+    anonymizer.alias(names.PROGRAM, "db")
+    anonymizer.alias(names.HOST, "hv.example.org")
+    assert anonymizer.text(text) == expected
