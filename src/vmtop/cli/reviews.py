@@ -7,6 +7,7 @@ from argparse import Namespace
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
+from vmtop.cli import progress
 from vmtop.cli.live import live_frames, start_agent
 from vmtop.cli.output import print_message
 from vmtop.errors import VmtopError
@@ -82,10 +83,13 @@ def of_live_fleet(arguments: Namespace) -> dict[str, Review]:
         return dict(zip(hosts, pool.map(watch, hosts, links), strict=True))
 
 
-def _replay(path: str, arguments: Namespace, review: Review) -> Iterator[tuple[int, Frame]]:
+def _replay(
+    path: str, arguments: Namespace, review: Review, opened: list[Excerpt]
+) -> Iterator[tuple[int, Frame]]:
     """Yields each frame before it is added to the review."""
     try:
         excerpt = Excerpt(FileRecording(path), arguments.begin, arguments.end)
+        opened.append(excerpt)
         first_us = last_us = 0
         for entry, frame in excerpt.read(arguments.vm):
             if not entry.lead_in:
@@ -104,21 +108,24 @@ def _replay(path: str, arguments: Namespace, review: Review) -> Iterator[tuple[i
 
 
 def of_recording(arguments: Namespace) -> Review:
-    for _ in _replay(arguments.recording, arguments, review := Review()):
-        pass
+    review, opened = Review(), list[Excerpt]()
+    with progress.reading(opened):
+        for _ in _replay(arguments.recording, arguments, review, opened):
+            pass
     return review
 
 
 def of_recorded_fleet(arguments: Namespace) -> dict[str, Review]:
     paths, stale = hosts_in(arguments.recording), StaleEntries()
-    reviews = {host: Review() for host in paths}
+    reviews, opened = {host: Review() for host in paths}, list[Excerpt]()
 
     def frames_of(host: str) -> Iterator[tuple[int, str, Frame]]:
-        for time_us, frame in _replay(paths[host], arguments, reviews[host]):
+        for time_us, frame in _replay(paths[host], arguments, reviews[host], opened):
             yield time_us, host, frame
 
-    for time_us, host, frame in heapq.merge(*map(frames_of, paths), key=lambda each: each[0]):
-        stale.add(time_us, host, frame)
+    with progress.reading(opened):
+        for time_us, host, frame in heapq.merge(*map(frames_of, paths), key=lambda each: each[0]):
+            stale.add(time_us, host, frame)
     return reviews
 
 

@@ -112,6 +112,7 @@ class Excerpt:
         self.recording = recording
         self.losses: list[Loss] = []
         self.repeated: list[When] = []  # Typed times that the clock showed more than once.
+        self.share_read = 0.0  # Of the range, by time.
         self._is_estimated = False
         first_us, self._first = first_frame(recording)
         self.first_us = first_us
@@ -158,6 +159,7 @@ class Excerpt:
     ) -> Iterator[tuple[Entry, Frame, History]]:
         earlier = itertools.islice(self.recording.backwards(self.begin_us), LEAD_IN_SAMPLES)
         from_us = min((stamp.time_us for stamp in earlier), default=self.begin_us)
+        start_us = max(from_us, self.first_us)
         recall = Recall(self.recording, vm_patterns)
         history = History((), recall.state_before(from_us))
         self._is_estimated = recall.has_estimated
@@ -167,6 +169,7 @@ class Excerpt:
                 return
             if entry.time_us < from_us:
                 continue
+            self.share_read = max(entry.time_us - start_us, 0) / max(self.end_us - start_us, 1)
             history = findings.advance(history, entry.time_us, frame)
             lead_in = entry.lead_in or entry.time_us < self.begin_us
             yield entry._replace(lead_in=lead_in), frame, history

@@ -20,11 +20,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
+    from vmtop.cli import progress
     from vmtop.cli.recordings import open_excerpt, report_losses
     from vmtop.export.cut import write_cut
 
     excerpt = open_excerpt(arguments)
-    with whole_file(arguments.output, arguments.force) as output:
+    with whole_file(arguments.output, arguments.force) as output, progress.reading([excerpt]):
         write_cut(excerpt, output, arguments.anonymize)
     report_losses(excerpt)
     return 0

@@ -35,6 +35,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
+    from vmtop.cli import progress
     from vmtop.cli.recordings import open_recording, select_range
     from vmtop.export.diff import compare, diff_json, diff_text
 
@@ -51,7 +52,8 @@ def run(arguments: Namespace) -> int:
                 after.begin_us if arguments.after else (before.first_us + before.end_us) // 2
             )
             before.end_us = after.begin_us - 1
-    changes = compare(before, after, arguments.vm)
+    with progress.reading([before, after]):
+        changes = compare(before, after, arguments.vm)
     write(diff_json(changes) if arguments.format == "json" else diff_text(changes))
     for line in dict.fromkeys(before.describe_gaps() + after.describe_gaps()):
         print_message(line)

@@ -66,10 +66,12 @@ def _dump_host(arguments: Namespace) -> None:
 
 
 def _dump_recording(arguments: Namespace) -> None:
+    from vmtop.cli import progress
     from vmtop.cli.recordings import open_excerpt, report_losses
 
     excerpt = open_excerpt(arguments)
-    dump_frames(excerpt.frames(arguments.vm), arguments)
+    with progress.reading([excerpt], prints_meanwhile=True):
+        dump_frames(excerpt.frames(arguments.vm), arguments)
     report_losses(excerpt)
 
 

@@ -21,13 +21,15 @@ def find_conflict(arguments: Namespace) -> str:
 
 
 def run(arguments: Namespace) -> int:
+    from vmtop.cli import progress
     from vmtop.cli.recordings import open_excerpt, report_losses
     from vmtop.export.report import html, markdown, report_data
 
     excerpt = open_excerpt(arguments)
     writer = html if arguments.output.lower().endswith((".html", ".htm")) else markdown
     with whole_file(arguments.output, arguments.force) as output:
-        text = writer.write_report(report_data.gather(excerpt, arguments.vm))
+        with progress.reading([excerpt]):
+            text = writer.write_report(report_data.gather(excerpt, arguments.vm))
         output.write(text.encode(errors="backslashreplace"))
     report_losses(excerpt)
     return 0
