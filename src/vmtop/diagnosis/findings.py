@@ -15,7 +15,7 @@ from vmtop.model.diagnosis_state import DiagnosisState, Episode
 from vmtop.model.events import INFO, EventRow
 from vmtop.model.findings import FindingRow, PendingSymptom, Symptom
 from vmtop.model.frame import MAX_MISSING_SAMPLES, Frame
-from vmtop.model.history import History, make_point
+from vmtop.model.history import History
 
 FINDING, FINDING_ENDED = "finding", "finding-ended"
 MAX_EPISODES = 1000
@@ -24,9 +24,7 @@ SETTLED_S = 8  # A VM that is younger still disturbs the others by starting.
 
 def advance(history: History, time_us: int, frame: Frame) -> History:
     """Adds the frame to the history, and gives it its findings."""
-    state = diagnose(history.state, time_us, frame)
-    point = make_point(time_us, frame, history.points[-1] if history.points else None)
-    return History((*history.all_points, point), state)
+    return history.followed_by(time_us, frame, diagnose(history.state, time_us, frame))
 
 
 def diagnose(state: DiagnosisState, time_us: int, frame: Frame) -> DiagnosisState:

@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from vmtop.diagnosis import findings
 from vmtop.errors import VmtopError
+from vmtop.model.diagnosis_state import DiagnosisState
 from vmtop.model.frame import Model
-from vmtop.model.history import History
 from vmtop.model.memo import Memo
 from vmtop.model.net.underlays import Underlays
 from vmtop.playback.frame_records import FrameRecords
@@ -44,7 +44,7 @@ def write_cut(excerpt: Excerpt, output: IO[bytes], anonymize: bool) -> int:
     """Returns the number of samples. Events are derived again, so they have the new names."""
     anonymizer = Anonymizer() if anonymize else None
     frame_records, inflate, model = FrameRecords(), Inflater(), Model()
-    count, history, bind_tunnels = 0, History(), _TunnelBinder()
+    count, state, bind_tunnels = 0, DiagnosisState(), _TunnelBinder()
     from_us = warm_up_from(excerpt.recording, warm_up_from(excerpt.recording, excerpt.begin_us))
     times: list[tuple[int, int]] = []  # (new, old) times, wherever their offset changes.
     output.write(FILE_HEAD)
@@ -55,7 +55,7 @@ def write_cut(excerpt: Excerpt, output: IO[bytes], anonymize: bool) -> int:
         if anonymizer:
             tree = anonymizer.tree(bind_tunnels(entry.sample, frame.topology.underlays))
             frame = model.advance(inflate(tree))
-            history = findings.advance(history, entry.time_us, frame)
+            state = findings.diagnose(state, entry.time_us, frame)
         try:
             records = frame_records.write(tree, frame, lead_in=entry.lead_in)
         except (OverflowError, RecursionError) as error:

@@ -127,6 +127,10 @@ class History:
         self.all_points = tuple(points[-LENGTH:])
         self.points = tuple(itertools.dropwhile(lambda p: not p.has_rates, self.all_points))
 
+    def followed_by(self, time_us: int, frame: Frame, state: DiagnosisState) -> "History":
+        point = make_point(time_us, frame, self.points[-1] if self.points else None)
+        return History((*self.all_points, point), state)
+
     def _last(self, count: int) -> Sequence[Point]:
         return self.points[-count:] if count > 0 else ()
 

@@ -8,6 +8,7 @@ from typing import Literal
 
 from vmtop.diagnosis import findings
 from vmtop.errors import VmtopError
+from vmtop.model.diagnosis_state import DiagnosisState
 from vmtop.model.frame import Frame
 from vmtop.model.history import History
 from vmtop.model.wall_clock import Period
@@ -152,16 +153,24 @@ class Excerpt:
 
     def read(self, vm_patterns: Sequence[str] = ()) -> Iterator[tuple[Entry, Frame]]:
         """Frames before the start of the range are included, and marked as lead-in."""
-        return ((entry, frame) for entry, frame, _ in self.read_with_history(vm_patterns))
+        return ((entry, frame) for entry, frame, _ in self._diagnosed(vm_patterns))
 
     def read_with_history(
         self, vm_patterns: Sequence[str] = ()
     ) -> Iterator[tuple[Entry, Frame, History]]:
+        history = History()
+        for entry, frame, state in self._diagnosed(vm_patterns):
+            history = history.followed_by(entry.time_us, frame, state)
+            yield entry, frame, history
+
+    def _diagnosed(
+        self, vm_patterns: Sequence[str]
+    ) -> Iterator[tuple[Entry, Frame, DiagnosisState]]:
         earlier = itertools.islice(self.recording.backwards(self.begin_us), LEAD_IN_SAMPLES)
         from_us = min((stamp.time_us for stamp in earlier), default=self.begin_us)
         start_us = max(from_us, self.first_us)
         recall = Recall(self.recording, vm_patterns)
-        history = History((), recall.state_before(from_us))
+        state = recall.state_before(from_us)
         self._is_estimated = recall.has_estimated
         playback = Playback.at(self.recording, from_us, vm_patterns, self._add_loss)
         for entry, frame in playback.read():
@@ -170,9 +179,9 @@ class Excerpt:
             if entry.time_us < from_us:
                 continue
             self.share_read = max(entry.time_us - start_us, 0) / max(self.end_us - start_us, 1)
-            history = findings.advance(history, entry.time_us, frame)
+            state = findings.diagnose(state, entry.time_us, frame)
             lead_in = entry.lead_in or entry.time_us < self.begin_us
-            yield entry._replace(lead_in=lead_in), frame, history
+            yield entry._replace(lead_in=lead_in), frame, state
         if self._to_the_end and (loss := playback.reader.cursor.unfinished()):
             self._add_loss(loss)
 

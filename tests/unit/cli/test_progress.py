@@ -14,13 +14,13 @@ import sys, threading
 from vmtop.cli import main, progress
 from vmtop.diagnosis import findings
 
-def advance(history, time_us, frame, real=findings.advance):
+def diagnose(state, time_us, frame, real=findings.diagnose):
     if frame.sample.seq > 20:
         print("stuck", file=open("state", "w"), flush=True)
         threading.Event().wait()
-    return real(history, time_us, frame)
+    return real(state, time_us, frame)
 
-findings.advance, progress.DELAY_S = advance, 0
+findings.diagnose, progress.DELAY_S = diagnose, 0
 sys.exit(main.main())
 """
 
@@ -51,7 +51,8 @@ def test_it_shows_the_share_and_ctrl_c_leaves_nothing(start, tmp_path, command):
     terminal.until(lambda text: re.search(r"Reading the recording.* 2[3-6]%", text))
     terminal.type("\x03")
     assert terminal.wait() == 130
-    assert "Reading" not in terminal.text and not terminal.screen.cursor.hidden
+    assert "Reading" not in terminal.text
+    assert not terminal.screen.cursor.hidden
     assert {path.name for path in tmp_path.iterdir()} == {"a.vmtop", "printed", "state"}
 
 
@@ -60,4 +61,5 @@ def test_it_does_not_mix_with_tables_on_the_terminal(start, tmp_path):
     terminal.until(lambda _: (tmp_path / "state").exists())
     terminal.type("\x03")
     assert terminal.wait() == 130
-    assert b"db-1" in terminal.output and b"Reading" not in terminal.output
+    assert b"db-1" in terminal.output
+    assert b"Reading" not in terminal.output
