@@ -5,7 +5,7 @@ from textual.app import ComposeResult
 from vmtop.fields.units import BYTES
 from vmtop.fields.usage import CAPACITY, CORES, MEMORY_NODES, PROCESSES, VM_GROUPS, VM_PRESSURE
 from vmtop.model.host.usage import NodeRow
-from vmtop.sample.core import UNUSED
+from vmtop.sample.core import MISSING, UNUSED
 from vmtop.sample.usage import USAGE
 from vmtop.themes.glyphs import EMPTY, FILLED
 from vmtop.tui.drawing.charts import meter
@@ -39,7 +39,7 @@ _SHARES = (
 def _table(pane: Pane, classes: str = "") -> TablePane:
     def listing(context: DrawContext) -> Listing:
         empty = context.why_empty(USAGE.name, "Measuring…")
-        if context.status.timeline and context.frame.sample.reading(USAGE).status == UNUSED:
+        if context.status.timeline and context.frame.sample.reading(USAGE).status in (UNUSED, MISSING):
             empty = ["It was not recorded: it is read only while this view is open on a live host."]
         return Listing(
             context.rows(pane), empty, tags=context.parties if pane is PROCESSES_PANE else {}

@@ -9,7 +9,7 @@ from textual.strip import Strip
 
 from tests.support.dashboard import Dashboard
 from tests.support.judge import RECORDINGS
-from tests.support.samples import live_feed, probed_host, sample
+from tests.support.samples import incident, live_feed, probed_host, record, sample
 from vmtop.playback.feed import Feed
 from vmtop.recording.files import FileRecording
 from vmtop.themes.glyphs import to_ascii
@@ -139,3 +139,9 @@ def test_text_meets_wcag_contrast(name):
 def test_the_look_follows_the_terminal(env, colours, ascii_only):
     styles = choose_styles("dark", False, env)
     assert (styles.colours, styles.ascii_only) == (colours, ascii_only)
+
+
+def test_a_recording_without_the_cores_says_so(tmp_path):
+    record(tmp_path / "a.vmtop", incident(range(1, 5)))
+    board = Dashboard(Feed(FileRecording(str(tmp_path / "a.vmtop"))))
+    assert "It was not recorded" in board.press("7", "v")
