@@ -59,7 +59,7 @@ def test_the_wheel_holds_every_module_inside_one_package(wheel):
     assert {name for name in names if name.endswith(".py")} == modules
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
+@pytest.mark.parametrize("origin", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
 def test_an_install_shows_the_labs_vms(lab, repository, wheel, origin):
     guests.rom_guest(lab, "lab-guest", accel="tcg")
     venv = lab.directory / "venv"

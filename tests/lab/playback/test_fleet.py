@@ -72,8 +72,10 @@ def test_a_migration_and_the_entry_that_it_leaves_behind_live_and_replayed(lab):
     shows(replay, r"(?s)fleet +REPLAY.*db +hv-1 ")
     replay.type("L")
     shows(replay, r"db +hv-2 +running")
-    replay.type("T" * 400)
-    shows(replay, r"(?s)PAUSED.*db +hv-1 ")
+    replay.type("T" * 400)  # At the very start, only the host that connected first has a sample.
+    shows(replay, r"(?s)PAUSED.*hv-2 +(up +0|down) ")
+    replay.type(" ")
+    shows(replay, r"db +hv-1 ")
 
 
 def test_dump_gives_every_host_that_answers_and_names_the_rest(lab):

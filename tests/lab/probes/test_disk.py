@@ -10,6 +10,7 @@ from tests.support.core import VMTOP, run
 from tests.support.needs import need
 
 
+@pytest.mark.slow
 def test_the_disk_probe_agrees_with_fio_and_leaves_nothing(lab):
     need("fio")
     cgroup, point = Cgroup(lab, "blkio"), devices.filesystem(lab)

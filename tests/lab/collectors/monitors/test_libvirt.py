@@ -27,6 +27,7 @@ def domstat(libvirt, domain, name):
     return lambda: int(re.search(rf"{name}=(\d+)", libvirt.virsh("domstats", domain))[1])
 
 
+@pytest.mark.slow
 def test_exits_agree_with_domstats(lab, libvirt):
     need("kvm")
     libvirt.create("storm", guests.boot_disk(lab), guests.rom(lab, "pio"))
@@ -93,6 +94,7 @@ DEVICES = """
   <channel type='unix'><target type='virtio' name='org.qemu.guest_agent.0'/></channel>"""
 
 
+@pytest.mark.slow
 def test_facts_and_jobs_come_through_libvirt_without_a_taint(lab, libvirt):
     name, image, top = (
         "instance-0000002a",
@@ -142,6 +144,7 @@ def test_facts_and_jobs_come_through_libvirt_without_a_taint(lab, libvirt):
     assert re.findall(r"tainted: (.*)", log) == ["high-privileges"]  # The lab runs QEMU as root.
 
 
+@pytest.mark.slow
 def test_a_migration_between_two_libvirts(lab, libvirt):
     need("kvm")  # Under TCG this guest does not hold a migration back.
     there = Libvirt(lab)
@@ -171,6 +174,7 @@ def test_a_migration_between_two_libvirts(lab, libvirt):
     both.logs(f"{label} ended here on migrating")
 
 
+@pytest.mark.slow
 def test_what_virsh_attaches_and_limits_is_followed(lab, libvirt):
     more = """<features><acpi/></features><maxMemory slots='2' unit='GiB'>1</maxMemory>
         <cpu><numa><cell id='0' cpus='0-1' memory='32' unit='MiB'/></numa></cpu>"""

@@ -152,6 +152,7 @@ def test_the_time_that_exits_spend_in_qemu_is_measured_for_each_vcpu(lab, tracer
     tracer.watch(lab).until(timed)
 
 
+@pytest.mark.slow
 def test_the_finer_layers_see_a_starved_main_loop_and_end_by_themselves(lab):
     need("bcc")
     image = guests.boot_disk(lab, "read", hz=25)

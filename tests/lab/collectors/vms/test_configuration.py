@@ -40,6 +40,7 @@ def test_all_five_cache_modes_and_a_guest_that_switches_its_cache_off(lab):
     both.until(named, *rows, "none, switched to directsync: every write is flushed")
 
 
+@pytest.mark.slow
 def test_the_chain_to_the_device_and_both_kinds_of_snapshot(lab):
     point, base = devices.filesystem(lab), guests.boot_disk(lab)
     image, top = point / "db.qcow2", point / "after.qcow2"
@@ -152,6 +153,7 @@ def test_a_live_migration_that_does_not_converge_until_it_may_go_faster(lab):
 
 
 @pytest.mark.parametrize("name", ["db", "db,debug-threads=on"])
+@pytest.mark.slow
 def test_a_vcpu_and_a_disk_are_plugged_in(lab, name):
     guest = idle_with(lab, name, "-smp", "1,maxcpus=4")
     both = DumpAndDashboard(lab, "setup")
