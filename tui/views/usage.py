@@ -39,7 +39,8 @@ _SHARES = (
 def _table(pane: Pane, classes: str = "") -> TablePane:
     def listing(context: DrawContext) -> Listing:
         empty = context.why_empty(USAGE.name, "Measuring…")
-        if context.status.timeline and context.frame.sample.reading(USAGE).status in (UNUSED, MISSING):
+        is_absent = context.frame.sample.reading(USAGE).status in (UNUSED, MISSING)
+        if context.status.timeline and is_absent:
             empty = ["It was not recorded: it is read only while this view is open on a live host."]
         return Listing(
             context.rows(pane), empty, tags=context.parties if pane is PROCESSES_PANE else {}
