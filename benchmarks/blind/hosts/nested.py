@@ -8,7 +8,6 @@ from typing import NamedTuple
 from benchmarks.blind.draws import Recorder, Staged, Work, Worker
 from tests.support import guests
 from tests.support.core import Lab, wait_for
-from tests.support.hypervisor import domains
 from tests.support.hypervisor.host import Hypervisor
 from vmtop.errors import VmtopError
 from vmtop.playback.playback import Playback
@@ -89,19 +88,6 @@ class NestedHost(Staged):
                 -device virtio-blk-pci,drive=vda,id=data,addr=9,disable-modern=on,vectors=0 \\
                 {arguments}
         """)
-        return Counted(name, self, f"/run/{name}.rounds")
-
-    def libvirt_tenant(self, work: Work, path: str, *defines: str, more: str = "") -> "Counted":
-        """The same guest as a libvirt domain, with a fixed load. `more` goes into <domain>."""
-        name, boot = work.name, self._boot_sector(work, defines)
-        devices = (
-            f"<disk type='file'><source file='{boot}'/><target dev='hda' bus='ide'/>"
-            "<boot order='1'/></disk>"
-            + domains.disk(path, more="<address type='pci' slot='9'/>")
-            + f"<serial type='file'><source path='/run/{name}.rounds'/><target type='isa-debug'/>"
-            "<address type='isa' iobase='0xe9'/></serial>"
-        )
-        domains.domain(self.hypervisor, name, devices, more=more)
         return Counted(name, self, f"/run/{name}.rounds")
 
     def set_load(self, name: str, load: int) -> None:
