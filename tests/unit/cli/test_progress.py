@@ -48,6 +48,7 @@ def start(lab, tmp_path):
 def test_it_shows_the_share_and_ctrl_c_leaves_nothing(start, tmp_path, command):
     with open(tmp_path / "printed", "w") as printed:
         terminal = start(command, stdout=printed)
+    terminal.until(lambda _: (tmp_path / "state").exists())
     terminal.until(lambda text: re.search(r"Reading the recording.* 2[3-6]%", text))
     terminal.type("\x03")
     assert terminal.wait() == 130
