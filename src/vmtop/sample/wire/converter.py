@@ -33,7 +33,8 @@ class Converter:
         self._made: Any = None
 
     def __call__(self, given: Any) -> Any:
-        if given is self._given:
+        if given is self._given or given == self._given:  # Equal after a recording's key.
+            self._given = given
             return self._made
         pruned, grafts = given, []
         for path in self._tables:

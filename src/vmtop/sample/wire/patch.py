@@ -37,26 +37,30 @@ def diff(old: Any, new: Any) -> Any:
 def apply(old: Any, patch: Any, in_place: Parts = False) -> Any:
     """Return a new tree that shares with `old` all that did not change. The parts that are
     `in_place` are changed in `old` itself, which is faster."""
-    kind = type(patch)
-    if kind is int and type(old) is int:
-        return old + patch
-    if kind is list and len(patch) == 1:
-        return patch[0]
-    if kind is dict and type(old) is dict:
-        new = old if in_place is True else old.copy()
-        for key, change in patch.items():
-            # The common case, inlined.
-            if type(change) is int and type(was := new.get(key)) is int:
-                new[key] = was + change
-            elif type(change) is list and len(change) == 1:
-                new[key] = change[0]
-            elif change == []:
-                new.pop(key, None)
-            else:
-                inner = in_place.get(key, False) if type(in_place) is dict else in_place
-                new[key] = apply(new.get(key), change, inner)
-        return new
-    raise ValueError("a change does not fit the sample before it")
+    try:
+        return _patched({None: old}, {None: patch}, {None: in_place})[None]
+    except (KeyError, TypeError) as error:
+        raise ValueError("a change does not fit the sample before it") from error
+
+
+def _patched(old: Any, patch: dict[Any, Any], in_place: Any) -> dict[Any, Any]:
+    """Most of the time that reading a recording takes is spent in this loop."""
+    if type(old) is not dict:
+        raise TypeError
+    new = old if in_place is True else old.copy()
+    for key, change in patch.items():
+        if type(change) is int:
+            new[key] += change
+        elif type(change) is dict:
+            inner = in_place and (in_place is True or in_place.get(key))
+            new[key] = _patched(new[key], change, inner)
+        elif type(change) is not list or len(change) > 1:
+            raise TypeError
+        elif change:
+            new[key] = change[0]
+        else:
+            new.pop(key, None)
+    return new
 
 
 def without(tree: Any, parts: Parts) -> Any:

@@ -66,7 +66,11 @@ SOURCES: tuple[Source[Any], ...] = (
 
 # The dicts with an entry for each VM, device or link. Most of their entries do not change.
 _VMS = (("vms",),)
-_TRACED = (("exits", "vms"), ("block", "vms"), ("runq", "vms"))
+_TRACED = (
+    *((part, "vms") for part in ("exits", "block", "runq")),
+    ("block", "devices"),
+    ("block", "uses"),
+)
 _TABLES: dict[str, tuple[Path, ...]] = {
     **dict.fromkeys((vms.VMS.name, vms.THREADS.name, exits.DEBUGFS.name), _VMS),
     **dict.fromkeys((monitor.QMP.name, monitor.LIBVIRT.name, resources.RESOURCES.name), _VMS),
