@@ -54,6 +54,11 @@ class StallDetector:
         self._floor = counters.in_flight
         self._recent: deque[_Interval] = deque(maxlen=REMEMBERED_INTERVALS)
 
+    def was_unchanged_until(self, time_ns: int) -> None:
+        """Stands for the updates of a device that had the same counters and nothing in flight."""
+        if time_ns > self._last_ns:
+            self._last_ns, self._floor = time_ns, 0
+
     def update(
         self, counters: DiskCounters, time_ns: int, in_driver: Callable[[], int | None]
     ) -> Stall | None:
