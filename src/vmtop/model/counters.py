@@ -1,6 +1,9 @@
 """Arithmetic on counters that wrap, reset or are missing. An unknown input gives None."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
 def growth(before: int | None, after: int | None) -> int | None:
@@ -35,5 +38,14 @@ def total(values: Iterable[float | None]) -> float | None:
     return result
 
 
+def totals(
+    rows: Sequence[T], figures: Callable[[T], tuple[float | None, ...]]
+) -> Iterable[float | None]:
+    """The total of each figure over one or more rows."""
+    if len(rows) == 1:
+        return figures(rows[0])
+    return map(total, zip(*map(figures, rows), strict=True))
+
+
 def at_most(limit: float, value: float | None) -> float | None:
-    return None if value is None else min(value, limit)
+    return limit if value is not None and value > limit else value

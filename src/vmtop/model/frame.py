@@ -28,7 +28,7 @@ from vmtop.model.net.tables import NetMemos, NetTables
 from vmtop.model.sources import SourceRow, derive_sources
 from vmtop.model.spans import Spans
 from vmtop.model.storage.disk_users import DiskUserRow, derive_disk_users
-from vmtop.model.storage.disks import DiskRow, VmsByDisk, derive_disks
+from vmtop.model.storage.disks import DiskRow, DiskRows
 from vmtop.model.storage.drive_setup import LimitRow, StorageRow, derive_limits, derive_storage
 from vmtop.model.storage.drives import DriveRow
 from vmtop.model.storage.layers import LayerRow, derive_layers
@@ -86,7 +86,7 @@ class Model:
         self.net, self.places = NetMemos(), Memo(places_of)
         self.profile_tables = Memo(derive_profile)
         self.chosen_vms = Memo(_choose)
-        self.vms_by_disk = VmsByDisk()
+        self.disk_rows = DiskRows()
         self.row_cache = RowCache(build_rows)
         self.unfiltered_row_cache = RowCache(build_rows)
         self.store_topology = TopologyCache()
@@ -217,16 +217,19 @@ class Frame(NetTables, MemoryTables):
     def vm_nics(self) -> list[NicRow]:
         return self._vm_tables.nics
 
-    @property
+    @cached_property
     def exits(self) -> list[ExitRow]:
-        return self._vm_tables.exits
+        return [row for each in self._vm_tables.exits.values() for row in each.rows]
+
+    def exits_of(self, vm: VmRow) -> Sequence[ExitRow]:
+        """Quicker than `exits`, which derives the rows of every VM."""
+        return found.rows if (found := self._vm_tables.exits.get(vm.key)) else ()
 
     @cached_property
     def disks(self) -> list[DiskRow]:
         if (span := self._spans.of(DISKSTATS)) is None:
             return []
-        users = self._model.vms_by_disk(span.after.devices, self._all_vms)
-        return derive_disks(span, self._spans.block_trace, users)
+        return self._model.disk_rows.derive(span, self._spans.block_trace, self._all_vms)
 
     @cached_property
     def store_tables(self) -> StoreTables:

@@ -124,7 +124,8 @@ class Spans:
             reading = sample.reading(source)
             for name in ("exits", "block", "runq", "locks"):
                 if part := getattr(_current(sample, reading), name, None):
-                    key, time_ns = (source.name, name), getattr(part, "covered_ns", reading.time_ns)
+                    key = source.name, name
+                    time_ns = reading.time_ns if part.covered_ns is None else part.covered_ns
                     spans[key] = _advanced(self.traces.get(key), part, time_ns, step_ms)
         return spans
 

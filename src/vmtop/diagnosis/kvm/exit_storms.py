@@ -38,7 +38,7 @@ def _host_pct_of(frame: Frame, vm: VmRow, row: ExitRow) -> float | None:
     """Its vCPUs' time in the host, less what halt polling can explain."""
     if vm.vcpu_host_pct is None:
         return None
-    halts_per_s = sum(r.per_s for r in frame.exits if r.key[0] == vm.key and r.reason in HALTS)
+    halts_per_s = sum(each.per_s for each in frame.exits_of(vm) if each.reason in HALTS)
     least_pct = min(row.per_s * KERNEL_EXIT_US / 1e4, vm.vcpu_host_pct)
     return max(vm.vcpu_host_pct - halts_per_s * HALT_POLL_US / 1e4, least_pct)
 
@@ -73,8 +73,17 @@ def _cost_pct(frame: Frame, vm: VmRow, row: ExitRow, per_s: float) -> float | No
 
 def exit_storms(frame: Frame) -> Iterator[Symptom]:
     """VMs in an exit storm. By CPU use alone, such a guest looks merely busy."""
-    rows = [row for row in frame.exits if row.per_s >= USER_STORM_PER_S and row.reason not in HALTS]
-    vms = {vm.key: vm for vm in frame.vms} if rows else {}
+    vms = {
+        vm.key: vm
+        for vm in frame.vms
+        if (vm.exits_per_s or vm.user_exits_per_s or 0) >= USER_STORM_PER_S
+    }
+    rows = [
+        row
+        for vm in vms.values()
+        for row in frame.exits_of(vm)
+        if row.per_s >= USER_STORM_PER_S and row.reason not in HALTS
+    ]
     rated = [(_without_faults_per_s(frame, row), row) for row in rows]
     for per_s, row in sorted(rated, key=lambda each: -each[0]):
         vm = vms.get(row.key[0])

@@ -42,13 +42,9 @@ def _senders_through(frame: Frame, name: str) -> list[NicRow]:
 
 
 def nowhere_to_flood(frame: Frame) -> Iterator[Symptom]:
-    for link in frame.links:
-        if (
-            link.kind != "vxlan"
-            or not link.device_drops_per_s
-            or link.vni is None
-            or link.fdb_entries is None
-        ):
+    vxlans = (link.name for link in frame.link_settings if link.kind == "vxlan")
+    for link in map(frame.link_named, vxlans):
+        if not link.device_drops_per_s or link.vni is None or link.fdb_entries is None:
             continue
         floods = any(row.mac == FLOOD and row.device == link.name for row in frame.fdb)
         if not floods and (victims := vms_of(_senders_through(frame, link.name))):
@@ -72,12 +68,12 @@ def nowhere_to_flood(frame: Frame) -> Iterator[Symptom]:
 def small_mtus(frame: Frame) -> Iterator[Symptom]:
     tunnels = {
         link.name: link
-        for link in frame.links
+        for link in frame.link_settings
         if link.kind in TUNNEL_KINDS and link.bridge not in (None, OVS) and link.state == "up"
     }
     if not tunnels:
         return
-    mtus = {link.name: link.mtu or 0 for link in frame.links}
+    mtus = {link.name: link.mtu or 0 for link in frame.link_settings}
     taps: dict[str, int] = {}  # The largest MTU of the taps behind each tunnel.
     for nic in frame.vm_nics:
         for name in frame.tunnels_of(nic):

@@ -210,7 +210,7 @@ def _describe_queue(flow: Flow, load: Load) -> str:
 
 def congested_links(frame: Frame) -> Iterator[Symptom]:
     """The links after the tap whose root qdisc drops what VMs send."""
-    for link in frame.links:
+    for link in frame.links_with_root_drops:
         dropped = link.root_drops_per_s or 0
         if dropped and not link.vm and link.tx_packets_per_s is not None:
             load = Load(link.tx_packets_per_s, link.tx_bytes_per_s or 0, dropped)

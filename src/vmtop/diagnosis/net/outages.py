@@ -102,7 +102,7 @@ def _way_to(frame: Frame, nic: NicRow, cut: Cut) -> str:
 
 
 def _slaves(frame: Frame, bond: str) -> list[LinkRow]:
-    return [link for link in frame.links if link.bridge == bond]
+    return [link for link in frame.link_settings if link.bridge == bond]
 
 
 def _describe_slave(slave: LinkRow) -> str:
@@ -199,7 +199,7 @@ def _reattach(frame: Frame, cut: Cut) -> Advice:
 
 def degraded_bonds(frame: Frame) -> Iterator[Symptom]:
     """A bond that is on no VM's path counts too: it may carry their storage, or their routed packets."""
-    for bond in (link for link in frame.links if link.bond_mode and link.state != DOWN):
+    for bond in (link for link in frame.link_settings if link.bond_mode and link.state != DOWN):
         slaves = _slaves(frame, bond.name)
         if not (lost := [slave for slave in slaves if slave.role in (FAILED, UNAGGREGATED)]):
             continue

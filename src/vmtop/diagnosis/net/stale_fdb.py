@@ -30,7 +30,7 @@ class _Map(NamedTuple):
 
 
 def _place_of(frame: Frame) -> _Place:
-    links = [link for link in frame.links if not link.vm]
+    links = [link for link in frame.link_settings if not link.vm]
     own = (each.partition("/")[0] for link in links for each in (link.addresses or "").split(", "))
     vxlans = [link for link in links if link.kind == "vxlan"]
     addresses = filter(None, (*own, *(link.local for link in vxlans)))

@@ -1,13 +1,14 @@
 """A VM's CPU time, by thread."""
 
-from typing import NamedTuple
+from operator import attrgetter
 
 from msgspec import Struct
 
-from vmtop.model.counters import at_most, growth, per, total
+from vmtop.model.counters import at_most, growth, per, total, totals
 from vmtop.sample.vms import Process, ThreadTimes
 
 NS_TO_PCT = 1e-7
+_VCPU_FIGURES = attrgetter("cpu_pct", "guest_pct", "host_pct", "steal_pct")
 
 
 class VcpuRow(Struct, gc=False):
@@ -21,7 +22,7 @@ class VcpuRow(Struct, gc=False):
     steal_pct: float | None = None
 
 
-class CpuSplit(NamedTuple):
+class CpuSplit(Struct, frozen=True, gc=False):
     cpu_pct: float | None = None
     guest_pct: float | None = None
     vcpu_host_pct: float | None = None
@@ -31,7 +32,7 @@ class CpuSplit(NamedTuple):
     vhost_pct: float | None = None
 
 
-class Loops(NamedTuple):
+class Loops(Struct, frozen=True, gc=False):
     """CPU time and run-queue wait of QEMU's event loops: the main loop and the iothreads."""
 
     most_run_pct: float | None = None
@@ -68,17 +69,15 @@ def derive_loops(old: Process, new: Process, seconds: float | None) -> Loops:
         return Loops()
     if old.main == new.main and old.iothreads == new.iothreads:
         return Loops(0.0, 0.0, 0.0, 0.0)
-    pairs = [
-        (old.main, new.main),
-        *((old.iothreads[t], now) for t, now in new.iothreads.items() if t in old.iothreads),
-    ]
-
-    def pct(ns: int) -> float:
-        return min(max(ns, 0) * NS_TO_PCT / seconds, 100)
-
-    runs = [pct(b.run_ns - a.run_ns) for a, b in pairs]
-    waits = [pct(b.wait_ns - a.wait_ns) for a, b in pairs]
-    return Loops(max(runs), max(waits), runs[0], runs[waits.index(max(waits))])
+    most_run_ns = main_run_ns = waiter_run_ns = new.main.run_ns - old.main.run_ns
+    most_wait_ns = new.main.wait_ns - old.main.wait_ns
+    for tid, now in new.iothreads.items():
+        if was := old.iothreads.get(tid):
+            most_run_ns = max(most_run_ns, run_ns := now.run_ns - was.run_ns)
+            if (wait_ns := now.wait_ns - was.wait_ns) > max(most_wait_ns, 0):
+                most_wait_ns, waiter_run_ns = wait_ns, run_ns
+    times_ns = most_run_ns, most_wait_ns, main_run_ns, waiter_run_ns
+    return Loops(*[min(ns * NS_TO_PCT / seconds, 100) if ns > 0 else 0.0 for ns in times_ns])
 
 
 def derive_vhost_wait(old: Process | None, new: Process, seconds: float | None) -> float | None:
@@ -109,7 +108,9 @@ def derive_split(
         return CpuSplit()
     kernel_pct = _sum_pct(old.kernel_vhosts, new.kernel_vhosts, seconds)
     cpu_pct = total((own_pct, kernel_pct))
-    vcpu_pct = total(row.cpu_pct for row in vcpus) if vcpus else None
+    if not vcpus:
+        return CpuSplit(cpu_pct)
+    vcpu_pct, guest_pct, host_pct, steal_pct = totals(vcpus, _VCPU_FIGURES)
     if vcpu_pct is None:
         return CpuSplit(cpu_pct)
     io_pct = _sum_pct(old.iothreads, new.iothreads, seconds)
@@ -117,10 +118,10 @@ def derive_split(
     others_pct = total((vcpu_pct, io_pct, vhost_pct))
     return CpuSplit(
         cpu_pct=cpu_pct,
-        guest_pct=total(row.guest_pct for row in vcpus),
-        vcpu_host_pct=total(row.host_pct for row in vcpus),
+        guest_pct=guest_pct,
+        vcpu_host_pct=host_pct,
         emulator_pct=None if others_pct is None else max(0.0, own_pct - others_pct),
         iothread_pct=io_pct,
-        steal_pct=per(total(row.steal_pct for row in vcpus), len(vcpus)),
+        steal_pct=per(steal_pct, len(vcpus)),
         vhost_pct=total((vhost_pct, kernel_pct)),
     )

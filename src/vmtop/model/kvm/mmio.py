@@ -36,6 +36,8 @@ def split_mmio(
         if why in reasons and (left_per_s or why != REMAINDER):
             found[why] = min(reasons[why], left_per_s)
             left_per_s -= found[why]
+    if not found:
+        return {}
     devices = {a: device_at_address(a, ARM64_ABORT in reasons, regions) for a in addresses}
 
     def busiest(wanted: Callable[[str | None], bool]) -> str | None:
@@ -60,7 +62,9 @@ def split_mmio(
 
 def _busiest(addresses: Mapping[str, float]) -> str | None:
     """The busiest address in the busiest page, because a driver uses several registers."""
+    if not addresses:
+        return None
     pages = Counter[str]()
     for address, rate in addresses.items():
         pages[address[:-3]] += round(rate)
-    return max(addresses, key=lambda a: (pages[a[:-3]], addresses[a]), default=None)
+    return max(addresses, key=lambda a: (pages[a[:-3]], addresses[a]))

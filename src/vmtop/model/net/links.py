@@ -1,5 +1,6 @@
 """Links, and the NICs of VMs."""
 
+import operator
 from collections import Counter
 from collections.abc import Mapping
 from functools import cached_property
@@ -103,8 +104,7 @@ def _add_flow(row: Flow, counters: Change[LinkCounters] | None, mirror: bool) ->
     old, new, seconds = counters.before, counters.after, counters.seconds
     if not (old and seconds) or old.index != new.index:
         return
-    pairs = zip(astuple(old)[1:], astuple(new)[1:], strict=True)
-    rates = [(after - before) / seconds for before, after in pairs]
+    rates = [grown / seconds for grown in map(operator.sub, astuple(new)[1:], astuple(old)[1:])]
     if min(rates) < 0:
         return
     rx, tx = (rates[4:], rates[:4]) if mirror else (rates[:4], rates[4:])
@@ -194,6 +194,14 @@ class LinkRows:
             rows.append(cached[1])
         self._idle = idle
         return rows + [row for row in self._unlisted if row.name not in after]
+
+    @cached_property
+    def settings(self) -> list[LinkRow]:
+        """Rows without figures."""
+        return [self._row(name, None, None) for name in self._links.indexes] + self._unlisted
+
+    def one(self, name: str, traffic: Span[Traffic] | None, qdiscs: Span[Qdiscs] | None) -> LinkRow:
+        return self._row(name, traffic, queue_of(qdiscs, self._links.indexes.get(name)))
 
     @cached_property
     def _unlisted(self) -> list[LinkRow]:

@@ -111,14 +111,33 @@ class NetTables:
         return self._net.link_index(links.links, self._spans.latest(OVSDB))
 
     @cached_property
-    def links(self) -> list[LinkRow]:
+    def _link_rows(self) -> LinkRows:
         spans, fdb = self._spans, self._spans.of(FDB)
         counts: Counter[int] | None = self._net.fdb_counts(fdb.after) if fdb else None
         others = spans.latest(ROUTES), spans.latest(BONDS), spans.latest(VSWITCHD)
-        rows = self._net.link_rows(
+        return self._net.link_rows(
             self._links, self._all_vms, counts, *others, self.topology.underlays
         )
-        return rows.derive(spans.of(NETDEV), spans.of(QDISCS))
+
+    @cached_property
+    def links(self) -> list[LinkRow]:
+        return self._link_rows.derive(self._spans.of(NETDEV), self._spans.of(QDISCS))
+
+    @property
+    def link_settings(self) -> list[LinkRow]:
+        """Rows without figures, which are the same list while the topology stays the same."""
+        return self._link_rows.settings
+
+    def link_named(self, name: str) -> LinkRow:
+        """Quicker than `links`, which derives the figures of every link."""
+        return self._link_rows.one(name, self._spans.of(NETDEV), self._spans.of(QDISCS))
+
+    @property
+    def links_with_root_drops(self) -> list[LinkRow]:
+        """Those whose root qdisc has ever dropped a packet."""
+        roots = qdiscs.root if (qdiscs := self._spans.latest(QDISCS)) else {}
+        names = (self._links.name(index) for index, root in roots.items() if root.drops)
+        return [self.link_named(name) for name in names if name]
 
     @property
     def fdb(self) -> list[FdbRow]:

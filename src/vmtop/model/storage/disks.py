@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from operator import attrgetter
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -17,6 +18,7 @@ from vmtop.sample.vms import Image, Vm
 
 SECTOR_BYTES = 512  # diskstats uses this for every device.
 _ZVOL = re.compile(r"zd\d+")  # Older recordings give a zvol the kind "disk".
+_IDENTITY = attrgetter("number", "layout")
 
 
 class DiskRow(Struct, gc=False):
@@ -71,19 +73,6 @@ class Users(NamedTuple):
     names: str | None = None
 
 
-class VmsByDisk:
-    """The VMs on each device, recomputed only when a VM or the device stack changes."""
-
-    def __init__(self) -> None:
-        self._last: tuple[object, dict[str, Users]] = None, {}
-
-    def __call__(self, devices: dict[str, Disk], vms: dict[str, Vm]) -> dict[str, Users]:
-        basis = vms, [(name, disk.number, disk.layout) for name, disk in devices.items()]
-        known, users = self._last
-        self._last = basis, (users := users if basis == known else _users(devices, vms))
-        return users
-
-
 class Stack:
     """Finds the devices under an image."""
 
@@ -102,19 +91,59 @@ class Stack:
         return tuple(with_all_below(self._devices, tops))
 
 
-def derive_disks(
-    span: Span[Disks], trace: Traced[BlockTrace] | None, users: dict[str, Users]
-) -> list[DiskRow]:
-    devices = span.after.devices
-    rows, traceable = rates_of(span, devices), traceable_numbers(devices)
-    pools = _pools(devices)
-    wholes = _parents(devices, users, pools)
-    for row in rows:
-        row.vm_keys, row.vms = users.get(row.name) or Users()
-        row.member_of, row.pool = wholes.get(row.name), row.pool or pools.get(row.name)
-        if (number := devices[row.name].number) in traceable:
+class DiskRows:
+    """Builds the rows of each frame. It keeps those of idle devices, and what depends only on the
+    VMs and the stack of devices."""
+
+    def __init__(self) -> None:
+        self._basis: object = None
+        self._users: dict[str, Users] = {}
+        self._pools: dict[str, str] = {}
+        self._wholes: dict[str, str] = {}
+        self._traceable: set[str] = set()
+        self._idle: dict[str, tuple[object, DiskRow]] = {}
+
+    def _follow(self, devices: dict[str, Disk], vms: dict[str, Vm]) -> None:
+        basis = vms, list(devices), list(map(_IDENTITY, devices.values()))
+        if basis != self._basis:
+            self._users, self._pools = _users(devices, vms), _pools(devices)
+            self._wholes = _parents(devices, self._users, self._pools)
+            self._traceable, self._idle = traceable_numbers(devices), {}
+        self._basis = basis
+
+    def derive(
+        self, span: Span[Disks], trace: Traced[BlockTrace] | None, vms: dict[str, Vm]
+    ) -> list[DiskRow]:
+        self._follow(span.after.devices, vms)
+        before = span.before.devices if span.before and span.seconds else {}
+        known, idle, rows = self._idle, {}, []
+        for name, disk in span.after.devices.items():
+            if before.get(name) is not disk:
+                rows.append(self._row(name, span, trace))
+                continue
+            inputs = disk, trace and _traced_parts(trace, disk.number)
+            if (cached := known.get(name)) is None or cached[0] != inputs:
+                cached = inputs, self._row(name, span, trace)
+            idle[name] = cached
+            rows.append(cached[1])
+        self._idle = idle
+        return rows
+
+    def _row(self, name: str, span: Span[Disks], trace: Traced[BlockTrace] | None) -> DiskRow:
+        (row,) = rates_of(span, [name])
+        row.vm_keys, row.vms = self._users.get(name) or Users()
+        row.member_of, row.pool = self._wholes.get(name), row.pool or self._pools.get(name)
+        if (number := span.after.devices[name].number) in self._traceable:
             _add_latency(row, number, trace)
-    return rows
+        return row
+
+
+def _traced_parts(trace: Traced[BlockTrace], number: str) -> object:
+    """All that `_add_latency` reads."""
+    old, new = trace.before, trace.after
+    if number not in new.devices and number not in new.uses:
+        return None
+    return [(each.devices.get(number), each.uses.get(number)) for each in (old, new)]
 
 
 def rates_of(span: Span[Disks], names: Iterable[str]) -> list[DiskRow]:

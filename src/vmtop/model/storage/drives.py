@@ -1,5 +1,7 @@
 """A VM's disks, as QEMU counts them."""
 
+import operator
+
 from msgspec import Struct
 from msgspec.structs import astuple
 
@@ -72,7 +74,7 @@ def derive_drives(
 
 
 def _add_rates(row: DriveRow, old: DriveCounters, new: DriveCounters, seconds: float) -> None:
-    changes = [after - before for before, after in zip(astuple(old), astuple(new), strict=True)]
+    changes = list(map(operator.sub, astuple(new), astuple(old)))
     if min(changes) < 0:  # Another disk was plugged in under the same name.
         return
     d = DriveCounters(*changes)

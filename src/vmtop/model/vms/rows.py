@@ -1,12 +1,12 @@
 """One row for each VM, which sums up its vCPUs, disks, NICs and exits."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from operator import attrgetter
 
 from msgspec import Struct
-from msgspec.structs import asdict, replace
+from msgspec.structs import asdict, astuple, replace
 
-from vmtop.model.counters import growth, per, total
+from vmtop.model.counters import growth, per, total, totals
 from vmtop.model.cpu.threads import (
     VcpuRow,
     derive_loops,
@@ -14,7 +14,7 @@ from vmtop.model.cpu.threads import (
     derive_vcpus,
     derive_vhost_wait,
 )
-from vmtop.model.kvm.exits import ExitInputs, ExitRow, derive_exits
+from vmtop.model.kvm.exits import ExitInputs, Exits
 from vmtop.model.net.index import LinkIndex
 from vmtop.model.net.links import NicRow, derive_nic
 from vmtop.model.spans import Change, Spans
@@ -28,6 +28,7 @@ from vmtop.sample.host import HOST
 from vmtop.sample.vms import Process, Vm
 
 SOMEWHERE = "the kernel"  # Stands for a blocked thread's wchan if that is hidden.
+_NET_FIGURES = attrgetter("bytes_per_s", "rx_bytes_per_s", "tx_bytes_per_s", "drops_per_s")
 
 
 class VmRow(Struct, gc=False):
@@ -94,15 +95,15 @@ class VmTables:
     vcpus: list[VcpuRow] = field(default_factory=list)
     drives: list[DriveRow] = field(default_factory=list)
     nics: list[NicRow] = field(default_factory=list)
-    exits: list[ExitRow] = field(default_factory=list)
+    exits: dict[str, Exits] = field(default_factory=dict)  # By VM.
 
 
-class VmRows(NamedTuple):
+class VmRows(Struct, gc=False):
     vm: VmRow
     vcpus: list[VcpuRow]
     drives: list[DriveRow]
     nics: list[NicRow]
-    exits: tuple[ExitRow, ...]
+    exits: Exits | None
 
 
 def derive_vms(
@@ -111,14 +112,14 @@ def derive_vms(
     tables = VmTables()
     uptime_ms = host.after.uptime_ms if (host := spans.of(HOST)) else None
     for inputs, rows in row_cache.rows_of(gather_inputs(vms, spans, links)):
-        row, vcpus, drives, nics, exits = rows
         # The uptime changes in every frame, so it is set on a copy of the cached row.
         uptime_s = per(growth(inputs.vm.started_ms, uptime_ms), 1000)
-        tables.vms.append(replace(row, uptime_s=uptime_s))
-        tables.vcpus += vcpus
-        tables.drives += drives
-        tables.nics += nics
-        tables.exits += exits
+        tables.vms.append(replace(rows.vm, uptime_s=uptime_s))
+        tables.vcpus += rows.vcpus
+        tables.drives += rows.drives
+        tables.nics += rows.nics
+        if rows.exits:
+            tables.exits[inputs.key] = rows.exits
     return tables
 
 
@@ -144,7 +145,7 @@ def build_rows(inputs: VmInputs) -> VmRows:
     if process:
         vcpus = derive_vcpus(key, vm.name, process.before, process.after, process.seconds)
         _add_process(row, process, vcpus)
-    vcpu_pct = total(vcpu.cpu_pct for vcpu in vcpus) if vcpus else None
+    vcpu_pct = total([vcpu.cpu_pct for vcpu in vcpus]) if vcpus else None
     _add_state(row, inputs, vcpus_ran=bool(vcpu_pct))
     drives = derive_drives(key, vm, inputs.monitor, inputs.io, inputs.monitor_source)
     # A VMM other than QEMU may name no disks on its command line.
@@ -156,11 +157,12 @@ def build_rows(inputs: VmInputs) -> VmRows:
         _add_host_io(row, drives, vm, inputs.host_io)
     if nics := [derive_nic(key, vm.name, nic) for nic in inputs.nics]:
         _add_net(row, nics)
-    exits: tuple[ExitRow, ...] = ()
+    exits = None
     if vm.accelerator == "kvm":
         slept = 0 in (vcpu_pct, row.cpu_pct)
-        found = derive_exits(key, vm.name, inputs.exits or ExitInputs(), vcpus, slept)
-        row.exits_per_s, row.user_exits_per_s, row.exits_source, exits = found
+        exits = Exits(key, vm.name, inputs.exits or ExitInputs(), vcpus, slept)
+        row.exits_per_s, row.user_exits_per_s = exits.per_s, exits.user_per_s
+        row.exits_source = exits.source
     return VmRows(row, vcpus, drives, nics, exits)
 
 
@@ -173,7 +175,7 @@ def _add_process(row: VmRow, process: Change[Process], vcpus: list[VcpuRow]) -> 
         row.blocked_s = per(max(new.blocked_ms.values(), default=None), 1000)
     row.io_stopped_ns = new.io_stopped_ns
     if old:
-        loops = derive_loops(old, new, seconds)
+        loops = astuple(derive_loops(old, new, seconds))
         row.loop_pct, row.loop_wait_pct, row.main_loop_pct, row.waiting_loop_pct = loops
         row.vhost_wait_pct = derive_vhost_wait(old, new, seconds)
         row.major_faults_per_s = per(growth(old.major_faults, new.major_faults), seconds)
@@ -187,7 +189,7 @@ def _add_process(row: VmRow, process: Change[Process], vcpus: list[VcpuRow]) -> 
         row.iothread_pct,
         row.steal_pct,
         row.vhost_pct,
-    ) = derive_split(old, new, vcpus, seconds)
+    ) = astuple(derive_split(old, new, vcpus, seconds))
 
 
 def _add_state(row: VmRow, inputs: VmInputs, vcpus_ran: bool) -> None:
@@ -207,10 +209,15 @@ def _add_state(row: VmRow, inputs: VmInputs, vcpus_ran: bool) -> None:
 
 
 def _add_io(row: VmRow, drives: list[DriveRow]) -> None:
-    row.ios_per_s = total(drive.ios_per_s for drive in drives)
-    row.io_bytes_per_s = total(drive.bytes_per_s for drive in drives)
-    waited_ms = sum((drive.await_ms or 0) * (drive.ios_per_s or 0) for drive in drives)
-    row.await_ms = per(waited_ms, row.ios_per_s)
+    ios_per_s = bytes_per_s = waited_ms = 0.0
+    for drive in drives:
+        if drive.ios_per_s is None or drive.bytes_per_s is None:
+            return
+        ios_per_s += drive.ios_per_s
+        bytes_per_s += drive.bytes_per_s
+        waited_ms += (drive.await_ms or 0) * drive.ios_per_s
+    row.ios_per_s, row.io_bytes_per_s = ios_per_s, bytes_per_s
+    row.await_ms = per(waited_ms, ios_per_s)
 
 
 def _add_host_io(row: VmRow, drives: list[DriveRow], vm: Vm, io: HostIo) -> None:
@@ -225,7 +232,5 @@ def _add_host_io(row: VmRow, drives: list[DriveRow], vm: Vm, io: HostIo) -> None
 
 
 def _add_net(row: VmRow, nics: list[NicRow]) -> None:
-    row.net_bytes_per_s = total(nic.bytes_per_s for nic in nics)
-    row.rx_bytes_per_s = total(nic.rx_bytes_per_s for nic in nics)
-    row.tx_bytes_per_s = total(nic.tx_bytes_per_s for nic in nics)
-    row.drops_per_s = total(nic.drops_per_s for nic in nics)
+    sums = totals(nics, _NET_FIGURES)
+    row.net_bytes_per_s, row.rx_bytes_per_s, row.tx_bytes_per_s, row.drops_per_s = sums
