@@ -5,7 +5,6 @@ import codecs
 import contextlib
 import functools
 import os
-import re
 import select
 import selectors
 import signal
@@ -20,14 +19,11 @@ from textual.drivers import linux_driver
 from vmtop.gc_tuning import tune_gc
 from vmtop.themes.styles import Styles
 from vmtop.tui.app import VmtopApp
+from vmtop.tui.escapes import shortened
 from vmtop.tui.screens.fleet import FleetScreen
 from vmtop.tui.screens.host import HostScreen
 from vmtop.tui.tty import ALTERNATE_SCREEN, MOUSE_OFF, MOUSE_ON, Tty
 
-# Pieces of text in a row that have two colours and no effect, and the same background.
-_STYLED_RUN = re.compile(
-    r"\x1b\[38;[\d;]+?;(48;(?:5;\d+|2;\d+;\d+;\d+))m[^\x1b]*(?:\x1b\[0m\x1b\[38;[\d;]+?;\1m[^\x1b]*)+"
-)
 _GRACE_S = 2.0
 _POLLS = 2 + constants.ESCAPE_DELAY / 0.1
 _wake_reader, _wake_writer = os.pipe()
@@ -44,11 +40,6 @@ class _IdleSelector(selectors.SelectSelector):
         ready = super().select(timeout)
         self._empty_polls = 0 if ready else self._empty_polls + 1
         return ready
-
-
-def _without_repeats(run: re.Match[str]) -> str:
-    """Textual resets and sets the background for each piece of text, which doubles the output."""
-    return re.sub(rf"\x1b\[0m(\x1b\[38;[\d;]+?);{run[1]}m", r"\1m", run[0])
 
 
 class _Driver(linux_driver.LinuxDriver):
@@ -70,7 +61,7 @@ class _Driver(linux_driver.LinuxDriver):
         if data == ALTERNATE_SCREEN and self.tty.has_screen:  # It would clear the first page.
             self.tty.has_screen = False
         else:
-            super().write(_STYLED_RUN.sub(_without_repeats, data))
+            super().write(shortened(data))
 
     def disable_input(self) -> None:
         self.write(MOUSE_OFF)
