@@ -19,6 +19,8 @@ class PaneState:
     column_page: int = 0
     # The last sort's input, settings and result, so that unchanged rows are not sorted again.
     ordered: tuple[object, object, list[Row]] | None = None
+    # The columns that were last drawn, and each row's line by its inputs.
+    drawn: tuple[object, dict[Hashable, list[tuple[str, str]]]] | None = None
 
 
 @dataclass

@@ -1,8 +1,10 @@
 """Meters, sparklines and area charts. Unknown is a dot, never an empty bar."""
 
+import functools
 import itertools
 import math
 from collections.abc import Iterable
+from operator import itemgetter
 
 from vmtop.fields.field import Field, Level
 from vmtop.fields.units import BYTE_RATE, MILLISECONDS, PERCENT, RATE
@@ -16,15 +18,19 @@ SCALE_WIDTH = 6
 SPARK_LEVELS = 6  # Fewer than the 8 bars: a full one would merge with the row above.
 # The minimum scale of a chart, so that noise does not look like high load.
 _FLOORS = {PERCENT: 100.0, MILLISECONDS: 1.0, RATE: 10.0, BYTE_RATE: 10240.0}
+_TEXT, _ROLE = itemgetter(0), itemgetter(1)
 
 
 def runs(glyphs: Iterable[Span]) -> Line:
-    grouped = itertools.groupby(glyphs, key=lambda glyph: glyph[1])
-    return [("".join([text for text, _ in run]), role) for role, run in grouped]
+    return [("".join(map(_TEXT, run)), role) for role, run in itertools.groupby(glyphs, _ROLE)]
 
 
 def meter(share: float | None, width: int, role: str = "heat") -> Line:
-    filled = round(max(0, min(share or 0, 1)) * width)
+    return list(_meter(round(max(0, min(share or 0, 1)) * width), width, role))
+
+
+@functools.lru_cache(maxsize=256)
+def _meter(filled: int, width: int, role: str) -> Line:
     lit = ((FILLED, f"{role}:{index * SHADES // width}") for index in range(filled))
     return [*runs(lit), (EMPTY * (width - filled), "faint")]
 
@@ -49,13 +55,19 @@ def sparkline(series: Series, width: int, field: Field, role: str) -> Line:
         return [padding, (flat, "faint")]
     step = ceiling_of(series, field) / SPARK_LEVELS
 
-    def glyph(value: float | None) -> Span:
-        if not value:
-            return GAP if value is None else BARS[0], "faint"
-        level = min(int(value / step), SPARK_LEVELS - 1)
-        return BARS[level], _role(value, field, f"{role}:{SHADES - 1 if level > 2 else 3}")
+    shades = [f"{role}:{SHADES - 1 if level > 2 else 3}" for level in range(SPARK_LEVELS)]
+    judge, glyphs = field.judge, []
+    for value in series:
+        if value:
+            level = min(int(value / step), SPARK_LEVELS - 1)
+            glyphs.append((BARS[level], (judge and LEVEL_ROLES[judge(value)]) or shades[level]))
+        else:
+            glyphs.append((GAP if value is None else BARS[0], "faint"))
+    return [padding, *runs(glyphs)]
 
-    return [padding, *runs(map(glyph, series))]
+
+def _label(field: Field, value: float) -> str:
+    return field.unit.show(value).removesuffix(".0").rjust(SCALE_WIDTH - 1)
 
 
 def scale(field: Field, top: float, height: int) -> Block:
@@ -63,7 +75,10 @@ def scale(field: Field, top: float, height: int) -> Block:
     labelled = (0, height // 2) if height >= 4 else (0,)
     return [
         [
-            (f"{field.unit.show(top * (height - row) / height):>{SCALE_WIDTH - 1}}", "dim"),
+            (
+                _label(field, top * (height - row) / height),
+                "dim",
+            ),
             ("┤", "faint"),
         ]
         if row in labelled
@@ -75,17 +90,24 @@ def scale(field: Field, top: float, height: int) -> Block:
 def area(series: Series, width: int, height: int, field: Field, role: str, top: float) -> Block:
     steps = len(BARS)
     heights = [None if v is None else math.ceil(min(v / top, 1) * height * steps) for v in series]
-    roles = [_role(value or 0, field, role) for value in series]
-    block = []
+    roles = (
+        [_role(value or 0, field, role) for value in series]
+        if field.judge
+        else [role] * len(series)
+    )
+    columns = list(map(_area_column, heights, roles, itertools.repeat(height)))
+    padding = (" " * (width - len(series)), "")
+    return [[padding, *runs(row)] for row in zip(*columns, strict=True)] or [[padding]] * height
+
+
+@functools.lru_cache(maxsize=1024)
+def _area_column(eighths: int | None, role: str, height: int) -> list[Span]:
+    """From the top down."""
+    glyphs, steps = [], len(BARS)
     for row in reversed(range(height)):
         shade = row * (SHADES - 1) // (height - 1) if height > 1 else SHADES - 1
-        glyphs = []
-        for eighths, own_role in zip(heights, roles, strict=True):
-            if eighths and eighths > row * steps:
-                glyphs.append((BARS[min(eighths - row * steps, steps) - 1], f"{own_role}:{shade}"))
-            elif row == 0:
-                glyphs.append((GAP if eighths is None else BARS[0], "faint"))
-            else:
-                glyphs.append((" ", ""))
-        block.append([(" " * (width - len(series)), ""), *runs(glyphs)])
-    return block
+        if eighths and eighths > row * steps:
+            glyphs.append((BARS[min(eighths - row * steps, steps) - 1], f"{role}:{shade}"))
+        else:
+            glyphs.append((" ", "") if row else (GAP if eighths is None else BARS[0], "faint"))
+    return glyphs

@@ -1,15 +1,16 @@
 """Draws a table. Only the rows on screen are formatted."""
 
 import itertools
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import NamedTuple
 
 from vmtop.config.config import Config
 from vmtop.fields.field import Field, Level, Row, Table
 from vmtop.fields.tables import TABLES
 from vmtop.fields.units import MILLISECONDS, UNKNOWN
-from vmtop.model.history import History
+from vmtop.model.history import History, unpack
 from vmtop.themes.glyphs import CURSOR, FALLING, RISING
 from vmtop.tui.drawing import columns
 from vmtop.tui.drawing.charts import LEVEL_ROLES, sparkline
@@ -122,12 +123,18 @@ def draw_table(
     heading = _heading(pane, page, state)
     heading.insert(2, (" " * tag_width, ""))
     block = [heading]
+    layout = (width, tag_width, pane.role, [(c.field, c.width, c.lead, c.spark) for c in page])
+    known = state.drawn[1] if state.drawn and state.drawn[0] == layout else {}
+    inputs_of, drawn = _row_inputs(pane, page, history), dict[Hashable, Line]()
     for index, row in enumerate(visible, state.top):
-        is_selected = focused and index == state.index
-        line = _row(pane, page, row, history, is_selected)
-        text, role = listing.tags.get(row.key, ("", ""))
-        line.insert(3, (text.rjust(tag_width), role))
-        block.append([(t, f"{r} selected") for t, r in fit(line, width)] if is_selected else line)
+        is_selected, tag = focused and index == state.index, listing.tags.get(row.key, ("", ""))
+        if (line := known.get(inputs := (*inputs_of(row), is_selected, tag))) is None:
+            line = _row(pane, page, row, inputs[0], is_selected)
+            line.insert(3, (tag[0].rjust(tag_width), tag[1]))
+            line = [(t, f"{r} selected") for t, r in fit(line, width)] if is_selected else line
+        block.append(line)
+        drawn[inputs] = line
+    state.drawn = layout, drawn
     ends = itertools.accumulate((c.lead + c.width for c in page), initial=2 + tag_width)
     next(ends)
     shown = {c.field: end for c, end in zip(page, ends, strict=True) if not c.spark}
@@ -174,19 +181,33 @@ def _cell(column: Column, row: Row, role: str = "") -> Span:
     return " " * column.lead + _aligned(text, column), "warning" if text == "stale" else role
 
 
+def _row_inputs(
+    pane: Pane, page: list[Column], history: History
+) -> Callable[[Row], tuple[tuple[bytes, ...], object, object]]:
+    """All that a row's line depends on, with the series of its sparklines first."""
+    table, sparks = pane.table, [column for column in page if column.spark]
+    values_of = attrgetter(*(field.id for field in (*table.judged, *(c.field for c in page))))
+    writers = [column.field.write for column in page if column.field.write]
+    return lambda row: (
+        tuple([history.packed_series(table.id, row.key, c.field.id, c.width) for c in sparks]),
+        values_of(row),
+        tuple([write(row) for write in writers]),
+    )
+
+
 def _row(
     pane: Pane,
     page: list[Column],
     row: Row,
-    history: History,
+    sparks: Iterable[bytes],
     selected: bool,
 ) -> Line:
-    level = pane.table.level(row)
+    level, each_series = pane.table.level(row), map(unpack, sparks)
     line = [(CURSOR if selected else " ", pane.role), (_MARKS[level], LEVEL_ROLES[level])]
     for column in page:
         field = column.field
         if column.spark:
-            series = history.series(pane.table.id, row.key, field.id, column.width)
+            series = next(each_series)
             role = "disk" if field.unit is MILLISECONDS else pane.role
             line += [(" " * column.lead, ""), *sparkline(series, column.width, field, role)]
         elif column is page[0]:

@@ -68,7 +68,7 @@ class Table:
         return {field.id: field for field in self.fields}
 
     @functools.cached_property
-    def _judged(self) -> list[Field]:
+    def judged(self) -> list[Field]:
         return [field for field in self.fields if field.judge]
 
     @functools.cached_property
@@ -84,11 +84,11 @@ class Table:
 
     def set_judge(self, field_id: str, judge: Limits) -> None:
         self.fields = tuple(replace(f, judge=judge) if f.id == field_id else f for f in self.fields)
-        for cached in ("_by_id", "_judged"):
+        for cached in ("_by_id", "judged"):
             vars(self).pop(cached, None)
 
     def level(self, row: Row) -> Level:
-        values = ((field.judge, getattr(row, field.id)) for field in self._judged)
+        values = ((field.judge, getattr(row, field.id)) for field in self.judged)
         return max(
             [judge(v) for judge, v in values if judge and v is not None], default=Level.NORMAL
         )

@@ -5,20 +5,21 @@ import marshal
 import math
 import struct
 from array import array
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from operator import attrgetter
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from vmtop.model.diagnosis_state import DiagnosisState
 from vmtop.model.frame import Frame
-from vmtop.model.packed_columns import BLOCK, Columns, Place, in_blocks
+from vmtop.model.packed_columns import BLOCK, Columns, in_blocks
 from vmtop.model.tracing.latency import Distribution, Subject
 from vmtop.model.tracing.lines import LineRow
 
 LENGTH = 240
 _KEY = attrgetter("key")
 _FLOAT = struct.Struct("f")
+_UNKNOWN = _FLOAT.pack(math.nan)
 _PLAIN = 2  # The last marshal version that encodes equal values as equal bytes.
 
 CHARTED = {
@@ -97,19 +98,8 @@ def _pack_distributions(frame: Frame, known: Columns) -> Columns:
     return known.followed_by(keys, [(marshal.dumps(block, _PLAIN) for block in blocks)])
 
 
-def _cells(tables: list[Columns], key: Hashable, column: int) -> Iterator[tuple[bytes, int] | None]:
-    """For each point, the block that holds the key's cell, and the row in that block."""
-    keys: object = None
-    place: Place | None = None
-    for table in tables:
-        if table.keys is not keys:
-            keys, place = table.keys, table.place_of(key, place)
-        yield (table.cells[column][place.block], place.row) if place else None
-
-
-def _figure(block: bytes, row: int) -> float | None:
-    (value,) = _FLOAT.unpack_from(block, row * _FLOAT.size)
-    return value if 0 <= value < math.inf else None
+def unpack(packed: bytes) -> Series:
+    return [value if 0 <= value < math.inf else None for value in array("f", packed)]
 
 
 def _distribution(block: bytes, row: int) -> Distribution | None:
@@ -126,6 +116,8 @@ class History:
         self.state = state or DiagnosisState()  # After the last point.
         self.all_points = tuple(points[-LENGTH:])
         self.points = tuple(itertools.dropwhile(lambda p: not p.has_rates, self.all_points))
+        # By table and count: the last points' tables, in runs that have the same rows.
+        self._runs: dict[tuple[str, int], list[list[Columns]]] = {}
 
     def followed_by(self, time_us: int, frame: Frame, state: DiagnosisState) -> "History":
         point = make_point(time_us, frame, self.points[-1] if self.points else None)
@@ -134,12 +126,31 @@ class History:
     def _last(self, count: int) -> Sequence[Point]:
         return self.points[-count:] if count > 0 else ()
 
+    def packed_series(self, table: str, key: Hashable, name: str, count: int) -> bytes:
+        """Up to `count` values, oldest first, for `unpack`."""
+        if (table, count) not in self._runs:
+            tables = [
+                point.tables[table] if point.tables else _EMPTY for point in self._last(count)
+            ]
+            runs = itertools.groupby(tables, lambda each: id(each.keys))
+            self._runs[table, count] = [list(run) for _, run in runs]
+        column, place, cells = CHARTED[table].index(name), None, []
+        for run in self._runs[table, count]:
+            if place := run[0].place_of(key, place):
+                block, start = place.block, place.row * _FLOAT.size
+                cells += [each.cells[column][block][start : start + _FLOAT.size] for each in run]
+            else:
+                cells += [_UNKNOWN] * len(run)
+        return b"".join(cells)
+
     def series(self, table: str, key: Hashable, name: str, count: int) -> Series:
-        """Up to `count` values, oldest first."""
-        tables = [point.tables[table] if point.tables else _EMPTY for point in self._last(count)]
-        return [cell and _figure(*cell) for cell in _cells(tables, key, CHARTED[table].index(name))]
+        return unpack(self.packed_series(table, key, name, count))
 
     def distributions(self, subject: Subject, count: int) -> list[Distribution | None]:
         """Up to `count` distributions, oldest first."""
-        tables = [point.distributions for point in self._last(count)]
-        return [cell and _distribution(*cell) for cell in _cells(tables, subject, 0)]
+        found: list[Distribution | None] = []
+        place = None
+        for table in (point.distributions for point in self._last(count)):
+            place = table.place_of(subject, place)
+            found.append(place and _distribution(table.cells[0][place.block], place.row))
+        return found

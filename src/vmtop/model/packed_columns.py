@@ -59,5 +59,9 @@ def in_blocks(items: list[T]) -> list[list[T]]:
 
 def sharing(old: tuple[T, ...], new: Iterable[T]) -> tuple[T, ...]:
     """The new items, reusing each old object that is equal."""
-    made = tuple(old[i] if i < len(old) and old[i] == each else each for i, each in enumerate(new))
-    return old if made == old else made
+    if (made := tuple(new)) == old:
+        return old
+    return (
+        *[was if was == now else now for was, now in zip(old, made, strict=False)],
+        *made[len(old) :],
+    )
