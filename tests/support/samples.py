@@ -223,6 +223,27 @@ def incident(ticks):
     ]
 
 
+def troubled_run(rng, count):
+    """VMs come and go, sources lag for long, samples are lost, and the clock jumps both ways."""
+    names, held, tick, shift_s, boot, interval_s = {"db"}, {}, 0, 0, "a", 1.0
+    for _ in range(count):
+        tick += rng.choice([1] * 20 + [2, 9])
+        if rng.random() < 0.1:
+            names ^= {rng.choice(["web", "mail", "batch"])}
+        shift_s += rng.choice([0] * 40 + [-30, 3600])
+        boot = rng.choice([boot] * 60 + [boot + "b"])
+        interval_s = rng.choice([interval_s] * 20 + [0.5, 1.0, 5.0])
+        base = probed_host(tick, sorted(names))
+        if rng.random() < 0.2:
+            name = rng.choice(sorted(base.sources))
+            held[name] = base.sources[name], tick + rng.choice([2, 8, 30])
+        late = {name: reading for name, (reading, until) in held.items() if tick < until}
+        wall_ns = base.wall_ns + shift_s * SECOND
+        yield replace(
+            base, wall_ns=wall_ns, boot_id=boot, interval_s=interval_s, sources=base.sources | late
+        )
+
+
 def stream_of(trees):
     pairs = zip([None, *trees], trees, strict=False)
     return b"".join(protocol.encode(before, tree) for before, tree in pairs)

@@ -127,14 +127,19 @@ def open_recordings(directory: str) -> dict[str, FileRecording]:
     return recordings
 
 
-def _recorded_updates(
-    arguments: Namespace, host: str, recording: FileRecording
-) -> Iterator[Update]:
-    try:
-        excerpt = Excerpt(recording, arguments.begin, arguments.end)
-    except VmtopError as error:
-        print_message(f"{host}: {error}")
-        return
+def open_excerpts(arguments: Namespace) -> dict[str, Excerpt | None]:
+    """None for a host that has no sample in the range."""
+    excerpts: dict[str, Excerpt | None] = {}
+    for host, recording in open_recordings(arguments.recording).items():
+        try:
+            excerpts[host] = Excerpt(recording, arguments.begin, arguments.end)
+        except VmtopError as error:
+            excerpts[host] = None
+            print_message(f"{host}: {error}")
+    return excerpts
+
+
+def _recorded_updates(arguments: Namespace, host: str, excerpt: Excerpt) -> Iterator[Update]:
     for entry, frame in excerpt.read(arguments.vm):
         if not entry.lead_in:
             yield entry.time_us, host, frame
@@ -146,8 +151,9 @@ def live_frames(members: Members, count: int | None) -> Iterator[Frame]:
     return _merge(_live_updates(members), list(members), count)
 
 
-def recorded_frames(arguments: Namespace) -> Iterator[Frame]:
-    recordings = open_recordings(arguments.recording)
-    streams = (_recorded_updates(arguments, *each) for each in recordings.items())
+def recorded_frames(
+    excerpts: Mapping[str, Excerpt | None], arguments: Namespace
+) -> Iterator[Frame]:
+    streams = (_recorded_updates(arguments, host, each) for host, each in excerpts.items() if each)
     updates = heapq.merge(*streams, key=lambda update: update[0])
-    return _merge(updates, list(recordings), arguments.count)
+    return _merge(updates, list(excerpts), arguments.count)

@@ -38,7 +38,7 @@ DEFAULTS = {
     "rotate": (),
     "keep": (),
     **dict.fromkeys(("hosts_file", "config_file", "count", "record", "recording", "output")),
-    **dict.fromkeys(("begin", "end", "layers", "profile", "seconds", "trace")),
+    **dict.fromkeys(("begin", "end", "layers", "profile", "seconds", "trace", "jobs")),
 }
 
 
@@ -153,6 +153,16 @@ def add_range(parser: argparse.ArgumentParser) -> None:
         type=values.when,
         metavar="TIME",
         help="a time as for --begin; +10m counts from --begin",
+    )
+
+
+def add_jobs(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-j",
+        "--jobs",
+        type=values.jobs,
+        metavar="N",
+        help="processes that read a long recording (default: one for each core, up to 6)",
     )
 
 

@@ -4,7 +4,7 @@ import itertools
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
 from vmtop.errors import VmtopError
@@ -34,8 +34,20 @@ def write(text: str) -> None:
         raise VmtopError(f"cannot write the output: {error.strerror}") from error
 
 
-def dump_frames(frames: Iterable["Frame"], arguments: Namespace) -> None:
-    """Skips the frames that have no rates, such as the first."""
+class Printer:
+    """Prints the blocks of a dump. The header comes with the first."""
+
+    def __init__(self, header: str) -> None:
+        self._header = header
+
+    def print(self, text: str | None) -> None:
+        if text is not None:
+            write(self._header + text)
+            self._header = ""
+
+
+def dump_format(arguments: Namespace) -> tuple[Callable[["Frame"], str | None], Printer]:
+    """A frame without rates, such as the first, has no text."""
     from vmtop.export import dump
     from vmtop.fields.tables import TABLES
 
@@ -44,6 +56,12 @@ def dump_frames(frames: Iterable["Frame"], arguments: Namespace) -> None:
         writer = dump.text_writer(tables, every_column=bool(arguments.tables))
     else:
         writer = (dump.json_writer if arguments.format == "json" else dump.csv_writer)(tables)
+    printer = Printer(dump.csv_header(tables) if arguments.format == "csv" else "")
+    return (lambda frame: None if frame.interval_s is None else writer(frame)), printer
+
+
+def dump_frames(frames: Iterable["Frame"], arguments: Namespace) -> None:
+    text_of, printer = dump_format(arguments)
     with_rates = (frame for frame in frames if frame.interval_s is not None)
     for frame in itertools.islice(with_rates, arguments.count):
-        write(writer(frame))
+        printer.print(text_of(frame))

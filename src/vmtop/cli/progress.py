@@ -14,6 +14,10 @@ if TYPE_CHECKING:
 
 DELAY_S = 1.0  # A command that ends sooner shows no bar.
 REFRESH_S = 0.25
+_drawing = threading.Lock()  # A process that forks meanwhile would inherit locks that are held.
+os.register_at_fork(
+    before=_drawing.acquire, after_in_parent=_drawing.release, after_in_child=_drawing.release
+)
 
 
 @contextlib.contextmanager
@@ -43,15 +47,18 @@ def _prints_to_a_file() -> bool:
 def _draw(excerpts: Sequence["Excerpt"], done: threading.Event) -> None:
     if done.wait(DELAY_S):
         return
-    from rich.console import Console
-    from rich.progress import Progress
+    with contextlib.suppress(OSError), contextlib.ExitStack() as stack:  # The terminal may hang up.
+        with _drawing:
+            from rich.console import Console
+            from rich.progress import Progress
 
-    bar = Progress(
-        console=Console(stderr=True), auto_refresh=False, transient=True, redirect_stdout=False
-    )
-    with contextlib.suppress(OSError), bar:  # The terminal may hang up.
-        task = bar.add_task("Reading the recording", total=1)
+            console = Console(stderr=True)
+            bar = Progress(
+                console=console, auto_refresh=False, transient=True, redirect_stdout=False
+            )
+            task = stack.enter_context(bar).add_task("Reading the recording", total=1)
         while not done.is_set():
             share = statistics.fmean([each.share_read for each in excerpts] or [0])
-            bar.update(task, completed=share, refresh=True)
+            with _drawing:
+                bar.update(task, completed=share, refresh=True)
             done.wait(REFRESH_S)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from vmtop.cli.output import print_message
 from vmtop.playback.feed import Feed
+from vmtop.playback.fold import Scope
 from vmtop.playback.replay import Excerpt
 from vmtop.recording.files import FileRecording
 from vmtop.recording.times import When
@@ -31,6 +32,10 @@ def select_range(
 
 def open_excerpt(arguments: Namespace) -> Excerpt:
     return select_range(open_recording(arguments.recording), arguments.begin, arguments.end)
+
+
+def scope_of(arguments: Namespace) -> Scope:
+    return Scope(arguments.vm, arguments.jobs, arguments.count)
 
 
 def report_losses(excerpt: Excerpt) -> None:

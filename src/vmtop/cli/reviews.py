@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from vmtop.cli import progress
 from vmtop.cli.live import live_frames, start_agent
 from vmtop.cli.output import print_message
+from vmtop.cli.recordings import scope_of
 from vmtop.errors import VmtopError
 from vmtop.export.damage import damage
 from vmtop.export.review import Review
@@ -18,9 +19,11 @@ from vmtop.model.frame import Frame
 from vmtop.model.verdict import NO_SAMPLES, Doubt
 from vmtop.playback.agent_link import AgentLink
 from vmtop.playback.fleet import StaleEntries
+from vmtop.playback.fold import Fold
 from vmtop.playback.replay import Excerpt
 from vmtop.recording.files import FileRecording
 from vmtop.recording.fleets import hosts_in
+from vmtop.recording.reader import VM_HISTOGRAMS
 
 INTERVALS, MIN_S = 8, 7.5  # The time that the slowest findings need to appear.
 EXTRA_INTERVALS, MAX_S = 2, 20.0  # How long to go on if a symptom is still pending.
@@ -83,35 +86,43 @@ def of_live_fleet(arguments: Namespace) -> dict[str, Review]:
         return dict(zip(hosts, pool.map(watch, hosts, links), strict=True))
 
 
+def _open(path: str, arguments: Namespace) -> Excerpt:
+    excerpt = Excerpt(FileRecording(path), arguments.begin, arguments.end)
+    if arguments.count is None:  # The last frame's red figures are part of the verdict.
+        excerpt.skip(VM_HISTOGRAMS)
+    return excerpt
+
+
+def _add_damage(review: Review, excerpt: Excerpt, count: int | None) -> None:
+    for line in excerpt.describe_estimate():
+        print_message(line)
+    if review.first_us:
+        for doubt in damage(excerpt, review.first_us, review.last_us, review.intervals != count):
+            review.doubt(doubt)
+
+
 def _replay(
     path: str, arguments: Namespace, review: Review, opened: list[Excerpt]
 ) -> Iterator[tuple[int, Frame]]:
     """Yields each frame before it is added to the review."""
     try:
-        excerpt = Excerpt(FileRecording(path), arguments.begin, arguments.end)
-        opened.append(excerpt)
-        first_us = last_us = 0
+        opened.append(excerpt := _open(path, arguments))
         for entry, frame in excerpt.read(arguments.vm):
             if not entry.lead_in:
                 yield entry.time_us, frame
                 review.take(entry.time_us, frame)
-                first_us, last_us = first_us or entry.time_us, entry.time_us
                 if review.intervals == arguments.count:
                     break
-        for line in excerpt.describe_estimate():
-            print_message(line)
-        whole = review.intervals != arguments.count
-        for doubt in damage(excerpt, first_us, last_us, whole) if first_us else ():
-            review.doubt(doubt)
+        _add_damage(review, excerpt, arguments.count)
     except VmtopError as error:
         _fail(review, error)
 
 
 def of_recording(arguments: Namespace) -> Review:
-    review, opened = Review(), list[Excerpt]()
-    with progress.reading(opened):
-        for _ in _replay(arguments.recording, arguments, review, opened):
-            pass
+    excerpt = _open(arguments.recording, arguments)
+    with progress.reading([excerpt]):
+        review = Fold(Review(), lambda frame: frame, Review.take).over(excerpt, scope_of(arguments))
+    _add_damage(review, excerpt, arguments.count)
     return review
 
 

@@ -14,6 +14,7 @@ from vmtop.recording.times import When, parse_when
 T = TypeVar("T")
 
 MAX_BLOCK_BYTES = 16 << 20
+MAX_JOBS = 64
 
 
 def _argument(parse: Callable[[str], T]) -> Callable[[str], T]:
@@ -53,6 +54,13 @@ def count(text: str) -> int:
     if not re.fullmatch(r"\s*\+?[0-9]{1,18}\s*", text) or int(text) < 1:
         raise VmtopError(f"{text!r} is not a whole number of 1 or more")
     return int(text)
+
+
+@_argument
+def jobs(text: str) -> int:
+    if (number := count(text)) > MAX_JOBS:
+        raise VmtopError(f"{number} is more than the limit of {MAX_JOBS} processes")
+    return number
 
 
 def tsc_offset(text: str) -> int:

@@ -130,6 +130,8 @@ def _lacks(frame: Frame) -> Iterator[tuple[VmRow, _Lack]]:
     monitors, threads = frame.spans.monitors, frame.spans.of(THREADS)
     on_the_network = {d.key[0] for d in frame.vm_disks if is_on_the_network(d.file or "")}
     no_libvirt, no_qmp = _no_monitor(frame, LIBVIRT), _no_monitor(frame, QMP)
+    processes = threads.after.vms if threads else {}
+    no_vcpus = {key for key, process in processes.items() if not process.vcpus}
     for vm in frame.vms:
         if (spans := monitors.get(vm.key)) is None and vm.monitor_detail:
             can_have_one = vm.manager in ("incus", "lxd", "ganeti", None)
@@ -156,7 +158,7 @@ def _lacks(frame: Frame) -> Iterator[tuple[VmRow, _Lack]]:
                 vm,
                 _Lack(SPACE.name, PARTIAL, "QEMU itself speaks to its storage", "disk-stalled"),
             )
-        if threads and (process := threads.after.vms.get(vm.key)) and not process.vcpus:
+        if vm.key in no_vcpus:
             why = "cannot tell which threads are vCPUs"
             yield vm, _Lack(THREADS.name, PARTIAL, why, "cpu-starved")
 

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from vmtop.model.findings import FindingRow, Symptom
 from vmtop.model.frame import Frame, matches_vm
+from vmtop.model.vms.rows import mark_victims
 from vmtop.sample.labels import key_of
 
 
@@ -31,7 +32,4 @@ def mute(row: FindingRow) -> None:
 def apply_mutes(frame: Frame) -> None:
     frame.findings = [row for row in frame.all_findings if not is_muted(row)]
     frame.muted = len(frame.all_findings) - len(frame.findings)
-    rows = [row for row in reversed(frame.findings) if row.is_trouble]
-    kinds = {key_of(vm): row.kind for row in rows for vm in row.victims}
-    for vm in frame.vms:
-        vm.finding = kinds.get(vm.key)
+    mark_victims(frame.vms, frame.findings)

@@ -1,17 +1,24 @@
 """`vmtop diff`: what differs between two time ranges, the largest change first."""
 
+import functools
 import json
 import math
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
+from itertools import repeat
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 from vmtop.errors import VmtopError
 from vmtop.export.dump import aligned
 from vmtop.fields import units
 from vmtop.fields.field import Field, Row
 from vmtop.fields.tables import TABLES
+from vmtop.model.counters import per
+from vmtop.model.frame import Frame
+from vmtop.playback.fold import Fold, Scope
 from vmtop.playback.replay import Excerpt
+from vmtop.recording.reader import VM_HISTOGRAMS
 
 TOP_ROWS = 30
 MIN_RATIO = 1.3  # Smaller changes are noise.
@@ -62,40 +69,87 @@ class Changes(NamedTuple):
     figures: list[Change]
 
 
+_Figures = tuple[float | None, ...]
+_Digest = tuple[str, datetime, list[tuple[RowId, Row, _Figures]]]
+
+
+def _tuples(rows: Sequence[Row], names: str) -> Iterable[tuple[Any, ...]]:
+    columns = [map(attrgetter(name), rows) for name in names.split()]
+    return zip(*columns, strict=True) if columns else repeat(())
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def _row_id(table: str, names: tuple[object, ...]) -> RowId:
+    return table, " ".join(str(name or "") for name in names).strip()
+
+
+def _digest(frame: Frame) -> _Digest | None:
+    if frame.interval_s is None:
+        return None
+    found: list[tuple[RowId, Row, _Figures]] = []
+    for table, (names, figures, _) in _COMPARED.items():
+        rows = getattr(frame, table)
+        ids = map(_row_id, repeat(table), _tuples(rows, names))
+        found += zip(ids, rows, _tuples(rows, figures), strict=False)
+    return frame.sample.host, frame.time, found
+
+
+class _Means:
+    """Of one row's figures. They are added up only when they change, which those of an idle VM
+    seldom do."""
+
+    def __init__(self, figures: _Figures) -> None:
+        self.figures, self.repeats = figures, 0
+        self._sums, self._counts = [0.0] * len(figures), [0] * len(figures)
+
+    def change_to(self, figures: _Figures) -> None:
+        for place, value in enumerate(self.figures):
+            if value is not None:
+                self._sums[place] += value * self.repeats
+                self._counts[place] += self.repeats
+        self.figures, self.repeats = figures, 0
+
+    def result(self) -> list[float | None]:
+        self.change_to(self.figures)
+        return list(map(per, self._sums, self._counts))
+
+
 class _Side:
     """One of the two ranges: the mean of each figure, and the last version of each row."""
 
-    def __init__(self, excerpt: Excerpt, vm_patterns: Sequence[str]) -> None:
+    def __init__(self) -> None:
         self.rows: dict[RowId, Row] = {}
-        self._sums: dict[tuple[RowId, str], float] = {}
-        self._counts = Counter[tuple[RowId, str]]()
-        first = last = None
-        for last in (f for f in excerpt.frames(vm_patterns) if f.interval_s is not None):
-            first = first or last
-            for table, (names, figures, _) in _COMPARED.items():
-                for row in getattr(last, table):
-                    row_id = (
-                        table,
-                        " ".join(str(getattr(row, n) or "") for n in names.split()).strip(),
-                    )
-                    self.rows[row_id] = row
-                    self._add(row_id, row, figures.split())
-        if first is None or last is None:
+        self.means: dict[RowId, _Means] = {}
+        self._first: datetime | None = None
+        self._last: tuple[str, datetime] | None = None
+
+    def take(self, digest: _Digest) -> None:
+        host, time, rows = digest
+        self._first, self._last = self._first or time, (host, time)
+        for row_id, row, figures in rows:
+            self.rows[row_id] = row
+            if (means := self.means.get(row_id)) is None:
+                means = self.means[row_id] = _Means(figures)
+            elif means.figures != figures:
+                means.change_to(figures)
+            means.repeats += 1
+
+    def describe_range(self) -> str:
+        if self._last is None:
             raise VmtopError("one of the two ranges holds no full interval")
-        zone = last.sample.zone
-        self.range = (
-            f"{last.sample.host} {first.time:%Y-%m-%d %H:%M:%S} to {last.time:%H:%M:%S} {zone}"
-        )
+        host, last = self._last
+        return f"{host} {self._first:%Y-%m-%d %H:%M:%S} to {last:%H:%M:%S} {last.tzname()}"
 
-    def _add(self, row_id: RowId, row: Row, figures: list[str]) -> None:
-        for name in figures:
-            if (value := getattr(row, name)) is not None:
-                self._sums[row_id, name] = self._sums.get((row_id, name), 0) + value
-                self._counts[row_id, name] += 1
 
-    def mean(self, row_id: RowId, name: str) -> float | None:
-        count = self._counts[row_id, name]
-        return self._sums[row_id, name] / count if count else None
+def _read_sides(excerpt: Excerpt, scope: Scope, second_us: float = math.inf) -> list[_Side]:
+    """The frames before `second_us`, and those from then on."""
+
+    def take(sides: list[_Side], time_us: int, digest: _Digest | None) -> None:
+        if digest:
+            sides[time_us >= second_us].take(digest)
+
+    excerpt.skip(VM_HISTOGRAMS)
+    return Fold([_Side(), _Side()], _digest, take).over(excerpt, scope)
 
 
 def _configuration_changes(before: _Side, after: _Side) -> Iterator[Change]:
@@ -115,8 +169,8 @@ def _configuration_changes(before: _Side, after: _Side) -> Iterator[Change]:
 
 def _figure_changes(before: _Side, after: _Side) -> Iterator[Change]:
     for row_id in filter(after.rows.__contains__, before.rows):
-        for name in _COMPARED[row_id[0]][1].split():
-            old, new = before.mean(row_id, name), after.mean(row_id, name)
+        means = before.means[row_id].result(), after.means[row_id].result()
+        for name, old, new in zip(_COMPARED[row_id[0]][1].split(), *means, strict=True):
             if old is not None and new is not None:
                 floor = _FLOORS[TABLES[row_id[0]][name].unit]
                 rank = abs(math.log((max(new, 0) + floor) / (max(old, 0) + floor)))
@@ -124,14 +178,23 @@ def _figure_changes(before: _Side, after: _Side) -> Iterator[Change]:
                     yield Change(*row_id, name, round(old, 4), round(new, 4), round(rank, 3))
 
 
-def compare(first: Excerpt, second: Excerpt, vm_patterns: Sequence[str]) -> Changes:
-    before, after = _Side(first, vm_patterns), _Side(second, vm_patterns)
+def compare(first: Excerpt, second: Excerpt, scope: Scope) -> Changes:
+    return _changes(_read_sides(first, scope)[0], _read_sides(second, scope)[0])
+
+
+def compare_parts(excerpt: Excerpt, second_us: int, scope: Scope) -> Changes:
+    """Compares the time before `second_us` with the rest, in one reading."""
+    return _changes(*_read_sides(excerpt, scope, second_us))
+
+
+def _changes(before: _Side, after: _Side) -> Changes:
+    ranges = [before.describe_range(), after.describe_range()]
     setup = sorted(
         _configuration_changes(before, after),
         key=lambda change: list(_COMPARED).index(change.table),
     )
     figures = sorted(_figure_changes(before, after), key=lambda change: -(change.rank or 0))
-    return Changes([before.range, after.range], setup, figures)
+    return Changes(ranges, setup, figures)
 
 
 def diff_json(changes: Changes) -> str:

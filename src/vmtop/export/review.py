@@ -22,13 +22,15 @@ class Review:
         self.episodes = Episodes()
         self.last: Frame | None = None  # The last frame that has rates.
         self.intervals, self.seconds = 0, 0.0
+        self.first_us = self.last_us = 0
         self._previous: Frame | None = None
         self._points = deque[Point](maxlen=MAX_POINTS)
         self._doubts: list[Doubt] = []
-        self._blind: tuple[Frame, Doubt] | None = None  # Since when, and why.
+        self._blind: tuple[str, Doubt] | None = None  # Since when, and why.
         self._blind_s = 0.0
 
     def take(self, time_us: int, frame: Frame) -> None:
+        self.first_us, self.last_us = self.first_us or time_us, time_us
         if not frame.sample.seq:  # The preview.
             return
         if self._previous and (gap := _gap(self._previous, frame)):
@@ -53,12 +55,12 @@ class Review:
     def _track_blindness(self, frame: Frame, blindness: list[Doubt]) -> None:
         """A source that has recovered stays a doubt if its outage could have hidden a finding."""
         if blindness:
-            self._blind = self._blind or (frame, blindness[0])
+            self._blind = self._blind or (_format_time(frame), blindness[0])
             self._blind_s += frame.interval_s or 0
         elif self._blind:
-            first, doubt = self._blind
+            since, doubt = self._blind
             if self._blind_s >= verdict.ENOUGH_S:
-                when = f"for {format_duration(self._blind_s)} from {_format_time(first)}"
+                when = f"for {format_duration(self._blind_s)} from {since}"
                 self.doubt(doubt._replace(detail=f"{when}, {doubt.detail}"))
             self._blind, self._blind_s = None, 0
 

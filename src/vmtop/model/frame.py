@@ -38,6 +38,7 @@ from vmtop.model.stores.rows import MemberRow, StoreRow, StoreUserRow
 from vmtop.model.stores.tables import StoreTables
 from vmtop.model.stores.topology import TopologyCache
 from vmtop.model.tracing.latency import (
+    DEVICE,
     LatencyRow,
     Measured,
     Subject,
@@ -60,7 +61,7 @@ from vmtop.model.vms.health import HealthRow, derive_health
 from vmtop.model.vms.jobs import JobRow, derive_jobs
 from vmtop.model.vms.labels import Labeller
 from vmtop.model.vms.row_cache import RowCache
-from vmtop.model.vms.rows import VmRow, VmTables, build_rows, derive_vms
+from vmtop.model.vms.rows import VmRow, VmTables, build_rows, derive_vms, mark_victims
 from vmtop.model.wall_clock import WallClock
 from vmtop.sample.core import UNUSED, Sample
 from vmtop.sample.disks import DISKSTATS
@@ -76,6 +77,7 @@ from vmtop.sample.vms import VMS, Vm, Vms
 MAX_MISSING_SAMPLES = 2  # More are a gap, which a rate across it would hide.
 
 _NO_VMS = Vms({})
+_SET_FROM_OUTSIDE = "clock diagnosed all_findings findings muted pending finding_events unchecked"
 
 
 class Model:
@@ -89,10 +91,15 @@ class Model:
         self.disk_rows = DiskRows()
         self.row_cache = RowCache(build_rows)
         self.unfiltered_row_cache = RowCache(build_rows)
+        self.setup_cache = RowCache(resources.setup_row)
         self.store_topology = TopologyCache()
         self._label = Labeller()
         self._spans = Spans()
         self._last: Sample | None = None
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Pickles it without its caches."""
+        return Model, (self.vm_patterns,)
 
     def advance(self, sample: Sample) -> "Frame":
         last, sample = self._last, self._label(sample)
@@ -145,6 +152,11 @@ class Frame(NetTables, MemoryTables):
         self.unchecked: list[CheckRow] = []
         self.red_cells: dict[str, list[str]] = {}  # By table; filled on first use.
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """Pickles it without its tables, which are derived again."""
+        kept = {name: vars(self)[name] for name in _SET_FROM_OUTSIDE.split()}
+        return Frame, (self._model, self._last, self.sample, self._spans), kept
+
     @cached_property
     def time(self) -> datetime:
         """The sample's time, in the host's time zone."""
@@ -190,14 +202,19 @@ class Frame(NetTables, MemoryTables):
 
     @cached_property
     def _vm_tables(self) -> VmTables:
-        return derive_vms(self._chosen_vms, self._spans, self._links, self._model.row_cache)
+        tables = derive_vms(self._chosen_vms, self._spans, self._nic_inputs, self._model.row_cache)
+        if self.findings:  # It was unpickled.
+            mark_victims(tables.vms, self.findings)
+        return tables
 
     @cached_property
     def _whole_host(self) -> VmTables:
         """Regardless of --vm."""
         if not self.vm_patterns:
             return self._vm_tables
-        return derive_vms(self._all_vms, self._spans, self._links, self._model.unfiltered_row_cache)
+        return derive_vms(
+            self._all_vms, self._spans, self._nic_inputs, self._model.unfiltered_row_cache
+        )
 
     @property
     def vms(self) -> list[VmRow]:
@@ -262,6 +279,10 @@ class Frame(NetTables, MemoryTables):
     @cached_property
     def distributions(self) -> dict[Subject, Measured]:
         return derive_distributions(self._spans, self._chosen_vms)
+
+    @cached_property
+    def device_distributions(self) -> dict[Subject, Measured]:
+        return derive_distributions(self._spans, self._chosen_vms, (DEVICE,))
 
     @cached_property
     def latencies(self) -> list[LatencyRow]:
@@ -337,7 +358,8 @@ class Frame(NetTables, MemoryTables):
 
     @cached_property
     def vm_setup(self) -> list[resources.SetupRow]:
-        return list(resources.derive_setup(self.vms, self._all_vms, self._spans))
+        inputs = resources.gather_setup(self.vms, self._all_vms, self._spans)
+        return [row for _, row in self._model.setup_cache.rows_of(inputs)]
 
     @cached_property
     def vm_health(self) -> list[HealthRow]:

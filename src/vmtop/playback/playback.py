@@ -6,7 +6,7 @@ from typing import Self
 from vmtop.model.frame import Frame, Model
 from vmtop.model.spans import HOLD_MS
 from vmtop.playback.frame_records import checkpoint_in
-from vmtop.recording.reader import Entry, Reader
+from vmtop.recording.reader import NOTHING, Entry, Reader, Skipped
 from vmtop.recording.recording import Loss, Recording
 
 MAX_WARM_UP_SAMPLES = 128  # More than HOLD_MS takes at the shortest interval.
@@ -38,9 +38,11 @@ class Playback:
         time_us: int = 0,
         vm_patterns: Sequence[str] = (),
         on_loss: Callable[[Loss], None] = lambda _: None,
+        skipped: Skipped = NOTHING,
     ) -> Self:
         """Starts early enough that the frames from `time_us` on are right."""
-        return cls(Reader(recording, warm_up_from(recording, time_us), on_loss), vm_patterns)
+        from_us = warm_up_from(recording, time_us)
+        return cls(Reader(recording, from_us, on_loss, skipped=skipped), vm_patterns)
 
     def read(self) -> Iterator[tuple[Entry, Frame]]:
         for entry in self.reader.read():

@@ -8,7 +8,7 @@ from vmtop.diagnosis import checkpoints, episodes, findings
 from vmtop.model.diagnosis_state import DiagnosisState
 from vmtop.playback.frame_records import CHECKPOINT_EVERY, checkpoint_in
 from vmtop.playback.playback import Playback
-from vmtop.recording.reader import Reader
+from vmtop.recording.reader import VM_HISTOGRAMS, Reader, Skipped
 from vmtop.recording.recording import Recording, SampleHeader
 
 # Without checkpoints, a recording is read from its start if that is at most this many samples
@@ -129,7 +129,9 @@ class Recall:
     ) -> Iterator[Recalled | None]:
         state, first_seq = state or DiagnosisState(), 0
         if from_us < until_us:
-            playback = Playback.at(self._recording, from_us, self._vm_patterns)
+            playback = Playback.at(
+                self._recording, from_us, self._vm_patterns, skipped=Skipped(VM_HISTOGRAMS)
+            )
             for entry, frame in playback.read():
                 if entry.time_us >= until_us:
                     break

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime, timedelta, timezone
 from typing import Literal
 
@@ -12,14 +12,18 @@ from vmtop.model.diagnosis_state import DiagnosisState
 from vmtop.model.frame import Frame
 from vmtop.model.history import History
 from vmtop.model.wall_clock import Period
-from vmtop.playback.playback import MAX_WARM_UP_SAMPLES, Playback
+from vmtop.playback.playback import MAX_WARM_UP_SAMPLES, Playback, warm_up_from
 from vmtop.playback.recall import Recall
-from vmtop.recording.reader import Entry, Reader
+from vmtop.recording.reader import NOTHING, Entry, Reader, Skipped
 from vmtop.recording.recording import Loss, Recording
 from vmtop.recording.times import When
+from vmtop.sample.vms import VMS
+from vmtop.sample.wire.patch import Path
+from vmtop.sample.wire.protocol import MIN_INTERVAL_S
 
 LEAD_IN_SAMPLES = 122  # Enough for a verdict and for `cut`, at the shortest interval.
 MAX_PERIODS = 1000  # Each costs a seek when a typed time is looked up.
+MAX_LOSSES = 100
 _ESTIMATED = (
     "estimated: the recording has no checkpoints, so trouble that recurs minutes apart may be "
     "missed at the start of the range. `vmtop cut FILE -o NEW` makes a copy that has them"
@@ -111,6 +115,7 @@ class Excerpt:
         self, recording: Recording, begin: When | None = None, end: When | None = None
     ) -> None:
         self.recording = recording
+        self._skipped = NOTHING
         self.losses: list[Loss] = []
         self.repeated: list[When] = []  # Typed times that the clock showed more than once.
         self.share_read = 0.0  # Of the range, by time.
@@ -151,6 +156,12 @@ class Excerpt:
         time = datetime.fromtimestamp(self.recording.clock.wall_us(time_us) // 10**6, zone)
         return f"{time:%Y-%m-%d %H:%M:%S} {sample.zone}"
 
+    def skip(self, paths: Sequence[Path]) -> None:
+        """Saves decoding what the reader needs at most in the last frame."""
+        recording, time_us = self.recording, warm_up_from(self.recording, self.end_us)
+        key = recording.segments[recording.segment_index_at(time_us)].key_at(time_us)
+        self._skipped = Skipped(paths, key.record.time_us if key else 0)
+
     def read(self, vm_patterns: Sequence[str] = ()) -> Iterator[tuple[Entry, Frame]]:
         """Frames before the start of the range are included, and marked as lead-in."""
         return ((entry, frame) for entry, frame, _ in self._diagnosed(vm_patterns))
@@ -166,30 +177,65 @@ class Excerpt:
     def _diagnosed(
         self, vm_patterns: Sequence[str]
     ) -> Iterator[tuple[Entry, Frame, DiagnosisState]]:
-        earlier = itertools.islice(self.recording.backwards(self.begin_us), LEAD_IN_SAMPLES)
-        from_us = min((stamp.time_us for stamp in earlier), default=self.begin_us)
-        start_us = max(from_us, self.first_us)
-        recall = Recall(self.recording, vm_patterns)
-        state = recall.state_before(from_us)
-        self._is_estimated = recall.has_estimated
-        playback = Playback.at(self.recording, from_us, vm_patterns, self._add_loss)
-        for entry, frame in playback.read():
-            if entry.time_us > self.end_us:
-                return
-            if entry.time_us < from_us:
-                continue
-            self.share_read = max(entry.time_us - start_us, 0) / max(self.end_us - start_us, 1)
+        state = self.first_state(vm_patterns)
+        frames = self.undiagnosed(vm_patterns, self.lead_in_us, self.end_us, self._add_loss)
+        for entry, frame in frames:
             state = findings.diagnose(state, entry.time_us, frame)
-            lead_in = entry.lead_in or entry.time_us < self.begin_us
-            yield entry._replace(lead_in=lead_in), frame, state
-        if self._to_the_end and (loss := playback.reader.cursor.unfinished()):
-            self._add_loss(loss)
+            yield entry, frame, state
+
+    @functools.cached_property
+    def lead_in_us(self) -> int:
+        """Where reading begins."""
+        earlier = itertools.islice(self.recording.backwards(self.begin_us), LEAD_IN_SAMPLES)
+        return min((stamp.time_us for stamp in earlier), default=self.begin_us)
+
+    @property
+    def expected_samples(self) -> float:
+        seconds = (self.end_us - max(self.begin_us, self.first_us)) / 1e6
+        return seconds / max(self._first.sample.interval_s, MIN_INTERVAL_S)
+
+    @property
+    def vm_count(self) -> int:
+        """At the start of the recording."""
+        return len(found.vms) if (found := self._first.sample.reading(VMS).data) else 0
+
+    def first_state(self, vm_patterns: Sequence[str]) -> DiagnosisState:
+        recall = Recall(self.recording, vm_patterns)
+        state = recall.state_before(self.lead_in_us)
+        self._is_estimated = recall.has_estimated
+        return state
+
+    def undiagnosed(
+        self,
+        vm_patterns: Sequence[str],
+        from_us: int,
+        until_us: int,
+        on_loss: Callable[[Loss], None],
+    ) -> Iterator[tuple[Entry, Frame]]:
+        """The frames of a part. Each loss is reported by the part of the sample before it."""
+        start_us, has_begun = max(self.lead_in_us, self.first_us), from_us == self.lead_in_us
+        playback = Playback.at(
+            self.recording,
+            from_us,
+            vm_patterns,
+            lambda loss: on_loss(loss) if has_begun else None,
+            self._skipped,
+        )
+        for entry, frame in playback.read():
+            if entry.time_us > until_us:
+                return
+            if entry.time_us >= from_us:
+                has_begun, is_early = True, entry.time_us < self.begin_us
+                self.share_read = max(entry.time_us - start_us, 0) / max(self.end_us - start_us, 1)
+                yield entry._replace(lead_in=True) if is_early else entry, frame
+        if has_begun and self._to_the_end and (loss := playback.reader.cursor.unfinished()):
+            on_loss(loss)
 
     def frames(self, vm_patterns: Sequence[str] = ()) -> Iterator[Frame]:
         return (frame for entry, frame in self.read(vm_patterns) if not entry.lead_in)
 
     def _add_loss(self, loss: Loss) -> None:
-        if len(self.losses) < 100:
+        if len(self.losses) < MAX_LOSSES:
             self.losses.append(loss)
 
     def describe_ambiguous_times(self) -> list[str]:

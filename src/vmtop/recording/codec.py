@@ -5,6 +5,7 @@ with that record's content as its dictionary, so only new values take space.
 """
 
 import zlib
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -137,8 +138,11 @@ class Decoder:
         self._raw = b""
         self._budget = _Budget()
 
-    def decode(self, record: Record, in_place: patch.Parts = False) -> Tree:
-        """The `in_place` parts are patched without copying, which alters earlier trees too."""
+    def decode(
+        self, record: Record, in_place: patch.Parts = False, skipped: Sequence[patch.Path] = ()
+    ) -> Tree:
+        """The `in_place` parts are patched without copying, which alters earlier trees too.
+        The `skipped` dicts are wrong from then on, until the next key."""
         before, self._tree = self._tree, None
         if record.kind == KEY:
             self._raw, self._budget = b"", _Budget()
@@ -149,6 +153,8 @@ class Decoder:
             raise Unreadable("a chunk expands beyond the limits")
         try:
             content = msgspec.msgpack.decode(self._raw)
+            for path in skipped:
+                patch.empty(content, path)
             tree = content if record.kind == KEY else patch.apply(before, content, in_place)
         except (ValueError, TypeError, OverflowError, RecursionError) as error:
             raise Unreadable("a record does not hold a sample") from error

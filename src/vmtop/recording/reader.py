@@ -1,5 +1,6 @@
 """Decodes the samples of a recording."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from vmtop.sample.core import Sample, Source
 from vmtop.sample.net import NETDEV
 from vmtop.sample.trace import BPF, FTRACE
 from vmtop.sample.vms import THREADS
-from vmtop.sample.wire.patch import Parts, without
+from vmtop.sample.wire.patch import Parts, Path, without
 from vmtop.sample.wire.tree import Inflater, Tree
 
 # The sources that are large, and change in nearly every sample.
@@ -23,6 +24,28 @@ BULK: Parts = {
         **{source.name: {"data": {"block": True}} for source in (BPF, FTRACE)},
     }
 }
+
+
+def _of_traces(*paths: Path) -> tuple[Path, ...]:
+    return tuple(("sources", each.name, "data", *path) for each in (BPF, FTRACE) for path in paths)
+
+
+# Two thirds of a busy host's samples. Only a frame's latency distributions need them.
+_RUNQ_BUCKETS: Path = ("runq", "vms", None, "waits", "buckets")
+VM_HISTOGRAMS = _of_traces(("block", "vms"), _RUNQ_BUCKETS)
+VM_HISTOGRAMS_BUT_DEVICE = _of_traces(
+    *(("block", "vms", None, measure, "buckets") for measure in ("host", "queue")), _RUNQ_BUCKETS
+)
+
+
+class Skipped(NamedTuple):
+    """What a reader has no use for, and is not decoded."""
+
+    paths: Sequence[Path]
+    until_us: float = math.inf  # The time of a key.
+
+
+NOTHING = Skipped(())
 
 
 class Entry(NamedTuple):
@@ -41,10 +64,12 @@ class Reader:
         from_us: int = 0,
         on_loss: Callable[[Loss], None] = lambda _: None,
         whole_from_us: int = 0,
+        skipped: Skipped = NOTHING,
     ) -> None:
         self.cursor, self._from_us, self._on_loss = Cursor(recording, from_us), from_us, on_loss
         self.recording = recording
         self._decoder, self._inflate = Decoder(), Inflater()
+        self._skipped = skipped
         self._failing, self._good_us, self._whole_from_us = False, 0, whole_from_us
 
     def read(self) -> Iterator[Entry]:
@@ -54,7 +79,9 @@ class Reader:
             elif item.is_sample:
                 try:
                     in_place = item.time_us <= self._whole_from_us and BULK
-                    tree = self._decoder.decode(item, item.time_us <= self._from_us or in_place)
+                    in_place = item.time_us <= self._from_us or in_place
+                    paths = self._skipped.paths if item.time_us < self._skipped.until_us else ()
+                    tree = self._decoder.decode(item, in_place, paths)
                     tree = without(tree, item.time_us < self._whole_from_us and BULK)
                     sample = self._inflate(tree) if item.time_us >= self._from_us else None
                 except (Unreadable, msgspec.ValidationError, RecursionError) as error:

@@ -21,6 +21,9 @@ class VmLabel(str):
         label.key, label.name = key, name
         return label
 
+    def __getnewargs__(self) -> tuple[str, str, str]:  # type: ignore[override]
+        return str(self), self.key, self.name
+
 
 def key_of(text: str | None) -> str | None:
     """The VM's key, or None if the text is not a VM's label."""

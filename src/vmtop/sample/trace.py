@@ -14,9 +14,10 @@ from vmtop.sample.names import (
 )
 
 BUCKETS_PER_OCTAVE = 8
+MAX_BUCKET = 64 * BUCKETS_PER_OCTAVE
 IDLE, OTHERS = "(idle)", "(others)"  # Placeholders among program names.
 
-Bucket = Annotated[int, Meta(ge=0, le=64 * BUCKETS_PER_OCTAVE)]
+Bucket = Annotated[int, Meta(ge=0, le=MAX_BUCKET)]
 
 
 def bucket_of(latency_us: int) -> int:
@@ -94,6 +95,7 @@ class BlockTrace(Struct, frozen=True):
     devices: dict[DeviceNumber, Latencies]  # From issue to completion.
     uses: dict[DeviceNumber, DeviceUse] = {}
     vms: dict[VmKey, RequestTimes] = {}
+    covered_ns: int | None = None  # As in ExitTrace. If None, the reading's own time serves.
 
 
 class VmWaits(Struct, frozen=True):

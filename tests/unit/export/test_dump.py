@@ -47,15 +47,16 @@ def test_json_keeps_names_whole_and_harmless():
 
 
 def test_csv_has_one_header_and_no_formulas():
-    write = dump.csv_writer([TABLES["vms"]])
-    rows = list(csv.DictReader(io.StringIO(write(frame(HOSTILE)) + write(frame(HOSTILE)))))
+    write, header = dump.csv_writer([TABLES["vms"]]), dump.csv_header([TABLES["vms"]])
+    rows = list(csv.DictReader(io.StringIO(header + write(frame(HOSTILE)) * 2)))
     names = ["'=cmd|' /C calc'!A0", 'a,"b"\\nc', "\\x1b]0;owned\\x07\\x9b31m", "数据库"]
     assert [row["name"] for row in rows] == names * 2
     assert (rows[0]["cpu_pct"], rows[0]["user_exits_per_s"]) == ("90.0", "")
 
 
 def test_csv_of_several_tables_tells_their_rows_apart():
-    text = dump.csv_writer([TABLES["vms"], TABLES["disks"]])(frame())
+    tables = [TABLES["vms"], TABLES["disks"]]
+    text = dump.csv_header(tables) + dump.csv_writer(tables)(frame())
     rows = [(row["table"], row["name"]) for row in csv.DictReader(io.StringIO(text))]
     assert rows == [("vms", "db-1"), ("vms", "web-1"), ("disks", "sda")]
 

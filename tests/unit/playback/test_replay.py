@@ -6,16 +6,15 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from tests.support.samples import (
-    SECOND,
     WALL_S,
     as_json,
     incident,
     live_feed,
-    probed_host,
     received,
     record,
     steady_host,
     stream_of,
+    troubled_run,
 )
 from vmtop.cli.main import main
 from vmtop.errors import VmtopError
@@ -27,27 +26,6 @@ from vmtop.recording import index, ring_buffer
 from vmtop.recording.files import FileRecording
 from vmtop.recording.times import parse_when
 from vmtop.sample.wire.tree import Flattener
-
-
-def troubled_run(rng, count):
-    """VMs come and go, sources lag for long, samples are lost, and the clock jumps both ways."""
-    names, held, tick, shift_s, boot, interval_s = {"db"}, {}, 0, 0, "a", 1.0
-    for _ in range(count):
-        tick += rng.choice([1] * 20 + [2, 9])
-        if rng.random() < 0.1:
-            names ^= {rng.choice(["web", "mail", "batch"])}
-        shift_s += rng.choice([0] * 40 + [-30, 3600])
-        boot = rng.choice([boot] * 60 + [boot + "b"])
-        interval_s = rng.choice([interval_s] * 20 + [0.5, 1.0, 5.0])
-        base = probed_host(tick, sorted(names))
-        if rng.random() < 0.2:
-            name = rng.choice(sorted(base.sources))
-            held[name] = base.sources[name], tick + rng.choice([2, 8, 30])
-        late = {name: reading for name, (reading, until) in held.items() if tick < until}
-        wall_ns = base.wall_ns + shift_s * SECOND
-        yield replace(
-            base, wall_ns=wall_ns, boot_id=boot, interval_s=interval_s, sources=base.sources | late
-        )
 
 
 def seen(position):

@@ -22,6 +22,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     options.add_text_or_json(parser)
     options.add_range(parser)
     options.add_vm_filter(parser)
+    options.add_jobs(parser)
     options.add_collection(parser)
 
 

@@ -32,28 +32,29 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     options.add_text_or_json(parser)
     options.add_vm_filter(parser)
+    options.add_jobs(parser)
 
 
 def run(arguments: Namespace) -> int:
     from vmtop.cli import progress
-    from vmtop.cli.recordings import open_recording, select_range
-    from vmtop.export.diff import compare, diff_json, diff_text
+    from vmtop.cli.recordings import open_recording, scope_of, select_range
+    from vmtop.export.diff import compare, compare_parts, diff_json, diff_text
 
     recording = open_recording(arguments.first)
     before = select_range(recording, *arguments.before or ())
     after = select_range(
         open_recording(arguments.second) if arguments.second else recording, *arguments.after or ()
     )
-    if arguments.second is None:  # An omitted range is the rest of the recording, or half of it.
-        if arguments.before and not arguments.after:
-            after.begin_us = before.end_us + 1
-        elif not arguments.before:
-            after.begin_us = (
-                after.begin_us if arguments.after else (before.first_us + before.end_us) // 2
-            )
-            before.end_us = after.begin_us - 1
-    with progress.reading([before, after]):
-        changes = compare(before, after, arguments.vm)
+    if arguments.second or (arguments.before and arguments.after):
+        with progress.reading([before, after]):
+            changes = compare(before, after, scope_of(arguments))
+    else:  # An omitted range is the rest of the recording, or half of it.
+        second_us = before.end_us + 1 if arguments.before else after.begin_us
+        if not (arguments.before or arguments.after):
+            second_us = (before.first_us + before.end_us) // 2
+        after.begin_us = before.begin_us
+        with progress.reading([after]):
+            changes = compare_parts(after, second_us, scope_of(arguments))
     write(diff_json(changes) if arguments.format == "json" else diff_text(changes))
     for line in dict.fromkeys(before.describe_gaps() + after.describe_gaps()):
         print_message(line)

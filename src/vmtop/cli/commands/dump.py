@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from vmtop.cli import options, values
-from vmtop.cli.output import dump_frames
+from vmtop.cli.output import dump_format, dump_frames
 
 SUMMARY = "print the tables at each interval"
 
@@ -28,6 +28,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--from", dest="recording", metavar="FILE", help="read a recording")
     options.add_range(parser)
     options.add_vm_filter(parser)
+    options.add_jobs(parser)
     options.add_measurements(parser)
     options.add_collection(parser)
 
@@ -67,21 +68,28 @@ def _dump_host(arguments: Namespace) -> None:
 
 def _dump_recording(arguments: Namespace) -> None:
     from vmtop.cli import progress
-    from vmtop.cli.recordings import open_excerpt, report_losses
+    from vmtop.cli.recordings import open_excerpt, report_losses, scope_of
+    from vmtop.playback.fold import Fold
+    from vmtop.recording.reader import VM_HISTOGRAMS
 
-    excerpt = open_excerpt(arguments)
+    excerpt, (text_of, printer) = open_excerpt(arguments), dump_format(arguments)
+    if arguments.tables and "latencies" not in arguments.tables:
+        excerpt.skip(VM_HISTOGRAMS)
+    fold = Fold(printer, text_of, lambda printer, _, text: printer.print(text))
     with progress.reading([excerpt], prints_meanwhile=True):
-        dump_frames(excerpt.frames(arguments.vm), arguments)
+        fold.over(excerpt, scope_of(arguments))
     report_losses(excerpt)
 
 
 def _dump_fleet(arguments: Namespace) -> None:
-    from vmtop.cli import fleet
+    from vmtop.cli import fleet, progress
 
     # --count applies to each host, which the fleet's iterators handle.
     uncounted = Namespace(**vars(arguments) | {"count": None})
     if arguments.recording:
-        dump_frames(fleet.recorded_frames(arguments), uncounted)
+        excerpts = fleet.open_excerpts(arguments)
+        with progress.reading(list(filter(None, excerpts.values())), prints_meanwhile=True):
+            dump_frames(fleet.recorded_frames(excerpts, arguments), uncounted)
         return
     with fleet.connect(arguments) as members:
         dump_frames(fleet.live_frames(members, arguments.count), uncounted)

@@ -8,6 +8,7 @@ from vmtop.diagnosis.wording import others, quote, rate
 from vmtop.model.events import CRITICAL, WARNING
 from vmtop.model.findings import Symptom
 from vmtop.model.frame import Frame
+from vmtop.model.memo import Memo
 from vmtop.model.net.index import OVS, TUNNEL_KINDS
 from vmtop.model.net.links import LinkRow, NicRow
 from vmtop.sample.net import FLOOD
@@ -66,14 +67,10 @@ def nowhere_to_flood(frame: Frame) -> Iterator[Symptom]:
 
 
 def small_mtus(frame: Frame) -> Iterator[Symptom]:
-    tunnels = {
-        link.name: link
-        for link in frame.link_settings
-        if link.kind in TUNNEL_KINDS and link.bridge not in (None, OVS) and link.state == "up"
-    }
-    if not tunnels:
+    tunnels, mtus, largest = _mtus_of(frame.link_settings)
+    # If the largest tap fits every tunnel, no NIC need be followed to its own.
+    if not any(_shortfall(link, largest, mtus) for link in tunnels.values()):
         return
-    mtus = {link.name: link.mtu or 0 for link in frame.link_settings}
     taps: dict[str, int] = {}  # The largest MTU of the taps behind each tunnel.
     for nic in frame.vm_nics:
         for name in frame.tunnels_of(nic):
@@ -82,21 +79,44 @@ def small_mtus(frame: Frame) -> Iterator[Symptom]:
         yield from _small_mtu(frame, tunnels[name], taps[name], mtus)
 
 
+@Memo
+def _mtus_of(links: list[LinkRow]) -> tuple[dict[str, LinkRow], dict[str, int], int]:
+    """The bridged tunnels, every link's MTU, and the largest MTU of a VM's tap."""
+    tunnels = {
+        link.name: link
+        for link in links
+        if link.kind in TUNNEL_KINDS and link.bridge not in (None, OVS) and link.state == "up"
+    }
+    largest = max((link.mtu or 0 for link in links if link.vm), default=0)
+    return tunnels, {link.name: link.mtu or 0 for link in links}, largest
+
+
+def _headers_bytes(link: LinkRow) -> int:
+    return HEADERS_BYTES[6 if ":" in (link.group or link.local or "") else 4]
+
+
+def _shortfall(link: LinkRow, tap: int, mtus: dict[str, int]) -> tuple[str, int] | None:
+    """The link that is too small, and the MTU that it needs. A tunnel of Open vSwitch has no MTU
+    of its own."""
+    inner = max(link.mtu or 0, tap)
+    if link.underlay and 0 < mtus.get(link.underlay, 0) < inner + _headers_bytes(link):
+        return link.underlay, inner + _headers_bytes(link)
+    return (link.name, inner) if link.mtu and link.mtu < inner else None
+
+
 def _small_mtu(frame: Frame, link: LinkRow, tap: int, mtus: dict[str, int]) -> Iterator[Symptom]:
-    """A tunnel of Open vSwitch has no MTU of its own."""
-    underlay, inner = link.underlay, max(link.mtu or 0, tap)
-    needed = inner + HEADERS_BYTES[6 if ":" in (link.group or link.local or "") else 4]
-    if underlay and 0 < mtus.get(underlay, 0) < needed:
-        name, mtu = underlay, needed
-    elif link.mtu and link.mtu < inner:
-        name, mtu = link.name, inner
-    else:
+    if (found := _shortfall(link, tap, mtus)) is None:
         return
+    (name, mtu), underlay, inner = found, link.underlay, max(link.mtu or 0, tap)
     nics = _senders_through(frame, link.name)
     too_large = [nic for nic in nics if mtus.get(nic.name, 0) + mtu - inner > mtus[name]]
     if not (victims := vms_of(too_large if link.mtu is None else nics)):
         return
-    own = f"{link.name} has {link.mtu}" if link.mtu else f"{link.name} adds {needed - inner} bytes"
+    own = (
+        f"{link.name} has {link.mtu}"
+        if link.mtu
+        else f"{link.name} adds {_headers_bytes(link)} bytes"
+    )
     # Open vSwitch would undo a change to its internal port.
     is_internal = frame.topology.links.ovs.kind(name) == "internal"
     yield Symptom(

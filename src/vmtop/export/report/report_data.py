@@ -1,8 +1,10 @@
 """Reads a recording once, and collects the data of a report, bucketed into time columns."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
+from operator import attrgetter
 
 from vmtop.diagnosis.caveats import caveats_of
 from vmtop.diagnosis.findings import FINDING, FINDING_ENDED
@@ -18,9 +20,10 @@ from vmtop.formatting import format_duration
 from vmtop.model.frame import Frame
 from vmtop.model.stores.rows import StoreRow
 from vmtop.model.stores.store import HEALTHY
-from vmtop.model.tracing import latency
+from vmtop.playback.fold import Fold, Scope
 from vmtop.playback.replay import Excerpt
 from vmtop.recording.index import Index, TimedMark
+from vmtop.recording.reader import VM_HISTOGRAMS_BUT_DEVICE
 from vmtop.sample.labels import key_of
 from vmtop.sample.profile import PROFILE
 
@@ -36,6 +39,7 @@ CHARTED = {
     "stores": ("await_ms", "ios_per_s", "bytes_per_s", "rtt_ms"),
 }
 
+Figures = tuple[float | None, ...]
 Series = dict[int, float]  # The highest value in each column.
 Heatmap = Counter[tuple[int, int]]  # By column and band.
 
@@ -47,14 +51,28 @@ class ReportData:
     last: Frame
     columns: int
     review: Review
-    series: defaultdict[tuple[str, str], dict[str, Series]] = field(
-        default_factory=lambda: defaultdict(dict)
+    # By table, row and column: the highest value of each charted field.
+    peaks: dict[str, dict[str, dict[int, Figures]]] = field(
+        default_factory=lambda: {table: {} for table in CHARTED}
     )
     heatmaps: defaultdict[str, Heatmap] = field(default_factory=lambda: defaultdict(Counter))
     profiles: dict[int, tuple[str, Frame]] = field(default_factory=dict)
     timed_marks: list[TimedMark] = field(default_factory=list)
     # By store and health: when it was first and last seen so, and its last row.
     unhealthy: dict[tuple[str, str], tuple[int, int, StoreRow]] = field(default_factory=dict)
+
+    @cached_property
+    def series(self) -> dict[tuple[str, str], dict[str, Series]]:
+        """By table and field, and then by row. Read it only after the last `take`."""
+        found: dict[tuple[str, str], dict[str, Series]] = {}
+        for table, names in CHARTED.items():
+            for place, name in enumerate(names):
+                each_row = (
+                    (row, {c: v for c, peaks in columns.items() if (v := peaks[place]) is not None})
+                    for row, columns in self.peaks[table].items()
+                )
+                found[table, name] = {row: series for row, series in each_row if series}
+        return found
 
     @property
     def episodes(self) -> Episodes:
@@ -108,18 +126,21 @@ class ReportData:
     def take(self, time_us: int, frame: Frame) -> None:
         self.last, column = frame, round(self.share_at(time_us) * (self.columns - 1))
         for table, names in CHARTED.items():
-            for row in getattr(frame, table):
-                for name in (name for name in names if getattr(row, name) is not None):
-                    series = self.series[table, name].setdefault(getattr(row, "name", "host"), {})
-                    series[column] = max(series.get(column, 0), getattr(row, name))
+            rows, by_name = getattr(frame, table), self.peaks[table]
+            for row, figures in zip(rows, map(attrgetter(*names), rows), strict=True):
+                columns = by_name.setdefault(getattr(row, "name", "host"), {})
+                if (known := columns.setdefault(column, figures)) != figures:
+                    columns[column] = tuple(map(_higher, known, figures))
         for store in frame.stores:
             if store.health and store.health != HEALTHY:
                 first_us, *_ = self.unhealthy.get((store.key, store.health), (time_us,))
                 self.unhealthy[store.key, store.health] = first_us, time_us, store
-        for (_, measure), measured in frame.distributions.items():
-            if measure == latency.DEVICE and (found := measured.distribution):
+        for measured in frame.device_distributions.values():
+            if found := measured.distribution:
+                heatmap = self.heatmaps[measured.name]
                 for bucket, count in zip(found.buckets, found.counts, strict=True):
-                    self.heatmaps[measured.name][column, bucket // BAND_BUCKETS] += round(count)
+                    cell = column, bucket // BAND_BUCKETS
+                    heatmap[cell] = heatmap.get(cell, 0) + round(count)
         profile = frame.sample.reading(PROFILE).data
         if profile and profile.ended_ns not in self.profiles and len(self.profiles) < MAX_PROFILES:
             self.profiles[profile.ended_ns] = (
@@ -128,29 +149,40 @@ class ReportData:
             )
 
 
-def gather(excerpt: Excerpt, vm_patterns: Sequence[str]) -> ReportData:
-    data, review, first_us, read_us = None, Review(), 0, 0
-    for entry, frame in excerpt.read(vm_patterns):
-        if entry.lead_in:
-            continue
-        review.take(entry.time_us, frame)
-        first_us, read_us = first_us or entry.time_us, entry.time_us
+def _higher(one: float | None, other: float | None) -> float | None:
+    return other if one is None or (other is not None and other > one) else one
+
+
+@dataclass
+class _Gathered:
+    end_us: int
+    review: Review = field(default_factory=Review)
+    data: ReportData | None = None  # From the first frame with rates on.
+
+    def take(self, time_us: int, frame: Frame) -> None:
+        self.review.take(time_us, frame)
         if frame.interval_s is None:
-            continue
-        if data is None:
-            last_us = next(
-                (stamp.time_us for stamp in excerpt.recording.backwards(excerpt.end_us)),
-                entry.time_us,
-            )
-            samples = round((last_us - entry.time_us) / 1e6 / frame.sample.interval_s) + 1
-            data = ReportData(
-                entry.time_us, last_us, frame, max(1, min(samples, MAX_COLUMNS)), review
-            )
-        data.take(entry.time_us, frame)
+            return
+        if self.data is None:
+            last_us = max(self.end_us, time_us)
+            samples = round((last_us - time_us) / 1e6 / frame.sample.interval_s) + 1
+            self.data = ReportData(time_us, last_us, frame, min(samples, MAX_COLUMNS), self.review)
+        self.data.take(time_us, frame)
+
+
+def _with_distributions(frame: Frame) -> Frame:
+    _ = frame.device_distributions  # They are derived now, while other processes can work too.
+    return frame
+
+
+def gather(excerpt: Excerpt, scope: Scope) -> ReportData:
+    excerpt.skip(VM_HISTOGRAMS_BUT_DEVICE)
+    end_us = next((stamp.time_us for stamp in excerpt.recording.backwards(excerpt.end_us)), 0)
+    data = Fold(_Gathered(end_us), _with_distributions, _Gathered.take).over(excerpt, scope).data
     if data is None:
         raise VmtopError("that range holds no full interval")
-    for doubt in damage(excerpt, first_us, read_us):
-        review.doubt(doubt)
+    for doubt in damage(excerpt, data.review.first_us, data.review.last_us):
+        data.review.doubt(doubt)
     index = Index(excerpt.recording)
     while not index.complete:
         index.scan()

@@ -55,10 +55,11 @@ def traces_by_vm(trace: Traced[ExitTrace] | None) -> dict[str, VmTrace]:
     if trace is None:
         return {}
     whole, traces = _is_whole(trace), {}
+    source = trace.label(not whole)
     for key, after in trace.after.vms.items():
         before = trace.before.vms.get(key, _NO_EXITS)
         seconds = 1.0 if before is after else trace.seconds
-        traces[key] = VmTrace(trace.label(not whole), whole, before, after, seconds)
+        traces[key] = VmTrace(source, whole, before, after, seconds)
     return traces
 
 

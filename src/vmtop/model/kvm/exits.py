@@ -1,5 +1,8 @@
 """A VM's exits, from the best source that has them."""
 
+from collections.abc import Iterable
+from typing import Any
+
 from msgspec import Struct
 
 from vmtop.model.counters import growth, per
@@ -63,17 +66,16 @@ def gather_exits(spans: Spans) -> dict[str, ExitInputs]:
     debugfs, perf = _kernel_counters(spans.of(DEBUGFS)), _kernel_counters(spans.of(PERF))
     traces = traces_by_vm(spans.exit_trace)
     monitors = {key: each for key, each in spans.monitors.items() if each.exits}
-    return {
-        key: ExitInputs(
-            debugfs.get(key),
-            perf.get(key),
-            monitors[key].source if key in monitors else "",
-            change_of(monitors[key].exits) if key in monitors else None,
-            traces.get(key),
-            monitor.pci_regions if (monitor := spans.monitor_of(key)) else (),
-        )
-        for key in {*debugfs, *perf, *traces, *monitors}
-    }
+    keys = {*debugfs, *perf, *traces, *monitors}
+    columns: list[Iterable[Any]] = [  # In the order of the fields.
+        map(debugfs.get, keys),
+        map(perf.get, keys),
+        [monitors[key].source if key in monitors else "" for key in keys],
+        [change_of(monitors[key].exits) if key in monitors else None for key in keys],
+        map(traces.get, keys),
+        [each.monitor.pci_regions if each else () for each in map(spans.monitors.get, keys)],
+    ]
+    return dict(zip(keys, map(ExitInputs, *columns), strict=True))
 
 
 def _kernel_counters(span: Span[KvmCounters] | None) -> dict[str, Change[Counters]]:

@@ -2,19 +2,31 @@
 
 import operator
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 
 from msgspec import Struct
 from msgspec.structs import astuple
 
 from vmtop.model.counters import total
+from vmtop.model.memo import Memo
+from vmtop.model.net.activity import qdiscs_at_rest, restless_links, traffic_at_rest
 from vmtop.model.net.bonds import FAILED, IN_USE, roles_of
 from vmtop.model.net.index import OVS, OVS_KIND, LinkIndex
 from vmtop.model.net.qdiscs import Queue, queue_of
 from vmtop.model.net.underlays import Underlays
 from vmtop.model.spans import Change, Span, change
-from vmtop.sample.net import Bond, Bonds, LinkCounters, Qdiscs, Routes, Traffic, Vswitchd, Vxlan
+from vmtop.sample.net import (
+    Bond,
+    Bonds,
+    LinkCounters,
+    Neighbours,
+    Qdiscs,
+    Routes,
+    Traffic,
+    Vswitchd,
+    Vxlan,
+)
 from vmtop.sample.vms import Nic, Vm
 
 _OVS_KINDS = {"system": None, "internal": OVS_KIND}  # By the kernel's names.
@@ -128,12 +140,12 @@ def tap_owners(vms: dict[str, Vm]) -> dict[str, str]:
     return {tap: vm.name for vm in vms.values() if not vm.netns for tap in vm.nics or ()}
 
 
-def gather_nics(
+def _gather_nics(
     vm: Vm,
     traffic: Span[Traffic] | None,
     addresses: Mapping[str, tuple[str, ...]],
     links: LinkIndex,
-    qdiscs: Span[Qdiscs] | None = None,
+    qdiscs: Span[Qdiscs] | None,
 ) -> list[NicInputs]:
     """`addresses` has the IP addresses of each MAC."""
     inputs = []  # A plain loop is faster than a comprehension for a VM's one or two NICs.
@@ -143,6 +155,41 @@ def gather_nics(
         queue = None if vm.netns else queue_of(qdiscs, links.indexes.get(name))
         inputs.append(NicInputs(name, nic, bridge, addresses.get(nic.mac or ""), counters, queue))
     return inputs
+
+
+class NicsAtRest:
+    """The inputs of every VM's NICs while no packet moves. They depend only on the topology."""
+
+    def __init__(
+        self,
+        vms: dict[str, Vm],
+        neighbours: Neighbours | None,
+        links: LinkIndex,
+        qdiscs: Qdiscs | None,
+    ) -> None:
+        self._vms, self._links = vms, links
+        self._addresses = neighbours.addresses if neighbours else {}
+        self._owners: dict[str, list[str]] = {}  # Of the taps in the host's namespace.
+        for key, vm in vms.items():
+            for tap in () if vm.netns else vm.nics or ():
+                self._owners.setdefault(tap, []).append(key)
+        self._elsewhere = [key for key, vm in vms.items() if vm.netns and vm.nics]
+        self._at_rest = self._gather(
+            vms, traffic_at_rest(self._owners.keys()), qdiscs_at_rest(qdiscs)
+        )
+
+    def _gather(
+        self, keys: Iterable[str], traffic: Span[Traffic] | None, qdiscs: Span[Qdiscs] | None
+    ) -> dict[str, list[NicInputs]]:
+        vms, addresses, links = self._vms, self._addresses, self._links
+        return {key: _gather_nics(vms[key], traffic, addresses, links, qdiscs) for key in keys}
+
+    def with_traffic(
+        self, traffic: Span[Traffic] | None, qdiscs: Span[Qdiscs] | None
+    ) -> dict[str, list[NicInputs]]:
+        taps = restless_links(self._owners.keys(), traffic, qdiscs, self._links)
+        keys = {key for tap in taps for key in self._owners[tap]}.union(self._elsewhere)
+        return self._at_rest | self._gather(keys, traffic, qdiscs)
 
 
 def derive_nic(key: str, vm_name: str, inputs: NicInputs) -> NicRow:
@@ -177,23 +224,26 @@ class LinkRows:
         self._bond_of = {slave: name for name, b in self._bonds.items() for slave in b.slaves}
         self._ovs_counts = links.ovs.count_macs(vswitchd)
         self._idle: dict[str, tuple[Queue | None, LinkRow]] = {}
+        self._at_rest = Memo(self._rows_at_rest)
+
+    def _rows_at_rest(self, qdiscs: Qdiscs | None) -> dict[str, LinkRow]:
+        indexes, span = self._links.indexes, qdiscs_at_rest(qdiscs)
+        traffic, known, self._idle = traffic_at_rest(indexes.keys()), self._idle, {}
+        for name, index in indexes.items():
+            queue = queue_of(span, index)
+            if (cached := known.get(name)) is None or cached[0] != queue:
+                cached = queue, self._row(name, traffic, queue)
+            self._idle[name] = cached
+        return {name: row for name, (_, row) in self._idle.items()}
 
     def derive(self, traffic: Span[Traffic] | None, qdiscs: Span[Qdiscs] | None) -> list[LinkRow]:
         indexes = self._links.indexes
-        before = traffic.before.namespaces.get("", {}) if traffic and traffic.before else {}
-        after = traffic.after.namespaces.get("", {}) if traffic else dict.fromkeys(indexes)
-        known, idle, rows = self._idle, {}, []
-        for name, counters in after.items():
-            queue = queue_of(qdiscs, indexes.get(name))
-            if counters is None or before.get(name) is not counters:
-                rows.append(self._row(name, traffic, queue))
-                continue
-            if (cached := known.get(name)) is None or cached[0] != queue:
-                cached = queue, self._row(name, traffic, queue)
-            idle[name] = cached
-            rows.append(cached[1])
-        self._idle = idle
-        return rows + [row for row in self._unlisted if row.name not in after]
+        names = (traffic.after.namespaces.get("", {}) if traffic else indexes).keys()
+        restless = restless_links(names, traffic, qdiscs, self._links) | (names - indexes.keys())
+        rows = {name: self.one(name, traffic, qdiscs) for name in restless}
+        if len(rows) < len(names):
+            rows = self._at_rest(qdiscs.after if qdiscs else None) | rows
+        return [*map(rows.__getitem__, names), *(r for r in self._unlisted if r.name not in names)]
 
     @cached_property
     def settings(self) -> list[LinkRow]:

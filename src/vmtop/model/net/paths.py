@@ -1,6 +1,9 @@
 """The path from each NIC of a VM to the physical network."""
 
+import functools
 from collections.abc import Iterator, Mapping
+from operator import attrgetter
+from typing import Any
 
 from vmtop.model.net.cuts import Cut
 from vmtop.model.net.fdb import FdbRow
@@ -8,6 +11,8 @@ from vmtop.model.net.index import OVS, OVS_KIND, TUNNEL_KINDS
 from vmtop.model.net.links import Flow, LinkRow, NicRow
 from vmtop.model.net.topology import Hop, Topology
 from vmtop.sample.vms import Vm
+
+_FIGURES = attrgetter(*Flow.__struct_fields__)
 
 
 class HopRow(Flow):
@@ -67,8 +72,13 @@ def _ovs_bridge_detail(hop: Hop, topology: Topology) -> str | None:
 
 
 def _row(nic: NicRow, number: int, depth: int, name: str, kind: str, flow: Flow) -> HopRow:
-    rates = {field: getattr(flow, field) for field in Flow.__struct_fields__}
-    return HopRow((*nic.key, number), nic.vm, nic.name, number, depth, name, kind, **rates)
+    key = (*nic.key, number)
+    return HopRow(key, nic.vm, nic.name, number, depth, name, kind, **_rates(_FIGURES(flow)))
+
+
+@functools.lru_cache(maxsize=64)  # Idle links are alike, and many paths share a link.
+def _rates(figures: tuple[Any, ...]) -> dict[str, Any]:
+    return dict(zip(Flow.__struct_fields__, figures, strict=True))
 
 
 def derive_paths(

@@ -21,7 +21,7 @@ from vmtop.model.net.fdb import (
     moved_keys,
 )
 from vmtop.model.net.index import LinkIndex
-from vmtop.model.net.links import LinkRow, LinkRows, NicRow
+from vmtop.model.net.links import LinkRow, LinkRows, NicInputs, NicRow, NicsAtRest
 from vmtop.model.net.ovs import OvsIndex
 from vmtop.model.net.paths import HopRow, derive_paths
 from vmtop.model.net.routes import RouteRow, derive_routes
@@ -87,6 +87,7 @@ class NetMemos:
         self.remotes, self.plain_bridges = _Steady(first_remotes), _Steady(OvsIndex.plain_bridges)
         self.topology, self.unchecked = Memo(Topology), Memo(find_unchecked)
         self.bonds, self.cuts = _Steady(_all_bonds), Memo(find_cuts)
+        self.nics_at_rest = Memo(NicsAtRest)
 
 
 class NetTables:
@@ -109,6 +110,14 @@ class NetTables:
     def _links(self) -> LinkIndex:
         links = self.sample.reading(LINKS).data or _NO_LINKS
         return self._net.link_index(links.links, self._spans.latest(OVSDB))
+
+    @cached_property
+    def _nic_inputs(self) -> dict[str, list[NicInputs]]:
+        spans = self._spans
+        at_rest = self._net.nics_at_rest(
+            self._all_vms, spans.latest(NEIGHBOURS), self._links, spans.latest(QDISCS)
+        )
+        return at_rest.with_traffic(spans.of(NETDEV), spans.of(QDISCS))
 
     @cached_property
     def _link_rows(self) -> LinkRows:

@@ -288,7 +288,7 @@ def _add_latency(row: DiskRow, number: str, trace: Traced[BlockTrace] | None) ->
     if latencies := trace.after.devices.get(number):
         row.sampled = latencies.sampled
         if found := between(trace.before.devices.get(number), latencies):
-            row.p50_ms, row.p99_ms = found.percentile_ms(0.5), found.percentile_ms(0.99)
+            row.p50_ms, row.p99_ms = found.percentiles_ms(0.5, 0.99)
             row.max_ms = found.max_us / 1000
     if new := trace.after.uses.get(number):
         old = trace.before.uses.get(number)

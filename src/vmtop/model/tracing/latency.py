@@ -1,19 +1,24 @@
 """Latency distributions of the requests and waits that completed between two trace readings."""
 
+import bisect
+import itertools
 import math
+import operator
 from array import array
-from collections.abc import Iterator
+from collections.abc import Container, Mapping
 from typing import NamedTuple
 
 from msgspec import Struct
 
+from vmtop.model.counters import per
 from vmtop.model.spans import Spans
 from vmtop.sample.disks import DISKSTATS
 from vmtop.sample.layers import LAYERS
-from vmtop.sample.trace import Latencies, bucket_middle_us, bucket_of
+from vmtop.sample.trace import MAX_BUCKET, Latencies, bucket_middle_us, bucket_of
 from vmtop.sample.vms import Vm
 
 HOST, QUEUE, DEVICE, QEMU, RUNQ = MEASURES = ("host", "queue", "device", "qemu", "runq")
+_MIDDLES_US = [bucket_middle_us(bucket) for bucket in range(MAX_BUCKET + 1)]
 
 
 class Distribution(NamedTuple):
@@ -26,47 +31,47 @@ class Distribution(NamedTuple):
     def size(self) -> float:
         return sum(self.counts)
 
-    def percentile_ms(self, share: float) -> float:
-        seen, wanted = 0.0, share * self.size
-        for bucket, count in zip(self.buckets, self.counts, strict=True):
-            seen += count
-            if seen >= wanted:
-                return min(bucket_middle_us(bucket), self.max_us) / 1000
-        return self.max_us / 1000
+    def percentiles_ms(self, *shares: float) -> list[float]:
+        seen = list(itertools.accumulate(self.counts))
+        places = [bisect.bisect_left(seen, share * seen[-1]) for share in shares]
+        return [min(_MIDDLES_US[self.buckets[place]], self.max_us) / 1000 for place in places]
 
-    def _middles(self) -> Iterator[tuple[float, float]]:
-        middles = (min(bucket_middle_us(bucket), self.max_us) for bucket in self.buckets)
-        return zip(middles, self.counts, strict=True)
+    def _middles_us(self) -> list[float]:
+        return [us if (us := _MIDDLES_US[b]) < self.max_us else self.max_us for b in self.buckets]
 
-    def _middle_us(self) -> float:
-        return sum(us * count for us, count in self._middles()) / self.size
+    def _mean_of(self, values: list[float]) -> float:
+        return sum(map(operator.mul, values, self.counts)) / self.size
 
     @property
     def mean_ms(self) -> float:
-        return (self._middle_us() if self.total_us is None else self.total_us / self.size) / 1000
+        known_us = per(self.total_us, self.size)
+        return (self._mean_of(self._middles_us()) if known_us is None else known_us) / 1000
 
     @property
     def deviation_ms(self) -> float:
-        mean_us = self._middle_us()
-        squares = sum((us - mean_us) ** 2 * count for us, count in self._middles())
-        return math.sqrt(squares / self.size) / 1000
+        mean_us = self._mean_of(middles_us := self._middles_us())
+        return math.sqrt(self._mean_of([(us - mean_us) ** 2 for us in middles_us])) / 1000
 
 
-def _from_counts(counts: dict[int, float], total_us: float | None, max_us: float) -> Distribution:
+def _from_counts(
+    counts: Mapping[int, float], total_us: float | None, max_us: float
+) -> Distribution:
     buckets = sorted(counts)
-    return Distribution(array("H", buckets), array("f", map(counts.get, buckets)), total_us, max_us)  # type: ignore[arg-type]
+    return Distribution(
+        array("H", buckets), array("f", [counts[b] for b in buckets]), total_us, max_us
+    )
 
 
 def between(before: Latencies | None, after: Latencies) -> Distribution | None:
     old = before.buckets if before else {}
-    if old is after.buckets or old == after.buckets:
+    if old is after.buckets:
         return None
-    counts = {b: float(n - was) for b, n in after.buckets.items() if n != (was := old.get(b, 0))}
+    counts = {b: n - was for b, n in after.buckets.items() if n != (was := old.get(b, 0))}
     if not counts or min(counts.values()) < 0:
         return None
     # The exact maximum covers the last reading only, and readings may have been dropped.
     exact = after.max_us and bucket_of(after.max_us) == max(counts)
-    max_us = after.max_us if exact and after.max_us else bucket_middle_us(max(counts))
+    max_us = after.max_us if exact and after.max_us else _MIDDLES_US[max(counts)]
     old_ns = before.total_ns if before else 0
     known = after.total_ns is not None and old_ns is not None and after.total_ns >= old_ns
     return _from_counts(
@@ -96,15 +101,18 @@ class Measured(Struct, frozen=True, gc=False):
 Subject = tuple[str, str]  # A device's name or a VM's key, and the measure.
 
 
-def derive_distributions(spans: Spans, vms: dict[str, Vm]) -> dict[Subject, Measured]:
+def derive_distributions(
+    spans: Spans, vms: dict[str, Vm], measures: Container[str] = MEASURES
+) -> dict[Subject, Measured]:
     found = {}
 
     def add(
         subject: Subject, source: str, seconds: float, old: Latencies | None, new: Latencies
     ) -> None:
-        vm = vms.get(subject[0])
-        name = vm.name if vm else subject[0]
-        found[subject] = Measured(name, vm is not None, source, seconds, between(old, new))
+        if subject[1] in measures:
+            vm = vms.get(subject[0])
+            name = vm.name if vm else subject[0]
+            found[subject] = Measured(name, vm is not None, source, seconds, between(old, new))
 
     if (block := spans.block_trace) and (disks := spans.of(DISKSTATS)):
         a, b = block.before, block.after
@@ -151,8 +159,6 @@ def latency_row(subject: Subject, measured: Measured) -> LatencyRow:
     row = LatencyRow(subject, measured.name, kind, subject[1], measured.source, 0.0)
     if found:
         row.per_s, row.max_ms = found.size / measured.seconds, found.max_us / 1000
-        row.min_ms, row.p50_ms, row.p90_ms, row.p99_ms = map(
-            found.percentile_ms, (0, 0.5, 0.9, 0.99)
-        )
+        row.min_ms, row.p50_ms, row.p90_ms, row.p99_ms = found.percentiles_ms(0, 0.5, 0.9, 0.99)
         row.mean_ms, row.deviation_ms = found.mean_ms, found.deviation_ms
     return row

@@ -4,17 +4,16 @@
 So a column cannot read an input that the cache does not know of.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from msgspec import Struct
 
 from vmtop.model.kvm.exits import ExitInputs, gather_exits
-from vmtop.model.net.index import LinkIndex
-from vmtop.model.net.links import NicInputs, gather_nics
+from vmtop.model.net.links import NicInputs
 from vmtop.model.spans import Change, Spans, change_of, changes_by_key
 from vmtop.model.storage.host_io import HostIo, gather_host_io
 from vmtop.sample.monitor import DriveCounters, Monitor
-from vmtop.sample.net import NEIGHBOURS, NETDEV, QDISCS
 from vmtop.sample.vms import THREADS, Process, Vm
 
 
@@ -30,25 +29,23 @@ class VmInputs(Struct, frozen=True, gc=False):
     host_io: HostIo | None
 
 
-def gather_inputs(vms: dict[str, Vm], spans: Spans, links: LinkIndex) -> Iterator[VmInputs]:
+def gather_inputs(
+    vms: dict[str, Vm], spans: Spans, nics: Mapping[str, list[NicInputs]]
+) -> Iterator[VmInputs]:
     """Leaves out a VM that exited after the list of VMs was made."""
-    threads, exits = spans.of(THREADS), gather_exits(spans)
+    threads, monitors = spans.of(THREADS), spans.monitors
     before = threads.before.vms if threads and threads.before else {}
     processes = changes_by_key(before, threads.after.vms, threads.seconds) if threads else {}
-    traffic, neighbours, qdiscs = spans.of(NETDEV), spans.of(NEIGHBOURS), spans.of(QDISCS)
-    addresses = neighbours.after.addresses if neighbours else {}
-    host_io = gather_host_io(vms, spans)
-    for key, vm in vms.items():
-        process, monitor = processes.get(key), spans.monitors.get(key)
-        if process or key not in before:
-            yield VmInputs(
-                key=key,
-                vm=vm,
-                process=process,
-                monitor_source=monitor.source if monitor else None,
-                monitor=monitor.monitor if monitor else None,
-                io=change_of(monitor.io) if monitor else None,
-                exits=exits.get(key),
-                nics=gather_nics(vm, traffic, addresses, links, qdiscs) if vm.nics else [],
-                host_io=host_io.get(key),
-            )
+    exited = before.keys() - processes.keys()
+    keys = [key for key in vms if key not in exited] if exited else vms
+    columns: list[Mapping[str, Any]] = [  # In the order of the fields.
+        vms,
+        processes,
+        {key: each.source for key, each in monitors.items()},
+        {key: each.monitor for key, each in monitors.items()},
+        {key: change_of(each.io) for key, each in monitors.items()},
+        gather_exits(spans),
+        nics,
+        gather_host_io(vms, spans),
+    ]
+    return map(VmInputs, keys, *(map(column.get, keys) for column in columns))

@@ -12,6 +12,8 @@ from vmtop.sample.core import OK
 from vmtop.sample.resources import RESOURCES, Placement, Quota
 from vmtop.sample.vms import THREADS, Service, Vm
 
+_UNKNOWN = Placement()
+
 
 class SetupRow(Struct, gc=False, kw_only=True):
     key: str
@@ -83,40 +85,65 @@ def _pinning(pins: dict[int, str] | None, vcpus: int | None) -> str | None:
     return " ".join(f"{index}:{cpus}" for index, cpus in sorted(pins.items()))
 
 
-def derive_setup(rows: list[VmRow], vms: dict[str, Vm], spans: Spans) -> Iterator[SetupRow]:
+class SetupInputs(Struct, frozen=True, gc=False):
+    key: str
+    name: str
+    vcpus: int | None
+    max_vcpus: int | None
+    before: Placement | None
+    after: Placement
+    balloon_bytes: int | None
+    hugetlb_bytes: int | None
+    major_faults_per_s: float | None
+
+
+def gather_setup(rows: list[VmRow], vms: dict[str, Vm], spans: Spans) -> Iterator[SetupInputs]:
     resources, threads = spans.of(RESOURCES), spans.of(THREADS)
+    before = resources.before.vms if resources and resources.before else {}
+    after, processes = (
+        resources.after.vms if resources else {},
+        threads.after.vms if threads else {},
+    )
     for row in rows:
-        key, monitor = row.key, spans.monitors.get(row.key)
-        new = (resources.after.vms.get(key) if resources else None) or Placement()
-        old = resources.before.vms.get(key) if resources and resources.before else None
-        process = threads.after.vms.get(key) if threads else None
-        sizes, near = new.memory_nodes or {}, new.vcpu_nodes
-        size, remote = (
-            sum(sizes.values()),
-            sum(b for n, b in sizes.items() if n not in (near or ())),
+        key, monitor, process = row.key, spans.monitor_of(row.key), processes.get(row.key)
+        yield SetupInputs(
+            key,
+            row.name,
+            row.vcpus,
+            vms[key].max_vcpus,
+            before.get(key),
+            after.get(key, _UNKNOWN),
+            monitor.balloon_bytes if monitor and monitor.status == OK else None,
+            process.hugetlb_bytes if process else None,
+            row.major_faults_per_s,
         )
-        answers = monitor is not None and monitor.monitor.status == OK
-        yield SetupRow(
-            key=key,
-            vm=row.name,
-            vcpus=row.vcpus,
-            max_vcpus=vms[key].max_vcpus,
-            pinning=_pinning(new.pins, row.vcpus),
-            quota_pct=_quota_pct(list((new.quotas or {}).values()), row.vcpus),
-            throttled_pct=_throttled_pct(old, new),
-            vcpu_nodes=",".join(map(str, near or ())) or None,
-            memory_nodes=" ".join(f"{n}:{b / size:.0%}" for n, b in sorted(sizes.items()) if size)
-            or None,
-            remote_memory_pct=per(remote, size, 100) if near else None,
-            memory_limit_bytes=new.memory_limit_bytes,
-            balloon_bytes=monitor.monitor.balloon_bytes if monitor and answers else None,
-            hugetlb_bytes=process.hugetlb_bytes if process else None,
-            thp_bytes=new.thp_bytes,
-            ksm_bytes=new.ksm_bytes,
-            major_faults_per_s=row.major_faults_per_s,
-            memory_nodes_source=new.memory_nodes_source,
-            thp_source=new.thp_source,
-        )
+
+
+def setup_row(vm: SetupInputs) -> SetupRow:
+    new = vm.after
+    sizes, near = new.memory_nodes or {}, new.vcpu_nodes
+    size, remote = sum(sizes.values()), sum(b for n, b in sizes.items() if n not in (near or ()))
+    return SetupRow(
+        key=vm.key,
+        vm=vm.name,
+        vcpus=vm.vcpus,
+        max_vcpus=vm.max_vcpus,
+        pinning=_pinning(new.pins, vm.vcpus),
+        quota_pct=_quota_pct(list((new.quotas or {}).values()), vm.vcpus),
+        throttled_pct=_throttled_pct(vm.before, new),
+        vcpu_nodes=",".join(map(str, near or ())) or None,
+        memory_nodes=" ".join(f"{n}:{b / size:.0%}" for n, b in sorted(sizes.items()) if size)
+        or None,
+        remote_memory_pct=per(remote, size, 100) if near else None,
+        memory_limit_bytes=new.memory_limit_bytes,
+        balloon_bytes=vm.balloon_bytes,
+        hugetlb_bytes=vm.hugetlb_bytes,
+        thp_bytes=new.thp_bytes,
+        ksm_bytes=new.ksm_bytes,
+        major_faults_per_s=vm.major_faults_per_s,
+        memory_nodes_source=new.memory_nodes_source,
+        thp_source=new.thp_source,
+    )
 
 
 def _address(service: Service) -> str | None:

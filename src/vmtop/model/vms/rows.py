@@ -1,5 +1,6 @@
 """One row for each VM, which sums up its vCPUs, disks, NICs and exits."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from operator import attrgetter
 
@@ -14,9 +15,9 @@ from vmtop.model.cpu.threads import (
     derive_vcpus,
     derive_vhost_wait,
 )
+from vmtop.model.findings import FindingRow
 from vmtop.model.kvm.exits import ExitInputs, Exits
-from vmtop.model.net.index import LinkIndex
-from vmtop.model.net.links import NicRow, derive_nic
+from vmtop.model.net.links import NicInputs, NicRow, derive_nic
 from vmtop.model.spans import Change, Spans
 from vmtop.model.storage.drives import AT_START, DriveRow, derive_drives, is_host_source
 from vmtop.model.storage.host_io import HostIo
@@ -25,6 +26,7 @@ from vmtop.model.vms.row_cache import RowCache
 from vmtop.model.vms.states import state_reason
 from vmtop.sample.core import MISSING, OK, STARTING
 from vmtop.sample.host import HOST
+from vmtop.sample.labels import key_of
 from vmtop.sample.vms import Process, Vm
 
 SOMEWHERE = "the kernel"  # Stands for a blocked thread's wchan if that is hidden.
@@ -107,13 +109,18 @@ class VmRows(Struct, gc=False):
 
 
 def derive_vms(
-    vms: dict[str, Vm], spans: Spans, links: LinkIndex, row_cache: RowCache[VmRows]
+    vms: dict[str, Vm],
+    spans: Spans,
+    nics: Mapping[str, list[NicInputs]],
+    row_cache: RowCache[VmInputs, VmRows],
 ) -> VmTables:
     tables = VmTables()
     uptime_ms = host.after.uptime_ms if (host := spans.of(HOST)) else None
-    for inputs, rows in row_cache.rows_of(gather_inputs(vms, spans, links)):
+    for inputs, rows in row_cache.rows_of(gather_inputs(vms, spans, nics)):
         # The uptime changes in every frame, so it is set on a copy of the cached row.
-        uptime_s = per(growth(inputs.vm.started_ms, uptime_ms), 1000)
+        started_ms, uptime_s = inputs.vm.started_ms, None
+        if started_ms is not None and uptime_ms is not None and uptime_ms >= started_ms:
+            uptime_s = (uptime_ms - started_ms) / 1000
         tables.vms.append(replace(rows.vm, uptime_s=uptime_s))
         tables.vcpus += rows.vcpus
         tables.drives += rows.drives
@@ -121,6 +128,13 @@ def derive_vms(
         if rows.exits:
             tables.exits[inputs.key] = rows.exits
     return tables
+
+
+def mark_victims(vms: list[VmRow], findings: list[FindingRow]) -> None:
+    rows = [row for row in reversed(findings) if row.is_trouble]
+    kinds = {key_of(vm): row.kind for row in rows for vm in row.victims}
+    for vm in vms:
+        vm.finding = kinds.get(vm.key)
 
 
 def build_rows(inputs: VmInputs) -> VmRows:

@@ -10,6 +10,7 @@ A patch is one of:
 from typing import Any
 
 Parts = bool | dict[str, "Parts"]  # All of a tree, none of it, or some parts by their keys.
+Path = tuple[str | None, ...]
 
 _INT64 = 2**63
 _ABSENT = object()
@@ -68,3 +69,16 @@ def without(tree: Any, parts: Parts) -> Any:
     if type(parts) is dict and type(tree) is dict:
         return tree | {key: without(tree[key], each) for key, each in parts.items() if key in tree}
     return None if parts is True else tree
+
+
+def empty(node: Any, path: Path) -> None:
+    """Empties the dicts at `path`, in a tree or in a patch. None in a path is any key."""
+    if type(node) is not dict:
+        return
+    if not path:
+        node.clear()
+    elif path[0] is None:
+        for child in node.values():
+            empty(child, path[1:])
+    else:
+        empty(node.get(path[0]), path[1:])

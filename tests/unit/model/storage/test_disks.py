@@ -101,7 +101,7 @@ def test_percentiles_are_within_the_stated_error(latencies_us):
     found = between(before, Latencies(buckets, max(latencies_us), False))
     ordered = sorted(latencies_us)
     exact = [ordered[-(-len(ordered) * percent // 100) - 1] / 1000 for percent in (50, 99)]
-    assert [found.percentile_ms(0.5), found.percentile_ms(0.99)] == pytest.approx(exact, rel=0.045)
+    assert found.percentiles_ms(0.5, 0.99) == pytest.approx(exact, rel=0.045)
     assert found.max_us == ordered[-1]
     assert found.deviation_ms == pytest.approx(
         statistics.pstdev(ordered) / 1000, abs=ordered[-1] * 45e-6
