@@ -59,6 +59,10 @@ class BpfCollector(Collector[Trace]):
         slots = self._slots
         for slot in slots.values():
             await slot.maintain()
+        if isinstance(block := slots["block"].probes, BlockProbes):
+            block.spare_budget = sum(
+                s.spare_budget for s in slots.values() if s.probes is not block
+            )
         time_ns = time.monotonic_ns()
         parts = {name: slot.read() for name, slot in slots.items()}
         trace = Trace(**parts, probes_ns=sum(slot.cost_ns for slot in slots.values()))

@@ -2,8 +2,8 @@
 
 from vmtop.collectors.tracing.bpf.formats import field_names, value_names
 from vmtop.collectors.tracing.bpf.module import TRACEPOINT, Hook, Module, Part
+from vmtop.collectors.tracing.bpf.probes import Probes
 from vmtop.collectors.tracing.bpf.tallies import Kind, Tally
-from vmtop.collectors.tracing.bpf.windows import Windowed
 from vmtop.collectors.tracing.totals.exits import ExitTotals
 from vmtop.collectors.tracing.totals.owners import Owners
 from vmtop.collectors.vms.guest import Guests
@@ -60,9 +60,9 @@ class ReasonNames:
         return self._user_table.get(number, hex(number)).removeprefix("KVM_EXIT_").lower()
 
 
-class ExitProbes(Windowed):
+class ExitProbes(Probes):
     part, needs, subject = PART, (X86_EXIT, ARM64_EXIT), "exits"
-    event_ns, min_window_s = 700, 0.01
+    event_ns, gated_ns, min_window_s = 700, 100, 0.01
 
     def __init__(self, module: Module, budget: float, owners: Owners) -> None:
         super().__init__(module, budget, owners)

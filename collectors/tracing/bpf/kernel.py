@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import errno
+import itertools
 import os
 import struct
 from collections.abc import Callable, Iterator
@@ -11,17 +12,18 @@ from typing import Any
 from vmtop.collectors.system import syscalls
 
 _NUMBERS = {"x86_64": 321, "aarch64": 280, "riscv64": 280, "ppc64le": 361, "s390x": 351}
+_MACHINE = os.uname().machine
 _LOOKUP, _UPDATE, _DELETE, _NEXT_KEY, _OPEN_RAW_TRACEPOINT = 1, 2, 3, 4, 17
 _READ_BATCH, _TAKE_BATCH = 24, 25
-_BATCH = 1024
+_BATCH_BYTES, _LEAST_BATCH = 32 << 10, 64  # A batch must hold a whole bucket of the hash table.
 
 Buffer = ctypes.Array[ctypes.c_char]
 Fields = tuple[Any, ...]
 
 
 def _bpf(command: int, attributes: Buffer) -> int:
-    if (number := _NUMBERS.get(os.uname().machine)) is None:
-        raise OSError(errno.ENOSYS, f"BPF is not known on {os.uname().machine}")
+    if (number := _NUMBERS.get(_MACHINE)) is None:
+        raise OSError(errno.ENOSYS, f"BPF is not known on {_MACHINE}")
     return syscalls.call(number, command, attributes, len(attributes))
 
 
@@ -44,6 +46,7 @@ class Map:
         self._on_full = on_full
         self._fd, self._key, self._value = fd, struct.Struct(f"={key}"), struct.Struct(f"={value}")
         self._has_batches = True
+        self._batch = max(_BATCH_BYTES // self._value.size, _LEAST_BATCH)
 
     def _call(self, command: int, key: bytes | None, value: Buffer | None) -> bool:
         buffer = ctypes.create_string_buffer(key) if key else None
@@ -80,10 +83,10 @@ class Map:
                 self.remove(key)
 
     def items(self, *, remove: bool = False) -> Iterator[tuple[Fields, Fields]]:
-        for keys, values in self._chunks(remove):
-            yield from zip(
-                self._key.iter_unpack(keys), self._value.iter_unpack(values), strict=True
-            )
+        return itertools.chain.from_iterable(
+            zip(self._key.iter_unpack(keys), self._value.iter_unpack(values), strict=True)
+            for keys, values in self._chunks(remove)
+        )
 
     def _chunks(self, remove: bool) -> Iterator[tuple[bytes, bytes]]:
         """Concatenated keys, and their concatenated values."""
@@ -98,12 +101,13 @@ class Map:
         yield from self._one_by_one(remove)
 
     def _batches(self, command: int) -> Iterator[tuple[bytes, bytes]]:
-        sizes = (self._key.size * _BATCH, self._value.size * _BATCH, 8)
+        sizes = (self._key.size * self._batch, self._value.size * self._batch, 8)
         keys, values, cursor = map(ctypes.create_string_buffer, sizes)
         start: Buffer | None = None
         more = True
         while more:
-            batch = _attributes("=QQQQIIQQ", start, cursor, keys, values, _BATCH, self._fd, 0, 0)
+            fields = start, cursor, keys, values, self._batch, self._fd, 0, 0
+            batch = _attributes("=QQQQIIQQ", *fields)
             start, more = cursor, False
             with contextlib.suppress(FileNotFoundError):  # The last batch.
                 _bpf(command, batch)

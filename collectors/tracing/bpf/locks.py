@@ -5,11 +5,10 @@ import os
 from collections import Counter as Sums
 
 from vmtop.collectors.tracing.bpf.module import RAW, Hook, Module, Part
+from vmtop.collectors.tracing.bpf.probes import Probes
 from vmtop.collectors.tracing.bpf.tallies import Tally
-from vmtop.collectors.tracing.bpf.windows import Windowed
 from vmtop.collectors.tracing.totals.accumulators import ByOwner
 from vmtop.collectors.tracing.totals.owners import Owner, Owners
-from vmtop.collectors.vms.guest import Guests
 from vmtop.sample.trace import LockTrace, VmLockWaits
 
 PART = Part(
@@ -24,18 +23,14 @@ MIN_WAIT_NS = 1_000_000  # For one lock in one reading. Shorter waits are left o
 MAX_CONTENDERS = 3
 
 
-class LockProbes(Windowed):
+class LockProbes(Probes):
     part, needs, subject = PART, PART.hooks[-1:], "locks"
-    event_ns, min_window_s = 300, 0.1
+    event_ns, gated_ns, min_window_s = 300, 40, 0.1
 
     def __init__(self, module: Module, budget: float, owners: Owners) -> None:
         super().__init__(module, budget, owners)
         self._covered_ns = 0
         self._totals_ns, self._contenders = Sums[str](), dict[str, ByOwner[int]]()
-
-    @staticmethod
-    def is_wanted(guests: Guests) -> bool:
-        return bool(guests.all)
 
     async def remove_stale(self) -> None:
         """A wait that outlasts its window, or whose end was missed, leaves its entry behind."""

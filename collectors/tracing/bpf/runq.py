@@ -1,11 +1,10 @@
 """Times the run queue waits of VMs, and records who ran on the CPU meanwhile."""
 
 from vmtop.collectors.tracing.bpf.module import RAW, Hook, Module, Part
-from vmtop.collectors.tracing.bpf.tallies import Kind, Tally
-from vmtop.collectors.tracing.bpf.windows import Windowed
+from vmtop.collectors.tracing.bpf.probes import Probes
+from vmtop.collectors.tracing.bpf.tallies import Kind, Tally, grouped
 from vmtop.collectors.tracing.totals.owners import Owners
 from vmtop.collectors.tracing.totals.runq import MIN_WINDOW_S, RunqTotals, watched_threads
-from vmtop.collectors.vms.guest import Guests
 from vmtop.sample.trace import RunqTrace
 
 PART = Part(
@@ -21,21 +20,18 @@ PART = Part(
         "waiters": room.threads,
     },
 )
+_WAIT = Kind.WAIT.value
 
 
-class RunqProbes(Windowed):
+class RunqProbes(Probes):
     part, needs, subject = PART, PART.hooks[-1:], "run queues"
-    event_ns, min_window_s = 500, MIN_WINDOW_S
+    event_ns, gated_ns, min_window_s = 500, 50, MIN_WINDOW_S
 
     def __init__(self, module: Module, budget: float, owners: Owners) -> None:
         super().__init__(module, budget, owners)
         self.totals = RunqTotals(owners)
         self._map, self._watched = module.map("watched", "I", "B"), set[int]()
         self._roles: object = None
-
-    @staticmethod
-    def is_wanted(guests: Guests) -> bool:
-        return bool(guests.all)
 
     def snapshot(self) -> RunqTrace:
         self._watch()
@@ -58,13 +54,14 @@ class RunqProbes(Windowed):
         self._roles = roles if self._watched == wanted else None
 
     def account(self, tallies: list[Tally], open_ns: int, covered_ns: int) -> None:
-        scale = covered_ns / open_ns
-        for kind, pid, holder, bucket, count, total_ns, max_ns, _, comm in tallies:
-            if guest := self._owners.guest_of(pid):
-                totals = self.totals.vms[guest.key]
-                if kind == Kind.WAIT:
-                    totals.waits.add(bucket, count * scale, total_ns * scale, max_ns)
-                else:
-                    owner = self._owners.of_process(holder, comm)
-                    totals.held_ns[owner] += round(total_ns * scale)
+        scale, owners, waits = covered_ns / open_ns, self._owners, []
+        for tally in tallies:
+            if tally.kind == _WAIT:
+                waits.append(tally)
+            elif guest := owners.guest_of(tally.who):
+                owner = owners.of_process(tally.a, tally.comm)
+                self.totals.vms[guest.key].held_ns[owner] += round(tally.total_ns * scale)
+        for group in grouped(waits):
+            if guest := owners.guest_of(group.who):
+                self.totals.vms[guest.key].waits.add_all(group.counts, scale)
         self.totals.cover(open_ns, covered_ns, 0)

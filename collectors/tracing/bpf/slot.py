@@ -36,6 +36,11 @@ class Slot:
     def cost_ns(self) -> int:
         return self._earlier_cost_ns + (self.probes.cost_ns if self.probes else 0)
 
+    @property
+    def spare_budget(self) -> float:
+        """A part without probes has none, because ftrace may need it."""
+        return max(self._budget - self.probes.demand.whole, 0) if self.probes else 0
+
     def is_outgrown(self, room: Room) -> bool:
         sizes = self.probes.module.sizes if self.probes else {}
         return any(self.kind.part.sizes(room)[name] > n * OUTGROWN for name, n in sizes.items())

@@ -1,8 +1,8 @@
 """Latency histograms and per-owner totals, used by the other modules of this package."""
 
 import time
-from collections.abc import Callable
-from typing import Generic, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Generic, NamedTuple, TypeVar
 
 from vmtop.collectors.tracing.totals.owners import Owner
 from vmtop.sample.trace import OTHERS, Latencies, bucket_of
@@ -12,6 +12,15 @@ T = TypeVar("T")
 MAX_PROGRAMS = 32
 REST = Owner(None, OTHERS)
 FORGET_AFTER_S = 30
+
+
+class Counts(NamedTuple):
+    """The events of one histogram in one reading."""
+
+    buckets: Sequence[int]
+    counts: Sequence[int]
+    total_ns: int
+    max_ns: int
 
 
 class Histogram:
@@ -26,13 +35,20 @@ class Histogram:
         self._total_ns += total_ns
         self._max_ns = max(self._max_ns or 0, max_ns)
 
+    def add_all(self, counts: Counts, scale: float) -> None:
+        buckets = self._buckets
+        for bucket, count in zip(counts.buckets, counts.counts, strict=True):
+            buckets[bucket] = buckets.get(bucket, 0) + count * scale
+        self._total_ns += counts.total_ns * scale
+        self._max_ns = max(self._max_ns or 0, counts.max_ns)
+
     def add_one(self, ns: int, weight: float = 1) -> None:
         self.add(bucket_of(ns // 1000), weight, ns * weight, ns)
 
     def snapshot(self, sampled: bool) -> Latencies:
         last = self._last
         if self._max_ns is not None:
-            buckets = {bucket: round(count) for bucket, count in self._buckets.items()}
+            buckets = dict(zip(self._buckets, map(round, self._buckets.values()), strict=True))
             self._last = Latencies(buckets, self._max_ns // 1000, sampled, round(self._total_ns))
         elif (last.max_us, last.sampled) != (None, sampled):
             self._last = Latencies(last.buckets, None, sampled, last.total_ns)

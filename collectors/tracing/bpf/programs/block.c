@@ -14,13 +14,14 @@ BPF_HASH(flights, u64, struct flight_t, SIZE_flights);
 BPF_HASH(tunings, u32, struct tuning_t, SIZE_tunings);
 BPF_HASH(patterns, u32, struct pattern_t, SIZE_patterns);
 
-// At high rates, only some sectors are traced. Time windows would miss the slow requests.
+// At high rates, only some sectors are traced, which leaves the other devices exact.
 static __always_inline bool is_followed(u64 sector, u32 mask) {
     return !((sector * 0x9e3779b97f4a7c15ULL) >> 44 & mask);
 }
 
 // This runs in the task that submits; the issue may be left to a kworker.
 int on_getrq(struct block_getrq *event) {
+    if (!setting(SETTING_OPENED)) return KEEP;
     u32 device = event->dev, tgid = bpf_get_current_pid_tgid() >> 32;
     if (!event->nr_sector) {
         struct tally_t *flushes = tally(KIND_FLUSH, tgid, device, 0, 1, 0);
@@ -57,6 +58,10 @@ static __always_inline void note_pattern(u32 device, u64 sector, u32 bytes, u64 
 
 int on_issue(struct raw_t *raw) {
     u64 request = raw->args[ISSUE_ARGUMENT];
+    // If the completion of its last use was missed, this one must not be taken for that.
+    if (flights.lookup(&request)) flights.delete(&request);
+    if (!setting(SETTING_OPENED)) return 0;
+    add_one(COUNTER_EVENTS);
     u32 bytes = READ_AT(u32, request, AT_request___data_len);
     u32 operation = READ_AT(u32, request, AT_request_cmd_flags) & 0xff;
     if (!bytes || operation > 1) return 0;  // Only reads and writes.
@@ -75,12 +80,11 @@ int on_issue(struct raw_t *raw) {
     if (is_followed(sector, mask)) {
         struct flight_t flight = {{sector, device}, bpf_ktime_get_ns(), bytes, mask + 1};
         stored(flights.update(&request, &flight), FULL_flights);
-    } else if (flights.lookup(&request)) {  // The completion of its last use was missed.
-        flights.delete(&request);
     }
     return 0;
 }
 
+// It goes on after a window has ended, or the slow requests would be missed.
 int on_complete(struct raw_t *raw) {
     u64 request = raw->args[0];
     struct flight_t *found = flights.lookup(&request);

@@ -12,6 +12,7 @@ BPF_HASH(waiters, u64, struct waiter_t, SIZE_waiters);
 BPF_PERCPU_ARRAY(slices, struct slices_t, 1);
 
 int on_wakeup(struct raw_t *raw) {
+    if (!setting(SETTING_OPENED)) return 0;
     u64 task = raw->args[0];
     struct waiter_t *waiter = waiters.lookup(&task);
     if (waiter) waiter->since_ns = bpf_ktime_get_ns();
@@ -25,6 +26,8 @@ int on_free(struct raw_t *raw) {
 }
 
 int on_switch(struct raw_t *raw) {
+    u64 opened_ns = setting(SETTING_OPENED);
+    if (!opened_ns) return 0;
     int zero = 0;
     struct slices_t *cpu = slices.lookup(&zero);
     if (!cpu) return 0;
@@ -45,11 +48,10 @@ int on_switch(struct raw_t *raw) {
     }
 
     struct waiter_t *waiter = waiters.lookup(&coming);
-    u64 opened_ns = setting(SETTING_OPENED);
     if (!waiter) return 0;
     u64 since_ns = waiter->since_ns, tgid = waiter->tgid;
     waiter->since_ns = 0;
-    if (!opened_ns || since_ns < opened_ns || since_ns > now) return 0;
+    if (since_ns < opened_ns || since_ns > now) return 0;
     tally(KIND_WAIT, tgid, 0, bucket_of(now - since_ns), 1, now - since_ns);
     if (now - since_ns < BLAME_FROM_NS) return 0;
 #pragma unroll

@@ -48,7 +48,8 @@ def test_percentiles_agree_with_fio_within_one_bucket(lab, tracer):
         theirs = json.loads(fio.stdout.read())["jobs"][0]["read"]["lat_ns"]
         ratios = [ours.mean_ms / theirs["mean"]]
         ratios += [
-            ours.percentile_ms(p / 100) / theirs["percentile"][f"{p}.000000"] for p in (50, 90, 99)
+            ours.percentiles_ms(p / 100)[0] / theirs["percentile"][f"{p}.000000"]
+            for p in (50, 90, 99)
         ]
         buckets_off = max(abs(math.log2(ratio * 1e6)) * BUCKETS_PER_OCTAVE for ratio in ratios)
         return buckets_off <= 1 and abs(ours.size - 300) <= 6
@@ -58,9 +59,9 @@ def test_percentiles_agree_with_fio_within_one_bucket(lab, tracer):
 
 def test_a_storm_is_sampled_and_a_slow_device_beside_it_is_not(lab, tracer):
     fast, slow = devices.slow_device(lab, latency_ms=0), devices.slow_device(lab, latency_ms=200)
-    devices.start_fio(lab, fast, "--iodepth=32")
+    budget, *rate = {"bpf": ("0.4", "--rate_iops=2000"), "ftrace": ("2",)}[tracer.name]
+    devices.start_fio(lab, fast, "--iodepth=32", *rate)
     devices.start_fio(lab, slow)
-    budget = {"bpf": "0.1", "ftrace": "2"}[tracer.name]
     watch = tracer.watch(lab, "--trace-budget", budget, interval_s=1)
 
     def settled(frame):

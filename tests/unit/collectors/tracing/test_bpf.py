@@ -20,6 +20,9 @@ class FakeMap:
     def put(self, *_):
         return True
 
+    def items(self, remove=False):
+        return iter(())
+
 
 class FakeModule:
     def __init__(self, compiler, part, sizes):
