@@ -1,6 +1,7 @@
 """The base of the QMP and libvirt collectors: runs the polls that are due, within a rate limit."""
 
 import asyncio
+import math
 import time
 
 from vmtop.collectors.base import Collector, Result, Unavailable
@@ -14,13 +15,21 @@ from vmtop.formatting import name_some
 from vmtop.sample.core import ERROR, OK, PARTIAL, STALE, STARTING
 from vmtop.sample.monitor import Monitors
 from vmtop.sample.vms import THREADS
+from vmtop.sample.wire.protocol import Request
 
 WAIT_S = 0.25
 # A poll costs about 1 ms. Beyond this rate, busy VMs are polled in rotation, though each at least
 # once in MAX_ROTATION_S.
 POLLS_PER_S, MAX_ROTATION_S = 30, 6
+# The same for the VMs that are steady, and that nobody looks at.
+STEADY_POLLS_PER_S, STEADY_ROTATION_S = 6, 3
 
 _Due = list[tuple[PolledVm, PollRequest]]
+
+
+def _turns(count: int, seconds: float, per_s: float, rotation_s: float) -> int:
+    """How many of `count` VMs are polled in a tick of that length."""
+    return math.ceil(max(per_s * max(round(seconds, 1), 1), count * round(seconds, 1) / rotation_s))
 
 
 class MonitorCollector(Collector[Monitors]):
@@ -41,6 +50,11 @@ class MonitorCollector(Collector[Monitors]):
         self._slots, self._slot_timeout_s = asyncio.Semaphore(concurrency), slot_timeout_s
         self._vms: dict[str, PolledVm] = {}
         self._polled_ns = 0
+        self._focus, self._suspects = "", tuple[str, ...]()
+
+    def handle_request(self, request: Request) -> None:
+        self._focus = self._focus if request.focus is None else request.focus
+        self._suspects = self._suspects if request.suspects is None else request.suspects
 
     async def query(self, guest: Guest, request: PollRequest) -> PollResult:
         """Raises Unavailable to say why there is no result."""
@@ -103,9 +117,17 @@ class MonitorCollector(Collector[Monitors]):
     def _within_rate_limit(self, due: _Due, now_ns: int) -> _Due:
         """Selects the VMs that have waited longest, and all that have no rates yet."""
         seconds, self._polled_ns = (now_ns - self._polled_ns) / 1e9, now_ns
-        count = max(POLLS_PER_S * max(seconds, 1), len(due) * seconds / MAX_ROTATION_S)
-        due.sort(key=lambda each: each[0].schedule.started_ns)
+        due = sorted(due, key=lambda each: each[0].schedule.started_ns)
+        steady = [vm for vm, _ in due if self._can_wait(vm)]
+        waiting = set(steady[_turns(len(steady), seconds, STEADY_POLLS_PER_S, STEADY_ROTATION_S) :])
+        count = _turns(len(due), seconds, POLLS_PER_S, MAX_ROTATION_S)
+        due = [each for each in due if each[0] not in waiting]
         return [each for rank, each in enumerate(due) if rank < count or each[0].schedule.polls < 2]
+
+    def _can_wait(self, vm: PolledVm) -> bool:
+        is_watched = vm.guest.key == self._focus or vm.guest.key in self._suspects
+        is_plain = vm.monitor.status == OK and vm.monitor.state == "running" and not vm.monitor.jobs
+        return is_plain and not is_watched and vm.schedule.is_steady(vm.guest)
 
     def _start(self, vm: PolledVm, request: PollRequest, now_ns: int) -> asyncio.Task[None]:
         vm.schedule.started_ns = now_ns

@@ -4,6 +4,7 @@ import asyncio
 
 from vmtop.collectors.monitors.idle import SETTLE_S, BackgroundLoad, IdleTracker, read_run_ns
 from vmtop.collectors.monitors.poll import PollRequest, PollResult
+from vmtop.collectors.monitors.steadiness import Steadiness
 from vmtop.collectors.vms.guest import Guest, Guests
 from vmtop.sample.core import ERROR, OK
 from vmtop.sample.monitor import ENDED, Monitor
@@ -28,7 +29,7 @@ class PollSchedule:
         self.io, self.exits = IdleTracker(), IdleTracker()
         self.started_ns = 0  # When the latest poll started.
         self.polls = 0  # The number that succeeded.
-        self._background = BackgroundLoad()
+        self._background, self._steadiness = BackgroundLoad(), Steadiness()
         self._did_io = True  # Between the last two polls.
         self._details_ns, self._ran_since_details = 0, True
         self._detailed_vm: Vm | None = None
@@ -68,6 +69,11 @@ class PollSchedule:
         details |= now_ns - self._details_ns > ASLEEP_REFRESH_NS
         return PollRequest(exits, details) if due else None
 
+    def is_steady(self, guest: Guest) -> bool:
+        checked_ns = self._guests.threads_checked_ns[guest.key]
+        ran_ns = self.io.ran_since_poll_ns(self._guests.threads[guest.key].emulator_ns)
+        return self._steadiness.is_steady(checked_ns, checked_ns - self.io.polled_ns, ran_ns)
+
     def record(self, guest: Guest, request: PollRequest, result: PollResult, did_io: bool) -> None:
         ran_ns = self.io.ran_since_poll_ns(self._guests.threads[guest.key].emulator_ns)
         elapsed_ns, has_exits = result.io_ns - self.io.polled_ns, result.exits is not None
@@ -80,8 +86,11 @@ class PollSchedule:
             self._ran_since_details = self._detailed_vm not in (None, guest.vm)
             self._details_ns, self._detailed_vm = result.io_ns, guest.vm
         self._background.record_poll(guest, ran_ns, elapsed_ns, did_io)
+        self._steadiness.record_poll(result.monitor.io or {}, result.io_ns, elapsed_ns, ran_ns)
         self._did_io, self.polls = did_io, self.polls + 1
-        asyncio.get_running_loop().call_later(SETTLE_S, self._discount_overhead, guest, has_exits)
+        if has_exits or not did_io:
+            loop = asyncio.get_running_loop()
+            loop.call_later(SETTLE_S, self._discount_overhead, guest, has_exits)
 
     def forget_exits(self) -> None:
         self.exits = IdleTracker()

@@ -78,6 +78,9 @@ class Session:
         self._endpoint, self._loop = endpoint, asyncio.get_running_loop()
         self._buffer = bytearray()
         self._received_bytes = 0
+        self._arrival: asyncio.Future[None] | None = None
+        self._is_closed = self._is_watching = False
+        self._awaited_lines = 0  # The reader is woken when that many more have come.
         self._pending_ids: dict[Query, str] = {}  # The ids of pipelined queries.
         self.version = (0, 0)  # Major and minor, from the greeting.
 
@@ -87,6 +90,7 @@ class Session:
     def __exit__(self, *_: object) -> None:
         Session._held_bytes -= len(self._buffer)
         self._buffer.clear()
+        self._stop_watching()
         self._endpoint.close()
 
     def peer_pid(self) -> int:
@@ -103,6 +107,7 @@ class Session:
         await self._send(
             *({"execute": query, "id": self._pending_ids[query]} for query in pipelined)
         )
+        self._awaited_lines = len(pipelined)
         await self.query("qmp_capabilities", object)
 
     def _next_id(self) -> str:
@@ -169,22 +174,41 @@ class Session:
             raise ProtocolError(f"a reply is over {MAX_REPLY_BYTES >> 20} MiB")
         if len(self._buffer) > SMALL_BYTES and Session._held_bytes > MAX_HELD_BYTES:
             raise ProtocolError("too many VMs send large replies at once")
-        if self._received_bytes:  # A peer that never pauses must not starve the event loop.
-            await asyncio.sleep(0)
-        if not (data := await self._read()):
+        if self._is_closed:
             raise ProtocolError(_CLOSED)
+        await self._wait()
+
+    async def _wait(self) -> None:
+        if not self._is_watching:
+            self._loop.add_reader(self._endpoint.fileno(), self._on_readable)
+        self._arrival, self._is_watching = self._loop.create_future(), True
+        await self._arrival
+
+    def _stop_watching(self) -> None:
+        if self._is_watching:
+            self._loop.remove_reader(self._endpoint.fileno())
+        self._is_watching = False
+
+    def _on_readable(self) -> None:
+        """Waking the reader for each of several replies would cost more than reading them."""
+        if self._arrival is None or self._arrival.done():
+            self._stop_watching()
+            return
+        try:
+            data = self._endpoint.recv(1 << 16)
+        except BlockingIOError:
+            return
+        except OSError:
+            data = b""
         self._buffer += data
         self._received_bytes += len(data)
         Session._held_bytes += len(data)
-
-    async def _read(self) -> bytes:
-        try:
-            return await self._loop.sock_recv(self._endpoint, 1 << 16)
-        except ConnectionError:
-            return b""
+        self._is_closed, self._awaited_lines = not data, self._awaited_lines - data.count(b"\n")
+        if self._is_closed or self._awaited_lines <= 0 or len(self._buffer) > SMALL_BYTES:
+            self._arrival.set_result(None)
 
     async def disconnect(self) -> None:
         """Returns once QEMU has closed the connection, so that the next client can connect."""
         with contextlib.suppress(OSError):
             self._endpoint.shutdown(socket.SHUT_WR)
-            await self._read()
+            await self._wait()

@@ -43,16 +43,23 @@ class SocketTable:
 
 def read_table(process_dir: str) -> SocketTable:
     table = SocketTable()
-    for line in read_bytes(f"{process_dir}/net/unix").split(b"\n")[1:]:
-        parts = line.split(None, 7)
-        if len(parts) == 8:
-            with contextlib.suppress(ValueError):
-                inode, name = int(parts[6]), os.fsdecode(parts[7])
-                if int(parts[3], 16) & _LISTENING:
-                    table.listeners[inode] = name
-                else:
-                    table.clients.setdefault(name, []).append(inode)
+    lines = read_bytes(f"{process_dir}/net/unix").split(b"\n")[1:]
+    for inode, name, listens in filter(None, map(_parse_line, lines)):
+        if listens:
+            table.listeners[inode] = name
+        else:
+            table.clients.setdefault(name, []).append(inode)
     return table
+
+
+@functools.lru_cache(maxsize=8192)
+def _parse_line(line: bytes) -> tuple[int, str, bool] | None:
+    """The inode and the name of a socket that has one, and whether it listens."""
+    try:
+        _, _, _, flags, _, _, inode, name = line.split(None, 7)
+        return int(inode), os.fsdecode(name), bool(int(flags, 16) & _LISTENING)
+    except ValueError:
+        return None
 
 
 def candidate_paths(guest: Guest, name: str) -> Iterator[str]:
