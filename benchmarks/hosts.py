@@ -3,7 +3,7 @@
 import subprocess
 from pathlib import Path
 
-from tests.support import guests, overlay
+from tests.support import devices, guests, overlay
 from tests.support.core import Lab, run
 from tests.support.needs import HAS_KVM
 
@@ -53,3 +53,17 @@ def add_light_vms(lab: Lab, host: overlay.Host, count: int, first: int = 0) -> l
         lab.callback(process.kill)  # Kill all at once, because each is slow to exit.
     host.ip(*(f"link set tapl{number} master br0 up" for number in numbers))
     return [process.pid for process in started]
+
+
+def add_links(host: overlay.Host, count: int) -> None:
+    """Veth pairs that are up, as a host with many containers or ports has."""
+    pairs = [(f"va{n}", f"vb{n}") for n in range(count // 2)]
+    host.ip(*(f"link add {one} type veth peer name {other}" for one, other in pairs))
+    host.ip(*(f"link set {name} up" for pair in pairs for name in pair))
+
+
+def add_block_devices(lab: Lab, count: int) -> None:
+    (image := lab.path(".img")).write_bytes(bytes(1 << 16))
+    for _ in range(count):
+        with open(devices.loop_device(lab, image).path, "rb") as device:
+            device.read(1)  # vmtop does not list a device that was never used.

@@ -20,7 +20,8 @@ from vmtop.collectors.vms.stat import parse_stat
 from vmtop.sample.controls import CONTROLS, Autogroup, ControlGroup, Controlled, Controls
 from vmtop.sample.wire.protocol import Request
 
-SEARCH_SHARE = 0.01  # The share of a core that searches for processes by name may use.
+SEARCH_SHARE = 0.005  # The share of a core that searches for processes by name may use.
+SEARCH_EVERY_S = 3  # At most, for the same names. Their open files are listed as often.
 MAX_NAMESAKES, MAX_FILES = 16, 64  # Of each name, the youngest; and of each process.
 
 
@@ -30,13 +31,14 @@ class ControlsCollector(BlockingCollector[Controls]):
     def __init__(self, fs: HostFs, guests: Guests) -> None:
         self._fs, self._guests = fs, guests
         self._suspects: tuple[str, ...] = ()
-        self._programs: list[int] = []
-        self._due_s = 0.0
+        self._names = set[str]()
+        self._programs: dict[int, tuple[str, ...]] = {}  # The devices of each.
+        self._due_s = self._affordable_s = 0.0
         self._walk = self.walk = ProcessWalk()
 
     def handle_request(self, request: Request) -> None:
         if request.suspects is not None:
-            self._suspects, self._due_s = request.suspects, 0
+            self._suspects = request.suspects
 
     def read(self) -> Result[Controls]:
         detail = "cgroups and priorities of the processes in findings"
@@ -44,12 +46,17 @@ class ControlsCollector(BlockingCollector[Controls]):
             return Result(Controls(), detail=detail)
         cgroups.clear_cache()
         vms = {guest.key: guest.vm.pid for guest in self._guests.all}
-        if time.monotonic() >= self._due_s:
-            self._search({name for name in suspects if name not in vms}, set(vms.values()))
+        names = {name for name in suspects if name not in vms}
+        if names != self._names or time.monotonic() >= self._due_s:
+            self._search(names, set(vms.values()))
         processes = {}
-        for pid in self._walk.over([vms[key] for key in suspects if key in vms] + self._programs):
-            with contextlib.suppress(OSError, ValueError):  # It has exited.
-                processes[pid] = self._read_process(pid, is_vm=pid not in self._programs)
+        for pid in self._walk.over(
+            [*(vms[key] for key in suspects if key in vms), *self._programs]
+        ):
+            try:
+                processes[pid] = self._read_process(pid)
+            except (OSError, ValueError):  # It has exited, and another may have taken its place.
+                self._due_s = min(self._due_s, self._affordable_s)
         has_systemd = os.path.isdir(f"{self._fs.run}/systemd/system")
         return Result(Controls(processes, self._schedulers(processes), has_systemd), detail=detail)
 
@@ -58,10 +65,16 @@ class ControlsCollector(BlockingCollector[Controls]):
         for pid in self._walk.over(psutil.pids() if names else ()):
             if (name := read_text(f"{self._fs.proc}/{pid}/comm")) in names and pid not in vm_pids:
                 by_name.setdefault(name or "", []).append(pid)
-        self._programs = [pid for pids in by_name.values() for pid in pids[-MAX_NAMESAKES:]]
-        self._due_s = time.monotonic() + (time.thread_time() - began_s) / SEARCH_SHARE
+        youngest = [pid for pids in by_name.values() for pid in pids[-MAX_NAMESAKES:]]
+        programs = {}
+        for pid in self._walk.over(youngest):
+            with contextlib.suppress(OSError, ValueError):  # It has exited.
+                programs[pid] = self._devices(f"{self._fs.proc}/{pid}")
+        self._names, self._programs, now_s = names, programs, time.monotonic()
+        self._affordable_s = now_s + (time.thread_time() - began_s) / SEARCH_SHARE
+        self._due_s = max(self._affordable_s, now_s + SEARCH_EVERY_S * bool(programs))
 
-    def _read_process(self, pid: int, is_vm: bool) -> Controlled:
+    def _read_process(self, pid: int) -> Controlled:
         fs, directory = self._fs, f"{self._fs.proc}/{pid}"
         stat = parse_stat(read_bytes(f"{directory}/stat"))
         membership = read_text(f"{directory}/cgroup") or ""
@@ -78,7 +91,7 @@ class ControlsCollector(BlockingCollector[Controls]):
             cpu_ns=stat.cpu_ns,
             nice=stat.nice,
             io_bytes=sum(map(int, io_sizes)) if io_sizes else None,
-            devices=() if is_vm else self._devices(directory),
+            devices=self._programs.get(pid, ()),
             cpu=_described(cpu, _weight_file(cpu)) if cpu else None,
             io=_described(io, "io.max" if io.is_v2 else "cgroup.procs") if io else None,
             weights=weights,

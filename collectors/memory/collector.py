@@ -21,6 +21,7 @@ from vmtop.collectors.system.hostfs import HostFs
 from vmtop.collectors.system.process_walk import ProcessWalk
 from vmtop.collectors.vms import cgroups
 from vmtop.collectors.vms.cgroups import Cgroup
+from vmtop.collectors.vms.changes import Changes
 from vmtop.collectors.vms.guest import Guest, Guests
 from vmtop.sample.core import UNUSED
 from vmtop.sample.memory import MEMORY, HostMemory, Limit, Memory, VmMemory
@@ -67,7 +68,7 @@ class MemoryCollector(BlockingCollector[Memory]):
         self._host, self._host_s = HostMemory(), -math.inf
         self._states: dict[str, _VmState] = {}
         self._limits: dict[str, Limit] = {}
-        self._focus = ""
+        self._focus, self._changes = "", Changes(guests, guests.threads)
 
     def handle_request(self, request: Request) -> None:
         self._focus = self._focus if request.focus is None else request.focus
@@ -92,7 +93,9 @@ class MemoryCollector(BlockingCollector[Memory]):
 
     def _due(self, before: HostMemory, seconds: float, now_s: float) -> list[Guest]:
         """Returns the VMs to read now, and drops the state of those that have exited."""
-        host, old, running, awake = self._host, self._states, {}, []
+        self._changes.look_again([self._focus])
+        host, old, guests, awake = self._host, self._states, self._changes.take(now_s), []
+        running = {} if self._changes.has_all(guests) else dict(old)
         reads_back = host.major_faults is None or (
             rise(before.major_faults, host.major_faults) >= MAJOR_FAULTS_PER_S * seconds
         )
@@ -100,8 +103,9 @@ class MemoryCollector(BlockingCollector[Memory]):
         unmapped += rise(before.ksm_copies, host.ksm_copies)
         is_unmapping, threads = unmapped >= MINOR_FAULTS_PER_S * seconds, self._guests.threads
         in_host_s = IN_HOST_SHARE * seconds
-        for guest in self._guests.all:
+        for guest in guests:
             if (process := threads[guest.key].process) is None:
+                running.pop(guest.key, None)
                 continue
             state = running[guest.key] = old.get(guest.key) or _VmState()
             if process is not (was := state.process):
@@ -118,6 +122,7 @@ class MemoryCollector(BlockingCollector[Memory]):
             if state.has_run or state.reading.paging:
                 awake.append((guest, state))
         self._states = running
+        self._changes.look_again(guest.key for guest, _ in awake)
         if len(awake) <= FEW_VMS:
             return [guest for guest, _ in awake]
         outdated_s, some_us = now_s - self._calm_round_s, host.some_us

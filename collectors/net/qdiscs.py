@@ -19,6 +19,7 @@ from vmtop.sample.vms import THREADS
 
 # The kernel holds the RTNL lock while it dumps, so dumps are limited to this share of one CPU.
 DUMP_SHARE = 0.01
+CALM_SHARE, MAX_CALM_PAUSE_S = 0.0005, 3.5  # While no qdisc drops or holds more packets.
 
 TCMSG = struct.Struct("=4xiII4x")  # The link, the handle and the parent.
 STATS = struct.Struct("=12xII8xII")  # struct tc_stats: drops, overlimits, qlen and backlog.
@@ -85,8 +86,10 @@ class QdiscsCollector(BlockingCollector[Qdiscs]):
             qdiscs = by_link(filter(None, self._parsed.values()))
             self._count_classes(qdiscs.root)
             detail = f"links with a queue: {len(qdiscs.root)}"
+            cost_s, is_calm = time.thread_time() - began_s, self._last and self._last.data == qdiscs
+            pause_s = min(cost_s / CALM_SHARE, MAX_CALM_PAUSE_S) if is_calm else 0
             self._last = Result(qdiscs, detail=detail, time_ns=time_ns)
-            self._due_s = time.monotonic() + (time.thread_time() - began_s) / DUMP_SHARE
+            self._due_s = time.monotonic() + max(cost_s / DUMP_SHARE, pause_s)
         return self._last
 
     def _count_classes(self, roots: dict[int, Qdisc]) -> None:

@@ -4,7 +4,7 @@ import contextlib
 
 from vmtop.collectors.system.hostfs import list_dir, read_bytes, read_text
 from vmtop.collectors.vms.guest import Guest
-from vmtop.collectors.vms.stat import parse_stat
+from vmtop.collectors.vms.stat import state_of
 
 # A wait for a FUSE server is interruptible, so the thread's state is S.
 _FUSE_WAITS = ("request_wait_answer", "fuse_")
@@ -36,7 +36,7 @@ class BlockedThreads:
         for tid in tids:
             directory = f"{guest.directory}/task/{tid}"
             with contextlib.suppress(OSError, ValueError):  # Threads can exit during the scan.
-                state = parse_stat(read_bytes(f"{directory}/stat")).state
+                state = state_of(read_bytes(f"{directory}/stat"))
                 if state != "D" and not (on_fuse and state == "S"):
                     continue
                 wchan = read_text(f"{directory}/wchan") or ""

@@ -12,6 +12,7 @@ from vmtop.collectors.base import RUN_AS_ROOT, BlockingCollector, Result
 from vmtop.collectors.system.hostfs import HostFs, as_text, read_bytes, read_link, read_text
 from vmtop.collectors.system.process_walk import ProcessWalk
 from vmtop.collectors.vms import fds as open_files
+from vmtop.collectors.vms.changes import Changes
 from vmtop.collectors.vms.cmdline.config import Config, parse_cloud_hypervisor, parse_config
 from vmtop.collectors.vms.disks import find_disks
 from vmtop.collectors.vms.emulation import unintended_tcg
@@ -59,6 +60,7 @@ class DiscoveryCollector(BlockingCollector[Vms]):
         self._labels: dict[str, str] = {}
         self._listed_summary: str | None = None
         self._vms_changed = False
+        self._changes = Changes(guests, guests.threads, guests.qmp, guests.libvirt)
         self._own_pid = os.getpid() if fs.shares_pids else None  # It has every VM's files open.
         self._walk = self.walk = ProcessWalk()
 
@@ -73,7 +75,7 @@ class DiscoveryCollector(BlockingCollector[Vms]):
                 table.pop(pid, None)
             self._unreadable.discard(pid)
             self._forget_examination(pid)
-        outdated = self._outdated_pids() | self._unreadable
+        outdated = self._outdated_pids(now_s) | self._unreadable
         for pid in self._walk.over([p for p in pids if due_s.get(p, 0) <= now_s or p in outdated]):
             new_until_s = self._new_until_s.setdefault(pid, now_s + NEW_S if complete else 0)
             if pid in outdated or not (self._has_slept(pid) or pid == self._own_pid):
@@ -94,15 +96,17 @@ class DiscoveryCollector(BlockingCollector[Vms]):
         self._guests.complete = complete  # Must follow the update of `all`.
         return self._report()
 
-    def _outdated_pids(self) -> set[int]:
+    def _outdated_pids(self, now_s: float) -> set[int]:
         """The VMs that have new images, or that the thread collector has lost or not yet read."""
         guests, seen = self._guests, self._images_seen
-        return {
-            guest.vm.pid
-            for guest in guests.all
+        outdated = {
+            guest.key: guest.vm.pid
+            for guest in self._changes.take(now_s)
             if guests.threads[guest.key].process is None
             or guests.monitor(guest).images_generation != seen.get(guest.vm.pid, 0)
         }
+        self._changes.look_again(outdated)
+        return set(outdated.values())
 
     def _forget_examination(self, pid: int) -> None:
         self._examined_cpu_ns.pop(pid, None)

@@ -1,7 +1,7 @@
 """The immutable facts about a VM that collectors publish for each other, and their tables."""
 
 import enum
-from collections.abc import Mapping, Set
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Generic, NamedTuple, TypeVar
@@ -98,6 +98,10 @@ class FactTable(Generic[T]):
     def __getitem__(self, key: str) -> T:
         """Returns the default for a VM about which nothing is published."""
         return self._values.get(key, self._default)
+
+    def of_each(self, keys: Iterable[str]) -> list[object]:
+        """To compare by identity."""
+        return list(map(self._values.get, keys))
 
     def has(self, facts: T) -> bool:
         """Whether this value is published for any VM."""

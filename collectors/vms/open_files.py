@@ -9,6 +9,7 @@ from typing import NamedTuple
 from vmtop.collectors.base import BlockingCollector, Result, Unavailable
 from vmtop.collectors.system.hostfs import list_dir, read_text, to_number
 from vmtop.collectors.system.process_walk import ProcessWalk
+from vmtop.collectors.vms.changes import Changes
 from vmtop.collectors.vms.guest import Guest, Guests
 from vmtop.sample.core import UNUSED
 from vmtop.sample.health import OPEN_FILES, FileCounts, OpenFiles
@@ -17,7 +18,7 @@ from vmtop.sample.vms import THREADS
 # Counting takes about a microsecond for each file. A VM that has not run has opened none, but its
 # limit may have been changed.
 BUSY_ROUND_S, ASLEEP_ROUND_S = 2.5, 60
-SLICE_S = 0.005  # The CPU budget of a tick. VMs that are due beyond it wait for the next tick.
+SLICE_S = 0.01  # The CPU budget of a tick. VMs that are due beyond it wait for the next tick.
 _LIMITS = re.compile(r"^Max open files +(\S+) +(\S+)", re.MULTILINE)
 _KINDS = re.compile(r"socket|pipe|eventfd|eventpoll|io_uring|kvm|vhost|vfio|tun")
 
@@ -51,14 +52,17 @@ class OpenFilesCollector(BlockingCollector[FileCounts]):
     def __init__(self, guests: Guests) -> None:
         self._guests = guests
         self._counts: dict[str, _Count] = {}
+        self._changes = Changes(guests, guests.threads)
         self._walk = self.walk = ProcessWalk()
 
     def read(self) -> Result[FileCounts]:
-        now_s, known, guests = time.monotonic_ns() / 1e9, self._counts, self._guests.all
-        counts = self._counts = {g.key: known[g.key] for g in guests if g.key in known}
-        if not guests:
+        now_s, known = time.monotonic_ns() / 1e9, self._counts
+        if self._changes.has_all(guests := self._changes.take(now_s)):
+            self._counts = {g.key: known[g.key] for g in guests if g.key in known}
+        if not self._guests.all:
             raise Unavailable(UNUSED, "no VM runs")
-        due = [guest for guest in guests if self._is_due(guest, now_s)]
+        counts, due = self._counts, [guest for guest in guests if self._is_due(guest, now_s)]
+        self._changes.look_again(guest.key for guest in due)
         # Those that have the most files come first among the VMs that were never read.
         due.sort(key=lambda g: (known[g.key].read_s if g.key in known else 0, -len(g.fds or ())))
         by_pid, deadline_s = {guest.vm.pid: guest for guest in due}, time.thread_time() + SLICE_S

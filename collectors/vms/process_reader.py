@@ -37,6 +37,10 @@ class ProcessReader:
         self._stall_seen: int | None = None  # The monitor's stall_generation at the last scan.
         self._io_ticks, self._io_active_s = 0, 0.0
 
+    @property
+    def does_io(self) -> bool:
+        return self._io_ticks >= STEADY_TICKS
+
     def facts(self, process: Process | None) -> ThreadFacts:
         return ThreadFacts(process, self.tids, self._roles, self._emulator_ns)
 
@@ -105,7 +109,7 @@ class ProcessReader:
         if does_io:
             self._io_ticks, self._io_active_s = self._io_ticks + 1, now_s
             return replace(process, io_stopped_ns=None) if process.io_stopped_ns else process
-        was_steady, self._io_ticks = self._io_ticks >= STEADY_TICKS, 0
+        was_steady, self._io_ticks = self.does_io, 0
         return (
             replace(process, io_stopped_ns=round(self._io_active_s * 1e9))
             if was_steady

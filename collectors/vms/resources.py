@@ -15,6 +15,7 @@ from vmtop.collectors.system.hostfs import HostFs, cpu_list, read_bytes, read_te
 from vmtop.collectors.system.process_walk import ProcessWalk
 from vmtop.collectors.vms import cgroups, memory
 from vmtop.collectors.vms.cgroups import Cgroup
+from vmtop.collectors.vms.changes import Changes
 from vmtop.collectors.vms.containers import find_containers, read_container
 from vmtop.collectors.vms.display_clients import read_connections
 from vmtop.collectors.vms.facts import ThreadFacts
@@ -31,6 +32,7 @@ GROWING_ROUND_S, MEMORY_GROWTH = 10, 1.25
 IDLE_NS = 20_000_000  # A VM that has run no longer than this since its last read counts as idle.
 WAITING_SHARE = 0.1  # Of its time. A vCPU that begins to wait so much may have met a new quota.
 SLICE_S = 0.02  # The CPU budget of a tick. VMs that are due beyond it wait for the next tick.
+FIRST_SLICE_S = 0.06  # While the limits of some VMs are still unknown.
 
 
 @dataclass(slots=True)
@@ -61,7 +63,7 @@ class ResourcesCollector(BlockingCollector[Resources]):
         self._searched_s = float("-inf")
         self._nodes: dict[int, int] = {}
         self._online: set[int] = set()
-        self._focus = ""
+        self._focus, self._changes = "", Changes(guests, guests.threads)
         self._walk = self.walk = ProcessWalk()
 
     def handle_request(self, request: Request) -> None:
@@ -85,10 +87,12 @@ class ResourcesCollector(BlockingCollector[Resources]):
 
     def _due(self, now_s: float) -> list[Guest]:
         """Returns the VMs to read now, and drops the state of those that have exited."""
-        old, running, due = self._states, {}, []
-        for guest in self._guests.all:
+        old, guests, due = self._states, self._changes.take(now_s), []
+        running = {} if self._changes.has_all(guests) else dict(old)
+        for guest in guests:
             threads = self._guests.threads[guest.key]
             if (process := threads.process) is None:
+                running.pop(guest.key, None)
                 continue
             state = running[guest.key] = old.get(guest.key) or _VmState(1 + guest.vm.pid % 16 / 32)
             ran_ns = process.cpu_ns - state.cpu_ns
@@ -102,12 +106,15 @@ class ResourcesCollector(BlockingCollector[Resources]):
             if changed or now_s - state.read_s > round_s * state.jitter:
                 due.append(guest)
         self._states = running
+        self._changes.look_again([self._focus, *(guest.key for guest in due)])
         return due
 
     def _read_within_budget(self, due: list[Guest], now_s: float) -> None:
         tables: dict[str, dict[int, tuple[int, str]]] = {}
-        deadline_s = time.thread_time() + SLICE_S
-        by_pid = {g.vm.pid: g for g in sorted(due, key=lambda g: self._states[g.key].read_s)}
+        due = sorted(due, key=lambda guest: self._states[guest.key].read_s)
+        has_new = bool(due) and self._states[due[0].key].read_s == -math.inf
+        deadline_s = time.thread_time() + (FIRST_SLICE_S if has_new else SLICE_S)
+        by_pid = {guest.vm.pid: guest for guest in due}
         for pid in self._walk.over(by_pid):
             guest = by_pid[pid]
             state, threads = self._states[guest.key], self._guests.threads[guest.key]

@@ -24,6 +24,10 @@ class Stat(NamedTuple):
     wait_status: int  # Once it has exited. 0 for a reader who may not trace it.
 
 
+def state_of(line: bytes) -> str:
+    return line.rpartition(b") ")[2][:1].decode()
+
+
 def parse_stat(line: bytes) -> Stat:
     """A comm may hold any bytes, so the line is split at its last `)`. Raises ValueError."""
     head, _, tail = line.rpartition(b")")

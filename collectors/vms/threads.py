@@ -14,6 +14,7 @@ from vmtop.sample.core import PARTIAL
 from vmtop.sample.vms import THREADS, VMS, Process, Processes
 
 SCANNED_THREADS = 100  # The most that a tick scans for blocked threads. Other VMs wait.
+ACTIVE_WEIGHT = 4  # A VM whose requests complete is unlikely to hang, so it is scanned less often.
 _RECLAIMED = re.compile(rb"\np(?:gsteal_|swpout).*")
 
 
@@ -44,7 +45,7 @@ class ThreadCollector(BlockingCollector[Processes]):
             if budget <= 0:
                 break
             keys.add(reader.key)
-            budget -= len(reader.tids)
+            budget -= len(reader.tids) * (ACTIVE_WEIGHT if reader.does_io else 1)
         return keys
 
     def read(self) -> Result[Processes]:

@@ -9,6 +9,7 @@ from vmtop.collectors.storage.sockets import tcp_tables
 from vmtop.collectors.storage.sockets.peers import Connections, PeerTotals
 from vmtop.collectors.storage.sockets.tcp_tables import LISTEN, TcpSocket
 from vmtop.collectors.system.hostfs import HostFs
+from vmtop.collectors.vms.changes import Changes
 from vmtop.collectors.vms.fds import read_fds, socket_inodes
 from vmtop.collectors.vms.guest import Guest, Guests
 from vmtop.formatting import name_some
@@ -56,7 +57,7 @@ class SocketsCollector(BlockingCollector[Sockets]):
     def __init__(self, fs: HostFs, guests: Guests) -> None:
         self._fs, self._guests = fs, guests
         self._clients: dict[str, _Client] = {}
-        self._totals = PeerTotals()
+        self._changes, self._totals = Changes(guests, guests.qmp, guests.libvirt), PeerTotals()
         self._seen: set[int] = set()
         self._last: Result[Sockets] | None = None
         self._due_s = 0.0
@@ -74,8 +75,9 @@ class SocketsCollector(BlockingCollector[Sockets]):
         return self._last
 
     def _update_clients(self) -> None:
-        clients = {}
-        for guest in self._guests.all:
+        guests = self._changes.take(time.monotonic())
+        clients = {} if self._changes.has_all(guests) else dict(self._clients)
+        for guest in guests:
             found = self._guests.monitor(guest).remotes
             if found is None:
                 found = tuple(drive.remote for drive in guest.vm.drives.values() if drive.remote)
@@ -83,6 +85,8 @@ class SocketsCollector(BlockingCollector[Sockets]):
                 known = self._clients.get(guest.key)
                 is_same = known and known.guest is guest and known.remotes == remotes
                 clients[guest.key] = known if known and is_same else _Client(guest, remotes)
+            else:
+                clients.pop(guest.key, None)
         self._clients = clients
 
     def _read_sockets(self) -> Result[Sockets]:

@@ -27,7 +27,7 @@ SAMPLES = 5  # A VM's last figures are in these.
 SETTLE_NS = 3 * NS  # How long a record waits for its facts before it is judged.
 FOLLOW_NS = 120 * NS  # How long late facts are still added. A large VM takes long to exit.
 LOG_WAIT_S = 0.1
-SLICE_S = 0.01  # The CPU budget of a tick for the cgroups of running VMs.
+SLICE_S = 0.02  # The CPU budget of a tick for the cgroups of running VMs.
 
 
 @dataclass(slots=True)
