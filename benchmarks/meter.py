@@ -38,6 +38,8 @@ class Run:
     def __init__(self, terminal: int, pid: int) -> None:
         self._terminal, self._process = terminal, psutil.Process(pid)
         self.output = bytearray()
+        self._screen = pyte.Screen(COLUMNS, ROWS)  # It has seen all that `output` no longer has.
+        self._stream = pyte.ByteStream(self._screen)
 
     def read(self, timeout_s: float) -> bytes:
         ready = select.select([self._terminal], [], [], timeout_s)[0]
@@ -77,10 +79,9 @@ class Run:
             files[part.path] = max(files.get(part.path, 0), part.rss - part.anonymous)
         return (own + sum(files.values())) / 2**20
 
-    def time_keys(self, keys: Sequence[tuple[str, str]]) -> list[float]:
+    def time_keys(self, keys: Sequence[tuple[str, str]], quiet_s: float = 0.06) -> list[float]:
         """The ms from each key until the screen matches its pattern, at any phase of the tick."""
-        screen, rng, times_ms = pyte.Screen(COLUMNS, ROWS), random.Random(1), []
-        stream = pyte.ByteStream(screen)
+        screen, stream, rng, times_ms = self._screen, self._stream, random.Random(1), []
         for key, pattern in keys:
             self.drain(rng.uniform(0, 0.05))
             stream.feed(bytes(self.output))
@@ -91,7 +92,7 @@ class Run:
             while ended_s is None:
                 assert time.monotonic() < began_s + TIMEOUT_S, "\n".join(screen.display)
                 chunks = []
-                while data := self.read(0.06):  # Only timestamp here: the emulator is slow.
+                while data := self.read(quiet_s):  # Only timestamp here: the emulator is slow.
                     chunks.append((time.monotonic(), data))
                 for time_s, data in chunks:
                     stream.feed(data)

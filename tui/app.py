@@ -2,9 +2,11 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Callable
 from typing import ClassVar
 
+from textual import events
 from textual.binding import Binding, BindingType
 from textual.command import Provider
 from textual.driver import Driver
@@ -17,7 +19,8 @@ from vmtop.tui.screens.fleet import FleetScreen
 from vmtop.tui.screens.host import HostScreen
 from vmtop.tui.themed_app import ThemedApp
 
-MIN_PAUSE_S = 0.005  # Between slices of work, so that Textual can read keys and paint.
+MIN_PAUSE_S = 0.002  # Between slices of work, so that Textual can read keys and paint.
+INPUT_FIRST_S = 0.12
 
 
 class VmtopApp(ThemedApp, inherit_bindings=False):
@@ -37,7 +40,7 @@ class VmtopApp(ThemedApp, inherit_bindings=False):
     ) -> None:
         super().__init__(look, driver)
         self.first, self._keeps_current = first, keeps_current
-        self._wakeup = asyncio.Event()
+        self._wakeup, self._input_s = asyncio.Event(), 0.0
         self._starting = (
             contextlib.ExitStack()
         )  # The first page stays until the widgets are filled.
@@ -58,8 +61,19 @@ class VmtopApp(ThemedApp, inherit_bindings=False):
             with contextlib.suppress(RuntimeError):  # The app has exited.
                 self._running_loop.call_soon_threadsafe(self._wakeup.set)
 
+    async def on_event(self, event: events.Event) -> None:
+        if isinstance(event, events.Key | events.MouseDown):
+            self._input_s = time.monotonic()
+        await super().on_event(event)
+
+    async def _let_input_be_painted(self) -> None:
+        """Textual takes many turns of the event loop from a key to the screen, and a slice of work
+        could delay each of them."""
+        await asyncio.sleep(self._input_s + INPUT_FIRST_S - time.monotonic())
+
     async def _update_loop(self) -> None:
         while True:
+            await self._let_input_be_painted()
             self._wakeup.clear()
             wait_s = await self.first.work()
             self._starting.close()

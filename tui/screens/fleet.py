@@ -75,7 +75,7 @@ class FleetScreen(TableScreen):
             await self.show()
             for feed in fleet.feeds.values():  # Let each feed mark events and build history.
                 is_open = dashboard and feed is dashboard.feed
-                if not is_open and time.monotonic() < now_s + 4 * SLICE_S:
+                if not is_open and time.monotonic() < now_s + 8 * SLICE_S:
                     feed.work()
         await self._follow_open_vm()
         return min([*waits_s, self._surveyed_s + every_s - time.monotonic()])
@@ -123,6 +123,7 @@ class FleetScreen(TableScreen):
         feed.playing, feed.speed = self.fleet.playing, self.fleet.speed
         self._host, self._dashboard = host, HostScreen(feed, state, self.capture)
         self._dashboard.leave = self._leave
+        feed.set_on_screen(True)
         self._add_stale_fdb_findings()
         await self.app.push_screen(self._dashboard)
         await self._dashboard.show()
@@ -132,6 +133,7 @@ class FleetScreen(TableScreen):
         if dashboard := self._dashboard:
             dashboard.state.view, dashboard.state.vm = HOME, None
             dashboard.send_view_requests()
+            dashboard.feed.set_on_screen(False)
             self._host = self._dashboard = None
             while self.app.screen is not self:
                 await self.app.pop_screen()

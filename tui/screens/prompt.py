@@ -1,7 +1,7 @@
 """A dialog for one line of text."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import ClassVar
 
 from textual.app import ComposeResult
@@ -22,7 +22,10 @@ async def typed_text(field: Input) -> str:
 
 
 class Prompt(ModalScreen[str | None]):
-    """Its result is None after Esc. `on_change` gets the text as it is typed."""
+    """Its result is None after Esc. `on_change` gets the text as it is typed.
+
+    `on_accept` runs before the dialog closes, so that the screen below is painted only once.
+    """
 
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("enter", "accept", priority=True),
@@ -30,10 +33,14 @@ class Prompt(ModalScreen[str | None]):
     ]
 
     def __init__(
-        self, label: str, text: str = "", on_change: Callable[[str], object] = lambda _: None
+        self,
+        label: str,
+        text: str = "",
+        on_change: Callable[[str], object] = lambda _: None,
+        on_accept: Callable[[str], Awaitable[None]] | None = None,
     ) -> None:
         super().__init__()
-        self._label, self._on_change = label, on_change
+        self._label, self._on_change, self._on_accept = label, on_change, on_accept
         self._field = Input(text, compact=True, select_on_focus=False, max_length=MAX_LENGTH)
         self._field.cursor_blink = False
 
@@ -48,4 +55,8 @@ class Prompt(ModalScreen[str | None]):
             self._on_change(event.value)
 
     async def action_accept(self) -> None:
-        self.dismiss(await typed_text(self._field))
+        text = await typed_text(self._field)
+        with self.app.batch_update():
+            if self._on_accept:
+                await self._on_accept(text)
+            self.dismiss(text)

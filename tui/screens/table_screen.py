@@ -140,11 +140,8 @@ class TableScreen(Screen[None], inherit_bindings=False):
         self.app.call_next(self.perform, work)
 
     async def _ask(self, label: str, accepted: Callable[[str], None]) -> None:
-        def use(text: str | None) -> None:
-            if text is not None:
-                self._afterwards(partial(accepted, text))
-
-        await self.app.push_screen(Prompt(label), use)
+        prompt = Prompt(label, on_accept=lambda text: self.perform(partial(accepted, text)))
+        await self.app.push_screen(prompt)
 
     def commands(self) -> Iterator[Command]:
         for key in (key for key in KEYS if key.is_command and hasattr(self, f"_on_{key.action}")):

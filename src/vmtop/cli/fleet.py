@@ -56,6 +56,7 @@ def connect(arguments: Namespace) -> Iterator[Members]:
             recorder = open_recorder(arguments, path, as_directory=True) if path else None
             link = start_agent(arguments, host, password)
             members[host] = link, Live(link.send, arguments.vm, recorder)
+            members[host][1].is_on_screen = False
             link.on_trouble = members[host][1].report
         for _, live in members.values():
             if live.recorder:

@@ -46,7 +46,7 @@ _EMPTY = Columns()
 
 class Point(NamedTuple):
     time_us: int
-    tables: dict[str, Columns] | None = None  # None until a replay has derived them.
+    tables: dict[str, Columns] | None = None  # None until they are derived from a recording.
     has_rates: bool = True
     distributions: Columns = _EMPTY
     spots: Mapping[str, "array[int]"] = {}  # By device.
@@ -121,6 +121,11 @@ class History:
 
     def followed_by(self, time_us: int, frame: Frame, state: DiagnosisState) -> "History":
         point = make_point(time_us, frame, self.points[-1] if self.points else None)
+        return History((*self.all_points, point), state)
+
+    def followed_by_bare(self, time_us: int, frame: Frame, state: DiagnosisState) -> "History":
+        """The new point has no figures. It is enough for a verdict, and costs next to nothing."""
+        point = Point(time_us, None, frame.interval_s is not None, seconds=frame.interval_s or 0.0)
         return History((*self.all_points, point), state)
 
     def _last(self, count: int) -> Sequence[Point]:

@@ -1,7 +1,7 @@
 """The position that the dashboard shows: live, or in a recording, paused or playing."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from vmtop.errors import VmtopError
 from vmtop.playback.live import Live
@@ -14,7 +14,7 @@ from vmtop.recording.recording import Recording
 from vmtop.recording.times import When
 
 SPEEDS = (0.25, 0.5, 1, 2, 4, 8, 16, 32, 64)
-SLICE_S = 0.03  # The longest stretch of background work, so that keys stay responsive.
+SLICE_S = 0.015  # The longest stretch of background work, so that keys stay responsive.
 FOLLOW_S = 0.25
 IDLE_S = 1.0
 INDEX_S = 0.5  # How long a key waits for the marks of a recording that it has just opened.
@@ -33,6 +33,15 @@ class Feed:
         self._vm_patterns = vm_patterns
         self._has_moved = False  # Whether the position has changed since the pause.
         self._stepped_s = self._refreshed_s = time.monotonic()
+        self._filling: Iterator[None] = iter(())
+
+    def set_on_screen(self, is_on_screen: bool) -> None:
+        """A live host of a fleet keeps no charts while it is off screen."""
+        if self.live:
+            self.live.is_on_screen = is_on_screen
+            self._filling = self.live.fill_bare_points() if is_on_screen else iter(())
+        if self.player and is_on_screen:
+            self.player.fill_bare_points()
 
     @property
     def position(self) -> Position | None:
@@ -78,6 +87,9 @@ class Feed:
         wait_s = self._play(now_s) if self.playing else IDLE_S
         deadline_s = time.monotonic() + SLICE_S
         while self.player and self.player.work():
+            if time.monotonic() > deadline_s:
+                return 0
+        for _ in self._filling:
             if time.monotonic() > deadline_s:
                 return 0
         self.index.scan()

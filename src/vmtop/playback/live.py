@@ -2,21 +2,22 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from vmtop.diagnosis import findings
 from vmtop.diagnosis.suspects import Suspects
 from vmtop.diagnosis.verdict import judge
 from vmtop.errors import VmtopError
 from vmtop.model.frame import Frame, Model
-from vmtop.model.history import History
+from vmtop.model.history import LENGTH, History
 from vmtop.model.verdict import Verdict
+from vmtop.playback.charting import derive_points
 from vmtop.playback.flight_recorder import FlightRecorder
 from vmtop.playback.frame_records import FrameRecords
 from vmtop.playback.position import Position
 from vmtop.recording.format import Record
 from vmtop.recording.recorder import Recorder
-from vmtop.recording.ring_buffer import RingBuffer
+from vmtop.recording.ring_buffer import KEEP_US, RingBuffer
 from vmtop.recording.writer_process import Target
 from vmtop.sample.wire.protocol import Request
 from vmtop.sample.wire.tree import Inflater, Tree
@@ -58,13 +59,16 @@ class FrameBuilder:
             if self.earlier and (state := self.earlier.take(frame.sample)):
                 self._history = History(self._history.all_points, state)
                 self._frame_records.checkpoint_next()
-            self._history = findings.advance(
-                self._history, self._frame_records.time_of(tree), frame
-            )
+            history, time_us = self._history, self._frame_records.time_of(tree)
+            follow = history.followed_by if self._is_charted(frame) else history.followed_by_bare
+            self._history = follow(time_us, frame, findings.diagnose(history.state, time_us, frame))
             if (suspects := self._suspects.after(frame)) != self._asked:
                 self._asked = suspects
                 self.send(Request(suspects=suspects))
         return frame
+
+    def _is_charted(self, frame: Frame) -> bool:
+        return False
 
     def _record(self, tree: Tree, frame: Frame) -> list[Record]:
         recorder = self.recorder
@@ -94,6 +98,23 @@ class Live(FrameBuilder):
         self.crash: Exception | None = None
         self._last_sample_s, self.trouble = time.monotonic(), ""
         self._write_lock = threading.Lock()
+        self.is_on_screen = True  # Otherwise its charts are derived from the ring when it is.
+        self._vm_patterns = vm_patterns
+
+    def _is_charted(self, frame: Frame) -> bool:
+        return self.is_on_screen or frame.sample.interval_s * LENGTH * 1e6 > KEEP_US
+
+    def fill_bare_points(self) -> Iterator[None]:
+        """Yields after each small step."""
+        with _PROCESSING_LOCK:
+            bare = [point.time_us for point in reversed(self._history.points) if not point.tables]
+        for found in derive_points(self.ring, bare, self._vm_patterns):
+            if found and self.now:
+                with _PROCESSING_LOCK:
+                    points = [found.get(each.time_us, each) for each in self._history.all_points]
+                    self._history = History(points, self._history.state)
+                    self.now = self.now._replace(history=self._history)
+            yield
 
     def listen(self, trees: Iterable[Tree]) -> None:
         def run() -> None:

@@ -9,6 +9,7 @@ from vmtop.diagnosis import findings
 from vmtop.errors import VmtopError
 from vmtop.model.frame import Frame
 from vmtop.model.history import LENGTH, History, Point, make_point
+from vmtop.playback.charting import derive_points
 from vmtop.playback.playback import Playback, warm_up_times
 from vmtop.playback.position import Position
 from vmtop.playback.recall import CACHE_EVERY, Recall, Recalled
@@ -16,7 +17,6 @@ from vmtop.playback.replay import first_frame
 from vmtop.recording.reader import Entry, Reader, renews_bulk
 from vmtop.recording.recording import Recording
 
-_FILL_BATCH = 60
 _NEARBY_STEPS, _FEW_VMS = 3 * CACHE_EVERY, 20
 _FULL_SAMPLES = 3  # How many samples before a seek's target are decoded in full.
 
@@ -107,6 +107,11 @@ class Player:
         self.position = Position(entry.time_us, frame, history)
         return True
 
+    def fill_bare_points(self) -> None:
+        points = self.position.history.points
+        if not all(point.tables for point in points):
+            self._filling = self._fill(self.position, {p.time_us: p for p in points if p.tables})
+
     def work(self) -> bool:
         """Fills in a little of the history. Returns whether any is left."""
         if self._filling and next(self._filling, True):
@@ -125,16 +130,10 @@ class Player:
         self._publish_history(times, known)
         yield from self._recall_findings()
         missing = [time_us for time_us in times if time_us not in known]
-        for start in range(0, len(missing), _FILL_BATCH):
+        for points in derive_points(self._recording, missing, self._vm_patterns):
+            if points:
+                self._publish_history(times, known := known | points)
             yield
-            wanted, point = set(missing[start : start + _FILL_BATCH]), None
-            for entry, frame in Playback.at(self._recording, min(wanted), self._vm_patterns).read():
-                if entry.time_us in wanted:
-                    point = known[entry.time_us] = make_point(entry.time_us, frame, point)
-                if entry.time_us >= max(wanted):
-                    break
-                yield
-            self._publish_history(times, known)
 
     def _publish_history(self, times: list[int], known: dict[int, Point]) -> None:
         newest_us = times[0] if times else 0

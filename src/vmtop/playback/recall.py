@@ -15,7 +15,7 @@ from vmtop.recording.recording import Recording, SampleHeader
 # back. Otherwise it is read from ever further back, for as long as a finding reaches that far.
 FROM_THE_START = 1800
 LOOK_BACK = (120, 960, 3840)
-COMPARED_SAMPLES = 16
+COMPARED_SAMPLES, HEADERS_PER_STEP = 16, 240
 CACHE_EVERY, CACHED_STATES = 16, 64
 REBUILT_EVERY_US, REBUILT_STATES = 300 * 10**6, 128  # The spacing doubles when there are more.
 
@@ -63,6 +63,8 @@ class Recall:
         headers, earlier = self._recording.backwards(time_us), list[SampleHeader]()
         for header in itertools.islice(headers, FROM_THE_START + 1):
             earlier.append(header)
+            if not len(earlier) % HEADERS_PER_STEP:
+                yield None
             if header.time_us in self._states:
                 yield from self._fold(header.time_us, time_us, self._states[header.time_us])
                 return
@@ -72,7 +74,9 @@ class Recall:
         if (from_us := self._checkpoint_before(earlier, headers)) is not None:
             yield from self._fold(from_us, time_us)
             return
-        earlier += itertools.islice(headers, LOOK_BACK[-1])
+        for _ in range(0, LOOK_BACK[-1], HEADERS_PER_STEP):
+            earlier += itertools.islice(headers, HEADERS_PER_STEP)
+            yield None
         is_long = len(earlier) > FROM_THE_START
         self.has_estimated |= is_long
         for count in LOOK_BACK if is_long else (LOOK_BACK[0], FROM_THE_START):

@@ -14,7 +14,7 @@ from vmtop.model.history import History
 from vmtop.model.wall_clock import Period
 from vmtop.playback.playback import MAX_WARM_UP_SAMPLES, Playback, warm_up_from
 from vmtop.playback.recall import Recall
-from vmtop.recording.reader import NOTHING, Entry, Reader, Skipped
+from vmtop.recording.reader import NOTHING, Entry, Reader, Skipped, utc_offset_at
 from vmtop.recording.recording import Loss, Recording
 from vmtop.recording.times import When
 from vmtop.sample.vms import VMS
@@ -66,13 +66,7 @@ def _by_period(
     recording: Recording, when: When, origin_us: int, first_us: int, last_us: int
 ) -> Iterator[tuple[Period, int]]:
     """For each period between clock steps, the timeline time of `when` in the host's zone."""
-
-    @functools.cache
-    def utc_offset_s(time_us: int) -> int:
-        near_us = next((stamp.time_us for stamp in recording.backwards(time_us)), 0)
-        entry = next(Reader(recording, near_us).read(), None)
-        return entry.sample.utc_offset_s if entry else 0
-
+    utc_offset_s = functools.cache(functools.partial(utc_offset_at, recording))
     for period in itertools.islice(recording.clock.periods(first_us, last_us), MAX_PERIODS):
         time_us, (since_us, until_us, offset_us) = origin_us, period
         walls_us = [min(max(us, since_us), until_us) + offset_us for us in (origin_us, *period[:2])]
@@ -169,9 +163,10 @@ class Excerpt:
     def read_with_history(
         self, vm_patterns: Sequence[str] = ()
     ) -> Iterator[tuple[Entry, Frame, History]]:
+        """The history's points are bare."""
         history = History()
         for entry, frame, state in self._diagnosed(vm_patterns):
-            history = history.followed_by(entry.time_us, frame, state)
+            history = history.followed_by_bare(entry.time_us, frame, state)
             yield entry, frame, history
 
     def _diagnosed(

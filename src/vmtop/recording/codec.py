@@ -167,6 +167,7 @@ class _Times(msgspec.Struct):
 
     wall_ns: int | tuple[int] = 0
     time_ns: int | tuple[int] = 0
+    utc_offset_s: int | tuple[int] = 0
 
 
 _TIMES = msgspec.msgpack.Decoder(_Times)
@@ -178,11 +179,12 @@ class ClockDecoder:
     def __init__(self) -> None:
         self._parent: int | None = None
         self._raw, self._wall_ns, self._time_ns = b"", 0, 0
+        self.utc_offset_s = 0  # Of the last sample.
 
     def decode(self, record: Record) -> Clocks:
         parent, self._parent = self._parent, None
         if record.kind == KEY:
-            self._raw, self._wall_ns, self._time_ns = b"", 0, 0
+            self._raw, self._wall_ns, self._time_ns, self.utc_offset_s = b"", 0, 0, 0
         elif record.parent != parent:
             raise Unreadable("the sample before it is unreadable")
         self._raw = decompress(record.payload, self._raw)
@@ -192,8 +194,10 @@ class ClockDecoder:
             raise Unreadable("a record does not hold a sample") from error
         self._wall_ns = _patched(self._wall_ns, times.wall_ns)
         self._time_ns = _patched(self._time_ns, times.time_ns)
+        self.utc_offset_s = _patched(self.utc_offset_s, times.utc_offset_s)
         wall_us, monotonic_us = self._wall_ns // 1000, self._time_ns // 1000
-        if not (self._wall_ns > 0 and wall_us <= MAX_TIME_US and 0 <= monotonic_us < MAX_TIME_US):
+        is_valid = self._wall_ns > 0 and wall_us <= MAX_TIME_US and 0 <= monotonic_us < MAX_TIME_US
+        if not (is_valid and abs(self.utc_offset_s) < 24 * 3600):
             raise Unreadable("a sample's clocks are out of range")
         self._parent = record.checksum()
         return Clocks(record.time_us, wall_us, monotonic_us, record.boot, record.interval_ms)

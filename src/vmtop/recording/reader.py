@@ -1,13 +1,14 @@
 """Decodes the samples of a recording."""
 
+import contextlib
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
 
-from vmtop.recording.codec import Decoder, Unreadable
-from vmtop.recording.format import LEAD_IN
+from vmtop.recording.codec import ClockDecoder, Decoder, Unreadable
+from vmtop.recording.format import LEAD_IN, Record
 from vmtop.recording.recording import Cursor, Loss, Recording
 from vmtop.sample.core import Sample, Source
 from vmtop.sample.net import NETDEV
@@ -92,6 +93,19 @@ class Reader:
                 self._failing, self._good_us = False, item.time_us
                 if sample:
                     yield Entry(item.time_us, bool(item.flags & LEAD_IN), tree, sample)
+
+
+def utc_offset_at(recording: Recording, time_us: int) -> int:
+    """That of the last readable sample at or before the time, or else of the next one."""
+    decoder, found = ClockDecoder(), None
+    for item in Cursor(recording, time_us).read():
+        if isinstance(item, Record) and item.is_sample:
+            if item.time_us > time_us and found is not None:
+                break
+            with contextlib.suppress(Unreadable):
+                decoder.decode(item)
+                found = decoder.utc_offset_s
+    return found or 0
 
 
 def renews_bulk(samples: Sequence[Sample]) -> bool:

@@ -25,6 +25,9 @@ def diff(old: Any, new: Any) -> Any:
                 continue
             if was is _ABSENT:
                 changes[key], kept = [value], kept - 1
+            elif type(was) is type(value) is int and -_INT64 <= (step := value - was) < _INT64:
+                if step:  # The common case, inlined.
+                    changes[key] = step
             elif was != value:
                 changes[key] = diff(was, value)
         if kept < len(old):
