@@ -32,7 +32,7 @@ check: .venv/installed-dev
 	$(BIN)/lint-imports
 
 benchmark: build/peers/installed
-	build/peers/bin/python -m benchmarks.peers $(ARGS)
+	build/peers/bin/python -m benchmarks $(ARGS)
 
 docs: .venv/installed
 	$(BIN)/python -m scripts.reference

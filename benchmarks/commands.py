@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
-from benchmarks import baseline, recordings
+from benchmarks import baseline, samples
 from benchmarks.meter import running
 from benchmarks.results import Line
 from tests.support.core import VMTOP, Lab
@@ -33,9 +33,9 @@ def _seconds(vmtop: Sequence[str], command: str, path: Path) -> float:
     return time.monotonic() - began_s
 
 
-def _long_recording(files: Lab, samples: int) -> Path:
-    trees = recordings.continued(recordings.of_busy_host(files)[baseline.COMMIT])
-    return recordings.write(files.path(".vmtop"), itertools.islice(trees, samples))
+def _long_recording(files: Lab, count: int) -> Path:
+    trees = samples.continued(samples.of_busy_host(files)[baseline.COMMIT])
+    return samples.write(files.path(".vmtop"), itertools.islice(trees, count))
 
 
 def reading(files: Lab) -> Iterator[Line]:
@@ -48,11 +48,9 @@ def reading(files: Lab) -> Iterator[Line]:
 
 
 def anonymizing(files: Lab) -> Iterator[Line]:
-    trees = recordings.of_busy_host(files)[baseline.COMMIT]
+    trees = samples.of_busy_host(files)[baseline.COMMIT]
     few, many = (
-        recordings.write(
-            files.path(".vmtop"), itertools.islice(recordings.with_churn(trees), count)
-        )
+        samples.write(files.path(".vmtop"), itertools.islice(samples.with_churn(trees), count))
         for count in (NAMES, 10 * NAMES)
     )
     ours_s, theirs_s = (_seconds(each, _ANONYMIZE, few) for each in (VMTOP, baseline.vmtop()))
@@ -80,7 +78,7 @@ def _seek_times_ms(vmtop: Sequence[str], path: Path, first_s: int, home: Path) -
 
 def seeking(files: Lab) -> Iterator[Line]:
     path = _long_recording(files, 3600)
-    first_s = recordings.of_busy_host(files)[baseline.COMMIT][0]["wall_ns"] // 10**9
+    first_s = samples.of_busy_host(files)[baseline.COMMIT][0]["wall_ns"] // 10**9
     ours, theirs = (
         _seek_times_ms(each, path, first_s, files.directory) for each in (VMTOP, baseline.vmtop())
     )

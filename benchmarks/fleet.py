@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks import baseline, recordings
+from benchmarks import baseline, samples
 from benchmarks.meter import cpu_seconds, running
 from benchmarks.results import Line
 from tests.support.core import VMTOP, Lab
@@ -31,7 +31,7 @@ class _Cost(NamedTuple):
 def _split_stream(lab: Lab, trees: list[Tree]) -> Path:
     (parts := lab.path("-stream")).mkdir()
     before = None
-    for number, tree in enumerate(itertools.islice(recordings.continued(trees), SAMPLES)):
+    for number, tree in enumerate(itertools.islice(samples.continued(trees), SAMPLES)):
         greeting = b"" if before else protocol.GREETING
         (parts / f"{number:03}").write_bytes(greeting + protocol.encode(before, tree))
         before = tree
@@ -59,7 +59,7 @@ def _measure(vmtop: Sequence[str], trees: list[Tree], hosts: int) -> _Cost:
 
 
 def fleet(files: Lab) -> Iterator[Line]:
-    trees, old = recordings.of_busy_host(files), baseline.COMMIT
+    trees, old = samples.of_busy_host(files), baseline.COMMIT
     ours, few = (_measure(VMTOP, trees["vmtop"], hosts) for hosts in (HOSTS, HOSTS // 10))
     theirs = _measure(baseline.vmtop(), trees[old], HOSTS)
     yield Line(f"CPU, a fleet of {HOSTS} hosts, %", ours.cpu_pct, old, theirs.cpu_pct, 0.5)

@@ -17,10 +17,10 @@ def empty_host(lab: Lab) -> overlay.Host:
     return host
 
 
-def add_idle_guests(lab: Lab, host: overlay.Host, count: int) -> list[int]:
+def add_idle_guests(lab: Lab, host: overlay.Host, count: int, first: int = 0) -> list[int]:
     """Start idle QEMUs, each with a disk, a tap and QMP. Returns their pids."""
     rom, pids = guests.rom(lab, "idle"), []
-    for number in range(count):
+    for number in range(first, first + count):
         image = lab.path(".img")
         image.write_bytes(bytes(4096))
         arguments = ("-bios", rom, "-drive", f"file={image},format=raw,if=virtio", *_QUIET)
@@ -30,10 +30,12 @@ def add_idle_guests(lab: Lab, host: overlay.Host, count: int) -> list[int]:
     return pids
 
 
-def add_busy_guests(lab: Lab, host: overlay.Host, count: int, flood: bool) -> list[int]:
+def add_busy_guests(
+    lab: Lab, host: overlay.Host, count: int, flood: bool, first: int = 0
+) -> list[int]:
     """Each guest reads and broadcasts 19 times a second. With `flood`, that wakes every QEMU."""
     pids = []
-    for number in range(count):
+    for number in range(first, first + count):
         mac = f"52:54:00:01:00:{number:02x}"
         image, nic = guests.boot_disk(lab, "read", hz=19, mac=mac), host.plug(f"tapb{number}", mac)
         pids.append(guests.disk_guest(lab, f"guest-b{number}", image, *nic, prefix=host.prefix).pid)

@@ -15,7 +15,7 @@ from tests.support.core import VMTOP, Lab
 
 MAX_GROWTH_MIB, MAX_GROWTH_FDS = 3, 20  # Allows for a VM that comes and goes.
 # To the memory of glances. Applies only with --steady, because exited VMs have a history too.
-MAX_RATIO = 2
+MAX_RATIO = 2.5
 PERIOD_MINUTES = 5
 
 

@@ -11,13 +11,14 @@ import math
 import os
 import statistics
 import subprocess
-import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
+from benchmarks.results import Line
 from tests.support import guests
 from tests.support.core import Lab
 from tests.support.watch import Tracer
@@ -29,7 +30,13 @@ from vmtop.collectors.tracing.bpf.tallies import Setting
 from vmtop.collectors.tracing.ftrace.exits import ExitTracer
 from vmtop.collectors.tracing.ftrace.instance import Instance
 
+ROUNDS = 120
 Watcher = Callable[[], contextlib.AbstractContextManager[None]]
+
+
+class Mean(NamedTuple):
+    value: float
+    error: float  # Half of its 95% confidence interval.
 
 
 def vmtop(lab: Lab) -> Watcher:
@@ -94,34 +101,45 @@ def rate(guest: guests.Guest) -> float:
     return (guest.exits() - before) / (time.monotonic() - began_s)
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=90)
-    rounds = parser.parse_args().rounds
-    *_, ours, theirs = sorted(os.sched_getaffinity(0))
-    os.sched_setaffinity(0, {ours})
+def slowdowns_pct(makers: Mapping[str, Callable[[Lab], Watcher]], rounds: int) -> dict[str, Mean]:
+    allowed = os.sched_getaffinity(0)
+    *_, ours, theirs = sorted(allowed)
     with Lab() as lab:
+        os.sched_setaffinity(0, {ours})
+        lab.callback(os.sched_setaffinity, 0, allowed)
         # With a spare socket, neither the benchmark nor vmtop waits for the other.
         spare = ("-qmp", f"unix:{lab.path('.qmp')},server,nowait")
         pinned = ("taskset", "--cpu-list", theirs)
         guest = guests.rom_guest(lab, "storm", "pio", *spare, prefix=pinned)
-        makers = {"vmtop": vmtop, "BCC, always on": always_on_bcc, "trace_pipe": plain_trace_pipe}
         watchers = {name: make(lab) for name, make in makers.items()}
-        slowdowns: dict[str, list[float]] = {name: [] for name in watchers}
-        alone = [rate(guest)]
+        found: dict[str, list[float]] = {name: [] for name in watchers}
+        before = rate(guest)
         for _ in range(rounds):
             for name, on in watchers.items():
                 with on():
                     watched = rate(guest)
-                alone.append(rate(guest))
-                slowdowns[name].append(100 * (1 - watched / statistics.mean(alone[-2:])))
-    print(f"Alone: {statistics.median(alone):,.0f} exits a second; {rounds} rounds\n")
+                alone = (before + (before := rate(guest))) / 2
+                found[name].append(100 * (1 - watched / alone))
+    return {
+        name: Mean(statistics.mean(runs), 1.96 * statistics.stdev(runs) / math.sqrt(rounds))
+        for name, runs in found.items()
+    }
+
+
+def storm(_files: Lab) -> Iterator[Line]:
+    mean, error = slowdowns_pct({"vmtop": vmtop}, ROUNDS)["vmtop"]
+    yield Line(f"A storming guest's slowdown, % (±{error:.1f})", mean, "", 0)
+    yield Line("The upper end of that interval, %", mean + error, "the target", 2, 1)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=ROUNDS)
+    makers = {"vmtop": vmtop, "BCC, always on": always_on_bcc, "trace_pipe": plain_trace_pipe}
     print("| Watched by | Slower by | 95% interval |\n|---|---|---|")
-    for name, runs in slowdowns.items():
-        error = 1.96 * statistics.stdev(runs) / math.sqrt(rounds)
-        print(f"| {name} | {statistics.mean(runs):.1f}% | ±{error:.1f} |")
-    return 0 if statistics.mean(slowdowns["vmtop"]) <= 3 else 1
+    for name, (mean, error) in slowdowns_pct(makers, parser.parse_args().rounds).items():
+        print(f"| {name} | {mean:.1f}% | ±{error:.1f} |")
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

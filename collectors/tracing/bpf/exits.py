@@ -62,7 +62,7 @@ class ReasonNames:
 
 class ExitProbes(Probes):
     part, needs, subject = PART, (X86_EXIT, ARM64_EXIT), "exits"
-    event_ns, gated_ns, min_window_s = 700, 100, 0.01
+    event_ns, gated_ns, min_window_s = 700, 200, 0.01
 
     def __init__(self, module: Module, budget: float, owners: Owners) -> None:
         super().__init__(module, budget, owners)

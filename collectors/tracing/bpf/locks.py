@@ -25,7 +25,7 @@ MAX_CONTENDERS = 3
 
 class LockProbes(Probes):
     part, needs, subject = PART, PART.hooks[-1:], "locks"
-    event_ns, gated_ns, min_window_s = 300, 40, 0.1
+    event_ns, gated_ns, min_window_s = 300, 100, 0.1
 
     def __init__(self, module: Module, budget: float, owners: Owners) -> None:
         super().__init__(module, budget, owners)

@@ -18,10 +18,11 @@ from vmtop.collectors.tracing.bpf.tallies import Counter, Setting, Tally
 from vmtop.collectors.tracing.totals.owners import Owners
 from vmtop.collectors.vms.guest import Guests
 
-PERIOD_S, MAX_PERIOD_S = 1.0, 4.0
+PERIOD_S, DETACHED_PERIOD_S, MAX_PERIOD_S = 1.0, 2.0, 4.0
+GATING_SHARE, SWITCHING_SHARE = 0.75, 0.5  # Of the budget, at most.
 LONG_INTERVAL_S = 2.5  # Maps are sized to hold about this much, and are drained between readings.
 TALLY_NS = 6000  # The agent's CPU time for each tally.
-SWITCH_NS = 20_000  # On each CPU, for the interrupts of attaching and detaching one program.
+SWITCH_NS = 70_000  # On each CPU, for the interrupts of attaching and detaching one program.
 
 
 class Demand(NamedTuple):
@@ -43,14 +44,15 @@ class Plan(NamedTuple):
 
 
 def plan_windows(demand: Demand, budget: float, switch_s: float, min_window_s: float) -> Plan:
-    """Half of the budget may go to gating or to attaching. `switch_s` is the CPU time of attaching
-    and detaching once."""
+    """`switch_s` is the CPU time of attaching and detaching once."""
     # One long window has fewer tallies than several short ones.
     period_s = MAX_PERIOD_S if demand.reading > demand.counting else PERIOD_S
-    is_gated = demand.gated <= max(budget / 2, switch_s / MAX_PERIOD_S)
-    if not is_gated:
-        period_s = max(period_s, min(switch_s / (budget / 2), MAX_PERIOD_S))
-    left = budget - min(demand.gated if is_gated else switch_s / period_s, budget / 2)
+    if is_gated := demand.gated <= max(budget * GATING_SHARE, switch_s / MAX_PERIOD_S):
+        left = budget - min(demand.gated, budget * GATING_SHARE)
+    else:
+        affordable_s = min(switch_s / (budget * SWITCHING_SHARE), MAX_PERIOD_S)
+        period_s = max(period_s, affordable_s, DETACHED_PERIOD_S)
+        left = budget - min(switch_s / period_s, budget * SWITCHING_SHARE)
     share = min(left / demand.whole, 0.5)
     period_s = max(period_s, min(min_window_s / share, MAX_PERIOD_S))
     return Plan(max(share, min_window_s / period_s), period_s, is_gated)
@@ -62,7 +64,8 @@ class Probes:
     part: Part
     needs: tuple[Hook, ...]  # The part is of no use unless the kernel has one of these.
     subject: str  # What is sampled, in the source's detail.
-    event_ns: int  # The estimated cost of an event. benchmarks/probes.py measures it.
+    # The estimated cost of a counted and a gated event. benchmarks/probes.py checks some of them.
+    event_ns: int
     gated_ns: int
     min_window_s: float
 
@@ -178,7 +181,9 @@ class Probes:
 
     async def _rest(self) -> None:
         if not self.plan.is_gated:
-            spare_s = self.window_budget / 2 * self.plan.period_s - self._switch_ns / 1e9
+            spare_s = (
+                self.window_budget * SWITCHING_SHARE * self.plan.period_s - self._switch_ns / 1e9
+            )
             await self.before_detaching(spare_s / self.demand.gated)
             self._pay_for_gating()
             await self.detach()

@@ -25,7 +25,7 @@ _WAIT = Kind.WAIT.value
 
 class RunqProbes(Probes):
     part, needs, subject = PART, PART.hooks[-1:], "run queues"
-    event_ns, gated_ns, min_window_s = 500, 50, MIN_WINDOW_S
+    event_ns, gated_ns, min_window_s = 500, 200, MIN_WINDOW_S
 
     def __init__(self, module: Module, budget: float, owners: Owners) -> None:
         super().__init__(module, budget, owners)
