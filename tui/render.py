@@ -50,6 +50,7 @@ def _play(
     if since_us > excerpt.end_us:
         raise VmtopError("no sample lies in that range")
     while (position := player.position).time_us <= excerpt.end_us:
+        excerpt.read_us = position.time_us
         timed_marks = feed.index.between(since_us, position.time_us)
         yield (
             time_s,

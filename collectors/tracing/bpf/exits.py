@@ -23,7 +23,7 @@ PART = Part(
         Hook("on_fast_mmio", TRACEPOINT, "kvm/kvm_fast_mmio", ("gpa",)),
         Hook("on_wfx", TRACEPOINT, "kvm/kvm_wfx_arm64", ("is_wfe",)),
         USER_EXIT,
-        # Detaching takes a while and goes backwards, so the most frequent are last.
+        # The most frequent are attached last.
         Hook("on_entry", TRACEPOINT, "kvm/kvm_entry"),
         X86_EXIT,
         ARM64_EXIT,
@@ -62,7 +62,8 @@ class ReasonNames:
 
 class ExitProbes(Probes):
     part, needs, subject = PART, (X86_EXIT, ARM64_EXIT), "exits"
-    event_ns, gated_ns, min_window_s = 700, 200, 0.01
+    event_ns, gated_ns, min_window_s = 900, 600, 0.01
+    sampling_share = 0.4  # In a storm, the whole cost falls on one guest.
 
     def __init__(self, module: Module, budget: float, owners: Owners) -> None:
         super().__init__(module, budget, owners)

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import threading
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -64,6 +65,15 @@ class Links:
             os.close(self.fds.pop())
 
     __del__ = close
+
+    def close_together(self) -> None:
+        """Closing one waits for RCU grace periods, while the other programs would still run."""
+        fds, self.fds = self.fds, []
+        threads = [threading.Thread(target=os.close, args=[fd], daemon=True) for fd in fds]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
 
 
 def find_tracefs(fs: HostFs) -> str:

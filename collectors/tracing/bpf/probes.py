@@ -68,6 +68,7 @@ class Probes:
     event_ns: int
     gated_ns: int
     min_window_s: float
+    sampling_share = 1.0  # Of its budget, which it uses once it has to sample.
 
     def __init__(self, module: Module, budget: float, owners: Owners) -> None:
         self.module, self.budget, self._owners = module, budget, owners
@@ -127,6 +128,7 @@ class Probes:
         if self.demand.whole <= (budget := self.window_budget) * (1 if self._continuous else 0.8):
             self.plan = Plan(1.0)
         else:
+            budget *= self.sampling_share
             self.plan = plan_windows(self.demand, budget, self._switch_ns / 1e9, self.min_window_s)
 
     @property
@@ -194,7 +196,7 @@ class Probes:
     async def detach(self) -> None:
         links, self._links = self._links, None
         if links:
-            await in_thread(links.close)  # It waits for RCU grace periods.
+            await in_thread(links.close_together)
 
     def drain(self) -> None:
         if self._continuous:  # A window's tallies are taken at its end.

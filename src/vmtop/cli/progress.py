@@ -52,7 +52,7 @@ def _draw(excerpts: Sequence["Excerpt"], done: threading.Event) -> None:
             from rich.console import Console
             from rich.progress import Progress
 
-            console = Console(stderr=True)
+            console = Console(file=sys.__stderr__)  # Textual replaces sys.stderr while it runs.
             bar = Progress(
                 console=console, auto_refresh=False, transient=True, redirect_stdout=False
             )

@@ -112,7 +112,7 @@ class Excerpt:
         self._skipped = NOTHING
         self.losses: list[Loss] = []
         self.repeated: list[When] = []  # Typed times that the clock showed more than once.
-        self.share_read = 0.0  # Of the range, by time.
+        self.read_us = 0  # How far its reader has come.
         self._is_estimated = False
         first_us, self._first = first_frame(recording)
         self.first_us = first_us
@@ -185,6 +185,13 @@ class Excerpt:
         return min((stamp.time_us for stamp in earlier), default=self.begin_us)
 
     @property
+    def share_read(self) -> float:
+        if not self.read_us:
+            return 0
+        start_us = max(self.lead_in_us, self.first_us)
+        return max(self.read_us - start_us, 0) / max(self.end_us - start_us, 1)
+
+    @property
     def expected_samples(self) -> float:
         seconds = (self.end_us - max(self.begin_us, self.first_us)) / 1e6
         return seconds / max(self._first.sample.interval_s, MIN_INTERVAL_S)
@@ -208,7 +215,7 @@ class Excerpt:
         on_loss: Callable[[Loss], None],
     ) -> Iterator[tuple[Entry, Frame]]:
         """The frames of a part. Each loss is reported by the part of the sample before it."""
-        start_us, has_begun = max(self.lead_in_us, self.first_us), from_us == self.lead_in_us
+        has_begun = from_us == self.lead_in_us
         playback = Playback.at(
             self.recording,
             from_us,
@@ -221,7 +228,7 @@ class Excerpt:
                 return
             if entry.time_us >= from_us:
                 has_begun, is_early = True, entry.time_us < self.begin_us
-                self.share_read = max(entry.time_us - start_us, 0) / max(self.end_us - start_us, 1)
+                self.read_us = entry.time_us
                 yield entry._replace(lead_in=True) if is_early else entry, frame
         if has_begun and self._to_the_end and (loss := playback.reader.cursor.unfinished()):
             on_loss(loss)

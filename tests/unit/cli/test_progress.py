@@ -57,6 +57,11 @@ def test_it_shows_the_share_and_ctrl_c_leaves_nothing(start, tmp_path, command):
     assert {path.name for path in tmp_path.iterdir()} == {"a.vmtop", "printed", "state"}
 
 
+def test_a_cast_shows_the_share(start):
+    terminal = start("cast a.vmtop -o out.cast")
+    terminal.until(lambda text: re.search(r"Reading the recording.* 2[3-6]%", text))
+
+
 def test_it_does_not_mix_with_tables_on_the_terminal(start, tmp_path):
     terminal = start("dump vms --from a.vmtop")
     terminal.until(lambda _: (tmp_path / "state").exists())

@@ -157,3 +157,19 @@ def test_the_next_event_is_reached_past_a_note_between_two_samples(tmp_path):
     feed.settle()
     ticks = [feed.go_to_pin(forward=True) or feed.position.frame.sample.seq for _ in range(2)]
     assert ticks == [5, 20]
+
+
+@pytest.mark.parametrize("is_paused", [False, True])
+def test_a_host_that_was_off_screen_gets_the_same_charts(is_paused):
+    feeds = Feed(Live(lambda _: None)), Feed(Live(lambda _: None))
+    feeds[1].set_on_screen(False)
+    for tree in map(Flattener(), incident(range(1, 80))):
+        for feed in feeds:
+            feed.live.take(tree)
+    assert seen(feeds[1].position) != seen(feeds[0].position)
+    if is_paused:
+        feeds[1].toggle_pause()
+    feeds[1].set_on_screen(True)
+    while not feeds[1].work():
+        pass
+    assert seen(feeds[1].position) == seen(feeds[0].position)

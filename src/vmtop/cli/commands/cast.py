@@ -43,6 +43,7 @@ def find_conflict(arguments: Namespace) -> str:
 
 
 def run(arguments: Namespace) -> int:
+    from vmtop.cli import progress
     from vmtop.cli.recordings import make_feed, open_excerpt
     from vmtop.themes.styles import Styles
     from vmtop.tui import render
@@ -65,7 +66,10 @@ def run(arguments: Namespace) -> int:
             time_us = excerpt.begin_us + begin.spread_us if begin else excerpt.end_us
             render.write_still(dashboard, look, time_us, arguments.size, arguments.open_vm, output)
         else:
-            render.write_cast(dashboard, look, excerpt, arguments.size, arguments.open_vm, output)
+            with progress.reading([excerpt], prints_meanwhile=descriptor_of(arguments.output) == 1):
+                render.write_cast(
+                    dashboard, look, excerpt, arguments.size, arguments.open_vm, output
+                )
     for timed in dashboard.feed.timed_marks():
         if timed.mark.kind == "lost":
             print_message(f"{timed.mark.text}, after {excerpt.format_time(timed.time_us)}")

@@ -12,7 +12,9 @@ from vmtop.collectors.monitors.poll import PollRequest, PollResult
 from vmtop.collectors.monitors.polled_vm import PolledVm
 from vmtop.collectors.registry import later_collectors
 from vmtop.collectors.vms import discovery, threads
+from vmtop.collectors.vms.changes import Changes
 from vmtop.collectors.vms.facts import FactTable, Roles, TraceCoverage
+from vmtop.collectors.vms.guest import Guests
 from vmtop.sample.core import OK, STALE
 from vmtop.sample.monitor import Monitor
 from vmtop.sample.vms import Drive
@@ -118,3 +120,17 @@ def test_a_sampled_trace_does_not_replace_an_exact_count_of_exits(tick):
     assert needs() == (True, True)
     guests.bpf_exits.claim().publish(guest.key, TraceCoverage.COMPLETE)
     assert needs() == (False, False)
+
+
+def test_changes_has_the_vms_with_new_facts_and_at_times_all(host, monkeypatch):
+    for pid, name in ((10, "a"), (20, "b"), (30, "c")):
+        host.qemu(pid, name)
+    guests, table = Guests(), FactTable(0)
+    guests.all = a, b, c = tuple(host.finder(monkeypatch)().values())
+    changes, publisher = Changes(guests, table), table.claim()
+    assert (changes.take(0), changes.take(1)) == ((a, b, c), ())
+    publisher.publish(b.key, object())
+    changes.look_again([c.key])
+    assert (changes.take(2), changes.take(3), changes.take(5)) == ((b, c), (), (a, b, c))
+    guests.all = a, c
+    assert changes.has_all(changes.take(6))
