@@ -46,8 +46,9 @@ def run_headless(
 
     with asyncio.Runner() as runner:
         # A signal's exception ends whichever task runs, and the loop would also log it.
-        runner.get_loop().set_exception_handler(lambda *_: None)
-        runner.run(app.run_async(headless=True, size=size, auto_pilot=run))
+        (loop := runner.get_loop()).set_exception_handler(lambda *_: None)
+        # Runner.run would turn Ctrl-C into a cancellation, after which the pilot waits for 30 s.
+        loop.run_until_complete(app.run_async(headless=True, size=size, auto_pilot=run))
     if app.return_code:
         raise VmtopError("the screen could not be drawn")
     if errors:

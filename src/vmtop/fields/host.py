@@ -25,7 +25,7 @@ SYSTEM = Table("system", "Host", "The host as a whole, in one row.", sort="cpus"
     Field("disk_read_bytes_per_s", "READ/s", BYTE_RATE, 1, "Bytes read from all disks.", "sum over disks with in_total"),
     Field("disk_write_bytes_per_s", "WRITE/s", BYTE_RATE, 1, "Bytes written to all disks.", "sum over disks with in_total"),
     Field("own_cpu_pct", "VMTOP%", PERCENT, 4, "CPU time of vmtop's agent and viewer; 100 is one core. It excludes the second or two that bcc takes to compile.", "Δprocess CPU clocks / Δt"),
-    Field("probes_cpu_pct", "PROBES%", PERCENT, 4, "Estimated CPU time of the BPF programs that are always attached.", "events × the cost of one / Δt"),
+    Field("probes_cpu_pct", "PROBES%", PERCENT, 4, "Estimated CPU time of the standing BPF probes, which the guests and the host pay for.", "events × the cost of one / Δt"),
     Field("lost_events_per_s", "LOST/s", RATE, 4, "Trace events that the kernel dropped for lack of buffer space. Events skipped by sampling do not count.", "Δlost / Δt", judge=limits.LOSS),
     Field("arc_bytes", "ARC", BYTES, 3, "The size of ZFS's cache. Unknown on a host without ZFS.", "size, in /proc/spl/kstat/zfs/arcstats"),
     Field("arc_target_bytes", "ARC-TARGET", BYTES, 4, "The size that the ARC aims for. It falls under memory pressure.", "c"),

@@ -40,6 +40,7 @@ def start(lab, tmp_path):
     [
         "report a.vmtop -o out.md",
         "cut a.vmtop -o out.vmtop",
+        "cast a.vmtop -o out.cast",
         "diff a.vmtop",
         "check --from a.vmtop",
         "dump vms --from a.vmtop",
@@ -53,13 +54,9 @@ def test_it_shows_the_share_and_ctrl_c_leaves_nothing(start, tmp_path, command):
     terminal.type("\x03")
     assert terminal.wait() == 130
     assert "Reading" not in terminal.text
+    assert b"Traceback" not in terminal.output
     assert not terminal.screen.cursor.hidden
     assert {path.name for path in tmp_path.iterdir()} == {"a.vmtop", "printed", "state"}
-
-
-def test_a_cast_shows_the_share(start):
-    terminal = start("cast a.vmtop -o out.cast")
-    terminal.until(lambda text: re.search(r"Reading the recording.* 2[3-6]%", text))
 
 
 def test_it_does_not_mix_with_tables_on_the_terminal(start, tmp_path):
