@@ -66,6 +66,7 @@ def _version_of(greeting: object) -> tuple[int, int]:
     return 0, 0
 
 
+_ID_PREFIX = "vmtop-"
 _CLOSED = "QEMU closed the socket"
 _ENCODER, _NUMBERS = msgspec.json.Encoder(), itertools.count()
 _MESSAGE = msgspec.json.Decoder(_Message)
@@ -80,7 +81,7 @@ class Session:
         self._received_bytes = 0
         self._arrival: asyncio.Future[None] | None = None
         self._is_closed = self._is_watching = False
-        self._awaited_lines = 0  # The reader is woken when that many more have come.
+        self._awaited_replies = 0  # The reader is woken when that many more have come.
         self._pending_ids: dict[Query, str] = {}  # The ids of pipelined queries.
         self.version = (0, 0)  # Major and minor, from the greeting.
 
@@ -107,12 +108,12 @@ class Session:
         await self._send(
             *({"execute": query, "id": self._pending_ids[query]} for query in pipelined)
         )
-        self._awaited_lines = len(pipelined)
+        self._awaited_replies = len(pipelined)
         await self.query("qmp_capabilities", object)
 
     def _next_id(self) -> str:
         """Includes the pid, because replies to an earlier client can arrive too."""
-        return f"vmtop-{os.getpid()}-{next(_NUMBERS)}"
+        return f"{_ID_PREFIX}{os.getpid()}-{next(_NUMBERS)}"
 
     async def _send(self, *commands: object) -> None:
         try:
@@ -203,8 +204,10 @@ class Session:
         self._buffer += data
         self._received_bytes += len(data)
         Session._held_bytes += len(data)
-        self._is_closed, self._awaited_lines = not data, self._awaited_lines - data.count(b"\n")
-        if self._is_closed or self._awaited_lines <= 0 or len(self._buffer) > SMALL_BYTES:
+        replies = data.count(_ID_PREFIX.encode())
+        self._is_closed, self._awaited_replies = not data, self._awaited_replies - replies
+        # Anything but whole replies is looked at now.
+        if self._awaited_replies <= 0 or not 0 < replies == data.count(b"\n"):
             self._arrival.set_result(None)
 
     async def disconnect(self) -> None:
