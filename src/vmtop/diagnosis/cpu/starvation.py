@@ -87,7 +87,7 @@ def blame(
 
 def starved(frame: Frame, baselines: Baselines) -> Iterator[Symptom]:
     """VMs that are pinned to different CPUs, and wait for different culprits, have two causes."""
-    if not (waits := cpu_waits(frame, baselines)):
+    if not (waits := _notable(frame, cpu_waits(frame, baselines))):
         return
     resources, by_cpus = frame.spans.latest(RESOURCES), dict[str | None, list[CpuWait]]()
     for wait in _victims(frame, waits):
@@ -105,6 +105,16 @@ def starved(frame: Frame, baselines: Baselines) -> Iterator[Symptom]:
         # A wait that is only longer than usual needs a culprit as further evidence.
         if (symptom := _starved(frame, group)).culprit or any(wait.is_high for wait in group):
             yield symptom
+
+
+def _notable(frame: Frame, waits: Sequence[CpuWait]) -> list[CpuWait]:
+    """The VM that takes a CPU may wait just above the threshold, and its victim just below."""
+    found = {wait.vm.key: wait for wait in waits if wait.is_high or wait.has_risen}
+    lesser = {wait.vm.key: wait for wait in waits if wait.vm.key not in found}
+    rows = frame.cpu_holders if found and lesser else ()
+    pairs = (row.key for row in rows if (row.share_pct or 0) >= HOLDER_PCT)
+    victims = {b for a, b in pairs if a in found and b in lesser and found[a].takes_from(lesser[b])}
+    return [wait for wait in waits if wait.vm.key in found or wait.vm.key in victims]
 
 
 def _victims(frame: Frame, waits: Sequence[CpuWait]) -> list[CpuWait]:

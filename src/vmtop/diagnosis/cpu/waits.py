@@ -60,7 +60,8 @@ def _newly_limited_vms(frame: Frame) -> set[str]:
 
 
 def cpu_waits(frame: Frame, baselines: Baselines) -> list[CpuWait]:
-    """Throttled VMs are left out, because a quota looks the same in schedstat."""
+    """Those of at least LIGHT_STEAL_PCT. Throttled VMs are left out, because a quota looks the same
+    in schedstat."""
     rows = [row for row in frame.vcpus if (row.steal_pct or 0) >= LIGHT_STEAL_PCT]
     if not rows:
         return []
@@ -69,7 +70,5 @@ def cpu_waits(frame: Frame, baselines: Baselines) -> list[CpuWait]:
     for vm in (vm for vm in frame.vms if vm.key in keys):
         vcpu, usual = worst[vm.key], usual_cpu(baselines, frame, vm)
         gain_pct = (vm.cpu_pct or 0) - usual.cpu_pct if usual else 0
-        wait = CpuWait(vm, vcpu, vcpu.steal_pct or 0, usual and usual.steal_pct, gain_pct)
-        if wait.is_high or wait.has_risen:
-            found.append(wait)
+        found.append(CpuWait(vm, vcpu, vcpu.steal_pct or 0, usual and usual.steal_pct, gain_pct))
     return found

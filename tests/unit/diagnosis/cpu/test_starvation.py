@@ -73,6 +73,11 @@ def test_without_a_past_the_vm_that_never_sleeps_is_the_culprit(victim, hog):
     assert all_verdicts([storm] * 12) == {("cpu-starved", victim, hog)}
 
 
+def test_a_victim_that_waits_a_little_less_than_the_threshold_is_not_blamed():
+    storm = {"db": Use(0.17, 0.15, ("hog",)), "hog": Use(0.83, 0.17, ("db",))}
+    assert all_verdicts([storm] * 12) == {("cpu-starved", "db", "hog")}
+
+
 def test_a_trace_that_shows_only_the_newcomers_wait_does_not_blame_its_victim():
     calm, storm = {"db": Use(0.4), "x": Use(0)}, {"db": Use(0.3, 0.3), "x": Use(0.7, 0.3, ("db",))}
     assert all_verdicts([calm] * 5 + [storm] * 9) == {("cpu-starved", "db", None)}
