@@ -45,7 +45,9 @@ class Steadiness:
 
     def is_steady(self, time_ns: int, elapsed_ns: int, ran_ns: float) -> bool:
         """Between polls, only QEMU's CPU time can show a change."""
-        load = self._load
-        if load is None or load.waiting_share > HEAVY_SHARE or time_ns < self._unsteady_until_ns:
+        if (load := self._load) is None or time_ns < self._unsteady_until_ns:
+            return False
+        # A VM without requests is already polled seldom, and its rates must not expire.
+        if not load.requests_per_s or load.waiting_share > HEAVY_SHARE:
             return False
         return not _differs(load.cpu_share, ran_ns / max(elapsed_ns, 1), _FLOORS.cpu_share)

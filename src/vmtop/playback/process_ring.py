@@ -14,7 +14,7 @@ from vmtop.errors import VmtopError
 
 class RingBroken(VmtopError):
     def __init__(self) -> None:
-        super().__init__("one of the processes that read the recording has ended early")
+        super().__init__("a process that reads the recording has ended early; try --jobs 1")
 
 
 class Neighbours:
@@ -24,7 +24,11 @@ class Neighbours:
 
     def send(self, value: object) -> None:
         """Does not wait, or processes that all send a large value would deadlock."""
-        self._sender.submit(self._after.send_bytes, pickle.dumps(value))
+        try:
+            data = pickle.dumps(value)
+        except RecursionError as error:
+            raise RingBroken from error
+        self._sender.submit(self._after.send_bytes, data)
 
     def receive(self) -> Any:
         try:

@@ -74,6 +74,11 @@ async def test_a_vm_whose_load_has_changed_is_polled_in_every_tick(busy, change)
     assert (await busy.ticks(6, **change))["vm0"] == 6
 
 
+async def test_a_vm_without_requests_does_not_wait_when_it_is_due(busy):
+    await busy.ticks(20, requests=0, wait_ms=0)
+    assert not busy._vms[busy.by_name["vm0"].key].schedule.is_steady(busy.by_name["vm0"])
+
+
 async def test_a_burst_of_qemus_cpu_time_is_followed_by_a_poll_at_once(busy):
     while not (await busy.ticks(1))["vm0"]:
         pass
