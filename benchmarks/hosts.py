@@ -1,20 +1,25 @@
 """Builds hosts with many guests, each in its own network namespace."""
 
+import contextlib
+import fcntl
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tests.support import devices, guests, overlay
 from tests.support.core import Lab, run
 from tests.support.needs import HAS_KVM
 
+_LOOP_CTL_REMOVE = 0x4C81
 _QUIET = () if HAS_KVM else ("-machine", "pit=off")  # Under TCG, that timer keeps waking QEMU.
 
 
 def empty_host(lab: Lab) -> overlay.Host:
-    host = overlay.start_overlay(lab).near
-    # Otherwise the host's side of each tap floods the others with IPv6 for the first minutes.
-    host.run("sh", "-c", "echo 1 > /proc/sys/net/ipv6/conf/default/disable_ipv6")
-    return host
+    both = overlay.start_overlay(lab)
+    # Otherwise IPv6's solicitations wake every QEMU at random times in the first minutes.
+    for host in (both.near, both.far):
+        host.run("sh", "-c", "echo 1 > /proc/sys/net/ipv6/conf/all/disable_ipv6")
+    return both.near
 
 
 def add_idle_guests(lab: Lab, host: overlay.Host, count: int, first: int = 0) -> list[int]:
@@ -66,6 +71,18 @@ def add_links(host: overlay.Host, count: int) -> None:
 
 def add_block_devices(lab: Lab, count: int) -> None:
     (image := lab.path(".img")).write_bytes(bytes(1 << 16))
+    lab.callback(_remove_loop_devices_but, set(Path("/sys/block").glob("loop*")))
     for _ in range(count):
         with open(devices.loop_device(lab, image).path, "rb") as device:
             device.read(1)  # vmtop does not list a device that was never used.
+
+
+def _remove_loop_devices_but(kept: set[Path]) -> None:
+    """Detached ones would stay in /proc/diskstats, and add to the cost of later runs."""
+
+    def remove(device: Path) -> None:
+        with open("/dev/loop-control", "wb") as control, contextlib.suppress(OSError):  # In use.
+            fcntl.ioctl(control, _LOOP_CTL_REMOVE, int(device.name.removeprefix("loop")))
+
+    with ThreadPoolExecutor(32) as pool:  # Each removal waits for RCU.
+        pool.map(remove, set(Path("/sys/block").glob("loop*")) - kept)

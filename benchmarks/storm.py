@@ -30,7 +30,8 @@ from vmtop.collectors.tracing.bpf.tallies import Setting
 from vmtop.collectors.tracing.ftrace.exits import ExitTracer
 from vmtop.collectors.tracing.ftrace.instance import Instance
 
-ROUNDS = 120
+ROUNDS = 80
+SPARE_SOCKET = "spare.qmp"  # vmtop may be stopped while it is connected.
 Watcher = Callable[[], contextlib.AbstractContextManager[None]]
 
 
@@ -40,7 +41,7 @@ class Mean(NamedTuple):
 
 
 def vmtop(lab: Lab) -> Watcher:
-    watch = Tracer("bpf", ()).watch(lab, interval_s=1)
+    watch = Tracer("bpf", ()).watch(lab, "--qmp", lab.directory / SPARE_SOCKET, interval_s=1)
     watch.until(lambda frame: "sampling exits" in frame.source("bpf")["detail"])
     viewer = psutil.Process(watch.process.pid)
     (agent,) = viewer.children()
@@ -107,8 +108,7 @@ def slowdowns_pct(makers: Mapping[str, Callable[[Lab], Watcher]], rounds: int) -
     with Lab() as lab:
         os.sched_setaffinity(0, {ours})
         lab.callback(os.sched_setaffinity, 0, allowed)
-        # With a spare socket, neither the benchmark nor vmtop waits for the other.
-        spare = ("-qmp", f"unix:{lab.path('.qmp')},server,nowait")
+        spare = ("-qmp", f"unix:{lab.directory / SPARE_SOCKET},server,nowait")
         pinned = ("taskset", "--cpu-list", theirs)
         guest = guests.rom_guest(lab, "storm", "pio", *spare, prefix=pinned)
         watchers = {name: make(lab) for name, make in makers.items()}

@@ -76,7 +76,7 @@ class BlockProbes(Probes):
     at a request has a cost, so at the highest rates it uses windows too."""
 
     part, needs, subject = PART, PART.hooks[1:2], "block requests"
-    event_ns, gated_ns, min_window_s = 700, 400, 0.02
+    event_ns, gated_ns, min_window_s = 900, 600, 0.02
 
     def __init__(self, module: Module, budget: float, owners: Owners) -> None:
         super().__init__(module, budget, owners)

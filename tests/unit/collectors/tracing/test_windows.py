@@ -74,7 +74,7 @@ class Module:
         return []
 
 
-@pytest.mark.parametrize(("iops", "attachments"), [(6_500, 1), (1_000_000, 4)])
+@pytest.mark.parametrize(("iops", "attachments"), [(4_400, 1), (1_000_000, 4)])
 async def test_a_million_requests_a_second_are_sampled_detached(
     monkeypatch, host, iops, attachments
 ):
