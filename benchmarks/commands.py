@@ -84,4 +84,4 @@ def seeking(files: Lab) -> Iterator[Line]:
     )
     medians = statistics.median(ours), statistics.median(theirs)
     yield Line("Seek in an hour, p50 ms", medians[0], baseline.COMMIT, medians[1], 1)
-    yield Line("Seek in an hour, the slowest, ms", ours[-1], "the target", 100, 1)
+    yield Line("Seek in an hour, the slowest, ms", ours[-1], baseline.COMMIT, theirs[-1], 1)

@@ -17,10 +17,11 @@ from vmtop.tui.page import page_of
 from vmtop.tui.palette import Commands
 from vmtop.tui.screens.fleet import FleetScreen
 from vmtop.tui.screens.host import HostScreen
+from vmtop.tui.screens.prompt import Prompt
 from vmtop.tui.themed_app import ThemedApp
 
 MIN_PAUSE_S = 0.002  # Between slices of work, so that Textual can read keys and paint.
-INPUT_FIRST_S = 0.12
+TYPING_PAUSE_S, INPUT_FIRST_S = 0.25, 0.12
 
 
 class VmtopApp(ThemedApp, inherit_bindings=False):
@@ -77,8 +78,9 @@ class VmtopApp(ThemedApp, inherit_bindings=False):
             self._wakeup.clear()
             wait_s = await self.first.work()
             self._starting.close()
+            pause_s = TYPING_PAUSE_S if isinstance(self.screen, Prompt) else MIN_PAUSE_S
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(max(wait_s, MIN_PAUSE_S)):
+                async with asyncio.timeout(max(wait_s, pause_s)):
                     await self._wakeup.wait()
 
     def post_display_hook(self) -> None:
