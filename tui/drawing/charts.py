@@ -56,11 +56,11 @@ def sparkline(series: Series, width: int, field: Field, role: str) -> Line:
     step = ceiling_of(series, field) / SPARK_LEVELS
 
     shades = [f"{role}:{SHADES - 1 if level > 2 else 3}" for level in range(SPARK_LEVELS)]
-    judge, glyphs = field.judge, []
+    glyphs = []
     for value in series:
         if value:
             level = min(int(value / step), SPARK_LEVELS - 1)
-            glyphs.append((BARS[level], (judge and LEVEL_ROLES[judge(value)]) or shades[level]))
+            glyphs.append((BARS[level], _role(value, field, shades[level])))
         else:
             glyphs.append((GAP if value is None else BARS[0], "faint"))
     return [padding, *runs(glyphs)]

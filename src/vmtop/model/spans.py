@@ -61,18 +61,13 @@ def change(before: T | None, after: T, seconds: float | None) -> Change[T]:
 
 
 def change_of(span: Span[T] | None) -> Change[T] | None:
-    if span is None:
-        return None
-    return Change(span.before, span.after, 1.0 if span.before is span.after else span.seconds)
+    return change(span.before, span.after, span.seconds) if span else None
 
 
 def changes_by_key(
     before: Mapping[str, T], after: Mapping[str, T], seconds: float | None
 ) -> dict[str, Change[T]]:
-    return {
-        key: Change(old := before.get(key), new, 1.0 if old is new else seconds)
-        for key, new in after.items()
-    }
+    return {key: change(before.get(key), value, seconds) for key, value in after.items()}
 
 
 @dataclass(frozen=True, slots=True)
@@ -175,7 +170,7 @@ class Spans:
                     monitor,
                     _advanced(io, monitor.io, io_ns, step_ms),
                     _advanced(exits, monitor.exits, monitor.exits_ns or checked_ns, step_ms),
-                    _advanced(jobs, running, io_ns, step_ms) if running else None,
+                    _advanced(jobs, running, io_ns, step_ms),
                     _advanced(old.failures if old else None, monitor.failures, io_ns, step_ms),
                 )
         return spans

@@ -17,7 +17,6 @@ from vmtop.diagnosis.blind_spots import blind_spots
 from vmtop.errors import VmtopError
 from vmtop.model.diagnosis_state import DiagnosisState
 from vmtop.model.frame import Frame
-from vmtop.playback.process_ring import Neighbours, process_ring
 from vmtop.playback.replay import MAX_LOSSES, Excerpt
 from vmtop.recording.format import Record
 from vmtop.recording.recording import Cursor, Loss
@@ -99,6 +98,9 @@ class Fold(NamedTuple, Generic[Total, Digest]):
     def _in_parts(
         self, excerpt: Excerpt, vm_patterns: Sequence[str], jobs: int, progress: _Progress[Total]
     ) -> _Progress[Total]:
+        # Replay and live checks import this module too, and need no multiprocessing.
+        from vmtop.playback.process_ring import Neighbours, process_ring
+
         def take_turn(
             start: _Start | None, receive: Callable[[], Any], neighbours: Neighbours
         ) -> _Progress[Total]:

@@ -118,9 +118,7 @@ def derive_vms(
     uptime_ms = host.after.uptime_ms if (host := spans.of(HOST)) else None
     for inputs, rows in row_cache.rows_of(gather_inputs(vms, spans, nics)):
         # The uptime changes in every frame, so it is set on a copy of the cached row.
-        started_ms, uptime_s = inputs.vm.started_ms, None
-        if started_ms is not None and uptime_ms is not None and uptime_ms >= started_ms:
-            uptime_s = (uptime_ms - started_ms) / 1000
+        uptime_s = per(growth(inputs.vm.started_ms, uptime_ms), 1000)
         tables.vms.append(replace(rows.vm, uptime_s=uptime_s))
         tables.vcpus += rows.vcpus
         tables.drives += rows.drives

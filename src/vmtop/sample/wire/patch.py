@@ -48,7 +48,7 @@ def apply(old: Any, patch: Any, in_place: Parts = False) -> Any:
 
 
 def _patched(old: Any, patch: dict[Any, Any], in_place: Any) -> dict[Any, Any]:
-    """Most of the time that reading a recording takes is spent in this loop."""
+    """Raises KeyError or TypeError if the patch does not fit."""
     if type(old) is not dict:
         raise TypeError
     new = old if in_place is True else old.copy()
