@@ -77,9 +77,10 @@ def _written(values: Sequence[T], texts: Mapping[T, str]) -> Iterable[str]:
 
 
 def _json_cell(value: object) -> str:
-    if type(value) is float and 0 <= value < math.inf:
-        return repr(round(value, 3)) if value >= 100 else format(value, ".6")
-    return str(value) if type(value) is int else "null" if value is None else _JSON(_rounded(value))
+    """For a number, `repr` gives the same as the encoder in a fraction of the time."""
+    if type(value) is int or (type(value) is float and math.isfinite(value)):
+        return repr(_rounded(value))
+    return "null" if value is None else _JSON(value)
 
 
 def _json_rows(frame: Frame, table: Table) -> str:

@@ -8,8 +8,6 @@ from vmtop.diagnosis.wording import others, quote, rate
 from vmtop.model.events import CRITICAL, WARNING
 from vmtop.model.findings import Symptom
 from vmtop.model.frame import Frame
-from vmtop.model.memo import Memo
-from vmtop.model.net.index import OVS, TUNNEL_KINDS
 from vmtop.model.net.links import LinkRow, NicRow
 from vmtop.sample.net import FLOOD
 
@@ -67,7 +65,7 @@ def nowhere_to_flood(frame: Frame) -> Iterator[Symptom]:
 
 
 def small_mtus(frame: Frame) -> Iterator[Symptom]:
-    tunnels, mtus, largest = _mtus_of(frame.link_settings)
+    tunnels, mtus, largest = frame.mtus
     # If the largest tap fits every tunnel, no NIC need be followed to its own.
     if not any(_shortfall(link, largest, mtus) for link in tunnels.values()):
         return
@@ -77,18 +75,6 @@ def small_mtus(frame: Frame) -> Iterator[Symptom]:
             taps[name] = max(taps.get(name, 0), mtus.get(nic.name, 0))
     for name in sorted(taps.keys() & tunnels):
         yield from _small_mtu(frame, tunnels[name], taps[name], mtus)
-
-
-@Memo
-def _mtus_of(links: list[LinkRow]) -> tuple[dict[str, LinkRow], dict[str, int], int]:
-    """The bridged tunnels, every link's MTU, and the largest MTU of a VM's tap."""
-    tunnels = {
-        link.name: link
-        for link in links
-        if link.kind in TUNNEL_KINDS and link.bridge not in (None, OVS) and link.state == "up"
-    }
-    largest = max((link.mtu or 0 for link in links if link.vm), default=0)
-    return tunnels, {link.name: link.mtu or 0 for link in links}, largest
 
 
 def _headers_bytes(link: LinkRow) -> int:

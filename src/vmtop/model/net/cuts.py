@@ -157,6 +157,12 @@ class _Finder:
             if cut.link not in self.nics and not self._is_of_another_nic(cut)
         }
 
+    def _lost_uplink(self, hop: Hop) -> Cut | None:
+        if hop.vlans is None or not self._lost_uplinks:
+            return self._lost_uplinks.get(hop.name)
+        bridges = hop.name, *self._topology.patched_to(hop.name, hop.vlans)
+        return next(filter(None, map(self._lost_uplinks.get, bridges)), None)
+
     def _is_of_another_nic(self, cut: Cut) -> bool:
         """Whether a veth led from a shared bridge to one VM's firewall bridge."""
         is_own_bridge = self._firewall_of(cut.link) == cut.bridge
@@ -170,7 +176,7 @@ class _Finder:
         own = self.faults.get(hop.name) if hop.vlans is None else None
         if own and own.why != NO_CARRIER:
             return own
-        lost = self._lost_uplinks.get(hop.name)
+        lost = self._lost_uplink(hop)
         if not branches or (lost and self._was_the_way_out(lost, branches)):
             return own or lost
         cuts = [self.cut_of(branch) for branch in branches]

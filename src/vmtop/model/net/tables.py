@@ -22,6 +22,7 @@ from vmtop.model.net.fdb import (
 )
 from vmtop.model.net.index import LinkIndex
 from vmtop.model.net.links import LinkRow, LinkRows, NicInputs, NicRow, NicsAtRest
+from vmtop.model.net.mtus import Mtus, derive_mtus
 from vmtop.model.net.ovs import OvsIndex
 from vmtop.model.net.paths import HopRow, derive_paths
 from vmtop.model.net.routes import RouteRow, derive_routes
@@ -87,7 +88,7 @@ class NetMemos:
         self.remotes, self.plain_bridges = _Steady(first_remotes), _Steady(OvsIndex.plain_bridges)
         self.topology, self.unchecked = Memo(Topology), Memo(find_unchecked)
         self.bonds, self.cuts = _Steady(_all_bonds), Memo(find_cuts)
-        self.nics_at_rest = Memo(NicsAtRest)
+        self.nics_at_rest, self.mtus = Memo(NicsAtRest), Memo(derive_mtus)
 
 
 class NetTables:
@@ -136,6 +137,10 @@ class NetTables:
     def link_settings(self) -> list[LinkRow]:
         """Rows without figures, which are the same list while the topology stays the same."""
         return self._link_rows.settings
+
+    @property
+    def mtus(self) -> Mtus:
+        return self._net.mtus(self.link_settings)
 
     def link_named(self, name: str) -> LinkRow:
         """Quicker than `links`, which derives the figures of every link."""

@@ -58,6 +58,21 @@ class Topology:
         beyond = self.path(peer) if (peer := self.peer(ports[0])) else []
         return [*hops, Hop(ports[0], 3), *(hop._replace(depth=hop.depth + 3) for hop in beyond)]
 
+    def patched_to(self, bridge: str, vlans: Vlans) -> list[str]:
+        """The other bridges of Open vSwitch that packets reach from this one through patch ports.
+        A path leaves out those that have no uplink."""
+        ovs, reached = self.links.ovs, [(bridge, vlans)]
+        for near, tags in reached:
+            for name in (name for name, _ in self.exits(near) if ovs.kind(name) == "patch"):
+                out = ovs.ports[name]
+                entrance = ovs.ports.get(out.interfaces[name].peer or "")
+                if not entrance or any(entrance.bridge == seen for seen, _ in reached):
+                    continue
+                if near not in self.plain_bridges or carries(out, tags):
+                    arriving = UNTAGGED if out.trunks is None else tags
+                    reached.append((entrance.bridge, vlans_from(entrance, arriving)))
+        return [name for name, _ in reached[1:]]
+
     @cached_property
     def _tap_counts(self) -> Counter[str | None]:
         taps = (link for link in self.links.by_index.values() if link.kind in _TAPS)

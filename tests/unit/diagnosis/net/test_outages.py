@@ -85,6 +85,30 @@ def test_a_port_that_was_removed_from_open_vswitch(openstack, port, victims):
     assert rows[0].command == f"ovs-vsctl add-port br-int {port} tag=42"
 
 
+@pytest.mark.parametrize(
+    ("trunks", "victims"), [((), ["db", "web"]), ((42,), ["db", "web"]), ((7,), [])]
+)
+def test_an_uplink_that_left_a_bridge_behind_a_patch_port(openstack, trunks, victims):
+    """It matters only to the VLANs that the patch port carries."""
+
+    def patch(bridge, name, peer):
+        interface = OvsInterface("patch", ofport=5, peer=peer)
+        return {name: OvsPort(bridge, {name: interface}, None, trunks)}
+
+    def database(**uplink):
+        ports = patch("br-int", "to-ex", "to-int") | patch("br-ex", "to-int", "to-ex") | uplink
+        bridges = {"br-int": OvsBridge(), "br-ex": OvsBridge()}
+        return Ovsdb(bridges, ovs("qvo0123abcd-ef", "vnet0").ports | ports)
+
+    before = database(eth0=OvsPort("br-ex", {"eth0": OvsInterface(ofport=1)}, None, ()))
+    openstack.sources["ovsdb"] = before
+    assert openstack.run() == []
+    openstack.sources["ovsdb"] = with_former_ports(before, database())
+    openstack.set("eth0", master=None)
+    assert said(rows := openstack.run()) == [(*CUT, *victims)] * bool(victims)
+    assert all(row.command == "ovs-vsctl add-port br-ex eth0" for row in rows)
+
+
 def test_a_bond_that_was_removed_from_open_vswitch(openstack):
     net, slaves = openstack, {"eth0": OvsInterface(ofport=2), "eth1": OvsInterface(ofport=3)}
     before = ovs(
