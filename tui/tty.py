@@ -28,6 +28,7 @@ class Tty:
 
     def __enter__(self) -> Self:
         _exit_on_hang_up()
+        os.environ["TEXTUAL_DISABLE_KITTY_KEY"] = "1"  # Plain keys are enough, and need no reset.
         modes = self._modes.copy()
         modes[_INPUT_FLAGS] &= ~(termios.ICRNL | termios.INLCR | termios.IGNCR)
         modes[_LOCAL_FLAGS] &= ~(termios.ECHO | termios.ICANON | termios.IEXTEN | termios.ISIG)
