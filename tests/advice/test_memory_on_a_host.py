@@ -13,6 +13,9 @@ from tests.support.core import wait_for
     ("fault", "command", "recovered"),
     [
         ("host-short-by-program", "kill -STOP", 0.7),
+        ("host-short-by-locked-memory", "kill ", 0.7),
+        ("host-short-by-growing-vm", "virsh setmem", 0.7),
+        ("numa-balancing", "numa_balancing=0", 0.7),
         ("compaction", "transparent_hugepage/defrag", 0.92),
         ("ksm", "ksm/run", 0.7),
     ],
@@ -40,8 +43,14 @@ def test_the_command_brings_relief(lab, fault, command, recovered):
     wait_for(lambda: not is_well(), "the trouble")
     host.sh(row["command"])
     wait_for(lambda: is_well() and is_well(), "the victim to recover", START_S)
+    if fault == "host-short-by-locked-memory":
+        assert not row["undo"]
+        assert "final" in row["advice"]
+        return
     host.sh(row["undo"])
     if fault == "compaction":  # kcompactd may have removed the cause meanwhile.
         assert "[madvise]" in host.sh(f"cat {memory.THP}/defrag")
+    elif fault == "host-short-by-growing-vm":  # The guest does not use the memory again.
+        host.hypervisor.until("virsh domstats --balloon | grep current=524288", "the balloon")
     else:
         wait_for(lambda: not is_well(), "the trouble to return", START_S)

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.support.hypervisor import domains
+from tests.support.hypervisor import domains, incus
 from tests.support.hypervisor.host import spare_disk
 
 RELAXED_LIMITS = True
@@ -72,28 +72,17 @@ def session(hypervisor):
 
 
 @pytest.fixture(scope="module")
-def incus(hypervisor):
+def app(hypervisor):
     domains.boot_sector(hypervisor, spare_disk("c"), "write", hz=2)
+    incus.start(hypervisor)
     hypervisor.sh(f"""
-        # At its start Incus asks an image server for instance types, and gives QEMU a few seconds
-        # to list its features.
-        systemctl set-property --runtime incus IPAddressDeny=any
-        systemctl set-environment INCUS_SKIP_INSTANCE_TYPES=1
-        for _ in 1 2 3 4; do
-            systemctl restart incus
-            if incus info | grep -q "driver: .*qemu"; then break; fi
-        done
         ip link add br0 type bridge; ip link set br0 up
-        incus storage create default dir
-        incus project create team -c features.profiles=false
-        incus profile device add default root disk path=/ pool=default size=64MiB
         incus profile device add default eth0 nic nictype=bridged parent=br0
         incus profile device add default data disk source={spare_disk("c")} \\
             boot.priority=9 io.cache=none
-        incus --project team init app --empty --vm -c security.secureboot=false \\
-            -c security.csm=true -c limits.memory=128MiB -c limits.cpu=2
-        incus --project team start app
     """)
+    incus.create(hypervisor, "app", cpus=2)
+    hypervisor.sh(f"{incus.IN_PROJECT} start app")
 
 
 def assert_counts_as_virsh(host, watch, virsh, domain, vm):
@@ -149,7 +138,7 @@ def test_a_users_vm_has_the_figures_of_its_traced_requests(hypervisor, session, 
     assert_counts_as_virsh(hypervisor, traced, AS_ALICE, "desk", "desk")
 
 
-def test_incus_has_its_size_and_disks_outside_its_command_line(hypervisor, incus, traced):
+def test_incus_has_its_size_and_disks_outside_its_command_line(hypervisor, app, traced):
     frame = traced.until(
         lambda frame: frame.vm("app")["vcpus"] == 2 and frame.rows("vm_disks", vm="app")
     )
@@ -172,4 +161,4 @@ def test_incus_has_its_size_and_disks_outside_its_command_line(hypervisor, incus
         return 1 < ios_per_s == pytest.approx(frame.disk(device)["ios_per_s"], rel=0.15)
 
     traced.until(writes)
-    hypervisor.sh("incus --project team stop --force app")
+    hypervisor.sh(f"{incus.IN_PROJECT} stop --force app")

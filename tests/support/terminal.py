@@ -42,9 +42,9 @@ class Terminal:
             self._stream.feed(data)
             timeout_s = 0
 
-    def until(self, check):
+    def until(self, check, timeout_s=TIMEOUT_S):
         """`check` is a piece of text, or a function of the whole screen's text."""
-        deadline = time.monotonic() + TIMEOUT_S
+        deadline = time.monotonic() + timeout_s
         while not (check(self.text) if callable(check) else check in self.text):
             assert time.monotonic() < deadline, f"{check!r} never showed:\n{self.text}"
             self.pump()

@@ -97,14 +97,17 @@ def _evidence(context: DrawContext, width: int) -> Framed | None:
     return Framed([("Evidence", "accent bold")], lines, "Enter opens the victim · x mutes")
 
 
-def _next_step(context: DrawContext, width: int) -> Block:
-    """The advice and its command. It has no border, so that a wrapped command can be copied."""
+def _next_step(context: DrawContext, width: int, height: int | None = None) -> Block:
+    """The advice and its command. It has no border, so that a wrapped command can be copied.
+    On a low screen, the command that undoes it gives way to the evidence."""
     if (row := context.selected(PANE)) is None:
         return []
     lines = paragraph(printable(f"Next: {row.advice} vmtop does not run this:"), width)
     lines += _wrapped(row.command, width, "accent bold")
     if row.undo:
-        lines += [*paragraph("To undo it:", width), *_wrapped(row.undo, width, "accent")]
+        undo = [*paragraph("To undo it:", width), *_wrapped(row.undo, width, "accent")]
+        fits = height is None or len(lines) + len(undo) <= height
+        lines += undo if fits else [[(" Y copies the finding, with the way to undo this.", "dim")]]
     return [fit(line, width) for line in lines]
 
 
@@ -155,9 +158,11 @@ def compose() -> ComposeResult:
     yield TablePane(PANE, lambda c: Listing(c.rows(PANE), [_why_no_findings(c)]), "fit")
     yield framed_text(_evidence, "evidence")
     yield Picture(
-        lambda c, width, _: _next_step(c, width),
-        lambda *given: len(_next_step(*given)),
-        classes="fit",
+        _next_step,
+        lambda c, width: len(_next_step(c, width)),
+        "next-step",
+        "fit",
+        least=lambda c, width: len(_next_step(c, width, 0)),
     )
     yield Picture(_histories, lambda c, _: None if c.selected(PANE) else 0, classes="charts spare")
     yield framed_text(_unchecked, "unchecked", "fit spare")

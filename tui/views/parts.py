@@ -29,8 +29,19 @@ def framed_text(
     """Lines in a box that is as high as they are. `content` gets the width inside the box."""
 
     def draw(context: DrawContext, width: int, height: int) -> Block:
-        framed = content(context, width - 2)
-        return box(framed.lines, width, height, framed.title, framed.note) if framed else []
+        if (framed := content(context, width - 2)) is None:
+            return []
+        hidden = len(framed.lines) + 2 - height
+        more = f" {hidden} more line{'s' * (hidden > 1)} "
+        foot = [("─" * (width - 3 - len(more)), "faint"), (more, "dim"), ("─", "faint")]
+        return box(
+            framed.lines,
+            width,
+            height,
+            framed.title,
+            framed.note,
+            foot=foot if hidden > 0 else None,
+        )
 
     def wanted(context: DrawContext, width: int) -> int:
         return len(framed.lines) + 2 if (framed := content(context, width - 2)) else 0

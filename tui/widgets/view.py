@@ -43,11 +43,17 @@ def _wanted(pane: Widget, width: int) -> int | None:
     return max(known, default=None)
 
 
+def _least(pane: Widget, width: int) -> int | None:
+    if isinstance(pane, TablePane):
+        return pane.least_height
+    return pane.least_height(width) if isinstance(pane, Picture) else None
+
+
 def _heights(pane: Widget, width: int) -> _Heights:
     wanted, declared = _wanted(pane, width), pane.styles.base
     if wanted == 0:
         return _Heights(0, 0, 0)
-    least = pane.least_height if isinstance(pane, TablePane) else wanted or 1
+    least = _least(pane, width) or wanted or 1
     least, most = _cells(declared.min_height, least), _cells(declared.max_height, _UNLIMITED)
     content = max(min(wanted or least, most), least)
     return _Heights(least, content, content if pane.has_class("fit") else most)

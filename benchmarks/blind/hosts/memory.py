@@ -7,16 +7,18 @@ from benchmarks.blind.draws import BEFORE, MEMORY, RAMP, STEP, Case, Draw
 from benchmarks.blind.failures.memory import ROAMER
 from benchmarks.blind.hosts import balloon
 from benchmarks.blind.hosts.nested import Counted, NestedHost
-from tests.support import guests
+from tests.support import guests, nested
 from tests.support.core import Lab
+from tests.support.hypervisor import domains
 from tests.support.hypervisor.host import spare_disk
 
 WORKING_MIB, COLD_MIB = 64, 32
 WATERMARKS_MIB = 40  # What the nested host's kernel keeps free, without transparent huge pages.
 THP, KSM = "/sys/kernel/mm/transparent_hugepage", "/sys/kernel/mm/ksm"
 PROGRAM = "indexer"
+MAP_LOCKED = 0x2000
 # Once /run/leak exists, it takes memory while the VM lives and has under argv[2] MiB in swap. It
-# keeps all of that in use.
+# keeps all of that in use. argv[3] has more flags for mmap.
 _HOG = f"""
 import mmap, os, sys, time
 open("/proc/self/comm", "w").write("{PROGRAM}")
@@ -26,7 +28,8 @@ while not os.path.exists("/run/leak"):
 while True:
     swapped_kib = int(open(status).read().partition("VmSwap:")[2].split()[0])
     if swapped_kib >> 10 < int(sys.argv[2]) and len(held) < 125:
-        held.append(mmap.mmap(-1, 8 << 20, mmap.MAP_PRIVATE | mmap.MAP_POPULATE))
+        flags = mmap.MAP_PRIVATE | mmap.MAP_POPULATE | int(sys.argv[3])
+        held.append(mmap.mmap(-1, 8 << 20, flags))
     else:
         time.sleep(0.2)
     for chunk in held:
@@ -40,6 +43,13 @@ os.posix_fallocate(file, 0, size)
 pages = mmap.mmap(file, size)
 for start in range(0, size, 2 << 20):
     pages.madvise(mmap.MADV_REMOVE, start, 1 << 20)
+"""
+# Writes as many MiB as it is told. It then frees them, but they stay in the host's memory.
+_GROWS = """
+mkdir /dev /tmp; mount -t devtmpfs none /dev; mount -t tmpfs -o size=100% none /tmp
+exec 3</dev/ttyS1; echo UP; read size_mib <&3
+dd if=/dev/zero of=/tmp/file bs=1M count=$size_mib; rm /tmp/file
+while :; do sleep 600; done
 """
 
 
@@ -101,10 +111,11 @@ class _Host(NestedHost):
 
     def _start_hogs(self, count: int, swapped_mib: int) -> None:
         self.hypervisor.write("/srv/hog.py", _HOG)
+        flags = MAP_LOCKED * (self._draw.fault == "host-short-by-locked-memory")
         self.sh(f"""
             for number in $(seq {count}); do
                 systemd-run -q --unit hog$number --slice batch \\
-                    python3 -S /srv/hog.py $(cat /run/{self._name}.pid) {swapped_mib}
+                    python3 -S /srv/hog.py $(cat /run/{self._name}.pid) {swapped_mib} {flags}
             done
         """)
 
@@ -157,6 +168,31 @@ class Overcommit(Shortage):
             memory = f"-m {size_mib} -mem-prealloc"
             unit = "--slice batch -p MemorySwapMax=0"
             self._roamer(self._draw.others[0].name, 4, memory=memory, unit=unit)
+
+
+class GrowingGuest(Overcommit):
+    """A Linux guest of libvirt, which has a balloon, begins to use its memory."""
+
+    def set_up(self) -> None:
+        name = self._draw.others[0].name
+        initrd = nested.guest_initrd(self._lab, _GROWS, ("virtio_pci", "virtio_balloon"))
+        for file, source in {"kernel": nested.kernel_image(), "initrd": initrd}.items():
+            self.hypervisor.write(f"/srv/{file}", source.read_bytes())
+        boot = (
+            "<kernel>/srv/kernel</kernel><initrd>/srv/initrd</initrd>"
+            "<cmdline>console=ttyS0 quiet mitigations=off cryptomgr.notests</cmdline>"
+        )
+        self.sh(f"mkfifo /run/orders.{{in,out}}; echo never >{THP}/enabled")
+        orders = "<serial type='pipe'><source path='/run/orders'/></serial>"
+        domains.domain(self.hypervisor, name, orders, 512, boot, balloon="virtio")
+        self.hypervisor.until(f"grep UP /tmp/{name}.log", f"{name} to boot")
+        self.sh("echo 0 | tee /sys/fs/cgroup/machine.slice/machine-qemu*/memory.swap.max")
+        super().set_up()
+
+    def turn(self, level: float) -> None:
+        if level:
+            size_mib = self._free_mib() - WATERMARKS_MIB + self._evicted_mib(level)
+            self.sh(f"echo {size_mib} >/run/orders.in")
 
 
 class OutOfMemory(_Host):
@@ -226,6 +262,8 @@ CASES = {
     "memory-high": Case(MemoryHigh, MEMORY, (*_ONCE, RAMP), _NO_STORE),
     "memory-high-takes-cold-pages": Case(MemoryHigh, None, _ONCE, _NO_STORE),
     "host-short-by-program": Case(Shortage, MEMORY, _ONCE, _NO_STORE),
+    "host-short-by-locked-memory": Case(Shortage, MEMORY, _ONCE, _NO_STORE),
+    "host-short-by-growing-vm": Case(GrowingGuest, MEMORY, _ONCE, _NO_STORE),
     "host-short-by-vm": Case(Overcommit, MEMORY, _ONCE, _NO_STORE),
     "host-swaps-cold-pages": Case(Shortage, None, _ONCE, _NO_STORE),
     "host-oom-kill": Case(OutOfMemory, MEMORY, (STEP,), _NO_STORE),

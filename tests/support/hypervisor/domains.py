@@ -22,7 +22,7 @@ def boot_sector(host, target, io=None, sectors=8, hz=20):
         host.sh(f"qemu-img convert -n -f raw -O raw /tmp/sector {quoted}")
 
 
-def domain(host, name, devices="", memory_mib=32, boot="", more="", paused=False):
+def domain(host, name, devices="", memory_mib=32, boot="", more="", paused=False, balloon="none"):
     """Start a transient libvirt domain. `boot` goes into <os>, and `more` into <domain>."""
     host.write(
         "/tmp/domain.xml",
@@ -30,7 +30,7 @@ def domain(host, name, devices="", memory_mib=32, boot="", more="", paused=False
           <name>{name}</name><memory unit='MiB'>{memory_mib}</memory>{more}
           <os><type machine='pc'>hvm</type>{boot}</os><features><acpi/></features>
           <devices>
-            <controller type='usb' model='none'/><memballoon model='none'/>
+            <controller type='usb' model='none'/><memballoon model='{balloon}'/>
             <serial type='file'><source path='/tmp/{name}.log'/></serial>{devices}
           </devices>
         </domain>""",

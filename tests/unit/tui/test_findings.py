@@ -90,3 +90,18 @@ def test_every_finding_fits_any_screen():
     for name in CASES:
         dashboard.screen.feed = feed_at_the_end(name)
         dashboard.check_page(30, 16)
+
+
+def test_on_a_low_screen_the_undo_gives_way_to_the_evidence():
+    screen = at_the_end("a-vm-saturates-a-store")
+    row = screen.feed.player.position.frame.findings[0]
+    row.command, row.undo = "do " * 70, "undo " * 40
+    low = screen.press("!")
+    assert row.facts[1][:40] in low
+    assert low.count("do ") >= 69
+    assert "undo undo" not in low
+    assert "with the way to undo this" in low
+    assert re.search(r"─ \d more lines? ─╯", low)
+    tall = screen.text(80, 40)
+    assert "undo undo" in tall
+    assert "more line" not in tall

@@ -52,7 +52,7 @@ def slow_down(frame: Frame, name: str, drive: DriveRow | None, disk: DiskRow | N
         if command := _in_manager(vm, drive.name, new):
             return Advice(text, command, _in_manager(vm, drive.name, was))
     if vm.manager == "incus":
-        return _in_incus(vm, text, limit)
+        return _in_incus(frame, vm, text, limit)
     target = targets.of_vm(frame, vm)
     if disk and target and (advice := _in_cgroup(frame, text, target, disk, limit)):
         return advice
@@ -97,7 +97,8 @@ def _in_manager(vm: VmRow, drive: str, limits: dict[str, int]) -> str:
     return qm(vm, "set", f'--{match[1]} "{line}{added}"')
 
 
-def _in_incus(vm: VmRow, text: str, limit: int) -> Advice:
+def _in_incus(frame: Frame, vm: VmRow, text: str, limit: int) -> Advice:
+    """Only Incus knows its names for a VM's disks. The first is `root` by convention."""
     disk = f"--project={quote(vm.project or 'default')} -- {quote(name_of(vm.name))} root"
 
     def device(action: str, setting: str) -> str:
@@ -107,7 +108,10 @@ def _in_incus(vm: VmRow, text: str, limit: int) -> Advice:
     command = "; ".join(device(action, f"limits.max={limit}B") for action in ("override", "set"))
     # In some versions, `unset` alone leaves the limit of a running VM.
     undo = f"{device('set', 'limits.max=0')} && {device('unset', 'limits.max')}"
-    return Advice(f"{text} This replaces any limits.max of its root disk.", command, undo)
+    text += " This replaces any limits.max of its root disk."
+    if sum(row.key[0] == vm.key and not row.read_only for row in frame.vm_storage) > 1:
+        text += " If the load is on another of its disks, use that device's name instead of root."
+    return Advice(text, command, undo)
 
 
 def _slow_program(frame: Frame, name: str, target: Target, disk: DiskRow) -> Advice:
