@@ -62,9 +62,9 @@ def add_light_vms(lab: Lab, host: overlay.Host, count: int, first: int = 0) -> l
     return [process.pid for process in started]
 
 
-def add_links(host: overlay.Host, count: int) -> None:
+def add_links(host: overlay.Host, numbers: range) -> None:
     """Veth pairs that are up, as a host with many containers or ports has."""
-    pairs = [(f"va{n}", f"vb{n}") for n in range(count // 2)]
+    pairs = [(f"va{n}", f"vb{n}") for n in numbers[::2]]
     host.ip(*(f"link add {one} type veth peer name {other}" for one, other in pairs))
     host.ip(*(f"link set {name} up" for pair in pairs for name in pair))
 

@@ -100,26 +100,34 @@ class Bench:
         yield Line("First paint, 1,000, s", paint_s, "glances", glances.first_paint_s, 1.5)
         p99_ms = statistics.median(_key_p99_ms(lab, host) for _ in range(self._runs))
         yield Line("Key to repaint, 1,000, p99 ms", p99_ms, "the target", 50, 1)
+        yield Line("Memory, 1,000 after 30 s, MiB", ours.rss_mib, "with 100", few.rss_mib, 10)
         full_mib = _mib_with_full_history(lab, host)
         yield Line(
             "Memory, 1,000 with a full history, MiB", full_mib, "glances", glances.rss_mib, 2.5
         )
 
-    def _with_more(self, lab: Lab, what: str, add: Callable[[Host], None]) -> Iterator[Line]:
+    def _with_more(
+        self, lab: Lab, count: int, what: str, add: Callable[[Host, range], None]
+    ) -> Iterator[Line]:
         hosts.add_light_vms(lab, host := hosts.empty_host(lab), 1)
         (plain,) = self._costs(lab, host, ())
-        add(host)
+        add(host, range(count // 10))
+        (few,) = self._costs(lab, host, ())
+        add(host, range(count // 10, count))
         ours, old = self._costs(lab, host, (), baseline.COMMIT)
-        yield Line(f"CPU, {what}, %", ours.cpu_pct, "without them", plain.cpu_pct, 3)
-        yield Line(f"CPU, {what}, %", ours.cpu_pct, baseline.COMMIT, old.cpu_pct)
+        measure = f"CPU, {count:,} {what}, %"
+        yield Line(measure, ours.cpu_pct, "without them", plain.cpu_pct, 3)
+        yield Line(measure, ours.cpu_pct, f"with {count // 10}", few.cpu_pct, 10)
+        yield Line(measure, ours.cpu_pct, baseline.COMMIT, old.cpu_pct)
 
     def links(self, lab: Lab) -> Iterator[Line]:
-        return self._with_more(lab, "2,000 links", lambda host: hosts.add_links(host, 2000))
+        return self._with_more(lab, 2000, "links", hosts.add_links)
 
     def disks(self, lab: Lab) -> Iterator[Line]:
-        return self._with_more(
-            lab, "500 more block devices", lambda _: hosts.add_block_devices(lab, 500)
-        )
+        def add(_: Host, numbers: range) -> None:
+            hosts.add_block_devices(lab, len(numbers))
+
+        return self._with_more(lab, 500, "more block devices", add)
 
     def fdb(self, lab: Lab) -> Iterator[Line]:
         hosts.add_light_vms(lab, host := hosts.empty_host(lab), 1)

@@ -1,7 +1,7 @@
 """A frame holds every table of one tick. Each table is derived when it is first read."""
 
 import fnmatch
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from datetime import datetime, timedelta, timezone
 from functools import cached_property
 
@@ -343,7 +343,12 @@ class Frame(NetTables, MemoryTables):
 
     @cached_property
     def vm_storage(self) -> list[StorageRow]:
-        rows = list(derive_storage(self._chosen_vms, self._spans))
+        return self.storage_of(self._chosen_vms)
+
+    def storage_of(self, keys: Container[str]) -> list[StorageRow]:
+        """Quicker than `vm_storage`, which derives the rows of every VM."""
+        vms = {key: vm for key, vm in self._chosen_vms.items() if key in keys}
+        rows = list(derive_storage(vms, self._spans))
         for row in rows:
             row.store = self.store_tables.topology.top_names.get(row.key)
         return rows

@@ -28,6 +28,7 @@ CAUSE = "cpu"
 SEVERE_PCT = 50
 ALIKE_SHARE = 0.8  # If the VM's mean is this close to its worst vCPU, the VM is named as a whole.
 HOLDER_PCT = 40  # A culprit must account for this share of the victims' wait.
+HELD_PCT = 8  # And for this share of the time. Any busy neighbour takes a CPU for less.
 TRACED_SHARE = 0.1  # A sampled trace may miss a few long waits, and see only the short ones.
 RIVAL_PCT = 20  # With this share of another's wait, a waiting VM may be a cause and no victim.
 EQUAL_SHARE, EQUALS_PCT, MAX_EQUALS = 0.6, 75, 3  # A few equal culprits must together have more.
@@ -75,11 +76,12 @@ def blame(
     are_culprits = equals.isdisjoint((IDLE, OTHERS, *keys)) and not any(map(is_carrier, names))
     if are_culprits and 1 < len(equals) <= MAX_EQUALS and together >= EQUALS_PCT:
         return names, f"{wording.listed(names)} run during {pct(together)} of that wait.", evidence
-    if key in (IDLE, OTHERS) or most < held.total() * HOLDER_PCT / 100:
+    part = most / max(held.total(), 1)
+    if key in (IDLE, OTHERS) or 100 * part < HOLDER_PCT or wait_pct * part < HELD_PCT:
         return [], "No one holder stands out: the CPUs are overcommitted.", evidence
     if key == victims[0].key:
         return [], "Its own threads crowd each other on too few CPUs.", evidence
-    share = pct(100 * most / max(held.total(), 1))
+    share = pct(100 * part)
     if is_carrier(name):
         return [], f"{name} runs during {share} of that wait, on behalf of others.", evidence
     return [name], f"{name} runs during {share} of that wait.", evidence

@@ -189,11 +189,9 @@ def _place_of_errors(frame: Frame, row: StorageRow) -> tuple[str, Advice]:
 
 
 def unsafe_caches(frame: Frame) -> Iterator[Symptom]:
-    if not any(drive.cache_mode == "unsafe" for drive in frame.vm_disks):
-        return
-    if disks := [
-        row for row in frame.vm_storage if row.cache_mode == "unsafe" and not row.read_only
-    ]:
+    keys = {drive.key[0] for drive in frame.vm_disks if drive.cache_mode == "unsafe"}
+    rows = frame.storage_of(keys) if keys else ()
+    if disks := [row for row in rows if row.cache_mode == "unsafe" and not row.read_only]:
         first, victims = disks[0], tuple(dict.fromkeys(disk.vm for disk in disks))
         yield Symptom(
             kind="unsafe-cache",

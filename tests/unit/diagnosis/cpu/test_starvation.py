@@ -83,6 +83,13 @@ def test_a_trace_that_shows_only_the_newcomers_wait_does_not_blame_its_victim():
     assert all_verdicts([calm] * 5 + [storm] * 9) == {("cpu-starved", "db", None)}
 
 
+@pytest.mark.parametrize(("wait", "culprit"), [(0.18, None), (0.5, "web")])
+def test_a_neighbour_that_takes_a_cpu_only_briefly_is_not_blamed(wait, culprit):
+    holders = ("web",) * 3 + tuple("abcd")
+    storm = {"db": Use(0.5, wait, holders), "web": Use(wait / 2)}
+    assert all_verdicts([storm] * 12) == {("cpu-starved", "db", culprit)}
+
+
 def test_two_equal_vms_are_both_named():
     calm = {"db": Use(0.9), "x": Use(0.01), "y": Use(0.01)}
     storm = {name: Use(0.33, 0.66, tuple(calm.keys() - {name})) for name in calm}
