@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from textual import events
 from textual.content import Content
-from textual.geometry import Size
+from textual.geometry import Region, Size
 from textual.message import Message
 from textual.scroll_view import ScrollView
 
@@ -22,6 +22,8 @@ CHROME = 3  # Two borders and the headings.
 
 class TablePane(ScrollView, Lines, can_focus=True, inherit_bindings=False):
     """`least_rows` are shown before other panes get any room. An `optional` one hides if empty."""
+
+    _changing: Region | None = None  # The lower border, while its note is set.
 
     @dataclass
     class Touched(Message):
@@ -126,10 +128,18 @@ class TablePane(ScrollView, Lines, can_focus=True, inherit_bindings=False):
             notes.append(f"{state.top + 1}-{min(state.top + self.page_rows, count)} of {count:,}")
         if self._has_cursor and self._headings.pages > 1:
             notes.append(f"columns {state.column_page + 1}/{self._headings.pages} →")
-        labels = self.pane.title, "  ".join(filter(None, notes))
-        if labels != self._labels:  # Setting them repaints the whole table.
-            self._labels = labels
-            self.border_title, self.border_subtitle = (Content(text) or None for text in labels)
+        old_title, old_note = self._labels
+        title, note = self._labels = self.pane.title, "  ".join(filter(None, notes))
+        if title != old_title:
+            self.border_title = Content(title) or None
+        if note != old_note:
+            self._changing = Region(0, self.size.height, self.size.width, 1)
+            self.border_subtitle = Content(note) or None
+            self._changing = None
+
+    def refresh(self, *regions: Region, **options: bool) -> Self:
+        """Textual would repaint the whole table for a new note, which may change in every tick."""
+        return super().refresh(*([self._changing] if self._changing else regions), **options)
 
     @property
     def _has_cursor(self) -> bool:

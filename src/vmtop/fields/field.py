@@ -32,7 +32,7 @@ class Limits:
         return Level.CRITICAL if value >= self.critical else Level.WARNING
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Field:
     id: str  # The row's attribute, and the name in JSON and CSV.
     title: str

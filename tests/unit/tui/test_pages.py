@@ -9,7 +9,7 @@ from textual.strip import Strip
 
 from tests.support.dashboard import Dashboard
 from tests.support.judge import RECORDINGS
-from tests.support.samples import incident, live_feed, probed_host, record, sample
+from tests.support.samples import incident, live_feed, probed_host, record, sample, steady_host
 from vmtop.playback.feed import Feed
 from vmtop.recording.files import FileRecording
 from vmtop.themes.glyphs import to_ascii
@@ -145,3 +145,13 @@ def test_a_recording_without_the_cores_says_so(tmp_path):
     record(tmp_path / "a.vmtop", incident(range(1, 5)))
     board = Dashboard(Feed(FileRecording(str(tmp_path / "a.vmtop"))))
     assert "It was not recorded" in board.press("7", "v")
+
+
+def test_a_new_note_repaints_only_the_border_of_its_table(monkeypatch):
+    screen = Dashboard(live_feed([steady_host(tick) for tick in (1, 2)]), size=(120, 40))
+    table, drawn = screen.screen.query_one("#overview-disks"), []
+    render_line = table.render_line
+    monkeypatch.setattr(table, "render_line", lambda y: drawn.append(y) or render_line(y))
+    monkeypatch.setattr("vmtop.tui.views.disks.totals", lambda _: "another note")
+    assert " another note ─╯" in screen.text()
+    assert drawn == []
