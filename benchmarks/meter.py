@@ -62,6 +62,10 @@ class Run:
             size += len(self.read(left_s))
         return size
 
+    @property
+    def is_alive(self) -> bool:
+        return self._process.status() != psutil.STATUS_ZOMBIE
+
     def tree(self) -> list[psutil.Process]:
         return [self._process, *self._process.children(recursive=True)]
 

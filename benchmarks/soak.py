@@ -24,6 +24,7 @@ def _measure_period(run: Run) -> list[float]:
     readings = []
     for _ in range(PERIOD_MINUTES):
         run.drain(60)
+        assert run.is_alive, f"vmtop has exited: {run.output[-4000:].decode(errors='replace')}"
         run.output.clear()
         tree = run.tree()
         counts = sum(p.num_fds() for p in tree), sum(p.num_threads() for p in tree)

@@ -96,7 +96,8 @@ class ResourcesCollector(BlockingCollector[Resources]):
                 continue
             state = running[guest.key] = old.get(guest.key) or _VmState(1 + guest.vm.pid % 16 / 32)
             ran_ns = process.cpu_ns - state.cpu_ns
-            round_s = IDLE_ROUND_S if ran_ns else ASLEEP_ROUND_S
+            is_outdated = ran_ns or _resident_bytes(process) != state.resident_bytes
+            round_s = IDLE_ROUND_S if is_outdated else ASLEEP_ROUND_S
             if ran_ns > IDLE_NS or guest.key == self._focus or _has_grown(state, process):
                 round_s = BUSY_ROUND_S
             if ran_ns:

@@ -13,6 +13,7 @@ from vmtop.collectors.vms import cgroups, page_sample, readconfig
 from vmtop.collectors.vms.cgroup_io import CgroupIoCollector, parse_io_stat
 from vmtop.collectors.vms.cmdline.config import parse_config
 from vmtop.collectors.vms.memory import MemoryReader
+from vmtop.collectors.vms.resources import ResourcesCollector
 from vmtop.fields.resources import VM_SETUP
 from vmtop.sample.resources import IoCounters, Placement, Resources
 from vmtop.sample.vms import Process, Vm, Vms
@@ -179,3 +180,19 @@ def test_damaged_files_raise_nothing():
         )
         assert all(each.reads < 2**64 for each in parse_io_stat(io_stat).values())
         assert parse_config(["qemu", *readconfig.arguments_of(text)]).libvirt is False
+
+
+def test_a_vm_that_grew_a_little_and_then_slept_is_read_again(host, monkeypatch):
+    def bytes_on_the_node(at_s):
+        monkeypatch.setattr("time.monotonic", lambda: at_s)
+        tick()
+        (placement,) = collector.read().data.vms.values()
+        return placement.memory_nodes[0]
+
+    host.qemu(10, "db")
+    host.write("sys/devices/system/node/node0/cpulist", "0\n")
+    tick = host.finder(monkeypatch)
+    collector = ResourcesCollector(host.fs, tick.guests)
+    assert bytes_on_the_node(1000) == 2048 << 10
+    host.write("proc/10/status", "VmRSS:\t 2400 kB\n")
+    assert [bytes_on_the_node(at_s) >> 10 for at_s in (1020, 1100)] == [2048, 2400]
