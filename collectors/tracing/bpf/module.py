@@ -1,6 +1,7 @@
 """Compiles parts into modules. Only fds hold their programs, so they end with the agent."""
 
 import contextlib
+import functools
 import os
 import re
 import threading
@@ -101,11 +102,11 @@ class Module:
         self._fds = {name: fds[name] for name in names if name in fds}
         self._own = Links(list(self._fds.values()))
         self.refused: dict[str, str] = {n: e for n, e in answer["refused"].items() if n in programs}
+        self._refused_puts = set[str]()
         self._tallies = self.map("tallies", tallies.KEY, tallies.VALUE)
         self._settings = self.map("settings", "I", "Q")
         self._counters = self.map("counters", "I", f"{len(cpus('possible'))}Q")
         self._overflows = dict.fromkeys(self.sizes, 0)
-        self._refused_puts = set[str]()
 
     def format_of(self, hook: Hook) -> str:
         return formats.read_format(self._tracefs, hook.event)
@@ -116,7 +117,8 @@ class Module:
 
     def map(self, name: str, key: str, value: str) -> kernel.Map:
         fd = self._fds[self.part.c_name(name)]
-        return kernel.Map(fd, key, value, lambda: self._refused_puts.add(name))
+        # A reference to `self` would make a cycle, and keep the kernel's objects until a collection.
+        return kernel.Map(fd, key, value, functools.partial(self._refused_puts.add, name))
 
     def set(self, setting: Setting, value: int) -> None:
         self._settings.put(setting, value)
