@@ -23,6 +23,8 @@ def host():
         root = incus.create(host.hypervisor, "backup")
         host.sh(f"dd if=/dev/zero of={root} bs=1M count=64 conv=notrunc,fsync status=none")
         domains.boot_sector(host.hypervisor, root, "read", sectors=127, hz=None)
+        # A start writes many files, which would keep the slow disk busy for a minute.
+        host.sh(f"{incus.IN_PROJECT} start backup; sync")
         yield host
 
 
@@ -42,19 +44,19 @@ def limit_disk(host, bytes_per_s):
 def test_a_vm_that_floods_a_disk_gets_a_limit(host, watch, request):
     image = f"{incus.POOL}/db.raw"
     host.sh(f"dd if=/dev/zero of={image} bs=1M count=64 conv=fsync status=none")
+    host.sh(f"{incus.IN_PROJECT} pause backup; sync")
     limit_disk(host, BYTES_PER_S)
     request.addfinalizer(lambda: limit_disk(host, 0))
     # Its BIOS spins during I/O, and would also take the victim's CPU.
     host.sh("systemctl set-property --runtime system.slice CPUWeight=20")
     with guest(host, "db", image, "systemd-run -q --scope --slice machine") as db:
-        start = f"{incus.IN_PROJECT} start backup"
+        start = f"{incus.IN_PROJECT} resume backup"
         assert_relieves(host, watch, db, start, "disk-neighbour", "incus config device")
 
 
-def test_a_killed_vm_is_started_again(host, watch):
-    host.sh(f"{incus.IN_PROJECT} start backup || {incus.IN_PROJECT} info backup | grep RUNNING")
+def test_a_vm_that_has_crashed_is_started_again(host, watch):
     pid = watch.until(lambda frame: frame.vm("backup")["cpu_pct"]).vm("backup")["pid"]
-    host.sh(f"kill -9 {pid}")
+    host.sh(f"prlimit --core=0 --pid {pid}; kill -ABRT {pid}")
     row = finding(watch, "guest-died", "incus start")
     host.until(f"{incus.IN_PROJECT} info backup | grep STOPPED", "Incus to notice")
     host.sh(row["command"])
