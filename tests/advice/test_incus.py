@@ -58,6 +58,6 @@ def test_a_vm_that_has_crashed_is_started_again(host, watch):
     pid = watch.until(lambda frame: frame.vm("backup")["cpu_pct"]).vm("backup")["pid"]
     host.sh(f"prlimit --core=0 --pid {pid}; kill -ABRT {pid}")
     row = finding(watch, "guest-died", "incus start")
-    host.until(f"{incus.IN_PROJECT} info backup | grep STOPPED", "Incus to notice")
+    host.hypervisor.until(f"{incus.IN_PROJECT} info backup | grep STOPPED", "Incus to notice")
     host.sh(row["command"])
     watch.until(lambda frame: frame.vm("backup")["pid"] != pid and frame.vm("backup")["cpu_pct"])
