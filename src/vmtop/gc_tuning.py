@@ -6,4 +6,6 @@ import gc
 def tune_gc() -> None:
     """Exempt existing objects, mostly made by imports, from collection, and collect less often."""
     gc.freeze()
-    gc.set_threshold(20_000)
+    # Textual's strips and pyroute2's messages are cycles. With the default thresholds for the
+    # older generations, those would pile up there for most of an hour.
+    gc.set_threshold(10_000, 3, 3)

@@ -87,7 +87,9 @@ def _reason_for(frame: Frame, loss: Loss) -> _Reason:
     is_full = host.swap_out_bytes_per_s or _available_share(frame) < SHORT_SHARE
     if compacts and not (loss.reads_back or is_full):
         return _Reason("memory", _FRAGMENTED)
-    if _is_short(frame) or waits_for_host_memory(vm):
+    # Between two reclaims, a host is still short if it has no room for the pages to come back.
+    has_no_room = host.available_bytes is not None and host.available_bytes < (vm.swap_bytes or 0)
+    if _is_short(frame) or waits_for_host_memory(vm) or (loss.reads_back and has_no_room):
         return _Reason("memory", _HOST)
     # What a past shortage has evicted is read back under the same finding.
     return _Reason("memory" if vm.swap_bytes and not limit else own, _UNKNOWN)

@@ -102,6 +102,16 @@ def test_asynchronous_faults_are_found_without_any_pressure(hv):
     )
 
 
+def test_a_host_without_room_for_a_vms_swapped_pages_is_short_even_between_reclaims(hv):
+    db = hv.scoped_vm("db")
+    hv.resize(100, GIB, swap=8 * GIB)
+    hv.program(900, "indexer", 40 * GIB)
+    hv.has(available=4 * GIB)
+    db.stat.rates = hv.vmstat.rates = {"pgmajfault": 1500}
+    (finding,) = hv.run(7)[-1].findings
+    assert finding.summary.endswith("The host is short of memory, and indexer holds 40G.")
+
+
 def test_a_program_that_grows_is_named_and_not_a_larger_one_that_does_not(hv):
     db, web = hv.scoped_vm("db"), hv.scoped_vm("web")
     hv.program(900, "ceph-osd", 12 * GIB)
