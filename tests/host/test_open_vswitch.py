@@ -171,3 +171,23 @@ def test_proxmoxs_firewall_bridge_on_an_internal_port(host, watch):
         *(("vnet0", 1), ("fwbr100i0", 2), ("fwln100o0", 3), ("br-ex", 4))
     ]
     assert frame.row("paths", name="br-ex")["detail"] == "VLAN 50"
+
+
+def test_an_uplink_that_leaves_the_bridge_behind_a_patch_port(host, watch):
+    host.sh("""
+        ip link set vnet0 nomaster
+        ovs-vsctl del-port gnv0 -- --if-exists del-port vnet0 -- del-port uplink
+        ovs-vsctl add-port br-int vnet0 tag=42 -- add-port br-ex eth2
+    """)
+    watch.until(lambda f: f.row("paths", name="to-ex") and f.row("paths", name="eth2", depth=5))
+    watch.until(lambda f: not f.rows("findings", kind="net-cut-off"))
+    host.sh("ovs-vsctl del-port eth2")
+
+    def cut(frame):
+        row = frame.row("findings", kind="net-cut-off", victim="web")
+        return row if "has left br-ex" in row["summary"] else None
+
+    row = cut(watch.until(cut))
+    assert row["command"] == "ovs-vsctl add-port br-ex eth2"
+    host.sh(row["command"])
+    watch.until(lambda f: not f.rows("findings", kind="net-cut-off"))
