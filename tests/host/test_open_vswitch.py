@@ -175,8 +175,8 @@ def test_proxmoxs_firewall_bridge_on_an_internal_port(host, watch):
 
 def test_an_uplink_that_leaves_the_bridge_behind_a_patch_port(host, watch):
     host.sh("""
-        ip link set vnet0 nomaster
         ovs-vsctl del-port gnv0 -- --if-exists del-port vnet0 -- del-port uplink
+        ip link set vnet0 nomaster
         ovs-vsctl add-port br-int vnet0 tag=42 -- add-port br-ex eth2
     """)
     watch.until(lambda f: f.row("paths", name="to-ex") and f.row("paths", name="eth2", depth=5))
