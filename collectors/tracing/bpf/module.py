@@ -117,7 +117,7 @@ class Module:
 
     def map(self, name: str, key: str, value: str) -> kernel.Map:
         fd = self._fds[self.part.c_name(name)]
-        # A reference to `self` would make a cycle, and keep the kernel's objects until a collection.
+        # A reference to `self` would make a cycle, which keeps the maps until a collection.
         return kernel.Map(fd, key, value, functools.partial(self._refused_puts.add, name))
 
     def set(self, setting: Setting, value: int) -> None:
