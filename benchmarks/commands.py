@@ -29,7 +29,7 @@ def _seconds(vmtop: Sequence[str], command: str, path: Path) -> float:
     words = command.replace("FILE", str(path)).replace("OUT", f"{path}-out").split()
     began_s = time.monotonic()
     status = subprocess.run([*vmtop, *words], stdout=subprocess.DEVNULL, check=False).returncode
-    assert status == 0 or (words[0] == "check" and status <= 3), f"{command} failed"
+    assert status == 0 or (words[0] == "check" and status in (1, 2, 3)), f"{command} failed"
     return time.monotonic() - began_s
 
 

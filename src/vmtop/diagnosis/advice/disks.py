@@ -109,7 +109,7 @@ def _in_incus(frame: Frame, vm: VmRow, text: str, limit: int) -> Advice:
     # In some versions, `unset` alone leaves the limit of a running VM.
     undo = f"{device('set', 'limits.max=0')} && {device('unset', 'limits.max')}"
     text += " This replaces any limits.max of its root disk."
-    if sum(row.key[0] == vm.key and not row.read_only for row in frame.vm_storage) > 1:
+    if sum(not row.read_only for row in frame.storage_of({vm.key})) > 1:
         text += " If the load is on another of its disks, use that device's name instead of root."
     return Advice(text, command, undo)
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from vmtop.sample.net import Ovsdb, OvsPort, Vswitchd, Vxlan
 
 Vlans = frozenset[int]  # Empty for packets that are untagged, or whose tags are unknown.
+UNTAGGED: Vlans = frozenset()
 
 
 def vlans_from(port: OvsPort, arriving: Vlans) -> Vlans:
@@ -49,6 +50,13 @@ class OvsIndex:
         if (port := self.ports.get(name)) is None:
             return None
         return port.interfaces[name].kind if name in port.interfaces else "bond"
+
+    def across(self, patch: str, vlans: Vlans) -> tuple[str, Vlans] | None:
+        """The peer of a patch port, and the tags with which packets arrive there."""
+        port = self.ports[patch]
+        peer = port.interfaces[patch].peer
+        tags = UNTAGGED if port.trunks is None else vlans
+        return (peer, tags) if peer and peer in self.ports else None
 
     def name_at(self, bridge: str, ofport: int | None) -> str | None:
         return self._names.get((bridge, ofport))

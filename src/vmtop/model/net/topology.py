@@ -6,14 +6,13 @@ from functools import cached_property
 from typing import NamedTuple
 
 from vmtop.model.net.index import OVS_KIND, TUNNEL_KINDS, LinkIndex
-from vmtop.model.net.ovs import Vlans, carries, vlans_from
+from vmtop.model.net.ovs import UNTAGGED, Vlans, carries, vlans_from
 from vmtop.model.net.underlays import Underlays
 from vmtop.sample.net import Routes
 
 MAX_HOPS = 32
 MAX_STEPS = 1000  # In one walk, including the branches that lead nowhere.
 MAX_TUNNELS = 4  # More that differ only in their remote and VNI are one hop.
-UNTAGGED: Vlans = frozenset()
 
 _HOLDERS = ("bridge", "bond", "team")
 _TAPS = ("tun", "macvtap")
@@ -64,13 +63,11 @@ class Topology:
         ovs, reached = self.links.ovs, [(bridge, vlans)]
         for near, tags in reached:
             for name in (name for name, _ in self.exits(near) if ovs.kind(name) == "patch"):
-                out = ovs.ports[name]
-                entrance = ovs.ports.get(out.interfaces[name].peer or "")
-                if not entrance or any(entrance.bridge == seen for seen, _ in reached):
-                    continue
-                if near not in self.plain_bridges or carries(out, tags):
-                    arriving = UNTAGGED if out.trunks is None else tags
-                    reached.append((entrance.bridge, vlans_from(entrance, arriving)))
+                is_carried = near not in self.plain_bridges or carries(ovs.ports[name], tags)
+                if is_carried and (far := ovs.across(name, tags)):
+                    entrance = ovs.ports[far[0]]
+                    if all(entrance.bridge != seen for seen, _ in reached):
+                        reached.append((entrance.bridge, vlans_from(entrance, far[1])))
         return [name for name, _ in reached[1:]]
 
     @cached_property
@@ -224,9 +221,8 @@ class _Walk:
             hop = Hop(name, bridge.depth + 1, above.certain and is_plain, others=others)
             if (kind := self._ovs.kind(name)) != "patch":
                 branch = (self.enter if kind == "internal" else self._send)(hop, seen)
-            elif (peer := out.interfaces[name].peer) in self._ovs.ports:
-                tags = UNTAGGED if out.trunks is None else vlans
-                branch = [hop, *self._switch(hop, peer or "", tags, seen)]
+            elif far := self._ovs.across(name, vlans):
+                branch = [hop, *self._switch(hop, *far, seen)]
             else:
                 continue
             hops += self._leading_out(branch)
