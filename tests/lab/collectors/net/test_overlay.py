@@ -175,13 +175,18 @@ def test_a_mac_moves_between_endpoints_and_a_route_is_removed(lab, network):
     host.ip("route add 192.0.2.0/24 via 10.0.0.2", "address add 2001:db8::1/64 dev eth0")
     both = DumpAndDashboard(lab, "endpoints", host.prefix)
     frame = both.until(
-        lambda f: f.row("endpoints", remote="10.0.0.3", macs=1, floods=True, external=1)
+        lambda f: f.row("endpoints", remote="10.0.0.3", macs=1, floods=True, external=1),
+        r"10.0.0.3 +host +1 +yes",
     )
     assert frame.row("endpoints", remote=overlay.GROUP)["kind"] == "group"
     assert frame.row("routes", destination="192.0.2.0/24", gateway="10.0.0.2", device="eth0")
     assert "2001:db8::1/64" in frame.row("links", name="eth0")["addresses"]
     host.bridge(f"fdb replace {mac} dev vxlan100 dst 10.0.0.4")
-    both.until(lambda f: f.row("fdb", mac=mac, remote="10.0.0.4", moves=1, moved_from="10.0.0.3"))
+    # The dashboard must show this move before the next: two moves in one interval are one event.
+    both.until(
+        lambda f: f.row("fdb", mac=mac, remote="10.0.0.4", moves=1, moved_from="10.0.0.3"),
+        r"10.0.0.4 +host +1 +yes +\d +1",
+    )
     host.bridge(f"fdb del {mac} dev vxlan100", f"fdb add {mac} dev vxlan100 dst 10.0.0.5")
     both.terminal.type(f"/{mac}\r")
     both.until(
