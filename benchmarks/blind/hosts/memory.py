@@ -18,7 +18,8 @@ THP, KSM = "/sys/kernel/mm/transparent_hugepage", "/sys/kernel/mm/ksm"
 PROGRAM = "indexer"
 MAP_LOCKED = 0x2000
 # Once /run/leak exists, it takes memory while the VM lives and has under argv[2] MiB in swap. It
-# keeps all of that in use. argv[3] has more flags for mmap.
+# keeps all of that in use. argv[3] has more flags for mmap. Having reached its aim, it stops for
+# good and gives argv[4] MiB back, if that is not 0.
 _HOG = f"""
 import mmap, os, sys, time
 open("/proc/self/comm", "w").write("{PROGRAM}")
@@ -30,6 +31,9 @@ while True:
     if swapped_kib >> 10 < int(sys.argv[2]) and len(held) < 125:
         flags = mmap.MAP_PRIVATE | mmap.MAP_POPULATE | int(sys.argv[3])
         held.append(mmap.mmap(-1, 8 << 20, flags))
+    elif returned_mib := int(sys.argv[4]):
+        del held[: returned_mib // 8]
+        time.sleep(3600)
     else:
         time.sleep(0.2)
     for chunk in held:
@@ -112,10 +116,13 @@ class _Host(NestedHost):
     def _start_hogs(self, count: int, swapped_mib: int) -> None:
         self.hypervisor.write("/srv/hog.py", _HOG)
         flags = MAP_LOCKED * (self._draw.fault == "host-short-by-locked-memory")
+        # A healthy host must have room for vmtop to start, or pages in use would be evicted.
+        returned_mib = 64 * (self._draw.is_healthy and self._draw.shape == BEFORE)
         self.sh(f"""
             for number in $(seq {count}); do
                 systemd-run -q --unit hog$number --slice batch \\
-                    python3 -S /srv/hog.py $(cat /run/{self._name}.pid) {swapped_mib} {flags}
+                    python3 -S /srv/hog.py $(cat /run/{self._name}.pid) \\
+                    {swapped_mib} {flags} {returned_mib}
             done
         """)
 

@@ -9,12 +9,14 @@ from tests.support.core import Lab
 from tests.support.hypervisor import domains
 
 HZ = 20
+VMS_WEIGHT = 20
 BRIDGE, BOND, SLAVES, PORTS = "vmbr0", "bond0", ("eno1", "eno2"), ("port1", "port2")
 ACTIVE_BACKUP, LACP = "active-backup", "802.3ad lacp_rate fast"
 _BOND = "type bond miimon 100 mode"
-# The vCPU keeps clear of CPU 1, which QEMU's other threads share with the host's programs.
+# The vCPU keeps clear of CPU 0, which QEMU's other threads share with the host's programs. The other
+# way round, the emulated host may crash.
 PINNED = (
-    "<cputune><vcpupin vcpu='0' cpuset='0'/><emulatorpin cpuset='1'/>"
+    "<cputune><vcpupin vcpu='0' cpuset='1'/><emulatorpin cpuset='0'/>"
     "<vcpusched vcpus='0' scheduler='fifo' priority='1'/></cputune>"
 )
 
@@ -74,10 +76,10 @@ END
         self.wait_for_work()
 
     def start_hog(self, weight: int) -> None:
-        """A service on CPU 1. All VMs together have a weight of 100."""
+        """A service on CPU 0. By default, all VMs together have a weight of 100."""
         self.sh(f"""
             systemctl set-property --runtime batch.slice CPUWeight={weight}
-            systemd-run -q --unit sums --slice batch -p CPUAffinity=1 sha256sum /dev/zero
+            systemd-run -q --unit sums --slice batch -p CPUAffinity=0 sha256sum /dev/zero
         """)
 
 
@@ -127,7 +129,8 @@ class Switch(Network):
 
 
 class Vhost(Network):
-    """A program on the CPU of a vhost thread has far more weight than the VMs, or far less."""
+    """A program on the CPU of a vhost thread has far more weight than the VMs, or far less.
+    QEMU's other threads are moved to the other CPU."""
 
     is_tracing = True
 
@@ -135,13 +138,21 @@ class Vhost(Network):
         super().__init__(lab)
         self._draw = draw
         self.start_clients(draw._replace(bystanders=()), PINNED)
+        self.sh(f"""
+            systemctl set-property --runtime machine.slice CPUWeight={VMS_WEIGHT}
+            virsh -q emulatorpin {draw.subject.name} 0-1
+            for task in /proc/$(cat /run/libvirt/qemu/{draw.subject.name}.pid)/task/*; do
+                cpu=1; grep -q vhost $task/comm && cpu=0
+                taskset -pc $cpu ${{task##*/}} >/dev/null
+            done
+        """)
 
     def culprits(self) -> list[str]:
         return [] if self._draw.is_healthy else ["sha256sum"]
 
     def turn(self, level: float) -> None:
         if level:
-            self.start_hog(5 if self._draw.is_healthy else round(5000 * (1 + self._draw.strength)))
+            self.start_hog(1 if self._draw.is_healthy else round(5000 * (1 + self._draw.strength)))
 
 
 def _case(stage: type[Network], layer: str | None, foretells: bool = False) -> Case:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from vmtop.model.cpu.threads import NS_TO_PCT
-from vmtop.model.diagnosis_state import Baselines, Fill, UsualLatency, UsualLoad
+from vmtop.model.diagnosis_state import Baselines, UsualLatency, UsualLoad
 from vmtop.model.frame import Frame
 from vmtop.model.storage.drives import DriveRow
 from vmtop.model.stores import local
@@ -32,8 +32,7 @@ LEAST_REQUESTS = 20  # Fewer requests since the VM started give no baseline.
 LEAST_MS = 0.001
 PAUSE_S = 4  # A shorter pause may be a freeze of the store, and does not lower the usual load.
 BUSY_PCT = 5  # Of a core. A VM that has never used more keeps its lifetime mean as its baseline.
-CPU_S, FILL_S = 30, 20
-LEAST_FILL_S = 5  # The interval at which ZFS allocates.
+CPU_S = 30
 
 
 class Requests(NamedTuple):
@@ -153,7 +152,7 @@ def learned_disks(
     return _without_ended_vms(updated, frame)
 
 
-def _weight(seconds: float, watched_s: float, limit_s: float) -> float:
+def weight_of(seconds: float, watched_s: float, limit_s: float) -> float:
     """A plain mean at first, and a moving one later."""
     return seconds / (seconds + min(watched_s, limit_s))
 
@@ -167,10 +166,10 @@ def _next_latency(usual: UsualLatency | None, now: Requests, seconds: float) -> 
     if usual is None:
         return UsualLatency(now.wait_ms, now.wait_ms, now.size_bytes, seconds)
     # The lifetime mean counts as one second of watching.
-    weight = _weight(seconds, usual.watched_s + usual.is_seeded, RECENT_S)
+    weight = weight_of(seconds, usual.watched_s + usual.is_seeded, RECENT_S)
     recent_ms = _towards(usual.recent_ms, now.wait_ms, weight)
     if recent_ms < usual.settled_ms:
-        settling = _weight(seconds, usual.watched_s / 4, SETTLING_DOWN_S)
+        settling = weight_of(seconds, usual.watched_s / 4, SETTLING_DOWN_S)
     else:
         settling = weight if usual.watched_s < WATCHED_S else seconds / (seconds + SETTLING_UP_S)
     # Only the lower side is measured, which trouble and drift do not widen.
@@ -181,7 +180,7 @@ def _next_latency(usual: UsualLatency | None, now: Requests, seconds: float) -> 
         _towards(usual.size_bytes, now.size_bytes, weight),
         usual.watched_s + seconds,
         usual.is_seeded,
-        usual.spread + (distance - usual.spread) * _weight(seconds, RECENT_S / 3, RECENT_S),
+        usual.spread + (distance - usual.spread) * weight_of(seconds, RECENT_S / 3, RECENT_S),
     )
 
 
@@ -201,7 +200,7 @@ def _next_disk_load(
 
 def _next_load(usual: UsualLoad | None, now: UsualLoad, seconds: float) -> UsualLoad:
     usual = usual or now
-    weight = _weight(seconds, usual.watched_s, RECENT_S)
+    weight = weight_of(seconds, usual.watched_s, RECENT_S)
     return UsualLoad(
         usual.ios_per_s + (now.ios_per_s - usual.ios_per_s) * weight,
         usual.bytes_per_s + (now.bytes_per_s - usual.bytes_per_s) * weight,
@@ -231,7 +230,7 @@ def usual_cpu(baselines: Baselines, frame: Frame, vm: VmRow) -> UsualCpu | None:
 def learned_cpus(baselines: Baselines, frame: Frame, disturbed: Collection[str]) -> Baselines:
     """Takes in the CPU figures of the VMs that neither suffer nor cause trouble."""
     cpu_pcts, steal_pcts = dict(baselines.cpu_pcts), dict(baselines.steal_pcts)
-    weight = _weight(frame.interval_s or 0, CPU_S, CPU_S)
+    weight = weight_of(frame.interval_s or 0, CPU_S, CPU_S)
     for vm in frame.vms:
         if vm.cpu_pct is None or vm.steal_pct is None:
             continue
@@ -241,36 +240,6 @@ def learned_cpus(baselines: Baselines, frame: Frame, disturbed: Collection[str])
             cpu_pcts[vm.key] = was.cpu_pct + (vm.cpu_pct - was.cpu_pct) * step
             steal_pcts[vm.key] = was.steal_pct + (vm.steal_pct - was.steal_pct) * step
     return replace(baselines, cpu_pcts=cpu_pcts, steal_pcts=steal_pcts)
-
-
-def learned_fills(baselines: Baselines, frame: Frame, pool_kinds: Collection[str]) -> Baselines:
-    levels = {
-        store.key: Fill(store.used_pct, store.metadata_used_pct or 0)
-        for store in frame.stores
-        if store.kind in pool_kinds and store.used_pct is not None
-    }
-    levels |= {v.key: Fill(100 - v.free_pct, 0) for v in frame.volumes if v.free_pct is not None}
-    seconds = frame.interval_s or 0
-    fills = {key: _next_fill(baselines.fills.get(key), now, seconds) for key, now in levels.items()}
-    return replace(baselines, fills=fills)
-
-
-def _next_fill(was: Fill | None, now: Fill, seconds: float) -> Fill:
-    if was is None or not seconds:
-        return now
-    weight = _weight(seconds, max(was.watched_s, LEAST_FILL_S), FILL_S)
-
-    def mean(per_s: float, growth: float) -> float:
-        return per_s + (growth / seconds - per_s) * weight
-
-    return replace(
-        now,
-        pct_per_s=mean(was.pct_per_s, now.used_pct - was.used_pct),
-        metadata_pct_per_s=mean(
-            was.metadata_pct_per_s, now.metadata_used_pct - was.metadata_used_pct
-        ),
-        watched_s=was.watched_s + seconds,
-    )
 
 
 def _without_ended_vms(baselines: Baselines, frame: Frame) -> Baselines:

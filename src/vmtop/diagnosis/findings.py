@@ -9,6 +9,7 @@ from vmtop.diagnosis.blind_spots import blind_spots
 from vmtop.diagnosis.episodes import NS, Tick
 from vmtop.diagnosis.mutes import apply_mutes
 from vmtop.diagnosis.rules import explains, rank
+from vmtop.diagnosis.storage.fills import fills_of
 from vmtop.diagnosis.storage.latency import Latencies
 from vmtop.diagnosis.symptoms import find_symptoms
 from vmtop.model.diagnosis_state import DiagnosisState, Episode
@@ -47,6 +48,7 @@ def step(state: DiagnosisState, time_us: int, frame: Frame) -> DiagnosisState:
         ]
         known = _extended(known, symptoms, frame)
         usual = learning.learned(latencies, symptoms)
+    usual = replace(usual, fills=fills_of(frame))
     found = _findings(known, sample.time_ns)
     frame.all_findings = [_row(each, known[each.cause], time_us, frame) for each in found]
     frame.pending = _pending(known, sample.time_ns)

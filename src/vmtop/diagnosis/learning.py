@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from vmtop.diagnosis import baselines
 from vmtop.diagnosis.net import usual_loss
-from vmtop.diagnosis.storage.health import POOLS
 from vmtop.diagnosis.storage.latency import FELT_SHARE, Latencies, Level
 from vmtop.model.diagnosis_state import Baselines
 from vmtop.model.events import INFO
@@ -21,6 +20,5 @@ def learned(latencies: Latencies, symptoms: Sequence[Symptom]) -> Baselines:
     disturbed = suffering | {each.vm_key for each in slowed}
     involved = {key for s in symptoms for key in (*s.victim_keys, *map(identity, s.culprits))}
     usual = baselines.learned_cpus(latencies.baselines, frame, involved)
-    usual = baselines.learned_fills(usual, frame, POOLS)
     usual = usual_loss.learned(usual, frame, suffering)
     return baselines.learned_disks(usual, frame, suffering, disturbed)

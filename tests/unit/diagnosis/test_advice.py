@@ -162,6 +162,17 @@ def test_ionice_is_advised_only_if_the_victim_waits_in_the_scheduler(queue_ms, c
     assert disks.slow_down(frame, "tar", None, frame.disks[0]).command.startswith(command)
 
 
+@pytest.mark.parametrize(("read_only", "warns"), [((False, True), False), ((False, False), True)])
+def test_incus_is_given_the_root_disk_with_a_warning_if_another_is_writable(read_only, warns):
+    frame = frame_with({}, "incus")
+    drive = next(each for each in frame.vm_disks if each.vm == "backup")
+    (root,) = frame.storage_of({drive.key[0]})
+    frame.storage_of = lambda _: [replace(root, read_only=each) for each in read_only]
+    text, command, _ = disks.slow_down(frame, drive.vm, drive, frame.disks[0])
+    assert "incus config device set --project=default -- backup root limits.max=" in command
+    assert ("another of its disks" in text) == warns
+
+
 def test_the_command_for_proxmox_keeps_the_rest_of_the_disks_line(tmp_path):
     frame = frame_with({}, "proxmox")
     drive = replace(next(d for d in frame.vm_disks if d.vm == "backup"), name="drive-scsi1")

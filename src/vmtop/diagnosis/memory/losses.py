@@ -11,7 +11,8 @@ from vmtop.model.vms.states import is_migrating
 from vmtop.sample.memory import MEMORY
 
 STALLED_PCT, SEVERE_PCT = 15, 50
-LIGHT_PCT, RISE = 8, 4  # Less is enough at this multiple of the VM's lifetime mean.
+LIGHT_PCT, RISE = 6, 4  # Less is enough at this multiple of the VM's lifetime mean.
+STILL_RISEN = 1.5  # This keeps a finding going, because a stall raises a young VM's mean.
 # Pages in swap do no harm. Reading them back, from swap or a file, stops a vCPU.
 FAULTS_PER_S, SEVERE_FAULTS_PER_S = 50, 1000
 HARMLESS_PCT = 5  # Faults that are measured to cost less are served by a quick disk.
@@ -29,6 +30,7 @@ class Loss(NamedTuple):
     share: float
     is_severe: bool
     reads_back: bool  # Whether it waits for its pages to be read, rather than for free ones.
+    only_sustains: bool = False
 
     @property
     def is_measured(self) -> bool:
@@ -66,12 +68,16 @@ def losses(frame: Frame) -> list[Loss]:
     """Worst first."""
     costs = FaultCosts(frame)
     found = (_loss_of(frame, vm, frame.memory_of(vm), costs) for vm in watched_vms(frame))
-    return sorted(filter(None, found), key=lambda loss: (-round(loss.share * 5), loss.vm.name))
+    return sorted(filter(None, found), key=_worst_first)
 
 
-def _has_risen(row: VmMemoryRow) -> bool:
+def _worst_first(loss: Loss) -> tuple[bool, int, str]:
+    return loss.only_sustains, -round(loss.share * 5), loss.vm.name
+
+
+def _has_risen(row: VmMemoryRow, rise: float = RISE) -> bool:
     usual_pct = row.usual_pressure_pct
-    return usual_pct is not None and (row.pressure_pct or 0) >= RISE * usual_pct
+    return usual_pct is not None and (row.pressure_pct or 0) >= rise * usual_pct
 
 
 def _loss_of(frame: Frame, vm: VmRow, row: VmMemoryRow, costs: FaultCosts) -> Loss | None:
@@ -89,6 +95,8 @@ def _loss_of(frame: Frame, vm: VmRow, row: VmMemoryRow, costs: FaultCosts) -> Lo
         return Loss(vm, row, host_pct / 100, False, True)
     if waits_for_host_memory(vm) or (row.pressure_pct is None and _is_throttled(frame, vm)):
         return Loss(vm, row, 0.5, False, False)
+    if pct >= LIGHT_PCT and _has_risen(row, STILL_RISEN):
+        return Loss(vm, row, pct / 100, False, is_swapped, only_sustains=True)
     return None
 
 

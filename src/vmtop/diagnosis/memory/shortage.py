@@ -6,7 +6,7 @@ from typing import NamedTuple
 from vmtop.diagnosis import wording
 from vmtop.diagnosis.advice import memory as remedies
 from vmtop.diagnosis.memory.losses import FAULTS_PER_S, HOST_PRESSURE_PCT, Loss, losses
-from vmtop.diagnosis.memory.takers import Taker, culprit_among, takers
+from vmtop.diagnosis.memory.takers import Taker, culprit_among, grower_among, takers
 from vmtop.diagnosis.vms.blocked_threads import is_held_by_memory, waits_for_host_memory
 from vmtop.diagnosis.wording import others, pct, quote, rate, size
 from vmtop.model.counters import growth, per
@@ -42,6 +42,11 @@ def shortages(frame: Frame) -> Iterator[Symptom]:
 def _reclaims(frame: Frame) -> bool:
     host = frame.host_memory[0]
     return bool(host.kswapd_bytes_per_s or host.direct_reclaims_per_s)
+
+
+def _swaps(frame: Frame) -> bool:
+    """A cgroup at its limit swaps too, but its reclaim is not counted as the host's."""
+    return _reclaims(frame) and bool(frame.host_memory[0].swap_out_bytes_per_s)
 
 
 def _is_short(frame: Frame) -> bool:
@@ -101,6 +106,10 @@ def _symptom(frame: Frame, reason: _Reason, found: list[Loss]) -> Symptom:
         room = limit.lowest_bytes if limit else frame.host_memory[0].unreserved_bytes
         holders = takers(frame, limit.key if limit else None, found)
         culprit = culprit_among(holders, room, found) if room else None
+    elif reason.sort == _UNKNOWN and _swaps(frame):
+        # One NUMA node may be full. What a process has always held does not explain that.
+        holders, room = takers(frame, None, found), frame.host_memory[0].unreserved_bytes
+        culprit = grower_among(holders, room, found) if room else None
     victims = [loss for loss in found if not culprit or loss.vm.key != identity(culprit.name)]
     worst, names = victims[0], tuple(loss.vm.name for loss in victims)
     shown = [culprit] * bool(culprit) + [each for each in holders if each is not culprit]
@@ -117,6 +126,7 @@ def _symptom(frame: Frame, reason: _Reason, found: list[Loss]) -> Symptom:
             *(_describe_limit(limit) if limit else _describe_host(frame)),
             *(map(str, shown[:3]) if len(holders) > 1 or culprit else ()),
         ),
+        only_sustains=all(loss.only_sustains for loss in found),
     ).advised(_advice(frame, reason, worst, culprit))
 
 
@@ -158,6 +168,8 @@ def _why(frame: Frame, reason: _Reason, loss: Loss, culprit: Taker | None, of_si
         return f"The host reclaims although {size(available)} is available: its page cache or a NUMA node is full."
     if reason.sort == _HOST:
         return f"The host is short of memory{who}."
+    if culprit:
+        return f"The host swaps although {size(available)} is available{who}."
     if reason.sort == _FRAGMENTED:
         return "The host's memory is fragmented, and is compacted to make huge pages."
     room = f"The host has {size(available)} available" if available else "No shortage is seen"

@@ -43,6 +43,19 @@ class Taker(NamedTuple):
         return f"{text}, of which {size(self.taken_bytes)} is new" if has_grown else text
 
 
+class _Growth(NamedTuple):
+    """The taker that has taken the most."""
+
+    taker: Taker
+    is_large: bool
+    is_clear: bool
+
+    def stands_out(self, victims: Sequence[Loss]) -> bool:
+        """A VM that suffers alone has no one to blame for its own growth."""
+        is_alone = {loss.vm.key for loss in victims} == {identity(self.taker.name)}
+        return self.is_large and self.is_clear and not is_alone
+
+
 def takers(frame: Frame, limit: str | None, victims: Sequence[Loss]) -> list[Taker]:
     """Under a limit or on the whole host, largest first."""
     oldest_s = max(loss.vm.uptime_s or 0 for loss in victims)
@@ -67,17 +80,29 @@ def takers(frame: Frame, limit: str | None, victims: Sequence[Loss]) -> list[Tak
     return sorted(found, key=lambda each: -each.size_bytes)
 
 
-def culprit_among(found: Sequence[Taker], room_bytes: int, victims: Sequence[Loss]) -> Taker | None:
-    """The one that has clearly taken the most, or else one that holds a great part. A VM that
-    suffers alone has no one to blame for its own growth."""
-    keys = {loss.vm.key for loss in victims}
-    grower, second = _first_two(sorted(found, key=lambda each: -each.taken_bytes))
-    if grower is None:
+def _growth(found: Sequence[Taker], room_bytes: int) -> _Growth | None:
+    first, second = _first_two(sorted(found, key=lambda each: -each.taken_bytes))
+    if first is None:
         return None
-    is_taken = grower.taken_bytes >= room_bytes * TAKEN_SHARE
-    is_clear = second is None or grower.taken_bytes >= CLEARLY * second.taken_bytes
-    if is_taken and is_clear and keys != {identity(grower.name)}:
-        return grower if grower.taken_bytes >= _newcomers_bytes(grower, victims) else None
+    is_clear = second is None or first.taken_bytes >= CLEARLY * second.taken_bytes
+    return _Growth(first, first.taken_bytes >= room_bytes * TAKEN_SHARE, is_clear)
+
+
+def grower_among(found: Sequence[Taker], room_bytes: int, victims: Sequence[Loss]) -> Taker | None:
+    """The one that has clearly taken the most, and more than younger victims have."""
+    growth = _growth(found, room_bytes)
+    if growth is None or not growth.stands_out(victims):
+        return None
+    taker = growth.taker
+    return taker if taker.taken_bytes >= _newcomers_bytes(taker, victims) else None
+
+
+def culprit_among(found: Sequence[Taker], room_bytes: int, victims: Sequence[Loss]) -> Taker | None:
+    """The one that has clearly taken the most, or else one that holds a great part."""
+    if (growth := _growth(found, room_bytes)) is None or growth.stands_out(victims):
+        return grower_among(found, room_bytes, victims)
+    grower, is_taken, is_clear = growth
+    keys = {loss.vm.key for loss in victims}
     first, second = _first_two([each for each in found if identity(each.name) not in keys])
     if first is None or (second and first.size_bytes < LARGER * second.size_bytes):
         return None

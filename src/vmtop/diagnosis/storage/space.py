@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from vmtop.diagnosis import wording
 from vmtop.diagnosis.advice import stores as advice
+from vmtop.diagnosis.storage.fills import fills_of
 from vmtop.diagnosis.storage.health import POOLS, users_of
 from vmtop.diagnosis.storage.latency import NEW_LOAD
 from vmtop.diagnosis.storage.stores import describe
@@ -27,17 +28,16 @@ POOL_LOW_PCT, POOL_FULL_PCT = 10, 5
 
 
 def filling(frame: Frame) -> Iterator[Symptom]:
-    in_pools = set[str]()
+    in_pools, fills = set[str](), fills_of(frame)
     for store in (store for store in frame.stores if store.kind in POOLS and store.vm_keys):
-        for symptom in _filling_pool(frame, store):
+        for symptom in _filling_pool(frame, store, fills.get(store.key, Fill(0, 0))):
             in_pools.update(symptom.victim_keys if symptom.severity != INFO else ())
             yield symptom
     for volume in frame.volumes:
         if volume.free_bytes is None or volume.free_pct is None:
             continue
         left_s = _left_s(volume.free_pct, volume.free_bytes, volume.filling_bytes_per_s)
-        fill = frame.state_before.baselines.fills.get(volume.key)
-        if fill and _left_s(volume.free_pct, volume.free_pct, fill.pct_per_s) is None:
+        if _left_s(volume.free_pct, volume.free_pct, fills[volume.key].pct_per_s) is None:
             left_s = None  # A burst, so far.
         if left_s is not None or volume.free_pct <= FULL_PCT:
             for symptom in _filling_volume(frame, volume, left_s):
@@ -68,8 +68,7 @@ class _Part(NamedTuple):
         return _left_s(self.free_pct, self.free_pct, self.pct_per_s)
 
 
-def _parts(frame: Frame, store: StoreRow) -> Iterator[_Part]:
-    fill = frame.state_before.baselines.fills.get(store.key, Fill(0, 0))
+def _parts(frame: Frame, store: StoreRow, fill: Fill) -> Iterator[_Part]:
     if (used_pct := store.used_pct) is not None:
         full_pct = frame.store_tables.stores[store.key].full_pct
         yield _Part(False, used_pct, max(full_pct - used_pct, 0), fill.pct_per_s)
@@ -77,9 +76,10 @@ def _parts(frame: Frame, store: StoreRow) -> Iterator[_Part]:
         yield _Part(True, used_pct, 100 - used_pct, fill.metadata_pct_per_s)
 
 
-def _filling_pool(frame: Frame, store: StoreRow) -> Iterator[Symptom]:
+def _filling_pool(frame: Frame, store: StoreRow, fill: Fill) -> Iterator[Symptom]:
     """The symptom of its data or of its metadata, whichever is worse."""
-    low = [p for p in _parts(frame, store) if p.left_s is not None or p.free_pct <= POOL_LOW_PCT]
+    parts = _parts(frame, store, fill)
+    low = [part for part in parts if part.left_s is not None or part.free_pct <= POOL_LOW_PCT]
     if not low or store.health == FULL or not (victims := users_of(frame, [store])):
         return
     part = min(low, key=lambda each: (each.left_s is None, each.left_s, each.free_pct))

@@ -61,7 +61,7 @@ def test_memory_max_is_raised_with_memory_high_so_that_nothing_is_killed(hv):
 
 
 @pytest.mark.parametrize(
-    ("usual_pct", "pct", "hurts"), [(0, 3, False), (0, 10, True), (9, 10, False), (30, 30, True)]
+    ("usual_pct", "pct", "hurts"), [(0, 3, False), (0, 7, True), (9, 10, False), (30, 30, True)]
 )
 def test_light_pressure_counts_only_if_it_is_new(hv, usual_pct, pct, hurts):
     db = hv.scoped_vm("db").set(max=5 * GIB, current=5 * GIB)
@@ -69,6 +69,18 @@ def test_light_pressure_counts_only_if_it_is_new(hv, usual_pct, pct, hurts):
     db.stalls(pct)
     db.events.rates = {"max": 5000}
     assert found(hv.run(6)) == ({("memory-stalled", "db")} if hurts else set())
+
+
+def test_a_light_stall_stands_while_it_raises_the_lifetime_mean(hv):
+    db = hv.scoped_vm("db")
+    db.stalls(8)
+    assert finding(hv).kind == "memory-stalled"
+    db.pressure.totals["some"] += 3 * 10_000 * BOOTED_S
+    (last,) = hv.run(15)[-1:]
+    assert last.memory_of(last.vms[0]).usual_pressure_pct > 8 / 4
+    assert [row.kind for row in last.findings] == ["memory-stalled"]
+    db.stalls(3)
+    assert not hv.run(8)[-1].findings
 
 
 def test_bursts_of_pressure_are_one_finding(hv):
@@ -232,6 +244,16 @@ def test_a_host_that_only_turns_its_page_cache_over_is_not_short(hv):
     hv.vmstat.rates = {"pgsteal_kswapd": 9000}
     row = finding(hv)
     assert (row.culprit, row.command) == (None, "numastat -m")
+    assert "although 32G is available" in row.summary
+
+
+@pytest.mark.parametrize(("age_s", "culprit"), [(60, "java"), (4000, None)])
+def test_a_host_that_swaps_with_memory_available_blames_only_growth(hv, age_s, culprit):
+    hv.scoped_vm("db").stalls(30)
+    hv.program(900, "java", 20 * GIB, age_s)
+    hv.vmstat.rates = {"pgsteal_kswapd": 9000, "pswpout": 2000}
+    row = finding(hv)
+    assert row.culprit == culprit
     assert "although 32G is available" in row.summary
 
 
