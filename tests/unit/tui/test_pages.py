@@ -28,10 +28,10 @@ def dashboard(*samples, size=(80, 24)):
     return Dashboard(live_feed(samples), size=size)
 
 
-def every_view(dashboard):
+def every_view(dashboard, vm=("db-1", "db-1")):
     state = dashboard.state
     for view in (*VIEW_NAMES, *VM_VIEWS):
-        state.vm, state.vm_view = (("db-1", "db-1"), view) if view in VM_VIEWS else (None, "vm")
+        state.vm, state.vm_view = (vm, view) if view in VM_VIEWS else (None, "vm")
         state.view = state.view if state.vm else view
         yield view
 
@@ -68,13 +68,16 @@ def test_every_view_fills_the_screen_and_closes_its_borders(size):
 
 
 @pytest.mark.parametrize("size", [(80, 24), (160, 44)], ids=["80x24", "wide"])
-def test_the_views_look_as_saved(size, request):
+def test_every_view_and_dialog_looks_as_saved(size, request):
     """After an intended change, run it with --save-fixtures and read the difference."""
     feed = Feed(FileRecording(str(RECORDINGS / "a-vm-saturates-a-store.running.vmtop")))
     feed.seek(feed.end_us)
     feed.settle()
-    shown = Dashboard(feed, size=size)
-    text = "\n".join(shown.press(*keys.split()) for keys in ("", "2", "enter", "escape 6", "7 V"))
+    shown, frame = Dashboard(feed, size=size), feed.position.frame
+    victim = frame.vm_of(frame.findings[0].victim)
+    pages = {view: shown.text() for view in every_view(shown, (victim.key, victim.name))}
+    pages |= {keys: shown.press(*keys.split()) for keys in ("2 o", "escape ?", "escape /")}
+    text = "".join(f"== {name}\n{page}\n" for name, page in pages.items())
     saved = RECORDINGS.parent / "screens" / f"{size[0]}x{size[1]}.txt"
     if request.config.getoption("--save-fixtures"):
         saved.write_text(text)
