@@ -1,32 +1,36 @@
 """Textual's terminal driver, adapted to a monitor that runs over ssh for hours."""
 
 import codecs
+import contextlib
 import os
-import select
-import time
+import threading
 from typing import Any
 
-from textual import constants
-from textual._xterm_parser import XTermParser  # A driver needs it, and it has no public name.
 from textual.drivers.linux_driver import LinuxDriver
 
 from vmtop.tui.app import VmtopApp
 from vmtop.tui.escapes import shortened
 from vmtop.tui.tty import ALTERNATE_SCREEN, MOUSE_OFF, MOUSE_ON, Tty
+from vmtop.writing import write_all
 
-_ESCAPE_POLL_S = 0.02
-_ESCAPE_WAIT_S = 2 * constants.ESCAPE_DELAY
+
+def _pass_on_valid_input(terminal: int, pipe: int) -> None:
+    decode = codecs.getincrementaldecoder("utf-8")("ignore").decode
+    with contextlib.suppress(OSError):  # The terminal has hung up.
+        while data := os.read(terminal, 4096):
+            write_all(pipe, decode(data).encode())
 
 
 class Driver(LinuxDriver):
+    """Textual crashes on input that is not UTF-8, so it reads from a pipe. `Tty` sets the modes."""
+
     tty: Tty  # Textual creates the driver, so this is set on the class.
 
     def __init__(self, app: VmtopApp, **options: Any) -> None:
         super().__init__(app, **options)
-        # Textual draws on stderr, which the user may have sent to a file.
-        self._file = open(1, "w", encoding="utf-8", closefd=False)  # noqa: SIM115
         self._vmtop = app
-        self._stop_reader, self._stop_writer = os.pipe()
+        terminal, (self.fileno, pipe) = self.fileno, os.pipe()
+        threading.Thread(target=_pass_on_valid_input, args=(terminal, pipe), daemon=True).start()
 
     def start_application_mode(self) -> None:
         """Textual cannot release the mouse while it runs."""
@@ -40,25 +44,6 @@ class Driver(LinuxDriver):
         else:
             super().write(shortened(data))
 
-    def run_input_thread(self) -> None:
-        """Textual's own loop wakes ten times a second, and crashes on input that is not UTF-8.
-        This one polls only just after input, when the parser may wait for the rest of an Esc."""
-        parser, decode = XTermParser(), codecs.getincrementaldecoder("utf-8")("ignore").decode
-        polls_until_s = 0.0
-        while True:
-            timeout_s = _ESCAPE_POLL_S if time.monotonic() < polls_until_s else None
-            ready, _, _ = select.select([self.fileno, self._stop_reader], [], [], timeout_s)
-            if self._stop_reader in ready:
-                return
-            if ready and (text := decode(os.read(self.fileno, 4096))):
-                for message in parser.feed(text):
-                    self.process_message(message)
-                polls_until_s = time.monotonic() + _ESCAPE_WAIT_S
-            for message in parser.tick():
-                self.process_message(message)
-
     def disable_input(self) -> None:
         self.write(MOUSE_OFF)
-        os.write(self._stop_writer, b"x")
         super().disable_input()
-        os.read(self._stop_reader, 1)

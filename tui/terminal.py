@@ -5,6 +5,7 @@ import contextlib
 import os
 import signal
 import threading
+from collections.abc import Iterator
 
 from vmtop.gc_tuning import tune_gc
 from vmtop.themes.styles import Styles
@@ -35,6 +36,18 @@ def _exit_on_signals(app: VmtopApp, tty: Tty) -> None:
         signal.signal(number, on_signal)
 
 
+@contextlib.contextmanager
+def _stderr_on_the_terminal() -> Iterator[None]:
+    """Textual draws on stderr, which the user may have sent to a file."""
+    saved = os.dup(2)
+    os.dup2(1, 2)
+    try:
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
+
+
 def run_app(screen: HostScreen | FleetScreen, look: Styles, tty: Tty) -> int:
     Driver.tty = tty
     app = VmtopApp(screen, look, Driver)
@@ -42,5 +55,6 @@ def run_app(screen: HostScreen | FleetScreen, look: Styles, tty: Tty) -> int:
     screen.call_on_change(app.wake)
     _exit_on_signals(app, tty)
     tune_gc()
-    app.run(mouse=app.uses_mouse)
+    with _stderr_on_the_terminal():
+        app.run(mouse=app.uses_mouse)
     return app.return_code or 0

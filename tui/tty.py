@@ -16,11 +16,11 @@ MOUSE_ON, MOUSE_OFF = (
     f"\x1b[?1000{how}\x1b[?1003{how}\x1b[?1015{how}\x1b[?1006{how}" for how in "hl"
 )
 _RESTORE = f"{MOUSE_OFF}\x1b[0m\x1b[?2004l\x1b[?2048l\x1b[?1004l\x1b[?7h\x1b[?1049l\x1b[?25h"
-_INPUT_FLAGS, _LOCAL_FLAGS = 0, 3
+_INPUT_FLAGS, _LOCAL_FLAGS, _CHARACTERS = 0, 3, 6
 
 
 class Tty:
-    """Turns off echo and line editing, so that early keys wait unchanged for Textual."""
+    """Turns off echo, line editing and flow control. Early keys wait unchanged for Textual."""
 
     def __init__(self) -> None:
         self._modes = termios.tcgetattr(0)
@@ -29,7 +29,10 @@ class Tty:
     def __enter__(self) -> Self:
         _exit_on_hang_up()
         os.environ["TEXTUAL_DISABLE_KITTY_KEY"] = "1"  # Plain keys are enough, and need no reset.
-        modes = self._modes.copy()
+        os.environ.setdefault("ESCDELAY", "50")  # Textual looks for a lone Esc only every 100 ms.
+        modes = termios.tcgetattr(0)
+        modes[_CHARACTERS][termios.VMIN] = 1
+        modes[_INPUT_FLAGS] &= ~(termios.IXON | termios.IXOFF)
         modes[_INPUT_FLAGS] &= ~(termios.ICRNL | termios.INLCR | termios.IGNCR)
         modes[_LOCAL_FLAGS] &= ~(termios.ECHO | termios.ICANON | termios.IEXTEN | termios.ISIG)
         with contextlib.suppress(termios.error):

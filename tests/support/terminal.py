@@ -71,7 +71,7 @@ class Terminal:
         self.type("23" * 200)
         threads = Path(f"/proc/{self.process.pid}/task")
         wait_for(
-            lambda: any(t.read_text().startswith("1 0x1 ") for t in threads.glob("*/syscall")),
+            lambda: any(t.read_text().startswith("1 0x2 ") for t in threads.glob("*/syscall")),
             "a blocked write",
         )
 

@@ -37,6 +37,7 @@ from vmtop.tui.views.registry import GONE, VIEWS
 from vmtop.tui.widgets.bars import BottomLine, Headline, TabBar, TimelineBar
 from vmtop.tui.widgets.picture import Bar
 from vmtop.tui.widgets.table import TablePane
+from vmtop.tui.widgets.text import TextPane
 from vmtop.tui.widgets.view import View
 
 INTERVALS_S = (0.1, 0.2, 0.5, 1, 2, 5, 10, 30, 60)
@@ -134,7 +135,8 @@ class HostScreen(ProbeKeys):
         return self._view.tables if self._view else []
 
     def _focusable(self) -> list[Widget]:
-        return [*[self._headline] * self._headline.can_focus, *self.tables]
+        texts = self._view.scrolling_texts if self._view else []
+        return [*[self._headline] * self._headline.can_focus, *self.tables, *texts]
 
     @property
     def _is_on_finding(self) -> bool:
@@ -256,7 +258,9 @@ class HostScreen(ProbeKeys):
         """In the overview, the worst finding lies above the first VM."""
         table = self.table
         is_at_the_top = table is not None and table is self.tables[0] and not table.state.index
-        if self._is_on_finding and table and rows == 1:
+        if isinstance(self.focused, TextPane):
+            self.focused.scroll_relative(y=rows, animate=False, immediate=True)
+        elif self._is_on_finding and table and rows == 1:
             self._choose_pane(table)
         elif self._headline.can_focus and is_at_the_top and rows < 0:
             self._choose_pane(self._headline)

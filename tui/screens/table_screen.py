@@ -21,6 +21,7 @@ from vmtop.tui.state import ViewState
 from vmtop.tui.themed_app import ThemedApp
 from vmtop.tui.widgets.lines import Lines
 from vmtop.tui.widgets.table import TablePane
+from vmtop.tui.widgets.text import TextPane
 
 ALL_ROWS = 10**9
 Work = Callable[[], Awaitable[None] | None]
@@ -220,6 +221,7 @@ class TableScreen(Screen[None], inherit_bindings=False):
 
     def _on_page(self, key: str) -> None:
         rows = self.table.page_rows if self.table else 0
+        rows = self.focused.size.height if isinstance(self.focused, TextPane) else rows
         self._scroll(-rows if key == "pageup" else rows)
 
     def _on_edge(self, key: str) -> None:

@@ -14,10 +14,10 @@ from vmtop.themes.glyphs import CURSOR
 from vmtop.tui.drawing.context import DrawContext, named_after
 from vmtop.tui.drawing.lines import Block, fill, fit, paragraph, split
 from vmtop.tui.drawing.table import Listing, Pane
-from vmtop.tui.views.parts import Framed, framed_text
 from vmtop.tui.views.vms import CHARTS
 from vmtop.tui.widgets.picture import Picture
 from vmtop.tui.widgets.table import TablePane
+from vmtop.tui.widgets.text import Framed, TextPane
 
 MIN_CHART_HEIGHT = 5
 PANE = Pane(
@@ -94,7 +94,7 @@ def _evidence(context: DrawContext, width: int) -> Framed | None:
     for fact in (*row.facts, *everyone):
         first, *rest = paragraph(printable(fact), width, "", indent=3) or [[("", "")]]
         lines += [[(" · ", "dim"), (first[0][0].lstrip(), "")], *rest]
-    return Framed([("Evidence", "accent bold")], lines, "Enter opens the victim · x mutes")
+    return Framed([("Evidence", "accent bold")], lines, "Enter opens the victim · x mutes", row.key)
 
 
 def _next_step(context: DrawContext, width: int, height: int | None = None) -> Block:
@@ -156,7 +156,7 @@ def _why_no_findings(context: DrawContext) -> str:
 
 def compose() -> ComposeResult:
     yield TablePane(PANE, lambda c: Listing(c.rows(PANE), [_why_no_findings(c)]), "fit")
-    yield framed_text(_evidence, "evidence")
+    yield TextPane(_evidence, "evidence")
     yield Picture(
         _next_step,
         lambda c, width: len(_next_step(c, width)),
@@ -165,7 +165,7 @@ def compose() -> ComposeResult:
         least=lambda c, width: len(_next_step(c, width, 0)),
     )
     yield Picture(_histories, lambda c, _: None if c.selected(PANE) else 0, classes="charts spare")
-    yield framed_text(_unchecked, "unchecked", "fit spare")
+    yield TextPane(_unchecked, "unchecked", "fit spare")
 
 
 def as_text(row: FindingRow) -> str:

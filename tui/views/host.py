@@ -13,9 +13,9 @@ from vmtop.tui.drawing.charts import LEVEL_ROLES, meter
 from vmtop.tui.drawing.context import DrawContext
 from vmtop.tui.drawing.lines import Block, Line, beside, fill, fit, joined, paragraph
 from vmtop.tui.drawing.table import Listing, Pane
-from vmtop.tui.views.parts import Framed, framed_text
 from vmtop.tui.widgets.picture import Picture
 from vmtop.tui.widgets.table import TablePane
+from vmtop.tui.widgets.text import Framed, TextPane
 
 PANE = Pane("sources", "Sources", "accent", SOURCES, without=("fix",))
 _CPU = ("Host CPU%", "cpu_pct", "cpu")
@@ -36,7 +36,7 @@ def compose() -> ComposeResult:
         classes="fit",
     )
     yield TablePane(PANE, _sources, "main fit", least_rows=4)
-    yield framed_text(_detail)
+    yield TextPane(_detail)
 
 
 def _pressure(context: DrawContext, width: int, height: int) -> Block:

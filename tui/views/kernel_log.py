@@ -11,7 +11,8 @@ from vmtop.sample.kernel_log import KMSG, LogEntry
 from vmtop.tui.drawing.context import DrawContext
 from vmtop.tui.drawing.lines import Block, paragraph
 from vmtop.tui.drawing.table import Pane
-from vmtop.tui.views.parts import Framed, framed_text, table_of
+from vmtop.tui.views.parts import table_of
+from vmtop.tui.widgets.text import Framed, TextPane
 
 _SUBJECT = Field("subject", "CONCERNS", TEXT, 2, "Its VM, store, link or device.", width=16)
 _FIELDS = (
@@ -24,7 +25,7 @@ PANE = Pane("kernel-log", "Kernel log", "accent", LOG, without=("severity",))
 
 def compose() -> ComposeResult:
     yield table_of(PANE, KMSG.name, "The kernel has logged no trouble.")
-    yield framed_text(_selected)
+    yield TextPane(_selected)
 
 
 def _selected(context: DrawContext, width: int) -> Framed | None:

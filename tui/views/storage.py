@@ -12,10 +12,10 @@ from vmtop.tui.drawing.context import DrawContext
 from vmtop.tui.drawing.fact_list import Fact, fact_list, phrase
 from vmtop.tui.drawing.lines import Line
 from vmtop.tui.drawing.table import Listing, Pane
-from vmtop.tui.views.parts import Framed, framed_text, table_of_vm
+from vmtop.tui.views.parts import table_of_vm
 from vmtop.tui.views.stores import path_of
-from vmtop.tui.widgets.picture import Picture
 from vmtop.tui.widgets.table import TablePane
+from vmtop.tui.widgets.text import Framed, TextPane
 
 PANE = Pane("storage", "Storage", "disk", VM_STORAGE)
 OWN_PANE = Pane("vm-storage", "Disks", "disk", VM_STORAGE, without=("vm",), sort="name")
@@ -71,7 +71,7 @@ def _facts(context: DrawContext, disk: StorageRow) -> list[Fact]:
     ]
 
 
-def _facts_of(pane: Pane) -> Picture:
+def _facts_of(pane: Pane) -> TextPane:
     def content(context: DrawContext, width: int) -> Framed | None:
         if (disk := context.selected(pane)) is None:
             return None
@@ -79,7 +79,7 @@ def _facts_of(pane: Pane) -> Picture:
         title = [(name, "disk bold"), (" read-only" * bool(disk.read_only), "dim")]
         return Framed(title, fact_list(_facts(context, disk), width))
 
-    return framed_text(content)
+    return TextPane(content)
 
 
 def compose() -> ComposeResult:
@@ -101,7 +101,7 @@ def compose_of_vm() -> ComposeResult:
 
 def compose_jobs() -> ComposeResult:
     yield TablePane(JOBS_PANE, lambda context: Listing(context.rows(JOBS_PANE), [_NO_JOBS]))
-    yield framed_text(_progress, "progress")
+    yield TextPane(_progress, "progress")
 
 
 def _progress(context: DrawContext, width: int) -> Framed | None:

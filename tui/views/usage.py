@@ -13,9 +13,9 @@ from vmtop.tui.drawing.context import DrawContext
 from vmtop.tui.drawing.lines import Block, Line, joined
 from vmtop.tui.drawing.table import Listing, Pane
 from vmtop.tui.views import vms
-from vmtop.tui.views.parts import Framed, framed_text
 from vmtop.tui.widgets.picture import Picture
 from vmtop.tui.widgets.table import TablePane
+from vmtop.tui.widgets.text import Framed, TextPane
 
 NEED_USAGE = ("cores", "processes")  # The views for which the agent must read more.
 CORES_PANE = Pane("cores", CORES.title, "cpu", CORES)
@@ -51,7 +51,7 @@ def _table(pane: Pane, classes: str = "") -> TablePane:
 
 def compose_cores() -> ComposeResult:
     yield _table(CORES_PANE, "main fit")
-    yield framed_text(_meters, "core-meters", "fit")
+    yield TextPane(_meters, "core-meters", "fit")
 
 
 def _meters(context: DrawContext, width: int) -> Framed | None:

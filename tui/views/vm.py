@@ -14,9 +14,10 @@ from vmtop.tui.drawing.context import DrawContext, of_vm
 from vmtop.tui.drawing.lines import Block, Line, joined, paragraph
 from vmtop.tui.drawing.table import Listing, Pane
 from vmtop.tui.views import latency, vms, waterfall
-from vmtop.tui.views.parts import Framed, framed_text, table_of_vm, title_of
+from vmtop.tui.views.parts import table_of_vm, title_of
 from vmtop.tui.widgets.picture import Picture
 from vmtop.tui.widgets.table import TablePane
+from vmtop.tui.widgets.text import Framed, TextPane
 from vmtop.tui.widgets.view import Beside
 
 _OWN = ("vm",)
@@ -43,7 +44,7 @@ NICS_PANE = Pane(
 
 
 def compose() -> ComposeResult:
-    yield framed_text(
+    yield TextPane(
         lambda c, width: Framed(
             title_of(c.vm), [[(" ", ""), *line] for line in _facts(c.vm, width - 2)]
         )
@@ -96,7 +97,7 @@ def _latency(context: DrawContext, width: int, height: int) -> Block:
 
 
 def compose_gone() -> ComposeResult:
-    yield framed_text(_gone, classes="")
+    yield TextPane(_gone, classes="")
 
 
 def _gone(context: DrawContext, width: int) -> Framed:

@@ -26,6 +26,14 @@ class Lines(Widget):
     def draw(self, width: int, height: int) -> Block:
         raise NotImplementedError
 
+    def wanted_height(self, width: int) -> int | None:
+        """What its content needs, if that is known, and 0 if there is nothing to show."""
+        return None
+
+    def least_height(self, width: int) -> int | None:
+        """Below this it is of no use. By default that is the wanted height."""
+        return None
+
     @property
     def room(self) -> Size:
         return self.size

@@ -72,8 +72,7 @@ class TablePane(ScrollView, Lines, can_focus=True, inherit_bindings=False):
     def sorted_field(self) -> Field | None:
         return self.pane.table[name] if (name := self.pane.sort_id(self.state)) else None
 
-    @property
-    def least_height(self) -> int:
+    def least_height(self, width: int) -> int:
         return CHROME + max(min(len(self.listing.rows), self._least_rows), 1)
 
     def wanted_height(self, width: int) -> int:

@@ -13,8 +13,8 @@ VMS_WEIGHT = 20
 BRIDGE, BOND, SLAVES, PORTS = "vmbr0", "bond0", ("eno1", "eno2"), ("port1", "port2")
 ACTIVE_BACKUP, LACP = "active-backup", "802.3ad lacp_rate fast"
 _BOND = "type bond miimon 100 mode"
-# The vCPU keeps clear of CPU 0, which QEMU's other threads share with the host's programs. The other
-# way round, the emulated host may crash.
+# The vCPU keeps clear of CPU 0, which QEMU's other threads share with the host's programs.
+# The other way round, the emulated host may crash.
 PINNED = (
     "<cputune><vcpupin vcpu='0' cpuset='1'/><emulatorpin cpuset='0'/>"
     "<vcpusched vcpus='0' scheduler='fifo' priority='1'/></cputune>"

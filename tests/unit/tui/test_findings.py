@@ -1,6 +1,7 @@
 import re
 
 import pytest
+from textual.events import MouseScrollDown
 
 from tests.support.dashboard import Dashboard
 from tests.support.incidents import CASES
@@ -101,7 +102,22 @@ def test_on_a_low_screen_the_undo_gives_way_to_the_evidence():
     assert low.count("do ") >= 69
     assert "undo undo" not in low
     assert "with the way to undo this" in low
-    assert re.search(r"─ \d more lines? ─╯", low)
+    assert re.search(r"scrolls: 1-\d of \d ─╯", low)
     tall = screen.text(80, 40)
     assert "undo undo" in tall
-    assert "more line" not in tall
+    assert "scroll" not in tall
+
+
+def test_evidence_that_does_not_fit_scrolls_by_keys_and_by_the_wheel():
+    screen = at_the_end("a-vm-saturates-a-store")
+    row = screen.feed.player.position.frame.findings[0]
+    row.facts = tuple(f"Fact {number}." for number in range(30))
+    assert "Fact 9." not in screen.press("!")
+    assert "3-10 of 32" in screen.press("tab", "down", "down")
+    assert "11-18 of 32" in screen.press("pagedown")
+    assert "Fact 29." in screen.press("end")
+    assert "Fact 0." in screen.press("home")
+    evidence = screen.screen.query_one("#evidence")
+    evidence.post_message(MouseScrollDown(evidence, 1, 1, 0, 1, 0, False, False, False))
+    assert "3-10 of 32" in screen.text()
+    assert "▸" in screen.press("tab")
