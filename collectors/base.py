@@ -40,6 +40,8 @@ class Collector(Generic[T]):
     source: Source[T]
     after: tuple[Source[Any], ...] = ()  # Sources that it waits for, briefly, in each tick.
     walk: ProcessWalk | None = None
+    # It reads what many hosts lack. While it is UNUSED, it is called only every few seconds.
+    is_often_absent = False
 
     async def collect(self) -> Result[T]:
         """Reads the source once. Not called again until it returns or its `walk` is abandoned."""

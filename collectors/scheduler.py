@@ -12,7 +12,18 @@ from msgspec.structs import replace
 
 from vmtop.collectors.base import RUN_AS_ROOT, STALE_AFTER_NS, Collector, Unavailable
 from vmtop.collectors.system.hostfs import HostFs, OutOfFiles, as_text, read_text
-from vmtop.sample.core import DENIED, ERROR, MISSING, PARTIAL, STALE, STARTING, Reading, Sample
+from vmtop.sample.core import (
+    DENIED,
+    ERROR,
+    MISSING,
+    PARTIAL,
+    STALE,
+    STARTING,
+    UNUSED,
+    Reading,
+    Sample,
+)
+from vmtop.sample.disks import DISKSTATS
 from vmtop.sample.host import HOST
 from vmtop.sample.vms import THREADS, VMS
 from vmtop.sample.wire.protocol import Request
@@ -21,6 +32,7 @@ from vmtop.sample.wire.tree import SOURCES
 GRACE_S = 0.4  # The longest that a sample waits for a source.
 HEAD_START_S = 0.15
 WARM_UP_S = 1.0
+ABSENT_EVERY_NS = 3_500_000_000  # Or as soon as a VM or a block device has come or gone.
 _PREVIEWED = {HOST.name, VMS.name, THREADS.name}
 
 
@@ -67,6 +79,10 @@ class _Slot:
             fix=as_text(reading.fix),
         )
 
+    def rests(self, now_ns: int) -> bool:
+        is_absent = self.collector.is_often_absent and self.reading.status == UNUSED
+        return is_absent and now_ns - self._started_ns < ABSENT_EVERY_NS
+
     def busy(self) -> bool:
         return self.call is not None and not self.call.done()
 
@@ -105,6 +121,7 @@ class Scheduler:
         self._host = read_text(f"{fs.proc}/sys/kernel/hostname") or as_text(socket.gethostname())
         self._boot_id = read_text(f"{fs.proc}/sys/kernel/random/boot_id") or ""
         self._seq, self._run = 0, time.monotonic_ns()
+        self._inventory: tuple[object, ...] = ()
 
     def add(self, collectors: Sequence[Collector[Any]]) -> None:
         self._slots |= {collector.source.name: _Slot(collector) for collector in collectors}
@@ -135,11 +152,20 @@ class Scheduler:
 
     def _start(self, head_start_s: float) -> None:
         gates: dict[tuple[str, ...], asyncio.Task[None] | None] = {(): None}
+        was, self._inventory, now_ns = self._inventory, self._take_inventory(), time.monotonic_ns()
+        is_unchanged = was == self._inventory
         for slot in self._slots.values():
+            if is_unchanged and slot.rests(now_ns):
+                continue
             if (names := tuple(source.name for source in slot.collector.after)) not in gates:
                 before = [self._slots[name] for name in names]
                 gates[names] = asyncio.create_task(_wait_for(before, head_start_s))
             slot.start(gates[names])
+
+    def _take_inventory(self) -> tuple[object, ...]:
+        slots = (self._slots.get(source.name) for source in (VMS, DISKSTATS))
+        vms, disks = (slot.reading.data if slot else None for slot in slots)
+        return vms, disks and disks.devices.keys()
 
     def _sample(self, time_ns: int, wall_ns: int, interval_s: float) -> Sample:
         local = time.localtime(wall_ns // 10**9)

@@ -22,7 +22,7 @@ WAIT_S = 0.25
 # once in MAX_ROTATION_S.
 POLLS_PER_S, MAX_ROTATION_S = 30, 6
 # The same for the VMs that are steady, and that nobody looks at.
-STEADY_POLLS_PER_S, STEADY_ROTATION_S = 6, 3
+STEADY_POLLS_PER_S, STEADY_ROTATION_S = 4, 5
 
 _Due = list[tuple[PolledVm, PollRequest]]
 
@@ -49,7 +49,7 @@ class MonitorCollector(Collector[Monitors]):
         self._blocking_queries = blocking_queries
         self._slots, self._slot_timeout_s = asyncio.Semaphore(concurrency), slot_timeout_s
         self._vms: dict[str, PolledVm] = {}
-        self._polled_ns = 0
+        self._polled_ns, self._in_rotation = 0, set[PolledVm]()
         self._focus, self._suspects = "", tuple[str, ...]()
 
     def handle_request(self, request: Request) -> None:
@@ -120,6 +120,10 @@ class MonitorCollector(Collector[Monitors]):
         due = sorted(due, key=lambda each: each[0].schedule.started_ns)
         steady = [vm for vm, _ in due if self._can_wait(vm)]
         waiting = set(steady[_turns(len(steady), seconds, STEADY_POLLS_PER_S, STEADY_ROTATION_S) :])
+        in_rotation = set(steady if waiting else ())
+        for vm in (vm for vm in in_rotation ^ self._in_rotation if vm.guest.key in self._vms):
+            vm.set_takes_turns(vm in in_rotation)
+        self._in_rotation = in_rotation
         count = _turns(len(due), seconds, POLLS_PER_S, MAX_ROTATION_S)
         due = [each for each in due if each[0] not in waiting]
         return [each for rank, each in enumerate(due) if rank < count or each[0].schedule.polls < 2]

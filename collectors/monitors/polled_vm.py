@@ -41,6 +41,9 @@ class PolledVm:
             return PollRequest(exits=False, details=False) if self.monitor.status == OK else None
         return request
 
+    def set_takes_turns(self, takes_turns: bool) -> None:
+        self._publish(dataclasses.replace(self._facts, takes_turns=takes_turns))
+
     def succeed(self, request: PollRequest, result: PollResult) -> None:
         old, new, facts = self.monitor, result.monitor, self._facts
         did_io = new.io != old.io

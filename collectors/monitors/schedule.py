@@ -28,7 +28,7 @@ class PollSchedule:
         self._guests = guests
         self.io, self.exits = IdleTracker(), IdleTracker()
         self.started_ns = 0  # When the latest poll started.
-        self.polls = 0  # The number that succeeded.
+        self.polls = self._detailed_polls = 0  # The number that succeeded.
         self._background, self._steadiness = BackgroundLoad(), Steadiness()
         self._did_io = True  # Between the last two polls.
         self._details_ns, self._ran_since_details = 0, True
@@ -52,7 +52,8 @@ class PollSchedule:
         idle = not working and self.io.confirm_idle(checked_ns, threads.emulator_ns)
         # Discovery may find a new image or tap only after the poll that followed the change.
         self._ran_since_details |= not idle or guest.vm is not self._detailed_vm
-        details = self._ran_since_details and now_ns - self._details_ns > DETAILS_EVERY_NS * jitter
+        details_age_ns = (now_ns - self._details_ns) / jitter
+        details = self._ran_since_details and details_age_ns > self._details_every_ns(guest)
         ran_ns = self.io.ran_since_poll_ns(threads.emulator_ns)
         if working or (idle and details):
             interval_ns = 0
@@ -68,6 +69,15 @@ class PollSchedule:
         # A change of a limit can take QEMU so little time that it still counts as idle.
         details |= now_ns - self._details_ns > ASLEEP_REFRESH_NS
         return PollRequest(exits, details) if due else None
+
+    def _details_every_ns(self, guest: Guest) -> float:
+        """The first details leave some facts to the second."""
+        is_known = guest.vm is self._detailed_vm and self._detailed_polls > 1
+        return (
+            self._guests.monitor(guest).stretched(DETAILS_EVERY_NS)
+            if is_known
+            else DETAILS_EVERY_NS
+        )
 
     def is_steady(self, guest: Guest) -> bool:
         checked_ns = self._guests.threads_checked_ns[guest.key]
@@ -85,6 +95,7 @@ class PollSchedule:
             # during this poll, its CPU time counts as the poll's, so another poll must follow.
             self._ran_since_details = self._detailed_vm not in (None, guest.vm)
             self._details_ns, self._detailed_vm = result.io_ns, guest.vm
+            self._detailed_polls += 1
         self._background.record_poll(guest, ran_ns, elapsed_ns, did_io)
         self._steadiness.record_poll(result.monitor.io or {}, result.io_ns, elapsed_ns, ran_ns)
         self._did_io, self.polls = did_io, self.polls + 1

@@ -7,6 +7,7 @@ does not fit its buffer.
 """
 
 import contextlib
+import functools
 import re
 import socket
 import struct
@@ -40,6 +41,7 @@ class Claim(NamedTuple):
     mac: str
 
 
+@functools.lru_cache(maxsize=1024)  # A machine repeats its requests.
 def parse_packet(data: bytes, link: str) -> Claim | None:
     if len(data) < _PACKET.size:
         return None

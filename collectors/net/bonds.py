@@ -61,6 +61,7 @@ def _hides_aggregator(bond: Bond) -> bool:
 
 class BondsCollector(BlockingCollector[Bonds]):
     source = BONDS
+    is_often_absent = True
 
     def __init__(self, fs: HostFs) -> None:
         self._directory = f"{fs.own}/net/bonding"

@@ -46,6 +46,7 @@ def _dump_counters() -> _Cpus:
 
 class ConntrackCollector(BlockingCollector[Conntrack]):
     source = CONNTRACK
+    is_often_absent = True
 
     def __init__(self, fs: HostFs) -> None:
         self._fs = fs

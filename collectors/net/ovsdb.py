@@ -143,6 +143,7 @@ def with_former_ports(old: Ovsdb, new: Ovsdb) -> Ovsdb:
 
 class OvsdbCollector(BlockingCollector[Ovsdb]):
     source = OVSDB
+    is_often_absent = True
 
     def __init__(self, fs: HostFs) -> None:
         self._fs = fs

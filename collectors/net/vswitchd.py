@@ -81,6 +81,7 @@ def _ask_flows(bridges: list[str]) -> _Asking[dict[str, bool | None]]:
 
 class VswitchdCollector(BlockingCollector[Vswitchd]):
     source = VSWITCHD
+    is_often_absent = True
 
     def __init__(self, fs: HostFs) -> None:
         self._fs = fs

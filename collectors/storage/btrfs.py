@@ -8,6 +8,7 @@ from vmtop.sample.core import UNUSED
 
 class BtrfsCollector(BlockingCollector[Btrfs]):
     source = BTRFS
+    is_often_absent = True
 
     def __init__(self, fs: HostFs) -> None:
         self._directory = f"{fs.sys}/fs/btrfs"

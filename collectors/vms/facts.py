@@ -10,6 +10,8 @@ from vmtop.sample.vms import Process, Remote
 
 T = TypeVar("T")
 
+STEADY_STRETCH = 4
+
 
 @dataclass(frozen=True, slots=True)
 class Roles:
@@ -77,6 +79,11 @@ class MonitorFacts:
     stall_generation: int = 0  # Advances when one of the VM's threads may have blocked.
     remotes: tuple[Remote, ...] | None = None  # Its network disks, once its disks are listed.
     devices: Devices = NO_DEVICES
+    takes_turns: bool = False  # It is one of many with a steady load, and nobody looks at it.
+
+    def stretched(self, interval: float) -> float:
+        """How often to read what seldom changes in a busy VM."""
+        return interval * (STEADY_STRETCH if self.takes_turns else 1)
 
 
 class TraceCoverage(enum.Enum):

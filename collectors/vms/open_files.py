@@ -86,7 +86,7 @@ class OpenFilesCollector(BlockingCollector[FileCounts]):
         if count.files and count.files.kinds:  # It has used half of its limit.
             return True
         age_s = now_s - count.read_s
-        return age_s > BUSY_ROUND_S and (
+        return age_s > self._guests.monitor(guest).stretched(BUSY_ROUND_S) and (
             age_s > ASLEEP_ROUND_S or count.cpu_ns != self._cpu_ns(guest)
         )
 

@@ -35,7 +35,7 @@ class ProcessReader:
         self._stat: tuple[bytes, Stat] | None = None
         self._blocked, self.awaits_scan, self.scanned_s = BlockedThreads(), False, 0.0
         self._stall_seen: int | None = None  # The monitor's stall_generation at the last scan.
-        self._io_ticks, self._io_active_s = 0, 0.0
+        self._io_ticks, self._io_active_s, self.takes_turns = 0, 0.0, False
 
     @property
     def does_io(self) -> bool:
@@ -59,7 +59,7 @@ class ProcessReader:
             return False
 
     def read(self, guest: Guest, monitor: MonitorFacts, now_s: float, scan: bool) -> Process:
-        self._due_s = 0
+        self._due_s, self.takes_turns = 0, monitor.takes_turns
         process = self._read_files(guest, monitor, now_s, scan)
         at_rest = self._has_cpu_clock and self._settled
         at_rest &= not (self._blocked.wchans or self._io_ticks)

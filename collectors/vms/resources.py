@@ -97,9 +97,9 @@ class ResourcesCollector(BlockingCollector[Resources]):
             state = running[guest.key] = old.get(guest.key) or _VmState(1 + guest.vm.pid % 16 / 32)
             ran_ns = process.cpu_ns - state.cpu_ns
             is_outdated = ran_ns or _resident_bytes(process) != state.resident_bytes
-            round_s = IDLE_ROUND_S if is_outdated else ASLEEP_ROUND_S
+            round_s: float = IDLE_ROUND_S if is_outdated else ASLEEP_ROUND_S
             if ran_ns > IDLE_NS or guest.key == self._focus or _has_grown(state, process):
-                round_s = BUSY_ROUND_S
+                round_s = self._guests.monitor(guest).stretched(BUSY_ROUND_S)
             if ran_ns:
                 _note_wait(state, process, now_s)
             changed = state.threads != (threads.roles, guest.fds)

@@ -15,6 +15,7 @@ from vmtop.sample.vms import THREADS, VMS, Process, Processes
 
 SCANNED_THREADS = 100  # The most that a tick scans for blocked threads. Other VMs wait.
 ACTIVE_WEIGHT = 4  # A VM whose requests complete is unlikely to hang, so it is scanned less often.
+STEADY_SCAN_S = 10  # A hang would end the steadiness, unless it holds up only a minor disk.
 _RECLAIMED = re.compile(rb"\np(?:gsteal_|swpout).*")
 
 
@@ -37,9 +38,10 @@ class ThreadCollector(BlockingCollector[Processes]):
             self._reclaimed = _RECLAIMED.findall(read_bytes(f"{self._fs.proc}/vmstat"))
         return not before or before != self._reclaimed
 
-    def _next_to_scan(self) -> set[str]:
+    def _next_to_scan(self, now_s: float) -> set[str]:
         """Selects the VMs that have waited longest for a scan, up to SCANNED_THREADS."""
         due = [reader for reader in self._readers.values() if reader.awaits_scan]
+        due = [r for r in due if not r.takes_turns or now_s - r.scanned_s > STEADY_SCAN_S]
         keys, budget = set(), SCANNED_THREADS
         for reader in sorted(due, key=lambda reader: reader.scanned_s):
             if budget <= 0:
@@ -54,7 +56,7 @@ class ThreadCollector(BlockingCollector[Processes]):
         readers, monitor_of = self._readers, self._guests.monitor
         processes, awake = {}, {}
         now_s = (time_ns := time.monotonic_ns()) / 1e9
-        to_scan = self._next_to_scan()
+        to_scan = self._next_to_scan(now_s)
         for guest in guests:
             reader = None if reclaims or guest.key in to_scan else readers.get(guest.key)
             if reader and reader.is_asleep(guest, monitor_of(guest), now_s):

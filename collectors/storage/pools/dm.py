@@ -51,6 +51,7 @@ class _InTurn(Generic[T]):
 
 class DmCollector(BlockingCollector[Mappings]):
     source = DM
+    is_often_absent = True
 
     def __init__(self, fs: HostFs) -> None:
         self._fs, self._control = fs, dm_ioctl.Control(f"{fs.root}/dev/mapper/control")

@@ -145,6 +145,7 @@ def _read_sync(directory: str) -> Sync | None:
 
 class MdCollector(BlockingCollector[Arrays]):
     source = MD
+    is_often_absent = True
 
     def __init__(self, fs: HostFs) -> None:
         self._fs, self._devices = fs, sysfs.DeviceList(fs, r"md[0-9]+|md_.+")

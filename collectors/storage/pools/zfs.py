@@ -50,6 +50,7 @@ def syncing_s(txgs: str, now_ns: int) -> float | None:
 
 class ZfsCollector(BlockingCollector[ZfsPools]):
     source = ZFS
+    is_often_absent = True
     after = (VMS,)
 
     def __init__(self, fs: HostFs, guests: Guests) -> None:

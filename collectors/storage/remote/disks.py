@@ -32,6 +32,7 @@ class RemoteDiskCollector(PacedCollector[RemoteDisks]):
     """Reads the topology when the block devices change, and the state of each path every time."""
 
     source = REMOTE_DISKS
+    is_often_absent = True
 
     def __init__(self, fs: HostFs) -> None:
         self._fs = fs

@@ -17,6 +17,7 @@ _CONNECTIONS = "/fs/fuse/connections"
 
 class RemoteFilesystemCollector(PacedCollector[RemoteFilesystems]):
     source = REMOTE_FILESYSTEMS
+    is_often_absent = True
 
     def __init__(self, fs: HostFs, guests: Guests) -> None:
         self._fs, self._ceph = fs, CephClients(fs)

@@ -20,6 +20,7 @@ _QueueKey = tuple[str, ...] | str  # Its switches, or else the server.
 class NfsCollector(PacedCollector[NfsMounts]):
     # It does not wait for discovery, so it reads the queue before this tick's statfs is in it.
     source = NFS
+    is_often_absent = True
 
     def __init__(self, fs: HostFs, guests: Guests) -> None:
         self._fs = fs

@@ -16,6 +16,7 @@ SOCKETS_PER_ITEM = 10  # This many cost as much to dump as a path costs to read.
 
 class PortalCollector(PacedCollector[Portals]):
     source = PORTALS
+    is_often_absent = True
 
     def __init__(self, fs: HostFs, servers: Callable[[], frozenset[Server]]) -> None:
         self._fs, self._servers = fs, servers

@@ -66,6 +66,19 @@ class Map:
         value = self._read(self._key.pack(key))
         return self._value.unpack(value) if value else None
 
+    def reader_of(self, key: int) -> Callable[[], tuple[int, ...]]:
+        """For an array's entry that is read often. Making the buffers costs more than the call."""
+        packed = ctypes.create_string_buffer(self._key.pack(key))
+        value = ctypes.create_string_buffer(self._value.size)
+        buffers = packed, value, _attributes("=I4xQQQ", self._fd, packed, value, 0)
+        unpack = self._value.unpack
+
+        def read() -> tuple[int, ...]:
+            _bpf(_LOOKUP, buffers[-1])  # The others must live as long.
+            return unpack(value)
+
+        return read
+
     def put(self, key: int, *value: int) -> bool:
         """Store the value, or zeros if none is given. Return False if the map is full."""
         packed = self._value.pack(*value) if value else b""

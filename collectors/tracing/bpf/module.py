@@ -105,7 +105,8 @@ class Module:
         self._refused_puts = set[str]()
         self._tallies = self.map("tallies", tallies.KEY, tallies.VALUE)
         self._settings = self.map("settings", "I", "Q")
-        self._counters = self.map("counters", "I", f"{len(cpus('possible'))}Q")
+        counters = self.map("counters", "I", f"{len(cpus('possible'))}Q")
+        self._counters = [counters.reader_of(slot) for slot in range(tallies.SLOTS)]
         self._overflows = dict.fromkeys(self.sizes, 0)
 
     def format_of(self, hook: Hook) -> str:
@@ -124,7 +125,7 @@ class Module:
         self._settings.put(setting, value)
 
     def count(self, counter: int) -> int:
-        return sum(self._counters.get(counter) or ())
+        return sum(self._counters[counter]())
 
     def take(self) -> list[Tally]:
         return tallies.take_tallies(self._tallies)
