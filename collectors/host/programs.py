@@ -9,6 +9,7 @@ import psutil
 from vmtop.collectors.base import BlockingCollector, Result
 from vmtop.collectors.system.hostfs import HostFs, as_text, read_bytes
 from vmtop.collectors.system.process_walk import ProcessWalk
+from vmtop.collectors.vms.changes import Changes
 from vmtop.collectors.vms.guest import Guests
 from vmtop.collectors.vms.stat import Stat, parse_stat
 from vmtop.sample.host import PROGRAMS, Program, Programs
@@ -29,6 +30,7 @@ class ProgramsCollector(BlockingCollector[Programs]):
         self._searched: dict[int, Stat] = {}
         self._busiest: list[int] = []
         self._due_s = 0.0
+        self._changes, self._vms_ns = Changes(guests, guests.threads), dict[str, int]()
         self._walk = self.walk = ProcessWalk()
 
     def read(self) -> Result[Programs]:
@@ -44,8 +46,12 @@ class ProgramsCollector(BlockingCollector[Programs]):
 
     def _others_s(self) -> float:
         times = psutil.cpu_times()
-        threads = self._guests.threads
-        vms_ns = sum([p.cpu_ns for guest in self._guests.all if (p := threads[guest.key].process)])
+        if self._changes.has_all(guests := self._changes.take(time.monotonic())):
+            self._vms_ns = {}
+        for guest in guests:
+            process = self._guests.threads[guest.key].process
+            self._vms_ns[guest.key] = process.cpu_ns if process else 0
+        vms_ns = sum(self._vms_ns.values())
         return float(times.user + times.nice + times.system - vms_ns / 1e9 - time.process_time())
 
     def _stats(self, pids: list[int]) -> dict[int, Stat]:

@@ -21,8 +21,8 @@ WAIT_S = 0.25
 # A poll costs about 1 ms. Beyond this rate, busy VMs are polled in rotation, though each at least
 # once in MAX_ROTATION_S.
 POLLS_PER_S, MAX_ROTATION_S = 30, 6
-# The same for the VMs that are steady, and that nobody looks at.
-STEADY_POLLS_PER_S, STEADY_ROTATION_S = 4, 5
+# The same for the VMs that are steady and that nobody looks at, if they are more than a few.
+STEADY_POLLS_PER_S, STEADY_ROTATION_S, FEW_VMS = 4, 5, 6
 
 _Due = list[tuple[PolledVm, PollRequest]]
 
@@ -119,6 +119,7 @@ class MonitorCollector(Collector[Monitors]):
         seconds, self._polled_ns = (now_ns - self._polled_ns) / 1e9, now_ns
         due = sorted(due, key=lambda each: each[0].schedule.started_ns)
         steady = [vm for vm, _ in due if self._can_wait(vm)]
+        steady = steady if len(steady) > FEW_VMS else []
         waiting = set(steady[_turns(len(steady), seconds, STEADY_POLLS_PER_S, STEADY_ROTATION_S) :])
         in_rotation = set(steady if waiting else ())
         for vm in (vm for vm in in_rotation ^ self._in_rotation if vm.guest.key in self._vms):

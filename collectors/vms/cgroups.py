@@ -3,25 +3,35 @@
 import functools
 import os
 import re
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeVar
 
 from vmtop.collectors.system.hostfs import HostFs, read_text, to_number
 from vmtop.sample.resources import Quota
 from vmtop.sample.vms import IoLimits
 
+T = TypeVar("T")
+
 _NO_LIMIT = 2**62  # Version 1 writes a huge number.
 _IO_KEYS = {"rbps": "read_bps", "wbps": "write_bps", "riops": "read_iops", "wiops": "write_iops"}
+_CLEARERS: list[Callable[[], None]] = []
 
 
-@functools.lru_cache(maxsize=256)
-def _read(path: str) -> str:
-    return read_text(path) or ""
+def cached_until_cleared(function: Callable[..., T]) -> Callable[..., T]:
+    cached = functools.lru_cache(maxsize=256)(function)
+    _CLEARERS.append(cached.cache_clear)
+    return cached
 
 
 def clear_cache() -> None:
     """Between calls, each file is read once, however many VMs are below its cgroup."""
-    _read.cache_clear()
+    for clear in _CLEARERS:
+        clear()
+
+
+@cached_until_cleared
+def _read(path: str) -> str:
+    return read_text(path) or ""
 
 
 class Cgroup(NamedTuple):
@@ -50,6 +60,7 @@ class Cgroup(NamedTuple):
             path = os.path.dirname(path)
 
 
+@cached_until_cleared
 def unified_top(fs: HostFs) -> str:
     top = f"{fs.sys}/fs/cgroup"
     return top if os.path.exists(f"{top}/cgroup.controllers") else f"{top}/unified"

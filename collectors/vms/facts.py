@@ -1,7 +1,7 @@
 """The immutable facts about a VM that collectors publish for each other, and their tables."""
 
 import enum
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Generic, NamedTuple, TypeVar
@@ -96,19 +96,20 @@ class TraceCoverage(enum.Enum):
 class FactTable(Generic[T]):
     """One collector's facts by VM key. Any thread may read them without a lock."""
 
-    __slots__ = ("_claimed", "_default", "_values")
+    __slots__ = ("_claimed", "_default", "_followers", "_values")
 
     def __init__(self, default: T) -> None:
         self._default, self._claimed = default, False
         self._values: dict[str, T] = {}
+        self._followers: list[set[str]] = []
 
     def __getitem__(self, key: str) -> T:
         """Returns the default for a VM about which nothing is published."""
         return self._values.get(key, self._default)
 
-    def of_each(self, keys: Iterable[str]) -> list[object]:
-        """To compare by identity."""
-        return list(map(self._values.get, keys))
+    def follow(self, changed: set[str]) -> None:
+        """From now on, the key of each VM that gets other facts is added to the set."""
+        self._followers.append(changed)
 
     def has(self, facts: T) -> bool:
         """Whether this value is published for any VM."""
@@ -119,20 +120,24 @@ class FactTable(Generic[T]):
         if self._claimed:
             raise RuntimeError("this table of facts already has a writer")
         self._claimed = True
-        return Publisher(self._values)
+        return Publisher(self._values, self._followers)
 
 
 class Publisher(Generic[T]):
     """Replaces the facts in a table. Each VM's value changes atomically."""
 
-    def __init__(self, values: dict[str, T]) -> None:
-        self._values = values
+    def __init__(self, values: dict[str, T], followers: list[set[str]]) -> None:
+        self._values, self._followers = values, followers
 
     def publish(self, key: str, facts: T) -> None:
-        self._values[key] = facts
+        was, self._values[key] = self._values.get(key), facts
+        for changed in self._followers if was != facts else ():
+            changed.add(key)
 
     def update(self, facts: Mapping[str, T]) -> None:
         self._values.update(facts)
+        for changed in self._followers:
+            changed.update(facts)
 
     def replace_all(self, facts: Mapping[str, T]) -> None:
         self.update(facts)
@@ -142,3 +147,5 @@ class Publisher(Generic[T]):
         """Drops the facts of all other VMs."""
         for key in set(self._values).difference(keys):
             self._values.pop(key, None)
+            for changed in self._followers:
+                changed.add(key)

@@ -5,7 +5,7 @@ import os
 import re
 
 from vmtop.collectors.system.hostfs import read_text
-from vmtop.collectors.vms.cgroups import Cgroup
+from vmtop.collectors.vms.cgroups import Cgroup, cached_until_cleared
 from vmtop.collectors.vms.guest import Guest
 
 MAX_CGROUPS = 1024  # libvirt makes one for each vCPU.
@@ -28,17 +28,23 @@ def own_cgroup(guest: Guest, cgroup: Cgroup | None, *files: str) -> Cgroup | Non
 
 
 def _is_alone(guest: Guest, cgroup: Cgroup) -> bool:
-    own, is_there = str(guest.vm.pid), False
-    for directory, _, _ in itertools.islice(os.walk(cgroup.top + cgroup.path), MAX_CGROUPS):
-        below = cgroup._replace(path=directory.removeprefix(cgroup.top))
-        for pid in below.read("cgroup.procs").split():
-            is_there |= pid == own
-            if pid != own and not _is_helper(guest, pid):
-                return False
-    return is_there
+    in_a_pod = guest.vm.manager == "kubevirt"
+    return _first_tenants(guest.fs.proc, cgroup, in_a_pod) == (str(guest.vm.pid),)
 
 
-def _is_helper(guest: Guest, pid: str) -> bool:
-    name = read_text(f"{guest.fs.proc}/{pid}/comm") or ""
-    in_its_pod = guest.vm.manager == "kubevirt" and _KUBEVIRT_HELPERS.fullmatch(name)
-    return bool(in_its_pod or _HELPERS.fullmatch(name))
+@cached_until_cleared
+def _first_tenants(proc: str, cgroup: Cgroup, in_a_pod: bool) -> tuple[str, ...]:
+    """Up to two pids in the cgroup or below it, apart from helpers."""
+    tree = itertools.islice(os.walk(cgroup.top + cgroup.path), MAX_CGROUPS)
+    below = (cgroup._replace(path=directory.removeprefix(cgroup.top)) for directory, _, _ in tree)
+    found: list[str] = []
+    for pid in (pid for each in below for pid in each.read("cgroup.procs").split()):
+        if pid not in found and not _is_helper(read_text(f"{proc}/{pid}/comm") or "", in_a_pod):
+            found.append(pid)
+        if len(found) == 2:
+            break
+    return tuple(found)
+
+
+def _is_helper(name: str, in_a_pod: bool) -> bool:
+    return bool(_HELPERS.fullmatch(name) or (in_a_pod and _KUBEVIRT_HELPERS.fullmatch(name)))

@@ -84,14 +84,15 @@ class ProcessReader:
         self.awaits_scan |= ran  # A thread must run before it can block.
         if scan or monitor.stall_generation != self._stall_seen:
             self._stall_seen = monitor.stall_generation
-            self.awaits_scan, self.scanned_s = ran, now_s
+            self.awaits_scan, self.scanned_s = ran and last.cpu_ns >= 0, now_s
             self._blocked.scan(guest, now_s)
         else:
             self._blocked.recheck(guest, now_s)
         process = self._with_blocked(process, monitor.io_active, now_s)
         does_io = monitor.io_active and self._emulator_ns != emulator_ns
         process = self._with_io_stop(process, does_io, now_s)
-        self.last = self._with_memory(guest, process, stat)
+        if (process := self._with_memory(guest, process, stat)) != last:
+            self.last = process  # Otherwise later stages skip it by identity.
         return self.last
 
     def _with_blocked(self, process: Process, io_active: bool, now_s: float) -> Process:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from vmtop.collectors.host.kmsg.clock import uptime_ns
 from vmtop.collectors.system.hostfs import HostFs, as_text, read_text
+from vmtop.collectors.vms.changes import Changes
 from vmtop.collectors.vms.guest import Guest, Guests
 from vmtop.sample.kernel_log import CRASH, OOM_KILL, LogEntry, MemoryHolder
 
@@ -42,13 +43,15 @@ class RecentVms:
 
     def __init__(self, fs: HostFs, guests: Guests) -> None:
         self._fs, self._guests = fs, guests
-        self._ticks = deque[list[tuple[Guest, Collection[int]]]](maxlen=_TICKS_KEPT)
+        self._ticks = deque[dict[Guest, Collection[int]]](maxlen=_TICKS_KEPT)
+        self._changes = Changes(guests, guests.threads)
         self._by_tid: dict[int, Guest] | None = None
 
     def note(self) -> None:
         """Call this in every tick."""
-        threads = self._guests.threads
-        self._ticks.append([(guest, threads[guest.key].tids) for guest in self._guests.all])
+        guests = self._changes.take(time.monotonic())
+        known = {} if self._changes.has_all(guests) else self._ticks[-1]
+        self._ticks.append(known | {each: self._guests.threads[each.key].tids for each in guests})
         self._by_tid = None
 
     def tie(self, entry: LogEntry) -> LogEntry:
@@ -73,7 +76,7 @@ class RecentVms:
             self._by_tid = {
                 each: guest
                 for tick in self._ticks
-                for guest, tids in tick
+                for guest, tids in tick.items()
                 for each in (guest.vm.pid, *tids, *guest.kernel_vhosts)
             }
         guest = self._by_tid.get(tid) or self._by_tid.get(self._process_of(tid))

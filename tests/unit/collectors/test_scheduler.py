@@ -55,6 +55,26 @@ async def test_a_collector_that_raises_is_reported(host, error, status):
     assert (sample.sources["broken"].status, sample.sources["broken"].data) == (status, None)
 
 
+async def test_an_absent_source_rests_until_its_time_or_another_vm(host, monkeypatch):
+    def lack():
+        raise Unavailable("unused", "there is none")
+
+    monkeypatch.setattr(scheduler, "ABSENT_EVERY_NS", 10**15)
+    vms = [1]
+    finder, absent, idle = Scripted("vms", lambda: vms[0]), Scripted("a", lack), Scripted("b", lack)
+    absent.is_often_absent = True
+    ticker = scheduler.Scheduler(host.fs, [finder, absent, idle])
+    await tick_until(ticker, lambda s: all(each.seq for each in s.sources.values()))
+    await tick_until(ticker, lambda _, enough=idle.calls + 3: idle.calls > enough)
+    calls = absent.calls
+    await tick_until(ticker, lambda _, enough=idle.calls + 3: idle.calls > enough)
+    assert absent.calls == calls
+    vms[0] = 2
+    await tick_until(ticker, lambda _: absent.calls == calls + 1)
+    monkeypatch.setattr(scheduler, "ABSENT_EVERY_NS", 0)
+    await tick_until(ticker, lambda _: absent.calls > calls + 3)
+
+
 def test_a_stalled_viewer_loses_samples_and_then_gets_the_latest():
     reader, writer = os.pipe()
     closed = threading.Event()

@@ -25,7 +25,7 @@ def _waits(vm: VmRow) -> bool:
 
 def starved(frame: Frame) -> Iterator[Symptom]:
     """One cause for all VMs, because on a crowded host all have this symptom."""
-    vms = [vm for vm in frame.vms if _waits(vm) and (vm.net_bytes_per_s or vm.drops_per_s)]
+    vms = [vm for vm in frame.vms if (vm.net_bytes_per_s or vm.drops_per_s) and _waits(vm)]
     throttled = throttled_vms(frame) if vms else set()
     if not (vms := [vm for vm in vms if vm.key not in throttled]):
         return

@@ -50,7 +50,10 @@ class StoreTables:
             *find_remote_stores(spans, self._devices),
             *find_btrfs_stores(spans, vms, self._devices),
         ]
-        known = {key: known_drives(vm, spans.monitor_of(key)) for key, vm in vms.items()}
+        known = {key: vm.drives for key, vm in vms.items()}
+        for key, each in spans.monitors.items():
+            if key in vms:
+                known[key] = known_drives(vms[key], each.monitor)
         self.topology = cache(vms, known, devices, self._reported)
 
     @cached_property

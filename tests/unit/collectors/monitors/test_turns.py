@@ -64,13 +64,23 @@ async def test_a_few_busy_vms_are_polled_in_every_tick(host, monkeypatch):
     assert set((await Polls(host, monkeypatch, 6).ticks(8)).values()) == {8}
 
 
-async def test_many_steady_vms_are_each_polled_every_three_seconds(busy):
-    assert list((await busy.ticks(9)).values()) == [3] * 18
+async def test_many_steady_vms_are_each_polled_every_five_seconds(host, monkeypatch):
+    await (polls := Polls(host, monkeypatch, 20)).ticks(4)
+    assert list((await polls.ticks(10)).values()) == [2] * 20
+
+
+async def test_what_seldom_changes_is_read_less_often_only_while_a_vm_takes_turns(busy):
+    def interval(name):
+        return busy._guests.monitor(busy.by_name[name]).stretched(4)
+
+    assert (interval("vm0"), interval("vm1")) == (16, 16)
+    await busy.ticks(6, wait_ms=800)
+    assert (interval("vm0"), interval("vm1")) == (4, 16)
 
 
 @pytest.mark.parametrize("change", [{"wait_ms": 800}, {"requests": 200}])
 async def test_a_vm_whose_load_has_changed_is_polled_in_every_tick(busy, change):
-    await busy.ticks(3, **change)
+    await busy.ticks(5, **change)
     assert (await busy.ticks(6, **change))["vm0"] == 6
 
 
