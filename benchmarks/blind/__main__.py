@@ -20,6 +20,7 @@ parser.add_argument("last", type=int)
 parser.add_argument("--family", choices=FAMILIES, default="slowdowns", help="of cases to draw from")
 parser.add_argument("--case", help="stage only the seeds that draw this case")
 parser.add_argument("--force", metavar="CASE", help="stage this case, whatever the seeds draw")
+parser.add_argument("--crowd", type=int, default=0, metavar="N", help="add N busy guests")
 parser.add_argument(
     "--directory",
     type=Path,
@@ -37,7 +38,7 @@ for seed in range(arguments.first, arguments.last + 1):
     if arguments.case not in (None, each.fault):
         continue
     if not (directory / f"{each.seed}.json").exists():
-        stage(each, directory)
+        stage(each, directory, arguments.crowd)
     scores.append(score(each, directory))
     print(scores[-1], flush=True)
 print("", *summary(scores), sep="\n")

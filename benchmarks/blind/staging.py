@@ -8,11 +8,13 @@ import msgspec
 
 from benchmarks.blind import draws
 from benchmarks.blind.draws import Draw, Staged
+from tests.support import guests
 from tests.support.core import Lab, end
 
 CALM_S = 8  # Of work before the fault, from which the guests' usual speed is taken.
 RAMP_S, BEFORE_S, BURSTS = 16, 4, 4
 RAMP_STEPS = 8
+STEADY_S = 15  # More calm, after which vmtop takes a steady load for one.
 
 
 class Truth(msgspec.Struct):
@@ -26,8 +28,11 @@ class Truth(msgspec.Struct):
     part: str = ""
 
 
-def stage(draw: Draw, directory: Path) -> None:
+def stage(draw: Draw, directory: Path, crowd: int = 0) -> None:
+    """Among a `crowd` of other busy guests, vmtop queries the draw's own less often."""
     with Lab() as lab:
+        for number in range(crowd):
+            guests.disk_guest(lab, f"other{number}", guests.boot_disk(lab, "read", hz=19))
         host = draw.case.stage(lab, draw)
         tenants = host.workers
 
@@ -39,6 +44,8 @@ def stage(draw: Draw, directory: Path) -> None:
 
         file = directory / f"{draw.seed}.vmtop"
         recorder = None if draw.shape == draws.BEFORE else host.record(lab, file)
+        if crowd and recorder:
+            time.sleep(STEADY_S)
         # A host that has run for long has mostly healthy requests in its lifetime counters.
         calm = [
             speeds_during(lambda: time.sleep(1)) for _ in range(CALM_S * (1 if recorder else 3))
