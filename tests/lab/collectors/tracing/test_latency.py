@@ -184,7 +184,7 @@ def test_perf_stat_still_counts_every_event(lab):
     only = f"--filter 'dev == {int(major) << 20 | int(minor)}'"
     events = " ".join(f"-e block:block_{e} {only}" for e in ("getrq", "rq_issue", "rq_complete"))
     fio = f"fio --name=x --filename={device.path} --direct=1 --ioengine=libaio --iodepth=16"
-    script = f"""mount -t tracefs none /sys/kernel/tracing
+    script = f"""mountpoint -q /sys/kernel/tracing || mount -t tracefs none /sys/kernel/tracing
         perf stat -a -x , -o counts {events} -- {fio} --rw=randread --number_ios=20000"""
 
     def requests():

@@ -62,7 +62,8 @@ def test_a_profile_that_cannot_be_taken_is_one_line(lab):
 def top_level_tracing(lab):
     """A mount of our own, in which to write markers as QEMU's ftrace backend does."""
     space = Namespace(lab, "mount")
-    space.run("mount", "-t", "tracefs", "none", "/sys/kernel/tracing")
+    if not Path("/sys/kernel/tracing").is_mount():
+        space.run("mount", "-t", "tracefs", "none", "/sys/kernel/tracing")
     return Path(f"/proc/{space.pid}/root/sys/kernel/tracing")
 
 
