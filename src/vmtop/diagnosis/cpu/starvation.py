@@ -29,7 +29,9 @@ SEVERE_PCT = 50
 ALIKE_SHARE = 0.8  # If the VM's mean is this close to its worst vCPU, the VM is named as a whole.
 HOLDER_PCT = 40  # A culprit must account for this share of the victims' wait.
 HELD_PCT = 8  # And for this share of the time. Any busy neighbour takes a CPU for less.
-TRACED_SHARE = 0.1  # A sampled trace may miss a few long waits, and see only the short ones.
+# A sampled trace may miss a few long waits, and see only the short ones. It must have seen a share
+# of the wait, which may be smaller if one holder has nearly all of that.
+TRACED_SHARE, TRACED_SHARE_IF_CLEAR, CLEAR_SHARE = 0.25, 0.1, 0.9
 RIVAL_PCT = 20  # With this share of another's wait, a waiting VM may be a cause and no victim.
 EQUAL_SHARE, EQUALS_PCT, MAX_EQUALS = 0.6, 75, 3  # A few equal culprits must together have more.
 HELD_BACK = 0.9  # A throttled VM that gets less than this share of its usual CPU has been slowed.
@@ -48,6 +50,18 @@ def _by_holder(rows: Iterable[CpuHolderRow]) -> Counter[str]:
     return held
 
 
+def _has_seen_enough(frame: Frame, rows: Sequence[CpuHolderRow], wait_pct: float) -> bool:
+    """Any share will do if the main holder is known to use a CPU for half of the wait."""
+    seen_pct, main = sum(row.held_pct for row in rows), rows[0]
+    main_pct = sum(row.held_pct for row in rows if row.key[1] == main.key[1])
+    least = TRACED_SHARE_IF_CLEAR if main_pct >= CLEAR_SHARE * seen_pct else TRACED_SHARE
+    if seen_pct >= least * wait_pct:
+        return True
+    if vm := frame.vm_of(main.holder):
+        return 2 * (vm.cpu_pct or 0) >= wait_pct
+    return 2 * sum(each.cpu_pct for each in frame.programs if each.name == main.holder) >= wait_pct
+
+
 def blame(
     frame: Frame, victims: Sequence[VmRow], wait_pct: float
 ) -> tuple[list[str], str, tuple[str, ...]]:
@@ -56,7 +70,7 @@ def blame(
     rows = [row for row in frame.cpu_holders if row.key[0] in keys]
     rows = [row for row in rows if row.key[1] != victims[0].key or row.key[0] == row.key[1]]
     rows.sort(key=lambda row: -row.held_pct)
-    if not rows or sum(row.held_pct for row in rows) < TRACED_SHARE * wait_pct:
+    if not (rows and _has_seen_enough(frame, rows, wait_pct)):
         busy = tuple(
             f"{p.name} takes {pct(p.cpu_pct)} of a core" for p in frame.programs if p.cpu_pct >= 30
         )

@@ -1,12 +1,15 @@
 """VMs that wait for a CPU: against their own baseline, for each other, and for two causes."""
 
 from collections import Counter, defaultdict
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import pytest
 
-from tests.support.loads import BOOTED_S, diagnosed, troubles, verdicts
-from tests.support.samples import SECOND, process, sample
+from tests.support.loads import BOOTED_S, diagnosed, host_samples, troubles, verdicts
+from tests.support.samples import SECOND, last_frame, process, sample
+from vmtop.diagnosis.cpu.starvation import blame
+from vmtop.model.cpu.holders import CpuHolderRow
 from vmtop.sample.host import CpuTimes, Host
 from vmtop.sample.resources import Placement, Quota, Resources
 from vmtop.sample.trace import Latencies, RunqTrace, Trace, VmWaits
@@ -134,3 +137,24 @@ def test_a_quota_that_is_lowered_step_by_step_does_not_become_the_usual():
 def test_a_vm_that_has_always_run_at_its_quota_is_an_info():
     frame = diagnosed(cpu_host([{"batch": Use(0.5, 0.5, (), 50)}] * 10))[-1]
     assert [(row.kind, row.severity) for row in frame.findings] == [("cpu-quota", "info")]
+
+
+@pytest.mark.parametrize(
+    ("held_pcts", "cpu_pct", "culprits"),
+    [
+        ({"xz": 8, "sshd": 4}, 0, []),
+        ({"xz": 12}, 0, ["xz"]),
+        ({"xz": 20, "sshd": 10}, 0, ["xz"]),
+        ({"xz": 3}, 5, []),
+        ({"xz": 3}, 99, ["xz"]),
+    ],
+)
+def test_a_trace_that_saw_little_of_a_wait_needs_more_evidence(held_pcts, cpu_pct, culprits):
+    frame = last_frame(*host_samples([{"db": (0, 0)}] * 3))
+    (db,) = frame.vms
+    frame.cpu_holders = [
+        CpuHolderRow((db.key, name), db.name, name, "process", pct, None, "ftrace-sampled")
+        for name, pct in held_pcts.items()
+    ]
+    frame.programs = [SimpleNamespace(name="xz", cpu_pct=cpu_pct)]
+    assert blame(frame, [db], 95)[0] == culprits
