@@ -55,11 +55,13 @@ class PollSchedule:
         details_age_ns = (now_ns - self._details_ns) / jitter
         details = self._ran_since_details and details_age_ns > self._details_every_ns(guest)
         ran_ns = self.io.ran_since_poll_ns(threads.emulator_ns)
+        if self._did_io:
+            self._steadiness.record_tick(checked_ns, ran_ns)
         if working or (idle and details):
             interval_ns = 0
         elif idle:
             interval_ns = IDLE_REFRESH_NS if ran_ns else ASLEEP_REFRESH_NS
-        elif self._did_io:
+        elif self._did_io or self._steadiness.has_changed(now_ns):  # A pause may be a freeze.
             interval_ns = 0
         elif self._background.explains(guest, ran_ns, checked_ns - self.io.polled_ns):
             interval_ns = BACKGROUND_REFRESH_NS
@@ -80,9 +82,7 @@ class PollSchedule:
         )
 
     def is_steady(self, guest: Guest) -> bool:
-        checked_ns = self._guests.threads_checked_ns[guest.key]
-        ran_ns = self.io.ran_since_poll_ns(self._guests.threads[guest.key].emulator_ns)
-        return self._steadiness.is_steady(checked_ns, checked_ns - self.io.polled_ns, ran_ns)
+        return self._steadiness.is_steady(self._guests.threads_checked_ns[guest.key])
 
     def record(self, guest: Guest, request: PollRequest, result: PollResult, did_io: bool) -> None:
         ran_ns = self.io.ran_since_poll_ns(self._guests.threads[guest.key].emulator_ns)

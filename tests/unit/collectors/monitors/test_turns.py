@@ -44,7 +44,7 @@ class Polls(collector.MonitorCollector):
             self._now_ns, self._polled = self._now_ns + 10**9, set()
             for name, guest in self.by_name.items():
                 self._totals[name].update(USUAL | (unusual if name == "vm0" else {}))
-                run_ns, pid = self._totals[name]["cpu_ms"] * MS, guest.vm.pid
+                run_ns, pid = round(self._totals[name]["cpu_ms"] * MS), guest.vm.pid
                 self._host.write(f"proc/{pid}/task/{pid}/schedstat", f"{run_ns} 0 1\n")
                 self._threads.publish(guest.key, ThreadFacts(Process("S", 0), emulator_ns=run_ns))
                 self._checked.publish(guest.key, self._now_ns)
@@ -100,3 +100,13 @@ async def test_a_vm_that_someone_looks_at_is_polled_in_every_tick(busy, why):
     key = busy.by_name["vm0"].key
     busy.handle_request(Request(**{why: key if why == "focus" else (key,)}))
     assert (await busy.ticks(6))["vm0"] == 6
+
+
+async def test_a_freeze_of_a_light_vm_is_followed_closely(host, monkeypatch):
+    monkeypatch.setitem(USUAL, "cpu_ms", 2)
+    await (busy := Polls(host, monkeypatch, 18)).ticks(4)
+    while not (await busy.ticks(1))["vm0"]:
+        pass
+    assert (await busy.ticks(1))["vm0"] == 0
+    assert (await busy.ticks(2, requests=0, wait_ms=0, cpu_ms=0.3))["vm0"] == 2
+    assert (await busy.ticks(3, cpu_ms=1))["vm0"] == 3
