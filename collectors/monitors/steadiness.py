@@ -57,7 +57,7 @@ class Steadiness:
         self._noted = time_ns, 0
 
     def record_tick(self, time_ns: int, ran_ns: float) -> None:
-        """Between polls, only QEMU's CPU time can show a change. `ran_ns` is that since the poll."""
+        """Between polls, only QEMU's CPU time shows a change. `ran_ns` is that since the poll."""
         noted_ns, noted_ran_ns = self._noted
         if (load := self._load) and time_ns - noted_ns >= LEAST_TICK_NS:
             self._noted = time_ns, ran_ns
