@@ -20,6 +20,11 @@ SEARCH_SHARE = 0.005  # The share of a core that searches may use.
 COUNT = 8
 
 
+def _program(stat: Stat) -> Program:
+    is_placed = stat.threads == 1 and stat.state == "R"
+    return Program(as_text(stat.comm), stat.cpu_ns, stat.processor if is_placed else None)
+
+
 class ProgramsCollector(BlockingCollector[Programs]):
     source = PROGRAMS
     after = (THREADS,)
@@ -41,7 +46,7 @@ class ProgramsCollector(BlockingCollector[Programs]):
         elif now_s >= self._due_s:
             self._search()
         stats = self._stats(self._busiest).items()
-        programs = {pid: Program(as_text(stat.comm), stat.cpu_ns) for pid, stat in stats}
+        programs = {pid: _program(stat) for pid, stat in stats}
         return Result(Programs(programs), detail="the busiest other processes")
 
     def _others_s(self) -> float:

@@ -18,6 +18,7 @@ from vmtop.sample.vms import Process, ThreadTimes
 MEMORY_TTL_S = 10  # While a VM runs, its swap can change although its RSS does not.
 ASLEEP_TTL_S = 30
 STEADY_TICKS = 2
+LONG_WAIT_NS = 150_000_000  # Between two readings.
 _MEMORY = re.compile(rb"^(VmRSS|VmSwap|HugetlbPages):\s*(\d+)", re.MULTILINE)
 
 
@@ -81,6 +82,8 @@ class ProcessReader:
             process = replace(process, kernel_vhosts=self._kernel_vhosts(guest))
         if self._update_roles(guest, monitor.roles, stat, ran) or ran or not self._settled:
             process = self._with_threads(guest, process)
+        if (queued_on := self._queued_on(last, process)) != last.queued_on:
+            process = replace(process, queued_on=queued_on)
         self.awaits_scan |= ran  # A thread must run before it can block.
         if scan or monitor.stall_generation != self._stall_seen:
             self._stall_seen = monitor.stall_generation
@@ -154,6 +157,20 @@ class ProcessReader:
                 first is not None and (self._settled or not known) and is_halted(guest, first.tid)
             )
         return replace(process, vcpus=vcpus, iothreads=iothreads, halted=halted)
+
+    def _queued_on(self, old: Process, new: Process) -> tuple[int, ...]:
+        cpus = set[int]()
+        for directory, before, after in (
+            ("task", old.vcpus, new.vcpus),
+            ("task", old.vhosts, new.vhosts),
+            ("..", old.kernel_vhosts, new.kernel_vhosts),
+        ):
+            for key, now in after.items():
+                if now.wait_ns - before.get(key, now).wait_ns >= LONG_WAIT_NS:
+                    with contextlib.suppress(OSError, ValueError):
+                        stat = parse_stat(self.files.read(f"{directory}/{now.tid}/stat"))
+                        cpus.update([stat.processor] * (stat.state == "R"))
+        return tuple(sorted(cpus))
 
     def _kernel_vhosts(self, guest: Guest) -> dict[int, ThreadTimes]:
         found = {}

@@ -50,9 +50,10 @@ class Host(Struct, frozen=True):
     arc: Arc | None = None
 
 
-class Program(Struct, frozen=True):
+class Program(Struct, frozen=True, omit_defaults=True):
     name: ProgramName
     cpu_ns: int
+    runs_on: int | None = None  # Its CPU, if it has one thread and that is runnable.
 
 
 class Programs(Struct, frozen=True):

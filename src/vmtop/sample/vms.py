@@ -193,6 +193,7 @@ class Process(Struct, frozen=True, omit_defaults=True):
     # How long each has been blocked, if it was seen in an earlier reading.
     blocked_ms: dict[int, int] = {}
     io_stopped_ns: int | None = None  # When a steady flow of I/O ended, unless it has resumed.
+    queued_on: tuple[int, ...] = ()  # The CPUs of its runnable threads that have waited for long.
 
 
 class Processes(Struct, frozen=True):

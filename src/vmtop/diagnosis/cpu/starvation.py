@@ -21,8 +21,10 @@ from vmtop.model.events import INFO, WARNING
 from vmtop.model.findings import Symptom
 from vmtop.model.frame import Frame
 from vmtop.model.vms.rows import VmRow
+from vmtop.sample.host import PROGRAMS
 from vmtop.sample.resources import RESOURCES
 from vmtop.sample.trace import IDLE, OTHERS
+from vmtop.sample.vms import THREADS
 
 CAUSE = "cpu"
 SEVERE_PCT = 50
@@ -34,6 +36,7 @@ HELD_PCT = 8  # And for this share of the time. Any busy neighbour takes a CPU f
 TRACED_SHARE, TRACED_SHARE_IF_CLEAR, CLEAR_SHARE = 0.25, 0.1, 0.9
 RIVAL_PCT = 20  # With this share of another's wait, a waiting VM may be a cause and no victim.
 EQUAL_SHARE, EQUALS_PCT, MAX_EQUALS = 0.6, 75, 3  # A few equal culprits must together have more.
+HOG_PCT = 80  # Of a core.
 HELD_BACK = 0.9  # A throttled VM that gets less than this share of its usual CPU has been slowed.
 
 
@@ -62,6 +65,24 @@ def _has_seen_enough(frame: Frame, rows: Sequence[CpuHolderRow], wait_pct: float
     return 2 * sum(each.cpu_pct for each in frame.programs if each.name == main.holder) >= wait_pct
 
 
+def _blame_without_trace(frame: Frame, victim: VmRow) -> tuple[list[str], str, tuple[str, ...]]:
+    """A program that keeps a CPU to itself is the culprit if the victim is queued on that CPU."""
+    busy = [row for row in frame.programs if row.cpu_pct >= 30]
+    evidence = tuple(f"{row.name} takes {pct(row.cpu_pct)} of a core" for row in busy)
+    threads, programs = frame.spans.latest(THREADS), frame.spans.latest(PROGRAMS)
+    process = threads.vms.get(victim.key) if threads else None
+    if process and programs:
+        for row in (row for row in busy if row.cpu_pct >= HOG_PCT and not is_carrier(row.name)):
+            if (cpu := programs.programs[row.pid].runs_on) in process.queued_on:
+                sentence = (
+                    f"It is queued on CPU {cpu}, of which {row.name} takes {pct(row.cpu_pct)}."
+                )
+                return [row.name], sentence, evidence
+    is_traced = frame.spans.runq_trace is not None
+    why = "the trace saw too little of that wait" if is_traced else "bpf or ftrace would tell"
+    return [], f"Who has its CPU is unknown; {why}.", evidence
+
+
 def blame(
     frame: Frame, victims: Sequence[VmRow], wait_pct: float
 ) -> tuple[list[str], str, tuple[str, ...]]:
@@ -71,11 +92,7 @@ def blame(
     rows = [row for row in rows if row.key[1] != victims[0].key or row.key[0] == row.key[1]]
     rows.sort(key=lambda row: -row.held_pct)
     if not (rows and _has_seen_enough(frame, rows, wait_pct)):
-        busy = tuple(
-            f"{p.name} takes {pct(p.cpu_pct)} of a core" for p in frame.programs if p.cpu_pct >= 30
-        )
-        why = "the trace saw too little of that wait" if rows else "bpf or ftrace would tell"
-        return [], f"Who has its CPU is unknown; {why}.", busy
+        return _blame_without_trace(frame, victims[0])
     evidence = tuple(
         f"{r.holder} had the CPU for {pct(r.share_pct)} of {r.vm}'s waiting"
         for r in rows[:4]

@@ -8,9 +8,10 @@ import pytest
 
 from tests.support.loads import BOOTED_S, diagnosed, host_samples, troubles, verdicts
 from tests.support.samples import SECOND, last_frame, process, sample
+from tests.support.stepped_host import VCPU, SteppedHost
 from vmtop.diagnosis.cpu.starvation import blame
 from vmtop.model.cpu.holders import CpuHolderRow
-from vmtop.sample.host import CpuTimes, Host
+from vmtop.sample.host import CpuTimes, Host, Program, Programs
 from vmtop.sample.resources import Placement, Quota, Resources
 from vmtop.sample.trace import Latencies, RunqTrace, Trace, VmWaits
 from vmtop.sample.vms import Processes, Vm, Vms
@@ -158,3 +159,20 @@ def test_a_trace_that_saw_little_of_a_wait_needs_more_evidence(held_pcts, cpu_pc
     ]
     frame.programs = [SimpleNamespace(name="xz", cpu_pct=cpu_pct)]
     assert blame(frame, [db], 95)[0] == culprits
+
+
+@pytest.mark.parametrize(
+    ("cpu", "cpu_pct", "culprit"), [(0, 90, "xz"), (1, 90, None), (None, 90, None), (0, 50, None)]
+)
+def test_without_a_trace_a_program_is_blamed_only_on_the_victims_own_cpu(
+    host, monkeypatch, cpu, cpu_pct, culprit
+):
+    stepped = SteppedHost(host, monkeypatch)
+    db = stepped.vm("db")
+    db.shares[VCPU], db.blocked[VCPU] = (0.1, 0.9), ("R", "0")
+    stepped.sources = lambda tick: {
+        "programs": Programs({900: Program("xz", tick * cpu_pct * SECOND // 100, cpu)})
+    }
+    (finding,) = stepped.run(6)[-1].findings
+    assert (finding.kind, finding.culprit) == ("cpu-starved", culprit)
+    assert ("queued on CPU 0, of which xz takes 90%" in finding.summary) == bool(culprit)
