@@ -17,7 +17,7 @@ EXCEPTIONS = {
     "architecture.md": "DataTable",
     "check.md": "hidepid",
     "dashboard.md": "biolatency kvm_stat GAVG KAVG DAVG",
-    "findings.md": "--family ionice lvextend renice md0_raid5 txg_sync z_wr_iss statfs",
+    "findings.md": "--crowd --family ionice lvextend renice md0_raid5 txg_sync z_wr_iss statfs",
     "fleet.md": "ControlPersist ProxyCommand",
     "latency.md": "kvm_write_tsc_offset",
     "memory.md": "kvm_try_async_get_page",
