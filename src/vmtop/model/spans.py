@@ -67,10 +67,7 @@ def change_of(span: Span[T] | None) -> Change[T] | None:
 def changes_by_key(
     before: Mapping[str, T], after: Mapping[str, T], seconds: float | None
 ) -> dict[str, Change[T]]:
-    return {
-        key: Change(was := before.get(key), now, 1.0 if was is now else seconds)  # As `change`.
-        for key, now in after.items()
-    }
+    return {key: change(before.get(key), value, seconds) for key, value in after.items()}
 
 
 @dataclass(frozen=True, slots=True)

@@ -118,8 +118,8 @@ def derive_vms(
     uptime_ms = host.after.uptime_ms if (host := spans.of(HOST)) else None
     for inputs, rows in row_cache.rows_of(gather_inputs(vms, spans, nics)):
         # The uptime changes in every frame, so it is set on a copy of the cached row.
-        age_ms = growth(inputs.vm.started_ms, uptime_ms)
-        tables.vms.append(replace(rows.vm, uptime_s=None if age_ms is None else age_ms / 1000))
+        uptime_s = per(growth(inputs.vm.started_ms, uptime_ms), 1000)
+        tables.vms.append(replace(rows.vm, uptime_s=uptime_s))
         tables.vcpus += rows.vcpus
         tables.drives += rows.drives
         tables.nics += rows.nics
