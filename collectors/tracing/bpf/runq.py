@@ -1,14 +1,10 @@
 """Times the run queue waits of VMs, and records who ran on the CPU meanwhile."""
 
-import time
-
 from vmtop.collectors.tracing.bpf.module import RAW, Hook, Module, Part
 from vmtop.collectors.tracing.bpf.probes import Probes
 from vmtop.collectors.tracing.bpf.tallies import Kind, Tally, grouped
 from vmtop.collectors.tracing.totals.owners import Owners
 from vmtop.collectors.tracing.totals.runq import MIN_WINDOW_S, RunqTotals, watched_threads
-from vmtop.collectors.vms.changes import Changes
-from vmtop.collectors.vms.facts import Roles
 from vmtop.sample.trace import RunqTrace
 
 PART = Part(
@@ -35,8 +31,7 @@ class RunqProbes(Probes):
         super().__init__(module, budget, owners)
         self.totals = RunqTotals(owners)
         self._map, self._watched = module.map("watched", "I", "B"), set[int]()
-        self._changes = Changes(owners.guests, owners.guests.threads)
-        self._roles: dict[str, Roles] = {}  # Of the VMs whose threads are all in the map.
+        self._roles: object = None
 
     def snapshot(self) -> RunqTrace:
         self._watch()
@@ -49,16 +44,14 @@ class RunqProbes(Probes):
 
     def _watch(self) -> None:
         guests = self._owners.guests
-        changed = self._changes.take(time.monotonic())
-        is_known = len(self._roles) == len(guests.all)
-        if is_known and all(self._roles.get(g.key) == guests.threads[g.key].roles for g in changed):
+        roles = [(guest.key, guests.threads[guest.key].roles) for guest in guests.all]
+        if roles == self._roles:
             return
-        roles = {guest.key: guests.threads[guest.key].roles for guest in guests.all}
         wanted = watched_threads(guests)
         for tid in self._watched - wanted:
             self._map.remove(tid)
         self._watched = {tid for tid in wanted if tid in self._watched or self._map.put(tid)}
-        self._roles = roles if self._watched == wanted else {}
+        self._roles = roles if self._watched == wanted else None
 
     def account(self, tallies: list[Tally], open_ns: int, covered_ns: int) -> None:
         scale, owners, waits = covered_ns / open_ns, self._owners, []
