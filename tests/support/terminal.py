@@ -1,5 +1,6 @@
 """Runs a program on a real pty, and keeps the screen that a terminal would show."""
 
+import contextlib
 import os
 import select
 import termios
@@ -14,7 +15,9 @@ UTF8 = {"TERM": "xterm-256color", "LANG": "C.UTF-8"}
 
 
 class Terminal:
-    def __init__(self, lab, *command, size=(80, 24), env=UTF8, controlling=True, **popen):
+    def __init__(
+        self, lab, *command, size=(80, 24), env=UTF8, controlling=True, stalled=False, **popen
+    ):
         self._master, self._slave = os.openpty()
         lab.callback(self._close)
         self.screen = pyte.Screen(*size)
@@ -22,6 +25,8 @@ class Terminal:
         self.output = b""
         termios.tcsetwinsize(self._slave, size[::-1])
         self.modes_before = self.modes()
+        if stalled:
+            self.stop_output()
         self.process = lab.spawn(
             *("setsid", *(["--ctty"] if controlling else []), *command),
             **{"stdin": self._slave, "stdout": self._slave, "stderr": self._slave} | popen,
@@ -50,6 +55,10 @@ class Terminal:
             self.pump()
         return self.text
 
+    def until_textual_is_live(self):
+        """The first page, which is drawn before Textual loads, has no footer."""
+        return self.until(lambda text: "LIVE" in text and "? help" in text)
+
     def type(self, keys):
         os.write(self._master, keys if isinstance(keys, bytes) else keys.encode())
 
@@ -69,11 +78,15 @@ class Terminal:
         """Stop the terminal's output, and make vmtop draw until its write blocks."""
         self.stop_output()
         self.type("23" * 200)
+        self.until_a_write_blocks()
+
+    def until_a_write_blocks(self):
+        def is_writing(thread):
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # It has ended.
+                return (thread / "syscall").read_text().startswith(("1 0x1 ", "1 0x2 "))
+
         threads = Path(f"/proc/{self.process.pid}/task")
-        wait_for(
-            lambda: any(t.read_text().startswith("1 0x2 ") for t in threads.glob("*/syscall")),
-            "a blocked write",
-        )
+        wait_for(lambda: any(map(is_writing, threads.iterdir())), "a blocked write")
 
     def start_output(self):
         termios.tcflow(self._slave, termios.TCOON)

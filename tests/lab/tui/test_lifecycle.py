@@ -30,7 +30,7 @@ def tracefs(lab):
 
 def start(lab, *arguments, **options):
     terminal = Terminal(lab, *VMTOP, "-d", "0.2", *arguments, **options)
-    terminal.until("LIVE")
+    terminal.until_textual_is_live()
     return terminal
 
 

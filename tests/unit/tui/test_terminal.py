@@ -19,7 +19,7 @@ def fake_root(lab):
 
 def start(lab, **options):
     terminal = Terminal(lab, *VMTOP, "-d", "0.2", *fake_root(lab), **options)
-    terminal.until("LIVE")
+    terminal.until_textual_is_live()
     return terminal
 
 
@@ -73,6 +73,14 @@ def test_sigterm_works_while_the_terminal_is_stalled(lab):
     assert terminal.modes() == terminal.modes_before
 
 
+def test_sigterm_works_while_the_first_page_is_stalled(lab):
+    terminal = Terminal(lab, *VMTOP, *fake_root(lab), stalled=True)
+    terminal.until_a_write_blocks()
+    terminal.process.terminate()
+    assert terminal.process.wait(60) == 143
+    assert terminal.modes() == terminal.modes_before
+
+
 def test_stray_bytes_a_resize_and_a_new_interval(lab):
     terminal = start(lab, stderr=lab.enter_context(open(lab.path(".log"), "w")))  # noqa: SIM115
     terminal.type(b"\xff\xfe7")
@@ -91,7 +99,6 @@ def test_a_key_and_a_setting_hand_the_mouse_to_the_terminal(lab):
         return terminal.output.rfind(b"?1000h") > terminal.output.rfind(b"?1000l")
 
     terminal = start(lab)
-    terminal.until("? help")
     assert has_mouse(terminal)
     terminal.type("S")
     terminal.until(lambda _: not has_mouse(terminal))
