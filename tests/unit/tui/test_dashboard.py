@@ -73,6 +73,8 @@ async def running(*samples, size=(80, 24)):
             yield session
         finally:
             session._samples.put(None)
+            # A real exit does this before it removes the widgets, and `run_test` only afterwards.
+            session.app.workers.cancel_all()
 
 
 async def test_the_overview_is_complete_at_80_by_24():
