@@ -190,7 +190,8 @@ def consensus(episode: Episode) -> Symptom:
     stated = [symptom for symptom in voters[-2:] if debounce_of(symptom) is IMMEDIATE]
     # A symptom that names a culprit had a source that the others lacked, so it counts more.
     votes = Counter(map(verdict, stated[-1:] or voters + [s for s in voters if s.culprit] * 2))
-    agreed = [symptom for symptom in voters if verdict(symptom) == votes.most_common(1)[0][0]]
+    ((majority, _),) = votes.most_common(1)
+    agreed = [symptom for symptom in voters if verdict(symptom) == majority]
     # At the edge of a burst, an interval shows only a part of it.
     symptom = max(agreed, key=lambda each: each.harm) if episode.recurs else agreed[-1]
     severities = Counter(each.severity for each in agreed)

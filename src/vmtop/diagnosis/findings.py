@@ -38,7 +38,7 @@ def step(state: DiagnosisState, time_us: int, frame: Frame) -> DiagnosisState:
     """Sets the frame's findings, and returns the state after it."""
     sample, shown = frame.sample, _shown(state.episodes)
     state = frame.state_before = _continued(checkpoints.adopt(state, frame), frame)
-    known, usual = state.episodes, state.baselines
+    known, usual = state.episodes, replace(state.baselines, fills=fills_of(frame))
     if frame.interval_s:
         latencies = Latencies(frame, baselines.seeded(usual, frame))
         symptoms = [
@@ -48,7 +48,6 @@ def step(state: DiagnosisState, time_us: int, frame: Frame) -> DiagnosisState:
         ]
         known = _extended(known, symptoms, frame)
         usual = learning.learned(latencies, symptoms)
-    usual = replace(usual, fills=fills_of(frame))
     found = _findings(known, sample.time_ns)
     frame.all_findings = [_row(each, known[each.cause], time_us, frame) for each in found]
     frame.pending = _pending(known, sample.time_ns)

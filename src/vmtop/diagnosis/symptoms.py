@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from vmtop.diagnosis.cpu import starvation
 from vmtop.diagnosis.host.kernel_log import with_kernel_log
 from vmtop.diagnosis.rules import RULES, rank
-from vmtop.diagnosis.storage import drives, stores, unseen_limits
+from vmtop.diagnosis.storage import drives, space, stores, unseen_limits
 from vmtop.diagnosis.storage.latency import NO_RISE, Latencies
 from vmtop.diagnosis.wording import ms
 from vmtop.model.diagnosis_state import Episode
@@ -20,6 +20,7 @@ def find_symptoms(latencies: Latencies, known: Mapping[str, Episode]) -> list[Sy
     """At most one for each cause."""
     frame, baselines = latencies.frame, latencies.baselines
     found = [symptom for rule in RULES for symptom in rule(frame)]
+    found += space.filling(frame, baselines.fills)
     found += drives.throttled(latencies)
     found += unseen_limits.held_in_qemu(latencies)
     found += starvation.quotas(frame, baselines)

@@ -93,10 +93,11 @@ def _blind_monitors(frame: Frame) -> Iterator[Doubt]:
 def _works_for_no_vm(frame: Frame, source: SourceRow) -> bool:
     if frame.sample.sources[source.name].data is None:
         return source.status != MISSING and any(vm.monitor is None for vm in frame.vms)
-    own = {
-        k: each.monitor for k, each in frame.spans.monitors.items() if each.source == source.name
-    }
-    if any(each.status == OK for each in own.values()) or not any(v.key in own for v in frame.vms):
+    monitors = frame.spans.monitors
+    if any(each.source == source.name and each.monitor.status == OK for each in monitors.values()):
+        return False
+    own = {key: each.monitor for key, each in monitors.items() if each.source == source.name}
+    if not any(vm.key in own for vm in frame.vms):
         return False
     # A QEMU need not have a QMP socket, but libvirt's VMs need their daemon.
     failed = [m for m in own.values() if (source.name, m.status) != (QMP.name, MISSING)]

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from vmtop.model.storage.zfs_stack import with_zfs
 from vmtop.sample.core import OK, STALE, Reading, Sample, Source
 from vmtop.sample.disks import DISKSTATS
-from vmtop.sample.monitor import LIBVIRT, QMP, DriveCounters, Job, Monitor
+from vmtop.sample.monitor import LIBVIRT, QMP, DriveCounters, Job, Monitor, Monitors
 from vmtop.sample.pools import ZFS
 from vmtop.sample.trace import BPF, FTRACE, BlockTrace, ExitTrace, LockTrace, RunqTrace
 
@@ -83,13 +83,46 @@ class Traced(Generic[T]):
         return self.source + SAMPLED if sampled else self.source
 
 
-class MonitorSpans(Struct, frozen=True, gc=False):
+class Monitored(Struct, frozen=True, gc=False):
+    """What a VM's rows take from its monitor."""
+
     source: str
     monitor: Monitor
-    io: Span[dict[str, DriveCounters]] | None = None
-    exits: Span[dict[str, int]] | None = None
-    jobs: Span[dict[str, Job]] | None = None
-    failures: Span[dict[str, int]] | None = None
+    io: Change[dict[str, DriveCounters]] | None
+    exits: Change[dict[str, int]] | None
+
+
+class MonitorSpans(Struct, frozen=True, gc=False):
+    """One that `rests` is shared by the frames that follow, so its times are those of the first."""
+
+    source: str
+    monitor: Monitor
+    io: Span[dict[str, DriveCounters]] | None
+    exits: Span[dict[str, int]] | None
+    jobs: Span[dict[str, Job]] | None
+    failures: Span[dict[str, int]] | None
+    changes: Monitored
+    rests: bool = False  # Whether the last two readings were the same, and each was current.
+
+    def read_at(self, time_ns: int) -> "MonitorSpans":
+        io, exits, failures = (
+            span and replace(span, time_ns=time_ns) for span in (self.io, self.exits, self.failures)
+        )
+        return replace(self, io=io, exits=exits, failures=failures)
+
+
+def _advanced_monitor(
+    old: MonitorSpans | None, source: str, monitor: Monitor, checked_ns: int, step_ms: int
+) -> MonitorSpans:
+    old = old if monitor.status == OK else None
+    running = monitor.jobs if monitor.jobs and monitor.status == OK else None
+    io_ns, exits_ns = monitor.io_ns or checked_ns, monitor.exits_ns or checked_ns
+    io = _advanced(old.io if old else None, monitor.io, io_ns, step_ms)
+    exits = _advanced(old.exits if old else None, monitor.exits, exits_ns, step_ms)
+    jobs = _advanced(old.jobs if old else None, running, io_ns, step_ms)
+    failures = _advanced(old.failures if old else None, monitor.failures, io_ns, step_ms)
+    changes = Monitored(source, monitor, change_of(io), change_of(exits))
+    return MonitorSpans(source, monitor, io, exits, jobs, failures, changes)
 
 
 @dataclass(frozen=True)
@@ -97,6 +130,7 @@ class Spans:
     sources: dict[str, Span[Any] | None] = field(default_factory=dict)
     monitors: dict[str, MonitorSpans] = field(default_factory=dict)  # By VM.
     traces: dict[tuple[str, str], Span[Any] | None] = field(default_factory=dict)  # Source, part.
+    checked_ns: dict[str, int] = field(default_factory=dict)  # By source of monitors.
 
     def of(self, source: Source[T]) -> Span[T] | None:
         return self.sources.get(source.name)
@@ -116,7 +150,13 @@ class Spans:
         # The last known layout serves even if its source is stale.
         if (disks := sources.get(DISKSTATS.name)) and (zfs := sample.reading(ZFS).data):
             sources[DISKSTATS.name] = replace(disks, after=with_zfs(disks.after, zfs))
-        return Spans(sources, self._monitors(sample, step_ms), self._traces(sample, step_ms))
+        monitors: dict[str, MonitorSpans] = {}
+        checked_ns = {}
+        for source in (QMP, LIBVIRT):
+            if found := sample.reading(source).data:
+                monitors |= self._monitors(sample, source, found, step_ms)
+                checked_ns[source.name] = found.checked_ns
+        return Spans(sources, monitors, self._traces(sample, step_ms), checked_ns)
 
     def _traces(self, sample: Sample, step_ms: int) -> dict[tuple[str, str], Span[Any] | None]:
         spans = {}
@@ -151,28 +191,25 @@ class Spans:
     def lock_trace(self) -> Traced[LockTrace] | None:
         return self._best("locks")
 
-    def _monitors(self, sample: Sample, step_ms: int) -> dict[str, MonitorSpans]:
-        spans = {}
-        for source in (QMP, LIBVIRT):
-            reading = sample.reading(source)
-            if reading.data is None:
-                continue
-            current, checked_ns = _current(sample, reading), reading.data.checked_ns
-            for key, monitor in reading.data.vms.items():
-                if current is None:
-                    monitor = Monitor(STALE, reading.detail, drives=monitor.drives)
-                old = self.monitors.get(key) if monitor.status == OK else None
-                io, exits, jobs = (old.io, old.exits, old.jobs) if old else (None, None, None)
-                running = monitor.jobs if monitor.jobs and monitor.status == OK else None
-                io_ns = monitor.io_ns or checked_ns
-                spans[key] = MonitorSpans(
-                    source.name,
-                    monitor,
-                    _advanced(io, monitor.io, io_ns, step_ms),
-                    _advanced(exits, monitor.exits, monitor.exits_ns or checked_ns, step_ms),
-                    _advanced(jobs, running, io_ns, step_ms),
-                    _advanced(old.failures if old else None, monitor.failures, io_ns, step_ms),
-                )
+    def _monitors(
+        self, sample: Sample, source: Source[Monitors], found: Monitors, step_ms: int
+    ) -> dict[str, MonitorSpans]:
+        reading, checked_ns, spans = sample.reading(source), found.checked_ns, {}
+        is_new = checked_ns > self.checked_ns.get(source.name, checked_ns)
+        is_outdated = _current(sample, reading) is None
+        for key, monitor in found.vms.items():
+            if is_outdated:
+                monitor = Monitor(STALE, reading.detail, drives=monitor.drives)
+            old = self.monitors.get(key)
+            is_same = is_new and old is not None and old.monitor is monitor
+            if old and old.rests:
+                if is_same:
+                    spans[key] = old
+                    continue
+                old = old.read_at(self.checked_ns[old.source])
+            spans[key] = _advanced_monitor(old, source.name, monitor, checked_ns, step_ms)
+            if is_same and not (monitor.io_ns or monitor.exits_ns or monitor.jobs):
+                spans[key] = replace(spans[key], rests=True)
         return spans
 
 

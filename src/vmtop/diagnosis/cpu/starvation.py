@@ -45,6 +45,11 @@ def _describe(vm: VmRow) -> str:
     return f"{vm.name}: steal {pct(vm.steal_pct)}{spread}, CPU {pct(vm.cpu_pct)}"
 
 
+def _describe_holder(row: CpuHolderRow) -> str:
+    holder = f"Other threads of {row.vm}" if row.key[0] == row.key[1] else row.holder
+    return f"{holder} had the CPU for {pct(row.share_pct)} of {row.vm}'s waiting"
+
+
 def _by_holder(rows: Iterable[CpuHolderRow]) -> Counter[str]:
     """By holder key: how long it kept VMs waiting, in thousandths of one thread's time."""
     held = Counter[str]()
@@ -53,12 +58,10 @@ def _by_holder(rows: Iterable[CpuHolderRow]) -> Counter[str]:
     return held
 
 
-def _has_seen_enough(frame: Frame, rows: Sequence[CpuHolderRow], wait_pct: float) -> bool:
+def _has_seen_enough(frame: Frame, main: CpuHolderRow, held: Counter[str], wait_pct: float) -> bool:
     """Any share will do if the main holder is known to use a CPU for half of the wait."""
-    seen_pct, main = sum(row.held_pct for row in rows), rows[0]
-    main_pct = sum(row.held_pct for row in rows if row.key[1] == main.key[1])
-    least = TRACED_SHARE_IF_CLEAR if main_pct >= CLEAR_SHARE * seen_pct else TRACED_SHARE
-    if seen_pct >= least * wait_pct:
+    is_clear = held[main.key[1]] >= CLEAR_SHARE * held.total()
+    if held.total() / 10 >= (TRACED_SHARE_IF_CLEAR if is_clear else TRACED_SHARE) * wait_pct:
         return True
     if vm := frame.vm_of(main.holder):
         return 2 * (vm.cpu_pct or 0) >= wait_pct
@@ -91,14 +94,10 @@ def blame(
     rows = [row for row in frame.cpu_holders if row.key[0] in keys]
     rows = [row for row in rows if row.key[1] != victims[0].key or row.key[0] == row.key[1]]
     rows.sort(key=lambda row: -row.held_pct)
-    if not (rows and _has_seen_enough(frame, rows, wait_pct)):
-        return _blame_without_trace(frame, victims[0])
-    evidence = tuple(
-        f"{r.holder} had the CPU for {pct(r.share_pct)} of {r.vm}'s waiting"
-        for r in rows[:4]
-        if (r.share_pct or 0) >= 1
-    )
     held = _by_holder(rows)
+    if not (rows and _has_seen_enough(frame, rows[0], held, wait_pct)):
+        return _blame_without_trace(frame, victims[0])
+    evidence = tuple(_describe_holder(row) for row in rows[:4] if (row.share_pct or 0) >= 1)
     key, most = held.most_common(1)[0]
     name = next(row.holder for row in rows if row.key[1] == key)
     equals = {k for k, each in held.items() if each >= most * EQUAL_SHARE}

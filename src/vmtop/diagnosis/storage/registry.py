@@ -1,7 +1,7 @@
 """The kinds and rules of storage."""
 
 from vmtop.diagnosis.kinds import IMMEDIATE, MONITORS, SLOWLY_IF_MILD, Kind, Rule, thrice_within
-from vmtop.diagnosis.storage import drives, health, io_path, space, stores
+from vmtop.diagnosis.storage import drives, health, io_path, stores
 
 _DEVICES = "vms", "diskstats"
 _SLOW_DISKS = stores.SLOW, "disk-neighbour", "disk-saturated", "lock-bound", "cpu-bound"
@@ -39,7 +39,6 @@ RULES: tuple[Rule, ...] = (
     health.degraded,
     drives.io_errors,
     drives.failed_requests,
-    space.filling,
     drives.unsafe_caches,
     drives.lock_bound,
     io_path.cpu_bound,

@@ -1,12 +1,11 @@
 """Rules for filesystems and pools that fill up."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from vmtop.diagnosis import wording
 from vmtop.diagnosis.advice import stores as advice
-from vmtop.diagnosis.storage.fills import fills_of
 from vmtop.diagnosis.storage.health import POOLS, users_of
 from vmtop.diagnosis.storage.latency import NEW_LOAD
 from vmtop.diagnosis.storage.stores import describe
@@ -27,8 +26,8 @@ SOON_S, IMMINENT_S = 300, 60  # Reported whatever the free space; and critical.
 POOL_LOW_PCT, POOL_FULL_PCT = 10, 5
 
 
-def filling(frame: Frame) -> Iterator[Symptom]:
-    in_pools, fills = set[str](), fills_of(frame)
+def filling(frame: Frame, fills: Mapping[str, Fill]) -> Iterator[Symptom]:
+    in_pools = set[str]()
     for store in (store for store in frame.stores if store.kind in POOLS and store.vm_keys):
         for symptom in _filling_pool(frame, store, fills.get(store.key, Fill(0, 0))):
             in_pools.update(symptom.victim_keys if symptom.severity != INFO else ())

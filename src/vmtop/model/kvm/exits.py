@@ -1,8 +1,5 @@
 """A VM's exits, from the best source that has them."""
 
-from collections.abc import Iterable
-from typing import Any
-
 from msgspec import Struct
 
 from vmtop.model.counters import growth, per
@@ -10,16 +7,8 @@ from vmtop.model.cpu.threads import VcpuRow
 from vmtop.model.kvm.devices import device_at_port
 from vmtop.model.kvm.exit_times import Cost, VmTimes, VmTrace, traces_by_vm
 from vmtop.model.kvm.mmio import split_mmio
-from vmtop.model.spans import SAMPLED, Change, Span, Spans, change_of, changes_by_key
-from vmtop.sample.exits import (
-    DEBUGFS,
-    PERF,
-    PORT_IO,
-    REASON_COUNTERS,
-    REMAINDER,
-    KvmCounters,
-    PciRegion,
-)
+from vmtop.model.spans import SAMPLED, Change, Monitored, Span, Spans, changes_by_key
+from vmtop.sample.exits import DEBUGFS, PERF, PORT_IO, REASON_COUNTERS, REMAINDER, KvmCounters
 from vmtop.sample.trace import VmExits
 
 USERSPACE = "userspace"
@@ -52,30 +41,20 @@ class _Counted(Struct, frozen=True, gc=False):
 
 
 class ExitInputs(Struct, frozen=True, gc=False):
-    """One VM's exit counters, from each source that has them."""
+    """One VM's exit counters, from each of the kernel's sources that has them."""
 
     debugfs: Change[Counters] | None = None
     perf: Change[Counters] | None = None
-    monitor_source: str = ""
-    monitor: Change[Counters] | None = None
     trace: VmTrace | None = None
-    pci_regions: tuple[PciRegion, ...] = ()
 
 
 def gather_exits(spans: Spans) -> dict[str, ExitInputs]:
     debugfs, perf = _kernel_counters(spans.of(DEBUGFS)), _kernel_counters(spans.of(PERF))
     traces = traces_by_vm(spans.exit_trace)
-    monitors = {key: each for key, each in spans.monitors.items() if each.exits}
-    keys = {*debugfs, *perf, *traces, *monitors}
-    columns: list[Iterable[Any]] = [  # In the order of the fields.
-        map(debugfs.get, keys),
-        map(perf.get, keys),
-        [monitors[key].source if key in monitors else "" for key in keys],
-        [change_of(monitors[key].exits) if key in monitors else None for key in keys],
-        map(traces.get, keys),
-        [each.monitor.pci_regions if each else () for each in map(spans.monitors.get, keys)],
-    ]
-    return dict(zip(keys, map(ExitInputs, *columns), strict=True))
+    return {
+        key: ExitInputs(debugfs.get(key), perf.get(key), traces.get(key))
+        for key in {*debugfs, *perf, *traces}
+    }
 
 
 def _kernel_counters(span: Span[KvmCounters] | None) -> dict[str, Change[Counters]]:
@@ -92,9 +71,16 @@ class Exits:
     """
 
     def __init__(
-        self, key: str, name: str, inputs: ExitInputs, vcpus: list[VcpuRow], vcpus_slept: bool
+        self,
+        key: str,
+        name: str,
+        inputs: ExitInputs,
+        monitored: Monitored | None,
+        vcpus: list[VcpuRow],
+        vcpus_slept: bool,
     ) -> None:
-        self._key, self._name, self._inputs, self._vcpus = key, name, inputs, vcpus
+        self._key, self._name, self._vcpus = key, name, vcpus
+        self._pci_regions = monitored.monitor.pci_regions if monitored else ()
         self._trace = trace = inputs.trace or _NO_TRACE
         self._reasons = _rates(trace.before.reasons, trace.after.reasons, trace.seconds)
         self._user = _rates(trace.before.user_reasons, trace.after.user_reasons, trace.seconds)
@@ -102,7 +88,7 @@ class Exits:
         self._counted = counted = (
             _from_counters(DEBUGFS.name, inputs.debugfs)
             or (by_trace if not trace.source.endswith(SAMPLED) else None)
-            or _from_counters(inputs.monitor_source, inputs.monitor)
+            or (_from_counters(monitored.source, monitored.exits) if monitored else None)
             or _from_counters(PERF.name, inputs.perf)
             or by_trace
         )
@@ -144,7 +130,7 @@ class Exits:
         addresses = _rates(old.addresses, new.addresses, seconds)
         addresses = {address: rate * scale for address, rate in addresses.items()}
         reasons, user_per_s = {r.reason: r.per_s for r in rows}, self._user.get("mmio", 0) * scale
-        mmio = split_mmio(reasons, addresses, user_per_s, self._inputs.pci_regions)
+        mmio = split_mmio(reasons, addresses, user_per_s, self._pci_regions)
         for row in rows:
             if row.reason in mmio:
                 row.mmio_per_s, row.user_mmio_per_s, row.address, row.device = mmio[row.reason]

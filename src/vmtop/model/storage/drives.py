@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from vmtop.model.counters import per
-from vmtop.model.spans import Change
+from vmtop.model.spans import Monitored
 from vmtop.sample.monitor import LIBVIRT, QMP, DriveCounters, Monitor
 from vmtop.sample.vms import Drive, Vm
 
@@ -56,19 +56,15 @@ def known_drives(vm: Vm, monitor: Monitor | None) -> dict[str, Drive]:
     return monitor.drives if monitor and monitor.lists_drives else vm.drives
 
 
-def derive_drives(
-    key: str,
-    vm: Vm,
-    monitor: Monitor | None,
-    io: Change[dict[str, DriveCounters]] | None,
-    source: str | None,
-) -> list[DriveRow]:
-    rows = []
-    for name, drive in known_drives(vm, monitor).items():
+def derive_drives(key: str, vm: Vm, monitored: Monitored | None) -> list[DriveRow]:
+    if monitored is None:
+        return [DriveRow((key, n), vm.name, n, d.file, d.cache_mode) for n, d in vm.drives.items()]
+    rows, io = [], monitored.io
+    for name, drive in known_drives(vm, monitored.monitor).items():
         row = DriveRow((key, name), vm.name, name, drive.file, drive.cache_mode)
         if io and io.before and io.seconds and name in io.before and name in io.after:
             _add_rates(row, io.before[name], io.after[name], io.seconds)
-            row.source = source
+            row.source = monitored.source
         rows.append(row)
     return rows
 

@@ -11,9 +11,8 @@ from msgspec import Struct
 
 from vmtop.model.kvm.exits import ExitInputs, gather_exits
 from vmtop.model.net.links import NicInputs
-from vmtop.model.spans import Change, Spans, change_of, changes_by_key
+from vmtop.model.spans import Change, Monitored, Spans, changes_by_key
 from vmtop.model.storage.host_io import HostIo, gather_host_io
-from vmtop.sample.monitor import DriveCounters, Monitor
 from vmtop.sample.vms import THREADS, Process, Vm
 
 
@@ -21,9 +20,7 @@ class VmInputs(Struct, frozen=True, gc=False):
     key: str
     vm: Vm
     process: Change[Process] | None
-    monitor_source: str | None
-    monitor: Monitor | None
-    io: Change[dict[str, DriveCounters]] | None
+    monitored: Monitored | None
     exits: ExitInputs | None
     nics: list[NicInputs]
     host_io: HostIo | None
@@ -33,7 +30,7 @@ def gather_inputs(
     vms: dict[str, Vm], spans: Spans, nics: Mapping[str, list[NicInputs]]
 ) -> Iterator[VmInputs]:
     """Leaves out a VM that exited after the list of VMs was made."""
-    threads, monitors = spans.of(THREADS), spans.monitors
+    threads = spans.of(THREADS)
     before = threads.before.vms if threads and threads.before else {}
     processes = changes_by_key(before, threads.after.vms, threads.seconds) if threads else {}
     exited = before.keys() - processes.keys()
@@ -41,9 +38,7 @@ def gather_inputs(
     columns: list[Mapping[str, Any]] = [  # In the order of the fields.
         vms,
         processes,
-        {key: each.source for key, each in monitors.items()},
-        {key: each.monitor for key, each in monitors.items()},
-        {key: change_of(each.io) for key, each in monitors.items()},
+        {key: each.changes for key, each in spans.monitors.items()},
         gather_exits(spans),
         nics,
         gather_host_io(vms, spans),

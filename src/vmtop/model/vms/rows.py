@@ -137,7 +137,7 @@ def mark_victims(vms: list[VmRow], findings: list[FindingRow]) -> None:
 
 def build_rows(inputs: VmInputs) -> VmRows:
     """Must depend on `inputs` alone, because the result is cached under that value."""
-    key, vm, process = inputs.key, inputs.vm, inputs.process
+    key, vm, process, monitored = inputs.key, inputs.vm, inputs.process, inputs.monitored
     row = VmRow(
         key,
         vm.name,
@@ -151,20 +151,20 @@ def build_rows(inputs: VmInputs) -> VmRows:
         vm.uuid,
     )
     row.memory_source = AT_START if vm.memory_bytes else None
-    if inputs.monitor and inputs.monitor.memory_bytes:
-        row.memory_bytes, row.memory_source = inputs.monitor.memory_bytes, inputs.monitor_source
+    if monitored and monitored.monitor.memory_bytes:
+        row.memory_bytes, row.memory_source = monitored.monitor.memory_bytes, monitored.source
     vcpus = []
     if process:
         vcpus = derive_vcpus(key, vm.name, process.before, process.after, process.seconds)
         _add_process(row, process, vcpus)
     vcpu_pct = total([vcpu.cpu_pct for vcpu in vcpus]) if vcpus else None
     _add_state(row, inputs, vcpus_ran=bool(vcpu_pct))
-    drives = derive_drives(key, vm, inputs.monitor, inputs.io, inputs.monitor_source)
+    drives = derive_drives(key, vm, monitored)
     # A VMM other than QEMU may name no disks on its command line.
     row.has_disks = bool(drives or (vm.max_vcpus is None and vm.devices))
-    if inputs.io and inputs.io.seconds:
+    if monitored and monitored.io and monitored.io.seconds:
         _add_io(row, drives)
-        row.io_source = inputs.monitor_source
+        row.io_source = monitored.source
     elif inputs.host_io:
         _add_host_io(row, drives, vm, inputs.host_io)
     if nics := [derive_nic(key, vm.name, nic) for nic in inputs.nics]:
@@ -172,7 +172,7 @@ def build_rows(inputs: VmInputs) -> VmRows:
     exits = None
     if vm.accelerator == "kvm":
         slept = 0 in (vcpu_pct, row.cpu_pct)
-        exits = Exits(key, vm.name, inputs.exits or ExitInputs(), vcpus, slept)
+        exits = Exits(key, vm.name, inputs.exits or ExitInputs(), monitored, vcpus, slept)
         row.exits_per_s, row.user_exits_per_s = exits.per_s, exits.user_per_s
         row.exits_source = exits.source
     return VmRows(row, vcpus, drives, nics, exits)
@@ -206,9 +206,10 @@ def _add_process(row: VmRow, process: Change[Process], vcpus: list[VcpuRow]) -> 
 
 def _add_state(row: VmRow, inputs: VmInputs, vcpus_ran: bool) -> None:
     """Without a monitor, a paused guest cannot be distinguished from one that is asleep."""
-    monitor, process = inputs.monitor, inputs.process.after if inputs.process else None
+    monitored, process = inputs.monitored, inputs.process.after if inputs.process else None
+    source, monitor = (monitored.source, monitored.monitor) if monitored else (None, None)
     if monitor and monitor.status != STARTING:
-        row.monitor, row.monitor_status = inputs.monitor_source, monitor.status
+        row.monitor, row.monitor_status = source, monitor.status
         row.monitor_detail = monitor.detail or None
     elif monitor is None and inputs.vm.no_monitor:
         row.monitor_status, row.monitor_detail = MISSING, inputs.vm.no_monitor
