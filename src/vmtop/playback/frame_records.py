@@ -28,10 +28,12 @@ class FrameRecords:
     def write(
         self, tree: Tree, frame: Frame, *, key: bool = False, lead_in: bool = False
     ) -> list[Record]:
-        tree, flags = {k: v for k, v in tree.items() if k != _CHECKPOINT}, LEAD_IN * lead_in
+        flags = LEAD_IN * lead_in
         if frame.diagnosed and (key or self._since_checkpoint >= CHECKPOINT_EVERY):
-            tree[_CHECKPOINT], self._since_checkpoint = checkpoints.encode(frame), 0
+            tree, self._since_checkpoint = tree | {_CHECKPOINT: checkpoints.encode(frame)}, 0
             flags |= CHECKPOINT
+        elif _CHECKPOINT in tree:
+            tree = {name: value for name, value in tree.items() if name != _CHECKPOINT}
         self._since_checkpoint += 1
         record = self._encoder.encode(tree, key=key, flags=flags)
         marks = [make_mark(e.kind, e.text, e.severity, e.vm, e.age_s) for e in frame.all_events]

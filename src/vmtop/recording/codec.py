@@ -15,6 +15,7 @@ from vmtop.recording.clocks import Clocks, elapsed_us, is_steady
 from vmtop.recording.format import CLOCK_STEP, DELTA, KEY, MAX_RECORD_BYTES, MAX_TIME_US, Record
 from vmtop.sample.core import ERROR
 from vmtop.sample.wire import patch
+from vmtop.sample.wire.protocol import Received
 from vmtop.sample.wire.tree import Tree
 
 KEY_EVERY = 30  # A seek decodes this many samples at most, and damage loses at most as many.
@@ -68,6 +69,12 @@ def decompress(payload: bytes, before: bytes = b"", limit: int = MAX_RECORD_BYTE
         raise Unreadable("a record cannot be decompressed") from error
 
 
+def _patch_between(before: Tree, tree: Tree) -> bytes:
+    if isinstance(tree, Received) and (raw := tree.patch_against(before)):
+        return raw
+    return msgspec.msgpack.encode(patch.diff(dict(before), dict(tree)))
+
+
 class Encoder:
     def __init__(self) -> None:
         self._tree: Tree | None = None
@@ -93,8 +100,8 @@ class Encoder:
         kind, raw, clocks = DELTA, b"", self._clocks_of(tree)
         if self._clocks and not is_steady(self._clocks, clocks):
             key, flags = True, flags | CLOCK_STEP  # A key's clocks can be read on their own.
-        if not (key or self._key_is_due()):
-            raw = msgspec.msgpack.encode(patch.diff(self._tree, tree))
+        if self._tree is not None and not (key or self._key_is_due()):
+            raw = _patch_between(self._tree, tree)
         if not (raw and self._budget.spend(raw)):
             kind, self._budget, raw = KEY, _Budget(), msgspec.msgpack.encode(tree)
             if not self._budget.spend(raw) and self._leave_out_largest(tree):
@@ -115,7 +122,7 @@ class Encoder:
         samples = self._budget.samples
         affordable = self._key_bytes <= max(samples * KEY_SHARE_BYTES, self._delta_bytes)
         long = samples >= KEY_EVERY or self._delta_bytes >= max(KEY_AFTER_BYTES, self._key_bytes)
-        return self._tree is None or (long and affordable)
+        return long and affordable
 
     def _leave_out_largest(self, tree: Tree) -> bool:
         sources = {n: r for n, r in tree["sources"].items() if n not in self._too_large}

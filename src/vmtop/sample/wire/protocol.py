@@ -5,6 +5,7 @@ against the sample that it sent before. The viewer writes one JSON `Request` per
 """
 
 import struct
+import weakref
 from collections.abc import Iterator
 from typing import IO, Annotated
 
@@ -53,6 +54,18 @@ class Request(msgspec.Struct, frozen=True, omit_defaults=True):
     usage: bool | None = None  # Whether to read every core and every process.
 
 
+class Received(Tree):
+    """A sample with the patch that made it, so that recording it need not compute that again."""
+
+    def __init__(self, tree: Tree, body: bytes, before: "Received | None") -> None:
+        super().__init__(tree)
+        self._body, self._before = body, weakref.ref(before) if before else None
+
+    def patch_against(self, before: Tree) -> bytes | None:
+        """As MessagePack, if `before` is the sample that was received before this one."""
+        return self._body if self._before and self._before() is before else None
+
+
 def encode(before: Tree | None, tree: Tree) -> bytes:
     body = msgspec.msgpack.encode(patch.diff(before, tree))
     return _LENGTH.pack(len(body)) + body
@@ -60,7 +73,7 @@ def encode(before: Tree | None, tree: Tree) -> bytes:
 
 def decode(stream: IO[bytes]) -> Iterator[Tree]:
     """Yield the trees that follow the greeting, until the stream ends."""
-    tree = None
+    tree = received = None
     while len(head := stream.read(_LENGTH.size)) == _LENGTH.size:
         (size,) = _LENGTH.unpack(head)
         if size > MAX_MESSAGE_BYTES:
@@ -69,6 +82,7 @@ def decode(stream: IO[bytes]) -> Iterator[Tree]:
             return
         try:
             tree = patch.apply(tree, msgspec.msgpack.decode(body))
-        except (ValueError, RecursionError) as error:
+            received = Received(tree, body, received)
+        except (ValueError, TypeError, RecursionError) as error:
             raise VmtopError(f"the agent sent a damaged sample: {error}") from error
-        yield tree
+        yield received

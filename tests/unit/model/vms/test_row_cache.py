@@ -57,7 +57,9 @@ def mostly_idle_host(rng):
     def monitor_of(name):
         state = ("running", "paused")[level(name, "state") % 2]
         io, exits = {"vda": drive_counters(level(name, "io"))}, {"exits": level(name, "asked")}
-        return Monitor("ok", "", state, {"vda": Drive()}, io, exits=exits)
+        is_late = level(name, "late") % 3 == 2  # It has run since its last poll.
+        io_ns = (1000 + tick - tick % 4) * SECOND if is_late else None
+        return Monitor("ok", "", state, {"vda": Drive()}, io, exits=exits, io_ns=io_ns)
 
     def traced(name):
         count = level(name, "traced")

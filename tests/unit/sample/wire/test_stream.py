@@ -1,4 +1,5 @@
 import copy
+import io
 
 import msgspec
 import pytest
@@ -7,6 +8,7 @@ from hypothesis import strategies as st
 
 from tests.support.samples import received, steady_host, stream_of
 from vmtop.errors import VmtopError
+from vmtop.recording.codec import Decoder, Encoder
 from vmtop.sample.wire import patch, protocol
 from vmtop.sample.wire.converter import Converter
 from vmtop.sample.wire.tree import Flattener
@@ -46,6 +48,18 @@ def test_an_unchanged_fdb_is_neither_sent_nor_decoded_again():
     assert first.sources["fdb"].data is second.sources["fdb"].data
 
 
+@given(st.sets(st.integers(0, 11)), st.integers(1, 11))
+def test_a_recording_reuses_only_the_patches_that_fit(left_out, restart):
+    sent = list(map(Flattener(), (steady_host(tick) for tick in range(1, 13))))
+    streams = (io.BytesIO(stream_of(part)) for part in (sent[:restart], sent[restart:]))
+    arrived = [tree for stream in streams for tree in protocol.decode(stream)]
+    assert arrived[-1].patch_against(arrived[-2]) or restart == 11
+    kept = [tree for place, tree in enumerate(arrived) if place not in left_out]
+    encoder, decoder = Encoder(), Decoder()
+    decoded = [decoder.decode(encoder.encode(tree)) for tree in kept]
+    assert decoded == kept
+
+
 def test_news_from_a_later_agent_cost_at_most_their_own_source():
     tree = Flattener()(steady_host(1))
     tree["novelty"] = tree["sources"]["host"]["data"]["novelty"] = 1
@@ -57,7 +71,9 @@ def test_news_from_a_later_agent_cost_at_most_their_own_source():
     assert (sample.sources["diskstats"].status, sample.sources["diskstats"].data) == ("error", None)
 
 
-@pytest.mark.parametrize("data", [b"\xff\xff\xff\xff", b"\0\0\0\1\xc1", b"\0\0\0\1\x05"])
+@pytest.mark.parametrize(
+    "data", [b"\xff\xff\xff\xff", b"\0\0\0\1\xc1", b"\0\0\0\1\x05", b"\0\0\0\2\x91\x05"]
+)
 def test_a_damaged_stream_is_an_error_with_words(data):
     with pytest.raises(VmtopError, match="the agent sent"):
         received(data)
