@@ -33,7 +33,7 @@ HOST_STALL_US = 100
 FEW_VMS = 8  # So few busy VMs are checked in every tick.
 STALLED_SHARE, MAJOR_FAULTS_PER_S = 0.02, 20  # Signs of trouble.
 # So is vCPUs' time in the host, as a share of a core, while KSM or NUMA balancing causes faults.
-IN_HOST_SHARE, MINOR_FAULTS_PER_S = 0.05, 200
+IN_HOST_SHARE, MINOR_FAULTS_PER_S = 0.05, 100
 WATCHED_S = 120  # After such a sign, so that the next burst has figures from its beginning.
 SEARCHED_S = 15
 # How often the cgroups of a VM that runs are looked up: by the number of VMs, or during trouble.

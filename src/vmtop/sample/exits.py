@@ -36,7 +36,9 @@ REASON_COUNTERS = {
 HALTS = frozenset(("HLT", "hlt", "idle-halt", "halt", "WFx", "wfi", "vmgexit_ap_hlt_loop"))
 # arm64 reports WFE as WFx too. It is a spin, as PAUSE is on x86, so tracers give it its own name.
 WFE = "WFE"
-EXIT_COUNTERS = ("exits", *REASON_COUNTERS)
+# From Linux 5.19: every fault, also those that KVM must try again, and those that were for MMIO.
+FAULTS_TAKEN, FAULTS_EMULATED = "pf_taken", "pf_emulate"
+EXIT_COUNTERS = ("exits", *REASON_COUNTERS, FAULTS_TAKEN, FAULTS_EMULATED)
 
 
 class PciRegion(Struct, frozen=True, omit_defaults=True):

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from vmtop.diagnosis.memory.fault_costs import FaultCosts
+from vmtop.diagnosis.memory.fault_costs import fault_cost_pct
 from vmtop.diagnosis.vms.blocked_threads import is_held_by_memory, waits_for_host_memory
 from vmtop.model.frame import Frame
 from vmtop.model.memory.vms import VmMemoryRow
@@ -12,6 +12,7 @@ from vmtop.sample.memory import MEMORY
 
 STALLED_PCT, SEVERE_PCT = 15, 50
 LIGHT_PCT, RISE = 6, 4  # Less is enough at this multiple of the VM's lifetime mean.
+COMPACTION_MS = 10  # About the longest that one takes.
 STILL_RISEN = 1.5  # This keeps a finding going, because a stall raises a young VM's mean.
 # Pages in swap do no harm. Reading them back, from swap or a file, stops a vCPU.
 FAULTS_PER_S, SEVERE_FAULTS_PER_S = 50, 1000
@@ -66,8 +67,7 @@ def _comes_or_goes(frame: Frame, vm: VmRow) -> bool:
 
 def losses(frame: Frame) -> list[Loss]:
     """Worst first."""
-    costs = FaultCosts(frame)
-    found = (_loss_of(frame, vm, frame.memory_of(vm), costs) for vm in watched_vms(frame))
+    found = (_loss_of(frame, vm, frame.memory_of(vm)) for vm in watched_vms(frame))
     return sorted(filter(None, found), key=_worst_first)
 
 
@@ -80,10 +80,26 @@ def _has_risen(row: VmMemoryRow, rise: float = RISE) -> bool:
     return usual_pct is not None and (row.pressure_pct or 0) >= rise * usual_pct
 
 
-def _loss_of(frame: Frame, vm: VmRow, row: VmMemoryRow, costs: FaultCosts) -> Loss | None:
+def compacts(frame: Frame) -> bool:
+    """A fault that wants a huge page reclaims a little too, however much memory is available."""
+    host = frame.host_memory[0]
+    compactions = host.compactions_per_s or 0
+    return compactions > 0 and 2 * compactions >= (host.direct_reclaims_per_s or 0)
+
+
+def _may_compact(frame: Frame, vm: VmRow, pressure_pct: float) -> bool:
+    """Whether the host's compactions can explain the stalls, which need then be no longer than
+    usual. They may have gone on since the VM started."""
+    most_pct = (frame.host_memory[0].compactions_per_s or 0) * COMPACTION_MS / 10
+    is_limited = any(row.hits_per_s and vm.key in row.vm_keys for row in frame.memory_limits)
+    return compacts(frame) and most_pct >= pressure_pct and not is_limited
+
+
+def _loss_of(frame: Frame, vm: VmRow, row: VmMemoryRow) -> Loss | None:
     pct = row.pressure_pct or 0
-    is_stalled = pct >= (LIGHT_PCT if _has_risen(row) else STALLED_PCT)
-    if (row.faults_per_s or 0) >= FAULTS_PER_S and (loss := _by_faults(vm, row, costs)):
+    is_suspect = _has_risen(row) or _may_compact(frame, vm, pct)
+    is_stalled = pct >= (LIGHT_PCT if is_suspect else STALLED_PCT)
+    if (row.faults_per_s or 0) >= FAULTS_PER_S and (loss := _by_faults(frame, vm, row)):
         return loss
     is_swapped = abs(vm.swapped_bytes_per_s or 0) >= SWAPPED_BYTES_PER_S
     if is_stalled:
@@ -100,7 +116,7 @@ def _loss_of(frame: Frame, vm: VmRow, row: VmMemoryRow, costs: FaultCosts) -> Lo
     return None
 
 
-def _by_faults(vm: VmRow, row: VmMemoryRow, costs: FaultCosts) -> Loss | None:
+def _by_faults(frame: Frame, vm: VmRow, row: VmMemoryRow) -> Loss | None:
     """A fault's wait is memory pressure only if its page was in recent use, and is I/O pressure
     otherwise. An asynchronous one is neither, so its cost is assumed. With zram or a quick disk,
     the cost is CPU time instead."""
@@ -110,7 +126,7 @@ def _by_faults(vm: VmRow, row: VmMemoryRow, costs: FaultCosts) -> Loss | None:
     if row.pressure_pct is None or row.io_pressure_pct is None or is_asynchronous:
         is_severe = assumed == 1 or 100 * stalled >= SEVERE_PCT
         return Loss(vm, row, max(stalled, assumed), is_severe, True)
-    in_host = costs.pct_of(vm, faults_per_s) / 100 / (vm.vcpus or 1)
+    in_host = fault_cost_pct(frame, vm, faults_per_s) / 100 / (vm.vcpus or 1)
     share = max(stalled, min(row.io_pressure_pct / 100, 10 * assumed), min(in_host, assumed))
     is_felt = 100 * share >= HARMLESS_PCT
     return Loss(vm, row, share, 100 * share >= SEVERE_PCT, True) if is_felt else None

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from vmtop.diagnosis import wording
 from vmtop.diagnosis.kvm.exit_storms import new_pages_per_s
-from vmtop.diagnosis.memory.fault_costs import FaultCosts
+from vmtop.diagnosis.memory.fault_costs import fault_cost_pct
 from vmtop.diagnosis.memory.losses import SEVERE_PCT, watched_vms
 from vmtop.diagnosis.memory.shortage import STALLED
 from vmtop.diagnosis.wording import others, pct, rate, size
@@ -13,7 +13,7 @@ from vmtop.model.findings import Advice, Symptom
 from vmtop.model.frame import Frame
 from vmtop.model.vms.rows import VmRow
 
-FAULTS_PER_S = 500
+FAULTS_PER_S = 100  # The slower each fault is, the fewer a guest can take.
 LOST_PCT = 15  # Of a core.
 HOST_SHARE = 0.4  # Of the time that its vCPUs run.
 _KSM_RUN = "/sys/kernel/mm/ksm/run"
@@ -65,12 +65,11 @@ def remapping(frame: Frame) -> Iterator[Symptom]:
 
 
 def _faulting(frame: Frame) -> Iterator[_Faulting]:
-    costs = FaultCosts(frame)
     for vm in watched_vms(frame):
         row, host_pct = frame.memory_of(vm), vm.vcpu_host_pct or 0
         all_per_s = max(row.minor_faults_per_s or 0, row.numa_faults_per_s or 0)
         faults_per_s = all_per_s - new_pages_per_s(frame, vm.key)  # A first use is a fault too.
-        lost_pct = costs.pct_of(vm, faults_per_s) if faults_per_s >= FAULTS_PER_S else 0
+        lost_pct = fault_cost_pct(frame, vm, faults_per_s) if faults_per_s >= FAULTS_PER_S else 0
         share = host_pct / max(host_pct + (vm.guest_pct or 0), 1)
         if lost_pct >= max(LOST_PCT, host_pct / 4) and share >= HOST_SHARE:
             yield _Faulting(vm, faults_per_s, row.numa_faults_per_s, share)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from vmtop.diagnosis import wording
 from vmtop.diagnosis.advice import memory as remedies
-from vmtop.diagnosis.memory.losses import FAULTS_PER_S, HOST_PRESSURE_PCT, Loss, losses
+from vmtop.diagnosis.memory.losses import FAULTS_PER_S, HOST_PRESSURE_PCT, Loss, compacts, losses
 from vmtop.diagnosis.memory.takers import Taker, culprit_among, grower_among, takers
 from vmtop.diagnosis.vms.blocked_threads import is_held_by_memory, waits_for_host_memory
 from vmtop.diagnosis.wording import others, pct, quote, rate, size
@@ -86,11 +86,8 @@ def _reason_for(frame: Frame, loss: Loss) -> _Reason:
     elif is_held or (loss.row.limit_bytes or 2**64) < (vm.memory_bytes or 0) + (vm.swap_bytes or 0):
         return _Reason(own, _LIMIT, limit)
     host = frame.host_memory[0]
-    compactions = host.compactions_per_s or 0
-    # A fault that wants a huge page reclaims a little too, however much memory is available.
-    compacts = compactions and 2 * compactions >= (host.direct_reclaims_per_s or 0)
     is_full = host.swap_out_bytes_per_s or _available_share(frame) < SHORT_SHARE
-    if compacts and not (loss.reads_back or is_full):
+    if compacts(frame) and not (loss.reads_back or is_full):
         return _Reason("memory", _FRAGMENTED)
     # Between two reclaims, a host is still short if it has no room for the pages to come back.
     has_no_room = host.available_bytes is not None and host.available_bytes < (vm.swap_bytes or 0)

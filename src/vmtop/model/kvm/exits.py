@@ -8,7 +8,17 @@ from vmtop.model.kvm.devices import device_at_port
 from vmtop.model.kvm.exit_times import Cost, VmTimes, VmTrace, traces_by_vm
 from vmtop.model.kvm.mmio import split_mmio
 from vmtop.model.spans import SAMPLED, Change, Monitored, Span, Spans, changes_by_key
-from vmtop.sample.exits import DEBUGFS, PERF, PORT_IO, REASON_COUNTERS, REMAINDER, KvmCounters
+from vmtop.sample.exits import (
+    DEBUGFS,
+    FAULTS_EMULATED,
+    FAULTS_TAKEN,
+    PAGE_FAULT,
+    PERF,
+    PORT_IO,
+    REASON_COUNTERS,
+    REMAINDER,
+    KvmCounters,
+)
 from vmtop.sample.trace import VmExits
 
 USERSPACE = "userspace"
@@ -181,4 +191,8 @@ def _counted_reasons(counted: _Counted) -> Rates:
     if not ((counters := counted.counters) and counters.before and counters.seconds):
         return {}
     rates = _rates(counters.before, counters.after, counters.seconds)
-    return {why: rates[name] for name, why in REASON_COUNTERS.items() if name in rates}
+    reasons = {why: rates[name] for name, why in REASON_COUNTERS.items() if name in rates}
+    faults_per_s = rates.get(FAULTS_TAKEN, 0) - rates.get(FAULTS_EMULATED, 0)
+    if faults_per_s > reasons.get(PAGE_FAULT, 0):
+        reasons[PAGE_FAULT] = faults_per_s
+    return reasons

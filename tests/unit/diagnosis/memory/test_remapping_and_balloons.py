@@ -59,6 +59,27 @@ def test_few_but_slow_faults_count_if_they_explain_the_exits(stepped, faults, ha
     assert found(stepped.run(5)) == ({("memory-stalled", "db")} if hurts else set())
 
 
+@pytest.mark.parametrize(
+    ("taken", "emulated", "hurts"), [(7000, 0, True), (7000, 6800, False), (200, 0, False)]
+)
+def test_faults_that_kvm_tries_again_count_but_other_exits_do_not(stepped, taken, emulated, hurts):
+    def sources(tick):
+        rates = {"exits": 7300, "pf_fixed": 200, "pf_taken": taken, "pf_emulate": emulated}
+        paging = VmMemory(paging=Paging(tick * 200))
+        return {
+            "threads": Processes({KEY: process(tick * 0.9, guest_s=tick * 0.3)}),
+            "memory": Memory(HostMemory(ksm_copies=tick * 200), {KEY: paging}),
+            "debugfs": KvmCounters({KEY: {name: tick * rate for name, rate in rates.items()}}),
+        }
+
+    stepped.vm("db")
+    stepped.sources = sources
+    frames = stepped.run(5)
+    assert found(frames) == ({("memory-stalled", "db")} if hurts else set())
+    (faults,) = (row for row in frames[-1].exits if row.reason == "page_fault")
+    assert faults.per_s == pytest.approx(taken - emulated)
+
+
 def test_a_guests_swapping_has_a_rate_from_its_first_report_however_long_it_was_calm():
     reports = SwapReports()
     assert [reports.add(0, at_s) for at_s in (10, 20)] == [None, None]

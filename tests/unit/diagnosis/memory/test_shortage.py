@@ -285,6 +285,17 @@ def test_compaction_is_told_from_a_shortage(hv):
     assert row.undo == "echo madvise > /sys/kernel/mm/transparent_hugepage/defrag"
 
 
+@pytest.mark.parametrize(
+    ("compactions", "hits", "hurts"), [(20, 0, True), (2, 0, False), (20, 5000, False)]
+)
+def test_light_pressure_that_compaction_explains_need_not_be_new(hv, compactions, hits, hurts):
+    db = hv.scoped_vm("db").set(max=5 * GIB, current=4 * GIB)
+    db.pressure.totals["some"] = 9 * 10_000 * BOOTED_S
+    db.stalls(9)
+    db.events.rates, hv.vmstat.rates = {"max": hits}, {"compact_stall": compactions}
+    assert ["fragmented" in row.summary for row in hv.run(6)[-1].findings] == [True] * hurts
+
+
 def test_a_host_in_reclaim_whose_vms_do_not_wait_is_quiet(hv):
     hv.scoped_vm("db")
     hv.program(900, "java", 40 * GIB)
