@@ -56,6 +56,18 @@ def test_a_vm_that_is_cut_off(lab, fault):
     assert_relieves(lab, network, web, lambda: network.host.ip(f"link set {fault}"), "net-cut-off")
 
 
+def test_an_uplink_that_left_before_vmtop_started(lab):
+    web = start(network := Network(lab), "web", 101)
+    wait_for(lambda: speed(web) > RECOVERED * HZ, "its work")
+    network.host.ip(f"link set {UPLINK} nomaster")
+    with Watch(lab, "findings", "--vm", "web", "--no-bpf", prefix=network.host.prefix) as watch:
+        frame = watch.until(lambda frame: frame.row("findings", kind="net-cut-off"))
+    row = frame.row("findings", kind="net-cut-off")
+    assert (row["victim"], speed(web)) == ("web", 0)
+    network.host.run("sh", "-ec", row["command"])
+    wait_for(lambda: speed(web) > RECOVERED * HZ, "the victim to recover")
+
+
 def test_a_clone_that_takes_an_address(lab):
     web = start(network := Network(lab), "web", 101)
 

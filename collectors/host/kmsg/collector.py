@@ -12,6 +12,7 @@ from vmtop.collectors.host.kmsg.entries import Entries
 from vmtop.collectors.host.kmsg.messages import recognize, unknown_error
 from vmtop.collectors.host.kmsg.oom import OomReports
 from vmtop.collectors.host.kmsg.owners import RecentVms, with_device
+from vmtop.collectors.host.kmsg.ports import FormerPorts
 from vmtop.collectors.host.kmsg.records import Device, PlainFile, Record, open_log
 from vmtop.collectors.system.hostfs import HostFs, read_number
 from vmtop.collectors.vms.guest import Guests
@@ -31,6 +32,7 @@ class KmsgCollector(BlockingCollector[KernelLog]):
         self._fs, self._guests = fs, guests
         self._opened: tuple[Device | PlainFile, LogClock] | None = None
         self._vms, self._oom, self._entries = RecentVms(fs, guests), OomReports(), Entries()
+        self._ports = FormerPorts()
         self._emptied_ns: int | None = None  # When the last read began that left nothing unread.
         self._entry_stamp_ns, self._knew_all_vms = -2 * REPORT_NS, False
 
@@ -56,7 +58,7 @@ class KmsgCollector(BlockingCollector[KernelLog]):
         if records := [record for record in log.read() if record.is_kernel]:
             clock.correct(records[-1].stamp_ns, self._emptied_ns, time.monotonic_ns())
             self._entries.add(self._recognized(records, clock), self._tie)
-        data = KernelLog(self._entries.by_number, log.lost)
+        data = KernelLog(self._entries.by_number, log.lost, self._ports.latest)
         if log.is_behind:
             return Result(data, PARTIAL, "the latest messages of the kernel are not yet read")
         self._emptied_ns = began_ns
@@ -69,13 +71,15 @@ class KmsgCollector(BlockingCollector[KernelLog]):
     def _recognized(self, records: list[Record], clock: LogClock) -> Iterator[LogEntry]:
         now_ns, is_old = time.monotonic_ns(), self._emptied_ns is None
         for record in records:
+            time_ns = min(now_ns, record.stamp_ns + clock.offset_ns)
+            if is_old:  # Later changes come by netlink.
+                self._ports.take(record.text, time_ns)
             entry = self._oom.take(record) or recognize(record)
             if entry is None and record.stamp_ns - self._entry_stamp_ns > REPORT_NS:
                 entry = unknown_error(record)
             if entry:
                 self._entry_stamp_ns = record.stamp_ns
             if isinstance(entry, LogEntry):
-                time_ns = min(now_ns, record.stamp_ns + clock.offset_ns)
                 yield replace(entry, time_ns=time_ns, last_ns=time_ns, is_old=is_old)
 
     def close(self) -> None:

@@ -80,9 +80,19 @@ class LogEntry(Struct, frozen=True, omit_defaults=True):
     unknown_text: Identifier = ""  # Of kind OTHER. It may hold any name, so it is replaced whole.
 
 
+class FormerPort(Struct, frozen=True, omit_defaults=True):
+    """A link that may have left a bridge before the agent started. Only a Linux bridge logs its
+    name. A port of Open vSwitch shows as promiscuous mode, as a packet capture does."""
+
+    left_ns: int
+    bridge: LinkName | None = None
+    joined_ns: int | None = None
+
+
 class KernelLog(Struct, frozen=True):
     entries: dict[int, LogEntry]  # The latest ones, numbered in the order of their first messages.
     lost: int = 0  # Messages that the kernel overwrote before they were read.
+    former_ports: dict[LinkName, FormerPort] = {}
 
 
 KMSG = Source("kmsg", KernelLog)

@@ -45,10 +45,14 @@ class Cut(NamedTuple):
 
 
 def find_cuts(
-    topology: Topology, vms: dict[str, Vm], bonds: Mapping[str, Bond], routes: Routes | None
+    topology: Topology,
+    vms: dict[str, Vm],
+    bonds: Mapping[str, Bond],
+    routes: Routes | None,
+    logged_bridges: Mapping[str, str],
 ) -> dict[str, Cut]:
     """By tap. A NIC whose link the VM's configuration sets down is left out."""
-    finder = _Finder(topology, vms, bonds, routes)
+    finder = _Finder(topology, vms, bonds, routes, logged_bridges)
     if not finder.faults:  # Following 1,000 paths takes 40 ms.
         return {}
     taps = (tap for tap, nic in finder.nics.items() if not nic.is_set_down)
@@ -62,9 +66,10 @@ class _Finder:
         vms: dict[str, Vm],
         bonds: Mapping[str, Bond],
         routes: Routes | None,
+        logged_bridges: Mapping[str, str],
     ) -> None:
         self._topology, self._links = topology, topology.links
-        self._bonds, self._routes = bonds, routes
+        self._bonds, self._routes, self._logged_bridges = bonds, routes, logged_bridges
         self.nics = {
             t: n for vm in vms.values() if not vm.netns for t, n in (vm.nics or {}).items()
         }
@@ -134,8 +139,9 @@ class _Finder:
         )
         if link.former_master and not was_in_ovs:
             return link.former_master
-        port = self._links.ovs.former_ports.get(link.name)
-        return port.bridge if port else OVS if was_in_ovs else None
+        if port := self._links.ovs.former_ports.get(link.name):
+            return port.bridge
+        return OVS if was_in_ovs else self._logged_bridges.get(link.name)
 
     def _firewall_of(self, name: str) -> str | None:
         matches = ((pattern.fullmatch(name), bridge) for pattern, bridge in _FIREWALL_BRIDGES)

@@ -20,6 +20,7 @@ from vmtop.model.net.fdb import (
     derive_ovs_fdb,
     moved_keys,
 )
+from vmtop.model.net.former_uplinks import former_uplinks
 from vmtop.model.net.index import LinkIndex
 from vmtop.model.net.links import LinkRow, LinkRows, NicInputs, NicRow, NicsAtRest
 from vmtop.model.net.mtus import Mtus, derive_mtus
@@ -35,6 +36,7 @@ from vmtop.model.spans import Spans
 from vmtop.model.unchecked import Unchecked
 from vmtop.model.vms.rows import VmRow
 from vmtop.sample.core import Sample
+from vmtop.sample.kernel_log import KMSG, FormerPort, KernelLog
 from vmtop.sample.net import (
     ARP,
     BONDS,
@@ -79,6 +81,10 @@ def _all_bonds(bonds: Bonds | None, vswitchd: Vswitchd | None) -> dict[str, Bond
     return (vswitchd.bonds if vswitchd else {}) | (bonds.bonds if bonds else {})
 
 
+def _logged_ports(log: KernelLog | None) -> dict[str, FormerPort]:
+    return log.former_ports if log else {}
+
+
 class NetMemos:
     def __init__(self) -> None:
         self.link_index, self.link_rows = Memo(LinkIndex), Memo(LinkRows)
@@ -88,6 +94,7 @@ class NetMemos:
         self.remotes, self.plain_bridges = _Steady(first_remotes), _Steady(OvsIndex.plain_bridges)
         self.topology, self.unchecked = Memo(Topology), Memo(find_unchecked)
         self.bonds, self.cuts = _Steady(_all_bonds), Memo(find_cuts)
+        self.logged_ports, self.former_uplinks = _Steady(_logged_ports), Memo(former_uplinks)
         self.nics_at_rest, self.mtus = Memo(NicsAtRest), Memo(derive_mtus)
 
 
@@ -195,7 +202,9 @@ class NetTables:
         """By tap."""
         spans = self._spans
         bonds = self._net.bonds(spans.latest(BONDS), spans.latest(VSWITCHD))
-        return self._net.cuts(self.topology, self._all_vms, bonds, spans.latest(ROUTES))
+        logged = self._net.logged_ports(spans.latest(KMSG))
+        uplinks = self._net.former_uplinks(self.topology, self._all_vms, logged)
+        return self._net.cuts(self.topology, self._all_vms, bonds, spans.latest(ROUTES), uplinks)
 
     @cached_property
     def ip_conflicts(self) -> list[ConflictRow]:

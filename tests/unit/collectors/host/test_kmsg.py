@@ -12,8 +12,9 @@ from vmtop.collectors.base import Unavailable
 from vmtop.collectors.host.kmsg import records
 from vmtop.collectors.host.kmsg.clock import LogClock
 from vmtop.collectors.host.kmsg.entries import MAX_ENTRIES
+from vmtop.collectors.host.kmsg.ports import FormerPorts
 from vmtop.recording.anonymize import Anonymizer
-from vmtop.sample.kernel_log import MemoryHolder
+from vmtop.sample.kernel_log import FormerPort, MemoryHolder
 
 _NOT_NAMES = {"kind", "time_ns", "last_ns", "is_old", "text", "unknown_text"}
 
@@ -33,6 +34,30 @@ def test_ordinary_messages_and_those_of_user_space_are_left_out(host):
     log.add("pcieport 0000:00:1c.0: pciehp: Slot(1): Link Down", priority=6)
     log.add(r"x\x0anfs: server a OK (7): drop_caches: 3", priority=6)
     assert log.entries() == []
+
+
+def test_the_links_whose_last_message_is_that_of_leaving_a_bridge():
+    ports = FormerPorts()
+    messages = (
+        "device eno1 entered promiscuous mode",
+        "vmbr0: port 1(eno1) entered forwarding state",
+        "device eno1 left promiscuous mode",
+        "vmbr0: port 1(eno1) entered disabled state",
+        "vmbr1: port 1(eno2) entered disabled state",  # It moves to Open vSwitch, and leaves that.
+        "ixgbe 0000:3b:00.1 eno2: entered promiscuous mode",
+        "ixgbe 0000:3b:00.1 eno2: left promiscuous mode",
+        "vmbr2: port 1(bond0.7) entered disabled state",
+        "vmbr2: port 1(bond0.7) entered forwarding state",
+        "bond1: left promiscuous mode",
+        "vmbr0: port 2(tap100i0) entered disabled state",
+    )
+    for time_ns, text in enumerate(messages):
+        ports.take(text, time_ns)
+    assert ports.latest == {
+        "eno1": FormerPort(3, "vmbr0", 0),
+        "eno2": FormerPort(6, None, 5),
+        "bond1": FormerPort(9),
+    }
 
 
 def test_the_rest_of_a_report_makes_no_entries(host):

@@ -3,9 +3,10 @@
 import pytest
 from msgspec.structs import replace
 
-from tests.support.samples import process
+from tests.support.samples import SECOND, process
 from tests.support.stepped_network import said
 from vmtop.collectors.net.ovsdb import with_former_ports
+from vmtop.sample.kernel_log import FormerPort, KernelLog
 from vmtop.sample.net import (
     Bond,
     Bonds,
@@ -207,6 +208,48 @@ def test_an_uplink_that_has_left_a_bridge_with_a_container(net):
     net.run(2)
     net.set("eth0", master=None)
     assert [row.command for row in net.run()] == ["ip link set dev eth0 master br0"]
+
+
+def logged(net, vm, left_s, bridge=None, joined_s=None):
+    """The times count from the VM's start."""
+    joined_ns, left_ns = (
+        None if s is None else net.vms[vm].started_ms * 10**6 + s * SECOND
+        for s in (joined_s, left_s)
+    )
+    net.sources["kmsg"] = KernelLog(
+        {}, former_ports={"eth0": FormerPort(left_ns, bridge, joined_ns)}
+    )
+
+
+@pytest.mark.parametrize(
+    ("left_s", "bridge", "master", "is_cut"),
+    [
+        (500, "br0", None, True),
+        (-500, "br0", None, False),  # The VM never had it.
+        (500, "br0", "br0", False),  # It only lost its carrier for a while.
+        (500, "docker0", None, False),  # In a container, with the same name.
+        (500, None, None, False),  # A packet capture.
+    ],
+)
+def test_an_uplink_that_left_before_vmtop_started(net, left_s, bridge, master, is_cut):
+    net.vm("web", "tap0"), net.set("eth0", master=master)
+    logged(net, "web", left_s, bridge)
+    assert [row.command for row in net.run()] == ["ip link set dev eth0 master br0"] * is_cut
+
+
+@pytest.mark.parametrize(
+    ("joined_s", "others", "is_cut"),
+    [(-500, (), True), (None, (), True), (400, (), False), (-500, ("eth1",), False)],
+)
+def test_an_uplink_that_left_open_vswitch_before_vmtop_started(net, joined_s, others, is_cut):
+    net.link("ovs-system", "openvswitch", state="down"), net.set("eth0", master=None)
+    net.vm("db", "vnet0", "ovs-system")
+    for name in others:
+        net.link(name, master="ovs-system")
+    net.sources["ovsdb"] = ovs("vnet0", *others)
+    logged(net, "db", 500, joined_s=joined_s)
+    expected = "db is cut off from its network: eth0 has left br-int."
+    assert [row.summary for row in net.run()] == [expected] * is_cut
 
 
 def test_an_uplink_that_moves_from_the_bridge_to_below_a_vlan(net):
