@@ -15,7 +15,7 @@ from vmtop.model.vms.rows import VmRow
 
 FAULTS_PER_S = 100  # The slower each fault is, the fewer a guest can take.
 LOST_PCT = 15  # Of a core.
-HOST_SHARE = 0.4  # Of the time that its vCPUs run.
+LOST_SHARE = 0.2  # Of the time that its vCPUs run.
 _KSM_RUN = "/sys/kernel/mm/ksm/run"
 
 
@@ -70,9 +70,9 @@ def _faulting(frame: Frame) -> Iterator[_Faulting]:
         all_per_s = max(row.minor_faults_per_s or 0, row.numa_faults_per_s or 0)
         faults_per_s = all_per_s - new_pages_per_s(frame, vm.key)  # A first use is a fault too.
         lost_pct = fault_cost_pct(frame, vm, faults_per_s) if faults_per_s >= FAULTS_PER_S else 0
-        share = host_pct / max(host_pct + (vm.guest_pct or 0), 1)
-        if lost_pct >= max(LOST_PCT, host_pct / 4) and share >= HOST_SHARE:
-            yield _Faulting(vm, faults_per_s, row.numa_faults_per_s, share)
+        run_pct = host_pct + (vm.guest_pct or 0)
+        if lost_pct >= max(LOST_PCT, host_pct / 4, LOST_SHARE * run_pct):
+            yield _Faulting(vm, faults_per_s, row.numa_faults_per_s, host_pct / run_pct)
 
 
 def _symptom(cause: str, found: list[_Faulting], why: str, fact: str) -> Symptom:

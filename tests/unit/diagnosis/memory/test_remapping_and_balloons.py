@@ -17,6 +17,7 @@ KEY = "100@100"
     [
         (30_000, 0, 30_000, 0, 0.3, "sysctl kernel.numa_balancing=0"),
         (0, 30_000, 30_000, 0, 0.3, "echo 0 > /sys/kernel/mm/ksm/run"),
+        (30_000, 0, 30_000, 0, 0.65, "sysctl kernel.numa_balancing=0"),
         (30_000, 0, 30_000, 0, 0.85, None),  # It loses little.
         (30_000, 0, 2000, 0, 0.3, None),  # It polls before it halts, and the faults are others'.
         (30_000, 0, 30_000, 29_000, 0.3, None),  # It uses its memory for the first time.
