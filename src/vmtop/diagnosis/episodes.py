@@ -15,6 +15,7 @@ from vmtop.formatting import format_duration
 from vmtop.model.diagnosis_state import Burst, Episode, Sighting, Start
 from vmtop.model.events import CRITICAL, INFO, WARNING
 from vmtop.model.findings import Symptom
+from vmtop.sample.labels import identity
 
 NS = 10**9
 VOTERS = 7  # This many recent symptoms of a cause vote on its kind, victim and culprit.
@@ -183,7 +184,7 @@ def consensus(episode: Episode) -> Symptom:
     """The latest symptom that agrees with the majority."""
 
     def verdict(symptom: Symptom) -> tuple[object, ...]:
-        return symptom.kind, symptom.victim_keys[:1], symptom.culprit_key
+        return symptom.kind, *map(identity, symptom.victims[:1]), symptom.culprit_key
 
     voters = [symptom for _, symptom in episode.voters]
     voters = [symptom for symptom in voters if not symptom.only_sustains] or voters

@@ -126,17 +126,23 @@ def starved(frame: Frame, baselines: Baselines) -> Iterator[Symptom]:
         placement = resources.vms.get(wait.vm.key) if resources else None
         pins = placement.pins if placement else None
         by_cpus.setdefault((pins or {}).get(wait.vcpu.index), []).append(wait)
-    by_culprits: dict[tuple[str, ...], list[CpuWait]] = {}
-    for group in by_cpus.values():
-        culprits, _, _ = blame(frame, [wait.vm for wait in group], max(w.steal_pct for w in group))
-        by_culprits.setdefault(tuple(culprits), []).extend(group)
-    unexplained = by_culprits.pop((), [])
-    groups = [*by_culprits.values()] or [[]]
-    max(groups, key=len).extend(unexplained)
-    for group in groups:
+    groups = list(by_cpus.values())
+    for group in _by_culprits(frame, groups) if len(groups) > 1 else groups:
         # A wait that is only longer than usual needs a culprit as further evidence.
         if (symptom := _starved(frame, group)).culprit or any(wait.is_high for wait in group):
             yield symptom
+
+
+def _by_culprits(frame: Frame, groups: Iterable[list[CpuWait]]) -> list[list[CpuWait]]:
+    """Joins the groups that have the same culprits. Those without any join the largest."""
+    by_culprits: dict[tuple[str, ...], list[CpuWait]] = {}
+    for group in groups:
+        culprits, _, _ = blame(frame, [wait.vm for wait in group], max(w.steal_pct for w in group))
+        by_culprits.setdefault(tuple(culprits), []).extend(group)
+    unexplained = by_culprits.pop((), [])
+    joined = [*by_culprits.values()] or [[]]
+    max(joined, key=len).extend(unexplained)
+    return joined
 
 
 def _notable(frame: Frame, waits: Sequence[CpuWait]) -> list[CpuWait]:

@@ -28,13 +28,15 @@ ONCE_USED_PACKETS = 100  # IPv6 sends fewer than this on a tap that leads nowher
 def cut_off(frame: Frame) -> Iterator[Symptom]:
     """One symptom for each shared link. The links of single VMs that fail alike are one too, as a
     restart of the host's networking takes every tap out of its bridge."""
-    if not (cuts := frame.cuts):
+    cuts = frame.cuts
+    on_cut_paths = (nic for nic in frame.vm_nics if nic.name in cuts) if cuts else ()
+    if not (keys := {n.key for n in on_cut_paths if _is_borne_out(frame, n, cuts[n.name])}):
         return
     started = {vm.key for vm in frame.vms if vm.uptime_s is None or vm.uptime_s >= STARTED_S}
     groups: dict[str, list[NicRow]] = {}
     for nic in running_nics(frame):
-        if (cut := cuts.get(nic.name)) and nic.key[0] in started and _is_borne_out(frame, nic, cut):
-            groups.setdefault(_cause(frame, nic, cut), []).append(nic)
+        if nic.key in keys and nic.key[0] in started:
+            groups.setdefault(_cause(frame, nic, cuts[nic.name]), []).append(nic)
     for cause, nics in groups.items():
         yield _cut_off(frame, cause, by_use(frame, nics))
 
@@ -46,10 +48,9 @@ def _is_borne_out(frame: Frame, nic: NicRow, cut: Cut) -> bool:
         is_changing = nic.macvtap and bool(nic.bytes_per_s)
         return not (is_changing or may_be_paused(frame, nic.key[0]))
     if cut.why == STRAY:
-        total = lifetime(frame, nic.name)
-        was_used = total is not None and total.tx_packets >= ONCE_USED_PACKETS
         is_unanswered = bool(nic.tx_packets_per_s) and nic.rx_packets_per_s == 0
-        return was_used and is_unanswered and not nic.has_ingress
+        total = lifetime(frame, nic.name) if is_unanswered and not nic.has_ingress else None
+        return total is not None and total.tx_packets >= ONCE_USED_PACKETS
     is_inferred = cut.why == LEFT and cut.bridge is None and cut.link == nic.name
     return not is_inferred or nic.rx_packets_per_s == 0
 
