@@ -72,7 +72,8 @@ class Host(Staged):
         return []
 
     def turn(self, level: float) -> None:
-        lost_mib = COLD_MIB + WORKING_MIB * level * (0.3 + 0.4 * self._draw.strength)
+        # With much less left, the guest's own OOM killer ends its work before it reads any swap.
+        lost_mib = COLD_MIB + WORKING_MIB * level * (0.05 + 0.25 * self._draw.strength)
         taken_mib = self._usable_mib + (COLD_MIB / 4 if self._draw.is_healthy else lost_mib)
         left_mib = SIZE_MIB - round(taken_mib) * bool(level)
         self.libvirt.virsh("setmem", self.name, f"{left_mib}M", "--live")
