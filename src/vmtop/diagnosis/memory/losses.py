@@ -91,8 +91,9 @@ def _may_compact(frame: Frame, vm: VmRow, pressure_pct: float) -> bool:
     """Whether the host's compactions can explain the stalls, which need then be no longer than
     usual. They may have gone on since the VM started."""
     most_pct = (frame.host_memory[0].compactions_per_s or 0) * COMPACTION_MS / 10
-    is_limited = any(row.hits_per_s and vm.key in row.vm_keys for row in frame.memory_limits)
-    return compacts(frame) and most_pct >= pressure_pct and not is_limited
+    if not compacts(frame) or most_pct < pressure_pct:
+        return False
+    return not any(row.hits_per_s and vm.key in row.vm_keys for row in frame.memory_limits)
 
 
 def _loss_of(frame: Frame, vm: VmRow, row: VmMemoryRow) -> Loss | None:

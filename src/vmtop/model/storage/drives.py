@@ -57,14 +57,13 @@ def known_drives(vm: Vm, monitor: Monitor | None) -> dict[str, Drive]:
 
 
 def derive_drives(key: str, vm: Vm, monitored: Monitored | None) -> list[DriveRow]:
-    if monitored is None:
-        return [DriveRow((key, n), vm.name, n, d.file, d.cache_mode) for n, d in vm.drives.items()]
-    rows, io = [], monitored.io
-    for name, drive in known_drives(vm, monitored.monitor).items():
+    source, monitor = (monitored.source, monitored.monitor) if monitored else (None, None)
+    rows, io = [], monitored.io if monitored else None
+    for name, drive in known_drives(vm, monitor).items():
         row = DriveRow((key, name), vm.name, name, drive.file, drive.cache_mode)
         if io and io.before and io.seconds and name in io.before and name in io.after:
             _add_rates(row, io.before[name], io.after[name], io.seconds)
-            row.source = monitored.source
+            row.source = source
         rows.append(row)
     return rows
 
