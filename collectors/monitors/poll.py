@@ -28,6 +28,7 @@ class PollResult:
     exits_ns: int = 0
     roles: Roles | None = None
     devices: Devices = NO_DEVICES  # Without the files, which `monitor` has.
+    report_overdue_in_s: float | None = None  # That of the guest's balloon driver.
 
 
 def checked(result: PollResult) -> PollResult:

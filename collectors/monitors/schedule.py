@@ -33,6 +33,7 @@ class PollSchedule:
         self._did_io = True  # Between the last two polls.
         self._details_ns, self._ran_since_details = 0, True
         self._detailed_vm: Vm | None = None
+        self._report_check_ns: float | None = None
 
     def due(self, guest: Guest, last: Monitor, now_ns: int, exits: bool) -> PollRequest | None:
         """`exits` says whether the monitor is this VM's source of exit counters."""
@@ -68,6 +69,7 @@ class PollSchedule:
         else:
             interval_ns = 0
         due = exits or now_ns - self.io.polled_ns > interval_ns * jitter
+        due |= self._report_check_ns is not None and now_ns > self._report_check_ns
         # A change of a limit can take QEMU so little time that it still counts as idle.
         details |= now_ns - self._details_ns > ASLEEP_REFRESH_NS
         return PollRequest(exits, details) if due else None
@@ -98,10 +100,20 @@ class PollSchedule:
             self._detailed_polls += 1
         self._background.record_poll(guest, ran_ns, elapsed_ns, did_io)
         self._steadiness.record_poll(result.monitor.io or {}, result.io_ns, elapsed_ns, ran_ns)
+        self._plan_report_check(result, did_io)
         self._did_io, self.polls = did_io, self.polls + 1
         if has_exits or not did_io:
             loop = asyncio.get_running_loop()
             loop.call_later(SETTLE_S, self._discount_overhead, guest, has_exits)
+
+    def _plan_report_check(self, result: PollResult, did_io: bool) -> None:
+        """A guest whose I/O stops is idle or has hung. One more poll sees if it still reports."""
+        if result.report_overdue_in_s is None:
+            self._report_check_ns = None
+        elif did_io or self._did_io:
+            self._report_check_ns = result.io_ns + result.report_overdue_in_s * 1e9
+        elif self._report_check_ns is not None and result.io_ns > self._report_check_ns:
+            self._report_check_ns = None
 
     def forget_exits(self) -> None:
         self.exits = IdleTracker()

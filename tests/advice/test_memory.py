@@ -36,7 +36,7 @@ def test_a_program_that_floods_a_disk_through_the_page_cache(lab):
 
 
 def test_a_balloon_that_makes_its_guest_swap(lab):
-    host = staged(lab, balloon.CASES, "balloon", strength=1)
+    host = staged(lab, balloon.CASES, "balloon", strength=0)
 
     def disturb():
         host.turn(1)

@@ -11,6 +11,8 @@ from tests.support.core import Lab, run, wait_for
 from tests.support.libvirt import Libvirt
 
 SIZE_MIB, WORKING_MIB, COLD_MIB = 320, 64, 64
+# The strongest draws leave so little that the kernel panics. Others do so now and then.
+FATAL_STRENGTH, LEAST_MIB = 0.7, 48
 BOOT_S = 150
 # Each round reads a MiB from tmpfs, which the guest can swap out.
 _INIT = f"""
@@ -72,10 +74,10 @@ class Host(Staged):
         return []
 
     def turn(self, level: float) -> None:
-        # With much less left, the guest's own OOM killer ends its work before it reads any swap.
-        lost_mib = COLD_MIB + WORKING_MIB * level * (0.05 + 0.25 * self._draw.strength)
+        lost_mib = COLD_MIB + WORKING_MIB * level * (0.3 + 0.4 * self._draw.strength)
+        lost_mib += SIZE_MIB * (level == 1 and self._draw.strength > FATAL_STRENGTH)
         taken_mib = self._usable_mib + (COLD_MIB / 4 if self._draw.is_healthy else lost_mib)
-        left_mib = SIZE_MIB - round(taken_mib) * bool(level)
+        left_mib = max(SIZE_MIB - round(taken_mib) * bool(level), LEAST_MIB)
         self.libvirt.virsh("setmem", self.name, f"{left_mib}M", "--live")
 
 

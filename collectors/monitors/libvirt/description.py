@@ -29,6 +29,7 @@ class Description(NamedTuple):
     ready: set[str]  # The disks whose mirror has caught up.
     memory_bytes: int | None = None
     nics: tuple[ReportedNic, ...] = ()
+    report_period_s: int | None = None  # Of the balloon driver.
 
 
 def _get(element: Element, path: str, name: str) -> str | None:
@@ -205,4 +206,5 @@ def describe(
         {name for name, disk in disks.items() if _get(disk, "mirror", "ready") == "yes"},
         _memory_bytes(domain),
         tuple(_nics(domain)),
+        parse_count(_get(domain, "devices/memballoon/stats", "period") or ""),
     )

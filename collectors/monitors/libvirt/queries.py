@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from vmtop.collectors.base import Unavailable
 from vmtop.collectors.monitors import blocking
-from vmtop.collectors.monitors.guest_swap import SwapReports
+from vmtop.collectors.monitors.guest_reports import GuestReports, Report
 from vmtop.collectors.monitors.libvirt import api, domain
 from vmtop.collectors.monitors.libvirt.description import Description, describe
 from vmtop.collectors.monitors.poll import PollRequest, PollResult
@@ -21,6 +21,12 @@ from vmtop.sample.vms import Drive
 
 _IO_STATUSES = {1: "failed", 2: "nospace"}
 BUSY_TRIES, BUSY_PAUSE_S = 3, 0.02  # Another client's query takes a few milliseconds.
+
+
+def _report_of(stats: api.Stats) -> Report:
+    sizes_kib = (stats.get(f"balloon.{name}") for name in ("swap_in", "available", "usable"))
+    sizes = (None if size is None else int(size) * 1024 for size in sizes_kib)
+    return Report(int(stats.get("balloon.last-update", 0)), *sizes)
 
 
 def _state_when_free(handle: api.Domain) -> api.Stats:
@@ -43,7 +49,7 @@ class DomainQueries:
         self._jobs: dict[str, Job] = {}
         self._io: dict[str, DriveCounters] = {}
         self._was_idle = False
-        self._swap_reports = SwapReports()
+        self._reports = GuestReports()
 
     def run(self, handle: api.Domain, guest: Guest, request: PollRequest) -> PollResult:
         """Blocks, so it must run on a worker thread."""
@@ -57,10 +63,7 @@ class DomainQueries:
             self._state, self._is_outdated = state, False
         description = self._description
         drives = description.drives
-        guest_swap = self._swap_reports.add(
-            int(stats["balloon.swap_in"]) * 1024 if "balloon.swap_in" in stats else None,
-            int(stats.get("balloon.last-update", 0)),
-        )
+        self._reports.add(_report_of(stats), description.report_period_s, state, time.time())
         balloon_bytes = description.balloon_bytes  # None without a balloon, and seconds old.
         if balloon_bytes and "balloon.current" in stats:
             balloon_bytes = int(stats["balloon.current"]) * 1024
@@ -72,7 +75,8 @@ class DomainQueries:
             services=description.services,
             balloon_bytes=balloon_bytes,
             memory_bytes=description.memory_bytes,
-            guest_swap=guest_swap,
+            guest_swap=self._reports.swap,
+            overdue_report=self._reports.overdue,
         )
         roles = self._guests.threads[guest.key].roles
         if self._avoids_iothread_lock and blocking.iothread_may_block(
@@ -85,7 +89,10 @@ class DomainQueries:
             monitor = replace(monitor, io=io, jobs=self._jobs)
         exits = domain.exits_of(handle.stats(api.VCPU)) if request.exits else None
         devices = Devices(nics=description.nics)
-        return PollResult(monitor, io_ns, exits, time.monotonic_ns(), devices=devices)
+        now_ns, overdue_in_s = time.monotonic_ns(), self._reports.overdue_in_s
+        return PollResult(
+            monitor, io_ns, exits, now_ns, devices=devices, report_overdue_in_s=overdue_in_s
+        )
 
     def _with_status(
         self, drives: dict[str, Drive], handle: api.Domain, guest: Guest, state: str | None

@@ -8,7 +8,7 @@ import time
 from msgspec.structs import replace
 
 from vmtop.collectors.monitors import blocking
-from vmtop.collectors.monitors.guest_swap import SwapReports
+from vmtop.collectors.monitors.guest_reports import GuestReports, Report
 from vmtop.collectors.monitors.poll import PollResult
 from vmtop.collectors.monitors.qmp import jobs, pci, replies
 from vmtop.collectors.monitors.qmp.client import Query, Session
@@ -22,6 +22,7 @@ from vmtop.sample.monitor import Monitor
 
 _BLOCK_QUERIES: tuple[Query, ...] = ("query-blockstats", "query-block-jobs")
 _WITHOUT_AIO_CONTEXT_LOCK = (9, 0)
+_PROXMOX_REPORT_PERIOD_S = 2  # qemu-server sets it for every balloon.
 
 
 class QmpQueries:
@@ -33,7 +34,7 @@ class QmpQueries:
         self._last = Monitor(OK)
         self._version = (0, 0)
         self._vcpus: int | None = -1
-        self._has_balloon, self._swap_reports = True, SwapReports()
+        self._has_balloon, self._reports = True, GuestReports()
         self._pci_due_ns = 0
 
     def _may_query_disks(self, guest: Guest) -> bool:
@@ -85,15 +86,16 @@ class QmpQueries:
             await session.try_query("query-balloon", dict[str, int]) if self._has_balloon else None
         )
         self._has_balloon, report = balloon is not None, balloon or {}
+        last = Report(report.get("last_update"), report.get("mem_swapped_in"))  # Only on Proxmox.
+        self._reports.add(last, _PROXMOX_REPORT_PERIOD_S, monitor.state, time.time())
         services = await query_services(session, guest.config)
         await self._plugged.update(session, guest, monitor.drives)
         return replace(
             monitor,
             services=services,
             balloon_bytes=report.get("actual"),
-            guest_swap=self._swap_reports.add(  # Only Proxmox's QEMU has these.
-                report.get("mem_swapped_in"), report.get("last_update")
-            ),
+            guest_swap=self._reports.swap,
+            overdue_report=self._reports.overdue,
             memory_bytes=self._plugged.memory_bytes,
         )
 

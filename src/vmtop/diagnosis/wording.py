@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Sequence
 
 from vmtop.fields.units import BYTES, MILLISECONDS, RATE
+from vmtop.formatting import format_duration
 from vmtop.model.events import CRITICAL, WARNING
 from vmtop.model.vms.rows import VmRow
 from vmtop.sample.labels import name_of
@@ -45,3 +46,7 @@ def virsh(vm: VmRow | None, command: str, arguments: str = "") -> str:
 
 def profile(name: str | None = None) -> str:
     return f"vmtop profile -- {quote(name)}" if name else "vmtop profile"
+
+
+def unreported(seconds: float, period_s: int) -> str:
+    return f"Its balloon driver last reported {format_duration(seconds)} ago, and should every {period_s}s"

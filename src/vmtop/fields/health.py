@@ -41,5 +41,6 @@ VM_HEALTH = Table("vm_health", "VM health", "One row for each VM, with the signs
     Field("spinning_s", "SPINNING", SECONDS, 0, "For how long a vCPU has not halted while the guest has neither used its disks nor sent a packet. Unknown at other times.", width=8),
     Field("usual_requests_per_s", "USUAL IOPS", RATE, 2, "While it spins, its reads, writes and flushes before that. If vmtop saw none, the mean since the VM started."),
     Field("usual_packets_per_s", "USUAL PKT/s", RATE, 2, "The same for the packets that it sent."),
+    Field("unreported_s", "NO REPORT", SECONDS, 1, "Time since its balloon driver last reported, once it has missed two reports. Needs Proxmox, or a libvirt that polls the balloon.", width=9),
 ))
 # fmt: on

@@ -368,7 +368,7 @@ class Frame(NetTables, MemoryTables):
 
     @cached_property
     def vm_health(self) -> list[HealthRow]:
-        return list(derive_health(self.vms, self._spans, self.sample.time_ns))
+        return list(derive_health(self.vms, self._spans, self.sample))
 
     @cached_property
     def ended_vms(self) -> list[EndedRow]:

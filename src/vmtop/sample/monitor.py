@@ -54,6 +54,15 @@ class GuestSwap(Struct, frozen=True):
     earlier_s: int | None = None
 
 
+class OverdueReport(Struct, frozen=True):
+    """The last report of a running guest's balloon driver, which has missed two since."""
+
+    reported_s: int  # On the host's wall clock.
+    period_s: int
+    total_bytes: int | None = None  # The guest's MemTotal and MemAvailable.
+    available_bytes: int | None = None
+
+
 class Monitor(Struct, frozen=True, omit_defaults=True):
     """One VM's latest answer.
 
@@ -77,6 +86,7 @@ class Monitor(Struct, frozen=True, omit_defaults=True):
     memory_bytes: int | None = None  # With the DIMMs and virtio-mem blocks that are plugged in now.
     guest_swap: GuestSwap | None = None
     pci_regions: tuple[PciRegion, ...] = ()  # As of its last storm of MMIO.
+    overdue_report: OverdueReport | None = None
 
     @property
     def lists_drives(self) -> bool:

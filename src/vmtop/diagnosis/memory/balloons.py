@@ -1,17 +1,20 @@
-"""The rule for a guest that swaps because its balloon has taken its memory."""
+"""The rules for a guest that swaps, or has stopped, because its balloon has taken its memory."""
 
 from collections.abc import Iterator
 
 from vmtop.diagnosis import wording
 from vmtop.diagnosis.advice import memory as remedies
 from vmtop.diagnosis.memory.losses import HARMLESS_PCT, SEVERE_PCT
-from vmtop.diagnosis.memory.shortage import SWAPPING
+from vmtop.diagnosis.memory.shortage import STALLED, SWAPPING
 from vmtop.diagnosis.wording import ms, rate, size
+from vmtop.model.events import CRITICAL
 from vmtop.model.findings import Symptom
 from vmtop.model.frame import Frame
+from vmtop.model.vms.health import age_s, overdue_report
 
 BALLOONED_SHARE = 0.1  # A guest that swaps with nearly all of its memory is simply too small.
 SWAPPED_BYTES_PER_S = 1 << 20
+EXHAUSTED_SHARE = 0.05  # Of its memory. A Linux guest that swaps reports 2 to 3% as available.
 
 
 def squeezed_guests(frame: Frame) -> Iterator[Symptom]:
@@ -41,3 +44,35 @@ def squeezed_guests(frame: Frame) -> Iterator[Symptom]:
                     f"The host has {size(frame.host_memory[0].available_bytes)} available",
                 ),
             ).advised(remedies.deflate(vm, held))
+
+
+def stopped_guests(frame: Frame) -> Iterator[Symptom]:
+    """A guest that cannot swap fast enough kills its programs, and may panic or deadlock."""
+    keys = {key for key, each in frame.spans.monitors.items() if each.monitor.overdue_report}
+    for vm in (vm for vm in frame.vms if vm.key in keys) if keys else ():
+        report = overdue_report(frame.spans, vm)
+        if report is None or report.available_bytes is None or report.total_bytes is None:
+            continue
+        if vm.ios_per_s or vm.tx_bytes_per_s or vm.blocked_in:
+            continue
+        held, whole = frame.memory_of(vm).ballooned_bytes or 0, vm.memory_bytes or 0
+        taken_since = max(report.total_bytes - (whole - held), 0)  # At least.
+        is_exhausted = report.available_bytes - taken_since < whole * EXHAUSTED_SHARE
+        if is_exhausted and held > whole * BALLOONED_SHARE:
+            advice = remedies.deflate(vm, held)
+            text = f"{advice.text} If it stays stopped, its kernel has panicked and needs a reset."
+            yield Symptom(
+                kind=STALLED,
+                cause=f"balloon {vm.key}",
+                severity=CRITICAL,
+                harm=1,
+                victims=(vm.name,),
+                culprit=None,
+                summary=f"{vm.name} ran out of memory and has stopped. Its balloon leaves it only "
+                f"{size(whole - held)} of {size(whole)}.",
+                evidence=(
+                    wording.unreported(age_s(report, frame.sample), report.period_s),
+                    f"It then had {size(report.available_bytes)} of {size(report.total_bytes)} available",
+                    f"The host has {size(frame.host_memory[0].available_bytes)} available",
+                ),
+            ).advised(advice._replace(text=text))

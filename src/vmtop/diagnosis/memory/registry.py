@@ -11,4 +11,7 @@ KINDS = {
     SWAPPING: Kind(_SOURCES, explains=(*_EFFECTS, "disk-saturated", STALLED)),
     STALLED: Kind(_SOURCES, explains=_EFFECTS),
 }
-RULES: tuple[Rule, ...] = shortage.shortages, remapping.remapping, balloons.squeezed_guests
+RULES: tuple[Rule, ...] = (
+    *(shortage.shortages, remapping.remapping),
+    *(balloons.squeezed_guests, balloons.stopped_guests),
+)

@@ -1,21 +1,22 @@
 """The rule for a guest that has locked up: its steady work has stopped dead, and a vCPU spins.
 
 From outside, a guest that turns from I/O to computing looks much the same. But its kernel goes on
-sending and taking packets, so the network decides how sure the finding is.
+sending and taking packets, and its balloon driver goes on reporting, so these decide how sure the
+finding is.
 """
 
 from collections.abc import Iterator
 
 from vmtop.diagnosis import wording
 from vmtop.diagnosis.advice import managers
-from vmtop.diagnosis.wording import pct, quote, rate
+from vmtop.diagnosis.wording import pct, quote, rate, size
 from vmtop.formatting import format_duration
 from vmtop.model.counters import per
 from vmtop.model.cpu.threads import VcpuRow
 from vmtop.model.events import CRITICAL, INFO, WARNING
 from vmtop.model.findings import Advice, Symptom
 from vmtop.model.frame import Frame
-from vmtop.model.vms.health import current_spins, spinning_s, usual_per_s
+from vmtop.model.vms.health import age_s, current_spins, overdue_report, spinning_s, usual_per_s
 from vmtop.model.vms.rows import VmRow
 from vmtop.sample.health import Flow, Spin
 from vmtop.sample.labels import name_of
@@ -42,15 +43,32 @@ def locked_up(frame: Frame) -> Iterator[Symptom]:
             continue
         disk = vm.ios_per_s == 0 and _has_stopped(spin.requests, vm, now_ns)
         net = vm.tx_bytes_per_s == 0 and _has_stopped(spin.packets, vm, now_ns)
-        if not (disk or net) or not (severity := _severity(frame, vm, spin, disk, net)):
-            continue
-        if severity == INFO and (vm.steal_pct or 0) >= FELT_STEAL_PCT:
+        severity = _severity(frame, vm, spin, disk, net) if disk or net else None
+        if unreported := _unreported(frame, vm, spin):
+            severity = CRITICAL if severity in (WARNING, CRITICAL) else WARNING
+        if not severity or (severity == INFO and (vm.steal_pct or 0) >= FELT_STEAL_PCT):
             continue
         vcpus = (vcpu for vcpu in frame.vcpus if vcpu.key[0] == vm.key)
         busiest = max(vcpus, key=lambda vcpu: vcpu.cpu_pct or 0, default=None)
         if busiest and (busiest.cpu_pct or 0) >= LEAST_CPU_PCT:
             what = " and ".join(["disk I/O"] * disk + ["traffic"] * net)
-            yield _symptom(vm, spin, busiest, severity, what, seconds)
+            symptom = _symptom(vm, spin, busiest, severity, what, seconds)
+            yield symptom._replace(evidence=symptom.evidence + unreported)
+
+
+def _unreported(frame: Frame, vm: VmRow, spin: Spin) -> tuple[str, ...]:
+    """The evidence if its balloon driver has stopped too. Later work shows that only that has."""
+    if (report := overdue_report(frame.spans, vm)) is None:
+        return ()
+    seconds = age_s(report, frame.sample)
+    due_ns = frame.sample.time_ns - (seconds - report.period_s) * 1e9 + TOGETHER_NS
+    flows = filter(None, (spin.requests, spin.packets))
+    if any(flow.watched and flow.still_since_ns > due_ns for flow in flows):
+        return ()
+    evidence = (wording.unreported(seconds, report.period_s),)
+    if held := frame.memory_of(vm).ballooned_bytes:
+        return *evidence, f"Its balloon holds {size(held)} of {size(vm.memory_bytes)}"
+    return evidence
 
 
 def _has_stopped(flow: Flow | None, vm: VmRow, now_ns: int) -> bool:
@@ -91,6 +109,7 @@ def _symptom(
     flows = [flow for flow in (spin.requests, spin.packets) if flow]
     when = f"{format_duration(seconds)} ago"
     when = when if any(flow.watched for flow in flows) else "before vmtop started"
+    stopped = f"its {what} stopped {when}" if what else "its kernel no longer reports"
     evidence = [f"vCPU {vcpu.index} never halts, and takes {pct(vcpu.cpu_pct)} of a core"]
     for flow, noun in ((spin.requests, "disk requests"), (spin.packets, "packets sent")):
         if flow and flow.total:
@@ -107,7 +126,7 @@ def _symptom(
         harm=1,
         victims=(vm.name,),
         culprit=None,
-        summary=f"{vm.name} {verb} locked up: its {what} stopped {when}, and a vCPU spins.",
+        summary=f"{vm.name} {verb} locked up: {stopped}, and a vCPU spins.",
         evidence=tuple(evidence),
     ).advised(_advice(vm))
 

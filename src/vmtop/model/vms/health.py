@@ -1,4 +1,4 @@
-"""How near each running VM is to its limit of open files, and how long it has only spun."""
+"""How near each running VM is to its limit of open files, and for how long it has seemed hung."""
 
 from collections.abc import Iterator, Mapping
 
@@ -7,7 +7,9 @@ from msgspec import Struct
 from vmtop.model.counters import per
 from vmtop.model.spans import Spans
 from vmtop.model.vms.rows import VmRow
+from vmtop.sample.core import OK, Sample
 from vmtop.sample.health import OPEN_FILES, SPINS, Flow, Spin
+from vmtop.sample.monitor import OverdueReport
 
 
 class HealthRow(Struct, gc=False):
@@ -19,6 +21,7 @@ class HealthRow(Struct, gc=False):
     spinning_s: float | None = None
     usual_requests_per_s: float | None = None
     usual_packets_per_s: float | None = None
+    unreported_s: float | None = None
 
 
 def usual_per_s(flow: Flow | None, vm: VmRow) -> float | None:
@@ -43,7 +46,17 @@ def current_spins(spans: Spans, vms: list[VmRow]) -> Mapping[str, Spin]:
     return {key: found.vms[key] for key in still if key in found.vms}
 
 
-def derive_health(vms: list[VmRow], spans: Spans, now_ns: int) -> Iterator[HealthRow]:
+def overdue_report(spans: Spans, vm: VmRow) -> OverdueReport | None:
+    monitor = spans.monitor_of(vm.key)
+    is_current = monitor is not None and monitor.status == OK and vm.state == "running"
+    return monitor.overdue_report if monitor and is_current else None
+
+
+def age_s(report: OverdueReport, sample: Sample) -> float:
+    return max(sample.wall_ns / 1e9 - report.reported_s, 0)
+
+
+def derive_health(vms: list[VmRow], spans: Spans, sample: Sample) -> Iterator[HealthRow]:
     counts, spins = spans.latest(OPEN_FILES), current_spins(spans, vms)
     for vm in vms:
         row = HealthRow(vm.key, vm.name)
@@ -51,7 +64,9 @@ def derive_health(vms: list[VmRow], spans: Spans, now_ns: int) -> Iterator[Healt
             row.open_files, row.file_limit = files.count, files.soft_limit
             row.files_pct = per(files.count, files.soft_limit, 100)
         if spin := spins.get(vm.key):
-            row.spinning_s = spinning_s(spin, now_ns)
+            row.spinning_s = spinning_s(spin, sample.time_ns)
             row.usual_requests_per_s = usual_per_s(spin.requests, vm)
             row.usual_packets_per_s = usual_per_s(spin.packets, vm)
+        if report := overdue_report(spans, vm):
+            row.unreported_s = age_s(report, sample)
         yield row

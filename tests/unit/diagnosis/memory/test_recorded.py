@@ -21,6 +21,7 @@ _OF_INTEREST = ("swapping", "memory-", "disk-")
         ("ksm", ("memory-stalled", "anon-vm1", None), "ksm/run"),
         ("numa-balancing", ("memory-stalled", "anon-vm2", None), "numa_balancing=0"),
         ("balloon", ("swapping", "anon-vm2", None), "setmem --domain anon-vm2"),
+        ("balloon-panic", ("memory-stalled", "anon-vm1", None), "setmem --domain anon-vm1"),
         ("host-oom-kill", ("memory-oom-kill", "anon-vm6", "anon-program13"), "dmesg"),
     ],
 )

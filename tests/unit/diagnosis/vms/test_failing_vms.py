@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.stepped_host import VCPU, found
 from vmtop.collectors.vms.open_files import is_out_of_files
+from vmtop.sample.monitor import OverdueReport
 
 SPIN, CALM = (1, 0), (0.1, 0)
 
@@ -86,6 +87,25 @@ def test_one_stray_request_of_a_guest_that_computes_is_no_steady_work(failing):
     vm.requests, failing.totals["db"] = 10**6, (10**6, 10**6, 0)
     works(failing, vm, 2, SPIN, 1, (1, 9, 0))
     assert severities(works(failing, vm, 9, SPIN, 0, (0, 9, 0))) == set()
+
+
+def test_a_balloon_driver_that_stops_too_makes_weak_evidence_a_warning(failing):
+    vm = failing.server("db")
+    works(failing, vm, 6, CALM, 50, (0, 0, 0))
+    report = OverdueReport(failing.wall_s, 2)
+    works(failing, vm, 5, SPIN, 0, (0, 0, 0))
+    failing.reported["db"] = {"overdue_report": report}
+    (finding,) = failing.run(5)[-1].findings
+    assert (finding.kind, finding.severity) == ("guest-locked-up", "warning")
+    assert "Its balloon driver last reported 10s ago, and should every 2s" in finding.evidence
+
+
+@pytest.mark.parametrize(("iops", "expected"), [(0, {"warning"}), (1, set())])
+def test_an_old_report_counts_unless_the_guest_has_worked_since(failing, iops, expected):
+    vm = failing.server("db")
+    failing.reported["db"] = {"overdue_report": OverdueReport(failing.wall_s - 600, 10)}
+    works(failing, vm, 2, SPIN, iops, (0, 0, 0))
+    assert severities(works(failing, vm, 9, SPIN, 0, (0, 0, 0))) == expected
 
 
 def with_files(failing, count, limit):
