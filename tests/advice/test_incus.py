@@ -1,5 +1,7 @@
 """Runs the commands that findings print for the VMs of Incus, in a nested host."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from benchmarks.blind.hosts.nested import NestedHost
@@ -7,6 +9,7 @@ from tests.advice.test_stores import assert_relieves, finding, guest
 from tests.support.core import Lab
 from tests.support.hypervisor import domains, incus
 from tests.support.hypervisor.host import spare_disk
+from vmtop.diagnosis.advice import managers
 
 BYTES_PER_S = 400_000  # One request of 64 KiB then takes 160 ms.
 
@@ -61,3 +64,10 @@ def test_a_vm_that_has_crashed_is_started_again(host, watch):
     host.hypervisor.until(f"{incus.IN_PROJECT} info backup | grep STOPPED", "Incus to notice")
     host.sh(row["command"])
     watch.until(lambda frame: frame.vm("backup")["pid"] != pid and frame.vm("backup")["cpu_pct"])
+
+
+def test_the_command_for_a_dead_guest_restarts_it(host, watch):
+    vm = watch.until(lambda frame: frame.vm("backup")["cpu_pct"]).vm("backup")
+    row = SimpleNamespace(**{key: vm[key] for key in ("name", "manager", "project")})
+    host.sh(managers.reboot(row))
+    watch.until(lambda frame: frame.vm("backup")["pid"] not in (None, vm["pid"]))
