@@ -69,6 +69,8 @@ class _Slot:
             )
         except Exception as error:
             reading = _failure(error)
+        if reading.status == UNUSED and reading == replace(self.reading, seq=0, cost_ns=0):
+            return  # A third of the sources are unused, and the same reading costs nothing to send.
         self.reading = replace(
             reading,
             # Data that is the same object as before costs nothing to send.
