@@ -17,7 +17,8 @@ _MAX_TEXT = 200
 _TASK, _PID = r"(?P<task>.{0,64}?)", r"(?P<pid>\d{1,9})"
 _BINARY = r"(?: in (?P<binary>[^\[]{1,255})(?=\[))?"
 _DEVICE, _NUMBER = r"(?P<device>[\w!-]{1,32})", r"(?P<device_number>\d{1,4}:\d{1,7})"
-_LINK, _MASTER = r"(?P<link>[^\s:/]{1,15})", r"(?P<master>[^\s:/]{1,15})"
+LINK_NAME = r"[^\s:/]{1,15}"
+_LINK, _MASTER = f"(?P<link>{LINK_NAME})", f"(?P<master>{LINK_NAME})"
 _SERVER = r"(?P<server>[\w.:%\[\]-]{1,255})"
 # The rest of a message that has only numbers and the kernel's terms.
 _WORDS = r"[\w ,.:=()+-]{0,160}"

@@ -2,16 +2,15 @@
 
 import re
 
+from vmtop.collectors.host.kmsg.messages import LINK_NAME
 from vmtop.sample.kernel_log import FormerPort
 
 MAX_PORTS = 64
 
-_NAME = r"[^\s:/]{1,15}"
-_STATE = re.compile(rf"(?P<bridge>{_NAME}): port \d+\((?P<link>{_NAME})\) entered (?P<how>\w+) ")
+_LINK, _BRIDGE = f"(?P<link>{LINK_NAME})", f"(?P<bridge>{LINK_NAME})"
+_STATE = re.compile(rf"{_BRIDGE}: port \d+\({_LINK}\) entered (?P<how>\w+) ")
 # From Linux 6.3, the link's name comes first, after its driver and address if it has any.
-_PROMISCUOUS = re.compile(
-    rf"(?:device |\w+ \S+ )?(?P<link>{_NAME}):? (?P<how>entered|left) promiscuous mode"
-)
+_PROMISCUOUS = re.compile(rf"(?:device |\w+ \S+ )?{_LINK}:? (?P<how>entered|left) promiscuous mode")
 _OF_A_GUEST = re.compile(r"tap|vnet|macvtap|veth|fwln|fwpr|qv[bo]")  # These come and go.
 
 
