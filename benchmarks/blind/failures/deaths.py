@@ -119,7 +119,7 @@ class InternalError(exits.Host):
         return []
 
     def turn(self, level: float) -> None:
-        self.subject.set_load(exits.STRAYS if level else 0)
+        self.subject.set_load(exits.FAILS if level else 0)
 
 
 def _dead_guest(lab: Lab, draw: Draw) -> Staged:

@@ -21,7 +21,7 @@ REGISTERS = {
     "nvme": (0xE200001C, "nvme,serial=1"),
 }
 FRESH_MIB = 256
-STRAYS = 255  # The load at which a poller leaves its memory.
+FAILS = 255  # The load at which a poller causes an internal error of KVM.
 
 
 class Poller:

@@ -1,8 +1,8 @@
 ; A 64 KiB BIOS image that does one round of work at each tick of the timer, and halts in between.
 ; A round reads the device register at ADDRESS, LOAD * STEPS times, and then writes a byte to port
 ; 0xe9. LOAD is the last byte that arrived on the serial port, and at first 0. With BAR_SLOT, the
-; PCI device in that slot is first mapped around ADDRESS. At a LOAD of 255 it jumps to an address
-; without memory, from which KVM cannot fetch.
+; PCI device in that slot is first mapped around ADDRESS. At a LOAD of 255 it reads the register
+; with an x87 instruction, which KVM cannot emulate.
 
 TIMER equ 8                     ; Its interrupt vector.
 SERIAL equ 0x3f8
@@ -72,7 +72,7 @@ round:
     mov bl, al
 work:
     cmp bl, 255
-    je stray
+    je fail
     imul ecx, ebx, STEPS
     jecxz round
 access:
@@ -80,8 +80,9 @@ access:
     loop access, ecx
     jmp round
 
-stray:
-    jmp 0xa000:0
+fail:
+    fld dword [fs:esi]
+    jmp fail
 
 tick:
     iret
