@@ -112,3 +112,17 @@ def test_debugfs_is_tried_only_once_when_the_kernel_refuses(host, monkeypatch):
             collector.read()
         assert caught.value.status == "denied"
     assert len(tries) == 1
+
+
+async def test_an_unused_source_keeps_its_reading_until_the_reason_changes(host):
+    reason = ["there is none"]
+
+    def lack():
+        raise Unavailable("unused", reason[0])
+
+    unused = Scripted("a", lack)
+    ticker = scheduler.Scheduler(host.fs, [unused])
+    first = (await tick_until(ticker, lambda s: s.sources["a"].seq)).sources["a"]
+    assert (await tick_until(ticker, lambda s: unused.calls > 3)).sources["a"] is first
+    reason[0] = "no VM runs"
+    await tick_until(ticker, lambda s: s.sources["a"].detail == "no VM runs")

@@ -81,3 +81,9 @@ def test_memory_is_what_the_guest_has_as_ram():
         for model, more in (("dimm", ""), ("nvdimm", ""), ("virtio-mem", "<current>30</current>"))
     )
     assert describe(domain(devices, "<memory>3500</memory>"), []).memory_bytes == 1530 << 10
+
+
+@pytest.mark.parametrize(("stats", "period_s"), [("<stats period='10'/>", 10), ("", None)])
+def test_how_often_the_balloon_driver_is_asked(stats, period_s):
+    xml = domain(f"<memballoon model='virtio'>{stats}</memballoon>", "")
+    assert describe(xml, []).report_period_s == period_s
