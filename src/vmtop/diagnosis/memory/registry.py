@@ -11,7 +11,4 @@ KINDS = {
     SWAPPING: Kind(_SOURCES, explains=(*_EFFECTS, "disk-saturated", STALLED)),
     STALLED: Kind(_SOURCES, explains=_EFFECTS),
 }
-RULES: tuple[Rule, ...] = (
-    *(shortage.shortages, remapping.remapping),
-    *(balloons.squeezed_guests, balloons.stopped_guests),
-)
+RULES: tuple[Rule, ...] = shortage.shortages, remapping.remapping, balloons.squeezed_guests

@@ -48,8 +48,9 @@ def current_spins(spans: Spans, vms: list[VmRow]) -> Mapping[str, Spin]:
 
 def overdue_report(spans: Spans, vm: VmRow) -> OverdueReport | None:
     monitor = spans.monitor_of(vm.key)
-    is_current = monitor is not None and monitor.status == OK and vm.state == "running"
-    return monitor.overdue_report if monitor and is_current else None
+    if monitor is None or monitor.status != OK or vm.state != "running":
+        return None
+    return monitor.overdue_report
 
 
 def age_s(report: OverdueReport, sample: Sample) -> float:

@@ -93,19 +93,14 @@ _TABLES: dict[str, tuple[Path, ...]] = {
 class Flattener:
     def __init__(self) -> None:
         self._converters: dict[str, Converter] = {}
-        self._last: dict[str, tuple[Reading[Any], Tree]] = {}
 
     def __call__(self, sample: Sample) -> Tree:
-        sources = {name: self._plain(name, reading) for name, reading in sample.sources.items()}
+        sources = {}
+        for name, reading in sample.sources.items():
+            if name not in self._converters:
+                self._converters[name] = Converter(msgspec.to_builtins, _TABLES.get(name, ()))
+            sources[name] = {**asdict(reading), "data": self._converters[name](reading.data)}
         return {**asdict(sample), "sources": sources}
-
-    def _plain(self, name: str, reading: Reading[Any]) -> Tree:
-        if (last := self._last.get(name)) is None:
-            self._converters[name] = Converter(msgspec.to_builtins, _TABLES.get(name, ()))
-        if last is None or last[0] is not reading:
-            tree = {**asdict(reading), "data": self._converters[name](reading.data)}
-            last = self._last[name] = reading, tree
-        return last[1]
 
 
 class Inflater:
