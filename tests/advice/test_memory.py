@@ -6,6 +6,7 @@ from benchmarks.blind import draws
 from benchmarks.blind.failures import memory, writeback
 from benchmarks.blind.hosts import balloon
 from tests.advice.test_priorities import DB, assert_relieves
+from tests.support.core import wait_for
 
 
 def staged(lab, cases, fault, strength=0.3):
@@ -39,7 +40,11 @@ def test_a_balloon_that_makes_its_guest_swap(lab):
     host = staged(lab, balloon.CASES, "balloon", strength=0)
 
     def disturb():
-        host.turn(1)
+        """In small steps, because a guest may panic if it loses the memory all at once."""
+        for left_mib in reversed(range(host.left_mib(1), balloon.SIZE_MIB, 8)):
+            host.leave(left_mib)
+            done = host.rounds()
+            wait_for(lambda done=done: host.rounds() > done + 5, "the guest to work on")
         return "^virsh setmem --domain db "
 
     assert_relieves(lab, host.rounds, disturb, "swapping", host.libvirt.run, host.prefix)

@@ -73,11 +73,16 @@ class Host(Staged):
     def culprits(self) -> list[str]:
         return []
 
-    def turn(self, level: float) -> None:
+    def left_mib(self, level: float) -> int:
         lost_mib = COLD_MIB + WORKING_MIB * level * (0.3 + 0.4 * self._draw.strength)
         lost_mib += SIZE_MIB * (level == 1 and self._draw.strength > FATAL_STRENGTH)
         taken_mib = self._usable_mib + (COLD_MIB / 4 if self._draw.is_healthy else lost_mib)
-        left_mib = max(SIZE_MIB - round(taken_mib) * bool(level), LEAST_MIB)
+        return max(SIZE_MIB - round(taken_mib) * bool(level), LEAST_MIB)
+
+    def turn(self, level: float) -> None:
+        self.leave(self.left_mib(level))
+
+    def leave(self, left_mib: int) -> None:
         self.libvirt.virsh("setmem", self.name, f"{left_mib}M", "--live")
 
 
